@@ -1,0 +1,1 @@
+"""rml: tagged messages between Python processes, over libfabric."""

@@ -1,0 +1,85 @@
+"""Node names, mailbox names, addresses and the patterns that match them."""
+
+import os
+import re
+
+from rml import limits
+
+# (node, name), where None matches any.
+Pattern = tuple[str | None, str | None]
+
+_PART = re.compile(rf"[A-Za-z0-9._:-]{{1,{limits.NAME_LENGTH}}}")
+_GENERATED = re.compile(r"anon-[0-9a-f]{16}-[0-9]+")
+_RULE = f"use 1 to {limits.NAME_LENGTH} of A-Z a-z 0-9 . _ : -"
+
+
+def _check_text(text: object, what: str) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"the {what} must be a str, not {type(text).__name__}")
+    return text
+
+
+def check_name(name: object, what: str = "name") -> str:
+    text = _check_text(name, what)
+    if not _PART.fullmatch(text):
+        raise ValueError(f"bad {what} {text[:300]!r}: {_RULE}")
+    return text
+
+
+def check_node(node: object) -> str:
+    """The node's name as it is reported: in lower case."""
+    return check_name(node, "node name").lower()
+
+
+def check_tag(tag: object) -> int:
+    index = getattr(tag, "__index__", None)
+    if index is None or isinstance(tag, bool):
+        raise TypeError(f"the tag must be an integer, not {type(tag).__name__}")
+    number: int = index()
+    if not 0 <= number < 2**64:
+        raise ValueError(f"bad tag {number}: use an integer from 0 to 2**64 - 1")
+    return number
+
+
+def split(address: object, here: str) -> tuple[str, str]:
+    """The node and name of `address`; a bare name is on the node `here`."""
+    text = _check_text(address, "address")
+    node, slash, name = text.rpartition("/")
+    if not _PART.fullmatch(name) or (slash and not _PART.fullmatch(node)):
+        raise ValueError(f"bad address {text[:600]!r}: write node/name, and in each part {_RULE}")
+    return node.lower() or here, name
+
+
+def pattern(source: object, here: str) -> Pattern:
+    """What a receive's `source` matches. None and a lone `*` match everyone."""
+    if source is None or source == "*":
+        return None, None
+    text = _check_text(source, "source")
+    node, slash, name = text.rpartition("/")
+    if not all(part == "*" or _PART.fullmatch(part) for part in (node if slash else here, name)):
+        raise ValueError(
+            f"bad source {text[:600]!r}: write node/name, and in each part use * alone or {_RULE}"
+        )
+    return None if node == "*" else node.lower() or here, None if name == "*" else name
+
+
+def matches(wanted: Pattern, address: str) -> bool:
+    node, _, name = address.partition("/")
+    return wanted[0] in (None, node) and wanted[1] in (None, name)
+
+
+def generated_name(daemon_ident: bytes, serial: int) -> str:
+    return f"anon-{daemon_ident.hex()}-{serial}"
+
+
+def is_generated(name: str) -> bool:
+    return _GENERATED.fullmatch(name) is not None
+
+
+def default_socket() -> str:
+    """Where this user's daemon listens unless told otherwise.
+
+    It does not depend on XDG_RUNTIME_DIR, which a batch job often lacks or inherits from
+    another host: the daemon and its clients must agree however each was started.
+    """
+    return f"/tmp/rml-{os.geteuid()}/rmld.sock"

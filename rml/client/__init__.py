@@ -1,0 +1,1 @@
+"""One non-blocking core, and the faces that wait on it."""

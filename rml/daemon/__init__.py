@@ -1,0 +1,1 @@
+"""The daemon: everything that does I/O around the protocol."""

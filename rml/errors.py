@@ -1,0 +1,74 @@
+"""Everything that rml raises, apart from ValueError and TypeError for a wrong argument."""
+
+
+class Error(Exception):
+    """The base of rml's errors."""
+
+
+class Timeout(Error, TimeoutError):
+    """A call's time ran out. A receive has lost nothing; a send has delivered nothing."""
+
+
+class DeliveryError(Error, ConnectionError):
+    """Mail for `address` did not get through. The `unconfirmed` messages may have arrived."""
+
+    def __init__(self, text: str = "", address: str = "", unconfirmed: int = 0) -> None:
+        super().__init__(text)
+        self.address = address
+        self.unconfirmed = unconfirmed
+
+
+class PeerLost(DeliveryError):
+    """The node, or the watched client, has gone."""
+
+
+class NoSuchAddress(DeliveryError):
+    """Nobody has heard of the node, or the generated name has ended."""
+
+
+class CloseTimeout(DeliveryError, Timeout):
+    """`close` ran out of time with mail unconfirmed. Accepted mail still travels."""
+
+
+class DaemonUnavailable(Error, ConnectionError):
+    """This node's daemon is not there, has gone, or has refused the client."""
+
+
+class Closed(Error):
+    """The client is closed."""
+
+
+class Cancelled(Error):
+    """The request was cancelled."""
+
+
+class NameInUse(Error):
+    """Another client is attached to that name."""
+
+
+class AccessDenied(Error):
+    """A region's key is wrong or withdrawn, or the access was not granted."""
+
+
+class SetupError(Error):
+    """The daemon or a job cannot start. The text is one line with the cause and the remedy."""
+
+
+_BY_NAME: dict[str, type[Exception]] = {
+    kind.__name__: kind
+    for kind in (
+        *(Error, DeliveryError, PeerLost, NoSuchAddress, DaemonUnavailable),
+        *(NameInUse, AccessDenied, ValueError),
+    )
+}
+
+
+def to_wire(error: Exception) -> list[str]:
+    """An error as it travels between processes."""
+    return [type(error).__name__, str(error), getattr(error, "address", "")]
+
+
+def from_wire(fields: list[str]) -> Exception:
+    name, text, address = fields
+    kind = _BY_NAME.get(name, Error)
+    return kind(text, address) if issubclass(kind, DeliveryError) else kind(text)

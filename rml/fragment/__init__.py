@@ -1,0 +1,1 @@
+"""The formats of frames and records. No I/O."""

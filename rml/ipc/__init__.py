@@ -1,0 +1,1 @@
+"""The shared memory and the socket between a client and its daemon."""
