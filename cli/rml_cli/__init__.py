@@ -1,0 +1,1 @@
+"""The rml-cli command."""

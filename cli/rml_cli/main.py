@@ -1,0 +1,92 @@
+"""The entry point: finds the subcommand, and turns errors into one line and an exit status."""
+
+import importlib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from rml.errors import Error
+from rml_cli.output import printable
+
+# Each is a module of this package that has a command of the same name.
+COMMANDS = (
+    *("providers", "doctor", "keygen", "hosts", "run", "wait"),
+    *("status", "top", "ping", "send", "recv", "purge", "bench", "completion"),
+)
+
+FAILED = 1
+WRONG_USAGE = 2
+
+
+class LazyGroup(click.Group):
+    """Imports only the command that is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"rml_cli.{cmd_name}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+
+@click.group(
+    cls=LazyGroup,
+    invoke_without_command=True,
+    subcommand_metavar="COMMAND [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.option(
+    "--socket",
+    type=click.Path(),
+    help="The daemon's socket. Default: $RML_SOCKET, else a per-user path.",
+)
+@click.version_option(package_name="rml-ofi", message="rml-cli %(version)s")
+@click.pass_context
+def cli(context: click.Context, socket: str | None) -> None:
+    """Look at, talk through and launch rml daemons."""
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help(), err=True)
+        context.exit(WRONG_USAGE)
+    if socket is not None:
+        os.environ["RML_SOCKET"] = socket  # where every command, and its children, look
+
+
+def main() -> NoReturn:
+    try:
+        status = cli.main(prog_name="rml-cli", standalone_mode=False)
+        sys.stdout.flush()
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "rml-cli"
+        _fail(f"{error.format_message()} See '{command} --help'.", WRONG_USAGE)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(128 + signal.SIGINT)
+    except Error as error:
+        _fail(str(error), FAILED)
+    except OSError as error:
+        _drop_unwritable_output()
+        cause = error.strerror or str(error)
+        _fail(f"{error.filename}: {cause}" if error.filename else cause, FAILED)
+    except ValueError as error:
+        _fail(str(error), WRONG_USAGE)
+    sys.exit(status if isinstance(status, int) else 0)
+
+
+def _fail(text: str, status: int) -> NoReturn:
+    print(f"rml-cli: {printable(text)}", file=sys.stderr)
+    sys.exit(status)
+
+
+def _drop_unwritable_output() -> None:
+    """Python flushes standard output at exit, and would report a full disk a second time."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
