@@ -22,3 +22,20 @@ PEER_TIMEOUT = 15.0
 FRAME_PAYLOAD = 256 * KIB
 MAX_FRAME = FRAME_PAYLOAD + 4 * KIB  # with headers, a relay's envelope and seals
 SMALL_FRAME = 1 * KIB  # frames up to this size have a transmit slot of their own
+
+# Membership and the control plane.
+TREE_RADIX = 4
+MAX_MEMBERS = 65536  # alive at once
+MAX_ENDPOINTS = 32  # that one member advertises
+ADVERT_FIELD = 512  # characters or bytes in each field of an advertised endpoint
+DEAD_RECORDS = 4096  # lost and left nodes that are remembered
+DEAD_RECORD_AGE = 24 * 3600.0  # seconds for which they are
+CONTROL_MESSAGE = 8 * MIB
+CONTROL_RECORDS = 64  # members in one control message
+CONTROL_BACKLOG = 32 * MIB  # unsent on one connection, before it is dropped
+CONTROL_CONNECTIONS = 1024  # with other daemons
+CONTROL_DIALS = 64  # being opened at once to check on silent nodes
+CONTROL_SPARES = 16  # connections outside the tree that a daemon keeps while the tree is broken
+CONTROL_STRANGERS = 128  # accepted connections that have yet to show the key
+HANDSHAKE_TIMEOUT = 10.0  # seconds that they have for it
+KEY_FILE_SIZE = 64 * KIB
