@@ -39,3 +39,21 @@ CONTROL_SPARES = 16  # connections outside the tree that a daemon keeps while th
 CONTROL_STRANGERS = 128  # accepted connections that have yet to show the key
 HANDSHAKE_TIMEOUT = 10.0  # seconds that they have for it
 KEY_FILE_SIZE = 64 * KIB
+
+# Fabric endpoints. Each limit holds for one endpoint.
+SMALL_BUFFERS = 512  # for frames up to SMALL_FRAME
+SMALL_BUFFERS_PER_PEER = 8  # so that dead peers cannot take them all
+TRANSFERS_IN_FLIGHT = 1024  # RMA reads and writes
+SEND_PATIENCE = 0.25  # seconds before a send's buffer is set aside and its slot gets another
+SET_ASIDE_BUFFERS = 64  # with more transmit buffers than this stuck, the endpoint is reopened
+SPARE_RECEIVE_BUFFERS = 24  # beyond those posted; with half of them stuck, it is reopened
+RECEIVE_PATIENCE = 2.0  # seconds before a spent receive buffer with a gap counts as stuck
+IDLE_BUFFER_TIME = 2.0  # seconds before unused buffers go back to the system
+
+# The metrics port, which anyone may reach.
+METRICS_CONNECTIONS = 32
+METRICS_REQUEST = 8 * KIB
+METRICS_TIMEOUT = 10.0  # for a whole exchange
+METRICS_PAUSE = 0.02  # before each page is made
+METRICS_RETRY = 0.5  # after running out of descriptors
+METRICS_MAILBOXES = 100  # the fullest ones get series of their own

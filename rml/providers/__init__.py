@@ -1,0 +1,1 @@
+"""Everything between the daemon and libfabric: discovery, quirks, endpoints and their buffers."""

@@ -1,0 +1,68 @@
+"""The peers of one endpoint, each inserted into the address vector once."""
+
+from rml.errors import Error
+from rml.limits import SMALL_BUFFERS_PER_PEER
+from rml.providers.pyfabric.objects import AddressVector
+from rml.providers.pyfabric.port import new_peer
+
+
+class Destination:
+    def __init__(self, address: bytes, handle: int) -> None:
+        self.address = address
+        self.handle = handle
+        self.peer = new_peer(handle, SMALL_BUFFERS_PER_PEER)
+        self.last_error: str | None = None
+        self.forgotten = False
+        self.operations = 0  # large sends and transfers in flight
+        self.set_aside = 0  # transmit buffers stuck on it
+        self.blocked = False  # large sends are refused, because earlier ones are stuck
+        self.blocked_until = 0.0
+
+
+class Destinations:
+    def __init__(self, vector: AddressVector) -> None:
+        self._vector = vector
+        self._current: dict[bytes, Destination] = {}
+        self._handles: dict[bytes, int] = {}
+        self._forgotten: list[Destination] = []  # kept until nothing in flight names them
+        self.insertions = 0
+
+    def __len__(self) -> int:
+        return len(self._current)
+
+    def get(self, address: bytes, expected_length: int | None) -> Destination:
+        if address not in self._current:
+            if address not in self._handles:
+                if not address or expected_length not in (None, len(address)):
+                    raise Error(f"{address.hex()!r} is not an address of {self._vector.provider}")
+                self._handles[address] = self._vector.insert(address)
+                self.insertions += 1
+            self._current[address] = Destination(address, self._handles[address])
+        return self._current[address]
+
+    def by_handle(self, handle: int) -> Destination | None:
+        return next((each for each in self._current.values() if each.handle == handle), None)
+
+    def forget(self, address: bytes) -> None:
+        if destination := self._current.pop(address, None):
+            destination.forgotten = True
+            destination.peer.limit = 0
+            self._forgotten.append(destination)
+
+    def abandoned_small_sends(self) -> int:
+        return sum(destination.peer.held for destination in self._forgotten)
+
+    def sweep(self) -> None:
+        """Removes the forgotten from the address vector, once nothing in flight names them."""
+        if not self._forgotten:
+            return
+        candidates = {destination.address for destination in self._forgotten}
+        self._forgotten = [each for each in self._forgotten if each.operations or each.peer.held]
+        for address in candidates.difference(self._current, (d.address for d in self._forgotten)):
+            self._vector.remove(self._handles.pop(address))
+
+    def reset(self) -> None:
+        """The endpoint has closed, so nothing is in flight."""
+        for destination in *self._current.values(), *self._forgotten:
+            destination.peer.held = destination.operations = destination.set_aside = 0
+            destination.blocked = False

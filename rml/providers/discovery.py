@@ -1,0 +1,70 @@
+"""Opens an endpoint on every provider that the daemon is to use."""
+
+import difflib
+import logging
+
+from rml.errors import Error, SetupError
+from rml.providers.endpoint import Endpoint
+from rml.providers.offers import Unusable, choose_site, usable_offers
+from rml.providers.pyfabric import library
+from rml.providers.pyfabric.info import Info
+from rml.providers.quirks import canonical, known_names, quirks_of
+from rml.providers.reasons import all_names, why_unusable
+from rml.providers.request import FabricRequest
+
+__all__ = ["FabricRequest", "library_version", "open_endpoints"]
+
+log = logging.getLogger(__name__)
+
+
+def library_version() -> str:
+    return library.version()
+
+
+def open_endpoints(request: FabricRequest) -> list[Endpoint]:
+    """Best first. A provider that fails is logged, and the rest go on."""
+    host = request.source_address()
+    offers = usable_offers()
+    named = list(dict.fromkeys(map(canonical, request.providers)))
+    _check_names([*named, *map(canonical, request.trusted)], offers)
+    _check_domain(request.domain, offers)
+
+    endpoints, failures = [], []
+    for name in named or offers:
+        try:
+            if name not in offers:
+                raise Unusable(why_unusable(name))
+            site = choose_site(offers[name], host, request.domain, named=bool(named))
+            endpoints.append(Endpoint(site, request))
+        except (Error, OSError) as error:
+            expected = not named and quirks_of(name).only_when_named
+            level = logging.DEBUG if expected else logging.WARNING
+            log.log(level, "provider %s is not used: %s", name, error)
+            if not expected:
+                failures.append(f"{name}: {error}")
+    if not endpoints:
+        causes = "; ".join(failures) or f"tcp: {why_unusable('tcp')}"
+        raise SetupError(
+            f"no libfabric provider opens on {host} ({causes}): `rml-cli doctor` gives remedies"
+        )
+    return endpoints
+
+
+def _check_names(names: list[str], offers: dict[str, list[Info]]) -> None:
+    for name in names:
+        if name not in offers and name not in known_names() and name not in all_names():
+            nearest = difflib.get_close_matches(name, offers, n=1)
+            guess = f" (did you mean {nearest[0]}?)" if nearest else ""
+            raise SetupError(
+                f"unknown provider {name!r}{guess}: this machine has "
+                f"{', '.join(offers) or 'none'}; see `rml-cli providers`"
+            )
+
+
+def _check_domain(domain: str | None, offers: dict[str, list[Info]]) -> None:
+    domains = sorted({offer.domain for group in offers.values() for offer in group})
+    if domain is not None and domain not in domains:
+        raise SetupError(
+            f"no provider has the domain {domain!r}: set --fabric-domain to one of "
+            f"{', '.join(domains)}"
+        )

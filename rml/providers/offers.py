@@ -1,0 +1,102 @@
+"""What rml needs of a provider, and the choice of a place for its endpoint."""
+
+import ipaddress
+import os
+import secrets
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rml.errors import Error
+from rml.limits import MAX_FRAME
+from rml.providers.pyfabric import library
+from rml.providers.pyfabric.info import Capability, Hints, Info, MemoryMode, get_info
+from rml.providers.quirks import ENVIRONMENT, Quirks, canonical, quirks_of
+
+REQUIRED = Hints(
+    reliable_datagrams=True,
+    capabilities=Capability.MSG | Capability.MULTI_RECV,
+    any_mode=False,
+    memory_modes=sum(MemoryMode),
+    single_threaded=True,
+    managed_queues=True,
+)
+
+
+class Unusable(Error):
+    """A provider cannot be used as asked. The text is the reason."""
+
+
+def ask(hints: Hints, source: str | None = None, port: int | None = None) -> list[Info]:
+    """The offers of exactly the named provider: libfabric also returns layers on top of it."""
+    for variable, value in ENVIRONMENT.items():  # libfabric reads them at the first question
+        os.environ.setdefault(variable, value)
+    offers = get_info(hints, source, port)
+    return [offer for offer in offers if hints.provider in (None, offer.provider)]
+
+
+def usable_offers() -> dict[str, list[Info]]:
+    """The offers that meet our requirements by canonical name, best provider first."""
+    found: dict[str, list[Info]] = {}
+    for offer in sorted(ask(REQUIRED), key=lambda offer: quirks_of(offer.provider).rank):
+        found.setdefault(canonical(offer.provider), []).append(offer)
+    return found
+
+
+@dataclass(frozen=True)
+class Site:
+    """A provider, and the domain and address at which its endpoints open."""
+
+    hints: Hints
+    quirks: Quirks
+    domain: str | None = None
+    host: str | None = None  # None if it does not use IP addresses
+
+    def offer(self, port: int = 0) -> Info | None:
+        if self.quirks.one_host:  # a fresh name, so that nothing left by a killed daemon matters
+            offers = ask(self.hints, f"rml-{os.getpid()}-{secrets.token_hex(4)}")
+        else:
+            offers = ask(self.hints, self.host, port if self.host else None)
+        fitting = (o for o in offers if o.host == self.host and self.domain in (None, o.domain))
+        return next(fitting, None)
+
+    def scope(self, info: Info) -> str:
+        """Equal on two nodes if their endpoints speak the same kind of address."""
+        if self.quirks.one_host:
+            boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+            return f"{boot}/{os.stat('/dev/shm').st_dev}/{library.version()}"
+        if self.host:
+            return "ipv6" if ":" in self.host else "ipv4"
+        return info.address_format()
+
+
+def choose_site(offers: list[Info], host: str, domain: str | None, *, named: bool) -> Site:
+    """Where the provider that made `offers` opens: on `domain` if it has it, else on `host`."""
+    provider, quirks = offers[0].provider, quirks_of(offers[0].provider)
+    if quirks.only_when_named and not named:
+        raise Unusable(f"opens only when named with --provider: {quirks.only_when_named}")
+
+    hints = replace(REQUIRED, provider=provider)
+    if not quirks.safe_virtual_addresses:
+        hints = replace(hints, memory_modes=sum(MemoryMode) - MemoryMode.VIRT_ADDR)
+    in_domain = [offer for offer in offers if offer.domain == domain]
+    site = Site(hints, quirks, domain if in_domain else None)
+    if hosts := [offer.host for offer in in_domain if offer.host]:
+        site = replace(site, host=host if host in hosts else hosts[0])
+    elif any(offer.uses_ip for offer in offers):
+        site = replace(site, host=host)
+    elif not (named or in_domain) and ipaddress.ip_address(host).is_loopback:
+        raise Unusable(f"it reaches beyond this machine, and the fabric is to stay on {host}")
+
+    with_rma = replace(hints, capabilities=hints.capabilities | Capability.RMA)
+    for candidate in replace(site, hints=with_rma), site:
+        if offer := candidate.offer():
+            if offer.max_message < MAX_FRAME:
+                raise Unusable(
+                    f"its largest message is {offer.max_message} bytes; frames need {MAX_FRAME}"
+                )
+            return candidate
+    places = ", ".join(dict.fromkeys(f"{o.domain} {o.host or ''}".strip() for o in offers))
+    raise Unusable(
+        f"it is not available on {host}, only on {places}: "
+        "choose one with --fabric-interface or --fabric-domain"
+    )

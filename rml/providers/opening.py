@@ -1,0 +1,64 @@
+"""Opens the part of an endpoint that a reopening replaces: the endpoint itself and its CQ."""
+
+import errno
+import socket
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+from rml.limits import MAX_FRAME
+from rml.providers.offers import Site, Unusable
+from rml.providers.pyfabric import library
+from rml.providers.pyfabric.library import FabricError
+from rml.providers.pyfabric.objects import AddressVector, CompletionQueue, Domain, RawEndpoint
+
+_QUEUE_SIZE = 4096
+
+
+def open_on_first_free(
+    site: Site, domain: Domain, vector: AddressVector, ports: Iterable[int]
+) -> tuple[RawEndpoint, CompletionQueue]:
+    """Port 0 is any. Closing the queue closes the endpoint too."""
+    for port in ports:
+        if port and site.host and not _is_free(site.host, port):
+            continue
+        try:
+            return _open(site, domain, vector, port)
+        except FabricError as error:
+            if error.code != errno.EADDRINUSE:
+                raise
+    raise Unusable("every port of --fabric-ports is in use: widen the range")
+
+
+def _is_free(host: str, port: int) -> bool:
+    """Asked beforehand, since not every provider survives a failure to bind."""
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
+        trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            trial.bind((host, port))
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                return False
+            raise
+    return True
+
+
+def _open(
+    site: Site, domain: Domain, vector: AddressVector, port: int
+) -> tuple[RawEndpoint, CompletionQueue]:
+    info = site.offer(port)
+    if info is None:
+        raise Unusable(f"it is no longer available on {site.host or domain.info.domain}")
+    version = tuple(map(int, library.version().split(".")))
+    early = version >= site.quirks.minimum_before_enable
+    with ExitStack() as undo:
+        queue = CompletionQueue(domain, _QUEUE_SIZE, waitable=site.quirks.waitable)
+        undo.enter_context(queue)
+        endpoint = undo.enter_context(RawEndpoint(domain, info))
+        endpoint.bind(vector, queue)
+        if early:
+            endpoint.set_min_multi_receive(MAX_FRAME)
+        endpoint.enable()
+        if not early:
+            endpoint.set_min_multi_receive(MAX_FRAME)
+        undo.pop_all()
+    return endpoint, queue

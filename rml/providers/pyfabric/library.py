@@ -1,0 +1,60 @@
+"""Loads libfabric, and turns its return codes into exceptions."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from rml.errors import Error, SetupError
+
+# Without these, libraries that libfabric pulls in take over SIGINT, SIGTERM and SIGSEGV at load.
+os.environ.setdefault("IPATH_NO_BACKTRACE", "1")
+os.environ.setdefault("HFI_NO_BACKTRACE", "1")
+
+try:
+    from rml.providers.pyfabric._fabric import ffi as ffi
+    from rml.providers.pyfabric._fabric import lib as lib
+except ImportError as error:
+    raise SetupError(
+        f"cannot load libfabric ({error}): install libfabric 1.17 or later, or add its folder "
+        "to LD_LIBRARY_PATH, and reinstall rml-ofi if that does not help"
+    ) from None
+
+CData = Any
+
+# Never newer than the headers: the library would expect larger structs than ours.
+API_VERSION: int = min(lib.fi_version(), lib.FI_MAJOR_VERSION << 16 | lib.FI_MINOR_VERSION)
+AGAIN: int = -lib.FI_EAGAIN
+KEY_IN_USE: int = lib.FI_ENOKEY
+
+
+class FabricError(Error):
+    """A libfabric call failed. `code` is the positive error number."""
+
+    def __init__(self, call: str, provider: str, code: int, advice: str = "") -> None:
+        self.code = abs(code)
+        super().__init__(describe_failure(call, provider, code) + (advice and f": {advice}"))
+
+
+def describe_failure(call: str, provider: str, code: int) -> str:
+    return f"{call} on {provider}: {text(lib.fi_strerror(abs(code)))} (-{abs(code)})"
+
+
+def check(result: int, call: str, provider: str) -> int:
+    if result < 0:
+        raise FabricError(call, provider, result)
+    return result
+
+
+def text(pointer: CData) -> str:
+    return str(ffi.string(pointer), errors="replace") if pointer else ""
+
+
+def version() -> str:
+    major, minor = divmod(lib.fi_version(), 1 << 16)
+    return f"{major}.{minor}"
+
+
+def path() -> str | None:
+    """The file that the dynamic linker chose."""
+    lines = Path("/proc/self/maps").read_text(errors="replace").splitlines()
+    return next((line[line.index("/") :] for line in lines if "/libfabric.so" in line), None)

@@ -1,0 +1,93 @@
+"""What differs between providers, as data. Importing this does not load libfabric."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+Transport = Literal["fabric", "ethernet"]
+
+# Defaults for libfabric's own variables; the user's values win.
+ENVIRONMENT = {
+    # Over TCP, rxm otherwise sets up 4,096 bounce buffers of 16 KiB. They are shared by all
+    # connections and refilled as they are used, so this does not limit the number of peers.
+    "FI_OFI_RXM_MSG_RX_SIZE": "128",
+}
+
+
+@dataclass(frozen=True)
+class Quirks:
+    """The defaults describe a hardware provider that we know nothing about."""
+
+    rank: int = 50  # the lowest is preferred
+    transport: Transport = "fabric"
+    hardware: bool = True
+    only_when_named: str = ""  # the reason, if so
+    waitable: bool = False  # its CQ has a descriptor that is worth sleeping on
+    longest_sleep: float = 0.002
+    one_host: bool = False  # addressed by a name that means something on this machine only
+    # Whether keys and bounds are still checked if it may use virtual addresses.
+    safe_virtual_addresses: bool = True
+    # The first library version that wants FI_OPT_MIN_MULTI_RECV before fi_enable, not after.
+    minimum_before_enable: tuple[int, int] = (0, 0)
+    # Posting a buffer wakes one of the senders that wait for space, not all of them.
+    wakes_one_sender: bool = False
+
+
+_TCP = Quirks(70, "ethernet", hardware=False, waitable=True, longest_sleep=0.5)
+_RXM_ORDER = (2, 1)
+
+# By the name that libfabric reports.
+_TABLE = {
+    "cxi": Quirks(10, waitable=True),
+    "efa": Quirks(11),
+    "opx": Quirks(12),
+    "verbs;ofi_rxm": Quirks(20, waitable=True, longest_sleep=0.1, minimum_before_enable=_RXM_ORDER),
+    "psm3": Quirks(30),
+    "psm2": Quirks(31),
+    "shm": Quirks(
+        60,
+        hardware=False,
+        only_when_named="it must be polled, and a killed peer can block it",
+        one_host=True,
+        safe_virtual_addresses=False,
+        minimum_before_enable=_RXM_ORDER,
+    ),
+    "tcp": _TCP,
+    "net": replace(_TCP, wakes_one_sender=True),
+    "tcp;ofi_rxm": replace(_TCP, rank=71, minimum_before_enable=_RXM_ORDER),
+    "net;ofi_rxm": replace(
+        _TCP, rank=72, minimum_before_enable=_RXM_ORDER, only_when_named="it repeats tcp;ofi_rxm"
+    ),
+    "sockets": replace(
+        _TCP,
+        rank=80,
+        waitable=False,
+        longest_sleep=0.002,
+        only_when_named="it is slow, and junk on its port makes it spin",
+    ),
+}
+_RXD = Quirks(90, "ethernet", hardware=False, only_when_named="one stray datagram crashes it")
+_LAYERED = Quirks(95, hardware=False, only_when_named="rml has not been tried on it")
+_UNTRIED_SOFTWARE = {"sm2", "lnx", "ofi_mrail", "udp"}
+
+# libfabric 1.17 calls its plain TCP provider "net"; later versions call it "tcp".
+_ALIASES = {"net": "tcp", "verbs": "verbs;ofi_rxm"}
+
+
+def canonical(name: str) -> str:
+    """A provider's name as rml reports it, whatever the version of libfabric."""
+    name = name.strip().lower()
+    return _ALIASES.get(name, name)
+
+
+def known_names() -> set[str]:
+    return {canonical(name) for name in _TABLE} | {"udp;ofi_rxd"}
+
+
+def quirks_of(library_name: str) -> Quirks:
+    name = library_name.lower()
+    if name in _TABLE:
+        return _TABLE[name]
+    layers = set(name.split(";"))
+    if "ofi_rxd" in layers:
+        return _RXD
+    return _LAYERED if layers & _UNTRIED_SOFTWARE else Quirks()

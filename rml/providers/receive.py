@@ -1,0 +1,182 @@
+"""The pool of multi-receive buffers.
+
+A buffer is *posted* until it is *spent*: released, left with less than a frame, or overtaken by
+a later one. A spare is then posted at once. Providers can release a buffer while an earlier
+message is still landing in it, so a spent one becomes a *spare* only when it is released,
+covered by completions with no gap, and too full for another frame to be landing at its end.
+A sender that died in mid-message leaves it spent until the endpoint closes.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from rml.limits import IDLE_BUFFER_TIME, MAX_FRAME, RECEIVE_PATIENCE, SPARE_RECEIVE_BUFFERS
+from rml.providers.memory import Buffer, Registrar
+from rml.providers.operations import Operations
+from rml.providers.pyfabric.library import AGAIN, FabricError
+from rml.providers.pyfabric.port import RELEASED
+
+Deliver = Callable[[memoryview], None]
+
+
+class ReceiveBuffer(Buffer):
+    def __init__(self, registrar: Registrar, size: int) -> None:
+        super().__init__(registrar, size)
+        self.operation = -1
+        self.clear()
+
+    def clear(self) -> None:
+        self.covered = 0  # bytes in completed messages
+        self.end = 0  # of the furthest of them
+        self.released = False
+        self.spent_since: float | None = None
+
+
+class ReceivePool:
+    def __init__(
+        self, operations: Operations, registrar: Registrar, deliver: Deliver, count: int, size: int
+    ) -> None:
+        self._operations = operations
+        self._registrar = registrar
+        self._deliver = deliver
+        self._count = count
+        self._size = size
+        self.last_start = size - MAX_FRAME  # a buffer filled beyond this takes no more
+        self.posted: list[ReceiveBuffer] = []  # in the order in which the provider fills them
+        self._spent: list[ReceiveBuffer] = []
+        self._spares: list[ReceiveBuffer] = []
+        # Where the next frame lands when senders do not overlap; None while there is tidying to do.
+        self.filling: ReceiveBuffer | None = None
+        self.posts = 0
+        self.stuck = 0
+        self._posts_seen = 0
+        self._last_active = 0.0
+
+    def fill(self) -> None:
+        """Posts buffers until enough are, as far as the limit on their number allows."""
+        while len(self.posted) < self._count:
+            if not self._spares:
+                if len(self.posted) + len(self._spent) >= self._count + SPARE_RECEIVE_BUFFERS:
+                    return
+                self._spares.append(self._new_buffer())
+            buffer = self._spares[-1]
+            result = self._operations.port.receive(
+                buffer.operation, buffer.pointer, buffer.descriptor, multi=True
+            )
+            if result == AGAIN:
+                return
+            if result:
+                raise FabricError("fi_recvmsg", self._operations.provider, result)
+            self.posted.append(self._spares.pop())
+            self.posts += 1
+
+    def settle(self) -> None:
+        """Recycles and replaces buffers. No frame in them may still be in use."""
+        posted = self.posted
+        for index in range(len(posted) - 1, -1, -1):
+            buffer = posted[index]
+            if buffer.end or buffer.released:
+                full = buffer.released or buffer.end > self.last_start
+                self._spent += posted[: index + full]
+                del posted[: index + full]
+                break
+        for buffer in [each for each in self._spent if self._is_reusable(each)]:
+            self._spent.remove(buffer)
+            buffer.clear()
+            self._spares.append(buffer)
+        self.fill()
+        self.filling = posted[0] if len(posted) == self._count else None
+
+    def maintain(self, now: float) -> bool:
+        """True if so many buffers are stuck that the endpoint should be reopened."""
+        for buffer in self._spent:
+            if buffer.spent_since is None:
+                buffer.spent_since = now
+        since = [buffer.spent_since for buffer in self._spent if buffer.spent_since is not None]
+        self.stuck = sum(now - each >= RECEIVE_PATIENCE for each in since)
+
+        if self.posts != self._posts_seen:
+            self._posts_seen, self._last_active = self.posts, now
+        elif now - self._last_active >= IDLE_BUFFER_TIME:
+            self._discard(self._spares)
+        return self.stuck >= SPARE_RECEIVE_BUFFERS // 2
+
+    def reset(self) -> None:
+        """The endpoint has closed, so the provider has let go of every buffer."""
+        for buffers in self.posted, self._spent, self._spares:
+            self._discard(buffers)
+        self.filling = None
+        self.stuck = 0
+
+    def _is_reusable(self, buffer: ReceiveBuffer) -> bool:
+        return buffer.released and buffer.covered == buffer.end > self.last_start
+
+    def _new_buffer(self) -> ReceiveBuffer:
+        buffer = ReceiveBuffer(self._registrar, self._size)
+        buffer.operation = self._operations.claim(partial(self._completed, buffer))
+        return buffer
+
+    def _discard(self, buffers: list[ReceiveBuffer]) -> None:
+        for buffer in buffers:
+            self._operations.release(buffer.operation)
+            buffer.close()
+        buffers.clear()
+
+    def _completed(self, buffer: ReceiveBuffer, start: int, length: int, status: int) -> None:
+        self.filling = None
+        if status & RELEASED:
+            buffer.released = True
+        if error := status & ~RELEASED:
+            self._operations.failed("a receive", error)
+        elif length:
+            buffer.covered += length
+            buffer.end = max(buffer.end, start + length)
+            if 0 <= start <= self._size - length:
+                self._deliver(buffer.view[start : start + length])
+            else:
+                self._operations.counters["errors"] += 1
+
+
+class Nudger:
+    """Wakes the senders that a provider left waiting when it ran out of buffers.
+
+    Such a provider serves one of them for each receive posted, and does not show whether more
+    wait. So once buffers have turned over, an extra receive is posted and cancelled again, once
+    for every possible sender. It has room for a frame, in case one gets there first.
+    """
+
+    _UNKNOWN_SENDERS = 4  # those that we have not sent to yet
+
+    def __init__(self, operations: Operations, registrar: Registrar, deliver: Deliver) -> None:
+        self._operations = operations
+        self._deliver = deliver
+        self._buffer = Buffer(registrar, MAX_FRAME)
+        self._operation = operations.claim(self._completed)
+        self._posted = False
+        self._owed = 0
+        self._posts_seen = 0
+
+    def run(self, posts: int, senders: int) -> None:
+        if posts != self._posts_seen:
+            self._posts_seen = posts
+            self._owed = senders + self._UNKNOWN_SENDERS
+        self._nudge()
+
+    def reset(self) -> None:
+        self._posted = False
+
+    def _nudge(self) -> None:
+        if self._posted or not self._owed:
+            return
+        port, buffer = self._operations.port, self._buffer
+        if port.receive(self._operation, buffer.pointer, buffer.descriptor, multi=False) == 0:
+            self._posted = True
+            self._owed -= 1
+            port.cancel(self._operation)
+
+    def _completed(self, start: int, length: int, status: int) -> None:
+        self._posted = False
+        if not status:
+            self._owed += 1
+            self._deliver(self._buffer.view[:length])
+        self._nudge()

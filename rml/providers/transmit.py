@@ -1,0 +1,140 @@
+"""Transmit slots: a fixed number of buffers for large frames, shared by all destinations."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from rml.limits import IDLE_BUFFER_TIME, MAX_FRAME, SEND_PATIENCE, SET_ASIDE_BUFFERS
+from rml.providers.destinations import Destination
+from rml.providers.memory import Buffer, Registrar
+from rml.providers.operations import Operations
+from rml.providers.pyfabric.library import AGAIN, FabricError
+
+BUFFERS_PER_SLOT = 2  # one is filled while the other travels
+
+
+class TransmitBuffer(Buffer):
+    def __init__(self, registrar: Registrar) -> None:
+        super().__init__(registrar, MAX_FRAME)
+        self.operation = -1
+        self.slot: int | None = None  # None once it is set aside
+        self.noticed: float | None = None  # when `maintain` first saw this send
+
+
+class TransmitPool:
+    """A slot is a right to BUFFERS_PER_SLOT buffers, which are made on demand and reused warm."""
+
+    def __init__(self, operations: Operations, registrar: Registrar, slots: int) -> None:
+        self._operations = operations
+        self._registrar = registrar
+        self.in_flight = [0] * slots
+        self._free: list[TransmitBuffer] = []
+        self._sending: dict[TransmitBuffer, Destination] = {}
+        self._blocked: set[Destination] = set()
+        self._active = False
+        self._last_active = 0.0
+
+    @property
+    def set_aside(self) -> int:
+        return len(self._sending) - sum(self.in_flight)
+
+    def send(
+        self, slot: int, destination: Destination, parts: Sequence[bytes | memoryview]
+    ) -> bool:
+        if self.in_flight[slot] >= BUFFERS_PER_SLOT or destination.blocked or destination.forgotten:
+            return False
+        if not self._free and not self._add_buffer(destination):
+            return False
+        buffer = self._free[-1]
+        view, length = buffer.view, 0
+        for part in parts:
+            end = length + len(part)
+            if end > MAX_FRAME:
+                raise ValueError(f"a frame holds at most {MAX_FRAME} bytes")
+            view[length:end] = part
+            length = end
+        result = self._operations.port.send(
+            buffer.operation, destination.peer, buffer.pointer, length, buffer.descriptor
+        )
+        if result:
+            if result != AGAIN:
+                self._operations.failed("fi_send", result, destination)
+            return False
+        self._sending[self._free.pop()] = destination
+        buffer.slot, buffer.noticed = slot, None
+        self.in_flight[slot] += 1
+        destination.operations += 1
+        self._active = True
+        return True
+
+    def maintain(self, now: float) -> bool:
+        """True if so many buffers are stuck that the endpoint should be reopened."""
+        for buffer, destination in self._sending.items():
+            if buffer.noticed is None:
+                buffer.noticed = now
+            elif buffer.slot is not None and now - buffer.noticed >= SEND_PATIENCE:
+                self.in_flight[buffer.slot] -= 1
+                buffer.slot = None
+                self._block(destination, now)
+
+        # rxm never completes a send that was cut off, even if the peer comes back. So a blocked
+        # destination gets another try, and waits longer for each buffer that it has cost.
+        for destination in [each for each in self._blocked if now >= each.blocked_until]:
+            self._unblock(destination)
+
+        if self._active:
+            self._active, self._last_active = False, now
+        elif now - self._last_active >= IDLE_BUFFER_TIME:
+            self._discard_free()
+        return self.set_aside > SET_ASIDE_BUFFERS
+
+    def reset(self) -> None:
+        """The endpoint has closed, so the provider has let go of every buffer."""
+        self._free += self._sending
+        self._sending.clear()
+        self._blocked.clear()
+        self.in_flight[:] = [0] * len(self.in_flight)
+        self._discard_free()
+
+    def _block(self, destination: Destination, now: float) -> None:
+        destination.set_aside += 1
+        destination.blocked = True
+        destination.blocked_until = now + 2 * SEND_PATIENCE * destination.set_aside
+        self._blocked.add(destination)
+
+    def _unblock(self, destination: Destination) -> None:
+        destination.blocked = False
+        self._blocked.discard(destination)
+
+    def _add_buffer(self, destination: Destination) -> bool:
+        if self.set_aside > SET_ASIDE_BUFFERS:
+            return False
+        try:
+            buffer = TransmitBuffer(self._registrar)
+        except (FabricError, OSError) as error:
+            self._operations.counters["errors"] += 1
+            destination.last_error = f"no memory for a transmit buffer: {error}"
+            return False
+        buffer.operation = self._operations.claim(partial(self._completed, buffer))
+        self._free.append(buffer)
+        return True
+
+    def _discard_free(self) -> None:
+        for buffer in self._free:
+            self._operations.release(buffer.operation)
+            buffer.close()
+        self._free.clear()
+
+    def _completed(self, buffer: TransmitBuffer, start: int, length: int, status: int) -> None:
+        destination = self._sending.pop(buffer, None)
+        if status:
+            self._operations.failed("a send", status, destination)
+        if destination is None:  # rxm can report one failure twice
+            return
+        destination.operations -= 1
+        if buffer.slot is not None:
+            self.in_flight[buffer.slot] -= 1
+        else:
+            destination.set_aside -= 1
+            if not destination.set_aside:
+                self._unblock(destination)
+        self._free.append(buffer)
