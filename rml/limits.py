@@ -57,3 +57,21 @@ METRICS_TIMEOUT = 10.0  # for a whole exchange
 METRICS_PAUSE = 0.02  # before each page is made
 METRICS_RETRY = 0.5  # after running out of descriptors
 METRICS_MAILBOXES = 100  # the fullest ones get series of their own
+
+# Settings, logs and launching.
+DEFAULT_PORT = 7437  # where nodes join
+METRICS_PORT = 9437
+SOCKET_PATH = 107  # bytes; the kernel's limit
+TEXT_FILE = 32 * MIB  # a settings file or a host list
+HOSTS = MAX_MEMBERS  # in a host list, and ranks under a launcher
+HOST_MENTIONS = 2 * MIB  # repeats included: PBS writes a line for each process
+HOST_SLOTS = 1 * MIB
+LOG_BURST = 10  # lines of one kind in LOG_WINDOW
+LOG_WINDOW = 10.0  # seconds
+LOG_LINE = 2 * KIB  # characters of a message
+PMI_LINE = 64 * KIB
+RANK_RADIX = 8  # of the tree along which a launcher's ranks join and report
+LOCAL_DAEMONS = 1024  # that one `rml-cli run` starts
+COPIES_PER_NODE = 4096
+OUTPUT_LINE = 1 * MIB  # a copy's longer line is forwarded in pieces
+STOP_GRACE = 5.0  # seconds between asking a copy to stop and killing it

@@ -1,0 +1,61 @@
+"""rml-cli run"""
+
+from typing import Any
+
+import click
+
+from rml import limits
+from rml.daemon import values
+from rml.daemon.settings import OPTIONS, Option
+from rml.errors import SetupError
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--per-node",
+    type=click.IntRange(1, limits.COPIES_PER_NODE),
+    default=1,
+    metavar="N",
+    help="Copies of the command for each daemon. Default: 1.",
+)
+@click.option(
+    "--local-daemons",
+    type=click.IntRange(1, limits.LOCAL_DAEMONS),
+    default=1,
+    metavar="K",
+    help="Daemons to start on this machine. Default: 1.",
+)
+@click.option("--config", type=click.Path(), metavar="FILE", help="rmld's settings file.")
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(
+    per_node: int, local_daemons: int, config: str | None, command: tuple[str, ...], **flags: Any
+) -> int:
+    """Run daemons and copies of COMMAND, and tear them down together.
+
+    Under srun, mpiexec, mpirun or flux run, the ranks form one cluster. In a copy,
+    rml.connect().world() is the group of all copies. When one fails, the rest are stopped and
+    its status is returned. The options after --config are rmld's.
+    """
+    from rml.launch import job, plan  # slow to import, and `rml-cli --help` loads this module
+
+    given = {key: raw for key, raw in flags.items() if raw not in (None, ())}
+    try:
+        settings = plan.job_settings(given, config)
+    except SetupError as error:
+        raise ValueError(str(error)) from None
+    return job.run(command, settings, per_node=per_node, local_daemons=local_daemons)
+
+
+def _daemon_option(option: Option) -> click.Option:
+    if option.kind is values.SWITCH:
+        flags = f"{option.flag}/--no-{option.flag[2:]}"
+        return click.Option([flags, option.key], default=None, help=option.about)
+    return click.Option(
+        [option.flag, option.key],
+        multiple=option.kind.many,
+        metavar=option.kind.metavar,
+        help=option.about,
+    )
+
+
+run.params += map(_daemon_option, OPTIONS.values())

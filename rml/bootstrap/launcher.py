@@ -1,0 +1,155 @@
+"""What the ranks of one launch agree on before their daemons can talk."""
+
+import hashlib
+import os
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from rml import address, limits
+from rml.bootstrap.folder import FolderChannel
+from rml.bootstrap.pmi import PmiChannel
+from rml.bootstrap.ranks import Place, find_place, is_launched, without_pmi
+from rml.errors import SetupError
+
+
+class Channel(Protocol):
+    def allgather(self, value: str) -> list[str]: ...
+    def close(self) -> None: ...
+
+
+class Roster(NamedTuple):
+    join: list[str]  # HOST:PORT of the few ranks that this one dials
+    nodes: list[str]  # every node's name, by rank
+
+
+class _Alone:
+    def allgather(self, value: str) -> list[str]:
+        return [value]
+
+    def close(self) -> None:
+        """Nothing was opened."""
+
+
+def parent_rank(rank: int) -> int | None:
+    return (rank - 1) // limits.RANK_RADIX if rank else None
+
+
+def child_ranks(rank: int, size: int) -> range:
+    first = rank * limits.RANK_RADIX + 1
+    return range(first, min(first + limits.RANK_RADIX, size))
+
+
+def numbered_node(base: str, number: int) -> str:
+    """No host's name ends in a dot and a number, so this takes nobody else's."""
+    suffix = f".{number}"
+    return base[: limits.NAME_LENGTH - len(suffix)] + suffix
+
+
+def numbered_path(base: str, number: int) -> str:
+    stem, extension = os.path.splitext(base)
+    return f"{stem}.{number}{extension}"
+
+
+class Launcher:
+    """Every method but `close` waits for all ranks, which must make the same calls in order.
+
+    Where ranks want the same name, path or port, the lowest has it and the others get their own.
+    """
+
+    def __init__(self, channel: Channel, place: Place, host: str) -> None:
+        self.rank, self.size = place.rank, place.size
+        self._channel = channel
+        self._machine = _digest(socket.gethostname(), _boot_id())
+        # Containers on one machine may each have a loopback of their own.
+        self._network = _digest(self._machine, os.readlink("/proc/self/ns/net"))
+        hosts = [line.split(" ", 1) for line in self.allgather(f"{self._network} {host}")]
+        others = [name for network, name in hosts if network != self._network]
+        self.one_host = not others
+        self.peer_hint = others[0] if others else None
+
+    def allgather(self, value: str) -> list[str]:
+        """Each rank's short text, by rank."""
+        try:
+            return self._channel.allgather(value)
+        except BaseException:
+            self.close()
+            raise
+
+    def is_first(self, *claim: object) -> bool:
+        """Whether no lower rank makes the same claim."""
+        mine = _digest(*claim)
+        return self.allgather(mine).index(mine) == self.rank
+
+    def is_first_here(self, *claim: object) -> bool:
+        """The same, among the ranks that share this one's ports."""
+        return self.is_first(self._network, *claim)
+
+    def node_name(self, base: str) -> str:
+        return base if self.is_first(base) else numbered_node(base, self.rank)
+
+    def socket_path(self, base: str) -> str:
+        first = self.is_first(self._machine, os.path.abspath(base))
+        return base if first else numbered_path(base, self.rank)
+
+    def listen_address(self, wanted: tuple[str, int] | None) -> tuple[str, int]:
+        """Where to listen. Ranks that are all on one host stay on its loopback."""
+        host, port = wanted or ("127.0.0.1" if self.one_host else "0.0.0.0", 0)
+        return host, port if self.is_first_here(host, port) else 0
+
+    def exchange(self, node: str, address: str) -> Roster:
+        """The last call: it also closes the launcher."""
+        entries = [line.split(" ", 1) for line in self.allgather(f"{node} {address}")]
+        self.close()
+        parent = parent_rank(self.rank)
+        return Roster([] if parent is None else [entries[parent][1]], [name for name, _ in entries])
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+def open_launcher(spec: str, timeout: float) -> Launcher:
+    """Meet the other ranks by `auto`, `pmi` or `dir:PATH`. This takes PMI_* out of os.environ."""
+    env = dict(os.environ)
+    for name in env.keys() - without_pmi(env).keys():
+        del os.environ[name]
+    host = default_node_name(env)
+    if spec == "auto" and not is_launched(env):
+        return Launcher(_Alone(), Place(0, 1, ""), host)
+    if spec == "pmi" or (spec == "auto" and "PMI_FD" in env):
+        place = find_place({key: env[key] for key in ("PMI_RANK", "PMI_SIZE") if key in env})
+        if place is None or "PMI_FD" not in env:
+            raise SetupError(
+                "--bootstrap pmi needs PMI_FD, PMI_RANK and PMI_SIZE: start it with MPICH's "
+                "mpiexec, srun --mpi=pmi2 or flux run, or use --bootstrap dir:PATH"
+            )
+        return Launcher(PmiChannel(env, place, timeout), place, host)
+    place = find_place(env)
+    if place is None:
+        raise SetupError(
+            f"--bootstrap {spec} found no rank in the environment: start it with mpirun, mpiexec "
+            "or srun, or set PMI_RANK and PMI_SIZE"
+        )
+    if place.size == 1:
+        return Launcher(_Alone(), place, host)
+    # The home folder is the one place that a cluster's nodes nearly always share.
+    folder = os.path.expanduser("~/.cache") if spec == "auto" else spec.removeprefix("dir:")
+    return Launcher(FolderChannel(folder, place, timeout), place, host)
+
+
+def default_node_name(env: Mapping[str, str]) -> str:
+    """The batch system's name for this host, else the host name, never shortened."""
+    name = env.get("SLURMD_NODENAME") or socket.gethostname()
+    try:
+        return address.check_node(name)
+    except ValueError as error:
+        raise SetupError(f"this host has a {error}; or choose a name with --node") from None
+
+
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text()
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]

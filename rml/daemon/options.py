@@ -1,0 +1,96 @@
+"""rmld's command line."""
+
+import argparse
+import os
+import sys
+from typing import NoReturn
+
+from rml.bootstrap.hostlist import read_hostfile
+from rml.daemon import sources, values
+from rml.daemon.logs import escape
+from rml.daemon.settings import OPTIONS, Option, Settings
+from rml.errors import SetupError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise SetupError(f"{message}; see rmld --help")
+
+
+def parse(argv: list[str]) -> Settings:
+    """The settings to run with. Exits after --help, --version, --check or a mistake."""
+    try:
+        return _parse(argv)
+    except SetupError as error:
+        print(f"rmld: {escape(str(error))}", file=sys.stderr)
+        raise SystemExit(2) from None
+
+
+def describe(option: Option) -> str:
+    """An option's help, with its default."""
+    default = ", ".join(option.show(getattr(Settings(), option.key)))
+    if option.kind.many:
+        return f"{option.about} May be repeated."
+    return f"{option.about} Default: {default}." if default else option.about
+
+
+def _parse(argv: list[str]) -> Settings:
+    arguments, extra = _parser().parse_known_args(argv)
+    if extra:
+        flags = ["--config", "--check", "--version", *(each.flag for each in OPTIONS.values())]
+        close = sources.nearest(extra[0].partition("=")[0], flags)
+        hint = f"the nearest option is {close}" if extra[0].startswith("-") else "see rmld --help"
+        raise SetupError(f"unknown argument {extra[0]!r:.80}: {hint}")
+    if arguments.version:
+        from importlib.metadata import version  # slow to import
+
+        print(f"rmld {version('rml-ofi')}")
+        raise SystemExit(0)
+    given = {key: raw for key in OPTIONS if (raw := getattr(arguments, key)) is not None}
+    loaded = sources.load(given, os.environ, arguments.config)
+    if arguments.check:
+        if loaded.settings.hostfile:
+            read_hostfile(loaded.settings.hostfile)
+        _print_origins(loaded)
+        raise SystemExit(0)
+    return loaded.settings
+
+
+def _parser() -> _Parser:
+    parser = _Parser(
+        prog="rmld",
+        usage="rmld [OPTION]...",
+        description="The rml daemon: one for each node. It runs in the foreground, logs to "
+        "standard error, and stops cleanly on SIGTERM or SIGINT.",
+        epilog="A setting such as --peer-timeout is also the variable RML_PEER_TIMEOUT and the key "
+        "peer_timeout. A flag overrides a variable, and a variable overrides the file.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="store_true", help="Print the version and exit.")
+    parser.add_argument("--config", metavar="FILE", help="A TOML file of settings (RML_CONFIG).")
+    parser.add_argument(
+        "--check", action="store_true", help="Print each setting with its origin, and exit."
+    )
+    group = parser.add_argument_group("settings")
+    for key, option in OPTIONS.items():
+        about = describe(option).replace("%", "%%")
+        if option.kind is values.SWITCH:
+            group.add_argument(
+                option.flag, dest=key, action=argparse.BooleanOptionalAction, help=about
+            )
+        else:
+            action = "append" if option.kind.many else "store"
+            group.add_argument(
+                option.flag, dest=key, action=action, metavar=option.kind.metavar, help=about
+            )
+    return parser
+
+
+def _print_origins(loaded: sources.Loaded) -> None:
+    rows = [
+        (key, ", ".join(option.show(getattr(loaded.settings, key))) or "(unset)")
+        for key, option in OPTIONS.items()
+    ]
+    key_width, value_width = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for key, value in rows:
+        print(escape(f"{key:{key_width}}  {value:{value_width}}  {loaded.origins[key]}"))

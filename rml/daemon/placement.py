@@ -1,0 +1,27 @@
+"""Fitting one command line to many daemons that a launcher has started."""
+
+import dataclasses
+import os
+
+from rml.bootstrap import Launcher, default_node_name
+from rml.daemon.settings import Settings
+
+
+def place(settings: Settings, launcher: Launcher) -> Settings:
+    """The settings with a node name, socket and ports that no other rank has.
+
+    Where ranks would share an address file or a metrics port, the lowest keeps it.
+    """
+    node = launcher.node_name(settings.node or default_node_name(os.environ))
+    socket = launcher.socket_path(settings.socket)
+    listen = launcher.listen_address(settings.listen)
+    writes_address = launcher.is_first(settings.address_file)
+    serves_metrics = launcher.is_first_here(settings.metrics)
+    return dataclasses.replace(
+        settings,
+        node=node,
+        socket=socket,
+        listen=listen,
+        address_file=settings.address_file if writes_address else None,
+        metrics=settings.metrics if serves_metrics else None,
+    )

@@ -1,0 +1,254 @@
+"""One launcher rank's share of a job, from starting its daemons to stopping them."""
+
+import contextlib
+import dataclasses
+import os
+import resource
+import signal
+import sys
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+import trio
+
+import rml.trio
+from rml import limits
+from rml.bootstrap.ranks import without_pmi
+from rml.daemon.logs import escape
+from rml.daemon.settings import Settings, to_flags
+from rml.daemon.sources import without_settings
+from rml.errors import DaemonUnavailable, Error, SetupError
+from rml.launch import keeper
+from rml.launch.output import Output
+from rml.launch.peers import Peers, mailbox
+from rml.launch.plan import Plan, planned
+from rml.launch.processes import Child, Processes, all_ended
+
+NOT_FOUND, NOT_RUNNABLE = 127, 126  # as a shell has them
+_POLL = 0.02
+
+
+def run(command: Sequence[str], settings: Settings, *, per_node: int, local_daemons: int) -> int:
+    """Run the job and return its exit status. This forks, so call it before starting threads."""
+
+    def in_keeper(folder: Path) -> int:
+        try:
+            _allow_descriptors(3 * (per_node + 2) * local_daemons + 64)
+            with planned(settings, local_daemons, folder) as plan:
+                return trio.run(_Job(plan, command, per_node).run)
+        except (Error, OSError) as error:
+            print(f"rml-cli: {escape(str(error))}", file=sys.stderr, flush=True)
+            return 1
+
+    return keeper.run_kept(in_keeper)
+
+
+class _Job:
+    _processes: Processes
+    _tasks: trio.Nursery
+    _writers: trio.Nursery  # those of output, which the job waits for
+
+    def __init__(self, plan: Plan, command: Sequence[str], per_node: int) -> None:
+        self._plan = plan
+        self._command = command
+        self._per_node = per_node
+        self._settings = plan.daemons[0]
+        self._output = Output(end_lines=len(plan.nodes) * per_node > 1)
+        self._daemons: list[Child] = []
+        self._copies: list[Child] = []
+        self._status = 0  # of the first failure
+        self._reason = ""
+        self._failed = trio.Event()
+        self._stopping = False
+        self._over = False  # from now on, daemons are meant to exit
+        self._starting = trio.CancelScope()
+        self._patience = trio.CancelScope()  # for other ranks, once this one must go
+
+    async def run(self) -> int:
+        wanted = [n for n in keeper.PASSED_ON if signal.getsignal(n) != signal.SIG_IGN]
+        with trio.open_signal_receiver(*wanted, keeper.FRONT_DIED, signal.SIGCHLD) as signals:
+            async with trio.open_nursery() as self._tasks:
+                self._tasks.start_soon(self._handle, signals)
+                async with trio.open_nursery() as self._writers:
+                    self._processes = Processes(self._output, self._writers)
+                    await self._start_and_finish()
+                    await self._stop_daemons()
+                    keeper.kill_descendants()  # which ends the pipes that they held open
+                    if self._stopping:
+                        self._give_up_on_output()
+                self._tasks.cancel_scope.cancel()
+        return self._status
+
+    async def _start_and_finish(self) -> None:
+        client = None
+        try:
+            with self._starting:
+                self._start_daemons()
+                client = await self._wait_for_nodes()
+            if client is not None:
+                await self._run_copies(client)
+        except (Error, OSError) as error:
+            self._fail(1, str(error))
+        finally:
+            if client is not None:
+                client.abort()
+
+    def _start_daemons(self) -> None:
+        env = without_settings(os.environ)
+        env.pop("NOTIFY_SOCKET", None)  # a job's daemons are no service
+        # A batch system may send these to every process, though they are meant for the copies.
+        ignoring = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
+        for settings in self._plan.daemons:
+            flags = to_flags(dataclasses.asdict(settings))
+            # -P: a file such as random.py in the user's folder must not be taken for a module.
+            command = [sys.executable, "-P", "-m", "rml.daemon", *flags]
+            label = f"the daemon of {settings.node}"
+            daemon = self._processes.start(label, command, env, ignoring=ignoring)
+            self._daemons.append(daemon)
+            self._tasks.start_soon(self._mind_daemon, daemon)
+
+    async def _wait_for_nodes(self) -> "rml.trio.Client":
+        """Wait until each daemon here sees all the job's nodes up."""
+        absent = {settings.node or "" for settings in self._plan.daemons}
+        with trio.move_on_after(self._settings.join_timeout):
+            for settings in self._plan.daemons:
+                absent = {settings.node or ""}
+                async with await _connect_when_ready(settings.socket) as client:
+                    while absent:
+                        up = {node.name for node in await client.nodes() if node.state == "up"}
+                        absent = set(self._plan.nodes) - up
+                        await trio.sleep(_POLL if absent else 0)
+        if absent:
+            names = ", ".join(sorted(absent)[:20]) + (", ..." if len(absent) > 20 else "")
+            raise SetupError(
+                f"after {self._settings.join_timeout:g} s these nodes are not up: {names}; check "
+                "that all share the key file and can reach each other, or raise --join-timeout"
+            )
+        return await rml.trio.connect(mailbox(self._plan), socket=self._settings.socket)
+
+    async def _run_copies(self, client: "rml.trio.Client") -> None:
+        peers = Peers(self._plan, client, self._hear_of_failure)
+
+        async def spread_failure() -> None:
+            await self._failed.wait()
+            await peers.announce_failure(self._status, self._reason)
+
+        async with trio.open_nursery() as talk:
+            talk.start_soon(peers.listen)
+            talk.start_soon(spread_failure)
+            async with trio.open_nursery() as minders:
+                if not self._stopping:
+                    self._start_copies(minders)
+            with self._patience:
+                self._status = await peers.finish(lambda: self._status)
+            self._over = True
+            talk.cancel_scope.cancel()
+
+    def _start_copies(self, minders: trio.Nursery) -> None:
+        plan = self._plan
+        shared = {"PYTHONUNBUFFERED": "1", **without_pmi(os.environ)}
+        shared |= {"RML_WORLD": plan.world, "RML_WORLD_SIZE": str(len(plan.nodes) * self._per_node)}
+        rank = plan.rank * len(plan.daemons) * self._per_node
+        for settings in plan.daemons:
+            for local_rank in range(self._per_node):
+                env = shared | {"RML_RANK": str(rank), "RML_LOCAL_RANK": str(local_rank)}
+                env["RML_SOCKET"] = os.path.abspath(settings.socket)
+                label = f"rank {rank} on {settings.node}"
+                try:
+                    copy = self._processes.start(label, self._command, env, stdin=rank == 0)
+                except OSError as error:
+                    status = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
+                    self._fail(status, f"cannot run {self._command[0]}: {error.strerror}")
+                    return
+                self._copies.append(copy)
+                minders.start_soon(self._mind_copy, copy)
+                rank += 1
+
+    async def _mind_copy(self, copy: Child) -> None:
+        await copy.ended.wait()
+        if copy.status:
+            self._fail(copy.status, copy.fate())
+
+    async def _mind_daemon(self, daemon: Child) -> None:
+        await daemon.ended.wait()
+        if not self._over and not self._stopping:
+            self._fail(1, daemon.fate())
+
+    async def _handle(self, signals: AsyncIterator[int]) -> None:
+        async for number in signals:
+            if number == signal.SIGCHLD:
+                self._processes.reap()
+            elif number == keeper.FRONT_DIED:
+                self._stop_copies(signal.SIGKILL)
+                self._fail(128 + signal.SIGKILL, f"run was killed on {self._settings.node}")
+                self._leave_within(1.0)
+            elif number in keeper.STOPPING:
+                self._interrupt(number)
+            else:
+                self._signal_copies(number)
+
+    def _interrupt(self, number: int) -> None:
+        self._stop_copies(number)
+        if all(copy.ended.is_set() for copy in self._copies):  # nobody is there to answer it
+            self._fail(128 + number, f"run got {signal.Signals(number).name}", quietly=True)
+        self._leave_within(limits.STOP_GRACE + 2)
+
+    def _leave_within(self, seconds: float) -> None:
+        self._patience.deadline = min(self._patience.deadline, trio.current_time() + seconds)
+        if self._over:
+            self._give_up_on_output()
+
+    def _give_up_on_output(self) -> None:
+        """A job that is told to go does not wait for ever on a reader that is stuck."""
+        scope = self._writers.cancel_scope
+        scope.deadline = min(scope.deadline, max(self._patience.deadline, trio.current_time() + 1))
+
+    def _hear_of_failure(self, status: int, reason: str) -> None:
+        # The rank where it happened has said so.
+        self._fail(status, reason, quietly=not reason.startswith("lost touch"))
+
+    def _fail(self, status: int, reason: str, *, quietly: bool = False) -> None:
+        if self._status or self._over:
+            return
+        self._status, self._reason = status, reason
+        self._failed.set()
+        if not quietly:
+            self._writers.start_soon(self._output.say, reason)
+        if not self._stopping:
+            self._stop_copies(signal.SIGTERM)
+
+    def _stop_copies(self, number: int) -> None:
+        self._signal_copies(number)
+        self._starting.cancel()
+        if not self._stopping:
+            self._stopping = True
+            self._tasks.start_soon(self._kill_copies_later)
+
+    async def _kill_copies_later(self) -> None:
+        await trio.sleep(limits.STOP_GRACE)
+        self._signal_copies(signal.SIGKILL)
+
+    def _signal_copies(self, number: int) -> None:
+        for copy in self._copies:
+            copy.signal(number)
+
+    async def _stop_daemons(self) -> None:
+        self._over = True
+        for daemon in self._daemons:
+            daemon.signal(signal.SIGTERM)
+        drain = 0 if self._status else self._settings.drain_timeout
+        with trio.move_on_after(drain + 2):
+            await all_ended(self._daemons)
+
+
+async def _connect_when_ready(socket: str) -> "rml.trio.Client":
+    while True:
+        with contextlib.suppress(DaemonUnavailable):
+            return await rml.trio.connect(socket=socket)
+        await trio.sleep(_POLL)
+
+
+def _allow_descriptors(needed: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < needed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(needed, hard), hard))

@@ -1,0 +1,160 @@
+"""Leaving nothing behind, whichever process is killed.
+
+`run` is two processes. The front is the one that the user or the launcher sees; it only passes
+signals on. The keeper, in a session of its own, runs the job. Both adopt orphans, so whichever
+outlives the other finds every descendant, kills it and removes the job's folder. If both are
+killed at once, the kernel kills the keeper's children, and a later job removes the folder.
+"""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import FrameType
+from typing import NoReturn
+
+from rml import limits
+
+STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+PASSED_ON = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2)
+FRONT_DIED = signal.SIGPWR  # what the kernel sends the keeper then
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_prctl = ctypes.CDLL(None, use_errno=True).prctl
+
+
+def run_kept(job: Callable[[Path], int]) -> int:
+    """Run `job`, given a private folder, in the keeper. Returns its exit status."""
+    sys.stdout.flush()
+    # An ignored signal stays ignored, as under nohup.
+    passed_on = [number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [*passed_on, signal.SIGCHLD])
+    with _job_folder() as folder:
+        _set(_PR_SET_CHILD_SUBREAPER, 1)
+        front = os.getpid()
+        keeper = os.fork()
+        if keeper == 0:
+            _be_keeper(job, folder, front, passed_on)
+        try:
+            return _be_front(keeper, passed_on)
+        finally:
+            kill_descendants()
+
+
+def exit_status(wait_status: int) -> int:
+    """As a shell gives it: 128 plus the signal, for a process that was killed."""
+    code = os.waitstatus_to_exitcode(wait_status)
+    return code if code >= 0 else 128 - code
+
+
+def die_with(parent: int, number: int = signal.SIGKILL) -> None:
+    _set(_PR_SET_PDEATHSIG, number)
+    if os.getppid() != parent:
+        os.kill(os.getpid(), number)
+
+
+def children() -> list[int]:
+    mine = str(os.getpid()).encode()
+    found = []
+    for entry in os.listdir("/proc"):
+        if entry.isdecimal():
+            with contextlib.suppress(OSError, IndexError):
+                stat = Path("/proc", entry, "stat").read_bytes()
+                if stat.rpartition(b")")[2].split()[1] == mine:
+                    found.append(int(entry))
+    return found
+
+
+def kill_descendants() -> None:
+    """Each generation's death makes the next one our children."""
+    while killed := [pid for pid in children() if _kill(pid)]:
+        for pid in killed:
+            os.waitpid(pid, 0)
+
+
+def _kill(pid: int) -> bool:
+    try:
+        os.kill(pid, signal.SIGKILL)
+    except PermissionError:  # it has changed user, as sudo does
+        return False
+    return True
+
+
+def _be_front(keeper: int, passed_on: list[signal.Signals]) -> int:
+    while True:
+        number = signal.sigwait([*passed_on, signal.SIGCHLD])
+        if number != signal.SIGCHLD:
+            os.kill(keeper, number)
+        elif (ended := os.waitpid(keeper, os.WNOHANG))[0]:
+            return exit_status(ended[1])
+
+
+def _be_keeper(
+    job: Callable[[Path], int], folder: Path, front: int, passed_on: list[signal.Signals]
+) -> NoReturn:
+    status = 1
+    try:
+        os.setsid()
+        _set(_PR_SET_CHILD_SUBREAPER, 1)
+        for number in (*passed_on, FRONT_DIED):
+            signal.signal(number, _before_any_copy)
+        die_with(front, FRONT_DIED)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        status = job(folder)
+    except SystemExit as stop:
+        status = stop.code if isinstance(stop.code, int) else 1
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        try:
+            for number in (*passed_on, FRONT_DIED):
+                signal.signal(number, signal.SIG_IGN)
+            kill_descendants()
+            shutil.rmtree(folder, ignore_errors=True)
+        finally:
+            os._exit(status)
+
+
+def _before_any_copy(number: int, _frame: FrameType | None) -> None:
+    if number in (*STOPPING, FRONT_DIED):
+        raise SystemExit(128 + number)
+
+
+@contextlib.contextmanager
+def _job_folder() -> Iterator[Path]:
+    parent = tempfile.gettempdir()
+    if len(parent) > limits.SOCKET_PATH // 2:  # batch systems like long ones
+        parent = "/tmp"
+    # The host is in the name because a lock on a shared folder may be local to each.
+    prefix = f"rml-run-{os.geteuid()}-{os.uname().nodename[:16]}-"
+    for earlier in Path(parent).glob(prefix + "*"):
+        _remove_if_abandoned(earlier)
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+    try:
+        with open(folder / "lock.new", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            os.rename(lock.name, folder / "lock")
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_if_abandoned(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        if folder.lstat().st_uid == os.geteuid():
+            with open(folder / "lock", "r+") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder)
+
+
+def _set(option: int, value: int) -> None:
+    if _prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))) != 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), "prctl")

@@ -1,0 +1,54 @@
+"""Forwarding many processes' output so that no line is cut by another."""
+
+import os
+import select
+
+import trio
+
+from rml import limits
+from rml.daemon.logs import escape
+
+STDOUT, STDERR = 1, 2
+
+
+class Output:
+    def __init__(self, *, end_lines: bool) -> None:
+        self._end_lines = end_lines  # a lone copy's bytes pass unchanged
+        # One for both streams, which often lead to the same place.
+        self._turn = trio.Lock()
+
+    async def forward(self, pipe: int, target: int) -> None:
+        """Copy until the pipe ends. If nobody reads `target`, the writer gets a broken pipe."""
+        held = b""
+        async with trio.lowlevel.FdStream(pipe) as stream:
+            async for data in stream:
+                held += data
+                cut = len(held) if len(held) > limits.OUTPUT_LINE else held.rfind(b"\n") + 1
+                if cut and not await self._write(target, held[:cut]):
+                    return
+                held = held[cut:]
+        if held:
+            await self._write(target, held + b"\n" if self._end_lines else held)
+
+    async def say(self, text: str) -> None:
+        await self._write(STDERR, f"rml-cli: {escape(text)}\n".encode())
+
+    async def _write(self, target: int, data: bytes) -> bool:
+        # In a thread: the descriptor is shared with other processes, so it has to stay blocking.
+        async with self._turn:
+            return await trio.to_thread.run_sync(_write_lines, target, data, abandon_on_cancel=True)
+
+
+def _write_lines(target: int, data: bytes) -> bool:
+    """Write pieces that a pipe takes whole, since a launcher mixes the ranks' as it reads them."""
+    start = 0
+    while start < len(data):
+        end = data.rfind(b"\n", start, start + select.PIPE_BUF) + 1
+        end = end or data.find(b"\n", start) + 1 or len(data)
+        try:
+            start += os.write(target, memoryview(data)[start:end])
+        except BlockingIOError:
+            select.select([], [target], [])
+        except OSError:
+            return False
+    return True

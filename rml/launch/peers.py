@@ -1,0 +1,88 @@
+"""How the `run` of each launcher rank tells the others of a failure, and of the job's end.
+
+They talk through rml itself, along a tree by rank. A failure spreads to every neighbour. DONE
+climbs to rank 0 once a whole subtree's copies have ended, and END comes down with the job's
+status: only then may a daemon stop.
+"""
+
+import contextlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import trio
+
+import rml.errors
+from rml.bootstrap.launcher import child_ranks, parent_rank
+from rml.launch.plan import Plan
+
+if TYPE_CHECKING:
+    from rml.trio import Client
+
+_FAILED, _DONE, _END = range(3)
+_SEND_TIMEOUT = 5.0
+
+
+def mailbox(plan: Plan) -> str:
+    return f"run-{plan.world}"
+
+
+class Peers:
+    def __init__(
+        self, plan: Plan, client: "Client", on_failure: Callable[[int, str], None]
+    ) -> None:
+        def address(rank: int) -> str:
+            return f"{plan.first_node(rank)}/{mailbox(plan)}"
+
+        parent = parent_rank(plan.rank)
+        self._client = client
+        self._on_failure = on_failure  # given the status and the reason
+        self._parent = None if parent is None else address(parent)
+        self._children = [address(rank) for rank in child_ranks(plan.rank, plan.size)]
+        self._neighbours = [*self._children, *([self._parent] if self._parent else [])]
+        self._finished = {neighbour: trio.Event() for neighbour in self._neighbours}
+        self._job_status: int | None = None
+
+    async def listen(self) -> None:
+        async with trio.open_nursery() as nursery:
+            for neighbour in self._neighbours:
+                nursery.start_soon(self._listen_to, neighbour)
+
+    async def announce_failure(self, status: int, reason: str) -> None:
+        async with trio.open_nursery() as nursery:
+            for neighbour in self._neighbours:
+                nursery.start_soon(self._tell, neighbour, _FAILED, status, reason)
+
+    async def finish(self, status: Callable[[], int]) -> int:
+        """Wait until every rank's copies have ended. Returns the status that all ranks share."""
+        for child in self._children:
+            await self._finished[child].wait()
+        if self._parent:
+            await self._tell(self._parent, _DONE, status())
+            await self._finished[self._parent].wait()
+        final = self._job_status or status()
+        async with trio.open_nursery() as nursery:
+            for child in self._children:
+                nursery.start_soon(self._tell, child, _END, final)
+        return final
+
+    async def _listen_to(self, neighbour: str) -> None:
+        try:
+            await self._client.watch(neighbour)  # so that the receive fails if it goes
+            while True:
+                message = await self._client.recv(source=neighbour)
+                status, reason = message.obj()
+                if message.tag == _END:
+                    self._job_status = status
+                elif status:
+                    self._on_failure(status, reason)
+                if message.tag != _FAILED:
+                    break
+        except rml.errors.Error as error:
+            self._on_failure(1, f"lost touch with the job on {neighbour.split('/')[0]}: {error}")
+        self._finished[neighbour].set()
+
+    async def _tell(self, neighbour: str, tag: int, status: int, reason: str = "") -> None:
+        # A neighbour that has gone is noticed by its listener.
+        with contextlib.suppress(rml.errors.Error):
+            await self._client.send_obj(neighbour, tag, [status, reason], timeout=_SEND_TIMEOUT)
+            await self._client.flush(neighbour, timeout=_SEND_TIMEOUT)

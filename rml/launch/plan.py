@@ -1,0 +1,124 @@
+"""Deciding, with the launcher's other ranks, which daemons this rank starts and how."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rml.bootstrap import Launcher, default_node_name, open_launcher
+from rml.bootstrap.launcher import numbered_node, numbered_path, parent_rank
+from rml.bootstrap.ports import reserve_port
+from rml.daemon import keyfile, sources
+from rml.daemon.interface import choose_address, format_host_port, parse_host_port
+from rml.daemon.placement import place
+from rml.daemon.settings import Settings
+from rml.errors import SetupError
+
+# These usually describe the host's resident daemon, so a job takes them from its flags alone.
+_RESIDENT = ("node", "socket", "join", "hostfile", "address_file", "metrics")
+
+
+@dataclass(frozen=True)
+class Plan:
+    world: str
+    rank: int  # the launcher's
+    nodes: list[str]  # all of the job's, in the order of the copies' ranks
+    daemons: list[Settings]  # those of this rank
+
+    @property
+    def size(self) -> int:
+        return len(self.nodes) // len(self.daemons)
+
+    def first_node(self, rank: int) -> str:
+        return self.nodes[rank * len(self.daemons)]
+
+
+def job_settings(flags: Mapping[str, Any], config: str | None) -> Settings:
+    """The settings for a job's daemons. An empty socket, or port 0, is the job's to choose."""
+    settings, origins = sources.load(flags, os.environ, config)
+    own = Settings(socket="")
+    changes = {key: getattr(own, key) for key in _RESIDENT if origins[key] != sources.FLAG}
+    if settings.listen:
+        port = parse_host_port(flags["listen"].strip(), 0)[1] if "listen" in flags else 0
+        changes["listen"] = (settings.listen[0], port)
+    if origins["log_level"] == sources.DEFAULT:
+        changes["log_level"] = "warning"
+    return dataclasses.replace(settings, **changes)
+
+
+@contextlib.contextmanager
+def planned(settings: Settings, count: int, folder: Path) -> Iterator[Plan]:
+    """Meet the other ranks and plan `count` daemons, whose ports are held meanwhile."""
+    with contextlib.ExitStack() as stack:
+        launcher = open_launcher(settings.bootstrap or "auto", settings.join_timeout)
+        stack.callback(launcher.close)
+        if len(set(launcher.allgather(str(count)))) > 1:
+            raise SetupError("the ranks differ in --local-daemons: give them all the same")
+        token = launcher.allgather(os.urandom(8).hex())[0]
+        settings = place(_with_job_defaults(settings, launcher, token, folder), launcher)
+        assert settings.node and settings.listen
+        host, port = settings.listen
+        hints = [launcher.peer_hint] if launcher.peer_hint else settings.join
+        reachable = choose_address(host, settings.advertise, hints)
+        holders = [stack.enter_context(reserve_port(host, 0 if n else port)) for n in range(count)]
+        ports = [holder.getsockname()[1] for holder in holders]
+        addresses = [format_host_port(reachable, port) for port in ports]
+        roster = launcher.exchange(settings.node, addresses[0])
+        daemons = []
+        for index, name in enumerate(_names(settings.node, count)):
+            parent = parent_rank(index)
+            join = (roster.join or settings.join) if parent is None else [addresses[parent]]
+            daemon = dataclasses.replace(
+                _further(settings, index) if index else settings,
+                node=name,
+                listen=(host, ports[index]),
+                advertise=reachable,
+                join=tuple(join),
+                bootstrap=None,
+            )
+            daemons.append(daemon)
+        nodes = [name for base in roster.nodes for name in _names(base, count)]
+        yield Plan(f"world-{token}", launcher.rank, nodes, daemons)
+
+
+def _with_job_defaults(
+    settings: Settings, launcher: Launcher, token: str, folder: Path
+) -> Settings:
+    meets_others = bool(settings.join or settings.hostfile or settings.address_file)
+    node = settings.node or default_node_name(os.environ)
+    if settings.join and not settings.node:
+        node = f"{node}.{token[:6]}"  # the cluster that it joins may have this host already
+    # A job that stays on one host, by itself, has a key of its own that goes when it does.
+    key_file = settings.key_file
+    private = not key_file and launcher.one_host and not meets_others
+    own_key = str(folder / "key")
+    if private and launcher.rank == 0:
+        keyfile.generate(own_key)
+    first_key = launcher.allgather(own_key if private else "")[0]
+    listen = settings.listen
+    if settings.join and not listen:
+        listen = (_towards(settings, launcher), 0)
+    return dataclasses.replace(
+        settings,
+        node=node,
+        socket=settings.socket or str(folder / "rmld.sock"),
+        key_file=first_key if private else key_file,
+        listen=listen,
+    )
+
+
+def _towards(settings: Settings, launcher: Launcher) -> str:
+    """Where a job listens that joins another cluster: on the way to it."""
+    return choose_address("0.0.0.0", None, settings.join) if launcher.one_host else "0.0.0.0"
+
+
+def _further(settings: Settings, index: int) -> Settings:
+    socket = numbered_path(settings.socket, index)
+    return dataclasses.replace(settings, socket=socket, address_file=None, metrics=None)
+
+
+def _names(base: str, count: int) -> list[str]:
+    return [base] if count == 1 else [numbered_node(base, index) for index in range(count)]

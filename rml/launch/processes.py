@@ -1,0 +1,84 @@
+"""The keeper's children. It reaps them itself, because it has to reap adopted orphans too."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+
+import trio
+
+from rml.launch import keeper
+from rml.launch.output import STDERR, STDOUT, Output
+
+
+class Child:
+    def __init__(self, label: str, process: subprocess.Popen[bytes]) -> None:
+        self.label = label
+        self.process = process
+        self.status = 0
+        self.ended = trio.Event()
+
+    def signal(self, number: int) -> None:
+        """Signal its whole process group, as a terminal would."""
+        if not self.ended.is_set():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, number)
+
+    def fate(self) -> str:
+        code = self.process.returncode
+        if code < 0:
+            return f"{self.label} was killed by signal {-code} ({signal.strsignal(-code)})"
+        return f"{self.label} exited with status {code}"
+
+
+class Processes:
+    def __init__(self, output: Output, forwarders: trio.Nursery) -> None:
+        self._output = output
+        self._forwarders = forwarders
+        self._running: dict[int, Child] = {}
+
+    def start(
+        self,
+        label: str,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        stdin: bool = False,
+        ignoring: Sequence[int] = (),
+    ) -> Child:
+        parent = os.getpid()
+
+        def prepare() -> None:
+            keeper.die_with(parent)
+            for number in ignoring:
+                signal.signal(number, signal.SIG_IGN)
+
+        process = subprocess.Popen(
+            command,
+            stdin=None if stdin else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=env,
+            process_group=0,
+            preexec_fn=prepare,
+        )
+        child = self._running[process.pid] = Child(label, process)
+        for pipe, target in ((process.stdout, STDOUT), (process.stderr, STDERR)):
+            assert pipe is not None
+            with pipe:
+                self._forwarders.start_soon(self._output.forward, os.dup(pipe.fileno()), target)
+        return child
+
+    def reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if child := self._running.pop(ended[0], None):
+                    child.process.returncode = os.waitstatus_to_exitcode(ended[1])
+                    child.status = keeper.exit_status(ended[1])
+                    child.ended.set()
+
+
+async def all_ended(children: Sequence[Child]) -> None:
+    for child in children:
+        await child.ended.wait()
