@@ -59,7 +59,6 @@ METRICS_RETRY = 0.5  # after running out of descriptors
 METRICS_MAILBOXES = 100  # the fullest ones get series of their own
 
 # Settings, logs and launching.
-DEFAULT_PORT = 7437  # where nodes join
 METRICS_PORT = 9437
 SOCKET_PATH = 107  # bytes; the kernel's limit
 TEXT_FILE = 32 * MIB  # a settings file or a host list

@@ -117,9 +117,8 @@ class Node:
 
         def obstacle() -> str | None:
             if not self.running:
-                raise SetupError(
-                    f"daemon {self.name} exited with status {self.process.returncode}:\n{self.log()}"
-                )
+                status = self.process.returncode
+                raise SetupError(f"daemon {self.name} exited with status {status}:\n{self.log()}")
             try:
                 self._address = self.status()["address"]
             except DaemonUnavailable as error:

@@ -47,11 +47,6 @@ def numbered_node(base: str, number: int) -> str:
     return base[: limits.NAME_LENGTH - len(suffix)] + suffix
 
 
-def numbered_path(base: str, number: int) -> str:
-    stem, extension = os.path.splitext(base)
-    return f"{stem}.{number}{extension}"
-
-
 class Launcher:
     """Every method but `close` waits for all ranks, which must make the same calls in order.
 
@@ -91,7 +86,8 @@ class Launcher:
 
     def socket_path(self, base: str) -> str:
         first = self.is_first(self._machine, os.path.abspath(base))
-        return base if first else numbered_path(base, self.rank)
+        stem, extension = os.path.splitext(base)
+        return base if first else f"{stem}.{self.rank}{extension}"
 
     def listen_address(self, wanted: tuple[str, int] | None) -> tuple[str, int]:
         """Where to listen. Ranks that are all on one host stay on its loopback."""

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from rml import limits
 from rml.address import default_socket
 from rml.daemon import values
+from rml.daemon.interface import DEFAULT_PORT
 from rml.daemon.values import Kind
 from rml.errors import SetupError
 from rml.limits import GIB, KIB, MIB
@@ -27,8 +28,8 @@ class Settings:
     )
     listen: tuple[str, int] | None = _setting(
         None,
-        values.endpoint(limits.DEFAULT_PORT),
-        f"Where other nodes join: port {limits.DEFAULT_PORT} unless given, 0 for a free one. "
+        values.endpoint(DEFAULT_PORT),
+        f"Where other nodes join: port {DEFAULT_PORT} unless given, 0 for a free one. "
         "Unset, the daemon serves this machine alone.",
     )
     advertise: str | None = _setting(

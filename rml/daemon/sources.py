@@ -1,4 +1,4 @@
-"""Where settings come from: a flag, then an RML_* variable, then the TOML file, then the default."""
+"""Where a setting comes from: a flag, else an RML_* variable, the TOML file or its default."""
 
 import difflib
 import os
@@ -104,9 +104,8 @@ def _from_file(path: str) -> Iterator[_Given]:
         if isinstance(raw, dict):
             raise SetupError(f"{path}: settings have no sections: remove the heading [{key!s:.80}]")
         if name not in _BY_NAME:
-            raise SetupError(
-                f"{path}: unknown key {key!r:.80}: the nearest valid key is {nearest(name, OPTIONS)}"
-            )
+            close = nearest(name, OPTIONS)
+            raise SetupError(f"{path}: unknown key {key!r:.80}: the nearest valid key is {close}")
         option = _BY_NAME[name]
         if seen.setdefault(option.key, key) != key:
             raise SetupError(f"{path}: {seen[option.key]} and {key} are one setting: keep one")

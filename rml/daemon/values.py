@@ -13,8 +13,7 @@ from decimal import Decimal
 from typing import Any
 
 from rml import address, limits
-from rml.daemon.interface import format_host_port, parse_host_port
-from rml.errors import SetupError
+from rml.daemon.interface import DEFAULT_PORT, format_host_port, parse_host_port
 
 _BINARY = {"TiB": 1 << 40, "GiB": limits.GIB, "MiB": limits.MIB, "KiB": limits.KIB}
 _BYTES = {
@@ -22,12 +21,17 @@ _BYTES = {
     "b": 1,
     **{unit.lower(): size for unit, size in _BINARY.items()},
     **{unit[0].lower(): size for unit, size in _BINARY.items()},  # as Slurm and ulimit read them
-    "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12,
+    "kb": 10**3,
+    "mb": 10**6,
+    "gb": 10**9,
+    "tb": 10**12,
 }
 _SECONDS = {
     **dict.fromkeys(("", "s", "sec", "second", "seconds"), Decimal(1)),
     **dict.fromkeys(("m", "min", "minute", "minutes"), Decimal(60)),
-    "us": Decimal("1e-6"), "ms": Decimal("1e-3"), "h": Decimal(3600),
+    "us": Decimal("1e-6"),
+    "ms": Decimal("1e-3"),
+    "h": Decimal(3600),
 }
 _QUANTITY = re.compile(
     r"\+?((?:[0-9][0-9_]{0,30}\.?|\.[0-9])[0-9]{0,30}(?:e[-+]?[0-9]{1,2})?)\s*(\w*)"
@@ -126,10 +130,9 @@ def _path(raw: object) -> str:
 
 
 def _host_port(raw: object, default_port: int) -> tuple[str, int]:
-    try:
-        return parse_host_port(_text(raw), default_port)
-    except SetupError as error:
-        raise ValueError(str(error)) from None
+    if str(raw).strip().isdecimal():  # the resolver would take it for an IPv4 address
+        raise ValueError(f"name the host too, as in 127.0.0.1:{raw} or 0.0.0.0:{raw}")
+    return parse_host_port(_text(raw), default_port)
 
 
 def endpoint(default_port: int) -> Kind:
@@ -144,7 +147,7 @@ def _join_target(raw: object) -> str:
     text = _text(raw)
     if text.startswith("@"):
         return "@" + _path(text[1:])
-    if _host_port(text, limits.DEFAULT_PORT)[1] == 0:
+    if _host_port(text, DEFAULT_PORT)[1] == 0:
         raise ValueError("give the port that the member listens on, or @ and its address file")
     return text
 

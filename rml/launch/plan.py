@@ -9,10 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from rml.bootstrap import Launcher, default_node_name, open_launcher
-from rml.bootstrap.launcher import numbered_node, numbered_path, parent_rank
+from rml.bootstrap.launcher import numbered_node, parent_rank
 from rml.bootstrap.ports import reserve_port
 from rml.daemon import keyfile, sources
-from rml.daemon.interface import choose_address, format_host_port, parse_host_port
+from rml.daemon.interface import (
+    choose_address,
+    format_host_port,
+    parse_host_port,
+    resolve_listen_host,
+)
 from rml.daemon.placement import place
 from rml.daemon.settings import Settings
 from rml.errors import SetupError
@@ -60,7 +65,7 @@ def planned(settings: Settings, count: int, folder: Path) -> Iterator[Plan]:
         token = launcher.allgather(os.urandom(8).hex())[0]
         settings = place(_with_job_defaults(settings, launcher, token, folder), launcher)
         assert settings.node and settings.listen
-        host, port = settings.listen
+        host, port = resolve_listen_host(settings.listen[0]), settings.listen[1]
         hints = [launcher.peer_hint] if launcher.peer_hint else settings.join
         reachable = choose_address(host, settings.advertise, hints)
         holders = [stack.enter_context(reserve_port(host, 0 if n else port)) for n in range(count)]
@@ -116,7 +121,8 @@ def _towards(settings: Settings, launcher: Launcher) -> str:
 
 
 def _further(settings: Settings, index: int) -> Settings:
-    socket = numbered_path(settings.socket, index)
+    stem, extension = os.path.splitext(settings.socket)
+    socket = f"{stem}-{index}{extension}"
     return dataclasses.replace(settings, socket=socket, address_file=None, metrics=None)
 
 
