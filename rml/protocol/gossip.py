@@ -62,6 +62,8 @@ class Beat(NamedTuple):
 class Goodbye(NamedTuple):
     """The connection ends on purpose."""
 
+    noted: bool = False  # the sender stays, and will tell the rest that the receiver has left
+
 
 Message = Hello | ForeignHello | Welcome | Taken | News | Beat | Goodbye
 
@@ -112,8 +114,8 @@ def _to_fields(message: Message) -> Iterator[list[Any]]:
             yield ["taken", _pack(holder), alive]
         case Beat(rooted):
             yield ["beat", rooted]
-        case Goodbye():
-            yield ["goodbye"]
+        case Goodbye(noted):
+            yield ["goodbye", noted]
         case News(up, suspect, lost, left):
             # Bad news first: a table must not be read as if the dead were still in the tree.
             for state, records in (("left", left), ("lost", lost), ("suspect", suspect)):
@@ -157,8 +159,8 @@ def _from_fields(fields: object) -> Message:
             return Welcome(digest)
         case ["taken", holder, bool(alive)]:
             return Taken(_unpack(holder), alive)
-        case ["goodbye"]:
-            return Goodbye()
+        case ["goodbye", bool(noted)]:
+            return Goodbye(noted)
     raise ValueError("unknown kind or wrong fields")
 
 

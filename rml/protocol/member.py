@@ -43,6 +43,11 @@ class Member:
         ident, nonce = random_bytes(IDENT_SIZE), random_bytes(NONCE_SIZE)
         return cls(name, incarnation, ident, nonce, 0, control, tuple(endpoints))
 
+    @property
+    def where(self) -> str:
+        """The control address as HOST:PORT."""
+        return format_host_port(*self.control)
+
     @cached_property
     def edition(self) -> tuple[int, bytes, int]:
         """Of two records for one name, that with the greater edition holds."""
@@ -58,3 +63,7 @@ class Member:
         """This record's share of a table's digest."""
         text = b"%d %b %d" % self.edition
         return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
+
+
+def format_host_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -6,6 +6,8 @@ the refutations. Nodes that died unseen are found by rounds of probes, at `silen
 three rounds cross a tree of 85 nodes and still leave `grace` before `lost`.
 """
 
+from rml import limits
+
 
 class Timing:
     def __init__(self, peer_timeout: float) -> None:
@@ -18,6 +20,7 @@ class Timing:
         self.grace = peer_timeout * 0.3  # the least time that a suspect has to refute
         self.redial = min(peer_timeout / 10, 1.0)  # between attempts to reach one node
         self.first_redial = min(self.redial, 0.05)  # doubles up to `redial`, for a join
+        self.dial = min(peer_timeout / 2, limits.HANDSHAKE_TIMEOUT)  # for one such attempt
         self.batch = min(peer_timeout / 200, 0.02)  # between two floods of news
         self.retree = min(peer_timeout / 20, 0.25)  # from a change of the tree to acting on it
         self.linger = min(peer_timeout / 4, 2.0)  # before a needless connection is closed

@@ -1,0 +1,190 @@
+"""HOST:PORT as people write it, and the choice of the address that this node gives its peers."""
+
+import contextlib
+import ipaddress
+import logging
+import os
+import re
+import socket
+from collections.abc import Iterator, Sequence
+
+from rml.errors import SetupError
+from rml.protocol.member import format_host_port as format_host_port
+
+DEFAULT_PORT = 7437
+_ADDRESS_FILE_SIZE = 1024
+_HINTS = 8  # that are looked up; each may cost a DNS time-out
+_HOST = re.compile(r"[A-Za-z0-9_.:%-]{1,255}")
+# Bridges and tunnels that lead to this host's own guests, and often have one address on all hosts.
+_LOCAL_DEVICES = ("docker", "br-", "virbr", "veth", "cni", "flannel", "podman", "lxcbr", "lxdbr")
+
+log = logging.getLogger("rml.interface")
+
+
+def parse_host_port(text: str, default_port: int) -> tuple[str, int]:
+    """Read HOST, HOST:PORT, [IPV6], [IPV6]:PORT or a bare IPv6 address."""
+    host, port = text.strip(), str(default_port)
+    if bracketed := re.fullmatch(r"\[(.*)\](?::(.*))?", host):
+        host, port = bracketed[1], port if bracketed[2] is None else bracketed[2]
+    elif host.count(":") == 1:
+        host, port = host.split(":")
+    if not _HOST.fullmatch(host) or (":" in host and not _is_numeric(host)):
+        raise ValueError(f"bad address {text[:300]!r}: write HOST, HOST:PORT or [IPV6]:PORT")
+    if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
+        raise ValueError(f"bad port in {text[:300]!r}: use a number from 0 to 65535")
+    return host.lower() if "%" not in host else host, int(port)
+
+
+def read_target(target: str) -> tuple[str, int]:
+    """The host and port of a join target. @PATH reads an address file, and so may block."""
+    if target.startswith("@"):
+        with open(os.open(target[1:], os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+            target = (file.read(_ADDRESS_FILE_SIZE) or b"").decode("utf-8-sig", "replace")
+    return parse_host_port(target, DEFAULT_PORT)
+
+
+def choose_address(listen_host: str, advertise: str | None, hints: Sequence[str]) -> str:
+    """The numeric address at which peers can reach this node.
+
+    `advertise` is an address, a host name or an interface. `hints` are join targets or other hosts
+    of the cluster; the route to them decides when `listen_host` is a wildcard.
+    """
+    address, reason = _choose(listen_host, advertise, hints)
+    log.info("peers will reach this node at %s: %s", address, reason)
+    return address
+
+
+def resolve_listen_host(host: str) -> str:
+    """The numeric address to listen on. A name stands for its outward address if it has one."""
+    if _is_numeric(host):
+        return host
+    addresses = _own_addresses(host) or _resolve(host)
+    if not addresses:
+        raise SetupError(
+            f"cannot listen on {host}: it is no known host name or interface; "
+            "give one of this machine's addresses, or 0.0.0.0"
+        )
+    return _best(addresses)
+
+
+def _choose(listen_host: str, advertise: str | None, hints: Sequence[str]) -> tuple[str, str]:
+    if advertise:
+        addresses = _own_addresses(advertise) or _resolve(advertise.strip("[]"))
+        if not addresses or ipaddress.ip_address(_best(addresses)).is_unspecified:
+            raise SetupError(
+                f"cannot advertise {advertise}: give an address, host name or interface of this "
+                "machine that its peers can reach"
+            )
+        return _best(addresses), f"--advertise names {advertise}"
+
+    listening = ipaddress.ip_address(resolve_listen_host(listen_host or "0.0.0.0"))
+    if not listening.is_unspecified:
+        if listening.is_loopback and not _is_numeric(listen_host) and listen_host != "localhost":
+            log.warning(
+                "%s resolves to %s, which no other machine can reach: listen on 0.0.0.0 instead",
+                *(listen_host, listening),
+            )
+        return str(listening), f"--listen names {listen_host}"
+
+    # The IPv6 wildcard takes IPv4 too, but not the other way round.
+    family = socket.AF_INET if listening.version == 4 else socket.AF_UNSPEC
+    routes = []
+    for hint, source in _routes(hints, family):
+        if not _is_loopback(source):
+            return source, f"the route to {hint} starts there"
+        routes.append((hint, source))
+    # A name that leads to loopback is often this host's own, and says nothing about the others.
+    for hint, source in routes:
+        if _is_numeric(hint) or hint == "localhost":
+            return source, f"its peer {hint} is on this machine"
+    return _guess(family)
+
+
+def _routes(hints: Sequence[str], family: int) -> Iterator[tuple[str, str]]:
+    """Each hint's host, with the address from which this machine would reach it."""
+    for hint in hints[:_HINTS]:
+        try:
+            host, _ = read_target(hint)
+        except (OSError, ValueError):
+            continue  # an address file that is not there yet; joining reports it
+        for address in _resolve(host, family):
+            if source := _source_towards(address):
+                yield host, source
+
+
+def _guess(family: int) -> tuple[str, str]:
+    """With no peer to go by: the host name's address, the default route, any real interface."""
+    advice = "; --advertise overrides this"
+    devices = {
+        address: device
+        for device, address in _interfaces()
+        if _is_outward(address) and (family != socket.AF_INET or ":" not in address)
+    }
+    real = [address for address, device in devices.items() if not device.startswith(_LOCAL_DEVICES)]
+    name = socket.gethostname()
+    if named := [address for address in _resolve(name, family) if address in real]:
+        return _best(named), f"the host name {name} has that address{advice}"
+    # Addresses reserved for documentation: only a default route leads there.
+    for afar in ("203.0.113.1", "2001:db8:ffff::1"):
+        if (source := _source_towards(afar)) in devices:
+            return source, f"the default route starts there{advice}"
+    if candidates := real or list(devices):
+        address = _best(candidates)
+        return address, f"it is the address of {devices[address]}{advice}"
+    return "127.0.0.1", "this machine has no other"
+
+
+def _interfaces() -> Iterator[tuple[str, str]]:
+    """Each address of each interface that is up."""
+    # Imported here, because a daemon that is given its address never needs it.
+    import psutil  # type: ignore[import-untyped, unused-ignore]
+
+    status = psutil.net_if_stats()
+    for device, addresses in psutil.net_if_addrs().items():
+        if device not in status or status[device].isup:
+            for each in addresses:
+                if each.family in (socket.AF_INET, socket.AF_INET6):
+                    yield device, each.address
+
+
+def _own_addresses(device: str) -> list[str]:
+    return [address for name, address in _interfaces() if name == device]
+
+
+def _source_towards(address: str) -> str | None:
+    """Ask the routing table. Connecting a datagram socket sends nothing."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((address, DEFAULT_PORT))
+        return str(probe.getsockname()[0])
+    return None
+
+
+def _resolve(host: str, family: int = socket.AF_UNSPEC) -> list[str]:
+    try:
+        found = socket.getaddrinfo(host, None, family, socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return []
+    return [str(sockaddr[0]) for *_, sockaddr in found]
+
+
+def _best(addresses: Sequence[str]) -> str:
+    """An outward address before any other, and IPv4, which every provider takes, before IPv6."""
+    return min(addresses, key=lambda address: (not _is_outward(address), ":" in address))
+
+
+def _is_outward(address: str) -> bool:
+    parsed = ipaddress.ip_address(address)
+    return not (parsed.is_loopback or parsed.is_link_local)
+
+
+def _is_loopback(address: str) -> bool:
+    return ipaddress.ip_address(address).is_loopback
+
+
+def _is_numeric(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,236 @@
+"""Real control planes in one process, over TLS on loopback."""
+
+import contextlib
+import os
+import resource
+import socket
+import struct
+import time
+
+import pytest
+import trio
+import trio.testing
+
+from rml import limits
+from rml.daemon import control, keyfile
+from rml.daemon.tls import TlsStream
+from rml.errors import SetupError
+from rml.protocol import gossip
+from rml.protocol.member import Advert, Member
+from rml.protocol.membership import Membership
+
+
+class Node:
+    def __init__(self, name, key, *, port=0, encrypt=False, peer_timeout=30, incarnation=None):
+        self.listener = control.listen("127.0.0.1", port)
+        self.port = self.listener.getsockname()[1]
+        self.address = f"127.0.0.1:{self.port}"
+        advert = Advert("tcp", "ipv4", name.encode(), self.address)
+        incarnation = time.time_ns() if incarnation is None else incarnation
+        me = Member.new(name, incarnation, ("127.0.0.1", self.port), [advert], os.urandom)
+        self.table = Membership(me, peer_timeout)
+        self.plane = control.ControlPlane(
+            self.table, key, self.listener, encrypt=encrypt, clock=time.monotonic
+        )
+        self.scope = trio.CancelScope()
+        self.ended = trio.Event()
+        self.refusal = None
+
+    async def run(self):
+        with self.scope, self.listener:
+            try:
+                await self.plane.run()
+            except SetupError as error:
+                self.refusal = str(error)
+        self.ended.set()
+
+    async def kill(self):
+        self.scope.cancel()
+        await self.ended.wait()
+
+    async def refused(self):
+        await until(self.ended.is_set)
+        return self.refusal
+
+
+def new_key(path):
+    keyfile.generate(path)
+    return keyfile.load(path)
+
+
+@pytest.fixture
+def key(tmp_path):
+    return new_key(tmp_path / "key")
+
+
+@pytest.fixture
+async def start(nursery, key):
+    def start(name, *joins, key=key, **options):
+        node = Node(name, key, **options)
+        for target in joins:
+            node.plane.join(target)
+        nursery.start_soon(node.run)
+        return node
+
+    return start
+
+
+async def until(condition):
+    with trio.fail_after(30):
+        while not condition():
+            await trio.sleep(0.01)
+
+
+async def all_up(*nodes):
+    def sees(node, other):
+        me = other.table.me
+        return node.table.state(me.name) == "up" and node.table.get(me.name) == me
+
+    await until(lambda: all(sees(node, other) for node in nodes for other in nodes))
+
+
+@pytest.mark.trio
+async def test_a_cluster_forms_and_outlives_the_node_that_it_joined_through(start):
+    seed = start("n0", peer_timeout=2)
+    rest = [start(f"n{i}", seed.address, peer_timeout=2) for i in range(1, 8)]
+    await all_up(seed, *rest)
+    await until(lambda: sum(node.plane.stats()["connections"] for node in [seed, *rest]) == 14)
+
+    await seed.kill()
+    await until(lambda: all(node.table.state("n0") == "lost" for node in rest))
+    assert {node.table.root() for node in rest} == {"n1"}
+
+    rest[-1].table.advertise([Advert("shm", "here", b"new", "elsewhere")])
+    await all_up(*rest, start("late", rest[3].address, peer_timeout=2))
+    await all_up(*rest, start("n0", port=seed.port, peer_timeout=2))
+
+
+@pytest.mark.trio
+async def test_leaving_is_known_at_once_and_a_join_target_is_dialled_again(start):
+    a = start("a")
+    b, c = start("b", a.address), start("c", a.address)
+    await all_up(a, b, c)
+    await a.plane.leave()
+    await a.kill()
+    await until(lambda: b.table.state("a") == c.table.state("a") == "left")
+    await all_up(start("a", port=a.port), b, c)
+
+
+@pytest.mark.trio
+async def test_an_address_file_may_come_late_and_joining_oneself_is_harmless(start, tmp_path):
+    b = start("b", f"@{tmp_path}/address")
+    a = start("a")
+    a.plane.join(a.address)
+    await until(lambda: a.plane.stats()["messages_sent"] >= 2)
+    (tmp_path / "address").write_bytes(b"\xef\xbb\xbf\r\n" + a.address.encode() + b"\r\n")
+    await all_up(a, b)
+
+
+@pytest.mark.trio
+@pytest.mark.parametrize("through", [0, 1], ids=["another node", "the holder"])
+async def test_a_name_in_use_is_refused_and_its_holder_undisturbed(start, through):
+    a = start("a")
+    b = start("b", a.address)
+    await all_up(a, b)
+    changes = []
+    a.table.on_change = changes.append
+    refusal = await start("b", (a, b)[through].address).refused()
+    assert f"name b is in use by the daemon at {b.address}" in refusal
+    assert changes == []
+    assert not b.ended.is_set()
+
+
+@pytest.mark.trio
+@pytest.mark.parametrize("same_port", [True, False])
+async def test_a_restart_with_the_clock_set_back_need_not_wait_for_the_timeout(start, same_port):
+    a = start("a", peer_timeout=600)
+    b = start("b", a.address, peer_timeout=600)
+    await all_up(a, b)
+    await b.kill()
+    again = start("b", a.address, port=b.port if same_port else 0, peer_timeout=600, incarnation=1)
+    await all_up(a, again)
+    assert a.table.by_ident(b.table.me.ident) is None
+
+
+@pytest.mark.trio
+async def test_a_wrong_key_file_is_named_on_both_sides(start, tmp_path, caplog):
+    a = start("a")
+    refusal = await start("b", a.address, key=new_key(tmp_path / "other")).refused()
+    assert f"cannot join {a.address}: it holds a different key file" in refusal
+    await until(lambda: "different key file" in caplog.text)
+    assert a.table.states() == {"a": "up"}
+
+
+@pytest.mark.trio
+async def test_encrypt_must_agree_but_a_member_never_exits_over_it(start, caplog):
+    a = start("a", encrypt=True)
+    assert "node a runs with --encrypt and node b without" in await start("b", a.address).refused()
+    await until(lambda: "refused the daemon" in caplog.text and "--encrypt" in caplog.text)
+
+    c = start("c")
+    await all_up(c, start("d", c.address))
+    c.plane.join(a.address)
+    await until(lambda: f"cannot join {a.address} yet" in caplog.text)
+    assert not c.ended.is_set()
+
+
+async def say_with_key(key, node, data):
+    """Send `data` as a holder of the key, and wait until the node hangs up."""
+    connected = socket.create_connection(("127.0.0.1", node.port))
+    with contextlib.closing(TlsStream(connected, key.client_context())) as stream:
+        await stream.handshake()
+        await stream.send_some(bytearray(data))
+        with trio.fail_after(5), contextlib.suppress(ConnectionError):
+            while await stream.receive():
+                pass
+
+
+@pytest.mark.trio
+@pytest.mark.parametrize(
+    ("data", "logged"),
+    [
+        (gossip.encode(gossip.ForeignHello(99)), "it speaks wire version 99"),
+        (struct.pack("<I", limits.CONTROL_MESSAGE + 1), "over the limit"),
+        (b"\x02\0\0\0\xc1\xc1", "a malformed message"),
+    ],
+)
+async def test_a_bad_first_message_ends_that_connection_alone(start, key, caplog, data, logged):
+    a = start("a")
+    await say_with_key(key, a, data)
+    assert logged in caplog.text
+    await all_up(a, start("b", a.address))
+
+
+@pytest.mark.trio
+async def test_strangers_are_bounded_and_do_not_crowd_out_a_member(start):
+    a = start("a")
+    await trio.testing.wait_all_tasks_blocked()
+    before = len(os.listdir("/proc/self/fd"))
+    openers = [b"", b"GET / HTTP/1.0\r\n\r\n", b"\x16\x03\x01", b"\x16\x03\x01\x02\x00\x01"] * 100
+    with contextlib.ExitStack() as stack:
+        for opener in openers:
+            stack.enter_context(socket.create_connection(("127.0.0.1", a.port))).sendall(opener)
+        await all_up(a, start("b", a.address))
+        held = len(os.listdir("/proc/self/fd")) - before - len(openers)
+    assert held <= limits.CONTROL_STRANGERS + 8
+
+
+@pytest.mark.trio
+async def test_running_out_of_descriptors_is_a_refusal_and_a_recovery(start, caplog):
+    a = start("a")
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with socket.create_connection(("127.0.0.1", a.port)) as waiting:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, hard))
+        try:
+            waiting.sendall(b"\x16")
+            await until(lambda: "Too many open files" in caplog.text)
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    await all_up(a, start("b", a.address))
+
+
+def test_listening_names_what_is_wrong():
+    with control.listen("127.0.0.1", 0) as taken, pytest.raises(SetupError, match="in use"):
+        control.listen(*taken.getsockname())
+    with pytest.raises(SetupError, match="no such address"):
+        control.listen("203.0.113.7", 0)
