@@ -4,6 +4,7 @@ The daemon's loop is: `poll`, `dispatch`, retry refused sends, and sleep on `wai
 `arm` allows it. Delivery is best effort and in no order; the link layer above makes it reliable.
 """
 
+import errno
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -17,7 +18,7 @@ from rml.providers.opening import open_on_first_free
 from rml.providers.operations import Operations
 from rml.providers.pyfabric.info import parse_sockaddr
 from rml.providers.pyfabric.library import AGAIN, FabricError
-from rml.providers.pyfabric.objects import AddressVector, Domain, Fabric
+from rml.providers.pyfabric.objects import Access, AddressVector, Domain, Fabric
 from rml.providers.pyfabric.port import ENTRY, FIRST_ENTRY, OVERRUN, Port, count_ready
 from rml.providers.quirks import canonical
 from rml.providers.receive import Nudger, ReceivePool
@@ -91,7 +92,8 @@ class Endpoint:
         endpoint, self._queue = open_on_first_free(self._site, self._domain, self._vector, ports)
         self._registrar.use_endpoint(endpoint)
         if self._small is None:
-            self._small = Buffer(self._registrar, limits.SMALL_BUFFERS * limits.SMALL_FRAME)
+            size = limits.SMALL_BUFFERS * limits.SMALL_FRAME
+            self._small = Buffer(self._registrar, size, Access.SEND)
         self._port.attach(endpoint, self._queue, self._small.pointer, self._small.descriptor)
 
         self.address = endpoint.address()
@@ -148,7 +150,7 @@ class Endpoint:
     # RMA
 
     def register(self, view: memoryview, access: str) -> Registration:
-        return Registration(self._registrar, view, access)
+        return self._registrar.register(view, access)
 
     def read(
         self, dest: Destination, local: memoryview, key: int, remote_address: int, done: Done
@@ -300,7 +302,12 @@ class Endpoint:
         self._shut()
         for registration in list(self._registrar.live):
             registration.close()
-        self._fabric.close()
+        try:
+            self._fabric.close()
+        except FabricError as error:
+            if error.code != errno.EBUSY:
+                raise
+            log.debug("%s", error)  # rxm holds on to its domain if a large send was cut off
 
     def __enter__(self) -> Self:
         return self

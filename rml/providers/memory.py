@@ -11,11 +11,12 @@ from rml.providers.pyfabric.library import KEY_IN_USE, CData, FabricError
 from rml.providers.pyfabric.objects import Access, Domain, MemoryRegion, RawEndpoint
 from rml.providers.pyfabric.port import NO_DESCRIPTOR, address_of, pointer_to
 
-_REMOTE_ACCESS = {
-    "": 0,
-    "r": Access.REMOTE_READ.value,
-    "w": Access.REMOTE_WRITE.value,
-    "rw": (Access.REMOTE_READ | Access.REMOTE_WRITE).value,
+# Nothing but the right asked for: rxm lets peers read whatever is registered for sending.
+_ACCESS = {
+    "": Access.WRITE,
+    "r": Access.REMOTE_READ,
+    "w": Access.REMOTE_WRITE,
+    "rw": Access.REMOTE_READ | Access.REMOTE_WRITE,
 }
 _PINNING_ERRORS = (errno.ENOMEM, errno.EPERM, errno.EAGAIN)
 _KEY_ATTEMPTS = 4  # short random keys can collide
@@ -41,6 +42,13 @@ class Registrar:
             self._endpoint = endpoint
             for registration in self.live:
                 registration.renew()
+
+    def register(self, view: memoryview, access: str) -> "Registration":
+        if access not in _ACCESS:
+            raise ValueError(f"access is 'r', 'w', 'rw' or '', not {access!r}")
+        if view.readonly and "w" in access:
+            raise ValueError("read-only memory cannot be registered for writing")
+        return Registration(self, view, _ACCESS[access])
 
     def open_region(self, pointer: CData, access: int, key: int | None = None) -> MemoryRegion:
         attempts = _KEY_ATTEMPTS
@@ -78,13 +86,8 @@ class Registration:
     memory mapped until its initiator is done, or the endpoint has been reopened.
     """
 
-    def __init__(self, registrar: Registrar, view: memoryview, access: str) -> None:
-        if access not in _REMOTE_ACCESS:
-            raise ValueError(f"access is 'r', 'w', 'rw' or '', not {access!r}")
-        if view.readonly and "w" in access:
-            raise ValueError("read-only memory cannot be registered for writing")
-        local = Access.LOCAL_SOURCE if view.readonly else Access.LOCAL
-        self._access = local.value | _REMOTE_ACCESS[access]
+    def __init__(self, registrar: Registrar, view: memoryview, access: Access) -> None:
+        self._access = access
         self._registrar = registrar
         self._pointer = pointer_to(view)
         self._adopt(registrar.open_region(self._pointer, self._access))
@@ -114,13 +117,13 @@ class Registration:
 class Buffer:
     """Memory of our own for frames. It takes no space until it is written to."""
 
-    def __init__(self, registrar: Registrar, size: int) -> None:
+    def __init__(self, registrar: Registrar, size: int, access: Access) -> None:
         self._map = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
         self.view = memoryview(self._map)
         self.pointer = pointer_to(self.view)
         self._registration = None
         if registrar.registers_local:
-            self._registration = Registration(registrar, self.view, "")
+            self._registration = Registration(registrar, self.view, access)
 
     @property
     def descriptor(self) -> CData:
@@ -130,3 +133,7 @@ class Buffer:
         """The memory goes back to the system with the last reference to this object."""
         if self._registration:
             self._registration.close()
+
+    def blank(self) -> None:
+        """Gives the memory back, but keeps its addresses from being used for anything else."""
+        self._map.madvise(mmap.MADV_DONTNEED)

@@ -42,6 +42,12 @@ def usable_offers() -> dict[str, list[Info]]:
     return found
 
 
+def too_small(offer: Info) -> str | None:
+    if offer.max_message < MAX_FRAME:
+        return f"its largest message is {offer.max_message} bytes, and frames need {MAX_FRAME}"
+    return None
+
+
 @dataclass(frozen=True)
 class Site:
     """A provider, and the domain and address at which its endpoints open."""
@@ -90,10 +96,8 @@ def choose_site(offers: list[Info], host: str, domain: str | None, *, named: boo
     with_rma = replace(hints, capabilities=hints.capabilities | Capability.RMA)
     for candidate in replace(site, hints=with_rma), site:
         if offer := candidate.offer():
-            if offer.max_message < MAX_FRAME:
-                raise Unusable(
-                    f"its largest message is {offer.max_message} bytes; frames need {MAX_FRAME}"
-                )
+            if reason := too_small(offer):
+                raise Unusable(reason)
             return candidate
     places = ", ".join(dict.fromkeys(f"{o.domain} {o.host or ''}".strip() for o in offers))
     raise Unusable(

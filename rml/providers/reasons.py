@@ -39,8 +39,8 @@ def why_unusable(name: str) -> str:
     if selection := os.environ.get("FI_PROVIDER"):
         return f"libfabric offers none with FI_PROVIDER={selection}: unset that variable"
     if provider:
-        return "it finds no device on this machine"
-    return "it is not part of this build of libfabric"
+        return "it finds nothing to run on: no device, or none that is set up"
+    return "libfabric does not list it: it has no device here, or was left out of the build"
 
 
 def _unmet_requirements(provider: str) -> str:
@@ -53,7 +53,7 @@ def _unmet_requirements(provider: str) -> str:
     hints, unmet = Hints(provider=provider), []
     for change, meaning in reversed(_RELAXATIONS):
         (field,) = change
-        value = Capability.MSG if change == {"capabilities": 0} else getattr(strict, field)
+        value: Any = Capability.MSG if change == {"capabilities": 0} else getattr(strict, field)
         tighter = replace(hints, **{field: value})
         if ask(tighter):
             hints = tighter

@@ -14,6 +14,7 @@ from rml.limits import IDLE_BUFFER_TIME, MAX_FRAME, RECEIVE_PATIENCE, SPARE_RECE
 from rml.providers.memory import Buffer, Registrar
 from rml.providers.operations import Operations
 from rml.providers.pyfabric.library import AGAIN, FabricError
+from rml.providers.pyfabric.objects import Access
 from rml.providers.pyfabric.port import RELEASED
 
 Deliver = Callable[[memoryview], None]
@@ -21,7 +22,7 @@ Deliver = Callable[[memoryview], None]
 
 class ReceiveBuffer(Buffer):
     def __init__(self, registrar: Registrar, size: int) -> None:
-        super().__init__(registrar, size)
+        super().__init__(registrar, size, Access.RECEIVE)
         self.operation = -1
         self.clear()
 
@@ -150,7 +151,7 @@ class Nudger:
     def __init__(self, operations: Operations, registrar: Registrar, deliver: Deliver) -> None:
         self._operations = operations
         self._deliver = deliver
-        self._buffer = Buffer(registrar, MAX_FRAME)
+        self._buffer = Buffer(registrar, MAX_FRAME, Access.RECEIVE)
         self._operation = operations.claim(self._completed)
         self._posted = False
         self._owed = 0

@@ -8,6 +8,7 @@ from rml.providers.destinations import Destination
 from rml.providers.memory import Registrar, Registration
 from rml.providers.operations import Operations
 from rml.providers.pyfabric.library import AGAIN, CData, FabricError
+from rml.providers.pyfabric.objects import Access
 from rml.providers.pyfabric.port import CANCELLED, NO_DESCRIPTOR, pointer_to
 
 Done = Callable[[str | None], None]
@@ -51,7 +52,8 @@ class Transfers:
         registration = None
         if self._registrar.registers_local and len(pointer) and not problem:
             try:
-                registration = Registration(self._registrar, local, "")
+                access = Access.WRITE if writing else Access.READ
+                registration = Registration(self._registrar, local, access)
             except FabricError as error:
                 problem = str(error)
 

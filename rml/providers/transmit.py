@@ -8,13 +8,14 @@ from rml.providers.destinations import Destination
 from rml.providers.memory import Buffer, Registrar
 from rml.providers.operations import Operations
 from rml.providers.pyfabric.library import AGAIN, FabricError
+from rml.providers.pyfabric.objects import Access
 
 BUFFERS_PER_SLOT = 2  # one is filled while the other travels
 
 
 class TransmitBuffer(Buffer):
     def __init__(self, registrar: Registrar) -> None:
-        super().__init__(registrar, MAX_FRAME)
+        super().__init__(registrar, MAX_FRAME, Access.SEND)
         self.operation = -1
         self.slot: int | None = None  # None once it is set aside
         self.noticed: float | None = None  # when `maintain` first saw this send
@@ -30,6 +31,7 @@ class TransmitPool:
         self._free: list[TransmitBuffer] = []
         self._sending: dict[TransmitBuffer, Destination] = {}
         self._blocked: set[Destination] = set()
+        self._quarantine: list[TransmitBuffer] = []
         self._active = False
         self._last_active = 0.0
 
@@ -89,6 +91,10 @@ class TransmitPool:
 
     def reset(self) -> None:
         """The endpoint has closed, so the provider has let go of every buffer."""
+        # But rxm forgets to withdraw the key of an unfinished send, so its addresses stay blank.
+        for buffer in self._sending:
+            buffer.blank()
+        self._quarantine += self._sending
         self._free += self._sending
         self._sending.clear()
         self._blocked.clear()

@@ -11,8 +11,10 @@ _LONGEST_ADDRESS = 512
 
 
 class Access(IntFlag):
-    LOCAL = lib.FI_SEND | lib.FI_RECV | lib.FI_READ | lib.FI_WRITE
-    LOCAL_SOURCE = lib.FI_SEND | lib.FI_WRITE
+    SEND = lib.FI_SEND
+    RECEIVE = lib.FI_RECV
+    READ = lib.FI_READ
+    WRITE = lib.FI_WRITE
     REMOTE_READ = lib.FI_REMOTE_READ
     REMOTE_WRITE = lib.FI_REMOTE_WRITE
 

@@ -1,0 +1,102 @@
+"""The doctor's child process: a crash or a hang in libfabric ends only this.
+
+It takes a job's name and a FabricRequest as JSON, and prints its answer as JSON.
+"""
+
+import json
+import os
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+from rml import limits
+from rml.errors import Error
+from rml.providers.quirks import canonical, quirks_of
+from rml.providers.request import FabricRequest
+
+ROUNDS = 21
+PATIENCE = 20.0  # seconds for all of them
+
+
+def look(request: FabricRequest) -> dict[str, Any]:
+    """The library, its providers, and what keeps rmld from using each one."""
+    from rml.providers.offers import Unusable, choose_site, usable_offers
+    from rml.providers.pyfabric import library
+    from rml.providers.survey import survey
+
+    named, unused = [canonical(name) for name in request.providers], {}
+    for name, offers in usable_offers().items():
+        try:
+            if named and name not in named:
+                raise Unusable("the providers setting does not name it")
+            choose_site(offers, request.host, request.domain, named=bool(named))
+        except Unusable as reason:
+            unused[name] = str(reason)
+    return {
+        "version": library.version(),
+        "path": library.path(),
+        "entries": [asdict(entry) for entry in survey()],
+        "unused": unused,
+    }
+
+
+def round_trip(request: FabricRequest) -> dict[str, Any]:
+    """Bounces frames between two endpoints of this process."""
+    from rml.providers.endpoint import Endpoint
+    from rml.providers.offers import choose_site, usable_offers
+
+    (name,) = request.providers
+    offers = usable_offers()[name]
+    if quirks_of(name).hardware:  # it has no loopback, so its own address has to do
+        hosts = [offer.host for offer in offers if offer.host]
+        host = hosts[0] if hosts and request.host not in hosts else request.host
+    else:
+        host, request = "127.0.0.1", replace(request, domain=None)
+    site = choose_site(offers, host, request.domain, named=True)
+    deadline = time.monotonic() + PATIENCE
+    arrived: list[bytes] = []
+
+    with Endpoint(site, request) as near, Endpoint(site, request) as far:
+        near.on_frame = far.on_frame = lambda frame: arrived.append(bytes(frame))
+
+        def drive(done: Callable[[], object]) -> None:
+            while not done():
+                if time.monotonic() > deadline:
+                    raise Error(f"a frame sent to {far.where} did not arrive in {PATIENCE:.0f} s")
+                for endpoint in near, far:
+                    if endpoint.poll():
+                        endpoint.dispatch()
+
+        def carry(source: Endpoint, target: Endpoint, frame: bytes) -> None:
+            drive(lambda: source.send(0, source.destination(target.address), [frame]))
+            drive(lambda: arrived)
+            if arrived.pop() != frame:
+                raise Error(f"a frame of {len(frame)} bytes arrived damaged")
+
+        def bounce(frame: bytes) -> float:
+            start = time.perf_counter()
+            carry(near, far, frame)
+            carry(far, near, frame)
+            return time.perf_counter() - start
+
+        bounce(os.urandom(limits.MAX_FRAME))
+        seconds = statistics.median(bounce(os.urandom(64)) for _ in range(ROUNDS))
+        return {"seconds": seconds, "rma": near.rma}
+
+
+def main() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    job = {"look": look, "round_trip": round_trip}[sys.argv[1]]
+    try:
+        answer = job(FabricRequest(**json.loads(sys.argv[2])))
+    except (Error, OSError) as error:
+        answer = {"error": str(error)}
+    print("\n" + json.dumps(answer))  # on a line of its own, whatever a provider has printed
+
+
+if __name__ == "__main__":
+    main()
