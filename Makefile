@@ -1,0 +1,47 @@
+# Every target does its own set-up. ARGS goes to the program that the target runs:
+#   make test ARGS='-k groups'      make bench ARGS='--only latency,rate'
+
+BIN := .venv/bin
+JOBS ?= 2
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.NOTPARALLEL:
+.PHONY: help setup demo test test-slow lint format bench clean
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+setup: ## Make .venv, with rmld and rml-cli in it
+	@scripts/setup
+
+demo: setup ## Three daemons, and checked messages of 0 B to 64 MiB between them
+	$(BIN)/python examples/demo.py $(ARGS)
+
+test: ## The tests, against real daemons
+	@scripts/setup test
+	$(BIN)/python -m pytest --numprocesses $(JOBS) $(ARGS)
+
+test-slow: ## The tests that take minutes: packaging, huge messages
+	@scripts/setup test
+	$(BIN)/python -m pytest -m slow $(ARGS)
+
+lint: ## ruff, mypy, the layers' import rules, and C warnings
+	@scripts/setup dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	scripts/lint-c
+
+format: ## Let ruff lay out the Python
+	@scripts/setup lint
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: ## rml beside ZeroMQ, NATS, MPI and fi_pingpong; about five minutes
+	@scripts/setup bench
+	$(BIN)/python -m bench $(ARGS)
+
+clean: ## Remove what was built, .venv included
+	rm -rf .venv build dist *.egg-info .cache .hypothesis .*_cache
+	find rml -name '*.so' -delete

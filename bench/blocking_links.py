@@ -1,0 +1,143 @@
+"""The blocking transports: one send call and one receive call for each message."""
+
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+Play = Callable[..., Any]
+
+
+def _ping(send: Callable[[], Any], recv: Callable[[], Any], count: int, gap: float) -> list[float]:
+    samples = []
+    clock = time.perf_counter
+    for _ in range(count):
+        if gap:
+            time.sleep(gap)
+        start = clock()
+        send()
+        recv()
+        samples.append(clock() - start)
+    return samples
+
+
+class BlockingLink:
+    """Subclasses bind their library's own calls to a payload or a size."""
+
+    def sender(self, payload: bytes) -> Callable[[], Any]:
+        raise NotImplementedError
+
+    def receiver(self, size: int) -> Callable[[], Any]:
+        raise NotImplementedError
+
+    def contents(self, received: Any, size: int) -> Any:
+        return received
+
+    def ping(self, payload: bytes, count: int, gap: float) -> list[float]:
+        return _ping(self.sender(payload), self.receiver(len(payload)), count, gap)
+
+    def pong(self, payload: bytes, count: int) -> None:
+        send, recv = self.sender(payload), self.receiver(len(payload))
+        for _ in range(count):
+            recv()
+            send()
+
+    def pour(self, payload: bytes, count: int) -> None:
+        send = self.sender(payload)
+        for _ in range(count):
+            send()
+
+    def drain(self, size: int, count: int) -> Any:
+        recv = self.receiver(size)
+        for _ in range(count - 1):
+            recv()
+        return self.contents(recv(), size)
+
+
+@cache
+def _buffer(size: int) -> bytearray:
+    return bytearray(size)
+
+
+class RmlLink(BlockingLink):
+    def __init__(self, client: Any, peer: str, into: bool) -> None:
+        self._client, self._peer, self._into = client, peer, into
+
+    def sender(self, payload: bytes) -> Callable[[], Any]:
+        return partial(self._client.send, self._peer, 0, payload)
+
+    def receiver(self, size: int) -> Callable[[], Any]:
+        return partial(self._client.recv_into, _buffer(size)) if self._into else self._client.recv
+
+    def contents(self, received: Any, size: int) -> Any:
+        return memoryview(_buffer(size))[: received.size] if self._into else received.data
+
+
+def rml(play: Play, socket: str, name: str, peer: str, into: bool = False) -> Any:
+    import rml
+
+    with rml.connect(name, socket=socket, keep=False) as client:
+        return play(RmlLink(client, peer, into))
+
+
+class ZmqLink(BlockingLink):
+    """Without copies from the size at which pyzmq's manual says that this pays."""
+
+    def __init__(self, socket: Any) -> None:
+        self._socket = socket
+
+    def sender(self, payload: bytes) -> Callable[[], Any]:
+        return partial(self._socket.send, payload, 0, len(payload) < self._socket.copy_threshold)
+
+    def receiver(self, size: int) -> Callable[[], Any]:
+        return partial(self._socket.recv, 0, size < self._socket.copy_threshold)
+
+    def contents(self, received: Any, size: int) -> Any:
+        return memoryview(received)
+
+
+def open_zmq(context: Any, endpoint: str, bind: bool) -> Any:
+    import zmq
+
+    socket = context.socket(zmq.DEALER)
+    (socket.bind if bind else socket.connect)(endpoint)
+    return socket
+
+
+def zmq(play: Play, endpoint: str, bind: bool = False) -> Any:
+    import zmq
+
+    with zmq.Context() as context, open_zmq(context, endpoint, bind) as socket:
+        return play(ZmqLink(socket))
+
+
+def zmq_relay(inner: str, outer: str, bind: bool) -> None:
+    """Stands where a daemon would: ipc to the client, TCP to the other relay."""
+    import zmq
+
+    context = zmq.Context()
+    sockets = open_zmq(context, inner, True), open_zmq(context, outer, bind)
+    print("ready", flush=True)
+    zmq.proxy(*sockets)
+
+
+class MpiLink(BlockingLink):
+    """The buffer calls, which do not pickle."""
+
+    def __init__(self, world: Any, byte: Any) -> None:
+        self._world, self._byte, self._peer = world, byte, 1 - world.rank
+
+    def sender(self, payload: bytes) -> Callable[[], Any]:
+        return partial(self._world.Send, [payload, self._byte], self._peer)
+
+    def receiver(self, size: int) -> Callable[[], Any]:
+        return partial(self._world.Recv, [_buffer(size), self._byte], self._peer)
+
+    def contents(self, received: Any, size: int) -> Any:
+        return _buffer(size)
+
+
+def mpi(play: Play) -> Any:
+    from mpi4py import MPI
+
+    return play(MpiLink(MPI.COMM_WORLD, MPI.BYTE), MPI.COMM_WORLD.rank == 0)

@@ -1,0 +1,115 @@
+"""What the two ends of a pair do, the same for every transport.
+
+The leader announces a count, both ends do a batch of that many messages, and the leader times it.
+Batches grow until one is long enough, so the earlier ones are the warm-up. A count of 0 ends it.
+"""
+
+import importlib
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+Figures = dict[str, float]
+
+COUNT_SIZE = 8
+SPARSE_WARM_UP = 5
+
+
+class Link(Protocol):
+    """Each method is a whole loop, so that a transport pays for no wrapper on each message."""
+
+    def ping(self, payload: bytes, count: int, gap: float) -> list[float]: ...
+    def pong(self, payload: bytes, count: int) -> None: ...
+    def pour(self, payload: bytes, count: int) -> None: ...
+    def drain(self, size: int, count: int) -> bytes:
+        """Take `count` messages, and return the last."""
+
+
+def run(
+    transport: str, where: dict[str, Any], job: dict[str, Any], leads: bool | None
+) -> Figures | None:
+    """Play one end. `transport` opens a link and calls back; with `leads` None it picks the end."""
+
+    def play(link: Link, leads: bool = bool(leads)) -> Figures | None:
+        return lead(link, **job) if leads else follow(link, **job)
+
+    module, name = transport.split(":")
+    return getattr(importlib.import_module(f"bench.{module}"), name)(play, **where)
+
+
+def lead(link: Link, kind: str, sizes: list[int], seconds: float, gap: float = 0) -> Figures:
+    results = {}
+    for size in sizes:
+        payload = b"\xa5" * size
+        if kind == "latency":
+            results |= _latency(link, payload, seconds, gap)
+        elif kind == "rate":
+            results["M messages/s"] = _rate(link, payload, seconds) / 1e6
+        elif kind == "bandwidth":
+            results["GB/s"] = _rate(link, payload, seconds) * size / 1e9
+        else:
+            results[f"messages/s at {size}"] = _rate(link, payload, seconds)
+        _tell(link, 0)
+    _hear(link)  # nothing of ours is still queued when this process ends
+    return results
+
+
+def follow(link: Link, kind: str, sizes: list[int], **_: float) -> None:
+    for size in sizes:
+        payload = b"\xa5" * size if kind == "latency" else b""
+        while count := _hear(link):
+            if kind == "latency":
+                link.pong(payload, count)
+            else:
+                _tell(link, len(link.drain(size, count)))
+    _tell(link, 0)
+
+
+def _latency(link: Link, payload: bytes, seconds: float, gap: float) -> Figures:
+    samples: list[float] = []
+
+    def batch(count: int) -> None:
+        _tell(link, count)
+        samples[:] = sorted(link.ping(payload, count, gap))
+
+    if gap:
+        batch(SPARSE_WARM_UP)
+        batch(max(int(seconds / gap), 1))
+    else:
+        sustain(batch, seconds)
+    return {
+        "median us": samples[len(samples) // 2] * 1e6,
+        "p99 us": samples[len(samples) * 99 // 100] * 1e6,
+        "mean us": sum(samples) / len(samples) * 1e6,
+    }
+
+
+def _rate(link: Link, payload: bytes, seconds: float) -> float:
+    def batch(count: int) -> None:
+        _tell(link, count)
+        link.pour(payload, count)
+        if (size := _hear(link)) != len(payload):
+            raise RuntimeError(f"sent {len(payload)} bytes, and {size} arrived")
+
+    return sustain(batch, seconds)
+
+
+def sustain(batch: Callable[[int], None], seconds: float) -> float:
+    """Operations a second, in the first batch that takes about `seconds`."""
+    batch(1)
+    count = 2
+    while True:
+        start = time.perf_counter()
+        batch(count)
+        elapsed = time.perf_counter() - start
+        if elapsed >= seconds * 0.7:
+            return count / elapsed
+        count = max(count + 1, int(count * min(seconds / elapsed, 10)))
+
+
+def _tell(link: Link, number: int) -> None:
+    link.pour(number.to_bytes(COUNT_SIZE), 1)
+
+
+def _hear(link: Link) -> int:
+    return int.from_bytes(link.drain(COUNT_SIZE, 1))

@@ -1,0 +1,60 @@
+"""What a case should show, as bounds on figures or on ratios of them."""
+
+import itertools
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
+from bench.rig import Figures
+
+Medians = dict[str, Figures]  # by contender
+
+RELATIONS = {"<=": operator.le, ">=": operator.ge}
+SWEEP_PREFIX = "messages/s at "
+
+
+class Goal(NamedTuple):
+    """With no `relation`, the value is only reported."""
+
+    text: str
+    value: Callable[[Medians], float]
+    relation: str | None = None
+    bound: float | None = None
+
+    def judge(self, medians: Medians) -> dict[str, object]:
+        try:
+            value = self.value(medians)
+        except KeyError:
+            value, verdict = None, "not measured"
+        else:
+            verdict = self.relation and (
+                "met" if RELATIONS[self.relation](value, self.bound) else "MISSED"
+            )
+        goal = self.relation and f"{self.relation} {self.bound:g}"
+        return {"text": self.text, "value": value, "goal": goal, "verdict": verdict}
+
+
+def ratio(
+    figure: str, ours: str, theirs: str, relation: str | None = None, bound: float | None = None
+) -> Goal:
+    def value(medians: Medians) -> float:
+        return medians[ours][figure] / medians[theirs][figure]
+
+    return Goal(f"{figure}: {ours} / {theirs}", value, relation, bound)
+
+
+def at_most(figure: str, contender: str, bound: float) -> Goal:
+    return Goal(figure, lambda medians: medians[contender][figure], "<=", bound)
+
+
+def sweep_rates(figures: Figures) -> dict[int, float]:
+    """Messages a second, by size."""
+    return {int(name.removeprefix(SWEEP_PREFIX)): rate for name, rate in figures.items()}
+
+
+def no_cliff(contender: str, bound: float) -> Goal:
+    def worst_step(medians: Medians) -> float:
+        speeds = [size * rate for size, rate in sorted(sweep_rates(medians[contender]).items())]
+        return min(after / before for before, after in itertools.pairwise(speeds) if before)
+
+    return Goal(f"{contender}: worst bandwidth / that of the size below", worst_step, ">=", bound)

@@ -1,0 +1,158 @@
+"""For each contender, how to set up two ends and what lies between them, and run a job."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from bench.rig import (
+    LOOPBACK,
+    Figures,
+    Rig,
+    await_listening,
+    await_ready,
+    figures,
+    free_ports,
+    need_module,
+    need_program,
+    output,
+    running,
+    worker,
+)
+
+Job = dict[str, Any]  # the arguments of exchange.lead
+Pair = Callable[[Rig, Job], Figures]
+
+PINGPONG_ROUNDS = 10_000
+
+# MPI ranks on one host would use shared memory: make them use TCP, on loopback.
+MPI_OVER_TCP = {
+    "MPI4PY_MPIABI": "mpich",
+    "MPIR_CVAR_NOLOCAL": "1",
+    "UCX_TLS": "tcp,self",
+    "UCX_NET_DEVICES": "lo",
+    "FI_PROVIDER": "tcp",
+    "FI_TCP_IFACE": "lo",
+}
+
+
+def _play(transport: str, job: Job, leader: dict[str, Any], follower: dict[str, Any]) -> Figures:
+    def end(where: dict[str, Any], leads: bool) -> list[str]:
+        return worker("exchange:run", transport=transport, where=where, job=job, leads=leads)
+
+    with running(end(follower, False)):
+        return figures(end(leader, True))
+
+
+def _names() -> tuple[str, str]:
+    run = os.urandom(4).hex()
+    return f"lead-{run}", f"follow-{run}"
+
+
+def rml(
+    transport: str = "blocking_links:rml", *, nodes: int = 2, encrypt: bool = False, **where: Any
+) -> Pair:
+    def pair(rig: Rig, job: Job) -> Figures:
+        cluster = rig.cluster(nodes, encrypt=True) if encrypt else rig.cluster(nodes)
+        here, there = cluster[0], cluster[nodes - 1]
+        leader, follower = _names()
+        return _play(
+            transport,
+            job,
+            {"socket": here.socket, "name": leader, "peer": f"{there.name}/{follower}", **where},
+            {"socket": there.socket, "name": follower, "peer": f"{here.name}/{leader}", **where},
+        )
+
+    return pair
+
+
+def _zmq_unrelayed(job: Job, endpoint: str) -> Figures:
+    need_module("zmq")
+    ends = {"endpoint": endpoint}, {"endpoint": endpoint, "bind": True}
+    return _play("blocking_links:zmq", job, *ends)
+
+
+def zmq_direct(rig: Rig, job: Job) -> Figures:
+    return _zmq_unrelayed(job, f"tcp://{LOOPBACK}:{free_ports(1)[0]}")
+
+
+def zmq_ipc(rig: Rig, job: Job) -> Figures:
+    return _zmq_unrelayed(job, f"ipc://{rig.folder}/{_names()[0]}")
+
+
+def zmq_relayed(transport: str = "blocking_links:zmq") -> Pair:
+    def pair(rig: Rig, job: Job) -> Figures:
+        need_module("zmq")
+        near, far = (f"ipc://{rig.folder}/{name}" for name in _names())
+        between = f"tcp://{LOOPBACK}:{free_ports(1)[0]}"
+        with contextlib.ExitStack() as stack:
+            for inner, bind in ((far, True), (near, False)):
+                command = worker("blocking_links:zmq_relay", inner=inner, outer=between, bind=bind)
+                await_ready(stack.enter_context(running(command)))
+            return _play(transport, job, {"endpoint": near}, {"endpoint": far})
+
+    return pair
+
+
+def nats(rig: Rig, job: Job) -> Figures:
+    need_module("nats")
+    leader, follower = _names()
+    with _nats_servers(rig) as (near, far):
+        return _play(
+            "async_links:nats",
+            job,
+            {"url": near, "name": leader, "peer": follower},
+            {"url": far, "name": follower, "peer": leader},
+        )
+
+
+@contextlib.contextmanager
+def _nats_servers(rig: Rig) -> Iterator[list[str]]:
+    program = need_program("nats-server", "nats-server")
+    ports = free_ports(4)
+    with contextlib.ExitStack() as stack:
+        for port, route in zip(ports[:2], ports[2:], strict=True):
+            routes = "" if route == ports[2] else f"routes: [nats://{LOOPBACK}:{ports[2]}]"
+            settings = rig.folder / f"nats-{port}.conf"
+            settings.write_text(
+                f'listen: "{LOOPBACK}:{port}"\nmax_pending: 2GB\nlog_file: "{settings}.log"\n'
+                f'cluster {{\n name: bench\n listen: "{LOOPBACK}:{route}"\n {routes}\n}}\n'
+            )
+            stack.enter_context(running([program, "-c", str(settings)]))
+            await_listening(port)
+            await_listening(route)
+        yield [f"nats://{LOOPBACK}:{port}" for port in ports[:2]]
+
+
+def mpi(rig: Rig, job: Job) -> Figures:
+    need_module("mpi4py")
+    launcher = [need_program("mpiexec.mpich", "mpich"), "-launcher", "fork", "-iface", "lo"]
+    ranks = worker("exchange:run", transport="blocking_links:mpi", where={}, job=job, leads=None)
+    environment = MPI_OVER_TCP | {"LD_LIBRARY_PATH": _path_with_libmpi(rig)}
+    return figures([*launcher, "-hosts", LOOPBACK, "-n", "2", *ranks], environment)
+
+
+def _path_with_libmpi(rig: Rig) -> str:
+    """mpi4py's wheel asks for MPICH's library by a name that Debian has changed."""
+    link = rig.folder / "libmpi.so.12"
+    for library in Path("/usr/lib").glob("*/libmpich.so.12"):
+        if not link.exists():
+            link.symlink_to(library)
+    return ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(rig.folder)]))
+
+
+def fi_pingpong(rig: Rig, job: Job) -> Figures:
+    """The floor: C on both ends, spinning on the provider that rml uses. It gives only a mean."""
+    program = need_program("fi_pingpong", "libfabric-bin")
+    version = tuple(map(int, re.findall(r"\d+", rig.cluster()[0].status()["libfabric"])))
+    provider = "net" if version < (1, 18) else "tcp"
+    (size,), (port,) = job["sizes"], free_ports(1)
+    command = [program, "-p", provider, "-d", "lo", "-e", "rdm"]
+    command += ["-S", str(size), "-I", str(PINGPONG_ROUNDS)]
+    with running([*command, "-B", str(port)]):
+        await_listening(port)
+        heading, row = output([*command, "-P", str(port), LOOPBACK]).splitlines()[-2:]
+    one_way = dict(zip(heading.split(), row.split(), strict=True))["usec/xfer"]
+    return {"mean us": 2 * float(one_way)}

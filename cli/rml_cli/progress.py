@@ -1,0 +1,52 @@
+"""A progress bar for one transfer, on standard error if that is a terminal."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Self
+
+from rml_cli.output import console, printable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+class ProgressBar:
+    """Appears at the first call, so a transfer that ends at once draws and imports nothing."""
+
+    def __init__(self, label: str, total: int) -> None:
+        self._label, self._total = printable(label), total
+        self._bar: Progress | None = None
+
+    def __call__(self, moved: int) -> None:
+        if not sys.stderr.isatty():
+            return
+        if self._bar is None:
+            self._bar = self._start()
+        self._bar.update(self._bar.task_ids[0], completed=moved, refresh=True)
+
+    def _start(self) -> Progress:
+        from rich import progress
+
+        bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.DownloadColumn(binary_units=True),
+            progress.TransferSpeedColumn(),
+            progress.TimeRemainingColumn(),
+            console=console(stderr=True),
+            auto_refresh=False,
+            redirect_stdout=False,
+        )
+        bar.add_task(self._label, total=self._total)
+        bar.start()
+        return bar
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if self._bar is not None:
+            if error is None:
+                self(self._total)
+            self._bar.stop()

@@ -1,0 +1,105 @@
+import base64
+import contextlib
+import itertools
+import json
+import os
+import signal
+import sys
+
+import click
+
+import rml
+from rml import files
+from rml_cli.options import SECONDS, TAG, complete_mailbox, socket_option
+from rml_cli.output import format_bytes, json_option, plural, printable
+from rml_cli.progress import ProgressBar
+
+SHORTEST_STALL = 1.0  # `--timeout 0` means "only what is there", not "drop what is moving"
+
+
+@click.command()
+@click.argument("name", shell_complete=complete_mailbox)
+@click.option("--tag", type=TAG, help="Only mail with this tag.")
+@click.option("--source", metavar="ADDRESS", help="Only mail from here; * matches either part.")
+@click.option("--count", type=click.IntRange(min=1), metavar="N", help="Take N messages, not one.")
+@click.option("--follow", is_flag=True, help="Take messages until stopped, or until --timeout.")
+@click.option("--timeout", type=SECONDS, help="Give up when nothing has come for this long.")
+@click.option("--output", "path", type=click.Path(readable=False), help="Write to this file.")
+@socket_option
+@json_option
+def recv(
+    name: str,
+    tag: int | None,
+    source: str | None,
+    count: int | None,
+    follow: bool,
+    timeout: float | None,
+    path: str | None,
+    socket: str | None,
+    as_json: bool,
+) -> None:
+    """Receive from the mailbox NAME.
+
+    A pipe or file gets the exact bytes. A terminal gets each message's source and tag, and its
+    bytes with control characters escaped. --json prints a line for each message.
+    """
+    if as_json and path is not None:
+        raise click.UsageError("Give --json or --output, not both.")
+    if count is None and not follow:
+        count = 1
+    stall = None if timeout is None else max(timeout, SHORTEST_STALL)
+    for number in (signal.SIGTERM, signal.SIGHUP):  # tidy the output file, as after Ctrl-C
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+
+    with (
+        contextlib.closing(_open(path, as_json)) as out,
+        rml.connect(name, socket=socket) as client,
+    ):
+        for taken in itertools.islice(itertools.count(), count):
+            envelope = client.probe(tag, source, timeout=timeout)
+            if envelope is None:
+                if count is None:
+                    return
+                raise rml.Timeout(
+                    f"timed out after {timeout:g} s with {taken} of {plural(count, 'message')} "
+                    f"for {client.address}: check the sender's address and tag"
+                )
+            if path is None:  # the bar would run into the message
+                out.take(client, envelope, lambda moved: None, stall)
+            else:
+                with ProgressBar(path, envelope.size) as progress:
+                    out.take(client, envelope, progress, stall)
+
+
+def _open(path: str | None, as_json: bool) -> files.Output:
+    if path is not None and path != "-":
+        return files.open_output(path)
+    if sys.stdout is None:
+        raise click.UsageError("Standard output is closed: give --output.")
+    fd, name = os.dup(sys.stdout.fileno()), "standard output"
+    if as_json:
+        return files.StreamOutput(fd, name, _as_json)
+    if os.isatty(fd):
+        return files.StreamOutput(fd, name, _for_terminal)
+    return files.StreamOutput(fd, name)
+
+
+def _for_terminal(message: rml.Message) -> bytes:
+    head = f"{message.source}, tag {message.tag}, {format_bytes(len(message.data))}"
+    return f"{head}: {printable(message.data)}\n".encode(sys.stdout.encoding, "backslashreplace")
+
+
+def _as_json(message: rml.Message) -> bytes:
+    try:
+        text = message.data.decode()
+    except UnicodeDecodeError:
+        text = None
+    fields = {
+        "source": message.source,
+        "tag": message.tag,
+        "size": len(message.data),
+        "text": text,
+        "base64": base64.b64encode(message.data).decode(),
+    }
+    return json.dumps(fields).encode() + b"\n"

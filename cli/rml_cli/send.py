@@ -1,0 +1,63 @@
+import os
+import sys
+
+import click
+
+import rml
+from rml import files
+from rml.address import split
+from rml_cli.options import SECONDS, TAG, socket_option
+from rml_cli.output import json_option, print_json
+from rml_cli.progress import ProgressBar
+
+
+@click.command()
+@click.argument("address")
+@click.argument("text", required=False)
+@click.option("--tag", type=TAG, default=0, show_default=True)
+@click.option("--file", "path", type=click.Path(readable=False), help="Send this file's bytes.")
+@click.option("--name", help="Send under this name. Default: a generated one.")
+@click.option("--provider", metavar="NAME", help="Use this provider, not the best shared one.")
+@click.option("--timeout", type=SECONDS, help="Give up when nothing has moved for this long.")
+@socket_option
+@json_option
+def send(
+    address: str,
+    text: str | None,
+    tag: int,
+    path: str | None,
+    name: str | None,
+    provider: str | None,
+    timeout: float | None,
+    socket: str | None,
+    as_json: bool,
+) -> None:
+    """Send one message: TEXT, a file, or standard input.
+
+    ADDRESS is node/name, or a bare name on this node. The command ends when the message is on
+    that node. One that is larger than the mailbox waits for its receiver.
+    """
+    if text is not None and path is not None:
+        raise click.UsageError("Give TEXT or --file, not both.")
+    split(address, here="")  # refuse a bad address before any input is used up
+    with rml.connect(name, socket=socket) as client:
+        route = client if provider is None else client.conduit(provider=provider)
+        data = _payload(text, path, client.message_limit)
+        with ProgressBar(path or address, len(data)) as progress:
+            files.finish(route.isend(address, tag, data), progress, timeout)
+            client.flush(timeout=None if timeout is None else max(timeout, files.TICK))
+        if as_json:
+            print_json(
+                {"source": client.address, "address": address, "tag": tag, "size": len(data)}
+            )
+
+
+def _payload(text: str | None, path: str | None, limit: int) -> memoryview:
+    if text is not None:
+        return memoryview(os.fsencode(text))
+    if path in (None, "-"):
+        if sys.stdin is None:
+            raise click.UsageError("Standard input is closed: give TEXT or --file.")
+        return files.contents(sys.stdin.buffer, limit)
+    with open(str(path), "rb") as file:
+        return files.contents(file, limit)
