@@ -14,9 +14,10 @@ from rml.daemon.keyfile import ClusterKey
 from rml.daemon.tls import TlsStream, explain
 from rml.errors import SetupError
 from rml.protocol.admission import Cause, Failure
+from rml.protocol.connector import Action, Close, Dial, Send
 from rml.protocol.gossip import Decoder, Garbled, Message, encode
 from rml.protocol.membership import Membership
-from rml.protocol.overlay import Action, Close, Dial, Overlay, Send
+from rml.protocol.overlay import Overlay
 
 _LEAVE_TIMEOUT = 1.0
 _FLUSH_TIMEOUT = 1.0  # for the last words on a connection
@@ -28,7 +29,7 @@ log = logging.getLogger("rml.control")
 
 
 def listen(host: str, port: int) -> socket.socket:
-    address = resolve_listen_host(host or "0.0.0.0")
+    address = resolve_listen_host(host)
     try:
         family, *_, sockaddr = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(
@@ -40,6 +41,8 @@ def listen(host: str, port: int) -> socket.socket:
             problem = "the port is in use; stop what holds it, or give --listen another port"
         elif code == errno.EACCES:
             problem = "the port is reserved; give --listen one above 1023"
+        elif code in (errno.EMFILE, errno.ENFILE):
+            problem = "out of descriptors; raise the limit with ulimit -n"
         else:
             problem = "this machine has no such address; give --listen one of its own, or 0.0.0.0"
         raise SetupError(f"cannot listen on {format_host_port(host, port)}: {problem}") from None
@@ -84,6 +87,10 @@ class ControlPlane:
         self._stirred = trio.Event()
         self._departed = trio.Event()
         self._counts = {"bytes_sent": 0, "bytes_received": 0, "messages_sent": 0}
+        self._contacted = False
+        # Told this host's address on its first connection with another host, if that is not the
+        # advertised one. It runs before the hello is made, so it may still advertise another.
+        self.on_other_address: Callable[[str], None] = self._warn_of_address
         membership.on_work = self._stir
 
     def join(self, target: str, persistent: bool = True) -> None:
@@ -119,6 +126,20 @@ class ControlPlane:
 
     def _stir(self) -> None:
         self._stirred.set()
+
+    def _note_contact(self, stream: TlsStream) -> None:
+        if not self._contacted and (host := stream.outward_address()):
+            self._contacted = True
+            if host != self._membership.me.control[0]:
+                self.on_other_address(host)
+
+    def _warn_of_address(self, host: str) -> None:
+        log.warning(
+            "this node advertises %s but met its first peer at %s: "
+            "if peers cannot reach the former, give --listen or --advertise the latter",
+            self._membership.me.control[0],
+            host,
+        )
 
     async def _flush(self, nursery: trio.Nursery) -> None:
         """Let the last hello out, so that the other side can log the disagreement too."""
@@ -198,6 +219,7 @@ class ControlPlane:
                 self._strangers.pop(scope, None)
             if scope.cancelled_caught:
                 return
+            self._note_contact(stream)
             if (number := self._overlay.accepted(origin, self._clock())) is not None:
                 channel = self._channels[number] = _Channel()
                 stack.callback(self._channels.pop, number)
@@ -210,6 +232,7 @@ class ControlPlane:
                 connected = await self._connect(address)
                 with contextlib.closing(TlsStream(connected, self._client_context)) as stream:
                     await stream.handshake()
+                    self._note_contact(stream)
                     self._overlay.secured(number)
                     await self._converse(number, stream)
         except OSError as error:

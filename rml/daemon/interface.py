@@ -7,6 +7,7 @@ import os
 import re
 import socket
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from rml.errors import SetupError
 from rml.protocol.member import format_host_port as format_host_port
@@ -16,7 +17,7 @@ _ADDRESS_FILE_SIZE = 1024
 _HINTS = 8  # that are looked up; each may cost a DNS time-out
 _HOST = re.compile(r"[A-Za-z0-9_.:%-]{1,255}")
 # Bridges and tunnels that lead to this host's own guests, and often have one address on all hosts.
-_LOCAL_DEVICES = ("docker", "br-", "virbr", "veth", "cni", "flannel", "podman", "lxcbr", "lxdbr")
+_LOCAL_DEVICES = ("docker", "br-", "virbr", "cni", "flannel", "podman", "lxcbr", "lxdbr")
 
 log = logging.getLogger("rml.interface")
 
@@ -43,61 +44,77 @@ def read_target(target: str) -> tuple[str, int]:
     return parse_host_port(target, DEFAULT_PORT)
 
 
+class Choice(NamedTuple):
+    address: str
+    reason: str
+    guessed: bool = False  # nothing showed where the peers are
+
+
 def choose_address(listen_host: str, advertise: str | None, hints: Sequence[str]) -> str:
     """The numeric address at which peers can reach this node.
 
     `advertise` is an address, a host name or an interface. `hints` are join targets or other hosts
     of the cluster; the route to them decides when `listen_host` is a wildcard.
     """
-    address, reason = _choose(listen_host, advertise, hints)
-    log.info("peers will reach this node at %s: %s", address, reason)
-    return address
+    return choose(listen_host, advertise, hints).address
+
+
+def choose(listen_host: str, advertise: str | None, hints: Sequence[str]) -> Choice:
+    choice = _advertised(advertise) if advertise else None
+    choice = choice or _by_listener(listen_host, hints)
+    advice = "; --advertise overrides this" if choice.guessed else ""
+    log.info("peers will reach this node at %s: %s%s", choice.address, choice.reason, advice)
+    return choice
 
 
 def resolve_listen_host(host: str) -> str:
-    """The numeric address to listen on. A name stands for its outward address if it has one."""
-    if _is_numeric(host):
-        return host
-    addresses = _own_addresses(host) or _resolve(host)
+    """The numeric address to listen on, for an address, a host name or an interface."""
+    addresses = _addresses_of(host or "0.0.0.0")
     if not addresses:
         raise SetupError(
             f"cannot listen on {host}: it is no known host name or interface; "
             "give one of this machine's addresses, or 0.0.0.0"
         )
-    return _best(addresses)
+    return "0.0.0.0" if _is_own_name_on_loopback(host, addresses) else _best(addresses)
 
 
-def _choose(listen_host: str, advertise: str | None, hints: Sequence[str]) -> tuple[str, str]:
-    if advertise:
-        addresses = _own_addresses(advertise) or _resolve(advertise.strip("[]"))
-        if not addresses or ipaddress.ip_address(_best(addresses)).is_unspecified:
-            raise SetupError(
-                f"cannot advertise {advertise}: give an address, host name or interface of this "
-                "machine that its peers can reach"
-            )
-        return _best(addresses), f"--advertise names {advertise}"
+def _advertised(advertise: str) -> Choice | None:
+    addresses = _addresses_of(advertise.strip("[]"))
+    if not addresses or ipaddress.ip_address(_best(addresses)).is_unspecified:
+        raise SetupError(
+            f"cannot advertise {advertise}: give an address, host name or interface of this "
+            "machine that its peers can reach"
+        )
+    if _is_own_name_on_loopback(advertise, addresses):
+        log.warning("not advertising %s: here that name means %s", advertise, addresses[0])
+        return None
+    return Choice(_best(addresses), f"--advertise names {advertise}")
 
-    listening = ipaddress.ip_address(resolve_listen_host(listen_host or "0.0.0.0"))
+
+def _by_listener(listen_host: str, hints: Sequence[str]) -> Choice:
+    listening = ipaddress.ip_address(resolve_listen_host(listen_host))
     if not listening.is_unspecified:
-        if listening.is_loopback and not _is_numeric(listen_host) and listen_host != "localhost":
-            log.warning(
-                "%s resolves to %s, which no other machine can reach: listen on 0.0.0.0 instead",
-                *(listen_host, listening),
-            )
-        return str(listening), f"--listen names {listen_host}"
-
+        return Choice(str(listening), f"it listens on {listen_host}")
     # The IPv6 wildcard takes IPv4 too, but not the other way round.
     family = socket.AF_INET if listening.version == 4 else socket.AF_UNSPEC
-    routes = []
+    local = None
     for hint, source in _routes(hints, family):
         if not _is_loopback(source):
-            return source, f"the route to {hint} starts there"
-        routes.append((hint, source))
-    # A name that leads to loopback is often this host's own, and says nothing about the others.
-    for hint, source in routes:
-        if _is_numeric(hint) or hint == "localhost":
-            return source, f"its peer {hint} is on this machine"
-    return _guess(family)
+            return Choice(source, f"the route to {hint} starts there")
+        # This host's own name, often in a list of all hosts, says nothing about the others.
+        if not _is_own_name_on_loopback(hint, [source]):
+            local = local or Choice(source, f"its peer {hint} is on this machine")
+    return local or _guess(family)
+
+
+def _is_own_name_on_loopback(host: str, addresses: Sequence[str]) -> bool:
+    """Debian maps a machine's name to 127.0.1.1. Whoever gives that name does not mean loopback."""
+    short = host.lower().partition(".")[0]
+    return (
+        short == socket.gethostname().lower().partition(".")[0] != "localhost"
+        and not _is_numeric(host)
+        and all(map(_is_loopback, addresses))
+    )
 
 
 def _routes(hints: Sequence[str], family: int) -> Iterator[tuple[str, str]]:
@@ -112,9 +129,8 @@ def _routes(hints: Sequence[str], family: int) -> Iterator[tuple[str, str]]:
                 yield host, source
 
 
-def _guess(family: int) -> tuple[str, str]:
+def _guess(family: int) -> Choice:
     """With no peer to go by: the host name's address, the default route, any real interface."""
-    advice = "; --advertise overrides this"
     devices = {
         address: device
         for device, address in _interfaces()
@@ -123,15 +139,15 @@ def _guess(family: int) -> tuple[str, str]:
     real = [address for address, device in devices.items() if not device.startswith(_LOCAL_DEVICES)]
     name = socket.gethostname()
     if named := [address for address in _resolve(name, family) if address in real]:
-        return _best(named), f"the host name {name} has that address{advice}"
+        return Choice(_best(named), f"the host name {name} has that address", guessed=True)
     # Addresses reserved for documentation: only a default route leads there.
     for afar in ("203.0.113.1", "2001:db8:ffff::1"):
-        if (source := _source_towards(afar)) in devices:
-            return source, f"the default route starts there{advice}"
+        if (source := _source_towards(afar)) and source in devices:
+            return Choice(source, "the default route starts there", guessed=True)
     if candidates := real or list(devices):
         address = _best(candidates)
-        return address, f"it is the address of {devices[address]}{advice}"
-    return "127.0.0.1", "this machine has no other"
+        return Choice(address, f"it is the address of {devices[address]}", guessed=True)
+    return Choice("127.0.0.1", "this machine has no other", guessed=True)
 
 
 def _interfaces() -> Iterator[tuple[str, str]]:
@@ -147,8 +163,10 @@ def _interfaces() -> Iterator[tuple[str, str]]:
                     yield device, each.address
 
 
-def _own_addresses(device: str) -> list[str]:
-    return [address for name, address in _interfaces() if name == device]
+def _addresses_of(text: str) -> list[str]:
+    if _is_numeric(text):
+        return [text]
+    return [address for device, address in _interfaces() if device == text] or _resolve(text)
 
 
 def _source_towards(address: str) -> str | None:

@@ -5,6 +5,7 @@ reaches the other side, which can then tell a wrong key file from a broken conne
 """
 
 import contextlib
+import ipaddress
 import socket
 import ssl
 from collections.abc import Callable
@@ -33,6 +34,11 @@ class TlsStream:
 
     async def handshake(self) -> None:
         await self._retry(self._socket.do_handshake)
+
+    def outward_address(self) -> str | None:
+        """This end's address, unless it is of no use to other hosts."""
+        host = str(self._socket.getsockname()[0]).removeprefix("::ffff:")
+        return None if ipaddress.ip_address(host).is_loopback else host
 
     async def receive(self) -> bytes:
         """Some bytes, or none at the end of the stream."""

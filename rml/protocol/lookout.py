@@ -50,6 +50,12 @@ class Lookout:
             if not watch.raised:
                 watch.due = min(watch.due, now + self._timing.probe)
 
+    def refused(self, name: str, now: float) -> None:
+        """Nothing listens at its address, so there is no answer to wait for."""
+        watch = self._watches.get(name)
+        if watch and not watch.raised and watch.dial_at <= now:
+            watch.due = now
+
     def parted(self, name: str, now: float) -> None:
         """Its last connection was closed on purpose."""
         if name not in self.neighbours:

@@ -121,8 +121,10 @@ class Membership:
                 self.on_change(name)
         self.on_work()
 
-    def advertise(self, endpoints: Iterable[Advert]) -> None:
-        self._reissue(replace(self.me, endpoints=tuple(endpoints)))
+    def advertise(self, endpoints: Iterable[Advert], host: str | None = None) -> None:
+        """Announce new fabric endpoints, and with `host` a new control address too."""
+        control = host or self.me.control[0], self.me.control[1]
+        self._reissue(replace(self.me, endpoints=tuple(endpoints), control=control))
 
     def outlive(self, former: Member) -> None:
         """Count as later than a former life of this name, even if the clock was set back."""
@@ -178,8 +180,13 @@ class Membership:
         """The names whose state two tables with one digest may still disagree about."""
         return [*self._suspects, self.me.name] if self.leaving else [*self._suspects]
 
-    def advance(self, now: float) -> float:
-        """Pass the verdicts that are due. Returns when the next one is."""
+    @property
+    def deadline(self) -> float:
+        timers = (heap[0][0] for heap in (self._verdicts, self._join_deadlines) if heap)
+        return min([self._next_sweep, *timers])
+
+    def advance(self, now: float) -> None:
+        """Pass the verdicts that are due."""
         while self._verdicts and self._verdicts[0][0] <= now:
             _, name, since = heapq.heappop(self._verdicts)
             if self._suspects.get(name) != since:
@@ -199,8 +206,6 @@ class Membership:
             for name, dead in list(self._dead.items()):
                 if now - dead.since > limits.DEAD_RECORD_AGE:
                     self._forget(name)
-        timers = (heap[0][0] for heap in (self._verdicts, self._join_deadlines) if heap)
-        return min([self._next_sweep, *timers])
 
     def _merge_up(self, member: Member, held: Member | None, now: float) -> bool:
         name = member.name

@@ -1,4 +1,4 @@
-"""The control connections of one daemon: which to open, what to say on them, when to close them.
+"""The control connections of one daemon: which to have, what to say on them, when to close them.
 
 The carrier reports what happened (`accepted`, `secured`, `received`, `ended`), then calls `step`
 and does what that returns. It calls `step` again by `deadline`.
@@ -7,55 +7,23 @@ Connections along the tree stay. Any other is closed by its dialer, once both of
 been connected up to the root for a while: so closing one never splits the cluster.
 """
 
-import itertools
 import logging
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from rml import limits
-from rml.protocol.admission import Admission, Cause, Failure
+from rml.protocol.admission import Admission, Failure
+from rml.protocol.connector import Action, Close, Connector, Opened, Send
 from rml.protocol.dialer import Dialer, Target
-from rml.protocol.gossip import Beat, ForeignHello, Goodbye, Hello, Message, News, Taken, Welcome
+from rml.protocol.gossip import Beat, Goodbye, Message, News, Taken
 from rml.protocol.lookout import Lookout
 from rml.protocol.member import Member
 from rml.protocol.membership import LEFT, Membership
 from rml.protocol.timing import Timing
 
-_FAREWELL_DIALS = 8  # nodes that a leaver tries, when no connected one will pass its word on
-_SILENCE = Failure(Cause.UNREACHABLE, "no answer")
+_WITNESSES = 16  # nodes that a leaver tries, when no connected one will pass its word on
 
 log = logging.getLogger("rml.membership")
-
-
-class Dial(NamedTuple):
-    number: int
-    address: str
-
-
-class Send(NamedTuple):
-    number: int
-    message: Message
-
-
-class Close(NamedTuple):
-    """After what was sent. The overlay has already forgotten the connection."""
-
-    number: int
-
-
-Action = Dial | Send | Close
-
-
-@dataclass(slots=True)
-class _Opening:
-    """A connection until each side has welcomed the other."""
-
-    target: Target | None  # None if the other side dialled
-    origin: str
-    expires: float
-    ours: Hello | None = None
-    theirs: Hello | None = None  # once it is accepted
 
 
 @dataclass(slots=True)
@@ -74,16 +42,18 @@ class Overlay:
     def __init__(self, membership: Membership, *, encrypt: bool) -> None:
         self._membership = membership
         self._timing = membership.timing
+        self._actions: list[Action] = []
+        self._act = self._actions.append
         self._admission = Admission(membership, encrypt)
         self._lookout = Lookout(membership)
         self._dialer = Dialer(membership)
-        self._numbers = itertools.count()
-        self._openings: dict[int, _Opening] = {}
+        self._connector = Connector(
+            membership, self._admission, self._dialer, self._act, self._lookout.refused
+        )
         self._connections: dict[int, _Connection] = {}
-        self._actions: list[Action] = []
         self._rooted = False
         self._last_beat = self._last_flood = -math.inf
-        self._farewell_dials = 0
+        self._witnesses = {membership.me.name}
         self.departed = False  # after `Membership.leave`: the word is out, or nobody will take it
         self.deadline = 0.0
 
@@ -101,29 +71,22 @@ class Overlay:
 
     def accepted(self, origin: str, now: float) -> int | None:
         """Number a connection from a holder of the key. None if there is no room for it."""
-        if len(self._connections) + len(self._openings) >= limits.CONTROL_CONNECTIONS:
+        if len(self._connections) + len(self._connector) >= limits.CONTROL_CONNECTIONS:
             log.warning("refusing %s: too many control connections; it will try again", origin)
             return None
-        number = next(self._numbers)
-        self._openings[number] = _Opening(None, origin, now + limits.HANDSHAKE_TIMEOUT)
-        self.secured(number)
-        return number
+        return self._connector.accepted(origin, now)
 
     def secured(self, number: int) -> None:
         """A dial has reached a holder of the key."""
-        if opening := self._openings.get(number):
-            opening.ours = self._admission.hello(opening.target and opening.target.expects)
-            self._actions.append(Send(number, opening.ours))
+        self._connector.secured(number)
 
     def received(self, number: int, message: Message, now: float) -> None:
         connection = self._connections.get(number)
         if connection is None:
-            if number in self._openings:
-                self._greet(number, message, now)
+            if opened := self._connector.received(number, message, now):
+                self._establish(number, opened, now)
             return
-        connection.heard = now
-        if self._membership.by_ident(connection.peer.ident):
-            self._lookout.heard(connection.peer, now)
+        self._hear(connection, now)
         match message:
             case News():
                 self._pass_on(self._membership.merge(message, now), connection)
@@ -142,125 +105,79 @@ class Overlay:
         if connection := self._connections.get(number):
             log.debug("the connection to %s broke: %s", connection.peer.name, failure.text)
             self._close(connection, now)
-        elif number in self._openings:
-            self._abandon(number, failure, now)
+        else:
+            self._connector.abandon(number, failure, now)
 
     def step(self, now: float) -> list[Action]:
         membership = self._membership
-        self.deadline = membership.advance(now)
+        self.deadline = math.inf
         if claim := membership.claim:
             membership.claim = None
             self._admission.told(claim)
-        for number, opening in list(self._openings.items()):
-            if opening.expires <= now:
-                self._abandon(number, _SILENCE, now)
-        if not membership.leaving:
-            self._reach_out(now)
+        membership.advance(now)
+        self._connector.expire(now)
         self._flood(now)
-        self._prune(now)
-        self._beat(now)
+        self._close_outdated(now)
+        self._close_needless(now)
         if membership.leaving:
             self._seek_witness(now)
-        for opening in self._openings.values():
-            self._wake_at(opening.expires)
-        actions, self._actions = self._actions, []
+        else:
+            self._reach_out(now)
+            self._flood(now)  # the suspicions just raised
+        self._beat(now)
+        self._wake_at(min(membership.deadline, self._connector.deadline))
+        actions = self._actions.copy()
+        self._actions.clear()
         return actions
 
     def _wake_at(self, when: float) -> None:
         self.deadline = min(self.deadline, when)
-
-    # Opening connections.
 
     def _reach_out(self, now: float) -> None:
         lookout, dialer = self._lookout, self._dialer
         for member in lookout.step(now):
             # A node that the limit leaves undialled becomes suspect, and refutes if it is alive.
             if dialer.attempts < limits.CONTROL_DIALS or member.name in lookout.neighbours:
-                self._dial(Target.of(member), now)
+                self._wake_at(self._connector.dial(Target.of(member), now))
         for member in dialer.search(now):
             if not self._fresh(member.name, now):
-                self._dial(Target.of(member), now)
+                self._connector.dial(Target.of(member), now)
         for target in dialer.unjoined():
-            self._dial(target, now)
+            self._wake_at(self._connector.dial(target, now))
         if rival := self._admission.rival:
-            self._dial(Target.of(rival), now)
+            self._wake_at(self._connector.dial(Target.of(rival), now))
         self._wake_at(min(lookout.deadline, dialer.next_search))
 
     def _seek_witness(self, now: float) -> None:
-        if self.departed or self._connections or self._openings:
-            return
-        others = [member for member in self._membership.alive() if member != self._membership.me]
-        if self._farewell_dials >= min(len(others), _FAREWELL_DIALS):
-            self.departed = True
-        else:
-            self._begin(Target.of(others[self._farewell_dials]), now)
-            self._farewell_dials += 1
+        """Find a node that stays, to tell the rest that this one has left."""
+        while not (self.departed or self._connections or len(self._connector)):
+            untried = (
+                each for each in self._membership.alive() if each.name not in self._witnesses
+            )
+            witness = next(untried, None)
+            if witness is None or len(self._witnesses) > _WITNESSES:
+                self.departed = True
+            else:
+                self._witnesses.add(witness.name)
+                self._connector.dial(Target.of(witness), now)
 
-    def _dial(self, target: Target, now: float) -> None:
-        if self._dialer.next_try(target) <= now:
-            self._begin(target, now)
-        self._wake_at(self._dialer.next_try(target))
-
-    def _begin(self, target: Target, now: float) -> None:
-        number = next(self._numbers)
-        patience = self._timing.dial if target.expects else limits.HANDSHAKE_TIMEOUT
-        self._openings[number] = _Opening(target, target.address, now + patience)
-        self._actions.append(Dial(number, target.address))
-        if (replaced := self._dialer.begin(target, number, now)) is not None:
-            self._abandon(replaced, None, now)
-
-    def _greet(self, number: int, message: Message, now: float) -> None:
-        opening = self._openings[number]
-        match message:
-            case Hello() | ForeignHello() if opening.ours and not opening.theirs:
-                verdict = self._admission.judge(opening.ours, message, opening.target is not None)
-                if isinstance(verdict, Hello):
-                    opening.theirs = verdict
-                    self._actions.append(Send(number, Welcome(self._membership.digest)))
-                    return
-                if isinstance(verdict, Taken):
-                    self._actions.append(Send(number, verdict))
-                    holder = verdict.holder
-                    text = f"its name {holder.name} is held by the daemon at {holder.where}"
-                    verdict = Failure(Cause.NAME, text)
-                if opening.target is None and verdict.cause in (Cause.MISMATCH, Cause.NAME):
-                    log.warning("refused the daemon at %s: %s", opening.origin, verdict.text)
-                self._abandon(number, verdict, now)
-            case Welcome(digest) if opening.theirs:
-                self._establish(number, opening.theirs, digest, now)
-            case Taken(holder):
-                self._admission.told(message)
-                text = f"the name {holder.name} is held by the daemon at {holder.where}"
-                self._abandon(number, Failure(Cause.NAME, text), now)
-            case _:
-                self._abandon(number, Failure(Cause.STRANGER, "it spoke out of turn"), now)
-
-    def _abandon(self, number: int, failure: Failure | None, now: float) -> None:
-        target = self._openings.pop(number).target
-        self._actions.append(Close(number))
-        if target:
-            if failure:
-                self._admission.dial_failed(*target, failure)
-            self._dialer.failed(target, number, None if self.fatal else failure, now)
-
-    def _establish(self, number: int, hello: Hello, digest: int, now: float) -> None:
-        membership, peer = self._membership, hello.member
-        target = self._openings.pop(number).target
-        names = membership.beyond_digest() if digest == membership.digest else None
-        self._actions += [Send(number, Beat(self._rooted))]
-        if names != []:
-            self._actions.append(Send(number, membership.report(names, now)))
-        beat = min(self._timing.beat, Timing(hello.peer_timeout).beat)
-        connection = _Connection(number, peer, target is not None, beat, heard=now, needed=now)
+    def _establish(self, number: int, opened: Opened, now: float) -> None:
+        membership, peer = self._membership, opened.hello.member
+        self._act(Send(number, Beat(self._rooted)))
+        if opened.digest != membership.digest:
+            self._act(Send(number, membership.report(None, now)))
+        elif names := membership.beyond_digest():
+            self._act(Send(number, membership.report(names, now)))
+        beat = min(self._timing.beat, Timing(opened.hello.peer_timeout).beat)
+        connection = _Connection(number, peer, opened.dialled, beat, heard=now, needed=now)
         self._connections[number] = connection
-        self._admission.admitted()
-        if target:
-            self._dialer.succeeded(target, number, peer)
         self._pass_on(membership.merge(News(up=[peer]), now), connection)
-        if membership.by_ident(peer.ident):
-            self._lookout.heard(peer, now)
+        self._hear(connection, now)
 
-    # Keeping and closing them.
+    def _hear(self, connection: _Connection, now: float) -> None:
+        connection.heard = now
+        if self._membership.by_ident(connection.peer.ident):
+            self._lookout.heard(connection.peer, now)
 
     def _pass_on(self, names: list[str], source: _Connection | None) -> None:
         if names:
@@ -281,33 +198,22 @@ class Overlay:
             return
         self._last_flood = now
         for connection in waiting:
-            self._actions.append(Send(connection.number, membership.report(connection.untold, now)))
+            self._act(Send(connection.number, membership.report(connection.untold, now)))
             connection.untold = {}
 
     def _beat(self, now: float) -> None:
-        if not self._connections:
-            self._wake_at(now + self._timing.beat)  # so that the search for lost nodes starts
-            self._rooted = self._lookout.parent is None
-            return
         parent = self._lookout.parent
         rooted = parent is None or any(each.rooted for each in self._fresh(parent, now))
-        interval = min(connection.beat for connection in self._connections.values())
+        interval = min(
+            (each.beat for each in self._connections.values()), default=self._timing.beat
+        )
         if rooted != self._rooted or now >= self._last_beat + interval:
             self._rooted, self._last_beat = rooted, now
             self._actions += [Send(number, Beat(rooted)) for number in self._connections]
         self._wake_at(self._last_beat + interval)
 
-    def _prune(self, now: float) -> None:
+    def _close_outdated(self, now: float) -> None:
         membership = self._membership
-        served = {
-            connection.peer.name
-            for connection in self._connections.values()
-            # When two nodes have dialled each other, that of the lesser name keeps its connection.
-            if not connection.dialled
-            and connection.peer.name < membership.me.name
-            and now - connection.heard < self._timing.stale
-        }
-        spares = 0
         for connection in list(self._connections.values()):
             name = connection.peer.name
             held = membership.get(name)
@@ -317,23 +223,29 @@ class Overlay:
                 self._close(connection, now, Taken(held, membership.is_alive(name)))
             elif membership.state(name) == LEFT:
                 self._close(connection, now, Goodbye(noted=not membership.leaving))
-            elif not connection.dialled:
-                continue
-            elif name not in served and name in self._lookout.neighbours:
+
+    def _close_needless(self, now: float) -> None:
+        # When two nodes have dialled each other, the lesser name keeps its connection.
+        served = {
+            each.peer.name
+            for each in self._connections.values()
+            if not each.dialled
+            and each.peer.name < self._membership.me.name
+            and self._is_fresh(each, now)
+        }
+        spares = limits.CONTROL_SPARES
+        for connection in [each for each in self._connections.values() if each.dialled]:
+            name = connection.peer.name
+            in_tree = name in self._lookout.neighbours
+            # It may be all that holds two parts of a broken tree together.
+            bridges = spares > 0 and not (self._rooted and connection.rooted)
+            if name not in served and (in_tree or bridges):
                 connection.needed = now
-            elif (
-                name not in served and spares < limits.CONTROL_SPARES and self._bridges(connection)
-            ):
-                connection.needed = now
-                spares += 1
+                spares -= not in_tree
+                if self._is_fresh(connection, now):
+                    served.add(name)
             elif now - connection.needed > self._timing.linger:
                 self._close(connection, now, Goodbye(), on_purpose=True)
-            if connection.dialled and now - connection.heard < self._timing.stale:
-                served.add(name)
-
-    def _bridges(self, connection: _Connection) -> bool:
-        """Whether it may be all that holds two parts of a broken tree together."""
-        return not (self._rooted and connection.rooted)
 
     def _close(
         self,
@@ -345,14 +257,16 @@ class Overlay:
         number, peer = connection.number, connection.peer
         del self._connections[number]
         if last_word is not None:
-            self._actions.append(Send(number, last_word))
-        self._actions.append(Close(number))
+            self._act(Send(number, last_word))
+        self._act(Close(number))
         if self._membership.by_ident(peer.ident) and not self._fresh(peer.name, now):
             (self._lookout.parted if on_purpose else self._lookout.broken)(peer.name, now)
 
     def _fresh(self, name: str, now: float) -> list[_Connection]:
+        connections = self._connections.values()
         return [
-            connection
-            for connection in self._connections.values()
-            if connection.peer.name == name and now - connection.heard < self._timing.stale
+            each for each in connections if each.peer.name == name and self._is_fresh(each, now)
         ]
+
+    def _is_fresh(self, connection: _Connection, now: float) -> bool:
+        return now - connection.heard < self._timing.stale

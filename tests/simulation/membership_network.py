@@ -1,0 +1,226 @@
+"""Real overlays on a simulated network with simulated time.
+
+Connections behave like TCP: ordered, stalled by a partition and retried with a doubling back-off,
+reset when their process dies, and accepted by the kernel of a paused process.
+"""
+
+import collections
+import heapq
+import itertools
+import math
+import random
+
+from rml.protocol import gossip
+from rml.protocol.admission import Cause, Failure
+from rml.protocol.connector import Close, Dial, Send
+from rml.protocol.member import Advert, Member
+from rml.protocol.membership import Membership
+from rml.protocol.overlay import Overlay
+
+HANG_UP = Failure(Cause.UNREACHABLE, "it closed the connection")
+REFUSED = Failure(Cause.REFUSED, "nothing listens there")
+FIRST_RETRY = 0.2  # seconds, as on Linux
+FIRST_SYN_RETRY = 1.0
+
+
+class End:
+    """One end of a connection."""
+
+    def __init__(self, daemon, number=None):
+        self.daemon = daemon
+        self.number = number
+        self.other = None
+        self.open = True
+        self.outbox = collections.deque()
+
+
+class Daemon:
+    def __init__(self, network, name, host, port, incarnation):
+        self.network = network
+        self.name, self.host, self.port = name, host, port
+        self.address = f"{host}:{port}"
+        advert = Advert("tcp", "ipv4", b"fabric", self.address)
+        me = Member.new(name, incarnation, (host, port), [advert], network.random.randbytes)
+        self.table = Membership(me, network.peer_timeout)
+        self.overlay = Overlay(self.table, encrypt=False)
+        self.table.on_work = self.stir
+        self.ends = {}
+        self.running = True
+        self.messages = self.dials = 0
+        self.paused_at = None
+        self._stood_still = 0.0
+        self._backlog = []
+        self._next_step = math.inf
+
+    @property
+    def now(self):
+        """The patient clock."""
+        return (self.network.now if self.paused_at is None else self.paused_at) - self._stood_still
+
+    def join(self, address, persistent=True):
+        self.overlay.join(address, persistent)
+        self.stir()
+
+    def kill(self):
+        self.running = False
+        if self.network.listeners.get(self.address) is self:
+            del self.network.listeners[self.address]
+        for end in self.ends.values():
+            self.network.close(end)
+        self.ends.clear()
+
+    def leave(self):
+        self.table.leave()
+        self.network.after(1.0, self.kill)
+
+    def pause(self):
+        self.paused_at = self.network.now
+
+    def resume(self):
+        self._stood_still += self.network.now - self.paused_at
+        self.paused_at = None
+        backlog, self._backlog = self._backlog, []
+        for call, arguments in backlog:
+            self.run(call, *arguments)
+        self._next_step = math.inf
+        self.stir()
+
+    def run(self, call, *arguments):
+        """Have the process do something, as soon as it can."""
+        if self.paused_at is not None:
+            self._backlog.append((call, arguments))
+        elif self.running:
+            call(*arguments)
+            self.stir()
+
+    def stir(self, delay=0.0):
+        when = self.network.now + delay
+        if when < self._next_step:
+            self._next_step = when
+            self.network.at(when, self._step, when)
+
+    def _step(self, when):
+        if when != self._next_step or self.paused_at is not None or not self.running:
+            return
+        for action in self.overlay.step(self.now):
+            match action:
+                case Dial(number, address):
+                    self.dials += 1
+                    self.ends[number] = End(self, number)
+                    self.network.dial(self.ends[number], address)
+                case Send(number, message):
+                    self.messages += 1
+                    self.network.send(self.ends[number], message)
+                case Close(number):
+                    self.network.close(self.ends.pop(number))
+        if self.overlay.fatal or self.overlay.departed:
+            self.kill()
+        assert self.overlay.deadline > self.now, f"{self.name} would spin"
+        self._next_step = math.inf
+        self.stir(self.overlay.deadline - self.now + 1e-6)
+
+
+class Network:
+    """With `rounds`, every message takes exactly `latency`, and is passed on without encoding."""
+
+    def __init__(self, seed, peer_timeout, latency, rounds=False):
+        self.random = random.Random(seed)
+        self.peer_timeout = peer_timeout
+        self.latency = latency
+        self.rounds = rounds
+        self.now = 0.0
+        self.listeners = {}
+        self.cut = set()  # (host, host): no packet passes, either way
+        self.firewalled = set()  # (from, to): new connections are dropped
+        self._events = []
+        self._order = itertools.count()
+
+    def start(self, name, host, port, incarnation):
+        daemon = Daemon(self, name, host, port, incarnation)
+        self.listeners[daemon.address] = daemon
+        daemon.stir()
+        return daemon
+
+    def partition(self, some, others):
+        for one, other in itertools.product(some, others):
+            self.cut |= {(one.host, other.host), (other.host, one.host)}
+
+    def at(self, when, call, *arguments):
+        heapq.heappush(self._events, (when, next(self._order), call, arguments))
+
+    def after(self, delay, call, *arguments):
+        self.at(self.now + delay, call, *arguments)
+
+    def run_for(self, seconds):
+        end = self.now + seconds
+        while self._events and self._events[0][0] <= end:
+            self.now, _, call, arguments = heapq.heappop(self._events)
+            call(*arguments)
+        self.now = end
+
+    def dial(self, end, address):
+        self.after(2 * self._delay(), self._syn, end, address, FIRST_SYN_RETRY)
+
+    def send(self, end, message):
+        if self.rounds or isinstance(message, Failure):
+            messages = [message]
+        else:
+            messages = gossip.Decoder().feed(gossip.encode(message))
+        idle = not end.outbox
+        end.outbox.extend((self.now + self._delay(), each) for each in messages)
+        if idle and end.outbox:
+            self.at(end.outbox[0][0], self._transmit, end, FIRST_RETRY)
+
+    def close(self, end):
+        if end.open and end.other:
+            self.send(end, HANG_UP)
+        end.open = False
+
+    def _delay(self):
+        return self.latency if self.rounds else self.latency * self.random.uniform(0.1, 1)
+
+    def _syn(self, end, address, retry):
+        if not end.open:
+            return
+        route = end.daemon.host, address.rpartition(":")[0]
+        if route in self.cut or route in self.firewalled:
+            self.after(retry, self._syn, end, address, 2 * retry)
+        elif listener := self.listeners.get(address):
+            end.other = End(listener)
+            end.other.other = end
+            key = object()  # until the process takes it, the kernel holds it
+            listener.ends[key] = end.other
+            self.after(2 * self._delay(), listener.run, self._shake_hands, end.other, key)
+        else:
+            end.daemon.run(self._arrive, end, REFUSED)
+
+    def _shake_hands(self, end, key):
+        daemon, dialer = end.daemon, end.other
+        del daemon.ends[key]
+        if dialer.open:
+            end.number = daemon.overlay.accepted(dialer.daemon.address, daemon.now)
+        if end.number is None:
+            self.close(end)
+        else:
+            daemon.ends[end.number] = end
+            dialer.daemon.run(dialer.daemon.overlay.secured, dialer.number)
+
+    def _transmit(self, end, retry):
+        receiver = end.other.daemon
+        if (end.daemon.host, receiver.host) in self.cut:
+            if end.other.open:
+                self.after(retry, self._transmit, end, 2 * retry)
+            return
+        while end.outbox and end.outbox[0][0] <= self.now:
+            receiver.run(self._arrive, end.other, end.outbox.popleft()[1])
+        if end.outbox:
+            self.at(end.outbox[0][0], self._transmit, end, FIRST_RETRY)
+
+    def _arrive(self, end, message):
+        daemon = end.daemon
+        if not end.open or end.number is None:
+            return
+        if isinstance(message, Failure):
+            daemon.overlay.ended(end.number, message, daemon.now)
+        else:
+            daemon.overlay.received(end.number, message, daemon.now)
