@@ -29,17 +29,15 @@ class FolderChannel:
         self._word = os.urandom(8).hex()
         self._round = 0
         self._written: dict[str, Any] = {}
-        self._answered = False
 
     def allgather(self, value: str) -> list[str]:
         self._round += 1
-        self._answered = False
         return self._ask(value) if self._place.rank else self._gather(value)
 
-    def close(self) -> None:
+    def close(self, *, complete: bool) -> None:
         if not self._written:
             return
-        if self._answered:
+        if complete and self._place.rank == 0:
             readers = range(1, self._place.size)
             for _ in _polls(_PARTING):
                 if not any(self._read(rank).get("leader") == self._word for rank in readers):
@@ -62,7 +60,6 @@ class FolderChannel:
             if not absent:
                 ordered = [values[rank] for rank in range(self._place.size)]
                 self._write({**answer, "values": ordered})
-                self._answered = True
                 return ordered
             if self._round == 1:  # later, the file must keep the last answer for slow readers
                 self._write({**answer, "absent": absent})

@@ -16,9 +16,10 @@ _NAME = re.compile(rf"[a-z0-9_][a-z0-9._-]{{0,{limits.NAME_LENGTH - 1}}}")
 _ENTRY = re.compile(r"(?:\[[^\[\]]*\]|[^\s,])+")  # commas and spaces separate, except in brackets
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _NUMBER = re.compile(r"[0-9]{1,18}")
+_GRID_ENGINE = re.compile(r"(\S+\s+[0-9]+)\s+\S+@\S+\s+(?:undefined|<null>|[0-9][0-9,:]*)")
 _SLOT_KEYS = ("slots", "cpu", "count")
 _MOST_SLOT_KEYS = ("max_slots", "max-slots")
-_OTHER_KEYS = ("ifhn", "binding", "user", "username", "user_name", "port", "sockets", "boards")
+_OTHER_KEYS = ("ifhn", "user", "username", "user_name", "port", "sockets", "boards")
 
 
 class Host(NamedTuple):
@@ -88,9 +89,9 @@ def _parse_line(line: str) -> Iterator[tuple[str, int]]:
     text = "=".join(part.strip() for part in line.partition("#")[0].lower().split("="))
     if any(bracket in _BRACKETS.sub("", text) for bracket in "[]"):
         raise ValueError("the brackets do not pair up: write a range as gpu[01-04,07]")
-    words = _ENTRY.findall(text)
-    if len(words) == 4 and _NUMBER.fullmatch(words[1]) and "@" in words[2]:
-        words = words[:2]  # Grid Engine: host, slots, queue@host, binding
+    if grid_engine := _GRID_ENGINE.fullmatch(text):
+        text = grid_engine[1]
+    words = _ENTRY.findall(re.sub(r"\sbinding=\S*", "", text))  # MPICH's may hold commas
     entries: list[list[str]] = []  # each a host, then what is said about it
     for word in words:
         if "=" not in word and not _NUMBER.fullmatch(word):
@@ -156,7 +157,7 @@ def _expand(pattern: str) -> Iterator[str]:
     for chosen in itertools.product(*choices):
         pieces[1::2] = chosen
         host = "".join(pieces)
-        if not _NAME.fullmatch(host):
+        if not _NAME.fullmatch(host) or host.isdecimal():
             raise ValueError(f"{host!r:.80} is no host name: use letters, digits, '.', '-' and '_'")
         yield host
 

@@ -16,7 +16,7 @@ from rml.errors import SetupError
 
 class Channel(Protocol):
     def allgather(self, value: str) -> list[str]: ...
-    def close(self) -> None: ...
+    def close(self, *, complete: bool) -> None: ...
 
 
 class Roster(NamedTuple):
@@ -28,7 +28,7 @@ class _Alone:
     def allgather(self, value: str) -> list[str]:
         return [value]
 
-    def close(self) -> None:
+    def close(self, *, complete: bool) -> None:
         """Nothing was opened."""
 
 
@@ -97,12 +97,13 @@ class Launcher:
     def exchange(self, node: str, address: str) -> Roster:
         """The last call: it also closes the launcher."""
         entries = [line.split(" ", 1) for line in self.allgather(f"{node} {address}")]
-        self.close()
+        self._channel.close(complete=True)
         parent = parent_rank(self.rank)
         return Roster([] if parent is None else [entries[parent][1]], [name for name, _ in entries])
 
     def close(self) -> None:
-        self._channel.close()
+        """Give up, if `exchange` has not been reached."""
+        self._channel.close(complete=False)
 
 
 def open_launcher(spec: str, timeout: float) -> Launcher:

@@ -23,7 +23,6 @@ class PmiChannel:
         self._deadline = time.monotonic() + timeout
         self._received = b""
         self._round = 0
-        self._usable = True
         try:
             self._call("init", "response_to_init", pmi_version=1, pmi_subversion=1)
             self._longest = int(self._call("get_maxes", "maxes")["vallen_max"])
@@ -53,22 +52,22 @@ class PmiChannel:
             return [self._get(rank) for rank in range(self._place.size)]
         except TimeoutError:
             absent = self._absent()
-            self._usable = False
             raise SetupError(
                 f"timed out after {self._timeout:g} s waiting for {absent}: start every rank "
                 "with the same command, or raise --join-timeout"
             ) from None
 
-    def close(self) -> None:
-        """Finalize: a launcher ends the whole job if a rank exits without that."""
-        if self._fd < 0:
-            return
-        if self._usable:
+    def close(self, *, complete: bool) -> None:
+        """A launcher ends the whole job once a rank hangs up without finalizing.
+
+        After a failure that is wanted, but only when the cause has been printed: so then the
+        descriptor stays open until this process exits.
+        """
+        if complete:
             self._deadline = time.monotonic() + _PARTING
             with contextlib.suppress(TimeoutError, SetupError):
                 self._ask("finalize")
-        os.close(self._fd)
-        self._fd = -1
+            os.close(self._fd)
 
     def _key(self, rank: int) -> str:
         return f"rml-{self._round}-{rank}"
@@ -121,7 +120,6 @@ class PmiChannel:
         except TimeoutError:
             raise
         except OSError as error:
-            self._usable = False
             raise SetupError(
                 f"the launcher's PMI connection broke during {command} ({error}): "
                 "see the launcher's own messages"

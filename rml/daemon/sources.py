@@ -90,10 +90,9 @@ def _from_env(env: Mapping[str, str]) -> Iterator[_Given]:
         if name in _BY_NAME:
             yield _Given(_BY_NAME[name], raw, variable, variable)
         # Jobs and builds have RML_* variables of their own, so only a near miss is an error.
-        elif close := difflib.get_close_matches(name, OPTIONS, n=1, cutoff=0.85):
-            raise SetupError(
-                f"{variable} is not a setting: unset it, or use {OPTIONS[close[0]].variable}"
-            )
+        elif difflib.get_close_matches(name, OPTIONS, n=1, cutoff=0.9):
+            meant = OPTIONS[nearest(name, OPTIONS)].variable
+            raise SetupError(f"{variable} is not a setting: unset it, or use {meant}")
 
 
 def _from_file(path: str) -> Iterator[_Given]:
