@@ -45,7 +45,7 @@ def look(request: FabricRequest) -> dict[str, Any]:
 
 
 def round_trip(request: FabricRequest) -> dict[str, Any]:
-    """Bounces frames between two endpoints of this process."""
+    """Sends frames from an endpoint to itself, so that nothing leaves this machine."""
     from rml.providers.endpoint import Endpoint
     from rml.providers.offers import choose_site, usable_offers
 
@@ -60,32 +60,30 @@ def round_trip(request: FabricRequest) -> dict[str, Any]:
     deadline = time.monotonic() + PATIENCE
     arrived: list[bytes] = []
 
-    with Endpoint(site, request) as near, Endpoint(site, request) as far:
-        near.on_frame = far.on_frame = lambda frame: arrived.append(bytes(frame))
+    with Endpoint(site, request) as endpoint:
+        endpoint.on_frame = lambda frame: arrived.append(bytes(frame))
+        itself = endpoint.destination(endpoint.address)
 
         def drive(done: Callable[[], object]) -> None:
             while not done():
                 if time.monotonic() > deadline:
-                    raise Error(f"a frame sent to {far.where} did not arrive in {PATIENCE:.0f} s")
-                for endpoint in near, far:
-                    if endpoint.poll():
-                        endpoint.dispatch()
-
-        def carry(source: Endpoint, target: Endpoint, frame: bytes) -> None:
-            drive(lambda: source.send(0, source.destination(target.address), [frame]))
-            drive(lambda: arrived)
-            if arrived.pop() != frame:
-                raise Error(f"a frame of {len(frame)} bytes arrived damaged")
+                    cause = itself.last_error or "no error was reported"
+                    raise Error(f"nothing reached {endpoint.where} in {PATIENCE:.0f} s ({cause})")
+                if endpoint.poll():
+                    endpoint.dispatch()
 
         def bounce(frame: bytes) -> float:
             start = time.perf_counter()
-            carry(near, far, frame)
-            carry(far, near, frame)
+            for _ in "there", "back":
+                drive(lambda: endpoint.send(0, itself, [frame]))
+                drive(lambda: arrived)
+                if arrived.pop() != frame:
+                    raise Error(f"a frame of {len(frame)} bytes arrived damaged")
             return time.perf_counter() - start
 
         bounce(os.urandom(limits.MAX_FRAME))
         seconds = statistics.median(bounce(os.urandom(64)) for _ in range(ROUNDS))
-        return {"seconds": seconds, "rma": near.rma}
+        return {"seconds": seconds, "rma": endpoint.rma}
 
 
 def main() -> None:

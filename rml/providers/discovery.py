@@ -37,7 +37,8 @@ def open_endpoints(request: FabricRequest) -> list[Endpoint]:
             site = choose_site(offers[name], host, request.domain, named=bool(named))
             endpoints.append(Endpoint(site, request))
         except (Error, OSError) as error:
-            expected = not named and quirks_of(name).only_when_named
+            quirks = quirks_of(name)
+            expected = not named and (quirks.only_when_named or quirks.never)
             level = logging.DEBUG if expected else logging.WARNING
             log.log(level, "provider %s is not used: %s", name, error)
             if not expected:

@@ -42,7 +42,10 @@ def usable_offers() -> dict[str, list[Info]]:
     return found
 
 
-def too_small(offer: Info) -> str | None:
+def disqualification(offer: Info) -> str | None:
+    """Why an offer that meets our requirements is of no use all the same."""
+    if reason := quirks_of(offer.provider).never:
+        return reason
     if offer.max_message < MAX_FRAME:
         return f"its largest message is {offer.max_message} bytes, and frames need {MAX_FRAME}"
     return None
@@ -78,6 +81,8 @@ class Site:
 def choose_site(offers: list[Info], host: str, domain: str | None, *, named: bool) -> Site:
     """Where the provider that made `offers` opens: on `domain` if it has it, else on `host`."""
     provider, quirks = offers[0].provider, quirks_of(offers[0].provider)
+    if quirks.never:
+        raise Unusable(quirks.never)
     if quirks.only_when_named and not named:
         raise Unusable(f"opens only when named with --provider: {quirks.only_when_named}")
 
@@ -96,7 +101,7 @@ def choose_site(offers: list[Info], host: str, domain: str | None, *, named: boo
     with_rma = replace(hints, capabilities=hints.capabilities | Capability.RMA)
     for candidate in replace(site, hints=with_rma), site:
         if offer := candidate.offer():
-            if reason := too_small(offer):
+            if reason := disqualification(offer):
                 raise Unusable(reason)
             return candidate
     places = ", ".join(dict.fromkeys(f"{o.domain} {o.host or ''}".strip() for o in offers))

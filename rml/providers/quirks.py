@@ -10,6 +10,10 @@ ENVIRONMENT = {
     # Over TCP, rxm otherwise sets up 4,096 bounce buffers of 16 KiB. They are shared by all
     # connections and refilled as they are used, so this does not limit the number of peers.
     "FI_OFI_RXM_MSG_RX_SIZE": "128",
+    # Both providers allocate such buffers 1,024 at a time, at 16 KiB each unless told otherwise.
+    # rxm's size must be the same on every node.
+    "FI_OFI_RXM_BUFFER_SIZE": "4096",
+    "FI_TCP_MAX_RX_SIZE": "1024",
 }
 
 
@@ -21,6 +25,7 @@ class Quirks:
     transport: Transport = "fabric"
     hardware: bool = True
     only_when_named: str = ""  # the reason, if so
+    never: str = ""  # why it is not opened even then
     waitable: bool = False  # its CQ has a descriptor that is worth sleeping on
     longest_sleep: float = 0.002
     one_host: bool = False  # addressed by a name that means something on this machine only
@@ -57,6 +62,7 @@ _TABLE = {
     "net;ofi_rxm": replace(
         _TCP, rank=72, minimum_before_enable=_RXM_ORDER, only_when_named="it repeats tcp;ofi_rxm"
     ),
+    "sm2": Quirks(95, hardware=False, never="it crashed when rml was tried on it"),
     "sockets": replace(
         _TCP,
         rank=80,
@@ -67,7 +73,7 @@ _TABLE = {
 }
 _RXD = Quirks(90, "ethernet", hardware=False, only_when_named="one stray datagram crashes it")
 _LAYERED = Quirks(95, hardware=False, only_when_named="rml has not been tried on it")
-_UNTRIED_SOFTWARE = {"sm2", "lnx", "ofi_mrail", "udp"}
+_UNTRIED_SOFTWARE = {"lnx", "ofi_mrail", "udp"}
 
 # libfabric 1.17 calls its plain TCP provider "net"; later versions call it "tcp".
 _ALIASES = {"net": "tcp", "verbs": "verbs;ofi_rxm"}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rml.providers.offers import REQUIRED, ask, too_small, usable_offers
+from rml.providers.offers import REQUIRED, ask, disqualification, usable_offers
 from rml.providers.pyfabric.info import Capability, Hints, Info
 from rml.providers.quirks import quirks_of
 from rml.providers.reasons import all_names, why_unusable
@@ -41,7 +41,7 @@ def survey() -> list[Entry]:
 
 def _describe(name: str, offers: list[Info]) -> Entry:
     provider, domain = offers[0].provider, offers[0].domain
-    quirks, reason = quirks_of(provider), too_small(offers[0])
+    quirks, reason = quirks_of(provider), disqualification(offers[0])
     hints = replace(REQUIRED, provider=provider)
     hints = replace(hints, capabilities=hints.capabilities | Capability.RMA)
     fullest = next((each for each in ask(hints) if each.domain == domain), offers[0])

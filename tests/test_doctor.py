@@ -1,0 +1,95 @@
+"""`rml-cli doctor` on a healthy machine and on broken set-ups."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+
+from rml.daemon import keyfile
+from rml.daemon.settings import Settings
+from rml.doctor import fabric, machine
+
+# Stands in for a provider's crash, in the one child that tries shm.
+CRASH = """
+import os, sys
+if "round_trip" in sys.orig_argv and '"shm"' in sys.orig_argv[-1]:
+    os.kill(os.getpid(), 11)
+"""
+
+
+def doctor(folder, *options, limits=None, **variables):
+    def restrict():
+        for kind, value in (limits or {}).items():
+            resource.setrlimit(kind, (value, value))
+
+    own = {"XDG_CONFIG_HOME": str(folder), "RML_SOCKET": str(folder / "socket")}
+    command = [sys.executable, "-m", "rml_cli", "doctor", *options]
+    environment = os.environ | own | variables
+    return subprocess.run(
+        command, env=environment, capture_output=True, text=True, preexec_fn=restrict
+    )
+
+
+def by_subject(result):
+    findings = json.loads(result.stdout)
+    assert all(finding["remedy"] for finding in findings if finding["level"] != "ok")
+    return {finding["subject"]: finding for finding in findings}
+
+
+def test_a_healthy_machine_passes_and_is_left_unchanged(tmp_path):
+    result = doctor(tmp_path, "--json")
+    findings = by_subject(result)
+    assert result.returncode == 0, result.stdout
+    assert "libfabric.so" in findings["libfabric"]["text"]
+    assert findings["provider tcp"]["text"].startswith("used, round trip")
+    assert "only when named" in findings["provider shm"]["text"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_each_fault_is_found_with_its_remedy(tmp_path):
+    keyfile.generate(tmp_path / "key")
+    (tmp_path / "key").chmod(0o644)
+    (tmp_path / "socket").touch()
+    (tmp_path / "sitecustomize.py").write_text(CRASH)
+    result = doctor(
+        tmp_path,
+        "--json",
+        limits={resource.RLIMIT_NOFILE: 256, resource.RLIMIT_CORE: 0},
+        FI_PROVIDER="shm",
+        PYTHONPATH=str(tmp_path),
+        RML_PROVIDERS="shm,tcp",
+        RML_KEY_FILE=str(tmp_path / "key"),
+        RML_FABRIC_INTERFACE="a..b",
+    )
+    findings = by_subject(result)
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert "crashed (Segmentation fault)" in findings["provider shm"]["text"]
+    assert "tcp on lo" in findings["FI_* variables"]["text"]
+    assert "unset FI_PROVIDER" in findings["FI_* variables"]["remedy"]
+    assert "chmod 600" in findings["key file"]["remedy"]
+    assert "256" in findings["descriptor limit"]["text"]
+    problems = {subject for subject, finding in findings.items() if finding["level"] == "problem"}
+    assert problems >= {"interface", "provider tcp", "providers", "key file", "socket"}
+
+
+def test_hardware_that_carries_no_traffic_is_a_warning(tmp_path):
+    port = tmp_path / "infiniband/mlx5_0/ports/1"
+    port.mkdir(parents=True)
+
+    def finding(state, working, usable):
+        (port / "state").write_text(state)
+        (only,) = fabric.check_hardware(machine.rdma_devices(tmp_path), working, usable)
+        assert "mlx5_0" in only.text
+        return only
+
+    both = ["verbs;ofi_rxm", "tcp"]
+    assert "cable" in finding("1: DOWN\n", ["tcp"], ["tcp"]).remedy
+    assert "driver" in finding("4: ACTIVE\n", ["tcp"], ["tcp"]).remedy
+    assert "--fabric-interface" in finding("4: ACTIVE\n", ["tcp"], both).remedy
+    assert finding("4: ACTIVE\n", both, both).level == "ok"
+
+
+def test_a_socket_path_that_cannot_be_made_is_a_problem(tmp_path):
+    (tmp_path / "file").touch()
+    assert machine.check_socket(Settings(socket=str(tmp_path / "file/s"))).level == "problem"
