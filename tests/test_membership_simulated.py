@@ -1,10 +1,10 @@
 """The membership protocol under seeded faults. $RML_SEEDS says how many seeds."""
 
 import pytest
+from simulation import membership, membership_scale
 
 from rml.protocol.lookout import Lookout
 from rml.protocol.membership import Membership
-from tests.simulation import membership, membership_scale
 
 
 @pytest.mark.parametrize("seed", membership.seeds())

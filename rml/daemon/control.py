@@ -122,6 +122,7 @@ class ControlPlane:
                     await self._stirred.wait()
             await self._flush(nursery)
             nursery.cancel_scope.cancel()
+        self._departed.set()  # it is no member, so it has nobody to take leave of
         raise SetupError(overlay.fatal)
 
     def _stir(self) -> None:

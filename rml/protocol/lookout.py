@@ -20,6 +20,7 @@ class _Watch:
     due: float  # becomes suspect then; infinite once it has
     met: bool = False  # `since` is when a connection last carried its word
     reach: int = 1  # hops of the tree to probe if it stays silent
+    alarm: float = math.inf  # when the probing that led here began
 
     @property
     def raised(self) -> bool:
@@ -124,14 +125,16 @@ class Lookout:
         membership = self._membership
         watch.due = math.inf
         membership.suspect(name, max(watch.since, membership.last_heard(name)), now)
+        alarm = min(watch.alarm, now)
         for other in self._around(name, watch.reach, now):
-            if other not in self._watches:
-                self._probe(other, watch.since, now, reach=watch.reach + 1)
+            # One that has refuted since the alarm is left alone, or probing would go in circles.
+            if other not in self._watches and membership.last_heard(other) < alarm:
+                self._probe(other, watch.since, now, reach=watch.reach + 1, alarm=alarm)
         if watch.met:
             # The excused were left to those who can reach them, and this may have been the one.
             for other in self.neighbours:
                 if other in self._watches and self._watches[other].raised:
-                    self._probe(other, watch.since, now)
+                    self._probe(other, watch.since, now, alarm=alarm)
 
     def _around(self, name: str, hops: int, now: float) -> list[str]:
         """The nodes within `hops` of `name` in the tree, short of any that is known to answer."""
@@ -153,8 +156,17 @@ class Lookout:
         watch = self._watches.get(name)
         return name == self._membership.me.name or bool(watch and watch.met and watch.dial_at > now)
 
-    def _probe(self, name: str, since: float, now: float, reach: int = 1, due: float = 0.0) -> None:
+    def _probe(
+        self,
+        name: str,
+        since: float,
+        now: float,
+        *,
+        due: float = 0.0,
+        reach: int = 1,
+        alarm: float = math.inf,
+    ) -> None:
         member = self._membership.get(name)
         if member and member is not self._membership.me and self._membership.state(name) == UP:
             due = max(due, now + self._timing.probe)
-            self._watches[name] = _Watch(member.ident, since, now, due, reach=reach)
+            self._watches[name] = _Watch(member.ident, since, now, due, reach=reach, alarm=alarm)

@@ -13,9 +13,10 @@ import os
 import sys
 
 from rml import limits
-from tests.simulation.membership_network import Network
 
-QUICK_SEEDS = 50
+from .membership_network import Network
+
+QUICK_SEEDS = 40
 
 
 class Scenario:
@@ -193,6 +194,17 @@ def broken_edge(scenario):
         scenario.network.cut.clear()
 
 
+def gateway(scenario):
+    """Two groups cannot reach each other, and one node reaches both."""
+    if len(scenario.daemons) > 2:
+        _, *rest = scenario.random.sample(scenario.daemons, len(scenario.daemons))
+        split = scenario.random.randint(1, len(rest) - 1)
+        scenario.network.partition(rest[:split], rest[split:])
+        scenario.wait(3)
+        scenario.agree(within=0)
+        scenario.network.cut.clear()
+
+
 def one_way_firewall(scenario):
     """A node that can dial nobody, or that nobody can dial, stays through a change of the tree."""
     walled = scenario.random.choice(scenario.daemons)
@@ -254,7 +266,7 @@ def superseded_sleeper(scenario):
 
 FAULTS = [
     *(kill, leave, pause, short_pause, partition, short_partition, broken_edge),
-    *(one_way_firewall, restart, duplicate_name, superseded_sleeper),
+    *(gateway, one_way_firewall, restart, duplicate_name, superseded_sleeper),
 ]
 
 

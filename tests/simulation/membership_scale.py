@@ -14,7 +14,8 @@ import sys
 from typing import NamedTuple
 
 from rml import limits
-from tests.simulation.membership_network import Network
+
+from .membership_network import Network
 
 ROUND = 0.02  # seconds; the protocol batches its news for as long, so less would gain little
 
