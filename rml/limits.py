@@ -49,6 +49,8 @@ SET_ASIDE_BUFFERS = 64  # with more transmit buffers than this stuck, the endpoi
 SPARE_RECEIVE_BUFFERS = 24  # beyond those posted; with half of them stuck, it is reopened
 RECEIVE_PATIENCE = 2.0  # seconds before a spent receive buffer with a gap counts as stuck
 IDLE_BUFFER_TIME = 2.0  # seconds before unused buffers go back to the system
+FAILING_SENDS_TIME = 0.5  # seconds of failed sends that show a connection to be broken for good
+FAILING_SENDS_GAP = 5.0  # seconds without a failure, after which that count starts again
 
 # The metrics port, which anyone may reach.
 METRICS_CONNECTIONS = 32
@@ -74,3 +76,56 @@ LOCAL_DAEMONS = 1024  # that one `rml-cli run` starts
 COPIES_PER_NODE = 4096
 OUTPUT_LINE = 1 * MIB  # a copy's longer line is forwarded in pieces
 STOP_GRACE = 5.0  # seconds between asking a copy to stop and killing it
+
+# Messages. Up to EAGER_LIMIT a message is a record in the rings; a larger one is announced and
+# then moved in pieces.
+EAGER_LIMIT = 128 * KIB
+PIECE = 1 * MIB
+PAGE = 4 * KIB
+
+# A client's segment.
+OUTBOUND_RING = 512 * KIB
+MAIL_RING = 1 * MIB
+NOTICE_RING = 128 * KIB
+TAKEN_RING = 1 * MIB
+STAGING_AREA = 256 * MIB  # pieces of large sends, and puts and gets outside a region
+CONTROL_RECORD = 32 * KIB  # a longer request or notice travels in parts
+
+# What one client may have at a time.
+ROUTES = 4096  # destinations with mail under way
+REQUESTS = 65536  # unfinished sends and receives
+TRANSFERS = 1024  # unfinished puts, gets and atomics
+QUERIES = 16384  # unanswered requests to its daemon
+REGIONS = 4096
+WATCHES = 65536
+GROUPS = 1024
+EVENTS = 65536  # unread
+NOTICES = 4 * EVENTS  # waiting in the daemon
+STREAMS = 32  # messages larger than the mailbox, moving at once
+NOTE_SIZE = 64 * KIB
+GROUP_SIZE = 1 << 20
+REGION_SIZE = 1024 * GIB
+
+# Credit. The overheads are what the daemon's own records of an item cost.
+BATCH_OVERHEAD = 256
+PARCEL_OVERHEAD = PAGE
+MAILBOX_OVERHEAD = 4 * KIB
+GROUP_LANE = 64 * MIB  # a mailbox's room for collectives
+NOTE_LANE = 16 * MIB  # and for the notes of puts
+SIDE_POOL = 256 * MIB  # a daemon's room for both
+MOST_CREDIT = 8 * MIB  # that one sender holds in advance
+ROUTE_WINDOW = 4 * MIB  # a client's bytes under way to one destination
+OPENING_WINDOW = 16 * KIB  # of those, before its daemon has answered
+STREAM_WINDOW = 4 * MIB
+OUTBOUND_POOL = 64 * MIB  # accepted mail that its mailbox has no room for yet
+
+# Links.
+LINK_WINDOW = 2 * MIB
+REORDER_BYTES = 4 * LINK_WINDOW
+CALL_SIZE = 512 * MIB
+RELAY_QUEUE = 4 * MIB  # for one destination
+RELAY_POOL = 32 * MIB
+RELAY_HOPS = 4
+TRANSFER_WINDOW = 8 * MIB  # of puts and gets, to one node
+TRANSFER_STEPS = 64
+BURIED_MAPPINGS = 1024  # kept for transfers that a lost peer never finished

@@ -16,7 +16,7 @@ from rml.providers.discovery import FabricRequest, open_endpoints
 # Inside scripts/soft-roce the same tests run on real verbs, and everything is slow.
 GUEST_ADDRESS = os.environ.get("SOFT_ROCE_ADDRESS")
 HOST = GUEST_ADDRESS or "127.0.0.1"
-PATIENCE = 120 if GUEST_ADDRESS else 20
+PATIENCE = 40 if GUEST_ADDRESS else 20
 DEFAULT_PROVIDERS = ["verbs;ofi_rxm"] if GUEST_ADDRESS else ["tcp", "tcp;ofi_rxm"]
 ALL_PROVIDERS = DEFAULT_PROVIDERS + ([] if GUEST_ADDRESS else ["shm", "sockets", "udp;ofi_rxd"])
 
@@ -85,7 +85,7 @@ class Rig(contextlib.ExitStack):
                 next_try = time.monotonic() + PATIENCE / 100
             return frame in receiver.greetings
 
-        self.until(arrived)
+        self.until(arrived, maintain=True)
         return destination
 
     def transfer(self, start, *arguments):

@@ -3,9 +3,19 @@
 import ctypes
 import mmap
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from fabric_rig import ALL_PROVIDERS, DEFAULT_PROVIDERS, Rig, number_of, numbered_frame
+from fabric_rig import (
+    ALL_PROVIDERS,
+    DEFAULT_PROVIDERS,
+    GUEST_ADDRESS,
+    Rig,
+    number_of,
+    numbered_frame,
+)
 
 import rml.errors
 from rml import limits
@@ -194,6 +204,26 @@ def test_rma_without_the_right_fails_and_touches_nothing(rig, fault):
     assert error and rig.provider in error
     assert memory == b"t" * 8192 and local == b"i" * 4096
     rig.deliver(initiator, target)
+
+
+# Root is exempt from the limit, and a process that has changed its user can no longer connect.
+OVER_THE_LIMIT = """
+import os, resource, fabric_rig
+endpoint = fabric_rig.Rig("verbs").open()
+resource.setrlimit(resource.RLIMIT_MEMLOCK, (65536, 65536))
+os.seteuid(65534)
+try:
+    endpoint.register(memoryview(bytearray(1 << 20)), "rw")
+except Exception as error:
+    print(error)
+"""
+
+
+@pytest.mark.skipif(not GUEST_ADDRESS, reason="only verbs locks memory: see scripts/soft-roce")
+def test_a_low_memlock_limit_is_named():
+    command = [sys.executable, "-c", OVER_THE_LIMIT]
+    said = subprocess.check_output(command, cwd=Path(__file__).parent, text=True)
+    assert "memlock limit is 64 KiB" in said and "ulimit -l" in said
 
 
 @on_all

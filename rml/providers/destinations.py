@@ -1,7 +1,7 @@
 """The peers of one endpoint, each inserted into the address vector once."""
 
 from rml.errors import Error
-from rml.limits import SMALL_BUFFERS_PER_PEER
+from rml.limits import FAILING_SENDS_GAP, FAILING_SENDS_TIME, SMALL_BUFFERS_PER_PEER
 from rml.providers.pyfabric.objects import AddressVector
 from rml.providers.pyfabric.port import new_peer
 
@@ -17,6 +17,8 @@ class Destination:
         self.set_aside = 0  # transmit buffers stuck on it
         self.blocked = False  # large sends are refused, because earlier ones are stuck
         self.blocked_until = 0.0
+        self.just_failed = False
+        self.failing: tuple[float, float] | None = None  # the first and the latest failed send
 
 
 class Destinations:
@@ -52,6 +54,19 @@ class Destinations:
     def abandoned_small_sends(self) -> int:
         return sum(destination.peer.held for destination in self._forgotten)
 
+    def any_keeps_failing(self, now: float) -> bool:
+        """A peer's death fails sends once; a broken connection goes on failing them."""
+        found = False
+        for destination in self._current.values():
+            if destination.just_failed:
+                destination.just_failed = False
+                first, latest = destination.failing or (now, now)
+                if now - latest > FAILING_SENDS_GAP:
+                    first = now
+                destination.failing = first, now
+                found |= now - first >= FAILING_SENDS_TIME
+        return found
+
     def sweep(self) -> None:
         """Removes the forgotten from the address vector, once nothing in flight names them."""
         if not self._forgotten:
@@ -65,4 +80,5 @@ class Destinations:
         """The endpoint has closed, so nothing is in flight."""
         for destination in *self._current.values(), *self._forgotten:
             destination.peer.held = destination.operations = destination.set_aside = 0
-            destination.blocked = False
+            destination.blocked = destination.just_failed = False
+            destination.failing = None

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from rml import limits
+from rml.errors import Closed
 from rml.providers.destinations import Destination, Destinations
 from rml.providers.memory import Buffer, Registrar, Registration
 from rml.providers.offers import Site, Unusable
@@ -221,7 +222,7 @@ class Endpoint:
     def maintain(self, now: float) -> bool:
         """Housekeeping, every 5 to 1,000 ms. True if the endpoint needs `reopen`."""
         if self._queue.closed:
-            return True
+            return not self._domain.closed
         if self._receive.filling is None and not self._stashed[0]:
             self._settle()
         self._nudge()
@@ -236,6 +237,7 @@ class Endpoint:
                 self._transmit.maintain(now),
                 self._transfers.only_abandoned(),
                 self._destinations.abandoned_small_sends() > limits.SMALL_BUFFERS // 2,
+                self._site.quirks.never_reconnects and self._destinations.any_keeps_failing(now),
                 self._broken,
             ]
         )
@@ -276,6 +278,8 @@ class Endpoint:
 
         If this raises, the endpoint refuses all work and `maintain` asks for another try.
         """
+        if self._domain.closed:
+            raise Closed(f"the {self.name} endpoint is closed")
         self._counters["reopens"] += 1
         interrupted = self._shut()
         try:

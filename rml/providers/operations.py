@@ -38,4 +38,5 @@ class Operations:
         reason = describe_failure(call, self.provider, code)
         if destination:
             destination.last_error = reason
+            destination.just_failed = True
         return reason

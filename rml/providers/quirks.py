@@ -14,6 +14,8 @@ ENVIRONMENT = {
     # rxm's size must be the same on every node.
     "FI_OFI_RXM_BUFFER_SIZE": "4096",
     "FI_TCP_MAX_RX_SIZE": "1024",
+    # A cached registration keeps its key alive after it is closed, with every kind of access.
+    "FI_MR_CACHE_MAX_COUNT": "0",
 }
 
 
@@ -35,6 +37,8 @@ class Quirks:
     minimum_before_enable: tuple[int, int] = (0, 0)
     # Posting a buffer wakes one of the senders that wait for space, not all of them.
     wakes_one_sender: bool = False
+    # After an error a connection fails every send, and only a new endpoint connects again.
+    never_reconnects: bool = False
 
 
 _TCP = Quirks(70, "ethernet", hardware=False, waitable=True, longest_sleep=0.5)
@@ -45,7 +49,13 @@ _TABLE = {
     "cxi": Quirks(10, waitable=True),
     "efa": Quirks(11),
     "opx": Quirks(12),
-    "verbs;ofi_rxm": Quirks(20, waitable=True, longest_sleep=0.1, minimum_before_enable=_RXM_ORDER),
+    "verbs;ofi_rxm": Quirks(
+        20,
+        waitable=True,
+        longest_sleep=0.1,
+        minimum_before_enable=_RXM_ORDER,
+        never_reconnects=True,
+    ),
     "psm3": Quirks(30),
     "psm2": Quirks(31),
     "shm": Quirks(
