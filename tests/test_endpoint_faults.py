@@ -1,11 +1,13 @@
 """Endpoints facing peers that are absent, stopped or killed, and sleeping without missing work."""
 
 import itertools
+import random
 import select
+import socket
 import time
 
 import pytest
-from fabric_rig import DEFAULT_PROVIDERS, PATIENCE, Rig, number_of, numbered_frame
+from fabric_rig import DEFAULT_PROVIDERS, GUEST_ADDRESS, PATIENCE, Rig, number_of, numbered_frame
 
 from rml import limits
 from rml.limits import MIB
@@ -100,7 +102,8 @@ def test_transfers_to_a_killed_peer_end_exactly_once(rig):
     sender.forget(peer.address)
     rig.until(lambda: not sender.busy, maintain=True)
     rig.deliver(sender, healthy)
-    assert len(results) == 2 and all(results)
+    assert len(results) == 2
+    assert all(results) or sender.transport == "fabric"  # hardware serves a stopped process
 
 
 def test_senders_that_die_in_mid_frame_never_damage_or_stop_other_traffic(rig):
@@ -117,6 +120,26 @@ def test_senders_that_die_in_mid_frame_never_damage_or_stop_other_traffic(rig):
             rig.until(lambda f=frame: healthy.send(0, destination, [f]), maintain=True)
         rig.until(lambda f=frame: receiver.frames.count(f) == 6, maintain=True)
         assert set(map(number_of, receiver.frames)) <= {0, number}
+
+
+@pytest.mark.skipif(bool(GUEST_ADDRESS), reason="hardware lands a frame without its sender's help")
+def test_too_many_half_filled_buffers_ask_for_a_reopening(rig):
+    receiver, dying = rig.open(receive_buffers=4), rig.open()
+    clock = itertools.count(time.monotonic(), limits.RECEIVE_PATIENCE)
+    for _ in range(400):
+        doomed = rig.deliver(dying, receiver)
+        with rig.neglecting(receiver):
+            clog(rig, dying, doomed)
+        dying.reopen()
+        for _ in range(100):
+            rig.turn()
+        receiver.frames.clear()
+        if receiver.maintain(next(clock)) or receiver.maintain(next(clock)):
+            break
+    assert counters(receiver)["receive_buffers_stuck"] >= limits.SPARE_RECEIVE_BUFFERS // 2
+    receiver.reopen()
+    assert not receiver.maintain(next(clock))
+    rig.deliver(dying, receiver)
 
 
 class Sleeper:
@@ -203,3 +226,21 @@ def test_an_idle_endpoint_stays_asleep(rig):
     for _ in range(1000):
         sleeper.then(bool)()
     assert sleeper.wakings < 10
+
+
+@pytest.mark.skipif(bool(GUEST_ADDRESS), reason="verbs has no TCP port")
+def test_junk_and_silence_on_the_port_neither_block_nor_keep_awake(rig):
+    sender, receiver = rig.open(), rig.open()
+    host, port = receiver.where.split(":")
+    sleeper = Sleeper(rig, receiver)
+    for junk in b"", b"x", b"GET / HTTP/1.0\r\n\r\n", random.Random(3).randbytes(4096):
+        for stays in True, False:
+            stranger = rig.enter_context(socket.create_connection((host, int(port))))
+            stranger.sendall(junk)
+            if not stays:
+                stranger.close()
+            sleeper.work()
+    destination = sender.destination(receiver.address)
+    rig.until(sleeper.then(lambda: sender.send_small(destination, b"unharmed")))
+    rig.until(sleeper.then(lambda: receiver.frames))
+    assert receiver.frames == [b"unharmed"]

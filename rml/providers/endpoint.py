@@ -15,7 +15,7 @@ from rml.errors import Closed
 from rml.providers.destinations import Destination, Destinations
 from rml.providers.memory import Buffer, Registrar, Registration
 from rml.providers.offers import Site, Unusable
-from rml.providers.opening import open_on_first_free
+from rml.providers.opening import open_on_first_free, quieten
 from rml.providers.operations import Operations
 from rml.providers.pyfabric.info import parse_sockaddr
 from rml.providers.pyfabric.library import AGAIN, FabricError
@@ -292,6 +292,9 @@ class Endpoint:
                 done(f"the {self.name} endpoint was reopened")
 
     def _shut(self) -> list[Done]:
+        if self._site.quirks.quiet_before_close and not self._queue.closed:
+            self._receive.cancel()
+            quieten(self._port)
         self._port.detach()
         self._queue.close()
         self.wait_fd = None

@@ -1,7 +1,8 @@
-"""Opens the part of an endpoint that a reopening replaces: the endpoint itself and its CQ."""
+"""Opens and winds down what a reopening replaces: libfabric's endpoint and its CQ."""
 
 import errno
 import socket
+import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 
@@ -10,8 +11,11 @@ from rml.providers.offers import Site, Unusable
 from rml.providers.pyfabric import library
 from rml.providers.pyfabric.library import FabricError
 from rml.providers.pyfabric.objects import AddressVector, CompletionQueue, Domain, RawEndpoint
+from rml.providers.pyfabric.port import Port
 
 _QUEUE_SIZE = 4096
+_QUIET_TIME = 0.005
+_LONGEST_QUIETENING = 0.5
 
 
 def open_on_first_free(
@@ -27,6 +31,17 @@ def open_on_first_free(
             if error.code != errno.EADDRINUSE:
                 raise
     raise Unusable("every port of --fabric-ports is in use: widen the range")
+
+
+def quieten(port: Port) -> None:
+    """Discards completions until none has come for a moment."""
+    start = last_entry = time.monotonic()
+    while (now := time.monotonic()) - start < _LONGEST_QUIETENING:
+        if port.poll():
+            port.drop(port.stashed[0])
+            last_entry = time.monotonic()
+        elif now - last_entry > _QUIET_TIME:
+            return
 
 
 def _is_free(host: str, port: int) -> bool:

@@ -39,10 +39,13 @@ class Quirks:
     wakes_one_sender: bool = False
     # After an error a connection fails every send, and only a new endpoint connects again.
     never_reconnects: bool = False
+    # Closing answers what has arrived unread, on connections that are already gone, and crashes.
+    quiet_before_close: bool = False
 
 
 _TCP = Quirks(70, "ethernet", hardware=False, waitable=True, longest_sleep=0.5)
 _RXM_ORDER = (2, 1)
+_TCP_RXM = replace(_TCP, rank=71, minimum_before_enable=_RXM_ORDER, quiet_before_close=True)
 
 # By the name that libfabric reports.
 _TABLE = {
@@ -55,6 +58,7 @@ _TABLE = {
         longest_sleep=0.1,
         minimum_before_enable=_RXM_ORDER,
         never_reconnects=True,
+        quiet_before_close=True,
     ),
     "psm3": Quirks(30),
     "psm2": Quirks(31),
@@ -68,11 +72,8 @@ _TABLE = {
     ),
     "tcp": _TCP,
     "net": replace(_TCP, wakes_one_sender=True),
-    "tcp;ofi_rxm": replace(_TCP, rank=71, minimum_before_enable=_RXM_ORDER),
-    "net;ofi_rxm": replace(
-        _TCP, rank=72, minimum_before_enable=_RXM_ORDER, only_when_named="it repeats tcp;ofi_rxm"
-    ),
-    "sm2": Quirks(95, hardware=False, never="it crashed when rml was tried on it"),
+    "tcp;ofi_rxm": _TCP_RXM,
+    "net;ofi_rxm": replace(_TCP_RXM, rank=72, only_when_named="it repeats tcp;ofi_rxm"),
     "sockets": replace(
         _TCP,
         rank=80,

@@ -8,6 +8,7 @@ A sender that died in mid-message leaves it spent until the endpoint closes.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from rml.limits import IDLE_BUFFER_TIME, MAX_FRAME, RECEIVE_PATIENCE, SPARE_RECEIVE_BUFFERS
@@ -101,6 +102,13 @@ class ReceivePool:
         elif now - self._last_active >= IDLE_BUFFER_TIME:
             self._discard(self._spares)
         return self.stuck >= SPARE_RECEIVE_BUFFERS // 2
+
+    def cancel(self) -> None:
+        """Asks for the buffers back, so that no further frame starts to land."""
+        for buffer in self.posted + self._spent:
+            if not buffer.released:
+                with suppress(FabricError):  # the provider may have used it up already
+                    self._operations.port.cancel(buffer.operation)
 
     def reset(self) -> None:
         """The endpoint has closed, so the provider has let go of every buffer."""
