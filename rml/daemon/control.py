@@ -28,7 +28,7 @@ _LOOKUP_THREADS = 8
 log = logging.getLogger("rml.control")
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, flag: str = "--listen") -> socket.socket:
     address = resolve_listen_host(host)
     try:
         family, *_, sockaddr = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
@@ -38,13 +38,13 @@ def listen(host: str, port: int) -> socket.socket:
     except (OSError, ValueError) as error:
         code = getattr(error, "errno", None)
         if code == errno.EADDRINUSE:
-            problem = "the port is in use; stop what holds it, or give --listen another port"
+            problem = f"the port is in use; stop what holds it, or give {flag} another port"
         elif code == errno.EACCES:
-            problem = "the port is reserved; give --listen one above 1023"
+            problem = f"the port is reserved; give {flag} one above 1023"
         elif code in (errno.EMFILE, errno.ENFILE):
             problem = "out of descriptors; raise the limit with ulimit -n"
         else:
-            problem = "this machine has no such address; give --listen one of its own, or 0.0.0.0"
+            problem = f"this machine has no such address; give {flag} one of its own, or 0.0.0.0"
         raise SetupError(f"cannot listen on {format_host_port(host, port)}: {problem}") from None
     # The kernel keeps connections that say nothing, and they cost this process no descriptor.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, int(limits.HANDSHAKE_TIMEOUT))

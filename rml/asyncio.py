@@ -1,0 +1,63 @@
+"""rml for asyncio: the same client, with `await` on the calls that can wait."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from math import inf
+
+from rml.client import awaiting, face
+from rml.client.awaiting import Client, Conduit, Group, Region, Request, wait_any
+
+__all__ = ["Client", "Conduit", "Group", "Region", "Request", "connect", "wait_any"]
+
+
+class _Loop:
+    def current(self) -> object:
+        try:
+            return asyncio.get_running_loop()
+        except RuntimeError:
+            return None
+
+    def event(self) -> asyncio.Event:
+        return asyncio.Event()
+
+    async def wait(self, event: asyncio.Event, seconds: float) -> None:
+        timer = (
+            None if seconds == inf else asyncio.get_running_loop().call_later(seconds, event.set)
+        )
+        try:
+            await event.wait()
+        finally:
+            if timer is not None:
+                timer.cancel()
+
+    async def readable(self, fd: int, seconds: float) -> None:
+        event = asyncio.Event()
+        stop = self.listen(fd, event.set)
+        try:
+            await self.wait(event, seconds)
+        finally:
+            stop()
+
+    def listen(self, fd: int, readable: Callable[[], None]) -> Callable[[], None]:
+        loop = asyncio.get_running_loop()
+        loop.add_reader(fd, readable)
+
+        def stop() -> None:
+            loop.remove_reader(fd)
+
+        return stop
+
+    def checkpoint(self) -> Awaitable[None]:
+        return asyncio.sleep(0)
+
+
+def connect(
+    name: str | None = None,
+    socket: str | os.PathLike[str] | None = None,
+    *,
+    keep: bool = True,
+    timeout: float | None = face.CONNECT_TIMEOUT,
+) -> awaiting.Opening[Client]:
+    """As `rml.connect`, by `await` or `async with`."""
+    return awaiting.Opening(awaiting.connect(_Loop(), name, socket, keep, timeout))

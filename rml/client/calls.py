@@ -1,0 +1,107 @@
+"""The calls that only ask the daemon something, or that span the parts of the core."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from rml import address, errors
+from rml.client.core import Core
+from rml.client.operation import Operation, Steps, Task
+from rml.client.results import NodeInfo, ProviderInfo, RoundTrip
+from rml.client.sending import Providers
+
+Names = str | Iterable[str] | None
+
+
+def flush(core: Core, to: str | None, conduits: list[Providers] | None = None) -> Operation[None]:
+    parts = None if to is None else address.split(to, core.node)
+    owner = parts and "/".join(parts)
+
+    def steps() -> Steps[None]:
+        puts = core.regions.puts(owner) if conduits is None else None
+        yield from core.sender.flush(parts, conduits)
+        if puts is not None:
+            yield from core.regions.flush(puts, owner)
+
+    return Task(core, steps(), "earlier mail to reach its nodes")
+
+
+def begin_closing(core: Core) -> Operation[None] | None:
+    """The last flush; None if the client is closed already."""
+    core.advance()
+    if core.refusal is not None and core.refusal[0] is errors.Closed:
+        return None
+    core.begin_closing()
+    return flush(core, None)
+
+
+def close_timeout(core: Core, seconds: float) -> errors.CloseTimeout:
+    where, unconfirmed = core.sender.unconfirmed()
+    unconfirmed += len(core.regions.puts(None))
+    return errors.CloseTimeout(
+        f"closed after {seconds:g} s with up to {unconfirmed} messages or puts unconfirmed"
+        + (f", most of them to {where}" if where else ""),
+        where,
+        unconfirmed,
+    )
+
+
+def trace(core: Core, node: str, providers: Providers) -> Operation[RoundTrip]:
+    query = core.query(RoundTrip._make, "ping", address.check_node(node), providers)
+    query.what = f"node {node} to answer"
+    return query
+
+
+def nodes(core: Core) -> Operation[list[NodeInfo]]:
+    return core.query(lambda rows: [NodeInfo(*row) for row in rows], "nodes")
+
+
+def providers(core: Core) -> Operation[list[ProviderInfo]]:
+    return core.query(lambda _: list(core.providers), "echo", False)
+
+
+def status(core: Core, node: str | None) -> Operation[dict[str, Any]]:
+    return core.ask("status", core.node if node is None else address.check_node(node))
+
+
+def purge(core: Core, name: str, tag: int | None, source: str | None) -> Operation[int]:
+    node, mailbox = address.split(name, core.node)
+    if node != core.node:
+        raise ValueError(f"cannot purge {name}: only a client on node {node} can")
+    address.pattern(source, core.node)
+    return core.ask("purge", mailbox, None if tag is None else address.check_tag(tag), source)
+
+
+def choose_providers(
+    core: Core, provider: str | None, include: Names, exclude: Names, transport: str | None
+) -> Providers:
+    """The open providers that a conduit may use, or None for the default conduit."""
+    if (provider, include, exclude, transport) == (None,) * 4:
+        return None
+    if transport not in (None, "fabric", "ethernet"):
+        raise ValueError(f"bad transport {transport!r}: use 'fabric' or 'ethernet'")
+    opened = [each.provider for each in core.providers]
+    chosen = tuple(
+        each.provider
+        for each in core.providers
+        if all(names is None or each.provider in _names(names) for names in (provider, include))
+        and each.provider not in _names(exclude or ())
+        and transport in (None, each.transport)
+    )
+    if not chosen:
+        asked = {
+            "provider": provider,
+            "include": include,
+            "exclude": exclude,
+            "transport": transport,
+        }
+        terms = ", ".join(f"{key}={value!r}" for key, value in asked.items() if value is not None)
+        raise ValueError(f"no open provider fits {terms}; node {core.node} has {', '.join(opened)}")
+    return chosen
+
+
+def _names(given: str | Iterable[str]) -> list[str]:
+    names = given.split(",") if isinstance(given, str) else list(given)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError("a provider's name must be a str")
+    # libfabric 1.17 calls its plain TCP provider "net".
+    return ["tcp" if name == "net" else name for name in (each.strip().lower() for each in names)]

@@ -1,0 +1,216 @@
+"""The non-blocking core of a client: the rings to its daemon, and the operations under way.
+
+A face calls `enter`, begins or looks at operations, and calls `leave`. In between, the C fast
+paths of other threads stand aside.
+"""
+
+import contextlib
+import os
+import socket
+import weakref
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from typing import Any, TypeVar
+
+from rml import errors, limits
+from rml.client.attachment import Attachment
+from rml.client.events import Events
+from rml.client.groups import Groups
+from rml.client.operation import Operation, Query
+from rml.client.receiving import Receiver
+from rml.client.regions import Regions
+from rml.client.results import ProviderInfo
+from rml.client.sending import Sender
+from rml.client.staging import Staging
+from rml.ipc._native import Port
+from rml.ipc.notes import NoteReader, NoteWriter
+
+T = TypeVar("T")
+
+Answered = Callable[[Exception | None, Any], None]
+
+_open_cores: "weakref.WeakSet[Core]" = weakref.WeakSet()
+
+
+class Core:
+    def __init__(self, attachment: Attachment) -> None:
+        welcome = attachment.welcome
+        self.segment = shared = attachment.map()
+        self.connection = attachment.connection
+        self.node: str = welcome["node"]
+        self.name: str = welcome["name"]
+        self.message_limit: int = welcome["message_limit"]
+        self.hot_window: float = welcome["hot_window"]
+        self.providers = [ProviderInfo(*fields) for fields in welcome["providers"]]
+        self.bell = shared.own_bell
+        self.pending: dict[Operation[Any], None] = {}
+        self.callbacks: deque[Callable[[], None]] = deque()
+        self.concluded = False  # an operation has finished since the face last cleared this
+        self.refusal: tuple[type[errors.Error], str] | None = None  # why no call is possible
+        self.detached = False
+        self.on_detach: Callable[[], None] = self.connection.close
+        self.on_fork: Callable[[], None] = bool
+        self.notes = NoteWriter(shared.outbound)
+        self.handlers: dict[str, Callable[..., None]] = {"answer": self._answer}
+        self.patterns: dict[str, tuple[str, str]] = {}
+        self.port = Port(
+            *(shared.outbound, shared.mail, shared.notices, shared.taken),
+            self.bell,
+            shared.words,
+            self.patterns,
+            limits.EAGER_LIMIT,
+            self.hot_window,
+        )
+        self._gone = f"the daemon at {attachment.path} has stopped, or has dropped this client"
+        self._notices = NoteReader(limits.CALL_SIZE)
+        self._serials = count(1)
+        self._asked: dict[int, Answered] = {}
+        self.staging = Staging(self)
+        self.sender = Sender(self)
+        self.receiver = Receiver(self)
+        self.events = Events(self)
+        self.regions = Regions(self)
+        self.groups = Groups(self)
+        _open_cores.add(self)
+
+    # Talking to the daemon.
+
+    def tell(self, name: str, *arguments: Any) -> None:
+        if not self.detached:
+            self.notes.write((name, 0, *arguments))
+
+    def call(self, answered: Answered, name: str, *arguments: Any) -> None:
+        if len(self._asked) >= limits.QUERIES:
+            raise errors.Error(f"the daemon has {limits.QUERIES} requests of this client to answer")
+        serial = next(self._serials)
+        self.notes.write((name, serial, *arguments))
+        self._asked[serial] = answered
+
+    def query(self, convert: Callable[[Any], T], name: str, *arguments: Any) -> Query[T]:
+        query = Query(self, convert)
+        try:
+            if self.detached:
+                raise errors.DaemonUnavailable(self._gone)
+            self.call(query.answered, name, *arguments)
+        except errors.Error as error:
+            query.fail(error)
+        return query
+
+    def ask(self, name: str, *arguments: Any) -> Query[Any]:
+        return self.query(lambda answer: answer, name, *arguments)
+
+    def _answer(self, serial: int, error: list[str] | None, result: Any) -> None:
+        self._asked.pop(serial)(errors.from_wire(error) if error else None, result)
+
+    # Making progress.
+
+    def enter(self) -> None:
+        """Advances, and raises if no new call can be made."""
+        self.advance()
+        if self.refusal is not None:
+            raise self.refusal[0](self.refusal[1])
+        if len(self.pending) >= limits.REQUESTS:
+            raise errors.Error(f"{limits.REQUESTS} requests are unfinished; wait for some")
+
+    def advance(self) -> None:
+        self.port.busy = True
+        if not self.detached:
+            hung_up = self.port.hung_up()
+            self._catch_up()
+            if hung_up:
+                self._daemon_gone()
+        self.run_callbacks()
+
+    def _catch_up(self) -> None:
+        if self.notes.backlog:
+            self.notes.flush()
+        read = self.segment.notices.read
+        while record := read():
+            if notice := self._notices.feed(record[2]):
+                self.handlers[notice[0]](*notice[1:])
+        if self.staging.blocked:
+            self.staging.retry()
+        self.receiver.advance()
+
+    def run_callbacks(self) -> None:
+        while self.callbacks:
+            self.callbacks.popleft()()
+
+    def leave(self) -> None:
+        self.run_callbacks()
+        unfinished = self.notes.backlog or self.staging.blocked
+        self.port.busy = self.receiver.unsettled() or bool(unfinished or self.refusal)
+
+    def woken(self) -> None:
+        """Reads the doorbells, and so learns if the daemon has gone."""
+        try:
+            gone = not self.detached and not self.connection.recv(4096)
+        except BlockingIOError:
+            gone = False
+        except OSError:
+            gone = True
+        if gone:
+            self._catch_up()
+            self._daemon_gone()
+
+    def progress(self) -> tuple[int, int]:
+        """Changes while the daemon is feeding us mail or taking ours."""
+        return self.port.number, self.sender.written
+
+    # The end.
+
+    def _daemon_gone(self) -> None:
+        self.detach(errors.DaemonUnavailable, self._gone)
+
+    def begin_closing(self) -> None:
+        """Ends every operation but the sends and puts that the user has begun."""
+        self.refusal = errors.Closed, "the client is closed"
+        for operation in list(self.pending):
+            if not (operation.held and operation.flushed):
+                operation.abandon(errors.Closed(self.refusal[1]))
+
+    def detach(self, kind: type[errors.Error], text: str) -> None:
+        self.port.busy = True
+        if self.refusal is None or kind is errors.Closed:
+            self.refusal = kind, text
+        if self.detached:
+            return
+        self.notes.flush()
+        self.detached = True
+        for operation in list(self.pending):
+            operation.fail(kind(text))
+        self.segment.forget_socket()
+        # Shutting down wakes a thread that sleeps on the socket, and tells the daemon even if a
+        # child that was forked behind Python's back holds a copy.
+        with contextlib.suppress(OSError):
+            self.connection.shutdown(socket.SHUT_RDWR)
+        self.on_detach()
+        _open_cores.discard(self)
+        self._let_go_of_memory()
+
+    def _let_go_of_memory(self) -> None:
+        self.receiver.clear()
+        self.regions.clear()
+        self.segment.mapping.detach()
+
+    def drop_after_fork(self) -> None:
+        """In the child. Nothing that the parent can see is touched."""
+        self.port.busy = self.detached = True
+        self.refusal = errors.Closed, "this client belongs to the parent process; connect again"
+        self.on_fork()
+        self.segment.forget_socket()
+        self.connection.close()
+        self.segment.mapping.detach()
+        for operation in list(self.pending):
+            operation.callbacks.clear()
+            operation.fail(errors.Closed(self.refusal[1]))
+
+
+def _after_fork() -> None:
+    for core in list(_open_cores):
+        core.drop_after_fork()
+    _open_cores.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)

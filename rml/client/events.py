@@ -1,0 +1,158 @@
+"""Watches and their events, and failing the receives that name someone who has gone."""
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from rml import address, errors, limits
+from rml.client.operation import Operation
+from rml.client.receiving import Receive
+from rml.client.results import Event
+
+if TYPE_CHECKING:
+    from rml.client.core import Core
+
+EVERY_NODE = "*"
+_OURS = "!"  # marks a watch that the client keeps on a node because a receive named it
+
+
+class _Watching(Operation[None]):
+    """Finishes when the target's present state is known."""
+
+    what = "the watched node to answer"
+
+    def __init__(self, core: "Core", target: str) -> None:
+        super().__init__(core)
+        self._target = target
+
+    def withdraw(self) -> bool:
+        self.core.events.forget(self._target)
+        return True
+
+
+class NextEvent(Operation[Event]):
+    what = "an event"
+
+    def withdraw(self) -> bool:
+        self.core.events.waiters.remove(self)
+        return True
+
+    def abandon(self, error: BaseException) -> None:
+        if not self.cancel(error) and self.error is None:
+            self.error = error
+            self.core.events.publish(self._result, first=True)
+
+    def last_chance(self, round_: int) -> Operation[None] | None:
+        return None if round_ else self.core.ask("echo", True)
+
+
+class Events:
+    def __init__(self, core: "Core") -> None:
+        self.waiters: deque[NextEvent] = deque()
+        self.unanswered: dict[str, _Watching | None] = {}
+        self._core = core
+        self._watches: set[str] = set()
+        self._gone: dict[str, str] = {}  # a node or an address, with what became of it
+        self._unread: deque[Event] = deque(maxlen=limits.EVENTS)
+        self._overflowed = False
+        core.handlers["event"] = self._event
+
+    @property
+    def awaited(self) -> bool:
+        """Events come behind the mail, so while one is awaited all mail has to be read."""
+        return bool(self.waiters or self.unanswered)
+
+    def _target(self, target: object) -> str:
+        if target == EVERY_NODE:
+            return EVERY_NODE
+        if isinstance(target, str) and "/" in target:
+            return "/".join(address.split(target, self._core.node))
+        return address.check_node(target)
+
+    def watch(self, target: object) -> Operation[None]:
+        checked = self._target(target)
+        known = checked in self._watches
+        if not known:
+            self._subscribe(checked)
+        watching = _Watching(self._core, checked)
+        if known:
+            watching.finish(None)
+        else:
+            self.unanswered[checked] = watching
+        return watching
+
+    def _subscribe(self, target: str) -> None:
+        if len(self._watches) >= limits.WATCHES:
+            raise errors.Error(f"a client may have {limits.WATCHES} watches; unwatch some")
+        self._watches.add(target)
+        self.unanswered[target] = None
+        self._core.tell("watch", target)
+
+    def unwatch(self, target: object) -> Operation[None]:
+        checked = self._target(target)
+        watching = self.unanswered.get(checked)
+        self.forget(checked)
+        if watching is not None:
+            watching.finish(None)
+        return self._core.ask("echo", False)
+
+    def forget(self, target: str) -> None:
+        if target in self._watches:
+            self._watches.remove(target)
+            self.unanswered.pop(target, None)
+            if "/" in target:
+                self._gone.pop(target, None)
+            self._core.tell("unwatch", target)
+
+    def next(self) -> NextEvent:
+        waiter = NextEvent(self._core)
+        if self._overflowed:
+            self._overflowed = False
+            text = f"more than {limits.EVENTS} events were unread, and the oldest were dropped"
+            waiter.fail(errors.Error(text))
+        elif self._unread:
+            waiter.finish(self._unread.popleft())
+        else:
+            self.waiters.append(waiter)
+        return waiter
+
+    def publish(self, event: Event, first: bool = False) -> None:
+        if self.waiters:
+            self.waiters.popleft().finish(event)
+            return
+        self._overflowed |= len(self._unread) == limits.EVENTS
+        (self._unread.appendleft if first else self._unread.append)(event)
+
+    def _event(self, watch: str, target: str, kind: str) -> None:
+        if watch not in self._watches:
+            return
+        if watching := self.unanswered.pop(watch, None):
+            watching.finish(None)
+        if kind != "up":
+            self._core.receiver.pull(everything=True)  # its last mail comes first
+        if not watch.startswith(_OURS):
+            self.publish(Event(target, kind))
+        if "/" in target or watch.startswith(_OURS):
+            self._note_state(target, kind)
+
+    def _note_state(self, target: str, kind: str) -> None:
+        # A name that is absent may yet come, but a generated one never comes twice.
+        if kind == "up" or (
+            kind == "absent" and not address.is_generated(target.partition("/")[2])
+        ):
+            self._gone.pop(target, None)
+            return
+        self._gone[target] = "is lost" if kind == "lost" else "has left"
+        for receive in self._core.receiver.mail.posted:
+            self.check_source(receive)
+
+    def check_source(self, receive: Receive) -> None:
+        """Fails a receive that has found no mail, if none can come."""
+        _, node, name = receive.key
+        if node is None or self._core.receiver.paused:
+            return
+        source = f"{node}/{name or '*'}"
+        for target, what in ((node, "node"), (source, "the client")):
+            if target in self._gone:
+                receive.cancel(errors.PeerLost(f"{what} {target} {self._gone[target]}", source))
+        if node != self._core.node and _OURS + node not in self._watches:
+            self._subscribe(_OURS + node)

@@ -1,0 +1,205 @@
+"""What the blocking and the async clients have in common: all that never waits."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from itertools import count
+from typing import Any, Generic, NoReturn, Self, TypeVar
+
+from rml import address, errors
+from rml.client import arguments, calls
+from rml.client.core import Core
+from rml.client.groups import Seat, Team
+from rml.client.operation import Operation
+from rml.client.regions import Exposed
+from rml.client.results import Envelope
+from rml.client.sending import Providers
+from rml.ipc._native import Message
+
+T = TypeVar("T")
+F = TypeVar("F", bound="Face")
+
+# When a call's time is up it may still wait this long for its own daemon, and again for as long
+# as that makes progress. So `timeout=0` fails on what is missing, not on what is on its way.
+GRACE = 0.25
+CONNECT_TIMEOUT = 10.0
+CLOSE_TIMEOUT = 30.0
+
+
+def timed_out(operation: Operation[Any], seconds: float) -> errors.Timeout:
+    return errors.Timeout(f"waited {seconds:g} s for {operation.what}")
+
+
+def last_chances(operation: Operation[Any]) -> Iterator[Operation[None]]:
+    """Once the time is up: queries to wait for, each for GRACE, as long as that may help."""
+    for round_ in count():
+        if operation.finished or not (query := operation.last_chance(round_)):
+            return
+        before = None
+        while not (query.finished or operation.finished):
+            if before == (before := operation.core.progress()):
+                return
+            yield query
+
+
+def expire(operation: Operation[T], seconds: float) -> T:
+    """Raises Timeout, unless the operation turns out to be past taking back and as good as done."""
+    error = timed_out(operation, seconds)
+    operation.abandon(error)
+    if operation.finished and operation.error is None:
+        return operation.collect()
+    raise error
+
+
+def check_match(client: "Face", tag: object, source: object, timeout: object) -> None:
+    address.pattern(source, client.node)
+    arguments.seconds(timeout)
+    if tag is not None:
+        address.check_tag(tag)
+
+
+def fill(view: memoryview, message: Message) -> Envelope:
+    view[: len(message.data)] = message.data
+    return Envelope(message.source, message.tag, len(message.data))
+
+
+def region_may_end_with_client() -> contextlib.suppress:
+    return contextlib.suppress(errors.Closed, errors.DaemonUnavailable)
+
+
+class Face:
+    def __init__(self, core: Core) -> None:
+        self.node = core.node
+        self.name = core.name
+        self.address = f"{core.node}/{core.name}"
+        self.message_limit = core.message_limit
+        self._core = core
+        self._routes = core.sender.spellings(None)
+        self._quick_send = core.port.send
+        self._quick_recv = core.port.recv
+
+    def __repr__(self) -> str:
+        return f"<rml client {self.address}{', closed' if self.closed else ''}>"
+
+    @property
+    def closed(self) -> bool:
+        return self._core.refusal is not None
+
+    def _within(self, action: Callable[..., T], *given: Any) -> T:
+        """Runs `action` with the core to itself."""
+        raise NotImplementedError
+
+    def _begin(self, start: Callable[..., Operation[T]], *given: Any) -> Operation[T]:
+        """Begins an operation that a request will hold."""
+
+        def begin() -> Operation[T]:
+            self._core.enter()
+            operation = start(*given)
+            operation.held = True
+            return operation
+
+        return self._within(begin)
+
+    def abort(self) -> None:
+        """Detaches at once. Mail that `send` has accepted still travels."""
+        self._within(self._core.detach, errors.Closed, "the client is closed")
+
+    @contextlib.contextmanager
+    def _closing(self, seconds: float) -> Iterator[None]:
+        """Around the last flush: whatever comes of it, the client detaches."""
+        try:
+            yield
+        except errors.Timeout:
+            raise calls.close_timeout(self._core, seconds) from None
+        finally:
+            self._within(self._core.tell, "goodbye")
+            self.abort()
+
+
+class BaseRequest(Generic[T]):
+    """An operation under way. It borrows its buffer until it is done."""
+
+    def __init__(self, client: Face, operation: Operation[T]) -> None:
+        self._face = client
+        self._operation = operation
+
+    @property
+    def transferred(self) -> int:
+        """How many bytes have moved so far."""
+        return self._operation.transferred
+
+    def test(self) -> bool:
+        """Whether it is done. `wait` then gives the result, or raises."""
+        if not self._operation.finished:
+            self._face._within(self._operation.core.advance)
+        return bool(self._operation.finished)
+
+    def cancel(self) -> bool:
+        """False if it is done, or too far along to be taken back."""
+        return self._face._within(self._operation.cancel)
+
+
+R = TypeVar("R", bound=BaseRequest[Any])
+
+
+def first_done(requests: list[R]) -> R | None:
+    done = (request for request in requests if request._operation.finished)
+    return min(done, key=lambda request: request._operation.finished, default=None)
+
+
+def none_done(requests: list[R], seconds: float) -> NoReturn:
+    raise errors.Timeout(f"waited {seconds:g} s for any of {len(requests)} requests")
+
+
+def check_requests(requests: list[Any], kind: type[BaseRequest[Any]]) -> None:
+    if not requests:
+        raise ValueError("wait_any needs at least one request")
+    if not all(isinstance(request, kind) for request in requests):
+        raise TypeError("wait_any takes requests, all from blocking or all from async clients")
+
+
+class BaseConduit(Generic[F]):
+    """A choice of providers for a client's sends."""
+
+    def __init__(self, client: F, providers: Providers) -> None:
+        self.providers = providers
+        self._client = client
+        self._core = client._core
+        self._routes = client._core.sender.spellings(providers)
+
+
+class BaseRegion(Generic[F]):
+    """Memory that others can reach with `key`. Closing it withdraws the key; `buffer` stays."""
+
+    def __init__(self, client: F, exposed: Exposed) -> None:
+        self.buffer = exposed.buffer[:]  # a view of its own, which the user may release
+        self.key = exposed.key
+        self.size = exposed.size
+        self.access = exposed.access
+        self._client = client
+        self._exposed = exposed
+        self._withdrawal: Operation[None] | None = None
+
+    def _withdraw(self) -> Operation[None] | None:
+        """The withdrawal to wait for; None if it ended with the client."""
+        core = self._client._core
+        if self._withdrawal is None and core.refusal is None:
+            self._withdrawal = self._client._within(core.regions.withdraw, self._exposed)
+        return self._withdrawal
+
+
+class BaseGroup(Generic[F]):
+    local: Self  # the members on this node
+
+    def __init__(self, client: F, seat: Seat, team: Team) -> None:
+        self.name = seat.name
+        self.rank = team.rank
+        self.size = len(team.members)
+        self.members = list(team.members)
+        self.local = self if team is seat.local else type(self)(client, seat, seat.local)
+        self._client = client
+        self._seat = seat
+        self._team = team
+
+    def leave(self) -> None:
+        """Gives up the place. The others' later collectives raise PeerLost."""
+        self._client._within(self._client._core.groups.leave, self._seat)

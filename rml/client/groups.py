@@ -1,0 +1,280 @@
+"""Groups, and collectives as messages along a tree.
+
+The first member on each node speaks for it, and those members form a radix tree. So a payload
+crosses the fabric once for each node. The messages have a lane of their own.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from itertools import count
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+import msgpack
+
+from rml import address, errors, limits
+from rml.client import arguments
+from rml.client.operation import Operation, Steps, Task, outcome
+from rml.client.sending import Destination
+from rml.fragment import radix, records
+
+if TYPE_CHECKING:
+    from rml.client.core import Core
+
+_BARRIER, _BROADCAST, _ALLGATHER = range(3)
+
+
+class Collective(Task[Any]):
+    """It goes on when its caller times out, and the same call picks it up again."""
+
+    def __init__(self, team: "Team", call: tuple[int, int], steps: Steps[Any], what: str) -> None:
+        self.call = call
+        self.attended = True
+        self._team = team
+        super().__init__(team.core, steps, what)
+
+    def collect(self) -> Any:
+        self._team.running = None
+        return super().collect()
+
+    def abandon(self, error: BaseException) -> None:
+        self.attended = False
+        if isinstance(error, errors.Closed):
+            self.cancel(error)
+
+
+class Team:
+    """A group, or its part on one node, as one member sees it."""
+
+    def __init__(self, core: "Core", number: int, members: list[str], done: Callable[[], None]):
+        self.core = core
+        self.number = number
+        self.members = tuple(members)
+        self.rank = members.index(f"{core.node}/{core.name}")
+        self.finished = 0
+        self.running: Collective | None = None
+        self.departure: tuple[float, str] = (inf, "")
+        self._report = done
+        self._parents = _parents(members)
+        children = [rank for rank, parent in enumerate(self._parents) if parent == self.rank]
+        # Other nodes come first: they are slower to reach, and have their own to pass it on to.
+        self._children = sorted(
+            children, key=lambda rank: members[rank].startswith(f"{core.node}/")
+        )
+
+    def barrier(self) -> Collective:
+        return self._begin((_BARRIER, 0), self._barrier, "a barrier")
+
+    def broadcast(self, data: object, root: object) -> Collective:
+        origin = arguments.integer(root, "root", 0, len(self.members) - 1)
+        payload = _own_copy(data) if origin == self.rank else b""
+        return self._begin(
+            (_BROADCAST, origin), lambda: self._broadcast(payload, origin), "a broadcast"
+        )
+
+    def allgather(self, data: object) -> Collective:
+        payload = _own_copy(data)
+        return self._begin((_ALLGATHER, 0), lambda: self._allgather(payload), "an allgather")
+
+    def _begin(
+        self, call: tuple[int, int], steps: Callable[[], Steps[Any]], name: str
+    ) -> Collective:
+        running = self.running
+        if running is not None:
+            if running.attended or running.call != call:
+                raise ValueError(
+                    "another collective of this group is unfinished; if it timed out, call it again"
+                )
+            running.attended = True
+            return running
+        if self.finished >= self.departure[0]:
+            raise self._broken()
+        self.running = Collective(self, call, self._counted(steps()), f"the others in {name}")
+        return self.running
+
+    def _counted(self, steps: Steps[Any]) -> Steps[Any]:
+        try:
+            result = yield from steps
+        except errors.DeliveryError as error:
+            self.departure = min(self.departure, (self.finished, str(error)))
+            raise
+        self.finished += 1
+        self._report()
+        return result
+
+    def departed(self, finished: int, why: str) -> None:
+        self.departure = min(self.departure, (finished, why))
+        if self.running is not None and self.finished >= finished:
+            self.running.cancel(self._broken())
+
+    def _broken(self) -> errors.PeerLost:
+        why = self.departure[1]
+        gone = next((word for word in why.split() if word in self.members), "")
+        return errors.PeerLost(f"the group is broken: {why}", gone)
+
+    def _neighbours(self) -> list[int]:
+        parent = self._parents[self.rank]
+        return self._children if parent is None else [parent, *self._children]
+
+    def _send(self, kind: int, payloads: Iterable[tuple[int, bytes]]) -> Steps[None]:
+        sends = []
+        try:
+            for rank, payload in payloads:
+                node, _, name = self.members[rank].partition("/")
+                to = Destination(node, name, records.GROUP, None)
+                sends.append(self.core.sender.start(to, self._tag(kind), [memoryview(payload)]))
+            for send in sends:
+                yield from outcome(send)
+        finally:
+            for send in sends:
+                send.cancel()
+
+    def _receive(self, kind: int, rank: int) -> Steps[bytes]:
+        receiver = self.core.receiver
+        node, _, name = self.members[rank].partition("/")
+        receive = receiver.start(receiver.group, (self._tag(kind), node, name), None)
+        data: bytes = (yield from outcome(receive)).data
+        return data
+
+    def _tag(self, kind: int) -> int:
+        return self.number << 2 | kind
+
+    def _barrier(self) -> Steps[None]:
+        for child in self._children:
+            yield from self._receive(_BARRIER, child)
+        if (parent := self._parents[self.rank]) is not None:
+            yield from self._send(_BARRIER, [(parent, b"")])
+            yield from self._receive(_BARRIER, parent)
+        yield from self._send(_BARRIER, [(child, b"") for child in self._children])
+
+    def _broadcast(self, payload: bytes, root: int) -> Steps[bytes]:
+        source = None if root == self.rank else self._towards(root)
+        if source is not None:
+            payload = yield from self._receive(_BROADCAST, source)
+        onward = [(rank, payload) for rank in self._neighbours() if rank != source]
+        yield from self._send(_BROADCAST, onward)
+        return payload
+
+    def _towards(self, rank: int) -> int | None:
+        """The neighbour on the way to another member."""
+        while (parent := self._parents[rank]) not in (None, self.rank):
+            assert parent is not None
+            rank = parent
+        return self._parents[self.rank] if parent is None else rank
+
+    def _allgather(self, payload: bytes) -> Steps[list[bytes]]:
+        known = {self.rank: payload}
+        has: dict[int, dict[int, bytes]] = {}
+        for child in self._children:
+            has[child] = _unpack((yield from self._receive(_ALLGATHER, child)))
+            known |= has[child]
+        if (parent := self._parents[self.rank]) is not None:
+            yield from self._send(_ALLGATHER, [(parent, msgpack.packb(known))])
+            known |= _unpack((yield from self._receive(_ALLGATHER, parent)))
+        for child, theirs in has.items():
+            lacking = {rank: data for rank, data in known.items() if rank not in theirs}
+            yield from self._send(_ALLGATHER, [(child, msgpack.packb(lacking))])
+        return [known[rank] for rank in range(len(self.members))]
+
+
+def _own_copy(data: object) -> bytes:
+    return data if type(data) is bytes else b"".join(arguments.parts(data))
+
+
+def _unpack(data: bytes) -> dict[int, bytes]:
+    return dict(msgpack.unpackb(data, strict_map_key=False))
+
+
+def _parents(members: list[str]) -> list[int | None]:
+    leaders: list[int] = []
+    parents: list[int | None] = []
+    for rank, member in enumerate(members):
+        if leaders and members[leaders[-1]].partition("/")[0] == member.partition("/")[0]:
+            parents.append(leaders[-1])
+        else:
+            above = radix.parent(len(leaders))
+            parents.append(None if above is None else leaders[above])
+            leaders.append(rank)
+    return parents
+
+
+class Seat(Operation["Seat"]):
+    """Our place in a group. It finishes when the group has formed."""
+
+    whole: Team
+    local: Team
+
+    def __init__(self, core: "Core", number: int, name: str, size: int) -> None:
+        super().__init__(core)
+        self.number = number
+        self.name = name
+        self.what = f"{size} members to join the group {name!r}"
+
+    def withdraw(self) -> bool:
+        self.core.groups.leave(self)
+        return True
+
+    def abandon(self, error: BaseException) -> None:
+        if not self.cancel(error):
+            self.core.groups.leave(self)
+
+    def report(self) -> None:
+        self.core.tell("finished", self.number, self.whole.finished, self.local.finished)
+
+
+class Groups:
+    def __init__(self, core: "Core") -> None:
+        self._core = core
+        self._seats: dict[int, Seat] = {}
+        self._teams: dict[int, Team] = {}
+        self._numbers = count(1)
+        self._world: Seat | None = None
+        core.handlers.update(formed=self._formed, departed=self._departed)
+
+    def join(self, name: object, size: object, order: int = 0) -> Seat:
+        checked = address.check_name(name, "group name")
+        members = arguments.integer(size, "group size", 1, limits.GROUP_SIZE)
+        if len(self._seats) >= limits.GROUPS:
+            raise errors.Error(f"a client may be in {limits.GROUPS} groups; leave some")
+        if any(seat.name == checked and not seat.finished for seat in self._seats.values()):
+            raise ValueError(f"this client is already joining the group {checked!r}")
+        seat = Seat(self._core, next(self._numbers), checked, members)
+        self._seats[seat.number] = seat
+        self._core.tell("join", seat.number, checked, members, order)
+        return seat
+
+    def world(self) -> Seat:
+        if self._world is None or self._world.number not in self._seats:
+            try:
+                name, size, rank = (os.environ[f"RML_{v}"] for v in ("WORLD", "WORLD_SIZE", "RANK"))
+            except KeyError:
+                raise errors.Error(
+                    "there is no world: start this program with rml-cli run"
+                ) from None
+            self._world = self.join(name, int(size), arguments.integer(int(rank), "RML_RANK"))
+        return self._world
+
+    def leave(self, seat: Seat) -> None:
+        if self._seats.pop(seat.number, None) is None:
+            return
+        self._core.tell("leave", seat.number)
+        for team in (seat.whole, seat.local) if hasattr(seat, "whole") else ():
+            del self._teams[team.number]
+            team.departed(0, "this member has left it")
+
+    def _formed(self, number: int, error: list[str] | None, result: Any) -> None:
+        seat, core = self._seats.get(number), self._core
+        if seat is None:
+            return
+        if error is not None:
+            seat.cancel(errors.from_wire(error))
+            return
+        group, members = result
+        here = [member for member in members if member.startswith(f"{core.node}/")]
+        seat.whole = self._teams[group] = Team(core, group, members, seat.report)
+        seat.local = self._teams[group + 1] = Team(core, group + 1, here, seat.report)
+        seat.finish(seat)
+
+    def _departed(self, group: int, finished: int, why: str) -> None:
+        if group in self._teams:
+            self._teams[group].departed(finished, why)

@@ -1,0 +1,297 @@
+"""Receiving. A message stays in its mailbox until it is marked taken here, and that happens
+only once the caller is sure to get it."""
+
+import io
+from collections import deque
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import msgpack
+
+from rml import address, limits
+from rml.client import arguments
+from rml.client.matching import Backlog, Key, Mail, Posted
+from rml.client.operation import Operation
+from rml.client.results import Envelope
+from rml.fragment import records
+from rml.ipc import segment
+from rml.ipc._native import Message
+
+if TYPE_CHECKING:
+    from rml.client.core import Core
+
+_A_RINGFUL = limits.MAIL_RING // records.RECORD.size
+_MARKS_BETWEEN_REMINDERS = 4096
+_KNOWN_PATTERNS = 4096
+
+
+class Lane:
+    def __init__(self) -> None:
+        self.backlog = Backlog()
+        self.posted: Posted[Receive] = Posted()
+
+
+class Receive(Operation[Any]):
+    """Gives a Message; or an Envelope if it has a buffer to fill, or only peeks."""
+
+    what = "a matching message"
+
+    def __init__(
+        self, core: "Core", lane: Lane, key: Key, turn: int, into: memoryview | None, peek: bool
+    ) -> None:
+        super().__init__(core)
+        self.lane = lane
+        self.key = key
+        self.turn = turn
+        self.into = into
+        self.peek = peek
+        self.mail: Mail | None = None  # matched, and not yet marked taken
+        self.gathered: io.BytesIO | None = None  # of a stream, with no buffer to fill
+
+    def collect(self) -> Any:
+        self.into = None
+        if self.mail is not None and self.error is None:
+            self.core.receiver.mark_taken(self.mail)
+            self.mail = None
+        return super().collect()
+
+    def withdraw(self) -> bool:
+        self.core.receiver.withdraw(self)
+        self.into = self.gathered = None
+        return True
+
+    def abandon(self, error: BaseException) -> None:
+        if not self.cancel(error) and self.mail is not None and self.error is None:
+            self.error = error
+            self.core.receiver.put_back(self, self._result)
+
+    def last_chance(self, round_: int) -> Operation[None] | None:
+        core = self.core
+        behind = core.segment.words[segment.MORE] or core.receiver.paused or core.events.unanswered
+        return core.ask("echo", True) if behind and not round_ else None
+
+
+class Receiver:
+    def __init__(self, core: "Core") -> None:
+        self.mail = Lane()
+        self.group = Lane()
+        self._core = core
+        self._port = core.port
+        self._words = core.segment.words
+        self._turns = count()
+        self._streams: dict[int, Receive] = {}
+        self._withdrawals = 0
+        self._owed_marks: deque[int] = deque()
+        self._marks = 0
+        self._reminded_at = -1
+        core.handlers.update(piece=self._piece, withdrawn=self._withdrawn)
+
+    @property
+    def paused(self) -> bool:
+        """The daemon has taken back mail, and we have yet to read which."""
+        return self._words[segment.WITHDRAWALS] != self._withdrawals
+
+    def receive(
+        self, tag: object, source: object, into: object = None, held: bool = False
+    ) -> Receive:
+        buffer = None if into is None else arguments.writable(into)
+        return self.start(self.mail, self._key(tag, source), buffer, held=held)
+
+    def probe(self, tag: object, source: object) -> Receive:
+        return self.start(self.mail, self._key(tag, source), None, peek=True)
+
+    def _key(self, tag: object, source: object) -> Key:
+        core = self._core
+        checked = None if tag is None else address.check_tag(tag)
+        if source is None:
+            return checked, None, None
+        node, name = address.pattern(source, core.node)
+        if source not in core.patterns:
+            if len(core.patterns) >= _KNOWN_PATTERNS:
+                core.patterns.clear()
+            core.patterns[str(source)] = f"{node}/" if node else "", f"/{name}" if name else ""
+        return checked, node, name
+
+    def start(
+        self, lane: Lane, key: Key, into: memoryview | None, peek: bool = False, held: bool = False
+    ) -> Receive:
+        receive = Receive(self._core, lane, key, next(self._turns), into, peek)
+        receive.held = held
+        self._post(receive)
+        return receive
+
+    def _post(self, receive: Receive) -> None:
+        mail = None if self.paused else receive.lane.backlog.oldest(receive.key)
+        if mail is None:
+            receive.lane.posted.add(receive)
+            self.advance()
+        elif self._match(receive, mail):
+            receive.lane.backlog.remove(mail.number)
+        if not receive.finished and receive.mail is None and receive.lane is self.mail:
+            self._core.events.check_source(receive)
+
+    def advance(self) -> None:
+        while self._owed_marks and self._port.take(self._owed_marks[0]):
+            self._owed_marks.popleft()
+        self.pull(everything=self._core.events.awaited)
+        if self.mail.posted.shapes:
+            self._words[segment.HUNGRY] = 1
+        waits = self.mail.posted.shapes or self.group.posted.shapes
+        if (
+            waits
+            and self._words[segment.STALLED]
+            and self._reminded_at != self._port.number + self._marks
+        ):
+            self._reminded_at = self._port.number + self._marks
+            self._core.tell("reap")
+
+    def pull(self, everything: bool) -> None:
+        """Reads the mail ring for as long as a receive waits, or to its end."""
+        pull, for_user, for_group = self._port.pull, self.mail, self.group
+        for _ in range(_A_RINGFUL):
+            if not (everything or for_user.posted.shapes or for_group.posted.shapes):
+                return
+            pulled = pull()
+            if pulled is None:
+                return
+            number, kind, message = pulled
+            if kind & records.LARGE:
+                size, extents = msgpack.unpackb(message.data)
+                mail = Mail(number, message, size, extents or [])
+            else:
+                mail = Mail(number, message, len(message.data))
+            self._offer(for_group if kind & records.FOR_GROUP else for_user, mail)
+
+    def _offer(self, lane: Lane, mail: Mail) -> None:
+        while not self.paused and (receive := lane.posted.earliest(mail)):
+            lane.posted.remove(receive)
+            if self._match(receive, mail):
+                return
+        lane.backlog.add(mail)
+
+    def _match(self, receive: Receive, mail: Mail) -> bool:
+        """True if the receive takes the mail."""
+        message, into = mail.message, receive.into
+        if receive.peek:
+            receive.finish(Envelope(message.source, message.tag, mail.size))
+            return False
+        if into is not None and len(into) < mail.size:
+            text = f"the buffer holds {len(into)} bytes, and the message has {mail.size}"
+            receive.fail(ValueError(f"{text}; it stays in the mailbox"))
+            return False
+        receive.mail = mail
+        if mail.extents is None:
+            if into is not None:
+                into[: mail.size] = message.data
+            self._complete(receive, mail, None)
+        elif mail.extents:
+            return self._copy_out(receive, mail, mail.extents)
+        else:
+            self._streams[mail.number] = receive
+            receive.transferred, receive.gathered = 0, io.BytesIO()
+            self._core.tell("stream", "accept", mail.number)
+        return True
+
+    def _copy_out(self, receive: Receive, mail: Mail, extents: list[list[int]]) -> bool:
+        arena = self._core.segment.arena
+        views = [arena[offset : offset + size] for offset, size in extents]
+        data, filled = None, 0
+        try:
+            if receive.into is None:
+                data = b"".join(views)
+        except MemoryError as error:
+            receive.fail(error)
+            return False
+        for view in views if receive.into is not None else ():
+            receive.into[filled : filled + len(view)] = view  # type: ignore[index]
+            filled += len(view)
+        if self.paused:  # the pages may have been reused under us
+            receive.mail = None
+            receive.lane.posted.add(receive)
+            return False
+        self._complete(receive, mail, data)
+        return True
+
+    def _complete(self, receive: Receive, mail: Mail, data: bytes | None) -> None:
+        message = mail.message
+        receive.transferred = mail.size
+        if receive.into is not None:
+            receive.finish(Envelope(message.source, message.tag, mail.size))
+        else:
+            receive.finish(message if data is None else Message(message.source, message.tag, data))
+        if receive.held:
+            receive.collect()
+
+    def mark_taken(self, mail: Mail) -> None:
+        if self._core.detached:
+            return
+        if self._owed_marks or not self._port.take(mail.number):
+            self._owed_marks.append(mail.number)
+        self._marks += 1
+        if not self._marks % _MARKS_BETWEEN_REMINDERS:
+            self._core.tell("reap")
+
+    def withdraw(self, receive: Receive) -> None:
+        receive.lane.posted.remove(receive)
+        mail, receive.mail = receive.mail, None
+        if mail is not None and self._streams.pop(mail.number, None):
+            self._core.tell("stream", "discard", mail.number)
+
+    def put_back(self, receive: Receive, result: Any) -> None:
+        """The caller was cancelled after its receive had matched."""
+        mail, receive.mail = receive.mail, None
+        assert mail is not None
+        if mail.extents is not None:  # our copy is the one to keep: the daemon's may go
+            data = result.data if receive.into is None else bytes(receive.into[: mail.size])
+            mail = Mail(mail.number, Message(result.source, result.tag, data), mail.size)
+        receive.into = None
+        self._offer(receive.lane, mail)
+
+    def _piece(self, number: int, offset: int, size: int) -> None:
+        receive = self._streams.get(number)
+        if receive is None or receive.mail is None or receive.gathered is None:
+            return
+        piece = self._core.segment.arena[offset : offset + size]
+        if receive.into is None:
+            receive.gathered.write(piece)
+        else:
+            receive.into[receive.transferred : receive.transferred + size] = piece
+        receive.transferred += size
+        if receive.transferred < receive.mail.size:
+            self._core.tell("stream", "consumed", number)
+        else:
+            self._finish_streams()
+
+    def _finish_streams(self) -> None:
+        for number, receive in [] if self.paused else list(self._streams.items()):
+            if receive.mail and receive.gathered and receive.transferred == receive.mail.size:
+                del self._streams[number]
+                self._core.tell("stream", "consumed", number)
+                data, receive.gathered = receive.gathered.getvalue(), None
+                self._complete(receive, receive.mail, data)
+
+    def _withdrawn(self, runs: list[list[int]]) -> None:
+        self.pull(everything=True)
+        for start, end in runs:
+            for number in range(start, end):
+                self.mail.backlog.remove(number)
+                self.group.backlog.remove(number)
+                if receive := self._streams.pop(number, None):
+                    receive.mail, receive.transferred = None, 0
+                    receive.lane.posted.add(receive)
+        self._withdrawals += 1
+        self._finish_streams()
+        for lane in (self.mail, self.group):
+            for receive in lane.posted:
+                lane.posted.remove(receive)
+                self._post(receive)
+
+    def unsettled(self) -> bool:
+        """Tells the fast paths what waits here. True if they may not run at all."""
+        self._port.posted = bool(self.mail.posted.shapes or self.group.posted.shapes)
+        self._port.backlog = bool(self.mail.backlog.all)
+        return bool(self._owed_marks)
+
+    def clear(self) -> None:
+        self.mail, self.group = Lane(), Lane()
+        self._streams.clear()

@@ -1,0 +1,325 @@
+"""Sending: a route for each destination, the sends that wait on it, and what has gone wrong."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from typing import TYPE_CHECKING, NamedTuple
+
+from rml import address, errors, limits
+from rml.client import arguments
+from rml.client.operation import Operation, Steps, outcome
+from rml.fragment import records
+from rml.ipc._native import Window
+
+if TYPE_CHECKING:
+    from rml.client.core import Core
+
+Providers = tuple[str, ...] | None  # a conduit's choice
+
+
+class Destination(NamedTuple):
+    node: str
+    name: str
+    lane: int
+    providers: Providers
+
+    def __str__(self) -> str:
+        return f"{self.node}/{self.name}"
+
+
+class Route(Window):
+    """`id` is 0 while the route waits for a place among those that the daemon keeps."""
+
+    def __init__(self, destination: Destination, write: Callable[["Route"], None]) -> None:
+        self.destination = destination
+        self.resume = partial(write, self)
+        self.queue: deque[Send] = deque()
+        self.opened = False
+        self.ahead: list[Send] = []  # written before the daemon had agreed to the route
+        self.stored = self.stored_count = 0
+        self.staged: deque[tuple[int, int]] = deque()  # the position at its end, its offset
+        self.wanted = 0
+        self.spellings: list[str] = []
+
+    @property
+    def settled(self) -> bool:
+        stored = self.stored >= self.written and self.stored_count >= self.sent
+        return self.opened and stored and not self.queue
+
+
+class Send(Operation[None]):
+    flushed = True
+
+    def __init__(self, core: "Core", destination: Destination, tag: int, parts: list[memoryview]):
+        super().__init__(core)
+        self.destination = destination
+        self.tag = tag
+        self.parts = deque(parts)
+        self.size = sum(map(len, parts))
+        self.route: Route | None = None
+        self.begun = False  # the daemon has been told of this large message
+        self.piece: int | None = None  # staged, but not yet announced
+
+    @property
+    def what(self) -> str:  # type: ignore[override]
+        return f"room to send to {self.destination}"
+
+    def _conclude(self) -> None:
+        self.parts.clear()  # the caller may want to resize or close its buffer
+        super()._conclude()
+
+    def collect(self) -> None:
+        self.core.sender.told(self.destination, self.error)
+        return super().collect()
+
+    def withdraw(self) -> bool:
+        return self.core.sender.withdraw(self)
+
+    def abandon(self, error: BaseException) -> None:
+        if not self.cancel(error):
+            self.finish(None)  # all of it is with the daemon, which is slow to say so
+
+    def last_chance(self, round_: int) -> Operation[None] | None:
+        route = self.route
+        ring_is_full = route is not None and route.opened and route.wanted <= route.limit
+        return self.core.ask("echo", False) if not round_ or ring_is_full else None
+
+
+class Sender:
+    def __init__(self, core: "Core") -> None:
+        self.written = 0  # bytes, by way of Python
+        self._core = core
+        self._routes: dict[Destination, Route] = {}
+        self._by_id: dict[int, Route] = {}
+        self._spellings: dict[Providers, dict[str, Route]] = {}
+        self._unplaced: deque[Route] = deque()
+        self._failures: dict[Destination, errors.DeliveryError] = {}
+        self._ids = count()
+        self._tight = self._crowded = False
+        core.handlers.update(window=self._window, failed=self._failed)
+
+    def spellings(self, providers: Providers) -> dict[str, Route]:
+        """Routes by their addresses as the caller writes them, for the fast path."""
+        return self._spellings.setdefault(providers, {})
+
+    def send(self, to: str, tag: int, data: object, providers: Providers = None) -> Send:
+        destination = Destination(*address.split(to, self._core.node), records.MAIL, providers)
+        send = self.start(destination, address.check_tag(tag), arguments.parts(data))
+        spellings = self.spellings(providers)
+        if send.route is not None and to not in spellings and len(send.route.spellings) < 8:
+            spellings[str(to)] = send.route
+            send.route.spellings.append(to)
+        return send
+
+    def start(self, destination: Destination, tag: int, parts: list[memoryview]) -> Send:
+        size, limit = sum(map(len, parts)), self._core.message_limit
+        if size > limit:
+            raise ValueError(
+                f"a message of {size} bytes is over the limit of {limit}; "
+                "split it, or raise the daemon's setting message_limit"
+            )
+        send = Send(self._core, destination, tag, parts)
+        if destination in self._failures:
+            send.fail(self._failures[destination])
+            return send
+        route = self._routes.get(destination)
+        if route is None:
+            route = self._routes[destination] = Route(destination, self._write)
+            self._unplaced.append(route)
+            self._place_routes()
+        send.route = route
+        route.queue.append(send)
+        if len(route.queue) == 1:
+            self._write(route)
+        return send
+
+    def _place_routes(self) -> None:
+        if len(self._by_id) >= limits.ROUTES:
+            for route in [route for route in self._by_id.values() if route.settled]:
+                self._close(route)
+        while self._unplaced and len(self._by_id) < limits.ROUTES:
+            route = self._unplaced.popleft()
+            while not route.id or route.id in self._by_id:
+                route.id = next(self._ids) % 2**32
+            self._by_id[route.id] = route
+            route.limit = 0 if self._tight else limits.OPENING_WINDOW
+            self._core.tell("open", route.id, *route.destination, route.limit)
+            self._crowded = False
+            self._write(route)
+        if self._unplaced and not self._crowded:
+            self._crowded = True
+            self._core.tell("crowded")
+
+    def _close(self, route: Route) -> None:
+        route.direct = False
+        del self._routes[route.destination], self._by_id[route.id]
+        for spelling in route.spellings:
+            del self._spellings[route.destination.providers][spelling]
+        while route.staged:
+            self._core.staging.release(route.staged.popleft()[1])
+        self._core.tell("close", route.id)
+
+    def _write(self, route: Route) -> None:
+        """Writes the route's sends in order, as far as there is room."""
+        route.direct = False
+        while route.queue and route.id:
+            send = route.queue[0]
+            large = send.size > limits.EAGER_LIMIT
+            if not (self._write_pieces if large else self._write_whole)(route, send):
+                return
+            route.queue.popleft()
+            send.transferred = send.size
+            if route.opened:
+                send.finish(None)
+            else:
+                route.ahead.append(send)
+        route.direct = route.opened and self._by_id.get(route.id) is route
+
+    def _has_window(self, route: Route, size: int) -> bool:
+        if route.written + size <= route.limit:
+            return True
+        if route.wanted != route.written + size:
+            route.wanted = route.written + size
+            self._core.tell("want", route.id, size)
+        return False
+
+    def _retry_later(self, route: Route) -> bool:
+        self._core.staging.blocked[route.resume] = None
+        return False
+
+    def _write_whole(self, route: Route, send: Send) -> bool:
+        if not self._has_window(route, records.footprint(send.size)):
+            return False
+        data = send.parts[0] if len(send.parts) == 1 else b"".join(send.parts)
+        if self._core.notes.backlog or not self._core.port.put(route, send.tag, data):
+            return self._retry_later(route)
+        self.written += send.size + 1
+        return True
+
+    def _write_pieces(self, route: Route, send: Send) -> bool:
+        core = self._core
+        if not send.begun:
+            send.begun = True
+            core.tell("begin", route.id, send.tag, send.size)
+        while size := min(send.size - send.transferred, limits.PIECE):
+            if not self._has_window(route, size):
+                return False
+            if send.piece is None:
+                send.piece = core.staging.allocate(size)
+                if send.piece is None:
+                    return self._retry_later(route)
+                _gather(send.parts, core.staging.view[send.piece : send.piece + size])
+            if not core.notes.write_now(("piece", 0, route.id, send.piece, size)):
+                return self._retry_later(route)
+            route.written += size
+            route.staged.append((route.written, send.piece))
+            send.piece = None
+            send.transferred += size
+            self.written += size
+        route.sent += 1
+        return True
+
+    def withdraw(self, send: Send) -> bool:
+        route = send.route
+        if route is None or send in route.ahead:
+            return False
+        route.queue.remove(send)
+        self._unstage(send)
+        if send.begun:
+            self._core.tell("abort", route.id)
+        route.wanted = 0
+        self._write(route)
+        return True
+
+    def _unstage(self, send: Send) -> None:
+        if send.piece is not None:
+            self._core.staging.release(send.piece)
+            send.piece = None
+
+    # What the daemon says.
+
+    def _window(self, number: int, limit: int, stored: int, count: int, tight: bool) -> None:
+        route = self._by_id.get(number)
+        if route is None:
+            return
+        route.opened, self._tight = True, tight
+        route.limit, route.stored, route.stored_count = limit, max(stored, 0), max(count, 0)
+        while route.staged and route.staged[0][0] <= stored:
+            self._core.staging.release(route.staged.popleft()[1])
+        for send in route.ahead:
+            send.finish(None)
+        route.ahead.clear()
+        self._write(route)
+        if self._unplaced and route.settled:
+            self._close(route)
+            self._place_routes()
+
+    def _failed(self, number: int, reason: list[str], stored_count: int) -> None:
+        route = self._by_id.get(number)
+        if route is None:
+            return
+        self._close(route)
+        waiting = [send for send in (*route.ahead, *route.queue) if not send.finished]
+        accepted = route.sent - sum(not send.finished for send in route.ahead)
+        error = errors.from_wire(reason)
+        assert isinstance(error, errors.DeliveryError)
+        unconfirmed = accepted - max(stored_count, 0)
+        doubt = f" ({unconfirmed} earlier messages are unconfirmed)" if unconfirmed else ""
+        text = f"cannot send to {route.destination}: {error}{doubt}"
+        error = type(error)(text, str(route.destination), unconfirmed)
+        route.queue.clear()
+        for send in waiting:
+            self._unstage(send)
+            send.fail(error)
+        if (unconfirmed or waiting) and route.destination.lane == records.MAIL:
+            self._failures[route.destination] = error
+        self._place_routes()
+
+    def told(self, destination: Destination, error: BaseException | None) -> None:
+        if error is not None and self._failures.get(destination) is error:
+            del self._failures[destination]
+
+    # Flushing.
+
+    def flush(self, to: tuple[str, str] | None, conduits: list[Providers] | None) -> Steps[None]:
+        def covered(destination: Destination) -> bool:
+            chosen = conduits is None or destination.providers in conduits
+            return chosen and destination.lane == records.MAIL and to in (None, destination[:2])
+
+        routes = [route for route in self._routes.values() if covered(route.destination)]
+        yield from [send for route in routes for send in (*route.ahead, *route.queue)]
+        self._raise_failure(covered)
+        numbers = [r.id for r in routes if self._by_id.get(r.id) is r and not r.settled]
+        try:
+            if numbers or to:
+                yield from outcome(self._core.ask("flush", numbers, to and to[0]))
+        except errors.DeliveryError as error:
+            self._raise_failure(covered)
+            raise type(error)(str(error), "/".join(to or ())) from None
+        self._raise_failure(covered)
+
+    def _raise_failure(self, covered: Callable[[Destination], bool]) -> None:
+        for destination in self._failures:
+            if covered(destination):
+                raise self._failures.pop(destination)
+
+    def unconfirmed(self) -> tuple[str, int]:
+        """One address with mail that is not known to be stored, and the count over all."""
+        counts = {
+            str(route.destination): route.sent - route.stored_count + len(route.queue)
+            for route in self._routes.values()
+            if route.destination.lane == records.MAIL
+        }
+        return max(counts, key=counts.__getitem__, default=""), sum(counts.values())
+
+
+def _gather(parts: deque[memoryview], into: memoryview) -> None:
+    filled = 0
+    while filled < len(into):
+        part = parts.popleft()
+        taken = min(len(part), len(into) - filled)
+        into[filled : filled + taken] = part[:taken]
+        filled += taken
+        if taken < len(part):
+            parts.appendleft(part[taken:])

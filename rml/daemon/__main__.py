@@ -1,0 +1,3 @@
+from rml.daemon.main import main
+
+main()

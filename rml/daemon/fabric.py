@@ -1,0 +1,81 @@
+"""Ties the providers' endpoints to the protocol and to the progress loop, and keeps them fit."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from math import inf
+
+from rml.daemon.progress import Progress, Source
+from rml.errors import Error
+from rml.protocol.carrier import Carrier
+from rml.protocol.member import Advert
+from rml.protocol.network import Network
+from rml.protocol.timers import Alarm
+from rml.providers.endpoint import Endpoint
+
+log = logging.getLogger(__name__)
+
+MAINTENANCE = 0.02  # seconds between checks of the buffers, while frames flow
+_REOPEN_PAUSE = 1.0
+
+
+def adverts(endpoints: Sequence[Endpoint]) -> list[Advert]:
+    return [Advert(each.name, each.scope, each.address, each.where) for each in endpoints]
+
+
+class Fabric:
+    def __init__(self, endpoints: Sequence[Endpoint], network: Network, progress: Progress) -> None:
+        self.endpoints = endpoints
+        self._network = network
+        self._progress = progress
+        self._sources: dict[Endpoint, Source] = {}
+        self._maintained_at = -inf
+        self._reopened_at: dict[Endpoint, float] = {}
+        self._while_busy = Alarm(network.timers, bool)  # only wakes the loop, which calls _tend
+        for endpoint in endpoints:
+            endpoint.on_frame = partial(network.receive, endpoint)
+            self._sources[endpoint] = Source(endpoint.poll_hook, endpoint.dispatch, endpoint.arm)
+            self._listen(endpoint)
+            progress.longest_sleep = min(progress.longest_sleep, endpoint.longest_sleep)
+        progress.tend = self._tend
+        network.reopen = self._reopen_soon
+
+    def _listen(self, endpoint: Endpoint) -> None:
+        source = self._sources[endpoint]
+        if endpoint.wait_fd is not None:
+            self._progress.add(endpoint.wait_fd, partial(self._progress.heat, source), edge=True)
+        self._progress.heat(source)
+
+    def _tend(self) -> None:
+        now = self._network.timers.now
+        for endpoint, source in self._sources.items():
+            if not self._progress.is_hot(source) and (endpoint.busy or not endpoint.arm()):
+                self._progress.heat(source)
+        if now - self._maintained_at >= MAINTENANCE:
+            self._maintained_at = now
+            for endpoint in self.endpoints:
+                if endpoint.maintain(now):
+                    self._reopen(endpoint, "buffers or transfers are stuck on peers that have gone")
+                if endpoint.busy:
+                    self._while_busy.within(MAINTENANCE)
+
+    def _reopen_soon(self, carrier: Carrier) -> None:
+        endpoint = next(each for each in self.endpoints if each is carrier)
+        self._network.timers.soon(partial(self._reopen, endpoint, "a peer needs a new connection"))
+
+    def _reopen(self, endpoint: Endpoint, reason: str) -> None:
+        now = self._network.timers.now
+        if now - self._reopened_at.get(endpoint, -inf) < _REOPEN_PAUSE:
+            return
+        self._reopened_at[endpoint] = now
+        log.info("reopening the %s endpoint: %s", endpoint.name, reason)
+        if endpoint.wait_fd is not None:
+            self._progress.remove(endpoint.wait_fd)
+        try:
+            endpoint.reopen()
+        except (Error, OSError) as error:
+            log.error("cannot reopen the %s endpoint, and will try again: %s", endpoint.name, error)
+        self._listen(endpoint)
+        membership = self._network.membership
+        if list(membership.me.endpoints) != adverts(self.endpoints):
+            membership.advertise(adverts(self.endpoints))

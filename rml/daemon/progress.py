@@ -1,0 +1,148 @@
+"""The one task that moves mail.
+
+After work it is *hot*: it polls the sources that were active lately, and gives trio a turn every
+few milliseconds. Then it is *warm*: it sleeps on its own epoll, which wakes faster than trio
+does. Only when nothing has happened for a while does it leave the waiting to trio.
+"""
+
+import select
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf
+
+import trio
+
+from rml.daemon.clock import PatientClock
+from rml.ipc._native import Bell, Spinner
+from rml.protocol.network import Network
+
+TURN = 0.005  # seconds for which trio's other tasks may be kept waiting while hot
+WARM_TURN = 0.02
+WARM = 0.1  # seconds after the last work
+
+
+@dataclass(eq=False, slots=True)
+class Source:
+    """A client or an endpoint."""
+
+    polled: Bell | tuple[int, int]  # what the spinner looks at
+    work: Callable[[], None]
+    arm: Callable[[], bool]  # asks to be woken; False if there is work already
+    active: bool = True  # since the sources were last cooled
+
+
+class Progress:
+    def __init__(self, network: Network, clock: PatientClock, hot_window: float) -> None:
+        self.longest_sleep = clock.longest_sleep
+        self.tend: Callable[[], None] = lambda: None  # looks after the sources that are not hot
+        self.on_idle: Callable[[], None] = lambda: None
+        self._network = network
+        self._timers = network.timers
+        self._clock = clock
+        self._hot_window = hot_window
+        self._epoll = select.epoll()
+        self._handlers: dict[int, Callable[[], None]] = {}
+        self._spinner: Spinner[Source] = Spinner()
+        self._descriptors = Source((0, 0), self._handle_descriptors, bool)
+        self._hot: dict[Source, None] = {}
+        self._hot_changed = True
+        self._worked_at = self._cooled_at = -inf
+        self._sleep = trio.CancelScope()
+
+    def add(self, fd: int, handler: Callable[[], None], *, edge: bool = False) -> None:
+        self._epoll.register(fd, select.EPOLLIN | (select.EPOLLET if edge else 0))
+        self._handlers[fd] = handler
+
+    def remove(self, fd: int) -> None:
+        del self._handlers[fd]
+        self._epoll.unregister(fd)
+
+    def heat(self, source: Source) -> None:
+        source.active = True
+        if source not in self._hot:
+            self._hot[source] = None
+            self._hot_changed = True
+
+    def is_hot(self, source: Source) -> bool:
+        return source in self._hot
+
+    def drop(self, source: Source) -> None:
+        self._hot.pop(source, None)
+        self._hot_changed = True
+
+    def stir(self) -> None:
+        """Another task calls this before it touches the protocol."""
+        self._timers.now = self._clock.now()
+        self._sleep.cancel()
+
+    async def run(self) -> None:
+        while True:
+            if self._take_turn():
+                await trio.lowlevel.checkpoint()
+                continue
+            self.on_idle()
+            with trio.move_on_after(self._sleep_time(inf)) as self._sleep:
+                await trio.lowlevel.wait_readable(self._epoll)
+            self._timers.now = self._clock.now()
+            self.tend()
+            self._handle_descriptors()
+
+    def _take_turn(self) -> bool:
+        """False once it has gone cold and is ready to sleep."""
+        timers, flush, wait = self._timers, self._network.flush, self._spinner.wait
+        clock, hot_window = self._clock.now, self._hot_window
+        now = timers.now = began = clock()
+        if now - self._cooled_at > WARM:
+            self._cool(now)
+        worked = False
+        while now - began < TURN:
+            if now >= timers.deadline:
+                timers.run(now)
+                self.tend()
+            more = flush()
+            if self._hot_changed:
+                self._watch_hot()
+            ready = wait(hot_window if worked and not more else 0.0)
+            now = timers.now = clock()
+            if ready or more:
+                for source in ready:
+                    source.active = True
+                    source.work()
+                worked, self._worked_at = True, now
+            elif now >= timers.deadline or not self._arm():
+                continue
+            elif now - self._worked_at > WARM:
+                return False
+            else:
+                worked = self._handle_descriptors(self._sleep_time(WARM_TURN))
+                now = timers.now = clock()
+                began = now - TURN / 2 if worked and now - began < WARM_TURN else began
+        flush()
+        return True
+
+    def _sleep_time(self, longest: float) -> float:
+        return max(min(self._timers.deadline - self._timers.now, self.longest_sleep, longest), 0)
+
+    def _handle_descriptors(self, timeout: float = 0) -> bool:
+        events = self._epoll.poll(timeout)
+        if timeout:
+            self._timers.now = self._clock.now()
+        for fd, _ in events:
+            if handler := self._handlers.get(fd):
+                handler()
+        return bool(events)
+
+    def _arm(self) -> bool:
+        return all([source.arm() for source in self._hot])
+
+    def _cool(self, now: float) -> None:
+        self._cooled_at = now
+        for source in list(self._hot):
+            if not source.active and source.arm():
+                self.drop(source)
+            source.active = False
+
+    def _watch_hot(self) -> None:
+        self._hot_changed = False
+        sources = [(source, source.polled) for source in self._hot]
+        self._spinner.watch([*sources, (self._descriptors, self._epoll.fileno())])

@@ -1,0 +1,136 @@
+"""A client's requests about regions: its own, and those that it puts to and gets from."""
+
+import os
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from rml import address, errors, limits
+from rml.fragment import records
+from rml.fragment.region_key import SECRET_SIZE, RegionKey
+from rml.ipc import segment
+from rml.protocol.conversation import Respond
+from rml.protocol.node import Node
+from rml.protocol.outflow import FlowKey
+from rml.protocol.regions import Region
+from rml.protocol.transfers import Local, Transfer
+
+if TYPE_CHECKING:
+    from rml.daemon.session import Session, Staging
+
+
+class RegionRequests:
+    def __init__(self, session: "Session", node: Node, staging: "Staging") -> None:
+        self._session = session
+        self._node = node
+        self._notify = session.notify
+        self._staging: Staging | None = staging
+        self._regions: dict[int, Region] = {}
+        # By node. Notes go out in the order in which their puts were made.
+        self._puts: dict[str, deque[list[Callable[[], None]]]] = {}
+
+    def close(self) -> None:
+        while self._regions:
+            self._node.regions.withdraw(self._regions.popitem()[1], bool)
+        self._staging = None
+
+    def _staged(self, offset: int, size: int) -> memoryview:
+        assert self._staging is not None
+        return self._staging.part(offset, size)
+
+    def do_expose(self, respond: Respond, number: int, size: int, access: str) -> None:
+        descriptor = self._session.take_descriptor()
+        if descriptor is None:
+            raise errors.Error("the daemon is out of descriptors; raise its limit with ulimit -n")
+        try:
+            mapping = segment.map_sealed(descriptor, max(size, 1))
+        except OSError as error:
+            raise errors.Error(f"the daemon cannot map the region: {error.strerror}") from None
+        finally:
+            os.close(descriptor)
+        full = len(self._regions) >= limits.REGIONS
+        if full or not number or number in self._regions or access not in ("r", "w", "rw"):
+            raise ValueError("it exposed a region that it may not")
+        owner = f"{self._node.network.name}/{self._session.name}"
+        key = RegionKey(owner, size, access, os.urandom(SECRET_SIZE))
+        region = Region(key, segment.view_of(mapping)[:size], mapping.detach)
+        encoded = self._node.regions.expose(region)
+        self._regions[number] = region
+        respond(encoded)
+
+    def do_withdraw(self, respond: Respond, number: int) -> None:
+        if region := self._regions.pop(number, None):
+            self._node.regions.withdraw(region, partial(respond, None))
+        else:
+            respond(None)
+
+    def _local(self, region: int, offset: int, size: int) -> Local:
+        """Memory in one of the client's regions, or with region 0 in its staging area."""
+        if not region:
+            return Local(self._staged(offset, size), self._staging)
+        owner = self._regions.get(region)
+        if owner is None:
+            raise errors.AccessDenied("the region that holds the local buffer has been closed")
+        if offset + size > len(owner.view):
+            raise ValueError("it names memory outside its region")
+        return Local(owner.view[offset : offset + size], owner)
+
+    def _transfer(
+        self, done: Respond, key: bytes, offset: int, place: tuple[int, int, int], write: bool
+    ) -> None:
+        region, start, size = place
+        # Staging pages are the client's again only when it is told: a failure may not be the end.
+        quiet = partial(self._notify, "unstaged", start) if size and not region else bool
+        try:
+            local = self._local(region, start, size)
+            self._node.transfers.start(Transfer(key, offset, local, write, done, quiet))
+        except errors.Error as error:
+            done(error)
+            quiet()
+
+    def do_get(
+        self, respond: Respond, key: bytes, offset: int, region: int, start: int, size: int
+    ) -> None:
+        self._transfer(respond, key, offset, (region, start, size), write=False)
+
+    def do_put(
+        self,
+        respond: Respond,
+        key: bytes,
+        offset: int,
+        region: int,
+        start: int,
+        size: int,
+        tag: int | None,
+        note: bytes,
+    ) -> None:
+        if tag is None:
+            self._transfer(respond, key, offset, (region, start, size), write=True)
+            return
+        node, name = address.split(RegionKey.decode(key).owner, self._node.network.name)
+        if len(note) > limits.NOTE_SIZE:
+            raise ValueError("its note is too long")
+        turns = self._puts.setdefault(node, deque())
+        turn: list[Callable[[], None]] = []
+        turns.append(turn)
+
+        def written(error: Exception | None) -> None:
+            tell = partial(self._send_note, respond, node, name, records.encode(tag, note))
+            turn.append(partial(respond, error) if error else tell)
+            while turns and turns[0]:
+                turns.popleft()[0]()
+            if not turns:
+                self._puts.pop(node, None)
+
+        self._transfer(written, key, offset, (region, start, size), write=True)
+
+    def _send_note(self, respond: Respond, node: str, name: str, record: bytes) -> None:
+        flow = self._node.office.flow(FlowKey(self._session.name, node, name, records.NOTE, None))
+        flow.send(1, record)
+        flow.when_stored(respond)
+
+    def do_atomic(
+        self, respond: Respond, key: bytes, offset: int, expected: int | None, value: int
+    ) -> None:
+        self._node.transfers.atomic(respond, key, offset, expected, value)

@@ -1,0 +1,240 @@
+"""What a client can ask of its daemon.
+
+A request is a list: its name, a serial number, and the arguments of the method of that name.
+With a serial other than 0 it is answered, and the method takes `respond` first. An rml.Error is
+the answer; any other exception shows that the client broke a rule.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from rml import address, errors, limits
+from rml.daemon.region_requests import RegionRequests
+from rml.fragment import records
+from rml.protocol.conversation import Respond
+from rml.protocol.groups import Seat
+from rml.protocol.outflow import FlowKey
+from rml.protocol.route import Route
+from rml.protocol.watches import EVERY_NODE, Watch
+
+if TYPE_CHECKING:
+    from rml.daemon.clients import Clients
+    from rml.daemon.session import Session, Staging
+
+_PREFIX = "do_"
+Providers = list | None
+
+
+class Requests(RegionRequests):
+    def __init__(self, session: "Session", clients: "Clients", staging: "Staging") -> None:
+        super().__init__(session, clients.node, staging)
+        self.routes: dict[int, Route] = {}
+        self._clients = clients
+        self._watches: dict[str, Watch] = {}
+        self._seats: dict[int, Seat] = {}
+        self._unanswered = 0
+
+    def handle(self, request: Any) -> None:
+        name, serial, *arguments = request
+        method, kinds, answers = _METHODS[name]
+        if len(arguments) != len(kinds) or bool(serial) != answers:
+            raise ValueError(f"its request {name} is malformed")
+        for argument, kind in zip(arguments, kinds, strict=False):
+            if not isinstance(argument, kind) or (type(argument) is int and argument < 0):
+                raise ValueError(f"its request {name} has a wrong argument")
+        if not answers:
+            method(self, *arguments)
+            return
+        self._unanswered += 1
+        if self._unanswered > limits.QUERIES:
+            raise ValueError("it has too many requests under way")
+        respond = partial(self._answer, serial)
+        try:
+            method(self, respond, *arguments)
+        except errors.Error as error:
+            respond(error)
+
+    def _answer(self, serial: int, result: Any) -> None:
+        self._unanswered -= 1
+        if isinstance(result, Exception):
+            self._notify("answer", serial, errors.to_wire(result), None)
+        else:
+            self._notify("answer", serial, None, result)
+
+    def close(self) -> None:
+        for route in self.routes.values():
+            route.close()
+        for watch in self._watches.values():
+            self._node.watches.remove(watch)
+        why = "has closed" if self._session.said_goodbye else "is lost"
+        for seat in self._seats.values():
+            self._node.groups.leave(seat, why)
+        self.routes.clear()
+        self._watches.clear()
+        self._seats.clear()
+        super().close()
+
+    def do_goodbye(self) -> None:
+        self._session.said_goodbye = True
+
+    def do_ring(self) -> None:
+        self._session.ring()
+
+    def do_echo(self, respond: Respond, after_mail: bool) -> None:
+        if after_mail:
+            self._session.mailbox.after_mail(partial(respond, None))
+        else:
+            respond(None)
+
+    # Sending.
+
+    def do_open(
+        self, number: int, node: str, name: str, lane: int, providers: Providers, ahead: int
+    ) -> None:
+        if number in self.routes or len(self.routes) >= limits.ROUTES or lane > records.GROUP:
+            raise ValueError("it opened a route that it may not")
+        node, name = address.check_node(node), address.check_name(name)
+        key = FlowKey(self._session.name, node, name, lane, _conduit(providers))
+        self.routes[number] = self._node.office.open_route(key, number, ahead, self._notify)
+
+    def do_close(self, number: int) -> None:
+        self.routes.pop(number).close()
+
+    def do_begin(self, number: int, tag: int, size: int) -> None:
+        self.routes[number].begin(tag, size)
+
+    def do_piece(self, number: int, offset: int, size: int) -> None:
+        self.routes[number].piece(self._staged(offset, size), self._staging)
+
+    def do_abort(self, number: int) -> None:
+        self.routes[number].abort()
+
+    def do_want(self, number: int, size: int) -> None:
+        self.routes[number].want(size)
+
+    def do_crowded(self) -> None:
+        for route in self.routes.values():
+            route.tell_when_settled()
+
+    def do_flush(self, respond: Respond, numbers: list, node: str | None) -> None:  # type: ignore[type-arg]
+        routes = [self.routes[number] for number in numbers]
+        left = len(routes) + 1
+
+        def one_done() -> None:
+            nonlocal left
+            left -= 1
+            if not left:
+                network = self._node.network
+                waits = node is None or network.state(node) == "expected"
+                respond(None if node is None or waits else network.obstacle(node))
+
+        for route in routes:
+            route.when_stored(one_done)
+        one_done()
+
+    # Receiving.
+
+    def do_reap(self) -> None:
+        self._session.mailbox.reap()
+        self._session.mailbox.serve()
+
+    def do_stream(self, action: str, number: int) -> None:
+        mailbox = self._session.mailbox
+        parcel = mailbox.parcel(number)
+        if parcel is None or parcel.feed is None or mailbox.streams is None:
+            return
+        if action == "accept":
+            mailbox.streams.accept(parcel)
+        elif action == "consumed":
+            mailbox.streams.consumed(parcel)
+        else:
+            parcel.feed.discard(parcel, "its receive was cancelled after it had begun to move")
+
+    def do_purge(self, respond: Respond, name: str, tag: int | None, source: str | None) -> None:
+        wanted = address.pattern(source, self._node.network.name)
+        respond(self._node.office.purge(name, tag, wanted))
+
+    # Watches and groups.
+
+    def do_watch(self, target: str) -> None:
+        if len(self._watches) >= limits.WATCHES or target in self._watches:
+            raise ValueError("it has too many watches")
+        # The client marks the watches that it keeps for itself, beside the user's.
+        node, slash, name = target.removeprefix("!").partition("/")
+        checked = node if node == EVERY_NODE and not slash else address.check_node(node)
+        checked += slash and slash + address.check_name(name)
+        mailbox = self._session.mailbox
+
+        def tell(about: str, kind: str) -> None:
+            mailbox.after_mail(partial(self._notify, "event", target, about, kind))
+
+        self._watches[target] = self._node.watches.add(
+            self._session.name, checked, tell, blunt=target.startswith("!")
+        )
+
+    def do_unwatch(self, target: str) -> None:
+        self._node.watches.remove(self._watches.pop(target))
+
+    def do_join(self, number: int, name: str, size: int, order: int) -> None:
+        if len(self._seats) >= limits.GROUPS or number in self._seats or size > limits.GROUP_SIZE:
+            raise ValueError("it joined a group that it may not")
+
+        def formed(result: Any) -> None:
+            failed = isinstance(result, Exception)
+            outcome = (errors.to_wire(result), None) if failed else (None, result)
+            self._notify("formed", number, *outcome)
+
+        me = f"{self._node.network.name}/{self._session.name}"
+        name = address.check_name(name)
+        self._seats[number] = self._node.groups.join(name, size, me, order, formed, self._notify)
+
+    def do_finished(self, number: int, whole: int, local: int) -> None:
+        self._seats[number].finished = (whole, local)
+
+    def do_leave(self, number: int) -> None:
+        self._node.groups.leave(self._seats.pop(number), "has left it")
+
+    # Asking about the cluster.
+
+    def do_ping(self, respond: Respond, node: str, providers: Providers) -> None:
+        conversation = self._node.network.conversation(node, _conduit(providers))
+        clock = self._clients.clock
+
+        def answered(since: float | None, result: object) -> None:
+            path = conversation.path
+            if isinstance(result, Exception):
+                respond(result)
+            elif since is None:  # that one only opened the link
+                conversation.request(partial(answered, clock.now()), "ping")
+            else:
+                respond([clock.now() - since, path and path.carrier.name, path and path.via])
+
+        conversation.request(partial(answered, conversation.path and clock.now()), "ping")
+
+    def do_nodes(self, respond: Respond) -> None:
+        network = self._node.network
+        respond([[name, network.state(name)] for name in sorted(network.membership.states())])
+
+    def do_status(self, respond: Respond, node: str) -> None:
+        self._node.network.conversation(node).request(respond, "status")
+
+
+def _conduit(providers: Any) -> tuple[str, ...] | None:
+    return None if providers is None else tuple(map(str, providers))
+
+
+def _methods() -> dict[str, tuple[Callable[..., None], list[Any], bool]]:
+    methods = {}
+    for name, method in inspect.getmembers(Requests, inspect.isfunction):
+        if name.startswith(_PREFIX):
+            parameters = dict(inspect.signature(method).parameters)
+            del parameters["self"]
+            answers = parameters.pop("respond", None) is not None
+            kinds = [parameter.annotation for parameter in parameters.values()]
+            methods[name.removeprefix(_PREFIX)] = (method, kinds, answers)
+    return methods
+
+
+_METHODS = _methods()

@@ -1,0 +1,75 @@
+"""The frame format: a header, then chunks. Everything is little-endian and 8-byte aligned."""
+
+import struct
+from collections.abc import Iterator
+
+from rml import limits
+
+Bytes = bytes | memoryview
+
+# version, kind, probe number, epoch, token, sequence number, acknowledgement, window
+HEADER = struct.Struct("<BBHI24sQQI4x")
+IDENT_SIZE = 8  # a token is the sender's ident and then the link's secret
+
+# Kinds of frame. Only DATA is numbered and replayed.
+DATA = 0
+ACK = 1
+PROBE = 2  # asks for an ANSWER on the path by which it came
+ANSWER = 3
+ENVELOPE = 4  # the destination's ident and a whole frame; its sequence number counts the hops
+PINNED = 0x80  # added to the kind on the link that keeps to the provider it arrives on
+
+# kind, size, subject, argument
+CHUNK = struct.Struct("<B3xIQQ")
+Chunk = tuple[int, int, int, Bytes]  # kind, subject, argument, body
+
+# Kinds of chunk, with their subject and argument.
+RECORDS = 0  # small messages: the flow, their count
+FRAGMENT = 1  # part of a piece of a large message: the flow, the size of the piece
+CALL = 2  # MessagePack: nothing, 1 if more parts follow
+WRITE = 3  # a put by messages: the lease, the offset in the region
+FILL = 4  # a get by messages: the sink, the offset in it
+
+# The most that an envelope and two seals add to a frame.
+WRAPPING = 128
+FRAME_CAPACITY = limits.MAX_FRAME - WRAPPING - HEADER.size
+SMALL_CAPACITY = limits.SMALL_FRAME - WRAPPING - HEADER.size
+
+PADDING = [bytes(-size % 8) for size in range(8)]
+
+
+class MalformedFrame(ValueError):
+    """The sender is at fault: it broke the format or the protocol."""
+
+
+def chunk_size(body: Bytes) -> int:
+    return CHUNK.size + (len(body) + 7 & ~7)
+
+
+def encode_chunk(chunk: Chunk) -> tuple[bytes, Bytes, bytes]:
+    kind, subject, argument, body = chunk
+    size = len(body)
+    return CHUNK.pack(kind, size, subject, argument), body, PADDING[size & 7]
+
+
+def decode_chunks(frame: memoryview) -> list[tuple[int, int, int, memoryview]]:
+    """The chunks after the header. Their bodies are views of `frame`."""
+    chunks = []
+    start, end = HEADER.size, len(frame)
+    while start < end:
+        if end - start < CHUNK.size:
+            raise MalformedFrame("a chunk's head is cut short")
+        kind, size, subject, argument = CHUNK.unpack_from(frame, start)
+        start += CHUNK.size
+        if size > end - start:
+            raise MalformedFrame("a chunk is longer than its frame")
+        chunks.append((kind, subject, argument, frame[start : start + size]))
+        start += size + 7 & ~7
+    return chunks
+
+
+def fragments(data: Bytes) -> Iterator[tuple[int, memoryview]]:
+    """`data` in parts that each fit a frame, with their offsets."""
+    view = memoryview(data)
+    for offset in range(0, len(view), limits.FRAME_PAYLOAD):
+        yield offset, view[offset : offset + limits.FRAME_PAYLOAD]

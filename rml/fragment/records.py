@@ -1,0 +1,51 @@
+"""Small messages as the rings and the wire carry them: records, one after another in a batch."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from itertools import compress
+
+from rml.fragment.frame import PADDING
+
+# size, channel (it means nothing outside a client's outbound ring), tag
+RECORD = struct.Struct("<IIQ")
+
+# Lanes of a mailbox. Each has credit of its own.
+MAIL = 0
+GROUP = 1
+NOTE = 2
+
+# Bits of a batch's kind in the mail ring. Plain mail has neither.
+FOR_GROUP = 1
+LARGE = 2  # the one record describes a message that lies elsewhere
+
+
+def footprint(size: int) -> int:
+    return RECORD.size + (size + 7 & ~7)
+
+
+def encode(tag: int, data: bytes) -> bytes:
+    return b"".join((RECORD.pack(len(data), 0, tag), data, PADDING[len(data) & 7]))
+
+
+def label(source: str, lane: int) -> tuple[int, bytes]:
+    """The channel and the first bytes of a batch in the mail ring."""
+    kind = FOR_GROUP if lane == GROUP else 0
+    return len(source) << 8 | kind, source.encode() + PADDING[len(source) & 7]
+
+
+def _spans(batch: bytes) -> Iterator[tuple[int, int, int]]:
+    start = 0
+    while start + RECORD.size <= len(batch):
+        size, _, tag = RECORD.unpack_from(batch, start)
+        end = start + footprint(size)
+        yield tag, start, end
+        start = end
+
+
+def tags(batch: bytes) -> list[int]:
+    return [tag for tag, _, _ in _spans(batch)]
+
+
+def select(batch: bytes, keep: Iterable[object]) -> bytes:
+    """The batch with only the records for which `keep` is true."""
+    return b"".join(batch[start:end] for _, start, end in compress(_spans(batch), keep))

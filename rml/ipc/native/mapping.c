@@ -1,0 +1,80 @@
+/* Mapping: shared memory as a buffer. Unlike mmap.mmap it keeps no descriptor, and it is
+ * unmapped only when its last view has gone, so nobody can be left with a dangling pointer. */
+#include "native.h"
+
+#include <sys/mman.h>
+
+typedef struct {
+    PyObject_HEAD
+    char *start;
+    Py_ssize_t size;
+} Mapping;
+
+static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    int fd;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "in", &fd, &size))
+        return NULL;
+    char *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (start == MAP_FAILED)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    Mapping *self = (Mapping *)PyType_GenericAlloc(type, 0);
+    if (!self) {
+        munmap(start, size);
+        return NULL;
+    }
+    /* A core dump would otherwise fill in every page of a mostly empty segment. */
+    madvise(start, size, MADV_DONTDUMP);
+    self->start = start;
+    self->size = size;
+    return (PyObject *)self;
+}
+
+static void mapping_dealloc(Mapping *self) {
+    munmap(self->start, self->size);
+    free_instance((PyObject *)self);
+}
+
+static int mapping_get_buffer(Mapping *self, Py_buffer *view, int flags) {
+    return PyBuffer_FillInfo(view, (PyObject *)self, self->start, self->size, 0, flags);
+}
+
+static PyObject *mapping_discard(Mapping *self, PyObject *args) {
+    Py_ssize_t offset, size;
+    if (!PyArg_ParseTuple(args, "nn", &offset, &size))
+        return NULL;
+    if (offset < 0 || size < 0 || size > self->size - offset)
+        return PyErr_Format(PyExc_ValueError, "the range lies outside the mapping");
+    if (madvise(self->start + offset, size, MADV_REMOVE) < 0)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    Py_RETURN_NONE;
+}
+
+static PyObject *mapping_detach(Mapping *self, PyObject *Py_UNUSED(unused)) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
+    if (mmap(self->start, self->size, PROT_READ | PROT_WRITE, flags, -1, 0) == MAP_FAILED)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    Py_RETURN_NONE;
+}
+
+PyObject *address_of(PyObject *Py_UNUSED(module), PyObject *buffer) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(buffer, &view, PyBUF_SIMPLE) < 0)
+        return NULL;
+    PyObject *address = PyLong_FromVoidPtr(view.buf);
+    PyBuffer_Release(&view);
+    return address;
+}
+
+static PyMethodDef methods[] = {{"discard", METHOD(mapping_discard), METH_VARARGS, NULL},
+                                {"detach", METHOD(mapping_detach), METH_NOARGS, NULL},
+                                {0}};
+
+static PyType_Slot slots[] = {{Py_tp_new, mapping_new},
+                              {Py_tp_dealloc, mapping_dealloc},
+                              {Py_bf_getbuffer, mapping_get_buffer},
+                              {Py_tp_methods, methods},
+                              {0}};
+
+PyType_Spec mapping_spec = {"rml.ipc._native.Mapping", sizeof(Mapping), 0, Py_TPFLAGS_DEFAULT,
+                            slots};

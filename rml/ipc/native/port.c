@@ -1,0 +1,354 @@
+/* Port: the client's per-message calls.
+ *
+ * `send` and `recv` do the plain case whole. For anything else, wrong arguments included, they
+ * change nothing and answer False or None, and the client's Python takes over. */
+#include "native.h"
+
+#include <poll.h>
+
+/* How far a client may write on one route. Python moves the limit. */
+typedef struct {
+    PyObject_HEAD
+    unsigned int id;
+    unsigned long long limit, written, sent;
+    char direct; /* nothing is queued ahead, so `send` may write */
+} Window;
+
+static PyMemberDef window_members[] = {
+    {"id", T_UINT, offsetof(Window, id), 0, NULL},
+    {"limit", T_ULONGLONG, offsetof(Window, limit), 0, NULL},
+    {"written", T_ULONGLONG, offsetof(Window, written), 0, NULL},
+    {"sent", T_ULONGLONG, offsetof(Window, sent), 0, NULL},
+    {"direct", T_BOOL, offsetof(Window, direct), 0, NULL},
+    {0}};
+
+static PyType_Slot window_slots[] = {
+    {Py_tp_new, PyType_GenericNew}, {Py_tp_members, window_members}, {0}};
+
+PyType_Spec window_spec = {"rml.ipc._native.Window", sizeof(Window), 0,
+                           Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, window_slots};
+
+/* The words that the client writes, in the order of rml/ipc/segment.py. */
+typedef struct {
+    _Atomic uint64_t run;    /* the latest messages taken: first number << 16 | count */
+    _Atomic uint64_t hungry; /* the last receive found nothing */
+} Marks;
+
+#define LONGEST_RUN 0xFFFF
+
+typedef struct {
+    PyObject_HEAD
+    Ring *outbound, *mail, *notices, *taken;
+    Bell *bell;
+    Py_buffer marks_memory;
+    Marks *marks;
+    PyObject *patterns; /* a source as the caller writes it -> (prefix, suffix) */
+    Py_ssize_t eager_limit;
+    int64_t hot_window, checked_at;
+    uint64_t run;
+    char busy;    /* Python has work in hand: neither call may go ahead */
+    char posted;  /* receives wait, so new mail must go to Python */
+    char backlog; /* Python holds older mail */
+    char spun;    /* the last `recv` polled for the whole hot window in vain */
+    /* The batch being read. */
+    PyObject *source;
+    const char *next, *end;
+    uint32_t kind, batch_size;
+    unsigned long long number;
+} Port;
+
+static bool label_is(PyObject *source, const char *label, Py_ssize_t size) {
+    Py_ssize_t known_size;
+    const char *known = source ? PyUnicode_AsUTF8AndSize(source, &known_size) : NULL;
+    return known && known_size == size && memcmp(known, label, size) == 0;
+}
+
+static int open_batch(Port *self) {
+    Record batch;
+    char *payload;
+    int found = ring_peek(self->mail, &batch, &payload);
+    if (found <= 0)
+        return found;
+    uint32_t label_size = batch.channel >> 8;
+    if (padded(label_size) >= batch.size) {
+        PyErr_SetString(PyExc_ValueError, "corrupt ring: a batch holds no message");
+        return -1;
+    }
+    if (!label_is(self->source, payload, label_size)) {
+        Py_XDECREF(self->source);
+        if (!(self->source = PyUnicode_FromStringAndSize(payload, label_size)))
+            return -1;
+    }
+    self->kind = batch.channel & 0xFF;
+    self->number = batch.tag;
+    self->batch_size = batch.size;
+    self->next = payload + padded(label_size);
+    self->end = payload + batch.size;
+    return 1;
+}
+
+/* The head of the next message, with results as for ring_peek. */
+static int peek_message(Port *self, Record *record) {
+    int found = self->next ? 1 : open_batch(self);
+    if (found <= 0)
+        return found;
+    uint64_t left = self->end - self->next;
+    if (left >= sizeof *record) {
+        memcpy(record, self->next, sizeof *record);
+        if (footprint(record->size) <= left)
+            return 1;
+    }
+    PyErr_SetString(PyExc_ValueError, "corrupt ring: a message is longer than its batch");
+    return -1;
+}
+
+static PyObject *copy_message(Port *self, Record record) {
+    return message_new(self->source, record.tag, self->next + sizeof record, record.size);
+}
+
+static void pass_message(Port *self, Record record) {
+    self->number++;
+    self->next += footprint(record.size);
+    if (self->next == self->end) {
+        self->next = NULL;
+        self->mail->position += footprint(self->batch_size);
+        ring_release(self->mail);
+    }
+}
+
+/* Marks a message as received, in one store that survives the client's death. */
+static bool take(Port *self, uint64_t number) {
+    uint64_t count = self->run & LONGEST_RUN;
+    if (count && count < LONGEST_RUN && (self->run >> 16) + count == number)
+        self->run++;
+    else {
+        if (count) {
+            if (!ring_reserve(self->taken, (Record){.tag = self->run}))
+                return false;
+            ring_commit(self->taken, 0);
+        }
+        self->run = number << 16 | 1;
+    }
+    atomic_store_explicit(&self->marks->run, self->run, memory_order_release);
+    atomic_store_explicit(&self->marks->hungry, 0, memory_order_relaxed);
+    return true;
+}
+
+static bool daemon_hung_up(Port *self) {
+    int64_t tick = clock_ns(CLOCK_MONOTONIC_COARSE);
+    struct pollfd socket = {.fd = self->bell->fd, .events = POLLRDHUP};
+    if (tick != self->checked_at && (socket.fd < 0 || poll(&socket, 1, 0) > 0))
+        return true;
+    self->checked_at = tick;
+    return false;
+}
+
+static bool needs_python(Port *self) {
+    return self->busy || ring_has_data(self->notices) || daemon_hung_up(self);
+}
+
+static bool plain_tag(PyObject *object, uint64_t *tag) {
+    if (!PyLong_CheckExact(object))
+        return false;
+    *tag = PyLong_AsUnsignedLongLong(object);
+    if (*tag != UINT64_MAX || !PyErr_Occurred())
+        return true;
+    PyErr_Clear();
+    return false;
+}
+
+/* The time-out in seconds; negative or NaN if it is not a plain one. */
+static double plain_timeout(PyObject *timeout) {
+    if (timeout == Py_None)
+        return 1e9;
+    if (!PyFloat_CheckExact(timeout) && !PyLong_CheckExact(timeout))
+        return -1;
+    double seconds = PyFloat_AsDouble(timeout);
+    PyErr_Clear();
+    return seconds;
+}
+
+static bool put(Port *self, Window *window, uint64_t tag, const char *data, Py_ssize_t size) {
+    if (size > self->eager_limit || window->written + footprint(size) > window->limit)
+        return false;
+    char *place = ring_reserve(self->outbound, (Record){size, window->id, tag});
+    if (!place)
+        return false;
+    memcpy(place, data, size);
+    window->written += footprint(size);
+    window->sent++;
+    ring_commit(self->outbound, size);
+    return true;
+}
+
+static bool put_buffer(Port *self, Window *window, uint64_t tag, PyObject *data) {
+    if (PyBytes_CheckExact(data))
+        return put(self, window, tag, PyBytes_AsString(data), PyBytes_Size(data));
+    Py_buffer view;
+    if (PyObject_GetBuffer(data, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) < 0) {
+        PyErr_Clear();
+        return false;
+    }
+    bool pointers = view.format && strchr(view.format, 'O');
+    bool done = !pointers && put(self, window, tag, view.buf, view.len);
+    PyBuffer_Release(&view);
+    return done;
+}
+
+/* send(routes, address, tag, data, timeout) */
+static PyObject *port_send(Port *self, PyObject *const *args, Py_ssize_t count) {
+    uint64_t tag;
+    if (!check_arity("send", count, 5))
+        return NULL;
+    PyObject *window = PyUnicode_CheckExact(args[1]) ? PyDict_GetItem(args[0], args[1]) : NULL;
+    return PyBool_FromLong(window && PyObject_TypeCheck(window, window_type) &&
+                           ((Window *)window)->direct && plain_tag(args[2], &tag) &&
+                           plain_timeout(args[4]) >= 0 && !needs_python(self) &&
+                           !(self->posted && ring_has_data(self->mail)) &&
+                           put_buffer(self, (Window *)window, tag, args[3]));
+}
+
+/* put(window, tag, data): what Python calls once it has decided that the message is next. */
+static PyObject *port_put(Port *self, PyObject *args) {
+    Window *window;
+    unsigned long long tag;
+    PyObject *data;
+    if (!PyArg_ParseTuple(args, "O!KO", window_type, &window, &tag, &data))
+        return NULL;
+    return PyBool_FromLong(put_buffer(self, window, tag, data));
+}
+
+static bool has_news(void *argument) {
+    Port *self = argument;
+    return ring_has_data(self->mail) || ring_has_data(self->notices);
+}
+
+static bool may_receive(Port *self) {
+    return !self->posted && !self->backlog && !needs_python(self);
+}
+
+static bool source_matches(Port *self, PyObject *source) {
+    if (source == Py_None)
+        return true;
+    PyObject *ends = PyDict_GetItem(self->patterns, source);
+    return ends &&
+           PyUnicode_Tailmatch(self->source, PyTuple_GetItem(ends, 0), 0, PY_SSIZE_T_MAX, -1) > 0 &&
+           PyUnicode_Tailmatch(self->source, PyTuple_GetItem(ends, 1), 0, PY_SSIZE_T_MAX, 1) > 0;
+}
+
+/* recv(tag, source, timeout[, largest]) */
+static PyObject *port_recv(Port *self, PyObject *const *args, Py_ssize_t count) {
+    uint64_t tag = 0;
+    if (count != 4 && !check_arity("recv", count, 3))
+        return NULL;
+    double timeout = plain_timeout(args[2]);
+    self->spun = false;
+    if ((args[0] != Py_None && !plain_tag(args[0], &tag)) ||
+        (args[1] != Py_None && !PyUnicode_CheckExact(args[1])) || !(timeout >= 0) ||
+        !may_receive(self))
+        Py_RETURN_NONE;
+    if (!self->next && timeout > 0 && !has_news(self)) {
+        int64_t window = timeout * 1e9 < self->hot_window ? timeout * 1e9 : self->hot_window;
+        PyThreadState *thread = PyEval_SaveThread();
+        bool news = spin_until(has_news, self, window);
+        PyEval_RestoreThread(thread);
+        self->spun = !news;
+        if (!may_receive(self)) /* another thread may have had the client meanwhile */
+            Py_RETURN_NONE;
+    }
+    Record record;
+    int found = peek_message(self, &record);
+    if (found < 0)
+        return NULL;
+    if (!found || self->kind || (args[0] != Py_None && record.tag != tag) ||
+        (count == 4 && record.size > PyLong_AsUnsignedLongLongMask(args[3])) ||
+        !source_matches(self, args[1]))
+        Py_RETURN_NONE;
+    PyObject *message = copy_message(self, record);
+    if (message && !take(self, self->number)) {
+        Py_DECREF(message);
+        Py_RETURN_NONE;
+    }
+    if (message)
+        pass_message(self, record);
+    return message;
+}
+
+static PyObject *port_pull(Port *self, PyObject *Py_UNUSED(unused)) {
+    Record record;
+    int found = peek_message(self, &record);
+    if (found <= 0)
+        return found ? NULL : Py_NewRef(Py_None);
+    PyObject *pulled = Py_BuildValue("KIN", self->number, self->kind, copy_message(self, record));
+    if (pulled)
+        pass_message(self, record);
+    return pulled;
+}
+
+static PyObject *port_take(Port *self, PyObject *number) {
+    uint64_t value = PyLong_AsUnsignedLongLongMask(number);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(take(self, value));
+}
+
+static PyObject *port_hung_up(Port *self, PyObject *Py_UNUSED(unused)) {
+    return PyBool_FromLong(daemon_hung_up(self));
+}
+
+static PyObject *port_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    PyObject *outbound, *mail, *notices, *taken, *bell, *patterns;
+    double hot_window;
+    Port *self = (Port *)PyType_GenericAlloc(type, 0);
+    if (!self)
+        return NULL;
+    if (PyArg_ParseTuple(args, "O!O!O!O!O!w*O!nd", ring_type, &outbound, ring_type, &mail,
+                         ring_type, &notices, ring_type, &taken, bell_type, &bell,
+                         &self->marks_memory, &PyDict_Type, &patterns, &self->eager_limit,
+                         &hot_window)) {
+        self->outbound = (Ring *)Py_NewRef(outbound);
+        self->mail = (Ring *)Py_NewRef(mail);
+        self->notices = (Ring *)Py_NewRef(notices);
+        self->taken = (Ring *)Py_NewRef(taken);
+        self->bell = (Bell *)Py_NewRef(bell);
+        self->patterns = Py_NewRef(patterns);
+        self->marks = self->marks_memory.buf;
+        self->hot_window = (int64_t)(hot_window * 1e9);
+        if (self->marks_memory.len >= (Py_ssize_t)sizeof(Marks) &&
+            footprint(self->eager_limit) <= self->outbound->capacity / 2)
+            return (PyObject *)self;
+        PyErr_SetString(PyExc_ValueError, "the segment is too small for a port");
+    }
+    Py_DECREF(self);
+    return NULL;
+}
+
+static void port_dealloc(Port *self) {
+    void *owned[] = {self->outbound, self->mail,     self->notices, self->taken,
+                     self->bell,     self->patterns, self->source};
+    for (size_t i = 0; i < sizeof owned / sizeof *owned; i++)
+        Py_XDECREF((PyObject *)owned[i]);
+    PyBuffer_Release(&self->marks_memory);
+    free_instance((PyObject *)self);
+}
+
+static PyMethodDef methods[] = {{"send", METHOD(port_send), METH_FASTCALL, NULL},
+                                {"recv", METHOD(port_recv), METH_FASTCALL, NULL},
+                                {"put", METHOD(port_put), METH_VARARGS, NULL},
+                                {"pull", METHOD(port_pull), METH_NOARGS, NULL},
+                                {"take", METHOD(port_take), METH_O, NULL},
+                                {"hung_up", METHOD(port_hung_up), METH_NOARGS, NULL},
+                                {0}};
+
+static PyMemberDef members[] = {{"busy", T_BOOL, offsetof(Port, busy), 0, NULL},
+                                {"posted", T_BOOL, offsetof(Port, posted), 0, NULL},
+                                {"backlog", T_BOOL, offsetof(Port, backlog), 0, NULL},
+                                {"spun", T_BOOL, offsetof(Port, spun), READONLY, NULL},
+                                {"number", T_ULONGLONG, offsetof(Port, number), READONLY, NULL},
+                                {0}};
+
+static PyType_Slot slots[] = {{Py_tp_new, port_new},
+                              {Py_tp_dealloc, port_dealloc},
+                              {Py_tp_methods, methods},
+                              {Py_tp_members, members},
+                              {0}};
+
+PyType_Spec port_spec = {"rml.ipc._native.Port", sizeof(Port), 0, Py_TPFLAGS_DEFAULT, slots};

@@ -1,0 +1,78 @@
+"""The shared memory between one client and its daemon. Pages that nobody touches cost nothing."""
+
+import fcntl
+import os
+from itertools import accumulate
+
+from rml import limits
+from rml.fragment.extents import whole_pages
+from rml.ipc._native import Bell, Mapping, Ring
+
+_BELL = 128
+_CURSORS = 256
+
+# Words that the client writes. The first two are in the order of native/port.c.
+RUN = 0  # the latest messages taken: the first one's number << 16 | their count
+HUNGRY = 1  # its last receive found nothing
+# Words that the daemon writes, a cache line further on.
+MORE = 8  # mail waits that the ring has no room for
+STALLED = 9  # senders wait for room, so the daemon wants to hear of what was taken
+WITHDRAWALS = 10  # how often it has taken back mail that it had shown
+
+_SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
+
+_RINGS = (limits.OUTBOUND_RING, limits.MAIL_RING, limits.NOTICE_RING, limits.TAKEN_RING)
+_RING_STARTS = list(accumulate((_CURSORS + size for size in _RINGS), initial=4 * _BELL))
+STAGING_START = whole_pages(_RING_STARTS[-1])
+ARENA_START = STAGING_START + limits.STAGING_AREA
+
+
+def size_for(mailbox_limit: int) -> int:
+    streams = limits.STREAMS * limits.STREAM_WINDOW
+    return ARENA_START + whole_pages(mailbox_limit) + limits.GROUP_LANE + 2 * streams
+
+
+def create(name: str, size: int) -> int:
+    """A descriptor of memory whose size nobody can change, so that no access can fault."""
+    fd = os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    try:
+        os.ftruncate(fd, size)
+        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, _SEALS)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+def map_sealed(fd: int, size: int) -> Mapping:
+    if fcntl.fcntl(fd, fcntl.F_GET_SEALS) & _SEALS != _SEALS or os.fstat(fd).st_size < size:
+        raise ValueError("the shared memory is too small, or its size is not sealed")
+    return Mapping(fd, size)
+
+
+def view_of(mapping: Mapping) -> memoryview:
+    return memoryview(mapping)
+
+
+class Segment:
+    def __init__(self, mapping: Mapping, socket_fd: int, *, daemon: bool) -> None:
+        memory = view_of(mapping)
+        self.mapping = mapping
+        to_daemon = Bell(memory[:_BELL], socket_fd)
+        to_client = Bell(memory[_BELL : 2 * _BELL], socket_fd)
+        self.own_bell, self.peer_bell = (to_daemon, to_client) if daemon else (to_client, to_daemon)
+        self.words = memory[2 * _BELL : 4 * _BELL].cast("Q")
+        outbound, mail, notices, taken = (
+            memory[start : start + _CURSORS + size]
+            for start, size in zip(_RING_STARTS, _RINGS, strict=False)
+        )
+        self.outbound = Ring(outbound, self.peer_bell)
+        self.mail = Ring(mail, self.peer_bell)
+        self.notices = Ring(notices, self.peer_bell)
+        self.taken = Ring(taken)  # rings no bell: the daemon looks when it needs room
+        self.staging = memory[STAGING_START:ARENA_START]
+        self.arena = memory[ARENA_START:]
+
+    def forget_socket(self) -> None:
+        """Must come before the socket is closed, as its number will be used again."""
+        self.own_bell.fd = self.peer_bell.fd = -1

@@ -1,0 +1,135 @@
+"""Everything that two daemons say to each other over one link, in one epoch.
+
+Chunks arrive once and in order, or the conversation ends and all who take part are told.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import TYPE_CHECKING, Any, Protocol
+
+import msgpack
+
+from rml import errors, limits
+from rml.fragment import frame
+from rml.fragment.frame import Bytes, MalformedFrame
+from rml.protocol.multiplexer import Multiplexer, Outbox
+
+if TYPE_CHECKING:
+    from rml.protocol.paths import Path
+
+Respond = Callable[[Any], None]  # takes the result, or an exception in its place
+ChunkHandler = Callable[["Conversation", int, int, Bytes], None]
+
+
+class Party(Protocol):
+    """Something that waits on a conversation, and so keeps its link under watch."""
+
+    def ended(self, error: errors.DeliveryError) -> None: ...
+
+
+@dataclass
+class Handlers:
+    chunks: dict[int, ChunkHandler] = field(default_factory=dict)
+    calls: dict[str, Callable[..., None]] = field(default_factory=dict)  # (conversation, *args)
+    requests: dict[str, Callable[..., None]] = field(default_factory=dict)  # and Respond, second
+
+
+class Conversation:
+    def __init__(self, node: str, handlers: Handlers, wake: Callable[[], object]) -> None:
+        self.node = node
+        self.path: Path | None = None  # None within a node, and until one is found
+        self.outgoing = Multiplexer(wake)
+        self.parties: dict[Party, None] = {}
+        self.outflows: dict[int, Any] = {}
+        self.inflows: dict[int, Any] = {}
+        self.sinks: dict[int, memoryview] = {}
+        self.on_move: dict[Callable[[], None], None] = {}  # told when the path changes
+        self.serials = count(1)
+        self.over = False
+        self.bulk_bytes = {"rma": 0, "messages": 0}
+        self._handlers = handlers
+        self._chunks = handlers.chunks
+        self._awaited: dict[int, Respond] = {}
+        self._partial_calls: dict[int, bytearray] = {}
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self.parties or self._awaited or self.outgoing.queued)
+
+    def call(self, name: str, *arguments: Any, outbox: Outbox | None = None) -> None:
+        self._post_call([name, 0, *arguments], outbox)
+
+    def request(
+        self, respond: Respond, name: str, *arguments: Any, outbox: Outbox | None = None
+    ) -> None:
+        serial = next(self.serials)
+        self._awaited[serial] = respond
+        self._post_call([name, serial, *arguments], outbox)
+
+    def _post_call(self, fields: list[Any], outbox: Outbox | None) -> None:
+        if self.over:
+            return
+        outbox = self.outgoing.control if outbox is None else outbox
+        packed = msgpack.packb(fields)
+        if len(packed) <= limits.FRAME_PAYLOAD:
+            self.outgoing.post(outbox, (frame.CALL, 0, 0, packed))
+            return
+        serial = next(self.serials)
+        for offset, part in frame.fragments(packed):
+            self.outgoing.post(outbox, (frame.CALL, serial, offset + len(part) < len(packed), part))
+
+    def receive(self, kind: int, subject: int, argument: int, body: Bytes) -> None:
+        """`body` is only lent."""
+        handler = self._chunks.get(kind)
+        if handler is not None:
+            handler(self, subject, argument, body)
+        elif kind == frame.CALL:
+            self._receive_call(subject, argument, body)
+        else:
+            raise MalformedFrame(f"no chunk is of kind {kind}")
+
+    def _receive_call(self, serial: int, more: int, body: Bytes) -> None:
+        if serial:
+            whole = self._partial_calls.setdefault(serial, bytearray())
+            whole += body
+            if len(whole) > limits.CALL_SIZE:
+                raise MalformedFrame("a call is too long")
+            if more:
+                return
+            body = memoryview(self._partial_calls.pop(serial))
+        name, serial, *arguments = msgpack.unpackb(body)
+        if name == "answer":
+            error, result = arguments
+            self._awaited.pop(serial)(errors.from_wire(error) if error else result)
+        elif serial:
+            self._serve(name, serial, arguments)
+        else:
+            self._handlers.calls[name](self, *arguments)
+
+    def _serve(self, name: str, serial: int, arguments: list[Any]) -> None:
+        def respond(result: Any, outbox: Outbox | None = None) -> None:
+            failed = isinstance(result, Exception)
+            outcome = [errors.to_wire(result), None] if failed else [None, result]
+            self._post_call(["answer", serial, *outcome], outbox)
+
+        try:
+            self._handlers.requests[name](self, respond, *arguments)
+        except errors.Error as error:
+            respond(error)
+
+    def move(self, path: "Path") -> None:
+        self.path = path
+        for told in list(self.on_move):
+            told()
+
+    def end(self, error: errors.DeliveryError) -> None:
+        self.over = True
+        awaited, self._awaited = self._awaited, {}
+        while self.parties:
+            party = next(iter(self.parties))
+            del self.parties[party]
+            party.ended(error)
+        for respond in awaited.values():
+            respond(error)
+        self.sinks.clear()

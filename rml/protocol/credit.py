@@ -1,0 +1,195 @@
+"""Who may use the room in a mailbox.
+
+Room is promised before mail travels, so mail that arrives always fits. Senders that must wait
+are served in turn. While any waits, nobody gets credit in advance, and idle credit is recalled.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from rml import limits
+from rml.protocol.timers import Alarm, Timers
+
+REVIEW_INTERVAL = 0.05  # seconds between looks at accounts on which senders wait
+
+# A mailbox with a client may hold this much whatever the others hold, so that it keeps flowing.
+FLOOR = 2 * limits.FRAME_PAYLOAD
+
+
+class Holder(Protocol):
+    def granted(self, amount: int) -> None: ...
+    def recall(self) -> None: ...
+
+
+class Pool:
+    """The room that a daemon's mailboxes share."""
+
+    def __init__(self, timers: Timers, limit: int) -> None:
+        self.limit = limit
+        self.unattended_limit = limit // 2
+        self.used = 0
+        self.unattended = 0
+        self.timers = timers
+        self.starved: dict[Account, None] = {}
+        self.lending: dict[Account, None] = {}  # accounts with credit out in advance
+        self.refresh: Callable[[], None] = lambda: None  # learns what clients have received
+        self.review = Alarm(timers, self._review)
+
+    def _review(self) -> None:
+        self.refresh()
+        for account in list(self.starved):
+            account.review()
+
+
+class Account:
+    """One lane of one mailbox."""
+
+    __slots__ = (
+        *("_overtaken", "_owner", "_pool", "_released", "_serving", "_waiters", "attended"),
+        *("holders", "limit", "stalled_since", "used"),
+    )
+
+    def __init__(self, pool: Pool, limit: int, owner: "Owner") -> None:
+        self.limit = limit
+        self.used = 0  # held or promised
+        self.attended = False
+        self.holders: dict[Holder, None] = {}
+        self.stalled_since: float | None = None
+        self._pool = pool
+        self._owner = owner
+        self._waiters: dict[Holder, int] = {}
+        self._overtaken = 0  # bytes that went ahead of the first waiter
+        self._released = self._serving = False
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiters)
+
+    def attend(self, attended: bool) -> None:
+        used = self.used
+        self._charge(-used)
+        self.attended = attended
+        self._charge(used)
+        self.serve()
+
+    def _charge(self, amount: int) -> None:
+        before, self.used = self.used, self.used + amount
+        amount += limits.MAILBOX_OVERHEAD * (bool(self.used) - bool(before))
+        self._pool.used += amount
+        if not self.attended:
+            self._pool.unattended += amount
+
+    def release(self, amount: int) -> None:
+        self._charge(-amount)
+        self._released = True
+        if self._waiters:
+            self.serve()
+
+    def _pool_room(self) -> int:
+        pool = self._pool
+        room = pool.limit - pool.used
+        if not self.attended:
+            room = min(room, pool.unattended_limit - pool.unattended)
+        return room - (0 if self.used else limits.MAILBOX_OVERHEAD)
+
+    def _fits(self, need: int) -> bool:
+        if self.used + need > self.limit:
+            return False
+        if need <= self._pool_room():
+            return True
+        if self.attended and self.used + need <= FLOOR:
+            return True
+        # A client that waits for mail gets a large message too, from one mailbox's worth extra.
+        return self.used <= FLOOR and self._owner.hungry and need <= self._pool_room() + self.limit
+
+    def advance(self, holder: Holder, wanted: int) -> int:
+        """Credit in advance: a part of `wanted`, if there is plenty of room."""
+        if self._waiters:
+            return 0
+        self._owner.reap()
+        room = min(self.limit - self.used, self._pool_room())
+        amount = min(wanted, room // (8 + 2 * len(self.holders)))
+        if amount < limits.BATCH_OVERHEAD:
+            return 0
+        self._charge(amount)
+        self.holders[holder] = self._pool.lending[self] = None
+        return amount
+
+    def request(self, holder: Holder, need: int) -> None:
+        """`holder.granted` is called once `need` fits."""
+        self._waiters[holder] = need
+        self._owner.reap()
+        self.serve()
+
+    def withdraw(self, holder: Holder) -> None:
+        if self._waiters.pop(holder, None) is not None:
+            self.serve()
+
+    def forget(self, holder: Holder) -> None:
+        self.holders.pop(holder, None)
+        if not self.holders:
+            self._pool.lending.pop(self, None)
+        self.withdraw(holder)
+
+    def serve(self) -> None:
+        if self._serving:
+            return
+        self._serving = True
+        self._grant_what_fits()
+        if self._waiters and self._owner.compact():
+            self._grant_what_fits()
+        self._serving = False
+        pool = self._pool
+        if self._waiters:
+            self._recall()
+            pool.starved[self] = None
+            pool.review.within(REVIEW_INTERVAL)
+            if self.stalled_since is None:
+                self.stalled_since = pool.timers.now
+                self._owner.wanted(self)
+        elif self in pool.starved:
+            del pool.starved[self]
+            self.stalled_since = None
+            self._owner.wanted(self)
+
+    def _grant_what_fits(self) -> None:
+        first = True
+        for holder, need in list(self._waiters.items()):
+            # Smaller mail may pass a large message that does not fit, but not for ever.
+            allowed = first or self._overtaken < self.limit // 16
+            if not (allowed and holder in self._waiters and self._fits(need)):
+                first = False
+                continue
+            self._overtaken = 0 if first else self._overtaken + need
+            if self.stalled_since is not None:
+                self.stalled_since = self._pool.timers.now
+            del self._waiters[holder]
+            self._charge(need)
+            holder.granted(need)
+
+    def _recall(self) -> None:
+        pool = self._pool
+        pool_is_short = self.used + next(iter(self._waiters.values())) <= self.limit
+        for account in list(pool.lending) if pool_is_short else [self]:
+            pool.lending.pop(account, None)
+            holders, account.holders = account.holders, {}
+            for holder in holders:
+                holder.recall()
+
+    def review(self) -> None:
+        if not self._released:
+            self._overtaken = 0  # the reader may be waiting for the very mail that we hold back
+        self._released = False
+        self.serve()
+        self._owner.reviewed(self)
+
+
+class Owner(Protocol):
+    """The mailbox, as its accounts see it."""
+
+    @property
+    def hungry(self) -> bool: ...
+    def reap(self) -> None: ...
+    def compact(self) -> bool: ...
+    def wanted(self, account: Account) -> None: ...
+    def reviewed(self, account: Account) -> None: ...

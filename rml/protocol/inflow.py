@@ -1,0 +1,325 @@
+"""The receiving end of a flow: the messages from one address to one mailbox over one conduit.
+
+Chunks are dealt with as they come, but reach the mailbox in order: whatever follows a piece that
+is still being read, or a stream that is still being received, waits as a step.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from rml import errors, limits
+from rml.fragment.frame import Bytes, MalformedFrame
+from rml.protocol.arena import Piece
+from rml.protocol.conversation import Conversation
+from rml.protocol.mail import Entry, Origin, Parcel
+from rml.protocol.mailbox import Mailbox
+from rml.protocol.timers import Alarm
+
+if TYPE_CHECKING:
+    from rml.protocol.post import PostOffice
+
+REPORT_DELAY = 0.01  # seconds until the sender hears what has been stored
+_REPORT_BYTES = 512 * limits.KIB
+_FIRST_ADVANCE = 4 * limits.KIB
+
+
+class _Step:
+    __slots__ = ("action", "ready")
+
+    def __init__(self, action: Callable[[], None], ready: bool) -> None:
+        self.action = action
+        self.ready = ready
+
+
+class _Arriving:
+    """A large message whose pieces have not all been announced."""
+
+    def __init__(self, serial: int, parcel: Parcel, cost: int) -> None:
+        self.serial = serial
+        self.parcel = parcel
+        self.cost = cost  # of the room that has been set aside for it
+        self.allowed = 0
+        self.left = parcel.size
+        self.piece: Piece | None = None  # the one that fragments are filling
+        self.filled = 0
+
+
+class Inflow:
+    def __init__(
+        self,
+        office: "PostOffice",
+        conversation: Conversation,
+        flow: int,
+        origin: Origin,
+        mailbox: Mailbox,
+        position: tuple[int, int],
+    ) -> None:
+        self.origin = origin
+        self._office = office
+        self._conversation = conversation
+        self._id = flow
+        self._mailbox = mailbox
+        self._account = origin.account
+        self._stored, self._stored_count = position
+        self._announced = self._stored  # bytes, up to and with the latest chunk
+        self._report_at = self._stored
+        self._report_due = False
+        self._report_alarm = Alarm(office.timers, self.report)
+        self._credit = 0  # the sender's, as far as we know
+        self._reserved = 0  # for mail that is on its way, or waits as a step
+        self._appetite = 0  # how much credit the sender should hold
+        self._steps: deque[_Step] = deque()
+        self._arriving: _Arriving | None = None
+        self._streams: dict[Parcel, _Step | None] = {}  # with the step that waits for the client
+        self._closed = False
+        conversation.inflows[flow] = self
+        conversation.parties[self] = mailbox.inflows[self] = None
+
+    def _spend(self, cost: int) -> None:
+        self._credit -= cost
+        if self._credit < 0:
+            raise MalformedFrame("mail came without credit")
+
+    def records(self, count: int, body: Bytes) -> None:
+        size = len(body)
+        cost = size + limits.BATCH_OVERHEAD
+        self._spend(cost)
+        self._announced += size
+        entry = Entry(self.origin, count, bytes(body), cost)
+        if self._steps:
+            self._reserved += cost
+            self._then(partial(self._store_reserved, entry, size))
+        else:
+            self._store(entry, size)
+
+    def _store(self, entry: Entry, size: int) -> None:
+        self._mailbox.deliver(entry)
+        self._office.messages_delivered += entry.count
+        self._stored_count += entry.count
+        self._stored += size
+        if self._stored >= self._report_at or self._credit < self._appetite >> 2:
+            self.report()
+        elif not self._report_due:
+            self._report_due = True
+            self._report_alarm.within(REPORT_DELAY)
+
+    def _store_reserved(self, entry: Entry, size: int) -> None:
+        self._reserved -= entry.cost
+        self._store(entry, size)
+
+    def _then(self, action: Callable[[], None], ready: bool = True) -> _Step:
+        step = _Step(action, ready)
+        self._steps.append(step)
+        self._take_steps()
+        return step
+
+    def _ready(self, step: _Step) -> None:
+        step.ready = True
+        self._take_steps()
+
+    def _take_steps(self) -> None:
+        while self._steps and self._steps[0].ready:
+            self._steps.popleft().action()
+
+    # Credit.
+
+    def report(self) -> None:
+        """Tells the sender what is in the mailbox, and tops up its credit."""
+        if self._closed:
+            return
+        self._report_due = False
+        self._report_at = self._stored + _REPORT_BYTES
+        advance = self._advance(0) if self._credit < self._appetite >> 1 else 0
+        self._conversation.call("stored", self._id, self._stored, self._stored_count, advance)
+
+    def _advance(self, need: int) -> int:
+        first = not self._appetite
+        wanted = _FIRST_ADVANCE if first else min(4 * max(self._appetite, need), limits.MOST_CREDIT)
+        amount = self._account.advance(self, wanted - self._credit)
+        self._credit += amount
+        self._appetite = max(self._credit, 1)
+        return amount
+
+    def sync(self) -> None:
+        self._then(self.report)
+
+    def give_back(self, credit: int) -> None:
+        self._spend(credit)
+        self._account.release(credit)
+
+    def ask(self, need: int, returned: int) -> None:
+        self.give_back(returned)
+        self._account.request(self, need)
+
+    def granted(self, amount: int) -> None:
+        arriving = self._arriving
+        if arriving is not None and not arriving.cost and arriving.parcel.feed is None:
+            arriving.cost = amount
+            self._reserved += amount
+            self.allow(arriving.parcel, arriving.parcel.size)
+            spendable = 0
+        else:
+            self._credit += amount
+            self._account.holders[self] = None
+            spendable = amount
+        if spendable := spendable + self._advance(amount):
+            self._conversation.call("grant", self._id, spendable)
+
+    def recall(self) -> None:
+        if self._credit:
+            self._appetite = 1
+            self._conversation.call("recall", self._id)
+
+    # Large messages.
+
+    def begin(self, serial: int, tag: int, size: int, paid: bool, returned: int) -> None:
+        self._account.withdraw(self)
+        self.give_back(returned)
+        cost = size + limits.PARCEL_OVERHEAD
+        streamed = not paid and size > self._account.limit
+        parcel = Parcel(tag, size, self if streamed else None)
+        self._arriving = _Arriving(serial, parcel, cost if paid else 0)
+        if paid:
+            self._spend(cost)
+            self._reserved += cost
+            self._arriving.allowed = size
+        elif streamed:
+            self._streams[parcel] = None
+            self._then(partial(self._mailbox.deliver, Entry(self.origin, 1, b"", 0, parcel)))
+        else:
+            self._account.request(self, min(cost, self._account.limit))
+
+    def allow(self, parcel: Parcel, size: int) -> None:
+        if self._arriving is not None and self._arriving.parcel is parcel:
+            self._arriving.allowed += size
+            self._conversation.call("allow", self._id, self._arriving.serial, size)
+
+    def _new_piece(self, size: int) -> tuple[_Arriving, Piece]:
+        arriving = self._arriving
+        if arriving is None or not 0 < size <= min(arriving.allowed, arriving.left, limits.PIECE):
+            raise MalformedFrame("a piece came that was not allowed")
+        arriving.allowed -= size
+        return arriving, self._mailbox.allocate(size)
+
+    def fragment(self, piece_size: int, body: Bytes) -> None:
+        arriving = self._arriving
+        if arriving is None or arriving.piece is None:
+            arriving, piece = self._new_piece(piece_size)
+            arriving.piece, arriving.filled = piece, 0
+        piece, start = arriving.piece, arriving.filled
+        arriving.filled += len(body)
+        piece.view[start : arriving.filled] = body
+        self._conversation.bulk_bytes["messages"] += len(body)
+        if arriving.filled == len(piece.view):
+            arriving.piece = None
+            self._ready(self._expect(arriving, [piece]))
+
+    def offer(self, size: int, provider: str, key: int, base: int) -> None:
+        """Reads a piece straight from the sender's memory, or else asks for it in frames."""
+        arriving, piece = self._new_piece(size)
+        position, holder = self._announced, [piece]
+        step = self._expect(arriving, holder)
+
+        def fetched(result: object) -> None:
+            if not isinstance(result, Exception):
+                self._ready(step)
+
+        def fetch_in_frames(landed_for_good: bool) -> None:
+            if not self._closed:
+                holder[0] = piece if landed_for_good else self._mailbox.allocate(size)
+                self._office.mover.fetch(
+                    self._conversation, holder[0], fetched, "refetch", self._id, position
+                )
+
+        self._office.mover.read_piece(
+            self._conversation, piece, (provider, key, base), fetched, fetch_in_frames
+        )
+
+    def _expect(self, arriving: _Arriving, holder: list[Piece]) -> _Step:
+        """The step that stores a piece, with those that follow from it being the last."""
+        size = len(holder[0].view)
+        self._announced += size
+        arriving.left -= size
+        last = not arriving.left
+        step = self._then(lambda: self._store_piece(arriving, holder[0], last), ready=False)
+        if last:
+            self._arriving = None
+            if arriving.parcel in self._streams:
+                self._streams[arriving.parcel] = self._then(self._count_stream, ready=False)
+        return step
+
+    def _store_piece(self, arriving: _Arriving, piece: Piece, last: bool) -> None:
+        parcel = arriving.parcel
+        self._stored += len(piece.view)
+        self._report_at = self._stored
+        if parcel.feed is None:
+            parcel.pieces.append(piece)
+        elif parcel in self._streams and self._mailbox.streams is not None:
+            self._mailbox.streams.forward(parcel, piece)
+        if last and parcel.feed is None:
+            self._store_reserved(Entry(self.origin, 1, b"", arriving.cost, parcel), 0)
+        else:
+            self.report()
+
+    def consumed(self, parcel: Parcel) -> None:
+        if step := self._streams.pop(parcel, None):
+            self._ready(step)
+
+    def _count_stream(self) -> None:
+        self._office.messages_delivered += 1
+        self._stored_count += 1
+        self.report()
+
+    def abort(self, skipped: int) -> None:
+        """The sender has taken back its latest message, of which `skipped` bytes never left."""
+        arriving, self._arriving = self._arriving, None
+        self._announced += skipped
+        self._account.withdraw(self)
+
+        def forget() -> None:
+            self._stored += skipped
+            if arriving is not None:
+                self._reserved -= arriving.cost
+                self._account.release(arriving.cost)
+                self._withdraw_stream(arriving.parcel)
+            self.report()
+
+        self._then(forget)
+
+    def _withdraw_stream(self, parcel: Parcel) -> None:
+        if parcel in self._streams:
+            del self._streams[parcel]
+            if self._mailbox.streams is not None:
+                self._mailbox.streams.forget(parcel)
+            self._mailbox.remove_parcel(parcel)
+
+    def discard(self, parcel: Parcel, reason: str) -> None:
+        if parcel in self._streams:
+            text = f"a message of {parcel.size} bytes was discarded: {reason}"
+            self.refuse(errors.DeliveryError(text))
+
+    # The end.
+
+    def refuse(self, error: errors.DeliveryError) -> None:
+        self._conversation.call("refused", self._id, errors.to_wire(error), self._stored_count)
+        self.close()
+
+    def ended(self, error: errors.DeliveryError) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._report_alarm.cancel()
+        self._steps.clear()
+        self._arriving = None
+        del self._conversation.inflows[self._id], self._mailbox.inflows[self]
+        self._conversation.parties.pop(self, None)
+        self._account.forget(self)
+        self._account.release(self._credit + self._reserved)
+        for parcel in list(self._streams):
+            self._withdraw_stream(parcel)
+        self._office.tidy(self._mailbox)

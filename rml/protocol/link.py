@@ -1,0 +1,184 @@
+"""A link: one conduit to one peer.
+
+Rules:
+- No numbered frame goes out until the peer has answered a probe in this epoch.
+- A side that gives up moves to the next epoch. A side that sees a higher epoch adopts it. Either
+  ends the conversation, unless it had not begun.
+- Only an acknowledgement or an answer proves that a path works. A send's completion does not.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from rml.errors import DeliveryError, PeerLost
+from rml.fragment import frame
+from rml.fragment.frame import HEADER, Bytes
+from rml.limits import WIRE_VERSION
+from rml.protocol.conversation import Conversation
+from rml.protocol.pathfinder import Pathfinder
+from rml.protocol.paths import Path, Peer
+from rml.protocol.sequence import Frame, Receiving, Sending
+from rml.protocol.timers import Alarm
+
+if TYPE_CHECKING:
+    from rml.protocol.network import Network
+
+# An acknowledgement waits this long, or for this many bytes, for a frame to ride on.
+ACK_DELAY = 0.01
+ACK_BYTES = 64 * 1024
+
+
+@dataclass(slots=True)
+class Traffic:
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    frames_sent: int = 0
+    frames_received: int = 0
+    replays: int = 0
+
+
+class Link:
+    def __init__(self, network: "Network", peer: Peer, provider: str | None) -> None:
+        self.peer = peer
+        self.provider = provider  # None on the default link, which takes any path
+        self.epoch = 0
+        self.traffic = Traffic()
+        self.forwarded: deque[tuple[bytes, int]] = deque()  # others' frames, with their hops
+        self.forwarded_bytes = 0
+        self.wake = partial(network.pool.awake.__setitem__, self, None)
+        self._network = network
+        self._flag = 0 if provider is None else frame.PINNED
+        self._token = peer.outward.token
+        self._ack_alarm = Alarm(network.timers, self._acknowledge)
+        self._ack_due = False
+        self._arrival: Path | None = None
+        self.pathfinder = Pathfinder(self, network)
+        self._begin()
+
+    def _begin(self) -> None:
+        self.path: Path | None = None  # set once the peer has answered in this epoch
+        self.sending = Sending()
+        self.receiving = Receiving()
+        self.conversation = Conversation(self.peer.name, self._network.handlers, self.wake)
+
+    def restart(self, error: DeliveryError, epoch: int | None = None) -> None:
+        """Ends this epoch."""
+        ended = self.conversation
+        self.epoch = self.epoch + 1 if epoch is None else epoch
+        self._begin()
+        self.drop_forwarded()
+        self.pathfinder.restart()
+        self._network.account(self.peer, ended)
+        ended.end(error)
+
+    def drop_forwarded(self) -> None:
+        self._network.relay.dropped(len(self.forwarded), self.forwarded_bytes)
+        self.forwarded.clear()
+        self.forwarded_bytes = 0
+
+    def use(self, path: Path) -> None:
+        """Carries on over `path`, beginning with what may have been lost."""
+        moved = self.path is None or self.path.key != path.key
+        self.path = path
+        self.traffic.replays += self.sending.replay()
+        self.wake()
+        if moved:
+            self.conversation.move(path)
+
+    def _header(self, kind: int, probe: int, number: int) -> bytes:
+        return HEADER.pack(
+            WIRE_VERSION,
+            kind | self._flag,
+            probe,
+            self.epoch,
+            self._token,
+            number,
+            self.receiving.expected,
+            self._network.window,
+        )
+
+    def transmit(self, path: Path, numbered: Frame, slot: int | None) -> bool:
+        number, size, body = numbered
+        parts: list[Bytes] = [self._header(frame.DATA, 0, number), *body]
+        if not path.plain:
+            parts = path.wrap(parts)
+        if slot is None:
+            sent = path.carrier.send_small(path.destination, b"".join(parts))
+        else:
+            sent = path.carrier.send(slot, path.destination, parts)
+        if sent:
+            self.receiving.owed = 0
+            self.traffic.frames_sent += 1
+            self.traffic.bytes_sent += size
+        return sent
+
+    def signal(self, path: Path, kind: int, probe: int = 0) -> None:
+        """Sends a frame that is only a header."""
+        data = b"".join(path.wrap([self._header(kind, probe, 0)]))
+        self._network.pool.signal((self, path.key, kind), path, data)
+
+    def receive(self, arrival: Path, header: tuple[int, ...], data: memoryview) -> None:
+        _, kind, probe, epoch, _, number, acknowledged, window = header
+        kind &= ~frame.PINNED
+        self._arrival = arrival
+        if epoch != self.epoch and not self._meet(arrival, kind, probe, epoch):
+            return
+        sending = self.sending
+        sending.window = window
+        if acknowledged > sending.acknowledged:
+            sending.acknowledge(acknowledged)
+            if self.conversation.outgoing.queued:
+                self.wake()
+        if kind == frame.DATA:
+            self._receive_data(number, data)
+        elif kind == frame.PROBE:
+            self.signal(arrival, frame.ANSWER, probe)
+            self.pathfinder.probed(arrival)
+        elif kind == frame.ANSWER:
+            self.pathfinder.answered(probe)
+
+    def _meet(self, arrival: Path, kind: int, probe: int, epoch: int) -> bool:
+        """Settles a difference of epochs. True if the frame now belongs to ours."""
+        if epoch < self.epoch:
+            if kind in (frame.DATA, frame.PROBE):
+                self.signal(arrival, frame.ANSWER, probe)
+            return False
+        if self.path is None and not self.receiving.expected and not self.receiving.early:
+            self.epoch = epoch
+        else:
+            self.restart(PeerLost(f"node {self.peer.name} had given this node up"), epoch)
+        return True
+
+    def _receive_data(self, number: int, data: memoryview) -> None:
+        receiving = self.receiving
+        self.traffic.frames_received += 1
+        self.traffic.bytes_received += len(data)
+        receiving.owed += len(data)
+        if number == receiving.expected:
+            conversation = self.conversation
+            following: memoryview | None = data
+            while following is not None:
+                receiving.expected += 1
+                for chunk in frame.decode_chunks(following):
+                    conversation.receive(*chunk)
+                following = receiving.next_held() if receiving.early else None
+        else:
+            receiving.hold(number, data)
+        if receiving.owed >= ACK_BYTES:
+            self.wake()
+        if not self._ack_due:
+            self._ack_due = True
+            self._ack_alarm.within(ACK_DELAY)
+            self.pathfinder.watch()
+
+    def _acknowledge(self) -> None:
+        self._ack_due = False
+        if self.receiving.owed:
+            self.acknowledge_now()
+
+    def acknowledge_now(self) -> None:
+        self.receiving.owed = 0
+        if self._arrival is not None:
+            self.signal(self._arrival, frame.ACK)

@@ -1,0 +1,148 @@
+"""The items in a mailbox, and the record of which of them its client has received."""
+
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from rml import limits
+from rml.fragment import records
+from rml.protocol.arena import Piece
+from rml.protocol.credit import Account
+
+
+class Origin:
+    """What all the mail of one flow has in common."""
+
+    __slots__ = ("account", "address", "channel", "label", "lane")
+
+    def __init__(self, address: str, lane: int, account: Account) -> None:
+        self.address = address
+        self.lane = lane
+        self.account = account
+        self.channel, self.label = records.label(address, lane)
+
+
+class Feed(Protocol):
+    """The flow behind a message that is too large to wait in the mailbox."""
+
+    def allow(self, parcel: "Parcel", size: int) -> None: ...
+    def consumed(self, parcel: "Parcel") -> None: ...
+    def discard(self, parcel: "Parcel", reason: str) -> None: ...
+
+
+class Parcel:
+    """A large message. With a `feed` it is a stream, and its pieces pass through."""
+
+    def __init__(self, tag: int, size: int, feed: Feed | None = None) -> None:
+        self.tag = tag
+        self.size = size
+        self.feed = feed
+        self.pieces: list[Piece] = []
+        self.number: int | None = None  # under which a stream's client knows it
+        self.consumed = 0
+
+
+class Entry:
+    """A batch of small messages, or one parcel."""
+
+    __slots__ = ("cost", "count", "data", "gone", "offsets", "origin", "parcel")
+
+    def __init__(
+        self, origin: Origin, count: int, data: bytes, cost: int, parcel: Parcel | None = None
+    ) -> None:
+        self.origin = origin
+        self.count = count
+        self.data = data
+        self.cost = cost
+        self.parcel = parcel
+        self.gone: bytearray | None = None  # a flag a message, once some have been taken
+        self.offsets: Sequence[int] | None = None  # of the messages in `data`, once compacted
+
+    @property
+    def left(self) -> int:
+        return self.count if self.gone is None else self.gone.count(0)
+
+    def strike(self, start: int, end: int) -> bool:
+        """Marks messages as gone. True once all are."""
+        if end - start == self.count:
+            return True
+        if self.gone is None:
+            self.gone = bytearray(self.count)
+        self.gone[start:end] = b"\1" * (end - start)
+        return 0 not in self.gone
+
+    def matching(self, tag: int | None) -> list[int]:
+        """The offsets of the messages with `tag` that are still here."""
+        tags = [self.parcel.tag] if self.parcel else records.tags(self.data)
+        offsets = self.offsets or range(self.count)
+        return [
+            offset
+            for offset, found in zip(offsets, tags, strict=True)
+            if tag in (None, found) and not (self.gone and self.gone[offset])
+        ]
+
+    def compact(self) -> int:
+        """Drops the bytes of the messages that are gone, and returns the credit that frees."""
+        gone = self.gone
+        if gone is None:
+            return 0
+        offsets = self.offsets or range(self.count)
+        self.data = records.select(self.data, (not gone[offset] for offset in offsets))
+        self.offsets = array("H", (offset for offset in offsets if not gone[offset]))
+        freed = max(self.cost - len(self.data) - limits.BATCH_OVERHEAD - self.count, 0)
+        self.cost -= freed
+        return freed
+
+    def renumber(self) -> int:
+        """As `compact`, for an entry that no client knows by number."""
+        freed = self.compact()
+        self.count, self.gone, self.offsets = self.left, None, None
+        return freed
+
+
+class Ledger:
+    """Entries that the client has been shown, by the number of their first message."""
+
+    def __init__(self) -> None:
+        self.next_number = 0
+        self.numbers: list[int] = []
+        self.entries: list[Entry | None] = []
+        self.partial: dict[Entry, None] = {}  # these would shrink if compacted
+        self._dead = 0
+
+    def __bool__(self) -> bool:
+        return len(self.entries) > self._dead
+
+    def __iter__(self) -> Iterator[tuple[int, Entry]]:
+        return ((n, entry) for n, entry in zip(self.numbers, self.entries, strict=True) if entry)
+
+    def find(self, number: int) -> Entry | None:
+        index = bisect_right(self.numbers, number) - 1
+        return self.entries[index] if index >= 0 and self.numbers[index] == number else None
+
+    def take(self, start: int, end: int) -> list[Entry]:
+        """Strikes a run of messages, and returns the entries that it emptied."""
+        numbers, entries = self.numbers, self.entries
+        emptied = []
+        for index in range(
+            max(bisect_right(numbers, start) - 1, 0), bisect_right(numbers, end - 1)
+        ):
+            entry, first = entries[index], numbers[index]
+            if entry is None or first + entry.count <= start:
+                continue
+            whole = start <= first and first + entry.count <= end
+            if whole or entry.strike(max(start - first, 0), min(end - first, entry.count)):
+                entries[index] = None
+                emptied.append(entry)
+                if entry.gone is not None:
+                    self.partial.pop(entry, None)
+            else:
+                self.partial[entry] = None
+        self._dead += len(emptied)
+        if self._dead * 2 > len(entries):
+            living = list(self) if self else []
+            self.numbers = [number for number, _ in living]
+            self.entries = [entry for _, entry in living]
+            self._dead = 0
+        return emptied

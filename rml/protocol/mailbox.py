@@ -1,0 +1,268 @@
+"""A mailbox. It keeps every message until the client has marked it received, so what a killed
+client had only been shown is simply still here."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Protocol
+
+import msgpack
+
+from rml import address, limits
+from rml.fragment import records
+from rml.protocol.arena import Arena, Piece
+from rml.protocol.credit import Account
+from rml.protocol.mail import Entry, Ledger, Parcel
+from rml.protocol.streams import Streams
+
+if TYPE_CHECKING:
+    from rml.protocol.inflow import Inflow
+    from rml.protocol.post import PostOffice
+
+log = logging.getLogger(__name__)
+
+STALL = 2.0  # seconds for which senders wait in vain before it is called a stall
+
+
+class Reader(Protocol):
+    """The attached client."""
+
+    @property
+    def arena(self) -> Arena: ...
+    @property
+    def hungry(self) -> bool: ...
+    def show(self, channel: int, number: int, label: bytes, batch: bytes, /) -> bool: ...
+    def taken(self) -> Iterable[tuple[int, int]]: ...
+    def withdraw(self, runs: list[tuple[int, int]]) -> None: ...
+    def notify(self, *notice: Any) -> None: ...
+    def set_more(self, more: bool) -> None: ...
+    def set_stalled(self, stalled: bool) -> None: ...
+
+
+class Mailbox:
+    def __init__(self, office: "PostOffice", name: str) -> None:
+        self.name = name
+        self.keep = True
+        self.reader: Reader | None = None
+        self.streams: Streams | None = None
+        self.inflows: dict[Inflow, None] = {}
+        self.accounts: dict[int, Account] = {}
+        self._office = office
+        self._shown = Ledger()
+        self._waiting: deque[Entry | Callable[[], None]] = deque()
+        self._stall_told = False
+
+    def account(self, lane: int) -> Account:
+        if lane not in self.accounts:
+            self.accounts[lane] = Account(*self._office.room(lane), self)
+            self.accounts[lane].attend(self.reader is not None)
+        return self.accounts[lane]
+
+    def attach(self, reader: Reader, keep: bool) -> None:
+        self.reader, self.keep = reader, keep
+        self.streams = Streams(reader, self.strike)
+        for account in list(self.accounts.values()):
+            account.attend(True)
+        self.show_waiting()
+
+    def detach(self) -> None:
+        self.reap()
+        entries = [entry for entry in self._entries() if entry.origin.lane != records.GROUP]
+        dropped = [entry for entry in self._entries() if entry.origin.lane == records.GROUP]
+        streams, self.streams, self.reader = self.streams, None, None
+        self._shown, self._waiting = Ledger(), deque(entries)
+        for entry in entries:
+            if freed := entry.renumber():
+                entry.origin.account.release(freed)
+        self._drop(dropped)
+        if streams is not None:
+            streams.abandon()
+        for account in list(self.accounts.values()):
+            account.attend(False)
+
+    @property
+    def holds_mail(self) -> bool:
+        return bool(self._waiting or self._shown)
+
+    @property
+    def shown(self) -> int:
+        """How many messages the present client has been shown."""
+        return self._shown.next_number
+
+    def serve(self) -> None:
+        for account in list(self.accounts.values()):
+            account.serve()
+
+    def _entries(self) -> Iterator[Entry]:
+        yield from (entry for _, entry in self._shown)
+        yield from (entry for entry in self._waiting if isinstance(entry, Entry))
+
+    def messages(self) -> int:
+        self.reap()
+        return sum(entry.left for entry in self._entries())
+
+    def held(self) -> int:
+        return sum(entry.cost for entry in self._entries())
+
+    def deliver(self, entry: Entry) -> None:
+        if self._waiting or not self._show(entry):
+            self._waiting.append(entry)
+            if self.reader is not None:
+                self.reader.set_more(True)
+
+    def after_mail(self, action: Callable[[], None]) -> None:
+        """Runs `action` once the client has been shown all that is here now."""
+        if self._waiting:
+            self._waiting.append(action)
+        else:
+            action()
+
+    def show_waiting(self) -> None:
+        waiting = self._waiting
+        while waiting and self.reader is not None:
+            item = waiting[0]
+            if isinstance(item, Entry) and not self._show(item):
+                break
+            waiting.popleft()
+            if not isinstance(item, Entry):
+                item()
+        if self.reader is not None:
+            self.reader.set_more(bool(waiting))
+
+    def _show(self, entry: Entry) -> bool:
+        reader, origin, shown = self.reader, entry.origin, self._shown
+        if reader is None:
+            return False
+        if entry.parcel is None:
+            if not reader.show(origin.channel, shown.next_number, origin.label, entry.data):
+                return False
+        elif not self._show_parcel(reader, entry, entry.parcel):
+            return False
+        shown.numbers.append(shown.next_number)
+        shown.entries.append(entry)
+        shown.next_number += entry.count
+        return True
+
+    def _show_parcel(self, reader: Reader, entry: Entry, parcel: Parcel) -> bool:
+        extents = None
+        if parcel.feed is None:
+            pieces = reader.arena.adopt(parcel.pieces)
+            if pieces is None:
+                return False
+            parcel.pieces = pieces
+            extents = [(piece.offset, len(piece.view)) for piece in pieces]
+        record = records.encode(parcel.tag, msgpack.packb([parcel.size, extents]))
+        parcel.number, origin = self._shown.next_number, entry.origin
+        return reader.show(origin.channel | records.LARGE, parcel.number, origin.label, record)
+
+    def allocate(self, size: int) -> Piece:
+        self.reap()
+        return (self.reader and self.reader.arena.allocate(size)) or Piece.private(size)
+
+    def parcel(self, number: int) -> Parcel | None:
+        entry = self._shown.find(number)
+        return entry and entry.parcel
+
+    def reap(self) -> None:
+        """Forgets what the client has received."""
+        if self.reader is not None:
+            for start, end in self.reader.taken():
+                self.strike(start, end)
+
+    def strike(self, start: int, end: int) -> None:
+        self._drop(self._shown.take(start, end))
+
+    def _drop(self, entries: list[Entry]) -> None:
+        freed: dict[Account, int] = {}
+        for entry in entries:
+            account = entry.origin.account
+            freed[account] = freed.get(account, 0) + entry.cost
+            if entry.parcel is not None:
+                entry.parcel.pieces.clear()
+        for account, amount in freed.items():
+            account.release(amount)
+        for entry in entries:
+            if entry.parcel is not None and entry.parcel.feed is not None:
+                entry.parcel.feed.discard(entry.parcel, "it was dropped from the mailbox")
+
+    def compact(self) -> bool:
+        partial, self._shown.partial = self._shown.partial, {}
+        for entry in partial:
+            entry.origin.account.release(entry.compact())
+        return bool(partial)
+
+    def purge(self, tag: int | None, source: address.Pattern) -> int:
+        def doomed(entry: Entry) -> list[int]:
+            origin = entry.origin
+            wanted = origin.lane != records.GROUP and address.matches(source, origin.address)
+            return entry.matching(tag) if wanted else []
+
+        return self._remove(doomed)
+
+    def remove_parcel(self, parcel: Parcel) -> None:
+        self._remove(lambda entry: [0] if entry.parcel is parcel else [])
+
+    def _remove(self, doomed: Callable[[Entry], list[int]]) -> int:
+        self.reap()
+        runs = _runs(first + offset for first, entry in self._shown for offset in doomed(entry))
+        if runs and self.reader is not None:
+            self.reader.withdraw(runs)
+        dropped = [entry for run in runs for entry in self._shown.take(*run)]
+        removed = sum(end - start for start, end in runs)
+        waiting, self._waiting = self._waiting, deque()
+        shrunk = []
+        for item in waiting:
+            offsets = doomed(item) if isinstance(item, Entry) else []
+            removed += len(offsets)
+            if isinstance(item, Entry) and offsets:
+                if len(offsets) == item.count:
+                    dropped.append(item)
+                    continue
+                for start, end in _runs(offsets):
+                    item.strike(start, end)
+                shrunk.append((item.origin.account, item.renumber()))
+            self._waiting.append(item)
+        for account, freed in shrunk:
+            account.release(freed)
+        self._drop(dropped)
+        self.show_waiting()
+        return removed
+
+    # What the accounts ask.
+
+    @property
+    def hungry(self) -> bool:
+        return self.reader is not None and self.reader.hungry
+
+    @property
+    def stalled(self) -> bool:
+        return any(map(self._stalled, self.accounts.values()))
+
+    def _stalled(self, account: Account) -> bool:
+        since = account.stalled_since
+        return since is not None and self._office.timers.now - since >= STALL
+
+    def wanted(self, account: Account) -> None:
+        self._stall_told = False
+        if self.reader is not None:
+            self.reader.set_stalled(any(each.waiting for each in self.accounts.values()))
+
+    def reviewed(self, account: Account) -> None:
+        if self._stalled(account) and not self._stall_told:
+            self._stall_told = True
+            log.warning(
+                "mailbox %s is stalled: %d senders wait for room, it holds %d of %d MiB, and %s",
+                *(self.name, account.waiting, account.used // limits.MIB),
+                account.limit // limits.MIB,
+                "its client receives none of that" if self.reader else "it has no client",
+            )
+
+
+def _runs(numbers: Iterable[int]) -> list[tuple[int, int]]:
+    runs: list[tuple[int, int]] = []
+    for number in numbers:
+        if runs and runs[-1][1] == number:
+            runs[-1] = (runs[-1][0], number + 1)
+        else:
+            runs.append((number, number + 1))
+    return runs

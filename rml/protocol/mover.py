@@ -1,0 +1,186 @@
+"""Moves bytes to and from another daemon's memory: by RMA, or in frames where that will not do.
+
+RMA is outside replay, and to the provider a dead peer looks like a slow one. So an operation
+can be *stranded*: its link has moved or ended, but the provider may still touch the memory.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from rml import errors, limits
+from rml.fragment import frame
+from rml.fragment.frame import Bytes
+from rml.protocol.carrier import Registration
+from rml.protocol.conversation import Conversation, Respond
+from rml.protocol.multiplexer import Outbox
+from rml.protocol.network import Network
+from rml.protocol.paths import Path
+from rml.protocol.timers import Alarm
+
+log = logging.getLogger(__name__)
+
+_RETRY = 0.001  # seconds, when the provider is busy or still connecting
+
+
+class Buffer(Protocol):
+    """Memory that stays valid for as long as this object is held."""
+
+    @property
+    def view(self) -> memoryview: ...
+
+
+class Operation:
+    """One read or write. `done(ok)` comes when the provider has let go of the memory, and
+    `stranded()` comes before that if there is no point in waiting."""
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        buffer: Buffer,
+        remote: tuple[int, int],
+        write: bool,
+        done: Callable[[bool], None],
+        stranded: Callable[[], None],
+    ) -> None:
+        assert conversation.path is not None
+        self._conversation = conversation
+        self._path = conversation.path
+        self._buffer = buffer
+        self._remote = remote
+        self._write = write
+        self._done = done
+        self._stranded = stranded
+        self._started = self._finished = False
+        conversation.parties[self] = conversation.on_move[self._strand] = None
+
+    def start(self) -> bool:
+        if not self._finished:
+            carrier = self._path.carrier
+            move = carrier.write if self._write else carrier.read
+            try:
+                destination, view = self._path.destination, self._buffer.view
+                self._started = move(destination, view, *self._remote, self._finish)
+            except errors.Error as error:
+                self._finish(str(error))
+        return self._started or self._finished
+
+    def _leave(self) -> None:
+        self._conversation.parties.pop(self, None)
+        self._conversation.on_move.pop(self._strand, None)
+
+    def _finish(self, error: str | None) -> None:
+        self._finished = True
+        self._leave()
+        if error is None:
+            self._conversation.bulk_bytes["rma"] += len(self._buffer.view)
+        else:
+            log.warning("RMA with node %s failed: %s", self._conversation.node, error)
+        self._done(error is None)
+
+    def _strand(self) -> None:
+        if self._started:
+            self._leave()
+            self._stranded()
+        else:
+            self._finish("its path has gone")
+
+    def ended(self, error: errors.DeliveryError) -> None:
+        self._strand()
+
+
+class Mover:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._refused: deque[Operation] = deque()
+        self._retry = Alarm(network.timers, self._try_again)
+        self._buried: dict[int, object] = {}
+        network.handlers.chunks[frame.FILL] = _fill
+
+    def start(self, operation: Operation) -> None:
+        if not operation.start():
+            self._refused.append(operation)
+            self._retry.within(_RETRY)
+
+    def _try_again(self) -> None:
+        refused, self._refused = self._refused, deque()
+        for operation in refused:
+            self.start(operation)
+
+    def lend(self, path: Path | None, view: memoryview) -> Registration | None:
+        """Lets the peer read `view`, if the path allows."""
+        if path is None or not path.rma:
+            return None
+        try:
+            return path.carrier.register(view, "r")
+        except errors.Error as error:
+            log.warning("a large message goes in frames instead of by RMA: %s", error)
+            return None
+
+    def read_piece(
+        self,
+        conversation: Conversation,
+        piece: Buffer,
+        offer: tuple[str, int, int],
+        fetched: Respond,
+        failed: Callable[[bool], None],
+    ) -> None:
+        """`failed` is told whether the provider has let go of the piece."""
+        provider, key, base = offer
+        path, stranded = conversation.path, False
+        if path is None or not path.rma or path.carrier.name != provider:
+            failed(True)
+            return
+
+        def done(ok: bool) -> None:
+            if not stranded:
+                fetched(None) if ok else failed(True)
+
+        def strand() -> None:
+            nonlocal stranded
+            stranded = True
+            failed(False)
+
+        self.start(Operation(conversation, piece, (key, base), False, done, strand))
+
+    def fetch(
+        self, conversation: Conversation, into: Buffer, done: Respond, name: str, *arguments: Any
+    ) -> None:
+        """Makes a request that the peer answers with `fill`."""
+        sink = next(conversation.serials)
+        conversation.sinks[sink] = into.view
+
+        def answered(result: object) -> None:
+            conversation.sinks.pop(sink, None)
+            if not isinstance(result, Exception):
+                conversation.bulk_bytes["messages"] += len(into.view)
+            done(result)
+
+        conversation.request(answered, name, sink, *arguments)
+
+    def fill(
+        self, conversation: Conversation, respond: Callable[..., None], sink: int, view: memoryview
+    ) -> None:
+        outbox: Outbox = deque()
+        for offset, part in frame.fragments(view):
+            conversation.outgoing.post(outbox, (frame.FILL, sink, offset, part))
+        respond(None, outbox)
+
+    def bury(self, view: memoryview, registration: Registration) -> None:
+        """Withdraws memory that a peer may still be using. Its addresses stay mapped, until so
+        many have piled up that the endpoints are reopened, which ends every operation."""
+        registration.close()
+        self._buried[id(view.obj)] = view.obj
+        if len(self._buried) > limits.BURIED_MAPPINGS:
+            self._network.timers.soon(self._reopen)
+
+    def _reopen(self) -> None:
+        if len(self._buried) > limits.BURIED_MAPPINGS:
+            for carrier in self._network.carriers.values():
+                self._network.reopen(carrier)
+            self._buried.clear()
+
+
+def _fill(conversation: Conversation, sink: int, offset: int, body: Bytes) -> None:
+    conversation.sinks[sink][offset : offset + len(body)] = body

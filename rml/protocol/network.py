@@ -1,0 +1,279 @@
+"""This node's links: who a frame is from, where it goes, and which nodes can be talked to."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+from rml import errors, limits
+from rml.fragment import frame
+from rml.fragment.frame import HEADER, IDENT_SIZE, MalformedFrame
+from rml.protocol.carrier import Carrier
+from rml.protocol.conversation import Conversation, Handlers
+from rml.protocol.link import Link
+from rml.protocol.member import Advert, Member
+from rml.protocol.membership import Membership
+from rml.protocol.paths import Path, Peer, shared_providers
+from rml.protocol.relay import Relay
+from rml.protocol.scheduler import TransmitPool
+from rml.protocol.timers import Timers
+
+log = logging.getLogger(__name__)
+
+ALIVE = ("up", "suspect")
+_LOOPBACK_TURN = 2 * limits.PIECE  # bytes moved within the node before others get a turn
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    secret: bytes
+    peer_timeout: float = limits.PEER_TIMEOUT
+    encrypt: bool = False
+    transmit_slots: int = 8
+    transmit_quota: int = limits.MIB
+
+
+@dataclass
+class Contact:
+    """What we keep about a peer, from the first frame for it or from it."""
+
+    peer: Peer
+    state: str | None
+    links: dict[str | None, Link] = field(default_factory=dict)
+    paths: dict[tuple[Peer, Carrier], Path] = field(default_factory=dict)
+    bulk_bytes: Counter[str] = field(default_factory=Counter)  # of conversations that are over
+
+
+class Network:
+    def __init__(
+        self,
+        membership: Membership,
+        carriers: Sequence[Carrier],
+        timers: Timers,
+        settings: NetworkSettings,
+    ) -> None:
+        self.membership = membership
+        self.timers = timers
+        self.name = membership.me.name
+        self.peer_timeout = settings.peer_timeout
+        self.encrypt = settings.encrypt
+        self.handlers = Handlers(calls={"moved": self._peer_moved})
+        self.relay = Relay(self)
+        self.pool = TransmitPool(
+            timers, self.relay, settings.transmit_slots, settings.transmit_quota
+        )
+        self.contacts: dict[str, Contact] = {}
+        self.carriers = {carrier.name: carrier for carrier in carriers}
+        self.window = limits.MAX_FRAME
+        self.frames_rejected = 0
+        self.on_change: Callable[[str], None] = lambda name: None
+        self.reopen: Callable[[Carrier], None] = lambda carrier: None
+        self.loopback = Conversation(self.name, self.handlers, bool)
+        self._settings = settings
+        self._counters = count() if settings.encrypt else None
+        self._by_token: dict[bytes, Contact] = {}
+        self._watched: set[Link] = set()
+        self._arrival: Path | None = None
+        membership.on_change = self._member_changed
+
+    def state(self, node: str) -> str | None:
+        """As the membership has it, but a node that the fabric cannot reach is lost to us."""
+        state = self.membership.state(node)
+        link = self.contacts[node].links.get(None) if node in self.contacts else None
+        return "lost" if state in ALIVE and link and link.pathfinder.given_up else state
+
+    def obstacle(self, node: str) -> errors.DeliveryError | None:
+        """Why nothing can be said to `node` now."""
+        state = self.state(node)
+        if state in ALIVE:
+            return None
+        if state is None:
+            return errors.NoSuchAddress(
+                f"no node is called {node!r}; `rml-cli status` lists the known ones", node
+            )
+        link = self.contacts[node].links.get(None) if node in self.contacts else None
+        why = f": {link.pathfinder.problem}" if link and link.pathfinder.given_up else ""
+        fate = {"left": "has left", "expected": "has not joined yet"}.get(state, "is lost")
+        return errors.PeerLost(f"node {node} {fate}{why}", node)
+
+    def conversation(self, node: str, providers: Sequence[str] | None = None) -> Conversation:
+        """The default conduit's, or that on the best of `providers` which the node has too."""
+        if node == self.name:
+            return self.loopback
+        if error := self.obstacle(node):
+            raise error
+        peer = self.peer(node)
+        if providers is None:
+            return self.link(peer, None).conversation
+        for advert in self.shared_providers(peer.member):
+            if advert.provider in providers:
+                return self.link(peer, advert.provider).conversation
+        offered = ", ".join(advert.provider for advert in peer.member.endpoints)
+        raise errors.DeliveryError(
+            f"node {node} cannot be reached over {' or '.join(providers)}: it has {offered}", node
+        )
+
+    def peer(self, node: str) -> Peer:
+        if node not in self.contacts:
+            member = self.membership.get(node)
+            assert member is not None
+            peer = Peer(self.membership.me, member, self._settings.secret, self._counters)
+            contact = Contact(peer, self.membership.state(node))
+            self.contacts[node] = self._by_token[peer.inward.token] = contact
+        return self.contacts[node].peer
+
+    def link(self, peer: Peer, provider: str | None) -> Link:
+        links = self.contacts[peer.name].links
+        if provider not in links:
+            links[provider] = Link(self, peer, provider)
+        return links[provider]
+
+    def path(self, peer: Peer, hop: Peer, carrier: Carrier) -> Path | None:
+        paths = self.contacts[peer.name].paths
+        if (hop, carrier) not in paths:
+            for advert in hop.member.endpoints:
+                if (advert.provider, advert.scope) == (carrier.name, carrier.scope):
+                    paths[hop, carrier] = Path(peer, hop, carrier, advert)
+        return paths.get((hop, carrier))
+
+    def direct_paths(self, peer: Peer, provider: str | None) -> list[Path]:
+        paths = (
+            self.path(peer, peer, self.carriers[advert.provider])
+            for advert in self.shared_providers(peer.member)
+            if provider in (None, advert.provider)
+        )
+        return [path for path in paths if path is not None]
+
+    def shared_providers(self, member: Member) -> list[Advert]:
+        return shared_providers(self.membership.me, member)
+
+    def quiet(self) -> bool:
+        """Whether all that was said on working links has been acknowledged."""
+        return not any(
+            link.path and (link.conversation.outgoing.queued or link.sending.in_flight)
+            for link in self._watched
+        )
+
+    def flush(self) -> bool:
+        """Sends what can be sent. True if there is more to do at once."""
+        loopback = self.loopback
+        if loopback.outgoing.queued:
+            for chunk in loopback.outgoing.take(_LOOPBACK_TURN):
+                loopback.receive(*chunk)
+        self.pool.flush()
+        return loopback.outgoing.queued > 0
+
+    def receive(self, carrier: Carrier, data: memoryview, hop: Peer | None = None) -> None:
+        """Takes a frame, which is only lent. `hop` is the relay that brought it."""
+        header = HEADER.unpack_from(data) if len(data) >= HEADER.size else None
+        contact = header and (self._by_token.get(header[4]) or self._first_contact(header[4]))
+        if not header or not contact or header[0] != limits.WIRE_VERSION:
+            self._reject(carrier, "it does not carry the secret of any member")
+            return
+        if contact.state not in ALIVE:
+            return
+        peer, kind = contact.peer, header[1]
+        if self._counters is not None:
+            try:
+                data = peer.inward.open(data)
+            except MalformedFrame as error:
+                self._reject(carrier, str(error))
+                return
+        if kind == frame.ENVELOPE:
+            if hop is None:
+                self._open_envelope(carrier, peer, data, header[5] + 1)
+            return
+        arrival = contact.paths.get((hop or peer, carrier)) or self.path(peer, hop or peer, carrier)
+        if arrival is None:
+            return
+        provider = carrier.name if kind & frame.PINNED else None
+        link = contact.links.get(provider) or self.link(peer, provider)
+        self._arrival = arrival
+        try:
+            link.receive(arrival, header, data)
+        except Exception as error:
+            # Whichever side is at fault, the conversation's state is now in doubt.
+            log.exception("a frame from node %s could not be handled", peer.name)
+            link.restart(errors.DeliveryError(f"the link to node {peer.name} broke: {error!r}"))
+            link.pathfinder.want()
+
+    def _first_contact(self, token: bytes) -> Contact | None:
+        member = self.membership.by_ident(token[:IDENT_SIZE])
+        if member is not None and member.name != self.name:
+            self.peer(member.name)
+        return self._by_token.get(token)
+
+    def _reject(self, carrier: Carrier, reason: str) -> None:
+        self.frames_rejected += 1
+        log.info("dropped a frame on %s: %s", carrier.name, reason)
+
+    def _open_envelope(self, carrier: Carrier, hop: Peer, data: memoryview, hops: int) -> None:
+        start = HEADER.size + IDENT_SIZE
+        ident = bytes(data[HEADER.size : start])
+        if ident == self.membership.me.ident:
+            self.receive(carrier, data[start:], hop)
+        elif (member := self.membership.by_ident(ident)) and self.state(member.name) in ALIVE:
+            self.relay.accept(self.peer(member.name), data[start:], hops)
+
+    def _peer_moved(self, conversation: Conversation) -> None:
+        if self._arrival is not None:
+            self.link(self._arrival.peer, None).pathfinder.follow(self._arrival)
+
+    def _member_changed(self, node: str) -> None:
+        contact = self.contacts.get(node)
+        if contact is not None:
+            self._update(contact)
+        self.on_change(node)
+
+    def _update(self, contact: Contact) -> None:
+        peer, former = contact.peer, contact.state
+        member, contact.state = self.membership.get(peer.name), self.membership.state(peer.name)
+        same_life = member is not None and member.ident == peer.member.ident
+        gone = not same_life or (former in ALIVE and contact.state not in ALIVE)
+        if gone or (member is not None and member.endpoints != peer.member.endpoints):
+            self._forget_paths(peer)
+        if member is not None and same_life:
+            peer.member = member
+        else:
+            del self.contacts[peer.name], self._by_token[peer.inward.token]
+        if gone:
+            fate = "has left" if contact.state == "left" else "is lost"
+            error = errors.PeerLost(f"node {peer.name} {fate if same_life else 'has restarted'}")
+            for link in list(contact.links.values()):
+                link.pathfinder.stop()
+                self.watched(link, False)
+                link.restart(error)
+        elif contact.state in ALIVE and former != "up" and contact.state != former:
+            if former not in ALIVE:
+                self.link(peer, None).pathfinder.want()  # to tell it of the new epoch
+            for link in contact.links.values():
+                link.pathfinder.peer_returned()
+
+    def _forget_paths(self, hop: Peer) -> None:
+        for contact in self.contacts.values():
+            for key in [key for key in contact.paths if key[0] is hop]:
+                del contact.paths[key]
+        kept = {advert for member in self.membership.alive() for advert in member.endpoints}
+        for advert in hop.member.endpoints:
+            if advert not in kept and advert.provider in self.carriers:
+                self.carriers[advert.provider].forget(advert.address)
+
+    # What links and their pathfinders report.
+
+    def watched(self, link: Link, watched: bool) -> None:
+        """Links in use share the space that is posted for receiving."""
+        (self._watched.add if watched else self._watched.discard)(link)
+        space = min(carrier.receive_space for carrier in self.carriers.values())
+        share = space // max(len(self._watched), 1) - limits.MAX_FRAME
+        self.window = min(max(share, limits.EAGER_LIMIT), limits.LINK_WINDOW)
+
+    def heard(self, peer: Peer) -> None:
+        self.membership.vouch(peer.name, self.timers.now)
+
+    def doubt(self, peer: Peer, since: float) -> None:
+        self.membership.doubt(peer.name, since, self.timers.now)
+
+    def account(self, peer: Peer, ended: Conversation) -> None:
+        if peer.name in self.contacts:
+            self.contacts[peer.name].bulk_bytes.update(ended.bulk_bytes)

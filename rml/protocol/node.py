@@ -1,0 +1,64 @@
+"""One node's protocol, put together. The daemon and the simulator both start from here."""
+
+import logging
+from collections.abc import Sequence
+
+from rml.protocol.carrier import Carrier
+from rml.protocol.groups import Groups
+from rml.protocol.membership import Membership
+from rml.protocol.mover import Mover
+from rml.protocol.network import ALIVE, Network, NetworkSettings
+from rml.protocol.post import Bounds, PostOffice
+from rml.protocol.regions import Regions
+from rml.protocol.timers import Alarm, Timers
+from rml.protocol.transfers import Transfers
+from rml.protocol.watches import Watches
+
+log = logging.getLogger(__name__)
+
+_FATES = {"lost": "is lost", "left": "has left", "up": "is back"}
+
+
+class Node:
+    def __init__(
+        self,
+        membership: Membership,
+        carriers: Sequence[Carrier],
+        timers: Timers,
+        settings: NetworkSettings,
+        bounds: Bounds,
+    ) -> None:
+        self.timers = timers
+        self.network = network = Network(membership, carriers, timers, settings)
+        mover = Mover(network)
+        self.office = PostOffice(network, mover, bounds)
+        self.regions = Regions(network, mover)
+        self.transfers = Transfers(network, mover)
+        self.watches = Watches(network, self.office)
+        self.groups = Groups(network)
+        self._missed: set[str] = set()
+        self._greeting = Alarm(timers, self._greet_parent)
+        network.on_change = self._node_changed
+        network.handlers.requests["ping"] = lambda conversation, respond: respond(None)
+
+    def _node_changed(self, name: str) -> None:
+        state = self.network.state(name)
+        if state in ("lost", "left") or (state == "up" and name in self._missed):
+            level = logging.WARNING if state == "lost" else logging.INFO
+            log.log(level, "node %s %s", name, _FATES[state])
+            (self._missed.discard if state == "up" else self._missed.add)(name)
+        elif state is None:
+            self._missed.discard(name)
+        self.office.node_changed(name)
+        self.watches.node_changed(name)
+        self.groups.node_changed(name)
+        self._greeting.within(self.network.peer_timeout / 10)
+
+    def _greet_parent(self) -> None:
+        """Tries the fabric once after joining, so that a closed port shows before any mail."""
+        network = self.network
+        parent = network.membership.parent()
+        if parent is not None and network.state(parent) in ALIVE:
+            link = network.link(network.peer(parent), None)
+            if link.path is None:
+                link.pathfinder.want()

@@ -1,0 +1,138 @@
+"""One client's use of a flow: how far it may write, and what it is told.
+
+A client only writes what the daemon has agreed to hold. So its ring can always be drained, and
+a destination that does not read holds up no other.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from rml import errors, limits
+from rml.protocol.outflow import Outflow
+
+if TYPE_CHECKING:
+    from rml.protocol.post import PostOffice
+
+_WORTH_TELLING = 256 * limits.KIB
+
+
+class Route:
+    """Positions that the client sees start at zero, although the flow may be older.
+
+    A ValueError means that the client broke the rules.
+    """
+
+    def __init__(self, office: "PostOffice", number: int, notify: Callable[..., None]) -> None:
+        self._office = office
+        self._flow: Outflow | None = None  # without one, what the client writes is dropped
+        self._number = number
+        self._notify = notify
+
+    def open(self, flow: Outflow, ahead: int) -> None:
+        """The client may have written `ahead` bytes without waiting for its first window."""
+        if flow.route is not None:
+            raise ValueError("it opened a route twice")
+        self._flow = flow
+        self._start, self._start_count = flow.accepted, flow.accepted_count
+        self._limit = flow.accepted + ahead
+        self._wanted: int | None = None  # a limit for which the client waits
+        self._staged = 0  # the position of the last piece, whose pages the client wants back
+        self._tell_when_settled = False
+        self._told_stored = flow.stored
+        flow.route = self
+        self._tell(flow)
+
+    def send(self, count: int, data: bytes) -> None:
+        flow = self._flow
+        if flow is not None:
+            if flow.accepted + len(data) > self._limit or flow.unwritten:
+                raise ValueError("it wrote beyond its window")
+            flow.send(count, data)
+
+    def begin(self, tag: int, size: int) -> None:
+        if self._flow is not None:
+            if self._flow.unwritten or not 0 < size <= self._office.message_limit:
+                raise ValueError("it began a message out of turn, or one over the limit")
+            self._flow.begin(tag, size)
+
+    def piece(self, view: memoryview, owner: object) -> None:
+        flow = self._flow
+        if flow is not None:
+            if not 0 < len(view) == min(flow.unwritten, limits.PIECE):
+                raise ValueError("a piece has the wrong size")
+            self._staged = flow.accepted + len(view)
+            if self._staged > self._limit:
+                raise ValueError("it wrote beyond its window")
+            flow.piece(view, owner)
+
+    def abort(self) -> None:
+        if self._flow is not None and self._flow.unwritten:
+            self._flow.abort()
+
+    def want(self, size: int) -> None:
+        flow = self._flow
+        if flow is not None:
+            if not 0 < size <= limits.PIECE:
+                raise ValueError("it asked for too much room")
+            self._wanted = flow.accepted + size
+            self.update()
+            if self._wanted is not None and size <= limits.FRAME_PAYLOAD:
+                flow.want(size)
+
+    def tell_when_settled(self) -> None:
+        self._tell_when_settled = True
+        self.update()
+
+    def when_stored(self, done: Callable[[], None]) -> None:
+        """By the time of `done` the client has been told of the outcome."""
+
+        def tell(error: errors.DeliveryError | None) -> None:
+            if self._flow is not None:
+                self._tell(self._flow)
+            done()
+
+        if self._flow is None:
+            done()
+        else:
+            self._flow.when_stored(tell)
+
+    def _reach(self, flow: Outflow) -> int:
+        room = flow.covered + self._office.allowance()
+        return max(min(room, flow.stored + limits.ROUTE_WINDOW), self._limit)
+
+    def update(self) -> None:
+        flow = self._flow
+        if flow is None:
+            return
+        reach = self._reach(flow)
+        if (
+            reach - self._limit >= _WORTH_TELLING
+            or (self._wanted is not None and reach >= self._wanted)
+            or self._told_stored < min(self._staged, flow.stored)
+            or (self._tell_when_settled and flow.settled)
+        ):
+            self._tell(flow)
+
+    def _tell(self, flow: Outflow) -> None:
+        self._limit, self._told_stored = self._reach(flow), flow.stored
+        if self._wanted is not None and self._limit >= self._wanted:
+            self._wanted = None
+        self._tell_when_settled &= not flow.settled
+        position = (flow.stored - self._start, flow.stored_count - self._start_count)
+        tight = not self._office.allowance()  # so new routes should wait for their first window
+        self._notify("window", self._number, self._limit - self._start, *position, tight)
+
+    def fail(self, error: errors.DeliveryError) -> None:
+        flow, self._flow = self._flow, None
+        if flow is not None:
+            stored = flow.stored_count - self._start_count
+            self._notify("failed", self._number, errors.to_wire(error), stored)
+
+    def close(self) -> None:
+        self.abort()
+        flow, self._flow = self._flow, None
+        if flow is not None:
+            flow.route = None
+            flow.want(0)
+            if flow.settled:
+                flow.close()

@@ -1,0 +1,251 @@
+"""The puts and gets that this node's clients make. Transfers to one node take turns, in steps."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from rml import errors, limits
+from rml.fragment import frame
+from rml.fragment.region_key import RegionKey
+from rml.protocol.conversation import Conversation
+from rml.protocol.mover import Mover, Operation
+from rml.protocol.multiplexer import Outbox
+from rml.protocol.network import Network
+from rml.protocol.timers import Alarm
+
+LEASE_IDLE = 5.0  # seconds
+
+
+class Local(NamedTuple):
+    view: memoryview
+    owner: object  # keeps the pages from being discarded
+
+
+@dataclass(eq=False)
+class Transfer:
+    key: bytes
+    offset: int
+    local: Local
+    write: bool
+    done: Callable[[Exception | None], None]
+    quiet: Callable[[], None]  # follows `done`, once nothing will touch the local memory again
+    started: int = 0  # bytes
+    steps: int = 0  # under way
+    stranded: int = 0
+    error: Exception | None = None
+    finished: bool = False
+
+
+class _Lease:
+    def __init__(self, key: bytes) -> None:
+        self.key = key
+        self.number: int | None = None  # until the owner has answered
+        self.remote: dict[str, tuple[int, int]] = {}
+        self.transfers: dict[Transfer, None] = {}
+        self.revoked = self.in_doubt = False
+        self.used = True
+
+
+class _Dealings:
+    """Our leases and transfers within one conversation."""
+
+    def __init__(self, transfers: "Transfers", conversation: Conversation) -> None:
+        self._home = transfers
+        self._mover = transfers.mover
+        self._conversation = conversation
+        self._leases: dict[bytes, _Lease] = {}
+        self._by_number: dict[int, _Lease] = {}
+        self._turns: deque[tuple[Transfer, _Lease]] = deque()
+        self._bytes = self._steps = 0
+        self._pumping = False
+        self._idle = Alarm(transfers.network.timers, self._release_idle)
+        conversation.parties[self] = None
+
+    def add(self, transfer: Transfer) -> None:
+        lease = self._leases.get(transfer.key)
+        if lease is None:
+            lease = self._leases[transfer.key] = _Lease(transfer.key)
+            rma = self._conversation.node != self._home.network.name
+            self._conversation.request(partial(self._leased, lease), "lease", transfer.key, rma)
+            self._idle.within(LEASE_IDLE)
+        lease.transfers[transfer] = None
+        lease.used = True
+        if lease.number is not None:
+            self._turns.append((transfer, lease))
+            self._pump()
+
+    def _leased(self, lease: _Lease, answer: Any) -> None:
+        if isinstance(answer, Exception):
+            self._fail(lease, answer)
+            return
+        lease.number, lease.remote = answer
+        self._by_number[answer[0]] = lease
+        self._turns.extend((transfer, lease) for transfer in lease.transfers)
+        self._pump()
+
+    def _pump(self) -> None:
+        if self._pumping:
+            return
+        self._pumping = True
+        turns = self._turns
+        while (
+            turns and self._bytes < limits.TRANSFER_WINDOW and self._steps < limits.TRANSFER_STEPS
+        ):
+            transfer, lease = turns.popleft()
+            if transfer.error is None and not transfer.finished:
+                self._step(transfer, lease)
+                if transfer.started < len(transfer.local.view):
+                    turns.append((transfer, lease))
+        self._pumping = False
+
+    def _step(self, transfer: Transfer, lease: _Lease) -> None:
+        path = self._conversation.path
+        remote = lease.remote.get(path.carrier.name) if path and path.rma else None
+        longest = min(path.carrier.max_transfer, limits.PIECE) if path else limits.PIECE
+        start = transfer.started
+        part = Local(transfer.local.view[start : start + longest], transfer.local.owner)
+        offset, size = transfer.offset + start, len(part.view)
+        transfer.started += size
+        transfer.steps += 1
+        self._bytes += size
+        self._steps += 1
+        finish = partial(self._stepped, transfer, lease, size)
+        if remote is None or not size:
+            self._in_frames(transfer, lease, part, offset, finish)
+            return
+        stranded = False
+
+        def done(ok: bool) -> None:
+            if stranded:
+                transfer.stranded -= 1
+                self._settle(transfer, lease)
+            elif ok:
+                finish(None)
+            else:
+                self._in_frames(transfer, lease, part, offset, finish)
+
+        def strand() -> None:
+            nonlocal stranded
+            stranded = lease.in_doubt = True
+            transfer.stranded += 1
+            node = self._conversation.node
+            broke = errors.DeliveryError(f"the path to node {node} broke in mid-transfer", node)
+            finish(self._home.network.obstacle(node) or broke)
+
+        place = (remote[0], remote[1] + offset)
+        self._mover.start(Operation(self._conversation, part, place, transfer.write, done, strand))
+
+    def _in_frames(
+        self,
+        transfer: Transfer,
+        lease: _Lease,
+        part: Local,
+        offset: int,
+        finish: Callable[[object], None],
+    ) -> None:
+        conversation, size = self._conversation, len(part.view)
+        assert lease.number is not None
+        if conversation.over:
+            finish(errors.PeerLost(f"node {conversation.node} is lost", conversation.node))
+        elif transfer.write:
+            outbox: Outbox = deque()
+            for start, data in frame.fragments(part.view):
+                conversation.outgoing.post(
+                    outbox, (frame.WRITE, lease.number, offset + start, data)
+                )
+            conversation.bulk_bytes["messages"] += size
+            conversation.request(finish, "written", lease.number, outbox=outbox)
+        else:
+            self._mover.fetch(conversation, part, finish, "read", lease.number, offset, size)
+
+    def _stepped(self, transfer: Transfer, lease: _Lease, size: int, result: object) -> None:
+        transfer.steps -= 1
+        self._bytes -= size
+        self._steps -= 1
+        if isinstance(result, Exception):
+            transfer.error = transfer.error or result
+        self._settle(transfer, lease)
+        self._pump()
+
+    def _settle(self, transfer: Transfer, lease: _Lease) -> None:
+        if transfer.steps or (
+            transfer.error is None and transfer.started < len(transfer.local.view)
+        ):
+            return
+        if not transfer.finished:
+            transfer.finished = True
+            del lease.transfers[transfer]
+            transfer.done(transfer.error)
+            self._release_if_due(lease)
+        if not transfer.stranded:
+            transfer.quiet()
+
+    def _fail(self, lease: _Lease, error: Exception) -> None:
+        if self._leases.get(lease.key) is lease:
+            del self._leases[lease.key]
+        lease.revoked = True
+        for transfer in list(lease.transfers):
+            transfer.error = transfer.error or error
+            self._settle(transfer, lease)
+        self._release_if_due(lease)
+
+    def _release_if_due(self, lease: _Lease) -> None:
+        number = lease.number
+        if lease.revoked and not lease.transfers and number and self._by_number.pop(number, None):
+            self._conversation.call("release", number, lease.in_doubt)
+
+    def revoke(self, number: int) -> None:
+        if number in self._by_number:
+            self._fail(self._by_number[number], errors.AccessDenied("the region has been closed"))
+
+    def _release_idle(self) -> None:
+        for lease in list(self._by_number.values()):
+            if not lease.used and not lease.transfers:
+                self.revoke(lease.number or 0)
+            lease.used = False
+        if self._leases or self._by_number:
+            self._idle.within(LEASE_IDLE)
+        else:
+            del self._conversation.parties[self], self._home.dealings[self._conversation]
+
+    def ended(self, error: errors.DeliveryError) -> None:
+        self._idle.cancel()
+        del self._home.dealings[self._conversation]
+        for lease in [*self._leases.values(), *self._by_number.values()]:
+            self._fail(lease, error)
+
+
+class Transfers:
+    def __init__(self, network: Network, mover: Mover) -> None:
+        self.network = network
+        self.mover = mover
+        self.dealings: dict[Conversation, _Dealings] = {}
+        network.handlers.calls.update(revoke=self._revoke)
+
+    def _conversation(self, key: RegionKey) -> Conversation:
+        try:
+            return self.network.conversation(key.node)
+        except errors.NoSuchAddress:
+            raise errors.AccessDenied(f"the key names {key.node!r}, an unknown node") from None
+
+    def start(self, transfer: Transfer) -> None:
+        key = RegionKey.decode(transfer.key)
+        key.check("w" if transfer.write else "r", transfer.offset, len(transfer.local.view))
+        conversation = self._conversation(key)
+        if conversation not in self.dealings:
+            self.dealings[conversation] = _Dealings(self, conversation)
+        self.dealings[conversation].add(transfer)
+
+    def atomic(
+        self, done: Callable[[Any], None], key: bytes, offset: int, expected: int | None, value: int
+    ) -> None:
+        """Adds `value`, or with `expected` swaps it in."""
+        fields = RegionKey.decode(key)
+        fields.check("rw", offset, 8)
+        self._conversation(fields).request(done, "atomic", key, offset, expected, value)
+
+    def _revoke(self, conversation: Conversation, number: int) -> None:
+        if conversation in self.dealings:
+            self.dealings[conversation].revoke(number)

@@ -1,0 +1,166 @@
+"""Watches: telling a client when a node, or another client, comes and goes.
+
+An event never overtakes mail. The watched client's daemon holds it until that client's mail to
+the watcher is stored, and the watcher's daemon until that mail has been shown.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+
+from rml import errors
+from rml.protocol.conversation import Conversation
+from rml.protocol.network import ALIVE, Network
+from rml.protocol.post import PostOffice
+
+EVERY_NODE = "*"
+Tell = Callable[[str, str], None]  # target, kind
+
+
+class Watch:
+    def __init__(self, watches: "Watches", watcher: str, target: str, tell: Tell) -> None:
+        self.watcher = watcher
+        self.target = target
+        self.node, _, self.name = target.partition("/")
+        self.number = 0
+        self.blunt = False
+        self.conversation: Conversation | None = None
+        self._watches = watches
+        self._tell = tell
+        self._lives: dict[str, object] = {}  # who was last said to be there; None for nobody
+
+    def report(self, target: str, life: object, gone: str = "lost", again: bool = False) -> None:
+        """Turns the present state into events. `life` tells one life of the target from another."""
+        first, former = target not in self._lives, self._lives.get(target)
+        self._lives[target] = life
+        if again or (former is not None and former != life):
+            self._tell(target, gone if life is None else "lost")
+        if life is not None and life != former:
+            self._tell(target, "up")
+        elif first and not again:
+            self._tell(target, "absent")
+
+    def ended(self, error: errors.DeliveryError) -> None:
+        self.conversation = None
+        self._watches.refresh(self, self.node)
+
+
+class _Subscriber:
+    """The far end of a watch on one of this node's names."""
+
+    def __init__(
+        self, watches: "Watches", conversation: Conversation, number: int, name: str, watcher: str
+    ) -> None:
+        self.conversation = conversation
+        self.number = number
+        self.name = name
+        self._watcher = watcher
+        self._watches = watches
+        self._held: deque[list[object]] = deque()  # [flows still awaited, life, how it went]
+
+    def tell(self, life: int | None, gone: str) -> None:
+        flows = [
+            flow
+            for flow in self._watches.office.flows_from(self.name)
+            if (flow.key.node, flow.key.name) == (self.conversation.node, self._watcher)
+        ]
+        awaited = set(flows) if life is None else set()
+        self._held.append([awaited, life, gone])
+        for flow in list(awaited):
+            flow.when_stored(lambda error, flow=flow: self._stored(awaited, flow))  # type: ignore[misc]
+        self._stored(awaited, None)
+
+    def _stored(self, awaited: set[object], flow: object) -> None:
+        awaited.discard(flow)
+        while self._held and not self._held[0][0]:
+            self.conversation.call("presence", self.number, *self._held.popleft()[1:])
+
+    def ended(self, error: errors.DeliveryError) -> None:
+        self._watches.unsubscribe(self.conversation, self.number)
+
+
+class Watches:
+    def __init__(self, network: Network, office: PostOffice) -> None:
+        self.office = office
+        self._network = network
+        self._by_node: dict[str, dict[Watch, None]] = {}
+        self._by_number: dict[int, Watch] = {}
+        self._subscribers: dict[tuple[Conversation, int], _Subscriber] = {}
+        self._by_name: dict[str, dict[_Subscriber, None]] = {}
+        self._lives: dict[str, int] = {}  # of the attached clients
+        self._numbers = count(1)
+        network.handlers.calls.update(
+            watch=self._subscribe, unwatch=self.unsubscribe, presence=self._presence
+        )
+
+    # The watcher's side.
+
+    def add(self, watcher: str, target: str, tell: Tell, blunt: bool = False) -> Watch:
+        """A blunt watch calls a node that has gone lost, also if it never saw it up."""
+        watch = Watch(self, watcher, target, tell)
+        watch.blunt = blunt
+        watch.number = next(self._numbers)
+        self._by_number[watch.number] = watch
+        self._by_node.setdefault(watch.node, {})[watch] = None
+        for node in self._network.membership.states() if target == EVERY_NODE else [watch.node]:
+            self.refresh(watch, node)
+        return watch
+
+    def remove(self, watch: Watch) -> None:
+        del self._by_number[watch.number], self._by_node[watch.node][watch]
+        if not self._by_node[watch.node]:
+            del self._by_node[watch.node]
+        if watch.conversation is not None:
+            watch.conversation.parties.pop(watch, None)
+            watch.conversation.call("unwatch", watch.number)
+
+    def node_changed(self, node: str) -> None:
+        for watch in [*self._by_node.get(node, ()), *self._by_node.get(EVERY_NODE, ())]:
+            self.refresh(watch, node)
+
+    def refresh(self, watch: Watch, node: str) -> None:
+        network = self._network
+        state = network.state(node)
+        if watch.blunt and state in ("lost", "left"):
+            watch.report(node, None, state, again=True)
+        elif not watch.name:
+            member = network.membership.get(node) if state in ALIVE else None
+            watch.report(node, member and member.ident, "left" if state == "left" else "lost")
+        elif state not in ALIVE:
+            watch.report(watch.target, None)
+        elif watch.conversation is None:
+            watch.conversation = network.conversation(node)
+            watch.conversation.parties[watch] = None
+            watch.conversation.call("watch", watch.number, watch.name, watch.watcher)
+
+    def _presence(
+        self, conversation: Conversation, number: int, life: int | None, gone: str
+    ) -> None:
+        watch, member = self._by_number.get(number), self._network.membership.get(conversation.node)
+        if watch is not None and member is not None:
+            watch.report(watch.target, life and (member.ident, life), gone)
+
+    # The watched side.
+
+    def client_came(self, name: str) -> None:
+        self._lives[name] = next(self._numbers)
+        for subscriber in self._by_name.get(name, ()):
+            subscriber.tell(self._lives[name], "lost")
+
+    def client_went(self, name: str, cleanly: bool) -> None:
+        del self._lives[name]
+        for subscriber in list(self._by_name.get(name, ())):
+            subscriber.tell(None, "left" if cleanly else "lost")
+
+    def _subscribe(self, conversation: Conversation, number: int, name: str, watcher: str) -> None:
+        subscriber = _Subscriber(self, conversation, number, name, watcher)
+        self._subscribers[conversation, number] = subscriber
+        self._by_name.setdefault(name, {})[subscriber] = conversation.parties[subscriber] = None
+        subscriber.tell(self._lives.get(name), "lost")
+
+    def unsubscribe(self, conversation: Conversation, number: int) -> None:
+        subscriber = self._subscribers.pop((conversation, number))
+        conversation.parties.pop(subscriber, None)
+        del self._by_name[subscriber.name][subscriber]
+        if not self._by_name[subscriber.name]:
+            del self._by_name[subscriber.name]

@@ -1,0 +1,63 @@
+"""rml for trio: the same client, with `await` on the calls that can wait."""
+
+import contextlib
+import os
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from rml.client import awaiting, face
+from rml.client.awaiting import Client, Conduit, Group, Region, Request, wait_any
+
+__all__ = ["Client", "Conduit", "Group", "Region", "Request", "connect", "wait_any"]
+
+
+class _Loop:
+    def current(self) -> object:
+        try:
+            return trio.lowlevel.current_trio_token()
+        except RuntimeError:
+            return None
+
+    def event(self) -> trio.Event:
+        return trio.Event()
+
+    async def wait(self, event: trio.Event, seconds: float) -> None:
+        with trio.move_on_after(seconds):
+            await event.wait()
+
+    async def readable(self, fd: int, seconds: float) -> None:
+        with trio.move_on_after(seconds):
+            await trio.lowlevel.wait_readable(fd)
+
+    def listen(self, fd: int, readable: Callable[[], None]) -> Callable[[], None]:
+        listening, token = True, self.current()
+
+        async def listen() -> None:
+            with contextlib.suppress(trio.ClosedResourceError):
+                while listening:
+                    await trio.lowlevel.wait_readable(fd)
+                    readable()
+
+        def stop() -> None:
+            nonlocal listening
+            listening = False
+            if self.current() is token:
+                trio.lowlevel.notify_closing(fd)
+
+        trio.lowlevel.spawn_system_task(listen, name="rml client")
+        return stop
+
+    def checkpoint(self) -> Awaitable[None]:
+        return trio.lowlevel.checkpoint()
+
+
+def connect(
+    name: str | None = None,
+    socket: str | os.PathLike[str] | None = None,
+    *,
+    keep: bool = True,
+    timeout: float | None = face.CONNECT_TIMEOUT,
+) -> awaiting.Opening[Client]:
+    """As `rml.connect`, by `await` or `async with`."""
+    return awaiting.Opening(awaiting.connect(_Loop(), name, socket, keep, timeout))
