@@ -1,7 +1,72 @@
-"""Settings that all tests share."""
+"""Settings and fixtures that all tests share.
 
+$RML_TEST_PROVIDERS (a comma list) narrows the providers on which tests run, and $RML_TEST_HOST
+is the address on which their daemons listen.
+"""
+
+import functools
+import itertools
+import os
+
+import pytest
 from hypothesis import settings
+
+import rml.testing
+from rml.providers.quirks import canonical
+from rml.providers.survey import survey
 
 # Seeded, and with no deadline: a loaded machine must not fail a test.
 settings.register_profile("rml", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("rml")
+
+HOST = os.environ.get("RML_TEST_HOST", "127.0.0.1")
+_serials = itertools.count()
+
+
+@functools.cache
+def _providers():
+    if named := os.environ.get("RML_TEST_PROVIDERS"):
+        return [canonical(name.strip()) for name in named.split(",")]
+    here = (e for e in survey() if e.usable and (HOST in e.addresses or not e.addresses))
+    return list(dict.fromkeys(entry.provider for entry in here))
+
+
+def pytest_generate_tests(metafunc):
+    if "provider" in metafunc.fixturenames and not _names_its_own_providers(metafunc):
+        # With --dist loadgroup, one worker starts each provider's cluster.
+        cases = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in _providers()]
+        metafunc.parametrize("provider", cases, indirect=True, scope="session")
+
+
+def _names_its_own_providers(metafunc):
+    marks = metafunc.definition.iter_markers("parametrize")
+    return hasattr(metafunc.module, "provider") or any("provider" in m.args[0] for m in marks)
+
+
+@pytest.fixture(scope="session")
+def provider(request):
+    """The name of each provider that opens, in turn."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def fabric(provider):
+    """Nodes a, b and c on that provider alone. Tests share them, so none may harm a daemon."""
+    only = [provider]
+    with rml.testing.cluster(
+        3, providers=only, trusted_providers=only, listen=f"{HOST}:0"
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def nodes():
+    """Nodes a, b and c with default settings. Tests share them, so none may harm a daemon."""
+    with rml.testing.cluster(3) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def unique():
+    """A name that no other test uses."""
+    return f"name-{os.getpid()}-{next(_serials)}"
