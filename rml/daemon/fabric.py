@@ -31,20 +31,26 @@ class Fabric:
         self._sources: dict[Endpoint, Source] = {}
         self._maintained_at = -inf
         self._reopened_at: dict[Endpoint, float] = {}
-        self._while_busy = Alarm(network.timers, bool)  # only wakes the loop, which calls _tend
+        self._while_busy = Alarm(network.timers, self._tend)
         for endpoint in endpoints:
             endpoint.on_frame = partial(network.receive, endpoint)
             self._sources[endpoint] = Source(endpoint.poll_hook, endpoint.dispatch, endpoint.arm)
             self._listen(endpoint)
-            progress.longest_sleep = min(progress.longest_sleep, endpoint.longest_sleep)
+            progress.poll_interval = min(progress.poll_interval, endpoint.longest_sleep)
         progress.tend = self._tend
         network.reopen = self._reopen_soon
 
     def _listen(self, endpoint: Endpoint) -> None:
         source = self._sources[endpoint]
         if endpoint.wait_fd is not None:
-            self._progress.add(endpoint.wait_fd, partial(self._progress.heat, source), edge=True)
+            self._progress.add(endpoint.wait_fd, partial(self._woken, endpoint), edge=True)
+        source.always_hot = endpoint.wait_fd is None
         self._progress.heat(source)
+
+    def _woken(self, endpoint: Endpoint) -> None:
+        self._progress.heat(self._sources[endpoint])
+        if endpoint.poll():
+            endpoint.dispatch()
 
     def _tend(self) -> None:
         now = self._network.timers.now

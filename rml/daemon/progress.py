@@ -19,6 +19,7 @@ from rml.protocol.network import Network
 TURN = 0.005  # seconds for which trio's other tasks may be kept waiting while hot
 WARM_TURN = 0.02
 WARM = 0.1  # seconds after the last work
+_SLOWEST_POLLING = 0.04
 
 
 @dataclass(eq=False, slots=True)
@@ -28,12 +29,13 @@ class Source:
     polled: Bell | tuple[int, int]  # what the spinner looks at
     work: Callable[[], None]
     arm: Callable[[], bool]  # asks to be woken; False if there is work already
+    always_hot: bool = False  # it has no descriptor by which to wake us
     active: bool = True  # since the sources were last cooled
 
 
 class Progress:
     def __init__(self, network: Network, clock: PatientClock, hot_window: float) -> None:
-        self.longest_sleep = clock.longest_sleep
+        self.poll_interval = inf  # for endpoints that may not wake us
         self.tend: Callable[[], None] = lambda: None  # looks after the sources that are not hot
         self.on_idle: Callable[[], None] = lambda: None
         self._network = network
@@ -81,7 +83,7 @@ class Progress:
                 await trio.lowlevel.checkpoint()
                 continue
             self.on_idle()
-            with trio.move_on_after(self._sleep_time(inf)) as self._sleep:
+            with trio.move_on_after(self._sleep_time(self._clock.longest_sleep)) as self._sleep:
                 await trio.lowlevel.wait_readable(self._epoll)
             self._timers.now = self._clock.now()
             self.tend()
@@ -91,54 +93,55 @@ class Progress:
         """False once it has gone cold and is ready to sleep."""
         timers, flush, wait = self._timers, self._network.flush, self._spinner.wait
         clock, hot_window = self._clock.now, self._hot_window
-        now = timers.now = began = clock()
+        now = timers.now = clock()
         if now - self._cooled_at > WARM:
             self._cool(now)
-        worked = False
-        while now - began < TURN:
+        began, end = now, now + TURN
+        while True:
             if now >= timers.deadline:
                 timers.run(now)
                 self.tend()
             more = flush()
+            if now >= end:
+                return True
             if self._hot_changed:
                 self._watch_hot()
-            ready = wait(hot_window if worked and not more else 0.0)
+            ready = wait(0.0 if more else self._worked_at + hot_window - now)
             now = timers.now = clock()
             if ready or more:
+                self._worked_at = now
                 for source in ready:
                     source.active = True
                     source.work()
-                worked, self._worked_at = True, now
-            elif now >= timers.deadline or not self._arm():
-                continue
-            elif now - self._worked_at > WARM:
-                return False
-            else:
-                worked = self._handle_descriptors(self._sleep_time(WARM_TURN))
-                now = timers.now = clock()
-                began = now - TURN / 2 if worked and now - began < WARM_TURN else began
-        flush()
-        return True
+            elif now < timers.deadline and self._arm():
+                if now - self._worked_at > WARM:
+                    return False
+                self._handle_descriptors(self._sleep_time(WARM_TURN))
+                now = timers.now
+                # Whatever woke us comes before trio's turn, but not for ever.
+                end = min(now + TURN / 10, began + 2 * WARM_TURN) if now > end else end
 
     def _sleep_time(self, longest: float) -> float:
-        return max(min(self._timers.deadline - self._timers.now, self.longest_sleep, longest), 0)
+        now = self._timers.now
+        backed_off = max(self.poll_interval, min((now - self._worked_at) / 10, _SLOWEST_POLLING))
+        return max(min(self._timers.deadline - now, backed_off, longest), 0)
 
-    def _handle_descriptors(self, timeout: float = 0) -> bool:
+    def _handle_descriptors(self, timeout: float = 0) -> None:
         events = self._epoll.poll(timeout)
         if timeout:
             self._timers.now = self._clock.now()
         for fd, _ in events:
+            self._worked_at = self._timers.now
             if handler := self._handlers.get(fd):
                 handler()
-        return bool(events)
 
     def _arm(self) -> bool:
-        return all([source.arm() for source in self._hot])
+        return all(source.arm() for source in self._hot)
 
     def _cool(self, now: float) -> None:
         self._cooled_at = now
         for source in list(self._hot):
-            if not source.active and source.arm():
+            if not (source.active or source.always_hot) and source.arm():
                 self.drop(source)
             source.active = False
 

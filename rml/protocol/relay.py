@@ -47,8 +47,9 @@ class Relay:
     def _through(self, peer: Peer, hop: Peer, round_: int) -> Path | None:
         proven = self._network.link(hop, None).path
         direct = [proven] if proven and not proven.via else self._network.direct_paths(hop, None)
-        carrier = direct[round_ % len(direct)].carrier if direct else None
-        return carrier and self._network.path(peer, hop, carrier)
+        if not direct:
+            return None
+        return self._network.path(peer, hop, direct[round_ % len(direct)].carrier)
 
     def accept(self, target: Peer, data: memoryview, hops: int) -> None:
         link = self._network.link(target, None)
