@@ -229,7 +229,8 @@ mount -t tmpfs tmpfs /run
 ip netns add h0; ip netns add h1
 ip link add e0 netns h0 type veth peer name e1 netns h1
 for n in 0 1; do
-    ip -n h$n address add 192.0.2.1$n/24 dev e$n; ip -n h$n link set e$n up; ip -n h$n link set lo up
+    ip -n h$n address add 192.0.2.1$n/24 dev e$n
+    ip -n h$n link set e$n up; ip -n h$n link set lo up
 done
 printf '127.0.0.1 localhost\\n192.0.2.10 h0\\n192.0.2.11 h1\\n' > /run/hosts
 mount --bind /run/hosts /etc/hosts

@@ -57,7 +57,6 @@ class _Job:
         self._daemons: list[Child] = []
         self._copies: list[Child] = []
         self._status = 0  # of the first failure
-        self._reason = ""
         self._failed = trio.Event()
         self._stopping = False
         self._over = False  # from now on, daemons are meant to exit
@@ -124,14 +123,14 @@ class _Job:
                 f"after {self._settings.join_timeout:g} s these nodes are not up: {names}; check "
                 "that all share the key file and can reach each other, or raise --join-timeout"
             )
-        return await rml.trio.connect(mailbox(self._plan), socket=self._settings.socket)
+        return await rml.trio.connect(mailbox(self._plan), socket=self._settings.socket, keep=False)
 
     async def _run_copies(self, client: "rml.trio.Client") -> None:
-        peers = Peers(self._plan, client, self._hear_of_failure)
+        peers = Peers(self._plan, client, self._fail)
 
         async def spread_failure() -> None:
             await self._failed.wait()
-            await peers.announce_failure(self._status, self._reason)
+            await peers.announce_failure(self._status)
 
         async with trio.open_nursery() as talk:
             talk.start_soon(peers.listen)
@@ -190,7 +189,7 @@ class _Job:
     def _interrupt(self, number: int) -> None:
         self._stop_copies(number)
         if all(copy.ended.is_set() for copy in self._copies):  # nobody is there to answer it
-            self._fail(128 + number, f"run got {signal.Signals(number).name}", quietly=True)
+            self._fail(128 + number)
         self._leave_within(limits.STOP_GRACE + 2)
 
     def _leave_within(self, seconds: float) -> None:
@@ -203,16 +202,12 @@ class _Job:
         scope = self._writers.cancel_scope
         scope.deadline = min(scope.deadline, max(self._patience.deadline, trio.current_time() + 1))
 
-    def _hear_of_failure(self, status: int, reason: str) -> None:
-        # The rank where it happened has said so.
-        self._fail(status, reason, quietly=not reason.startswith("lost touch"))
-
-    def _fail(self, status: int, reason: str, *, quietly: bool = False) -> None:
+    def _fail(self, status: int, reason: str | None = None) -> None:
         if self._status or self._over:
             return
-        self._status, self._reason = status, reason
+        self._status = status
         self._failed.set()
-        if not quietly:
+        if reason:
             self._writers.start_soon(self._output.say, reason)
         if not self._stopping:
             self._stop_copies(signal.SIGTERM)

@@ -28,14 +28,14 @@ def mailbox(plan: Plan) -> str:
 
 class Peers:
     def __init__(
-        self, plan: Plan, client: "Client", on_failure: Callable[[int, str], None]
+        self, plan: Plan, client: "Client", on_failure: Callable[[int, str | None], None]
     ) -> None:
         def address(rank: int) -> str:
             return f"{plan.first_node(rank)}/{mailbox(plan)}"
 
         parent = parent_rank(plan.rank)
         self._client = client
-        self._on_failure = on_failure  # given the status and the reason
+        self._on_failure = on_failure  # given a status, and the reason if it was seen here
         self._parent = None if parent is None else address(parent)
         self._children = [address(rank) for rank in child_ranks(plan.rank, plan.size)]
         self._neighbours = [*self._children, *([self._parent] if self._parent else [])]
@@ -47,10 +47,12 @@ class Peers:
             for neighbour in self._neighbours:
                 nursery.start_soon(self._listen_to, neighbour)
 
-    async def announce_failure(self, status: int, reason: str) -> None:
+    async def announce_failure(self, status: int) -> None:
+        if self._job_status is not None:
+            return
         async with trio.open_nursery() as nursery:
             for neighbour in self._neighbours:
-                nursery.start_soon(self._tell, neighbour, _FAILED, status, reason)
+                nursery.start_soon(self._tell, neighbour, _FAILED, status)
 
     async def finish(self, status: Callable[[], int]) -> int:
         """Wait until every rank's copies have ended. Returns the status that all ranks share."""
@@ -59,7 +61,7 @@ class Peers:
         if self._parent:
             await self._tell(self._parent, _DONE, status())
             await self._finished[self._parent].wait()
-        final = self._job_status or status()
+        final = self._job_status = self._job_status or status()
         async with trio.open_nursery() as nursery:
             for child in self._children:
                 nursery.start_soon(self._tell, child, _END, final)
@@ -70,19 +72,22 @@ class Peers:
             await self._client.watch(neighbour)  # so that the receive fails if it goes
             while True:
                 message = await self._client.recv(source=neighbour)
-                status, reason = message.obj()
+                status = message.obj()
                 if message.tag == _END:
                     self._job_status = status
-                elif status:
-                    self._on_failure(status, reason)
-                if message.tag != _FAILED:
                     break
+                if status:
+                    self._on_failure(status, None)
+                if message.tag == _DONE:
+                    self._finished[neighbour].set()
         except rml.errors.Error as error:
-            self._on_failure(1, f"lost touch with the job on {neighbour.split('/')[0]}: {error}")
+            if self._job_status is None:  # after the end, neighbours are meant to go
+                node = neighbour.partition("/")[0]
+                self._on_failure(1, f"lost touch with the job on {node}: {error}")
         self._finished[neighbour].set()
 
-    async def _tell(self, neighbour: str, tag: int, status: int, reason: str = "") -> None:
+    async def _tell(self, neighbour: str, tag: int, status: int) -> None:
         # A neighbour that has gone is noticed by its listener.
         with contextlib.suppress(rml.errors.Error):
-            await self._client.send_obj(neighbour, tag, [status, reason], timeout=_SEND_TIMEOUT)
+            await self._client.send_obj(neighbour, tag, status, timeout=_SEND_TIMEOUT)
             await self._client.flush(neighbour, timeout=_SEND_TIMEOUT)
