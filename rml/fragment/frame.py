@@ -9,6 +9,7 @@ Bytes = bytes | memoryview
 
 # version, kind, probe number, epoch, token, sequence number, acknowledgement, window
 HEADER = struct.Struct("<BBHI24sQQI4x")
+HEADER_SIZE = HEADER.size
 IDENT_SIZE = 8  # a token is the sender's ident and then the link's secret
 
 # Kinds of frame. Only DATA is numbered and replayed.
@@ -21,6 +22,7 @@ PINNED = 0x80  # added to the kind on the link that keeps to the provider it arr
 
 # kind, size, subject, argument
 CHUNK = struct.Struct("<B3xIQQ")
+_CHUNK_SIZE, _pack_chunk, _unpack_chunk = CHUNK.size, CHUNK.pack, CHUNK.unpack_from
 Chunk = tuple[int, int, int, Bytes]  # kind, subject, argument, body
 
 # Kinds of chunk, with their subject and argument.
@@ -42,29 +44,28 @@ class MalformedFrame(ValueError):
     """The sender is at fault: it broke the format or the protocol."""
 
 
-def chunk_size(body: Bytes) -> int:
-    return CHUNK.size + (len(body) + 7 & ~7)
-
-
-def encode_chunk(chunk: Chunk) -> tuple[bytes, Bytes, bytes]:
-    kind, subject, argument, body = chunk
-    size = len(body)
-    return CHUNK.pack(kind, size, subject, argument), body, PADDING[size & 7]
+def encode_chunks(chunks: list[Chunk]) -> tuple[list[Bytes], int]:
+    """The parts of a frame, with the header's place empty, and their size."""
+    parts: list[Bytes] = [b""]
+    total = 0
+    for kind, subject, argument, body in chunks:
+        size = len(body)
+        parts += _pack_chunk(kind, size, subject, argument), body, PADDING[size & 7]
+        total += _CHUNK_SIZE + size + 7 & ~7
+    return parts, total
 
 
 def decode_chunks(frame: memoryview) -> list[tuple[int, int, int, memoryview]]:
     """The chunks after the header. Their bodies are views of `frame`."""
     chunks = []
-    start, end = HEADER.size, len(frame)
-    while start < end:
-        if end - start < CHUNK.size:
-            raise MalformedFrame("a chunk's head is cut short")
-        kind, size, subject, argument = CHUNK.unpack_from(frame, start)
-        start += CHUNK.size
-        if size > end - start:
-            raise MalformedFrame("a chunk is longer than its frame")
+    start, end = HEADER_SIZE, len(frame)
+    while start + _CHUNK_SIZE <= end:
+        kind, size, subject, argument = _unpack_chunk(frame, start)
+        start += _CHUNK_SIZE
         chunks.append((kind, subject, argument, frame[start : start + size]))
         start += size + 7 & ~7
+    if start != end:
+        raise MalformedFrame("its chunks do not end where it does")
     return chunks
 
 

@@ -3,7 +3,7 @@
 Chunks arrive once and in order, or the conversation ends and all who take part are told.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any, Protocol
@@ -12,7 +12,7 @@ import msgpack
 
 from rml import errors, limits
 from rml.fragment import frame
-from rml.fragment.frame import Bytes, MalformedFrame
+from rml.fragment.frame import Bytes, Chunk, MalformedFrame
 from rml.protocol.multiplexer import Multiplexer, Outbox
 
 if TYPE_CHECKING:
@@ -30,7 +30,9 @@ class Party(Protocol):
 
 @dataclass
 class Handlers:
-    chunks: dict[int, ChunkHandler] = field(default_factory=dict)
+    chunks: dict[int, ChunkHandler] = field(
+        default_factory=lambda: {frame.CALL: Conversation.receive_call}
+    )
     calls: dict[str, Callable[..., None]] = field(default_factory=dict)  # (conversation, *args)
     requests: dict[str, Callable[..., None]] = field(default_factory=dict)  # and Respond, second
 
@@ -79,17 +81,12 @@ class Conversation:
         for offset, part in frame.fragments(packed):
             self.outgoing.post(outbox, (frame.CALL, serial, offset + len(part) < len(packed), part))
 
-    def receive(self, kind: int, subject: int, argument: int, body: Bytes) -> None:
-        """`body` is only lent."""
-        handler = self._chunks.get(kind)
-        if handler is not None:
-            handler(self, subject, argument, body)
-        elif kind == frame.CALL:
-            self._receive_call(subject, argument, body)
-        else:
-            raise MalformedFrame(f"no chunk is of kind {kind}")
+    def receive(self, chunks: Sequence[Chunk]) -> None:
+        """Their bodies are only lent."""
+        for kind, subject, argument, body in chunks:
+            self._chunks[kind](self, subject, argument, body)
 
-    def _receive_call(self, serial: int, more: int, body: Bytes) -> None:
+    def receive_call(self, serial: int, more: int, body: Bytes) -> None:
         if serial:
             whole = self._partial_calls.setdefault(serial, bytearray())
             whole += body

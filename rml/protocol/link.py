@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from rml.errors import DeliveryError, PeerLost
 from rml.fragment import frame
-from rml.fragment.frame import HEADER, Bytes
+from rml.fragment.frame import HEADER, decode_chunks
 from rml.limits import WIRE_VERSION
 from rml.protocol.conversation import Conversation
 from rml.protocol.pathfinder import Pathfinder
@@ -87,21 +87,9 @@ class Link:
         if moved:
             self.conversation.move(path)
 
-    def _header(self, kind: int, probe: int, number: int) -> bytes:
-        return HEADER.pack(
-            WIRE_VERSION,
-            kind | self._flag,
-            probe,
-            self.epoch,
-            self._token,
-            number,
-            self.receiving.expected,
-            self._network.window,
-        )
-
     def transmit(self, path: Path, numbered: Frame, slot: int | None) -> bool:
-        number, size, body = numbered
-        parts: list[Bytes] = [self._header(frame.DATA, 0, number), *body]
+        number, size, parts = numbered
+        parts[0] = self._header(frame.DATA, 0, number)
         if not path.plain:
             parts = path.wrap(parts)
         if slot is None:
@@ -113,6 +101,19 @@ class Link:
             self.traffic.frames_sent += 1
             self.traffic.bytes_sent += size
         return sent
+
+    def _header(self, kind: int, probe: int, number: int) -> bytes:
+        expected, window = self.receiving.expected, self._network.window
+        return HEADER.pack(
+            WIRE_VERSION,
+            kind | self._flag,
+            probe,
+            self.epoch,
+            self._token,
+            number,
+            expected,
+            window,
+        )
 
     def signal(self, path: Path, kind: int, probe: int = 0) -> None:
         """Sends a frame that is only a header."""
@@ -152,18 +153,16 @@ class Link:
         return True
 
     def _receive_data(self, number: int, data: memoryview) -> None:
-        receiving = self.receiving
-        self.traffic.frames_received += 1
-        self.traffic.bytes_received += len(data)
-        receiving.owed += len(data)
+        receiving, traffic, size = self.receiving, self.traffic, len(data)
+        traffic.frames_received += 1
+        traffic.bytes_received += size
+        receiving.owed += size
         if number == receiving.expected:
-            conversation = self.conversation
-            following: memoryview | None = data
-            while following is not None:
+            receiving.expected = number + 1
+            self.conversation.receive(decode_chunks(data))
+            while receiving.early and (held := receiving.next_held()):
                 receiving.expected += 1
-                for chunk in frame.decode_chunks(following):
-                    conversation.receive(*chunk)
-                following = receiving.next_held() if receiving.early else None
+                self.conversation.receive(decode_chunks(held))
         else:
             receiving.hold(number, data)
         if receiving.owed >= ACK_BYTES:

@@ -8,7 +8,7 @@ from itertools import count
 
 from rml import errors, limits
 from rml.fragment import frame
-from rml.fragment.frame import HEADER, IDENT_SIZE, MalformedFrame
+from rml.fragment.frame import HEADER, HEADER_SIZE, IDENT_SIZE, MalformedFrame
 from rml.protocol.carrier import Carrier
 from rml.protocol.conversation import Conversation, Handlers
 from rml.protocol.link import Link
@@ -157,16 +157,16 @@ class Network:
 
     def flush(self) -> bool:
         """Sends what can be sent. True if there is more to do at once."""
-        loopback = self.loopback
+        loopback, pool = self.loopback, self.pool
         if loopback.outgoing.queued:
-            for chunk in loopback.outgoing.take(_LOOPBACK_TURN):
-                loopback.receive(*chunk)
-        self.pool.flush()
+            loopback.receive(loopback.outgoing.take(_LOOPBACK_TURN))
+        if pool.awake or pool.blocked:
+            pool.flush()
         return loopback.outgoing.queued > 0
 
     def receive(self, carrier: Carrier, data: memoryview, hop: Peer | None = None) -> None:
         """Takes a frame, which is only lent. `hop` is the relay that brought it."""
-        header = HEADER.unpack_from(data) if len(data) >= HEADER.size else None
+        header = HEADER.unpack_from(data) if len(data) >= HEADER_SIZE else None
         contact = header and (self._by_token.get(header[4]) or self._first_contact(header[4]))
         if not header or not contact or header[0] != limits.WIRE_VERSION:
             self._reject(carrier, "it does not carry the secret of any member")
@@ -209,8 +209,8 @@ class Network:
         log.info("dropped a frame on %s: %s", carrier.name, reason)
 
     def _open_envelope(self, carrier: Carrier, hop: Peer, data: memoryview, hops: int) -> None:
-        start = HEADER.size + IDENT_SIZE
-        ident = bytes(data[HEADER.size : start])
+        start = HEADER_SIZE + IDENT_SIZE
+        ident = bytes(data[HEADER_SIZE:start])
         if ident == self.membership.me.ident:
             self.receive(carrier, data[start:], hop)
         elif (member := self.membership.by_ident(ident)) and self.state(member.name) in ALIVE:

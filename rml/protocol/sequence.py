@@ -6,7 +6,7 @@ from rml import limits
 from rml.fragment import frame
 from rml.fragment.frame import Bytes, Chunk
 
-Frame = tuple[int, int, list[Bytes]]  # number, size, the parts after the header
+Frame = tuple[int, int, list[Bytes]]  # number, size, parts; the first is the header's place
 
 # The least that a frame counts for in the window: it bounds their number too.
 _FRAME_COST = 256
@@ -22,11 +22,8 @@ class Sending:
         self.unsent: deque[Frame] = deque()  # refused by the carrier, or due for replay
 
     def add(self, chunks: list[Chunk]) -> Frame:
-        parts: list[Bytes] = []
-        size = _FRAME_COST
-        for chunk in chunks:
-            parts += frame.encode_chunk(chunk)
-            size += len(chunk[3]) + frame.CHUNK.size
+        parts, size = frame.encode_chunks(chunks)
+        size += _FRAME_COST
         numbered = (self.next_number, size, parts)
         self.next_number += 1
         self.in_flight += size
@@ -36,8 +33,9 @@ class Sending:
     def acknowledge(self, number: int) -> None:
         if number > self.next_number:
             raise frame.MalformedFrame("it acknowledges a frame that was never sent")
-        for _ in range(number - self.acknowledged):
-            self.in_flight -= self.unacknowledged.popleft()[1]
+        waiting = self.unacknowledged
+        while waiting and waiting[0][0] < number:
+            self.in_flight -= waiting.popleft()[1]
         self.acknowledged = number
         while self.unsent and self.unsent[0][0] < number:
             self.unsent.popleft()
