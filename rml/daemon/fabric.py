@@ -25,20 +25,31 @@ def adverts(endpoints: Sequence[Endpoint]) -> list[Advert]:
 
 class Fabric:
     def __init__(self, endpoints: Sequence[Endpoint], network: Network, progress: Progress) -> None:
-        self.endpoints = endpoints
         self._network = network
         self._progress = progress
         self._sources: dict[Endpoint, Source] = {}
         self._maintained_at = -inf
         self._reopened_at: dict[Endpoint, float] = {}
         self._while_busy = Alarm(network.timers, self._tend)
+        progress.tend = self._tend
+        network.reopen = self._reopen_soon
+        self.replace(endpoints)
+
+    def replace(self, endpoints: Sequence[Endpoint]) -> None:
+        """Only while the network has no contacts. The caller closes the former endpoints."""
+        network, progress = self._network, self._progress
+        while self._sources:
+            endpoint, source = self._sources.popitem()
+            progress.drop(source)
+            if endpoint.wait_fd is not None:
+                progress.remove(endpoint.wait_fd)
+        self.endpoints = endpoints
+        network.carriers = {endpoint.name: endpoint for endpoint in endpoints}
+        progress.poll_interval = min(endpoint.longest_sleep for endpoint in endpoints)
         for endpoint in endpoints:
             endpoint.on_frame = partial(network.receive, endpoint)
             self._sources[endpoint] = Source(endpoint.poll_hook, endpoint.dispatch, endpoint.arm)
             self._listen(endpoint)
-            progress.poll_interval = min(progress.poll_interval, endpoint.longest_sleep)
-        progress.tend = self._tend
-        network.reopen = self._reopen_soon
 
     def _listen(self, endpoint: Endpoint) -> None:
         source = self._sources[endpoint]
