@@ -35,7 +35,7 @@ class Node:
         self.regions = Regions(network, mover)
         self.transfers = Transfers(network, mover)
         self.watches = Watches(network, self.office)
-        self.groups = Groups(network)
+        self.groups = Groups(network, self.office)
         self._missed: set[str] = set()
         self._greeting = Alarm(timers, self._greet_parent)
         network.on_change = self._node_changed
