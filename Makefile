@@ -30,7 +30,7 @@ lint: ## ruff, mypy, the layers' import rules, and C warnings
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	scripts/lint-c
 
 format: ## Let ruff lay out the Python

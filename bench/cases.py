@@ -36,7 +36,7 @@ PAIRS = {
 EVERYONE = [RML, DIRECT, RELAYED, "NATS", MPI, SEALED]
 
 # Where the way of moving a message changes, the sweep has a size on either side.
-SEAMS = (limits.FRAME_PAYLOAD,)
+SEAMS = (limits.EAGER_LIMIT, limits.FRAME_PAYLOAD, limits.PIECE)
 SWEEP = sorted(
     {0, 16, 64, 256, KIB, 4 * KIB, *(1 << power for power in range(14, 23))}
     | {16 * MIB, 64 * MIB, 256 * MIB}

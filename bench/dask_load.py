@@ -32,7 +32,9 @@ async def _run(protocol: str, sockets: list[str]) -> Figures:
         workers = [subprocess.Popen(command, env={**os.environ, "RML_SOCKET": s}) for s in sockets]
         try:
             await client.wait_for_workers(len(sockets), timeout=60)
-            array = client.persist(dask.array.random.default_rng(0).random((SIDE,) * 2, CHUNK))
+            array = client.persist(
+                dask.array.random.default_rng(0).random((SIDE,) * 2, chunks=CHUNK)
+            )
             await distributed.wait(array)
             await client.compute((array - array.T).sum())  # opens the workers' connections
             fresh = client.persist(array + 1)  # of which no worker has the other's chunks yet

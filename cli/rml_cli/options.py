@@ -1,7 +1,6 @@
 """Options and argument types that several commands share."""
 
-import math
-from typing import Any
+import contextlib
 
 import click
 
@@ -13,32 +12,23 @@ LONGEST_WAIT = 1e9  # seconds; `inf` is taken for this
 COMPLETION_TIMEOUT = 0.5
 
 
-class Seconds(click.ParamType):
-    name = "seconds"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            seconds = float(value)
-        except ValueError:
-            seconds = math.nan
-        if not seconds >= 0:
-            self.fail(f"{value!r} is not a number of seconds, 0 or more.", param, ctx)
-        return min(seconds, LONGEST_WAIT)
+def seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if float(text) >= 0:
+            return min(float(text), LONGEST_WAIT)
+    raise click.BadParameter(f"{text!r} is not a number of seconds, 0 or more.")
 
 
-class Tag(click.ParamType):
-    name = "n"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        text = str(value).strip().lower()
-        try:
-            return check_tag(int(text, 16 if text.startswith("0x") else 10))
-        except ValueError:
-            self.fail(f"{value!r} is not a tag: use an integer from 0 to 2**64 - 1.", param, ctx)
+def integer(given: str | int) -> int:
+    text = str(given).strip().lower()
+    with contextlib.suppress(ValueError):
+        return check_tag(int(text, 16 if text.startswith("0x") else 10))
+    raise click.BadParameter(f"{given!r} is not a tag: use an integer from 0 to 2**64 - 1.")
 
 
-SECONDS = Seconds()
-TAG = Tag()
+# click takes a function as a type, and shows its name in the help.
+SECONDS = seconds
+TAG = integer
 
 
 def socket_option(command: Command) -> Command:

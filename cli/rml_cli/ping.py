@@ -35,12 +35,16 @@ def ping(
             trip = client.trace(node, provider, timeout=timeout)
             seconds.append(trip.seconds)
             if not as_json:
-                path = f"relayed by {trip.via}" if trip.via else "direct"
-                line = f"{node}: {format_seconds(trip.seconds)} over {trip.provider}, {path}"
-                print(printable(line), flush=True)
+                print(f"{node}: {format_seconds(trip.seconds)} {_path(trip)}", flush=True)
     summary = {"min": min(seconds), "median": statistics.median(seconds), "max": max(seconds)}
     if as_json:
         route = {"node": node, "provider": trip.provider, "via": trip.via}
         print_json({**route, "seconds": seconds, **summary})
     elif count > 1:
         print(", ".join(f"{name} {format_seconds(value)}" for name, value in summary.items()))
+
+
+def _path(trip: rml.RoundTrip) -> str:
+    if trip.provider is None:
+        return "within this node"
+    return printable(f"over {trip.provider}, {f'relayed by {trip.via}' if trip.via else 'direct'}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import TYPE_CHECKING, Self
 
@@ -10,12 +11,14 @@ from rml_cli.output import console, printable
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+LABEL_WIDTH = 24  # leaves room for the figures
+
 
 class ProgressBar:
     """Appears at the first call, so a transfer that ends at once draws and imports nothing."""
 
     def __init__(self, label: str, total: int) -> None:
-        self._label, self._total = printable(label), total
+        self._label, self._total = printable(os.path.basename(label))[:LABEL_WIDTH], total
         self._bar: Progress | None = None
 
     def __call__(self, moved: int) -> None:

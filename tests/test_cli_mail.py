@@ -1,0 +1,172 @@
+"""rml-cli send and recv, with files, pipes and terminals."""
+
+import base64
+import json
+import os
+import random
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from command_line import PATIENCE, Terminal, cli, on_terminal, started
+
+from rml import testing
+
+MIB = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    with testing.cluster(2, mailbox_limit=4 * MIB) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def name():
+    return f"box-{os.urandom(4).hex()}"
+
+
+def post(node, name, *payloads, tag=0):
+    with node.connect() as client:
+        for payload in payloads:
+            client.send(name, tag, payload)
+
+
+def take(node, name):
+    with node.connect(name) as client:
+        return client.recv(timeout=PATIENCE)
+
+
+def test_text_and_standard_input_come_out_as_the_exact_bytes(nodes, name):
+    a, b = nodes
+    cli(a, "send", f"b/{name}", "héllo", "--tag", 2**64 - 1, "--name", "greeter")
+    cli(a, "send", f"B/{name}", input=b"\x00\xff\r\n")
+    cli(a, "send", f"b/{name}", "")
+    assert cli(b, "recv", name, "--tag", 0, "--count", 2) == b"\x00\xff\r\n"
+    assert cli(b, "recv", name, "--source", "a/greeter") == "héllo".encode()
+    assert "0 of 1 message" in cli(b, "recv", name, "--timeout", 0, status=1)
+
+
+def test_follow_prints_json_lines_until_the_mail_stops(nodes, name):
+    post(nodes[0], name, b"one", b"\xff", tag=7)
+    lines = cli(nodes[0], "recv", name, "--follow", "--timeout", 0.1, "--json").splitlines()
+    found = [(m["tag"], m["text"], base64.b64decode(m["base64"])) for m in map(json.loads, lines)]
+    assert found == [(7, "one", b"one"), (7, None, b"\xff")]
+
+
+def test_a_terminal_gets_no_control_characters(nodes, name):
+    post(nodes[0], name, "\x1b]0;owned\x07[red]é\x9b".encode() + b"\xff")
+    shown = on_terminal(nodes[0], "recv", name).decode()
+    assert shown.endswith(": \\x1b]0;owned\\x07[red]é\\x9b\\xff\r\n")
+
+
+@pytest.mark.parametrize("size", [0, 5, 20 * MIB + 1])
+def test_a_file_arrives_whole(nodes, name, tmp_path, size):
+    data = random.Random(size).randbytes(size)
+    (tmp_path / "in").write_bytes(data)
+    with started(nodes[0], "send", f"b/{name}", "--file", tmp_path / "in") as sender:
+        cli(nodes[1], "recv", name, "--output", tmp_path / "out")
+        assert sender.wait(PATIENCE) == 0
+    assert (tmp_path / "out").read_bytes() == data
+    assert sorted(os.listdir(tmp_path)) == ["in", "out"]
+
+
+def test_files_that_cannot_be_mapped_or_renamed(nodes, name, tmp_path):
+    cli(nodes[0], "send", name, "--file", "/proc/version")
+    os.mkfifo(tmp_path / "pipe")
+    with started(nodes[0], "recv", name, "--output", tmp_path / "pipe") as receiver:
+        assert (tmp_path / "pipe").read_bytes() == Path("/proc/version").read_bytes()
+        assert receiver.wait(PATIENCE) == 0
+    assert (tmp_path / "pipe").is_fifo()
+
+
+def test_messages_taken_before_a_time_out_reach_the_file(nodes, name, tmp_path):
+    post(nodes[0], name, b"first ", b"second")
+    target = tmp_path / "out"
+    arguments = ["--output", target, "--count", 3, "--timeout", 0.1]
+    assert "2 of 3" in cli(nodes[0], "recv", name, *arguments, status=1)
+    assert target.read_bytes() == b"first second"
+
+
+def test_a_large_send_draws_a_progress_bar(nodes, name, tmp_path):
+    (tmp_path / "[b]ig").write_bytes(bytes(8 * MIB))
+    terminal = Terminal(columns=200)
+    arguments = ["send", f"b/{name}", "--file", tmp_path / "[b]ig"]
+    with started(nodes[0], *arguments, **terminal.streams) as sender:
+        terminal.read_until(b"[b]ig")
+        assert len(take(nodes[1], name).data) == 8 * MIB
+        assert b"8.0/8.0 MiB" in terminal.read_to_end()
+        assert sender.wait(PATIENCE) == 0
+
+
+def test_a_send_that_nobody_takes_times_out(nodes, name):
+    complaint = cli(nodes[0], "send", name, "--timeout", 0.1, input=bytes(8 * MIB), status=1)
+    assert "nothing moved" in complaint
+
+
+@pytest.mark.parametrize("victim", ["sender", "receiver"])
+def test_a_broken_transfer_leaves_the_old_file(nodes, name, tmp_path, victim):
+    source, folder = tmp_path / "in", tmp_path / "out"
+    source.touch()
+    os.truncate(source, 64 * MIB)
+    folder.mkdir()
+    (folder / "file").write_bytes(b"old")
+    terminal = Terminal()
+    with started(nodes[0], "send", f"b/{name}", "--file", source) as sender:
+        with nodes[1].connect(name) as client:
+            assert client.probe(timeout=PATIENCE).size == 64 * MIB
+        sender.send_signal(signal.SIGSTOP)
+        arguments = ["recv", name, "--output", folder / "file"]
+        with started(nodes[1], *arguments, **terminal.streams) as receiver:
+            terminal.read_until(b"64.0 MiB")
+            (sender.kill if victim == "sender" else receiver.terminate)()
+            assert b"Traceback" not in terminal.read_to_end()
+            assert receiver.wait(PATIENCE) == (1 if victim == "sender" else 128 + signal.SIGTERM)
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"file": b"old"}
+
+
+def test_mail_stays_when_the_output_cannot_take_it(nodes, name, tmp_path):
+    a = nodes[0]
+    post(a, name, bytes(100_000))
+    assert "No such file" in cli(a, "recv", name, "--output", tmp_path / "no/file", status=1)
+    assert "directory" in cli(a, "recv", name, "--output", tmp_path, status=1)
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert "stays in its mailbox" in cli(a, "recv", name, stdout=writer, status=1)
+    os.close(writer)
+
+    def no_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    complaint = cli(a, "recv", name, "--output", tmp_path / "out", preexec_fn=no_room, status=1)
+    assert "stays in its mailbox" in complaint
+    assert os.listdir(tmp_path) == []
+    assert len(take(a, name).data) == 100_000
+
+
+def test_a_message_that_a_stream_refuses_is_saved(nodes, name, tmp_path):
+    post(nodes[0], name, b"precious")
+    with open("/dev/full", "wb") as full:
+        env = {"TMPDIR": str(tmp_path)}
+        complaint = cli(nodes[0], "recv", name, stdout=full, env=env, status=1)
+    assert Path(complaint.split()[-1]).read_bytes() == b"precious"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "complaint"),
+    [
+        (["b/two words"], 2, "bad address"),
+        (["b/x", "text", "--file", "/dev/null"], 2, "not both"),
+        (["b/x", "--file", "/nonexistent"], 1, "/nonexistent: No such file"),
+        (["nowhere/x", "text"], 1, "nowhere"),
+    ],
+)
+def test_a_wrong_send_gets_one_line(nodes, arguments, status, complaint):
+    # Standard input stays open: a mistake is reported without waiting for it.
+    with started(nodes[0], "send", *arguments, stdin=subprocess.PIPE) as sender:
+        assert sender.wait(PATIENCE) == status
+        (line,) = sender.stderr.read().decode().splitlines()
+    assert complaint in line
