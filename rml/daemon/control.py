@@ -90,7 +90,7 @@ class ControlPlane:
         self._contacted = False
         # Told this host's address on its first connection with another host, if that is not the
         # advertised one. It runs before the hello is made, so it may still advertise another.
-        self.on_other_address: Callable[[str], None] = self._warn_of_address
+        self.on_other_address: Callable[[str], None] = self.warn_of_address
         membership.on_work = self._stir
 
     def join(self, target: str, persistent: bool = True) -> None:
@@ -134,7 +134,7 @@ class ControlPlane:
             if host != self._membership.me.control[0]:
                 self.on_other_address(host)
 
-    def _warn_of_address(self, host: str) -> None:
+    def warn_of_address(self, host: str) -> None:
         log.warning(
             "this node advertises %s but met its first peer at %s: "
             "if peers cannot reach the former, give --listen or --advertise the latter",

@@ -1,0 +1,49 @@
+"""What a stopping daemon does with the mail that it has accepted."""
+
+import logging
+from collections.abc import Callable
+
+import trio
+
+from rml.daemon.progress import Progress
+from rml.errors import DeliveryError
+from rml.protocol.node import Node
+from rml.protocol.post import PostOffice
+
+log = logging.getLogger(__name__)
+
+_POLL = 0.005
+_LAST_WORDS = 0.5  # seconds for peers to acknowledge that we take no more
+_LISTED = 5
+
+
+async def drain(node: Node, progress: Progress, timeout: float) -> None:
+    """Takes no more, sends on what it can within `timeout`, and logs the rest."""
+    office = node.office
+    progress.stir()
+    office.refuse_all()
+    await _until(lambda: all(flow.settled for flow in office.flows.values()), timeout)
+    progress.stir()
+    for flow in list(office.flows.values()):
+        flow.fail(DeliveryError("this daemon stopped before they could be delivered"))
+    await _until(node.network.quiet, _LAST_WORDS)
+    _log_unreceived(office)
+
+
+async def _until(condition: Callable[[], bool], timeout: float) -> None:
+    with trio.move_on_after(timeout):
+        while not condition():
+            await trio.sleep(_POLL)
+
+
+def _log_unreceived(office: PostOffice) -> None:
+    held = {name: each.messages() for name, each in office.mailboxes.items() if each.holds_mail}
+    if held:
+        fullest = sorted(held, key=held.__getitem__, reverse=True)[:_LISTED]
+        log.warning(
+            "stopping with %d messages that nobody received, in %d mailboxes: %s%s",
+            sum(held.values()),
+            len(held),
+            ", ".join(f"{name} ({held[name]})" for name in fullest),
+            ", ..." if len(held) > _LISTED else "",
+        )

@@ -1,0 +1,81 @@
+"""Where this daemon can be reached: its control port and its fabric endpoints."""
+
+import contextlib
+import logging
+import os
+import socket
+import tempfile
+from collections.abc import Sequence
+
+from rml.daemon import interface
+from rml.daemon.settings import Settings
+from rml.errors import SetupError
+from rml.providers.discovery import FabricRequest, open_endpoints
+from rml.providers.endpoint import Endpoint
+
+log = logging.getLogger(__name__)
+
+
+class Site:
+    def __init__(
+        self, settings: Settings, listener: socket.socket, choice: interface.Choice
+    ) -> None:
+        self.listener = listener
+        self.guessed = choice.guessed
+        self._settings = settings
+        self._opened = contextlib.ExitStack()
+        self._open(choice.address)
+
+    @property
+    def control(self) -> tuple[str, int]:
+        return self.host, self.listener.getsockname()[1]
+
+    def move(self, host: str) -> None:
+        """Opens the endpoints anew on another of this machine's addresses, if they can be."""
+        self.close()  # first, because --fabric-ports may leave no port to spare
+        try:
+            self._open(host)
+        except SetupError as error:
+            log.warning("staying at %s: %s", self.host, error)
+            self._open(self.host)
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _open(self, host: str) -> None:
+        settings = self._settings
+        request = FabricRequest(
+            host,
+            providers=settings.providers,
+            interface=settings.fabric_interface,
+            domain=settings.fabric_domain,
+            ports=settings.fabric_ports,
+            trusted=settings.trusted_providers,
+            receive_buffers=settings.receive_buffers,
+            receive_buffer_size=settings.receive_buffer_size,
+            transmit_slots=settings.transmit_slots,
+        )
+        self.endpoints: Sequence[Endpoint] = [
+            self._opened.enter_context(each) for each in open_endpoints(request)
+        ]
+        self.host: str = host
+
+    def publish(self) -> None:
+        """Writes --address-file, so that a reader sees all of it or nothing."""
+        path = self._settings.address_file
+        if path is None:
+            return
+        try:
+            descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(path) or ".", prefix=".rml-")
+            try:
+                with os.fdopen(descriptor, "w") as file:
+                    os.fchmod(descriptor, 0o644)
+                    file.write(interface.format_host_port(*self.control) + "\n")
+                os.replace(draft, path)
+            except OSError:
+                os.unlink(draft)
+                raise
+        except OSError as error:
+            raise SetupError(
+                f"cannot write {path}: {error.strerror}; give --address-file another path"
+            ) from None

@@ -1,0 +1,98 @@
+"""Takes what a daemon needs from the system, in an order that finds mistakes early, and runs it."""
+
+import contextlib
+import logging
+import os
+import resource
+import socket
+from collections.abc import Sequence
+
+import trio
+
+from rml.bootstrap import default_node_name, open_launcher
+from rml.bootstrap.hostlist import read_hostfile
+from rml.bootstrap.launcher import Launcher
+from rml.daemon import control, interface, keyfile, logs, metrics, signals
+from rml.daemon.daemon import Daemon
+from rml.daemon.listener import Door
+from rml.daemon.placement import place
+from rml.daemon.settings import Settings
+from rml.daemon.site import Site
+
+log = logging.getLogger(__name__)
+
+_SEEDS = 3  # hosts from the top of a host list that every node tries to join
+
+
+def serve(settings: Settings) -> None:
+    with contextlib.ExitStack() as stack:
+        launcher = None
+        if settings.bootstrap is not None:
+            launcher = open_launcher(settings.bootstrap, settings.join_timeout)
+            stack.callback(launcher.close)
+            settings = place(settings, launcher)
+        _serve(settings, launcher, stack)
+
+
+def _serve(settings: Settings, launcher: Launcher | None, stack: contextlib.ExitStack) -> None:
+    name = settings.node or default_node_name(os.environ)
+    logs.configure(settings, name)
+    _raise_descriptor_limit()
+    door = Door(settings.socket, settings.socket_group)
+    key = keyfile.load(settings.key_file)
+    listed = _listed_hosts(settings, name)
+
+    # With a host list and nothing else to go by, all nodes listen on the same port.
+    by_list = bool(listed) and not settings.join and launcher is None
+    host, port = settings.listen or (
+        ("0.0.0.0", interface.DEFAULT_PORT) if by_list else ("127.0.0.1", 0)
+    )
+    targets = _seeds(listed, name, port) if by_list else list(settings.join)
+    listener = stack.enter_context(control.listen(host, port))
+    metrics_listener = _listen_for_metrics(settings, stack)
+
+    hints = [*targets, launcher.peer_hint] if launcher and launcher.peer_hint else targets
+    site = Site(settings, listener, interface.choose(host, settings.advertise, hints))
+    stack.callback(site.close)
+    signals.exit_at_once()  # some providers install handlers of their own as they open
+
+    daemon = Daemon(settings, name, key, site)
+    for target in targets:
+        daemon.join(target, persistent=True)
+    if launcher is not None:
+        roster = launcher.exchange(name, interface.format_host_port(*site.control))
+        for target in roster.join:
+            daemon.join(target, persistent=False)
+        daemon.expect(roster.nodes)
+    daemon.expect(listed)
+    trio.run(daemon.run, door, metrics_listener, signals.hold())
+
+
+def _listed_hosts(settings: Settings, name: str) -> list[str]:
+    if settings.hostfile is None:
+        return []
+    listed = [each.host.lower() for each in read_hostfile(settings.hostfile)]
+    if name not in listed:
+        log.warning(
+            "%s does not list this node as %s: if it has another name there, give --node that one",
+            settings.hostfile,
+            name,
+        )
+    return listed
+
+
+def _seeds(listed: Sequence[str], name: str, port: int) -> list[str]:
+    others = [host for host in listed[:_SEEDS] if host != name]
+    return [interface.format_host_port(host, port) for host in others] if port else []
+
+
+def _listen_for_metrics(settings: Settings, stack: contextlib.ExitStack) -> socket.socket | None:
+    if settings.metrics is None:
+        return None
+    metrics.require()
+    return stack.enter_context(control.listen(*settings.metrics, "--metrics"))
+
+
+def _raise_descriptor_limit() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
