@@ -43,7 +43,7 @@ def env():
     """An environment with a home and a temporary folder that the job must leave empty."""
     with tempfile.TemporaryDirectory(prefix="rml", dir="/tmp") as folder:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("RML_", "XDG_"))}
-        yield inherited | {"TMPDIR": folder, "HOME": folder}
+        yield inherited | {"TMPDIR": folder, "HOME": folder, "RML_PROVIDER": "tcp"}
 
 
 def files_left(env):
@@ -124,7 +124,6 @@ def test_a_failed_copy_stops_the_rest(env):
         (["no-such-program"], 127, "no-such-program"),
         (["--peer-timeout", "soon", "true"], 2, "--peer-timeout"),
         (["--bootstrap", "pmi", "true"], 1, "PMI_FD"),
-        (["--provider", "nonesuch", "true"], 1, "nonesuch"),
     ],
 )
 def test_a_job_that_cannot_start_says_why(env, arguments, status, cause):
@@ -170,6 +169,7 @@ def test_nothing_is_left_after_sigkill(env, victim):
     assert os.listdir(env["TMPDIR"]) == []
 
 
+@pytest.mark.slow
 def test_jobs_on_one_host_meet_only_when_asked(env):
     address = f"{env['HOME']}/address"
     server = "import rml; print(); print(rml.connect('in').recv(timeout=90).data)"
@@ -200,6 +200,26 @@ def test_a_failure_on_one_rank_is_every_rank_s(env):
     assert files_left(env) == []
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["mpich", "openmpi"])
+def test_no_rank_waits_for_one_whose_daemon_cannot_start(env, name):
+    spoil = '[ "$PMI_RANK$OMPI_COMM_WORLD_RANK" = 1 ] && export RML_PROVIDER=nonesuch; '
+    hide = ["sh", "-c", spoil + '"$@"; echo "status $?"', "-"]
+    done = finish([*launcher(name, 2), *hide, *RUN, "--join-timeout=600", "echo"], env=env)
+    assert done.stdout.splitlines() == ["status 1"] * 2
+    assert "nonesuch" in done.stderr
+    assert files_left(env) == []
+
+
+@pytest.mark.slow
+def test_a_copy_that_ignores_sigterm_is_killed(env):
+    script = """trap "" TERM; cd; touch $RML_RANK
+[ $RML_RANK = 0 ] && exec sleep 200
+until [ -e 0 ]; do sleep 0.05; done; exit 3"""
+    assert finish([*RUN, "--per-node=2", "sh", "-c", script], env=env).returncode == 3
+
+
+@pytest.mark.slow
 def test_a_daemon_outlives_its_copies_while_other_ranks_work(env):
     script = """
 import os, psutil, rml
@@ -221,6 +241,7 @@ with rml.connect() as client:
     assert (done.returncode, done.stdout, done.stderr) == (0, "still there\n", "")
 
 
+@pytest.mark.slow
 def test_ranks_on_different_hosts_find_the_interface_between_them(env):
     mpiexec = launcher("mpich", 2)
     hosts = """

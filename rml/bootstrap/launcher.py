@@ -48,7 +48,7 @@ def numbered_node(base: str, number: int) -> str:
 
 
 class Launcher:
-    """Every method but `close` waits for all ranks, which must make the same calls in order.
+    """Most calls wait for all ranks, which must make the same ones in the same order.
 
     Where ranks want the same name, path or port, the lowest has it and the others get their own.
     """
@@ -95,14 +95,22 @@ class Launcher:
         return host, port if self.is_first_here(host, port) else 0
 
     def exchange(self, node: str, address: str) -> Roster:
-        """The last call: it also closes the launcher."""
+        """`roster`, as the last call."""
+        roster = self.roster(node, address)
+        self.finish()
+        return roster
+
+    def roster(self, node: str, address: str) -> Roster:
         entries = [line.split(" ", 1) for line in self.allgather(f"{node} {address}")]
-        self._channel.close(complete=True)
         parent = parent_rank(self.rank)
         return Roster([] if parent is None else [entries[parent][1]], [name for name, _ in entries])
 
+    def finish(self) -> None:
+        """Tell the launcher that this rank has done its part."""
+        self._channel.close(complete=True)
+
     def close(self) -> None:
-        """Give up, if `exchange` has not been reached."""
+        """Give up, unless finished."""
         self._channel.close(complete=False)
 
 

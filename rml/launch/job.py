@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
+import math
 import os
 import resource
 import signal
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
 import trio
@@ -56,12 +58,14 @@ class _Job:
         self._output = Output(end_lines=len(plan.nodes) * per_node > 1)
         self._daemons: list[Child] = []
         self._copies: list[Child] = []
+        self._absent: list[str] = []  # the nodes being waited for
         self._status = 0  # of the first failure
         self._failed = trio.Event()
         self._stopping = False
         self._over = False  # from now on, daemons are meant to exit
         self._starting = trio.CancelScope()
-        self._patience = trio.CancelScope()  # for other ranks, once this one must go
+        self._patience = trio.CancelScope()  # for other ranks
+        self._leave_by = math.inf  # once this one must go
 
     async def run(self) -> int:
         wanted = [n for n in keeper.PASSED_ON if signal.getsignal(n) != signal.SIG_IGN]
@@ -70,7 +74,10 @@ class _Job:
                 self._tasks.start_soon(self._handle, signals)
                 async with trio.open_nursery() as self._writers:
                     self._processes = Processes(self._output, self._writers)
-                    await self._start_and_finish()
+                    try:
+                        await self._start_and_finish()
+                    except (Error, OSError) as error:
+                        self._fail(1, str(error))
                     await self._stop_daemons()
                     keeper.kill_descendants()  # which ends the pipes that they held open
                     if self._stopping:
@@ -79,18 +86,34 @@ class _Job:
         return self._status
 
     async def _start_and_finish(self) -> None:
-        client = None
+        self._start_daemons()
+        await self._until_stopped(self._wait_for_daemons)
+        # Ranks cannot hear of a failure through a daemon that did not start.
+        with trio.move_on_at(self._leave_by) as self._patience:
+            report = functools.partial(self._plan.all_started, not self._stopping)
+            if not await trio.to_thread.run_sync(report, abandon_on_cancel=True):
+                self._fail(1)
+        await self._until_stopped(self._wait_for_nodes)
+        if self._stopping:
+            return
+        socket = self._settings.socket
+        client = await rml.trio.connect(mailbox(self._plan), socket=socket, keep=False)
         try:
-            with self._starting:
-                self._start_daemons()
-                client = await self._wait_for_nodes()
-            if client is not None:
-                await self._run_copies(client)
-        except (Error, OSError) as error:
-            self._fail(1, str(error))
+            await self._run_copies(client)
         finally:
-            if client is not None:
-                client.abort()
+            client.abort()
+
+    async def _until_stopped(self, wait: Callable[[], Awaitable[None]]) -> None:
+        with trio.move_on_after(self._settings.join_timeout) as self._starting:
+            if not self._stopping:
+                await wait()
+        if self._starting.cancelled_caught and not self._stopping:
+            names = ", ".join(self._absent[:20]) + (", ..." if self._absent[20:] else "")
+            self._fail(
+                1,
+                f"after {self._settings.join_timeout:g} s these nodes are not up: {names}; check "
+                "that all share the key file and can reach each other, or raise --join-timeout",
+            )
 
     def _start_daemons(self) -> None:
         env = without_settings(os.environ)
@@ -106,24 +129,24 @@ class _Job:
             self._daemons.append(daemon)
             self._tasks.start_soon(self._mind_daemon, daemon)
 
-    async def _wait_for_nodes(self) -> "rml.trio.Client":
+    async def _wait_for_daemons(self) -> None:
+        for settings in self._plan.daemons:
+            self._absent = [str(settings.node)]
+            (await _connect_when_ready(settings.socket)).abort()
+
+    async def _wait_for_nodes(self) -> None:
         """Wait until each daemon here sees all the job's nodes up."""
-        absent = {settings.node or "" for settings in self._plan.daemons}
-        with trio.move_on_after(self._settings.join_timeout):
-            for settings in self._plan.daemons:
-                absent = {settings.node or ""}
-                async with await _connect_when_ready(settings.socket) as client:
-                    while absent:
-                        up = {node.name for node in await client.nodes() if node.state == "up"}
-                        absent = set(self._plan.nodes) - up
-                        await trio.sleep(_POLL if absent else 0)
-        if absent:
-            names = ", ".join(sorted(absent)[:20]) + (", ..." if len(absent) > 20 else "")
-            raise SetupError(
-                f"after {self._settings.join_timeout:g} s these nodes are not up: {names}; check "
-                "that all share the key file and can reach each other, or raise --join-timeout"
-            )
-        return await rml.trio.connect(mailbox(self._plan), socket=self._settings.socket, keep=False)
+        for settings in self._plan.daemons:
+            async with await _connect_when_ready(settings.socket) as client:
+                while True:
+                    states = {node.name: node.state for node in await client.nodes()}
+                    self._absent = [name for name in self._plan.nodes if states.get(name) != "up"]
+                    for name in self._absent:
+                        if states.get(name) in ("left", "lost"):
+                            raise SetupError(f"node {name} went before the job began: see its log")
+                    if not self._absent:
+                        break
+                    await trio.sleep(_POLL)
 
     async def _run_copies(self, client: "rml.trio.Client") -> None:
         peers = Peers(self._plan, client, self._fail)
@@ -138,7 +161,7 @@ class _Job:
             async with trio.open_nursery() as minders:
                 if not self._stopping:
                     self._start_copies(minders)
-            with self._patience:
+            with trio.move_on_at(self._leave_by) as self._patience:
                 self._status = await peers.finish(lambda: self._status)
             self._over = True
             talk.cancel_scope.cancel()
@@ -147,7 +170,7 @@ class _Job:
         plan = self._plan
         shared = {"PYTHONUNBUFFERED": "1", **without_pmi(os.environ)}
         shared |= {"RML_WORLD": plan.world, "RML_WORLD_SIZE": str(len(plan.nodes) * self._per_node)}
-        rank = plan.rank * len(plan.daemons) * self._per_node
+        rank = plan.launcher.rank * len(plan.daemons) * self._per_node
         for settings in plan.daemons:
             for local_rank in range(self._per_node):
                 env = shared | {"RML_RANK": str(rank), "RML_LOCAL_RANK": str(local_rank)}
@@ -193,14 +216,15 @@ class _Job:
         self._leave_within(limits.STOP_GRACE + 2)
 
     def _leave_within(self, seconds: float) -> None:
-        self._patience.deadline = min(self._patience.deadline, trio.current_time() + seconds)
+        self._leave_by = min(self._leave_by, trio.current_time() + seconds)
+        self._patience.deadline = self._leave_by
         if self._over:
             self._give_up_on_output()
 
     def _give_up_on_output(self) -> None:
         """A job that is told to go does not wait for ever on a reader that is stuck."""
         scope = self._writers.cancel_scope
-        scope.deadline = min(scope.deadline, max(self._patience.deadline, trio.current_time() + 1))
+        scope.deadline = min(scope.deadline, max(self._leave_by, trio.current_time() + 1))
 
     def _fail(self, status: int, reason: str | None = None) -> None:
         if self._status or self._over:

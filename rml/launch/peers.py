@@ -33,11 +33,12 @@ class Peers:
         def address(rank: int) -> str:
             return f"{plan.first_node(rank)}/{mailbox(plan)}"
 
-        parent = parent_rank(plan.rank)
+        here, size = plan.launcher.rank, plan.launcher.size
+        parent = parent_rank(here)
         self._client = client
         self._on_failure = on_failure  # given a status, and the reason if it was seen here
         self._parent = None if parent is None else address(parent)
-        self._children = [address(rank) for rank in child_ranks(plan.rank, plan.size)]
+        self._children = [address(rank) for rank in child_ranks(here, size)]
         self._neighbours = [*self._children, *([self._parent] if self._parent else [])]
         self._finished = {neighbour: trio.Event() for neighbour in self._neighbours}
         self._job_status: int | None = None

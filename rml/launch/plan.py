@@ -29,16 +29,18 @@ _RESIDENT = ("node", "socket", "join", "hostfile", "address_file", "metrics")
 @dataclass(frozen=True)
 class Plan:
     world: str
-    rank: int  # the launcher's
+    launcher: Launcher
     nodes: list[str]  # all of the job's, in the order of the copies' ranks
     daemons: list[Settings]  # those of this rank
 
-    @property
-    def size(self) -> int:
-        return len(self.nodes) // len(self.daemons)
-
     def first_node(self, rank: int) -> str:
         return self.nodes[rank * len(self.daemons)]
+
+    def all_started(self, started: bool) -> bool:
+        """The last round through the launcher: did every rank's daemons start?"""
+        answers = self.launcher.allgather("yes" if started else "no")
+        self.launcher.finish()
+        return "no" not in answers
 
 
 def job_settings(flags: Mapping[str, Any], config: str | None) -> Settings:
@@ -71,7 +73,7 @@ def planned(settings: Settings, count: int, folder: Path) -> Iterator[Plan]:
         holders = [stack.enter_context(reserve_port(host, 0 if n else port)) for n in range(count)]
         ports = [holder.getsockname()[1] for holder in holders]
         addresses = [format_host_port(reachable, port) for port in ports]
-        roster = launcher.exchange(settings.node, addresses[0])
+        roster = launcher.roster(settings.node, addresses[0])
         daemons = []
         for index, name in enumerate(_names(settings.node, count)):
             parent = parent_rank(index)
@@ -86,7 +88,7 @@ def planned(settings: Settings, count: int, folder: Path) -> Iterator[Plan]:
             )
             daemons.append(daemon)
         nodes = [name for base in roster.nodes for name in _names(base, count)]
-        yield Plan(f"world-{token}", launcher.rank, nodes, daemons)
+        yield Plan(f"world-{token}", launcher, nodes, daemons)
 
 
 def _with_job_defaults(
