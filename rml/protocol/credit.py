@@ -4,6 +4,7 @@ Room is promised before mail travels, so mail that arrives always fits. Senders 
 are served in turn. While any waits, nobody gets credit in advance, and idle credit is recalled.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Protocol
 
@@ -11,6 +12,7 @@ from rml import limits
 from rml.protocol.timers import Alarm, Timers
 
 REVIEW_INTERVAL = 0.05  # seconds between looks at accounts on which senders wait
+_REVIEWED_IN_VAIN = 128  # accounts of each kind in one look, so that its cost is bounded
 
 # A mailbox with a client may hold this much whatever the others hold, so that it keeps flowing.
 FLOOR = 2 * limits.FRAME_PAYLOAD
@@ -30,15 +32,23 @@ class Pool:
         self.used = 0
         self.unattended = 0
         self.timers = timers
-        self.starved: dict[Account, None] = {}
+        # Accounts on which senders wait, in turn; those with a client are under True.
+        self.starved: dict[bool, OrderedDict[Account, None]] = {
+            attended: OrderedDict() for attended in (True, False)
+        }
         self.lending: dict[Account, None] = {}  # accounts with credit out in advance
         self.refresh: Callable[[], None] = lambda: None  # learns what clients have received
         self.review = Alarm(timers, self._review)
 
     def _review(self) -> None:
         self.refresh()
-        for account in list(self.starved):
-            account.review()
+        for starved in self.starved.values():
+            in_vain = 0
+            while in_vain < min(len(starved), _REVIEWED_IN_VAIN):
+                account = next(iter(starved))
+                starved.move_to_end(account)
+                account.review()
+                in_vain += account in starved
 
 
 class Account:
@@ -68,6 +78,8 @@ class Account:
     def attend(self, attended: bool) -> None:
         used = self.used
         self._charge(-used)
+        if self._waiters:
+            self._pool.starved[self.attended].pop(self, None)
         self.attended = attended
         self._charge(used)
         self.serve()
@@ -112,8 +124,12 @@ class Account:
         if amount < limits.BATCH_OVERHEAD:
             return 0
         self._charge(amount)
-        self.holders[holder] = self._pool.lending[self] = None
+        self.lend(holder)
         return amount
+
+    def lend(self, holder: Holder) -> None:
+        """Notes that `holder` has credit that can be recalled."""
+        self.holders[holder] = self._pool.lending[self] = None
 
     def request(self, holder: Holder, need: int) -> None:
         """`holder.granted` is called once `need` fits."""
@@ -142,13 +158,13 @@ class Account:
         pool = self._pool
         if self._waiters:
             self._recall()
-            pool.starved[self] = None
+            pool.starved[self.attended][self] = None
             pool.review.within(REVIEW_INTERVAL)
             if self.stalled_since is None:
                 self.stalled_since = pool.timers.now
                 self._owner.wanted(self)
-        elif self in pool.starved:
-            del pool.starved[self]
+        elif self.stalled_since is not None:
+            pool.starved[self.attended].pop(self, None)
             self.stalled_since = None
             self._owner.wanted(self)
 

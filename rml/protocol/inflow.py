@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 
 from rml import errors, limits
 from rml.fragment.frame import Bytes, MalformedFrame
+from rml.fragment.records import RECORD
 from rml.protocol.arena import Piece
+from rml.protocol.assembly import Assembly, Fetch
 from rml.protocol.conversation import Conversation
 from rml.protocol.mail import Entry, Origin, Parcel
 from rml.protocol.mailbox import Mailbox
@@ -33,19 +35,6 @@ class _Step:
         self.ready = ready
 
 
-class _Arriving:
-    """A large message whose pieces have not all been announced."""
-
-    def __init__(self, serial: int, parcel: Parcel, cost: int) -> None:
-        self.serial = serial
-        self.parcel = parcel
-        self.cost = cost  # of the room that has been set aside for it
-        self.allowed = 0
-        self.left = parcel.size
-        self.piece: Piece | None = None  # the one that fragments are filling
-        self.filled = 0
-
-
 class Inflow:
     def __init__(
         self,
@@ -63,7 +52,7 @@ class Inflow:
         self._mailbox = mailbox
         self._account = origin.account
         self._stored, self._stored_count = position
-        self._announced = self._stored  # bytes, up to and with the latest chunk
+        self._announced = self._stored  # bytes, up to and with the latest whole piece or batch
         self._report_at = self._stored
         self._report_due = False
         self._report_alarm = Alarm(office.timers, self.report)
@@ -71,19 +60,21 @@ class Inflow:
         self._reserved = 0  # for mail that is on its way, or waits as a step
         self._appetite = 0  # how much credit the sender should hold
         self._steps: deque[_Step] = deque()
-        self._arriving: _Arriving | None = None
+        self._arriving: Assembly | None = None
         self._streams: dict[Parcel, _Step | None] = {}  # with the step that waits for the client
         self._closed = False
         conversation.inflows[flow] = self
         conversation.parties[self] = mailbox.inflows[self] = None
 
     def _spend(self, cost: int) -> None:
-        self._credit -= cost
-        if self._credit < 0:
+        if cost > self._credit:
             raise MalformedFrame("mail came without credit")
+        self._credit -= cost
 
     def records(self, count: int, body: Bytes) -> None:
         size = len(body)
+        if not 0 < count * RECORD.size <= size <= limits.FRAME_PAYLOAD:
+            raise MalformedFrame("a batch cannot hold its messages")
         cost = size + limits.BATCH_OVERHEAD
         self._spend(cost)
         self._announced += size
@@ -155,14 +146,14 @@ class Inflow:
 
     def granted(self, amount: int) -> None:
         arriving = self._arriving
-        if arriving is not None and not arriving.cost and arriving.parcel.feed is None:
+        if arriving is not None and not arriving.cost and not arriving.parcel.streamed:
             arriving.cost = amount
             self._reserved += amount
             self.allow(arriving.parcel, arriving.parcel.size)
             spendable = 0
         else:
             self._credit += amount
-            self._account.holders[self] = None
+            self._account.lend(self)
             spendable = amount
         if spendable := spendable + self._advance(amount):
             self._conversation.call("grant", self._id, spendable)
@@ -175,16 +166,18 @@ class Inflow:
     # Large messages.
 
     def begin(self, serial: int, tag: int, size: int, paid: bool, returned: int) -> None:
+        if self._arriving is not None or not size:
+            raise MalformedFrame("a message began out of turn")
         self._account.withdraw(self)
         self.give_back(returned)
         cost = size + limits.PARCEL_OVERHEAD
         streamed = not paid and size > self._account.limit
         parcel = Parcel(tag, size, self if streamed else None)
-        self._arriving = _Arriving(serial, parcel, cost if paid else 0)
+        arriving = self._arriving = Assembly(serial, parcel, self._mailbox.allocate)
         if paid:
             self._spend(cost)
             self._reserved += cost
-            self._arriving.allowed = size
+            arriving.cost, arriving.allowed = cost, size
         elif streamed:
             self._streams[parcel] = None
             self._then(partial(self._mailbox.deliver, Entry(self.origin, 1, b"", 0, parcel)))
@@ -196,69 +189,46 @@ class Inflow:
             self._arriving.allowed += size
             self._conversation.call("allow", self._id, self._arriving.serial, size)
 
-    def _new_piece(self, size: int) -> tuple[_Arriving, Piece]:
-        arriving = self._arriving
-        if arriving is None or not 0 < size <= min(arriving.allowed, arriving.left, limits.PIECE):
-            raise MalformedFrame("a piece came that was not allowed")
-        arriving.allowed -= size
-        return arriving, self._mailbox.allocate(size)
+    def _assembly(self) -> Assembly:
+        if self._arriving is None:
+            raise MalformedFrame("a piece came that belongs to no message")
+        return self._arriving
 
     def fragment(self, piece_size: int, body: Bytes) -> None:
-        arriving = self._arriving
-        if arriving is None or arriving.piece is None:
-            arriving, piece = self._new_piece(piece_size)
-            arriving.piece, arriving.filled = piece, 0
-        piece, start = arriving.piece, arriving.filled
-        arriving.filled += len(body)
-        piece.view[start : arriving.filled] = body
+        arriving = self._assembly()
         self._conversation.bulk_bytes["messages"] += len(body)
-        if arriving.filled == len(piece.view):
-            arriving.piece = None
-            self._ready(self._expect(arriving, [piece]))
+        if piece := arriving.fill(piece_size, body):
+            self._ready(self._expect(arriving, len(piece.view), lambda: piece))
 
     def offer(self, size: int, provider: str, key: int, base: int) -> None:
-        """Reads a piece straight from the sender's memory, or else asks for it in frames."""
-        arriving, piece = self._new_piece(size)
-        position, holder = self._announced, [piece]
-        step = self._expect(arriving, holder)
-
-        def fetched(result: object) -> None:
-            if not isinstance(result, Exception):
-                self._ready(step)
-
-        def fetch_in_frames(landed_for_good: bool) -> None:
-            if not self._closed:
-                holder[0] = piece if landed_for_good else self._mailbox.allocate(size)
-                self._office.mover.fetch(
-                    self._conversation, holder[0], fetched, "refetch", self._id, position
-                )
-
-        self._office.mover.read_piece(
-            self._conversation, piece, (provider, key, base), fetched, fetch_in_frames
+        arriving, office = self._assembly(), self._office
+        piece, place = arriving.next_piece(size), (self._id, self._announced)
+        fetch = Fetch(
+            self._conversation, office.mover, office.timers, self._mailbox.allocate, piece, place
         )
+        step = self._expect(arriving, size, lambda: fetch.piece)
+        fetch.start((provider, key, base), partial(self._ready, step))
 
-    def _expect(self, arriving: _Arriving, holder: list[Piece]) -> _Step:
+    def _expect(self, arriving: Assembly, size: int, piece: Callable[[], Piece]) -> _Step:
         """The step that stores a piece, with those that follow from it being the last."""
-        size = len(holder[0].view)
         self._announced += size
-        arriving.left -= size
         last = not arriving.left
-        step = self._then(lambda: self._store_piece(arriving, holder[0], last), ready=False)
+        step = self._then(lambda: self._store_piece(arriving, piece(), last), ready=False)
         if last:
             self._arriving = None
             if arriving.parcel in self._streams:
                 self._streams[arriving.parcel] = self._then(self._count_stream, ready=False)
         return step
 
-    def _store_piece(self, arriving: _Arriving, piece: Piece, last: bool) -> None:
+    def _store_piece(self, arriving: Assembly, piece: Piece, last: bool) -> None:
         parcel = arriving.parcel
         self._stored += len(piece.view)
         self._report_at = self._stored
-        if parcel.feed is None:
+        if not parcel.streamed:
             parcel.pieces.append(piece)
         elif parcel in self._streams and self._mailbox.streams is not None:
             self._mailbox.streams.forward(parcel, piece)
-        if last and parcel.feed is None:
+        if last and not parcel.streamed:
             self._store_reserved(Entry(self.origin, 1, b"", arriving.cost, parcel), 0)
         else:
             self.report()
@@ -314,6 +284,8 @@ class Inflow:
             return
         self._closed = True
         self._report_alarm.cancel()
+        for step in self._steps:
+            step.action = bool  # a stranded read holds its step, but must not hold the message
         self._steps.clear()
         self._arriving = None
         del self._conversation.inflows[self._id], self._mailbox.inflows[self]

@@ -37,10 +37,11 @@ class Parcel:
     def __init__(self, tag: int, size: int, feed: Feed | None = None) -> None:
         self.tag = tag
         self.size = size
-        self.feed = feed
+        self.feed = feed  # until its client is done with it
+        self.streamed = feed is not None
         self.pieces: list[Piece] = []
         self.number: int | None = None  # under which a stream's client knows it
-        self.consumed = 0
+        self.forwarded = self.consumed = 0  # bytes of a stream
 
 
 class Entry:

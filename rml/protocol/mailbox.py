@@ -60,7 +60,7 @@ class Mailbox:
 
     def attach(self, reader: Reader, keep: bool) -> None:
         self.reader, self.keep = reader, keep
-        self.streams = Streams(reader, self.strike)
+        self.streams = Streams(reader, self._office.timers, self.strike)
         for account in list(self.accounts.values()):
             account.attend(True)
         self.show_waiting()
@@ -170,7 +170,11 @@ class Mailbox:
                 self.strike(start, end)
 
     def strike(self, start: int, end: int) -> None:
-        self._drop(self._shown.take(start, end))
+        entries = self._shown.take(start, end)
+        for entry in entries:
+            if entry.parcel is not None and entry.parcel.feed and self.streams:
+                self.streams.taken(entry.parcel)
+        self._drop(entries)
 
     def _drop(self, entries: list[Entry]) -> None:
         freed: dict[Account, int] = {}
@@ -187,8 +191,9 @@ class Mailbox:
 
     def compact(self) -> bool:
         partial, self._shown.partial = self._shown.partial, {}
-        for entry in partial:
-            entry.origin.account.release(entry.compact())
+        # Releasing may reap, so every entry has its new cost before any credit moves.
+        for account, freed in [(entry.origin.account, entry.compact()) for entry in partial]:
+            account.release(freed)
         return bool(partial)
 
     def purge(self, tag: int | None, source: address.Pattern) -> int:

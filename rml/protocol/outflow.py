@@ -1,7 +1,7 @@
 """The sending end of a flow. It outlives its client, so accepted mail travels on.
 
-Positions count bytes, and messages, since the flow was made: `accepted` from clients, and
-`stored` in the mailbox. On the link the flow opens when there is mail and closes when idle.
+Positions count bytes, and messages, since the flow was made: `accepted` from clients, dispatched
+to the link, and `stored` in the mailbox. On the link the flow opens for mail and closes when idle.
 """
 
 import logging
@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rml import errors, limits
 from rml.fragment import frame
-from rml.protocol.carrier import Registration
 from rml.protocol.conversation import Conversation
+from rml.protocol.loans import Loans, Staged
 from rml.protocol.multiplexer import Outbox
 from rml.protocol.timers import Alarm
 
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 
 IDLE = 1.0  # seconds without mail, after which credit goes back
 _MERGE_BELOW = 8 * limits.KIB
-_SMALLEST_OFFER = 64 * limits.KIB
 _ITEM_OVERHEAD = 2 * limits.KIB
 
 Barrier = Callable[[errors.DeliveryError | None], None]
@@ -49,17 +48,12 @@ class _Begin(NamedTuple):
     size: int
 
 
-class _Piece(NamedTuple):
-    data: memoryview
-    owner: object  # keeps the pages from being discarded
-
-
 class _Abort(NamedTuple):
     data: bytes
     skipped: int
 
 
-_Item = _Batch | _Begin | _Piece | _Abort
+_Item = _Batch | _Begin | Staged | _Abort
 
 
 class Outflow:
@@ -69,18 +63,19 @@ class Outflow:
         self.accepted = self.accepted_count = 0
         self.stored = self.stored_count = 0
         self.unwritten = 0  # bytes that the client still owes of a large message
+        self.wanted = 0  # credit for a message that the client cannot write yet
+        self.loans = Loans(office.mover)
         self._office = office
         self._conversation: Conversation | None = None
         self._id = 0
         self._outbox: Outbox = deque()
         self._queue: deque[_Item] = deque()  # mail without credit
-        self._queued = 0
+        self._dispatched = 0
+        self._used = False  # something has been dispatched since the flow opened on the link
         self._credit = 0
         self._asked = False
-        self._wanted = 0  # credit for a message that the client cannot write yet
         self._serial = 0  # of the large message under way
         self._allowed = 0  # bytes of it
-        self._lent: dict[int, tuple[_Piece, Registration | None]] = {}  # by position
         self._barriers: deque[tuple[int, Barrier]] = deque()
         self._synced = 0
         self._idle_alarm = Alarm(office.timers, self._close_if_idle)
@@ -95,7 +90,11 @@ class Outflow:
     @property
     def covered(self) -> int:
         """The position up to which the mailbox has promised room."""
-        return self.accepted - self._queued + self._credit + self._allowed
+        return self._dispatched + self._credit + self._allowed
+
+    @property
+    def on_link(self) -> bool:
+        return self._conversation is not None
 
     # What the client does.
 
@@ -106,6 +105,8 @@ class Outflow:
         if self._credit >= size + limits.BATCH_OVERHEAD and not self._queue:
             assert self._conversation is not None
             self._credit -= size + limits.BATCH_OVERHEAD
+            self._dispatched += size
+            self._used = True
             self._conversation.outgoing.post(self._outbox, (frame.RECORDS, self._id, count, data))
             return
         last = self._queue[-1] if self._queue else None
@@ -122,12 +123,12 @@ class Outflow:
         self.accepted += len(view)
         self.unwritten -= len(view)
         self.accepted_count += not self.unwritten
-        self._enqueue(_Piece(view, owner))
+        self._enqueue(Staged(view, owner))
 
     def abort(self) -> None:
         """Takes back a large message that has not been written whole."""
         self.unwritten = skipped = 0
-        while self._queue and isinstance(self._queue[-1], _Piece):
+        while self._queue and isinstance(self._queue[-1], Staged):
             skipped += self._dequeue(self._queue.pop())
         if self._queue and isinstance(self._queue[-1], _Begin):
             self._dequeue(self._queue.pop())
@@ -136,7 +137,7 @@ class Outflow:
         self._enqueue(_Abort(b"", skipped))
 
     def want(self, size: int) -> None:
-        self._wanted = size + limits.BATCH_OVERHEAD if size and not self.unwritten else 0
+        self.wanted = size + limits.BATCH_OVERHEAD if size and not self.unwritten else 0
         self.advance()
 
     def when_stored(self, barrier: Barrier) -> None:
@@ -149,13 +150,11 @@ class Outflow:
 
     def _enqueue(self, item: _Item) -> None:
         self._queue.append(item)
-        self._queued += len(item.data)
         self._office.outbound += len(item.data) + _ITEM_OVERHEAD
-        self._wanted = 0
+        self.wanted = 0
         self.advance()
 
     def _dequeue(self, item: _Item) -> int:
-        self._queued -= len(item.data)
         self._office.outbound -= len(item.data) + _ITEM_OVERHEAD
         return len(item.data)
 
@@ -163,16 +162,16 @@ class Outflow:
 
     def advance(self) -> None:
         queue = self._queue
-        conversation = self._conversation or (self._open() if queue or self._wanted else None)
+        conversation = self._conversation or (self._open() if queue or self.wanted else None)
         if conversation is None:
             return
         while queue and self._dispatch(conversation, queue[0]):
-            self._dequeue(queue.popleft())
-        if not queue and self._wanted > self._credit:
-            self._ask(conversation, self._wanted)
-        dispatched = self.accepted - self._queued
-        if self._barriers and dispatched > max(self._synced, self.stored):
-            self._synced = dispatched
+            self._dispatched += self._dequeue(queue.popleft())
+            self._used = True
+        if not queue and self.wanted > self._credit:
+            self._ask(conversation, self.wanted)
+        if self._barriers and self._dispatched > max(self._synced, self.stored):
+            self._synced = self._dispatched
             conversation.call("sync", self._id, outbox=self._outbox)
 
     def _open(self) -> Conversation | None:
@@ -204,17 +203,18 @@ class Outflow:
             self._credit -= cost
             chunk = (frame.RECORDS, self._id, item.messages, item.data)
             conversation.outgoing.post(self._outbox, chunk)
-        elif isinstance(item, _Piece):
+        elif isinstance(item, Staged):
             if len(item.data) > self._allowed:
                 return False
             self._allowed -= len(item.data)
-            self._send_piece(conversation, item)
+            self.loans.send(conversation, self._outbox, self._id, self._dispatched, item)
         elif isinstance(item, _Begin):
             self._announce(conversation, item)
         else:
             self._serial += 1
             self._allowed = 0
             self._asked = False
+            self._dispatched += item.skipped
             conversation.call("abort", self._id, item.skipped, outbox=self._outbox)
         return True
 
@@ -234,17 +234,6 @@ class Outflow:
         fields = (self._id, self._serial, begin.tag, begin.size, paid, returned)
         conversation.call("begin", *fields, outbox=self._outbox)
 
-    def _send_piece(self, conversation: Conversation, piece: _Piece) -> None:
-        size, path = len(piece.data), conversation.path
-        offer = self._office.mover.lend(path, piece.data) if size >= _SMALLEST_OFFER else None
-        self._lent[self.accepted - self._queued + size] = (piece, offer)
-        if path is not None and offer is not None:
-            fields = (self._id, size, path.carrier.name, offer.key, offer.base)
-            conversation.call("offer", *fields, outbox=self._outbox)
-            return
-        for _, part in frame.fragments(piece.data):
-            conversation.outgoing.post(self._outbox, (frame.FRAGMENT, self._id, size, part))
-
     # What the receiving end says.
 
     def grant(self, credit: int) -> None:
@@ -263,14 +252,12 @@ class Outflow:
             self._credit = 0
 
     def confirm(self, stored: int, count: int, credit: int) -> None:
-        self._office.messages_sent += count - self.stored_count
-        self.stored, self.stored_count = stored, count
-        for position in [position for position in self._lent if position <= stored]:
-            piece, offer = self._lent.pop(position)
-            if self._conversation is not None:
-                self._conversation.bulk_bytes["rma" if offer else "messages"] += len(piece.data)
-            if offer is not None:
-                offer.close()
+        if not self.stored <= stored <= self._dispatched:
+            raise frame.MalformedFrame("it confirms mail that was never sent")
+        self._count_stored(count)
+        self.stored = stored
+        assert self._conversation is not None
+        self.loans.settle(self._conversation, stored)
         while self._barriers and self._barriers[0][0] <= count:
             self._barriers.popleft()[1](None)
         if credit:
@@ -278,14 +265,15 @@ class Outflow:
         else:
             self._moved_on()
 
-    def reclaim(self, start: int) -> memoryview:
-        """The piece that the receiver could not read for itself."""
-        position = min(position for position in self._lent if position > start)
-        piece, offer = self._lent[position]
-        self._lent[position] = (piece, None)
-        if offer is not None:
-            self._office.mover.bury(piece.data, offer)
-        return piece.data
+    def _count_stored(self, count: int) -> None:
+        if not self.stored_count <= count <= self.accepted_count:
+            raise frame.MalformedFrame("it confirms mail that was never sent")
+        self._office.messages_sent += count - self.stored_count
+        self.stored_count = count
+
+    def refused(self, error: errors.DeliveryError, stored_count: int) -> None:
+        self._count_stored(stored_count)
+        self.fail(error)
 
     def _moved_on(self) -> None:
         self.advance()
@@ -309,6 +297,7 @@ class Outflow:
         if self._conversation is not None:
             self._conversation.call("close", self._id, outbox=self._outbox)
             self._leave(self._conversation)
+        self.wanted = 0
         if self.route is None:
             self._idle_alarm.cancel()
             self._office.forget_flow(self)
@@ -317,50 +306,33 @@ class Outflow:
         del conversation.outflows[self._id]
         conversation.parties.pop(self, None)
         self._conversation = None
-        self._credit = self._allowed = self._wanted = 0
-        self._asked = False
+        self._credit = self._allowed = 0
+        self._asked = self._used = False
 
     def ended(self, error: errors.DeliveryError) -> None:
+        """Starts again only if that can leave no gap: all has arrived, or nothing has left."""
         assert self._conversation is not None
-        untouched = self.accepted - self._queued == self.stored and not self._began()
-        if not untouched or self.stored_count + self._waiting_count() != self.accepted_count:
-            self.fail(error)
-            return
-        # Nothing was on the link, so nothing is in doubt: the flow can start again.
-        wanted = self._wanted
+        idle = self.settled and not self.wanted
+        untouched = self.settled or not self._used
         self._leave(self._conversation)
-        self._wanted = wanted
-        if self.key.providers is not None and (self._queue or wanted):
-            self.fail(error)
-        elif self.settled and not wanted:
+        if idle:
             self.close()
-        else:
+        elif untouched and self.key.providers is None:
             self.advance()
+        else:
+            self.fail(error)
 
-    def _began(self) -> bool:
-        head = self._queue[0] if self._queue else None
-        return isinstance(head, _Piece | _Abort) or (head is None and self.unwritten > 0)
-
-    def _waiting_count(self) -> int:
-        begun = sum(isinstance(item, _Begin) - isinstance(item, _Abort) for item in self._queue)
-        small = sum(item.messages for item in self._queue if isinstance(item, _Batch))
-        return small + begun - bool(self.unwritten)
-
-    def fail(self, error: errors.DeliveryError, stored_count: int | None = None) -> None:
+    def fail(self, error: errors.DeliveryError) -> None:
         """Drops all that is not stored. Later mail starts a new flow."""
         self._failure = error
-        if stored_count is not None:
-            self.stored_count = stored_count
+        self.wanted = 0
         if self._conversation is not None:
             self._leave(self._conversation)
         self._idle_alarm.cancel()
         self._office.forget_flow(self)
         while self._queue:
             self._dequeue(self._queue.pop())
-        for piece, offer in self._lent.values():
-            if offer is not None:
-                self._office.mover.bury(piece.data, offer)
-        self._lent.clear()
+        self.loans.cancel()
         lost = self.accepted_count - self.stored_count
         if self.route is not None:
             self.route.fail(error)

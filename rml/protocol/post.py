@@ -44,6 +44,7 @@ class PostOffice:
         self.outbound = 0  # bytes of accepted mail that has no credit yet
         self.messages_sent = self.messages_delivered = 0
         self._by_source: dict[str, dict[Outflow, None]] = {}
+        self._by_node: dict[str, dict[Outflow, None]] = {}
         self._in_use: dict[Mailbox, None] = {}  # attached, and with mail or flows lately
         self._side_pool = Pool(self.timers, limits.SIDE_POOL)
         self._side_pool.refresh = self.pool.refresh = self._reap
@@ -137,6 +138,11 @@ class PostOffice:
         lane: int,
         position: tuple[int, int],
     ) -> None:
+        _check_numbers(flow, lane, *position)
+        address.check_name(source)
+        address.check_name(name)
+        if flow in conversation.inflows or lane > records.NOTE or len(position) != 2:
+            raise frame.MalformedFrame("a flow was opened twice, or to no lane")
         if error := self._refusal(name, lane):
             conversation.call("refused", flow, errors.to_wire(error), position[1])
             return
@@ -158,6 +164,7 @@ class PostOffice:
         if key not in self.flows:
             flow = self.flows[key] = Outflow(self, key)
             self._by_source.setdefault(key.source, {})[flow] = None
+            self._by_node.setdefault(key.node, {})[flow] = None
         return self.flows[key]
 
     def flows_from(self, source: str) -> list[Outflow]:
@@ -165,9 +172,11 @@ class PostOffice:
 
     def forget_flow(self, flow: Outflow) -> None:
         if self.flows.get(flow.key) is flow:
-            del self.flows[flow.key], self._by_source[flow.key.source][flow]
-            if not self._by_source[flow.key.source]:
-                del self._by_source[flow.key.source]
+            del self.flows[flow.key]
+            for index, name in (self._by_source, flow.key.source), (self._by_node, flow.key.node):
+                del index[name][flow]
+                if not index[name]:
+                    del index[name]
 
     def open_route(
         self, key: FlowKey, number: int, ahead: int, notify: Callable[..., None]
@@ -194,7 +203,7 @@ class PostOffice:
     def node_changed(self, node: str) -> None:
         """Wakes the flows that are not on a link: they wait for the node, or are idle."""
         error = None if self.network.state(node) == "expected" else self.network.obstacle(node)
-        for flow in [flow for flow in self.flows.values() if flow.key.node == node]:
+        for flow in [flow for flow in self._by_node.get(node, ()) if not flow.on_link]:
             if error:
                 flow.fail(error)
             else:
@@ -205,7 +214,15 @@ class PostOffice:
     ) -> None:
         if flow not in conversation.outflows:
             raise errors.DeliveryError("the flow has ended")
-        self.mover.fill(conversation, respond, sink, conversation.outflows[flow].reclaim(start))
+        piece = conversation.outflows[flow].loans.reclaim(start)
+        self.mover.fill(conversation, respond, sink, piece)
+
+
+def _check_numbers(*numbers: object) -> None:
+    """A wrong one would spoil accounts that outlive the conversation."""
+    for number in numbers:
+        if not isinstance(number, int) or number < 0:
+            raise frame.MalformedFrame("a call holds a wrong number")
 
 
 # A flow that one end has closed may still be named by what was under way.
@@ -222,15 +239,21 @@ def _fragment(conversation: Conversation, flow: int, piece_size: int, body: Byte
 
 
 def _to_inflow(method: str, conversation: Conversation, flow: int, *arguments: Any) -> None:
+    _check_numbers(*(arguments[:1] if method == "offer" else arguments))
     if inflow := conversation.inflows.get(flow):
         getattr(inflow, method)(*arguments)
 
 
 def _to_outflow(method: str, conversation: Conversation, flow: int, *arguments: Any) -> None:
+    _check_numbers(*arguments)
     if outflow := conversation.outflows.get(flow):
         getattr(outflow, method)(*arguments)
 
 
 def _refused(conversation: Conversation, flow: int, error: list[str], stored: int) -> None:
     if outflow := conversation.outflows.get(flow):
-        outflow.fail(errors.from_wire(error), stored)
+        _check_numbers(stored)
+        reason = errors.from_wire(error)
+        if not isinstance(reason, errors.DeliveryError):
+            raise frame.MalformedFrame("a refusal has no reason")
+        outflow.refused(reason, stored)

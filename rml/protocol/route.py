@@ -116,7 +116,7 @@ class Route:
     def _tell(self, flow: Outflow) -> None:
         self._limit, self._told_stored = self._reach(flow), flow.stored
         if self._wanted is not None and self._limit >= self._wanted:
-            self._wanted = None
+            self._wanted, flow.wanted = None, 0
         self._tell_when_settled &= not flow.settled
         position = (flow.stored - self._start, flow.stored_count - self._start_count)
         tight = not self._office.allowance()  # so new routes should wait for their first window

@@ -2,19 +2,24 @@
 time, and the client copies the pieces out as they come."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from rml import limits
 from rml.protocol.arena import Piece
 from rml.protocol.mail import Parcel
+from rml.protocol.timers import Timers
 
 if TYPE_CHECKING:
     from rml.protocol.mailbox import Reader
 
 
 class Streams:
-    def __init__(self, reader: "Reader", strike: Callable[[int, int], None]) -> None:
+    def __init__(
+        self, reader: "Reader", timers: Timers, strike: Callable[[int, int], None]
+    ) -> None:
+        self._timers = timers
         self._reader = reader
         self._strike = strike
         self._accepted: dict[Parcel, bool] = {}  # in turn, with whether each has begun
@@ -30,11 +35,13 @@ class Streams:
                 parcel.feed.allow(parcel, limits.STREAM_WINDOW)
 
     def forward(self, parcel: Parcel, piece: Piece) -> None:
-        assert parcel.feed is not None
+        if parcel.feed is None:
+            return
         parts = self._reader.arena.adopt([piece])
         if parts is None:
             parcel.feed.discard(parcel, "the receiver's shared memory is full")
             return
+        parcel.forwarded += len(piece.view)
         for part in parts:
             parcel.pieces.append(part)
             self._reader.notify("piece", parcel.number, part.offset, len(part.view))
@@ -47,11 +54,18 @@ class Streams:
         parcel.consumed += size
         if parcel.consumed < parcel.size:
             parcel.feed.allow(parcel, size)
-            return
+        else:
+            self._strike(parcel.number, parcel.number + 1)
+
+    def taken(self, parcel: Parcel) -> None:
+        """The client is done with it, which its mark may show before its last `consumed` does."""
         feed, parcel.feed = parcel.feed, None
-        self._strike(parcel.number, parcel.number + 1)
+        assert feed is not None
         self.forget(parcel)
-        feed.consumed(parcel)
+        if parcel.forwarded == parcel.size:
+            feed.consumed(parcel)
+        else:  # not now: marks are read in the middle of the flow's own work
+            self._timers.soon(partial(feed.discard, parcel, "its receiver dropped it"))
 
     def forget(self, parcel: Parcel) -> None:
         if self._accepted.pop(parcel, False):
