@@ -38,19 +38,22 @@ def integer(value: Any, what: str, least: int = 0, most: int = 2**64 - 1) -> int
     return number
 
 
-def flat(buffer: Any) -> memoryview:
-    """The bytes of a buffer, without a copy."""
+def _view(buffer: Any) -> memoryview:
     try:
         view = memoryview(buffer)
     except (TypeError, ValueError, BufferError) as error:
         raise _no_buffer(buffer, error) from None
-    if not view.c_contiguous:
-        raise ValueError(
-            "the buffer is not contiguous in C order; copy it first (numpy.ascontiguousarray)"
-        )
     if view.format != "B" and "O" in "".join(view.format.split(":")[::2]):
         raise TypeError("an array of Python objects holds only pointers; use send_obj")
-    return view.cast("B") if view.nbytes else memoryview(bytearray())
+    return view
+
+
+def flat(buffer: Any) -> memoryview:
+    """The bytes of a buffer in C order. They are copied only if they do not lie that way."""
+    view = _view(buffer)
+    if view.nbytes and view.c_contiguous:
+        return view.cast("B")
+    return memoryview(bytearray(view.tobytes()))
 
 
 def _no_buffer(given: Any, error: Exception) -> Exception:
@@ -67,10 +70,12 @@ def _no_buffer(given: Any, error: Exception) -> Exception:
 
 
 def writable(buffer: Any) -> memoryview:
-    view = flat(buffer)
+    view = _view(buffer)
     if view.readonly:
         raise TypeError("the buffer is read-only; use a bytearray or an array")
-    return view
+    if not view.c_contiguous:
+        raise ValueError("the buffer to fill is not contiguous in C order; use one that is")
+    return view.cast("B") if view.nbytes else memoryview(bytearray())
 
 
 def parts(data: Any) -> list[memoryview]:

@@ -35,7 +35,7 @@ class Opening(Coroutine[Any, Any, Opened]):
     def send(self, value: Any) -> Any:
         return self._opening.send(value)
 
-    def throw(self, *error: Any) -> Any:  # type: ignore[override]
+    def throw(self, *error: Any, **_: Any) -> Any:
         return self._opening.throw(*error)
 
     def close(self) -> None:
@@ -60,6 +60,9 @@ class _Repeating(Generic[T]):
 
     async def __anext__(self) -> T:
         return await self._get()
+
+    async def aclose(self) -> None:
+        """For `contextlib.aclosing`. Between two items it holds nothing."""
 
 
 async def connect(
@@ -298,8 +301,12 @@ class Client(face.Face):
     async def close(self, timeout: Seconds = face.CLOSE_TIMEOUT) -> None:
         seconds = arguments.seconds(timeout)
         if flush := self._within(calls.begin_closing, self._core):
-            with self._closing(seconds):
-                await self._await(flush, seconds)
+            try:
+                with self._last_flush(seconds):
+                    await self._await(flush, seconds)
+            finally:
+                with self._parting() as farewell:
+                    await self._await(farewell, min(seconds, face.FAREWELL))
 
     aclose = close
 

@@ -255,8 +255,12 @@ class Client(face.Face):
         """Flushes and detaches. Raises if mail is unconfirmed."""
         seconds = arguments.seconds(timeout)
         if flush := self._within(calls.begin_closing, self._core):
-            with self._closing(seconds):
-                self._await(flush, seconds)
+            try:
+                with self._last_flush(seconds):
+                    self._await(flush, seconds)
+            finally:
+                with self._parting() as farewell:
+                    self._await(farewell, min(seconds, face.FAREWELL))
 
     def __enter__(self) -> Self:
         return self

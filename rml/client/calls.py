@@ -27,11 +27,21 @@ def flush(core: Core, to: str | None, conduits: list[Providers] | None = None) -
 
 def begin_closing(core: Core) -> Operation[None] | None:
     """The last flush; None if the client is closed already."""
-    core.advance()
-    if core.refusal is not None and core.refusal[0] is errors.Closed:
+    if core.closing:
         return None
-    core.begin_closing()
+    core.begin_closing()  # first, so that no receive takes mail which nobody will look at
+    core.advance()
     return flush(core, None)
+
+
+def farewell(core: Core) -> Operation[None]:
+    """Ends when the daemon has let go of the mailbox, which it shows by hanging up."""
+    core.abandon_operations(keep_sends=False)
+    core.tell("goodbye")
+    hang_up = Operation[None](core)
+    if core.detached:
+        hang_up.finish(None)
+    return hang_up
 
 
 def close_timeout(core: Core, seconds: float) -> errors.CloseTimeout:
@@ -80,12 +90,14 @@ def choose_providers(
     if transport not in (None, "fabric", "ethernet"):
         raise ValueError(f"bad transport {transport!r}: use 'fabric' or 'ethernet'")
     opened = [each.provider for each in core.providers]
+    allowed = set(opened) - _names(exclude or ())
+    for names in (provider, include):
+        if names is not None:
+            allowed &= _names(names)
     chosen = tuple(
         each.provider
         for each in core.providers
-        if all(names is None or each.provider in _names(names) for names in (provider, include))
-        and each.provider not in _names(exclude or ())
-        and transport in (None, each.transport)
+        if each.provider in allowed and transport in (None, each.transport)
     )
     if not chosen:
         asked = {
@@ -99,9 +111,9 @@ def choose_providers(
     return chosen
 
 
-def _names(given: str | Iterable[str]) -> list[str]:
+def _names(given: str | Iterable[str]) -> set[str]:
     names = given.split(",") if isinstance(given, str) else list(given)
     if not all(isinstance(name, str) for name in names):
         raise TypeError("a provider's name must be a str")
     # libfabric 1.17 calls its plain TCP provider "net".
-    return ["tcp" if name == "net" else name for name in (each.strip().lower() for each in names)]
+    return {"tcp" if name == "net" else name for name in (each.strip().lower() for each in names)}

@@ -30,6 +30,8 @@ T = TypeVar("T")
 
 Answered = Callable[[Exception | None, Any], None]
 
+CLOSED = "the client is closed"
+
 _open_cores: "weakref.WeakSet[Core]" = weakref.WeakSet()
 
 
@@ -42,7 +44,7 @@ class Core:
         self.name: str = welcome["name"]
         self.message_limit: int = welcome["message_limit"]
         self.hot_window: float = welcome["hot_window"]
-        self.providers = [ProviderInfo(*fields) for fields in welcome["providers"]]
+        self.providers = [ProviderInfo.of(*fields) for fields in welcome["providers"]]
         self.bell = shared.own_bell
         self.pending: dict[Operation[Any], None] = {}
         self.callbacks: deque[Callable[[], None]] = deque()
@@ -161,14 +163,26 @@ class Core:
     # The end.
 
     def _daemon_gone(self) -> None:
+        self.segment.discard_rings()
         self.detach(errors.DaemonUnavailable, self._gone)
 
+    @property
+    def closing(self) -> bool:
+        """The user has closed the client, or begun to."""
+        return self.refusal is not None and self.refusal[0] is errors.Closed
+
     def begin_closing(self) -> None:
-        """Ends every operation but the sends and puts that the user has begun."""
-        self.refusal = errors.Closed, "the client is closed"
-        for operation in list(self.pending):
-            if not (operation.held and operation.flushed):
-                operation.abandon(errors.Closed(self.refusal[1]))
+        self.refusal = errors.Closed, CLOSED
+        self.abandon_operations(keep_sends=True)
+
+    def abandon_operations(self, *, keep_sends: bool) -> None:
+        # The latest go first, or a send would travel in the place of an earlier one.
+        for operation in reversed(list(self.pending)):
+            if not (operation.finished or (keep_sends and operation.held and operation.flushed)):
+                operation.abandon(errors.Closed(CLOSED))
+
+    def abort(self) -> None:
+        self.detach(errors.Closed, CLOSED)
 
     def detach(self, kind: type[errors.Error], text: str) -> None:
         self.port.busy = True

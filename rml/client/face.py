@@ -1,6 +1,7 @@
 """What the blocking and the async clients have in common: all that never waits."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any, Generic, NoReturn, Self, TypeVar
@@ -23,14 +24,25 @@ F = TypeVar("F", bound="Face")
 GRACE = 0.25
 CONNECT_TIMEOUT = 10.0
 CLOSE_TIMEOUT = 30.0
+FAREWELL = 1.0  # the longest that `close` waits for the daemon to let go of the mailbox
+_STREAM_PATIENCE = 8  # times GRACE
 
 
 def timed_out(operation: Operation[Any], seconds: float) -> errors.Timeout:
-    return errors.Timeout(f"waited {seconds:g} s for {operation.what}")
+    return errors.Timeout(f"waited {seconds:g} s for {operation.awaited()}")
 
 
-def last_chances(operation: Operation[Any]) -> Iterator[Operation[None]]:
-    """Once the time is up: queries to wait for, each for GRACE, as long as that may help."""
+def last_chances(operation: Operation[Any]) -> Iterator[Operation[Any]]:
+    """Once the time is up: what to wait for, each for GRACE, as long as that may help."""
+    yield from _queries(operation)
+    patience = _STREAM_PATIENCE if operation.transferred else 1
+    while operation.streaming and patience:
+        before = operation.transferred
+        yield operation
+        patience = _STREAM_PATIENCE if operation.transferred > before else patience - 1
+
+
+def _queries(operation: Operation[Any]) -> Iterator[Operation[None]]:
     for round_ in count():
         if operation.finished or not (query := operation.last_chance(round_)):
             return
@@ -76,6 +88,8 @@ class Face:
         self._routes = core.sender.spellings(None)
         self._quick_send = core.port.send
         self._quick_recv = core.port.recv
+        # The core is full of cycles: left to the collector, it would hold the name for long.
+        weakref.finalize(self, core.abort).atexit = False
 
     def __repr__(self) -> str:
         return f"<rml client {self.address}{', closed' if self.closed else ''}>"
@@ -101,17 +115,28 @@ class Face:
 
     def abort(self) -> None:
         """Detaches at once. Mail that `send` has accepted still travels."""
-        self._within(self._core.detach, errors.Closed, "the client is closed")
+        self._within(self._core.abort)
 
     @contextlib.contextmanager
-    def _closing(self, seconds: float) -> Iterator[None]:
-        """Around the last flush: whatever comes of it, the client detaches."""
+    def _last_flush(self, seconds: float) -> Iterator[None]:
+        """No later call can tell of a failure, so the one that is raised names the others."""
         try:
-            yield
-        except errors.Timeout:
-            raise calls.close_timeout(self._core, seconds) from None
+            try:
+                yield
+            except errors.Timeout:
+                raise self._within(calls.close_timeout, self._core, seconds) from None
+        except errors.Error as error:
+            for other in self._within(self._core.sender.untold):
+                error.add_note(str(other))
+            raise
+
+    @contextlib.contextmanager
+    def _parting(self) -> Iterator[Operation[None]]:
+        """Gives the farewell to wait for. Whatever comes of that, the client detaches."""
+        try:
+            with contextlib.suppress(errors.Error):
+                yield self._within(calls.farewell, self._core)
         finally:
-            self._within(self._core.tell, "goodbye")
             self.abort()
 
 

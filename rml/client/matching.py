@@ -28,6 +28,10 @@ class Mail:
         self.size = size
         self.extents = extents  # None for a small message, and empty for a stream
 
+    @property
+    def streamed(self) -> bool:
+        return self.extents == []
+
     def key(self, shape: Shape) -> Key:
         tag = self.message.tag if shape[0] else None
         if not (shape[1] or shape[2]):

@@ -28,6 +28,14 @@ class Operation(Generic[T]):
         self.callbacks: list[Callable[[], None]] = []
         core.pending[self] = None
 
+    @property
+    def streaming(self) -> bool:
+        """A time-out would discard a message that is on the move."""
+        return False
+
+    def awaited(self) -> str:
+        return self.what
+
     def finish(self, result: T) -> None:
         if not self.finished:
             self._result = result

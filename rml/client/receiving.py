@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgpack
 
-from rml import address, limits
+from rml import address, errors, limits
 from rml.client import arguments
 from rml.client.matching import Backlog, Key, Mail, Posted
 from rml.client.operation import Operation
@@ -48,11 +48,17 @@ class Receive(Operation[Any]):
         self.mail: Mail | None = None  # matched, and not yet marked taken
         self.gathered: io.BytesIO | None = None  # of a stream, with no buffer to fill
 
+    @property
+    def streaming(self) -> bool:
+        return self.gathered is not None and not (self.held or self.finished)
+
     def collect(self) -> Any:
-        self.into = None
-        if self.mail is not None and self.error is None:
-            self.core.receiver.mark_taken(self.mail)
-            self.mail = None
+        mail, self.mail, self.into = self.mail, None, None
+        if mail is not None and self.error is None:
+            if self.core.closing and not mail.streamed:
+                # It is too late to mark it, so the next client gets it.
+                raise errors.Closed("the client is closed")
+            self.core.receiver.mark_taken(mail)
         return super().collect()
 
     def withdraw(self) -> bool:
@@ -68,7 +74,10 @@ class Receive(Operation[Any]):
     def last_chance(self, round_: int) -> Operation[None] | None:
         core = self.core
         behind = core.segment.words[segment.MORE] or core.receiver.paused or core.events.unanswered
-        return core.ask("echo", True) if behind and not round_ else None
+        if behind and not round_:
+            return core.ask("echo", True)
+        core.advance()  # the daemon may have caught up since the last look
+        return None
 
 
 class Receiver:
@@ -80,6 +89,8 @@ class Receiver:
         self._words = core.segment.words
         self._turns = count()
         self._streams: dict[int, Receive] = {}
+        # Streams whose receive ended before their first piece, with the pieces shown since.
+        self._parked: dict[int, list[tuple[int, int]]] = {}
         self._withdrawals = 0
         self._owed_marks: deque[int] = deque()
         self._marks = 0
@@ -121,14 +132,17 @@ class Receiver:
         return receive
 
     def _post(self, receive: Receive) -> None:
-        mail = None if self.paused else receive.lane.backlog.oldest(receive.key)
-        if mail is None:
+        if not self._search_backlog(receive):
             receive.lane.posted.add(receive)
             self.advance()
-        elif self._match(receive, mail):
-            receive.lane.backlog.remove(mail.number)
         if not receive.finished and receive.mail is None and receive.lane is self.mail:
             self._core.events.check_source(receive)
+
+    def _search_backlog(self, receive: Receive) -> bool:
+        mail = None if self.paused else receive.lane.backlog.oldest(receive.key)
+        if mail is not None and self._match(receive, mail):
+            receive.lane.backlog.remove(mail.number)
+        return mail is not None
 
     def advance(self) -> None:
         while self._owed_marks and self._port.take(self._owed_marks[0]):
@@ -190,21 +204,18 @@ class Receiver:
             self._streams[mail.number] = receive
             receive.transferred, receive.gathered = 0, io.BytesIO()
             self._core.tell("stream", "accept", mail.number)
+            for offset, size in self._parked.pop(mail.number, ()):
+                self._piece(mail.number, offset, size)
         return True
 
     def _copy_out(self, receive: Receive, mail: Mail, extents: list[list[int]]) -> bool:
         arena = self._core.segment.arena
         views = [arena[offset : offset + size] for offset, size in extents]
-        data, filled = None, 0
         try:
-            if receive.into is None:
-                data = b"".join(views)
+            data = b"".join(views) if receive.into is None else _scatter(views, receive.into)
         except MemoryError as error:
             receive.fail(error)
             return False
-        for view in views if receive.into is not None else ():
-            receive.into[filled : filled + len(view)] = view  # type: ignore[index]
-            filled += len(view)
         if self.paused:  # the pages may have been reused under us
             receive.mail = None
             receive.lane.posted.add(receive)
@@ -234,8 +245,13 @@ class Receiver:
     def withdraw(self, receive: Receive) -> None:
         receive.lane.posted.remove(receive)
         mail, receive.mail = receive.mail, None
-        if mail is not None and self._streams.pop(mail.number, None):
+        if mail is None or not self._streams.pop(mail.number, None):
+            return
+        if receive.transferred:
             self._core.tell("stream", "discard", mail.number)
+        else:
+            self._parked[mail.number] = []
+            self._offer(receive.lane, mail)
 
     def put_back(self, receive: Receive, result: Any) -> None:
         """The caller was cancelled after its receive had matched."""
@@ -248,6 +264,8 @@ class Receiver:
         self._offer(receive.lane, mail)
 
     def _piece(self, number: int, offset: int, size: int) -> None:
+        if number in self._parked:
+            self._parked[number].append((offset, size))
         receive = self._streams.get(number)
         if receive is None or receive.mail is None or receive.gathered is None:
             return
@@ -276,15 +294,21 @@ class Receiver:
             for number in range(start, end):
                 self.mail.backlog.remove(number)
                 self.group.backlog.remove(number)
+                self._parked.pop(number, None)
                 if receive := self._streams.pop(number, None):
-                    receive.mail, receive.transferred = None, 0
+                    receive.mail, receive.gathered, receive.transferred = None, None, 0
                     receive.lane.posted.add(receive)
         self._withdrawals += 1
         self._finish_streams()
+        # Every receive sees what gathered during the pause before any of them sees newer mail.
         for lane in (self.mail, self.group):
             for receive in lane.posted:
                 lane.posted.remove(receive)
-                self._post(receive)
+                if not self._search_backlog(receive):
+                    lane.posted.add(receive)
+        self.advance()
+        for receive in self.mail.posted:
+            self._core.events.check_source(receive)
 
     def unsettled(self) -> bool:
         """Tells the fast paths what waits here. True if they may not run at all."""
@@ -295,3 +319,12 @@ class Receiver:
     def clear(self) -> None:
         self.mail, self.group = Lane(), Lane()
         self._streams.clear()
+
+
+def _scatter(views: list[memoryview], into: memoryview) -> bytes:
+    """Fills `into`, so that no bytes are left to hand over."""
+    filled = 0
+    for view in views:
+        into[filled : filled + len(view)] = view
+        filled += len(view)
+    return b""

@@ -1,6 +1,6 @@
 """What calls return, besides messages."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 
 class Envelope(NamedTuple):
@@ -21,12 +21,22 @@ class NodeInfo(NamedTuple):
     state: str  # up, suspect, lost, left or expected
 
 
-class ProviderInfo(NamedTuple):
-    provider: str
+class ProviderInfo(str):
+    """A provider's name, as `conduit` takes it, with the details of its endpoint."""
+
+    name: str
+    provider: str  # the name again, as `status` calls it
     domain: str
     address: str
     transport: str  # fabric or ethernet
     rma: bool
+
+    @classmethod
+    def of(cls, name: str, domain: str, address: str, transport: str, rma: bool) -> Self:
+        info = cls(name)
+        info.name = info.provider = name
+        info.domain, info.address, info.transport, info.rma = domain, address, transport, rma
+        return info
 
 
 class RoundTrip(NamedTuple):

@@ -1,6 +1,6 @@
 """Sending: a route for each destination, the sends that wait on it, and what has gone wrong."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
 from itertools import count
@@ -61,8 +61,7 @@ class Send(Operation[None]):
         self.begun = False  # the daemon has been told of this large message
         self.piece: int | None = None  # staged, but not yet announced
 
-    @property
-    def what(self) -> str:  # type: ignore[override]
+    def awaited(self) -> str:
         return f"room to send to {self.destination}"
 
     def _conclude(self) -> None:
@@ -304,13 +303,15 @@ class Sender:
             if covered(destination):
                 raise self._failures.pop(destination)
 
+    def untold(self) -> list[errors.DeliveryError]:
+        return list(self._failures.values())
+
     def unconfirmed(self) -> tuple[str, int]:
         """One address with mail that is not known to be stored, and the count over all."""
-        counts = {
-            str(route.destination): route.sent - route.stored_count + len(route.queue)
-            for route in self._routes.values()
-            if route.destination.lane == records.MAIL
-        }
+        counts: Counter[str] = Counter()
+        for to, route in self._routes.items():
+            if to.lane == records.MAIL:
+                counts[str(to)] += route.sent - route.stored_count + len(route.queue)
         return max(counts, key=counts.__getitem__, default=""), sum(counts.values())
 
 

@@ -15,7 +15,7 @@ from rml.client.operation import Operation
 T = TypeVar("T")
 
 _LONGEST_SLEEP = 86_400.0
-_SHARED_SLEEP = 0.002  # in wait_any over several clients, if other threads sleep on some
+_SHARED_SLEEP = 0.002  # between looks at a client on whose socket we cannot sleep
 
 
 class Sleeper:
@@ -30,7 +30,7 @@ class Sleeper:
     def _reset(self) -> None:
         self.lock = threading.RLock()
         self._turn = threading.Condition(self.lock)
-        self._asleep = False  # a thread is on the socket
+        self._asleep = 0  # the thread that is on the socket
         self._followers = 0
 
     def _close_socket(self) -> None:
@@ -74,7 +74,9 @@ class Sleeper:
             if left <= 0:
                 return False
             self.leave()
-            if self._asleep:
+            if self._asleep == threading.get_ident():
+                self._sleep_within_sleep(left)
+            elif self._asleep:
                 self._followers += 1
                 try:
                     self._turn.wait(left)
@@ -87,7 +89,7 @@ class Sleeper:
 
     def _sleep(self, seen: int, seconds: float, hot: float) -> None:
         bell, woken = self._core.bell, False
-        self._asleep = True
+        self._asleep = threading.get_ident()
         try:
             self.lock.release()
             if not bell.spin(seen, hot) and bell.arm(seen):
@@ -96,8 +98,12 @@ class Sleeper:
             self.lock.acquire()
             self._wake(woken)
 
+    def _sleep_within_sleep(self, seconds: float) -> None:
+        """In a signal handler. The doorbell is left for the sleep that it has interrupted."""
+        self._turn.wait(min(seconds, _SHARED_SLEEP))
+
     def _wake(self, woken: bool) -> None:
-        self._asleep = False
+        self._asleep = 0
         self._core.port.busy = True
         if self._core.detached:
             self._core.connection.close()
@@ -114,7 +120,7 @@ class Sleeper:
         if self._asleep or core.detached:
             return _SHARED_SLEEP
         self.leave()
-        self._asleep = True
+        self._asleep = threading.get_ident()
         stack.callback(self.within, self._wake, True)
         poll.register(core.connection, select.POLLIN)
         return _LONGEST_SLEEP if core.bell.arm(seen) else 0

@@ -90,6 +90,8 @@ class Clients:
                 pass
             except OSError as error:
                 _refuse(connection, _shortage(error))
+            except MemoryError:
+                _refuse(connection, _shortage(OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))))
 
     async def _read_greeting(self, connection: socket.socket) -> dict[str, Any] | None:
         if len(self._greeters) >= _GREETERS:
@@ -123,12 +125,16 @@ class Clients:
         descriptor = segment.create(f"rml:{name[:200]}", self._segment_size)
         try:
             mapping = segment.map_sealed(descriptor, self._segment_size)
+            # The session comes first, so that the client's very first look finds waiting mail.
+            session = self.sessions[name] = Session(self, connection, mapping, name, keep)
+            self.node.watches.client_came(name)
             welcome = {**self._welcome, "name": name, "size": self._segment_size}
-            socket.send_fds(connection, [handshake.encode(welcome)], [descriptor])
+            try:
+                socket.send_fds(connection, [handshake.encode(welcome)], [descriptor])
+            except OSError:
+                session.finish()
         finally:
             os.close(descriptor)
-        self.sessions[name] = Session(self, connection, mapping, name, keep)
-        self.node.watches.client_came(name)
 
     def _make_room_for(self, name: str) -> None:
         # The end of a client that has only just gone may not have been noticed yet.

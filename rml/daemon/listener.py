@@ -9,10 +9,9 @@ import socket
 import stat
 from collections.abc import Iterator
 
+from rml import limits
 from rml.address import default_socket
 from rml.errors import SetupError
-
-_LONGEST_PATH = 107
 
 
 class Door:
@@ -21,9 +20,9 @@ class Door:
         self.path = path
         self._folder = os.path.dirname(os.path.abspath(path))
         self._group = None if group is None else _find_group(group)
-        if len(os.fsencode(path)) > _LONGEST_PATH:
+        if len(os.fsencode(path)) > limits.SOCKET_PATH:
             raise SetupError(
-                f"the socket path {path} is longer than {_LONGEST_PATH} bytes; "
+                f"the socket path {path} is longer than {limits.SOCKET_PATH} bytes; "
                 "give --socket a shorter one"
             )
         with self._explained():

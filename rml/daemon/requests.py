@@ -8,7 +8,8 @@ the answer; any other exception shows that the client broke a rule.
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from types import UnionType
+from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 from rml import address, errors, limits
 from rml.daemon.region_requests import RegionRequests
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from rml.daemon.session import Session, Staging
 
 _PREFIX = "do_"
-Providers = list | None
+Providers = list[str] | None
 
 
 class Requests(RegionRequests):
@@ -118,7 +119,7 @@ class Requests(RegionRequests):
         for route in self.routes.values():
             route.tell_when_settled()
 
-    def do_flush(self, respond: Respond, numbers: list, node: str | None) -> None:  # type: ignore[type-arg]
+    def do_flush(self, respond: Respond, numbers: list[int], node: str | None) -> None:
         routes = [self.routes[number] for number in numbers]
         left = len(routes) + 1
 
@@ -225,6 +226,12 @@ def _conduit(providers: Any) -> tuple[str, ...] | None:
     return None if providers is None else tuple(map(str, providers))
 
 
+def _classes(annotation: Any) -> tuple[Any, ...]:
+    """What `isinstance` can check of an annotation."""
+    options = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
+    return tuple(get_origin(option) or option for option in options)
+
+
 def _methods() -> dict[str, tuple[Callable[..., None], list[Any], bool]]:
     methods = {}
     for name, method in inspect.getmembers(Requests, inspect.isfunction):
@@ -232,7 +239,7 @@ def _methods() -> dict[str, tuple[Callable[..., None], list[Any], bool]]:
             parameters = dict(inspect.signature(method).parameters)
             del parameters["self"]
             answers = parameters.pop("respond", None) is not None
-            kinds = [parameter.annotation for parameter in parameters.values()]
+            kinds = [_classes(parameter.annotation) for parameter in parameters.values()]
             methods[name.removeprefix(_PREFIX)] = (method, kinds, answers)
     return methods
 

@@ -82,6 +82,9 @@ class Session:
             return
         try:
             self._drain()
+            if self.said_goodbye:
+                self._close()
+                return
             if self._outbound.pending():
                 self._segment.own_bell.seen ^= 1 << 63  # so that it looks rung, after the others
             if self._more:
@@ -109,7 +112,7 @@ class Session:
             self._segment.own_bell.seen = self._segment.own_bell.count()
             self._work()
         else:
-            self.finish()
+            self._finish_after_client()
 
     def _receive(self) -> bool:
         try:
@@ -164,7 +167,7 @@ class Session:
     def notify(self, *notice: Any) -> None:
         if not self.closed:
             self._notices.write(notice)
-            if len(self._notices.backlog) == limits.NOTICES:
+            if len(self._notices.backlog) >= limits.NOTICES:
                 error = ValueError(f"it has left {limits.NOTICES} notices unread")
                 self._clients.node.timers.soon(partial(self._drop, error))
 
@@ -188,7 +191,12 @@ class Session:
         poller = select.poll()
         poller.register(self._connection, select.POLLRDHUP)
         if poller.poll(0):
-            self.finish()
+            self._finish_after_client()
+
+    def _finish_after_client(self) -> None:
+        shared = self._segment
+        self.finish()
+        shared.discard_rings()
 
     def finish(self) -> None:
         """Takes what the client had written, and detaches it."""
@@ -217,7 +225,6 @@ class Session:
         progress.drop(self._source)
         progress.remove(self._connection.fileno())
         self._segment.forget_socket()
-        self._connection.close()
         for descriptor in self._descriptors:
             if descriptor is not None:
                 os.close(descriptor)
@@ -225,6 +232,7 @@ class Session:
         node.office.detach(self.mailbox)
         self.arena.retire()
         self._clients.forget(self)
+        self._connection.close()  # last: the client takes it to mean that all this is done
         # The mapping goes with its last reference, which must not wait for the collector.
         del self._segment, self._words, self._outbound, self._notices, self._source
         del self._requests, self._routes, self.show, self.arena

@@ -73,6 +73,10 @@ class Segment:
         self.staging = memory[STAGING_START:ARENA_START]
         self.arena = memory[ARENA_START:]
 
+    def discard_rings(self) -> None:
+        """Once the other side has hung up. Mail may keep the rest of the segment alive."""
+        self.mapping.discard(0, STAGING_START)
+
     def forget_socket(self) -> None:
         """Must come before the socket is closed, as its number will be used again."""
         self.own_bell.fd = self.peer_bell.fd = -1
