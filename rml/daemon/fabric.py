@@ -36,7 +36,7 @@ class Fabric:
         self.replace(endpoints)
 
     def replace(self, endpoints: Sequence[Endpoint]) -> None:
-        """Only while the network has no contacts. The caller closes the former endpoints."""
+        """Only while the network has no contacts. With none, the former ones can be closed."""
         network, progress = self._network, self._progress
         while self._sources:
             endpoint, source = self._sources.popitem()
@@ -45,7 +45,7 @@ class Fabric:
                 progress.remove(endpoint.wait_fd)
         self.endpoints = endpoints
         network.carriers = {endpoint.name: endpoint for endpoint in endpoints}
-        progress.poll_interval = min(endpoint.longest_sleep for endpoint in endpoints)
+        progress.poll_interval = min((each.longest_sleep for each in endpoints), default=inf)
         for endpoint in endpoints:
             endpoint.on_frame = partial(network.receive, endpoint)
             self._sources[endpoint] = Source(endpoint.poll_hook, endpoint.dispatch, endpoint.arm)
