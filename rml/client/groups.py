@@ -1,10 +1,13 @@
 """Groups, and collectives as messages along a tree.
 
 The first member on each node speaks for it, and those members form a radix tree. So a payload
-crosses the fabric once for each node. The messages have a lane of their own.
+crosses the fabric once for each node. The messages have a lane of their own, which all of a
+member's groups share. So that none fills it, a sender runs only a little ahead of a receiver,
+and then knocks and waits for an answer.
 """
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import count
 from math import inf
@@ -21,7 +24,12 @@ from rml.fragment import radix, records
 if TYPE_CHECKING:
     from rml.client.core import Core
 
-_BARRIER, _BROADCAST, _ALLGATHER = range(3)
+_BARRIER, _BROADCAST, _ALLGATHER, _ANSWER = range(4)
+_KIND_BITS = 2
+_KNOCK = b"\xffknock"  # then the number of parts. A payload that begins so is knocked for too.
+_LEAD = limits.GROUP_LANE // 8  # bytes by which all of a member's neighbours may be ahead of it
+_PART = limits.GROUP_LANE // 4
+_OVERHEAD = 2 * limits.BATCH_OVERHEAD
 
 
 class Collective(Task[Any]):
@@ -57,10 +65,16 @@ class Team:
         self._report = done
         self._parents = _parents(members)
         children = [rank for rank, parent in enumerate(self._parents) if parent == self.rank]
+        self._lead = _LEAD // (1 + max(Counter(self._parents).values()))
+        self._ahead: Counter[int] = Counter()  # by rank: bytes sent since the last knock
         # Other nodes come first: they are slower to reach, and have their own to pass it on to.
         self._children = sorted(
             children, key=lambda rank: members[rank].startswith(f"{core.node}/")
         )
+
+    @property
+    def broken(self) -> bool:
+        return self.finished >= self.departure[0]
 
     def barrier(self) -> Collective:
         return self._begin((_BARRIER, 0), self._barrier, "a barrier")
@@ -80,6 +94,8 @@ class Team:
         self, call: tuple[int, int], steps: Callable[[], Steps[Any]], name: str
     ) -> Collective:
         running = self.running
+        if self.broken and (running is None or running.error is not None):
+            raise self._broken()
         if running is not None:
             if running.attended or running.call != call:
                 raise ValueError(
@@ -87,16 +103,15 @@ class Team:
                 )
             running.attended = True
             return running
-        if self.finished >= self.departure[0]:
-            raise self._broken()
         self.running = Collective(self, call, self._counted(steps()), f"the others in {name}")
         return self.running
 
     def _counted(self, steps: Steps[Any]) -> Steps[Any]:
         try:
             result = yield from steps
-        except errors.DeliveryError as error:
+        except Exception as error:
             self.departure = min(self.departure, (self.finished, str(error)))
+            self.core.tell("spoil", self.number, self.finished, str(error)[: limits.LOG_LINE])
             raise
         self.finished += 1
         self._report()
@@ -117,27 +132,54 @@ class Team:
         return self._children if parent is None else [parent, *self._children]
 
     def _send(self, kind: int, payloads: Iterable[tuple[int, bytes]]) -> Steps[None]:
-        sends = []
+        sends, knocked = [], []
+        step = min(_PART, self.core.message_limit)
         try:
             for rank, payload in payloads:
-                node, _, name = self.members[rank].partition("/")
-                to = Destination(node, name, records.GROUP, None)
-                sends.append(self.core.sender.start(to, self._tag(kind), [memoryview(payload)]))
+                self._ahead[rank] += len(payload) + _OVERHEAD
+                within = self._ahead[rank] <= self._lead and len(payload) <= step
+                if within and not payload.startswith(_KNOCK):
+                    sends.append(self._post(kind, rank, payload))
+                    continue
+                self._ahead[rank], view = 0, memoryview(payload)
+                parts = [view[start : start + step] for start in range(0, len(view), step)]
+                yield from outcome(self._post(kind, rank, _KNOCK + b"%d" % len(parts)))
+                knocked.append((rank, parts))
+            for rank, parts in knocked:
+                yield from self._take(_ANSWER, rank)
+                sends += [self._post(kind, rank, part) for part in parts]
             for send in sends:
                 yield from outcome(send)
         finally:
-            for send in sends:
+            for send in reversed(sends):
                 send.cancel()
 
+    def _post(self, kind: int, rank: int, data: bytes | memoryview) -> Operation[None]:
+        node, _, name = self.members[rank].partition("/")
+        to = Destination(node, name, records.GROUP, None)
+        return self.core.sender.start(to, self._tag(kind), [memoryview(data)])
+
     def _receive(self, kind: int, rank: int) -> Steps[bytes]:
+        data = yield from self._take(kind, rank)
+        if not data.startswith(_KNOCK):
+            return data
+        yield from outcome(self._post(_ANSWER, rank, b""))
+        parts = []
+        for _ in range(int(data.removeprefix(_KNOCK))):
+            parts.append((yield from self._take(kind, rank)))
+        return b"".join(parts)
+
+    def _take(self, kind: int, rank: int) -> Steps[bytes]:
         receiver = self.core.receiver
         node, _, name = self.members[rank].partition("/")
         receive = receiver.start(receiver.group, (self._tag(kind), node, name), None)
+        if not receive.finished:
+            self.core.groups.sweep()
         data: bytes = (yield from outcome(receive)).data
         return data
 
     def _tag(self, kind: int) -> int:
-        return self.number << 2 | kind
+        return self.number << _KIND_BITS | kind
 
     def _barrier(self) -> Steps[None]:
         for child in self._children:
@@ -227,6 +269,7 @@ class Groups:
         self._core = core
         self._seats: dict[int, Seat] = {}
         self._teams: dict[int, Team] = {}
+        self._left: dict[int, None] = {}  # the numbers of the latest teams that we have left
         self._numbers = count(1)
         self._world: Seat | None = None
         core.handlers.update(formed=self._formed, departed=self._departed)
@@ -261,6 +304,18 @@ class Groups:
         for team in (seat.whole, seat.local) if hasattr(seat, "whole") else ():
             del self._teams[team.number]
             team.departed(0, "this member has left it")
+            self._left[team.number] = None
+            if len(self._left) > limits.GROUPS:
+                del self._left[next(iter(self._left))]
+
+    def sweep(self) -> None:
+        """Drops what was sent for collectives that will never finish, to keep the lane clear."""
+        receiver = self._core.receiver
+        for mail in list(receiver.group.backlog.all.values()):
+            number = mail.message.tag >> _KIND_BITS
+            if number in self._left or (number in self._teams and self._teams[number].broken):
+                receiver.group.backlog.remove(mail.number)
+                receiver.mark_taken(mail)
 
     def _formed(self, number: int, error: list[str] | None, result: Any) -> None:
         seat, core = self._seats.get(number), self._core

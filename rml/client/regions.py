@@ -44,22 +44,40 @@ class Transfer(Operation[Any]):
         self._size = size
         self._view = view
         self._started = self._parts = 0
+        self._number = next(core.regions.numbers)
+        self._place = core.regions.locate(view) if size else (0, 0)
         core.regions.transfers[self] = None
 
     def _conclude(self) -> None:
         self._view = None
         self.core.regions.transfers.pop(self, None)
+        if self._parts:
+            self.core.regions.stragglers[self] = None
+            self.core.tell("abandon", self._number)
         super()._conclude()
 
     def withdraw(self) -> bool:
         return not self._started and not self._parts
 
     def start(self) -> None:
-        place = self.core.regions.locate(self._view) if self._size else (0, 0)
-        if place is None:
+        if self.finished:
+            return
+        if any(map(self._overlaps, self.core.regions.stragglers)):
+            self.core.staging.blocked[self.start] = None
+        elif self._place is None:
             self._stage_parts()
         else:
-            self._request(0, self._size, *place)
+            self._request(0, self._size, *self._place)
+
+    def _overlaps(self, earlier: "Transfer") -> bool:
+        """Whether what is left of `earlier` may write to memory that this transfer uses."""
+        if isinstance(earlier, Put):
+            same, ahead = earlier._key == self._key, earlier._offset - self._offset
+        elif earlier._place and self._place:
+            same, ahead = earlier._place[0] == self._place[0], earlier._place[1] - self._place[1]
+        else:
+            return False
+        return same and -earlier._size < ahead < self._size
 
     def _stage_parts(self) -> None:
         staging = self.core.staging
@@ -73,23 +91,26 @@ class Transfer(Operation[Any]):
             self._request(self._started, size, 0, start)
 
     def _request(self, position: int, size: int, region: int, start: int) -> None:
-        self._started += size
-        self._parts += 1
         staged = None if region else self.core.staging.view[start : start + size]
         answered = partial(self._answered, position, size, staged)
         name, *rest = self._verb(size)
-        place = (region, start, size)
+        remote, local = (self._key, self._offset + position), (region, start, size)
         try:
-            self.core.call(answered, name, self._key, self._offset + position, *place, *rest)
+            self.core.call(answered, name, self._number, *remote, *local, *rest)
         except errors.Error as error:
             if staged:
                 self.core.staging.release(start)
             self.fail(error)
+        else:
+            self._started += size
+            self._parts += 1
 
     def _answered(
         self, position: int, size: int, staged: memoryview | None, error: Exception | None, _: Any
     ) -> None:
         self._parts -= 1
+        if not self._parts:
+            self.core.regions.stragglers.pop(self, None)
         if error is not None:
             self.fail(error)
         if self.finished:
@@ -118,14 +139,36 @@ class Transfer(Operation[Any]):
 class Put(Transfer):
     flushed = True
     owner = ""
+    _moved = False
     notice: tuple[int, bytes] | None = None  # until a request has carried it
 
     def _verb(self, size: int) -> tuple[Any, ...]:
         # It goes with the whole of the data, or after all the parts on its own.
-        if self.notice is None or size not in (0, self._size):
+        if self.notice is None or size not in (0, self._size) or not self._may_notify():
             return "put", None, b""
-        notice, self.notice = self.notice, None
+        notice = self.notice
+        self._pass_turn()
         return "put", *notice
+
+    def announce(self, tag: int, note: bytes) -> None:
+        self.notice = (tag, note)
+        self.core.regions.notices.setdefault(self.owner, {})[self] = None
+
+    def _may_notify(self) -> bool:
+        """An owner gets the notes in the order in which their puts were begun."""
+        return next(iter(self.core.regions.notices[self.owner])) is self
+
+    def _pass_turn(self) -> None:
+        notices, self.notice = self.core.regions.notices, None
+        del notices[self.owner][self]
+        if following := next(iter(notices[self.owner]), None):
+            self.core.callbacks.append(following._notify_if_due)
+        else:
+            del notices[self.owner]
+
+    def _notify_if_due(self) -> None:
+        if self.notice is not None and self._moved and self._may_notify():
+            self._request(0, 0, 0, 0)
 
     def _before(self, position: int, staged: memoryview) -> None:
         assert self._view is not None
@@ -135,9 +178,12 @@ class Put(Transfer):
         if self.notice is None:
             self.finish(None)
         else:
-            self._request(0, 0, 0, 0)
+            self._moved = True
+            self._notify_if_due()
 
     def _conclude(self) -> None:
+        if self.notice is not None:
+            self._pass_turn()
         super()._conclude()
         if self.held and self.error is not None and not isinstance(self.error, errors.Cancelled):
             self.core.regions.note_failure(self)
@@ -172,9 +218,11 @@ class Regions:
     def __init__(self, core: "Core") -> None:
         self.transfers: dict[Transfer, None] = {}
         self.untold: dict[Put, None] = {}  # failed puts whose requests nobody has looked at
+        self.stragglers: dict[Transfer, None] = {}  # given up, with parts still under way
+        self.notices: dict[str, dict[Put, None]] = {}  # by owner: puts that have yet to notify
+        self.numbers = count(1)
         self._core = core
         self._exposed: list[Exposed] = []  # by address
-        self._numbers = count(1)
 
     def expose(self, size: object, access: object) -> Operation[Exposed]:
         length = arguments.integer(size, "size", 1, limits.REGION_SIZE)
@@ -193,7 +241,7 @@ class Regions:
                 socket.send_fds(self._core.connection, [handshake.DESCRIPTOR], [descriptor])
         except OSError as error:
             raise errors.Error(f"cannot make a region of {size} bytes: {error.strerror}") from None
-        exposed = Exposed(next(self._numbers), buffer, access)
+        exposed = Exposed(next(self.numbers), buffer, access)
         insort(self._exposed, exposed, key=_start)
         try:
             exposed.key = yield from outcome(self._core.ask("expose", exposed.number, size, access))
@@ -234,7 +282,9 @@ class Regions:
         encoded, fields, start = self._checked(key, offset)
         fields.check("w", start, len(view))
         put = Put(self._core, encoded, start, len(view), view)
-        put.owner, put.notice = fields.owner, None if tag is None else (tag, text)
+        put.owner = fields.owner
+        if tag is not None:
+            put.announce(tag, text)
         put.start()
         return put
 

@@ -27,10 +27,13 @@ class RegionRequests:
         self._notify = session.notify
         self._staging: Staging | None = staging
         self._regions: dict[int, Region] = {}
+        self._transfers: dict[int, Transfer] = {}
         # By node. Notes go out in the order in which their puts were made.
         self._puts: dict[str, deque[list[Callable[[], None]]]] = {}
 
     def close(self) -> None:
+        for transfer in self._transfers.values():
+            transfer.abandon()
         while self._regions:
             self._node.regions.withdraw(self._regions.popitem()[1], bool)
         self._staging = None
@@ -77,26 +80,50 @@ class RegionRequests:
         return Local(owner.view[offset : offset + size], owner)
 
     def _transfer(
-        self, done: Respond, key: bytes, offset: int, place: tuple[int, int, int], write: bool
+        self,
+        respond: Respond,
+        number: int,
+        key: bytes,
+        offset: int,
+        place: tuple[int, int, int],
+        write: bool,
     ) -> None:
+        def done(error: Exception | None) -> None:
+            self._transfers.pop(number, None)
+            respond(error)
+
         region, start, size = place
         # Staging pages are the client's again only when it is told: a failure may not be the end.
         quiet = partial(self._notify, "unstaged", start) if size and not region else bool
         try:
-            local = self._local(region, start, size)
-            self._node.transfers.start(Transfer(key, offset, local, write, done, quiet))
+            transfer = Transfer(key, offset, self._local(region, start, size), write, done, quiet)
+            if region:  # a staged part is a single step, which cannot be stopped
+                self._transfers[number] = transfer
+            self._node.transfers.start(transfer)
         except errors.Error as error:
             done(error)
             quiet()
 
+    def do_abandon(self, number: int) -> None:
+        if number in self._transfers:
+            self._transfers[number].abandon()
+
     def do_get(
-        self, respond: Respond, key: bytes, offset: int, region: int, start: int, size: int
+        self,
+        respond: Respond,
+        number: int,
+        key: bytes,
+        offset: int,
+        region: int,
+        start: int,
+        size: int,
     ) -> None:
-        self._transfer(respond, key, offset, (region, start, size), write=False)
+        self._transfer(respond, number, key, offset, (region, start, size), write=False)
 
     def do_put(
         self,
         respond: Respond,
+        number: int,
         key: bytes,
         offset: int,
         region: int,
@@ -106,7 +133,7 @@ class RegionRequests:
         note: bytes,
     ) -> None:
         if tag is None:
-            self._transfer(respond, key, offset, (region, start, size), write=True)
+            self._transfer(respond, number, key, offset, (region, start, size), write=True)
             return
         node, name = address.split(RegionKey.decode(key).owner, self._node.network.name)
         if len(note) > limits.NOTE_SIZE:
@@ -123,7 +150,7 @@ class RegionRequests:
             if not turns:
                 self._puts.pop(node, None)
 
-        self._transfer(written, key, offset, (region, start, size), write=True)
+        self._transfer(written, number, key, offset, (region, start, size), write=True)
 
     def _send_note(self, respond: Respond, node: str, name: str, record: bytes) -> None:
         flow = self._node.office.flow(FlowKey(self._session.name, node, name, records.NOTE, None))
@@ -134,3 +161,7 @@ class RegionRequests:
         self, respond: Respond, key: bytes, offset: int, expected: int | None, value: int
     ) -> None:
         self._node.transfers.atomic(respond, key, offset, expected, value)
+
+    def do_spoil(self, group: int, finished: int, why: str) -> None:
+        member = f"{self._node.network.name}/{self._session.name}"
+        self._node.groups.spoil(group, member, finished, why[: limits.LOG_LINE])

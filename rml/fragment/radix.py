@@ -7,7 +7,5 @@ def parent(place: int) -> int | None:
     return (place - 1) // RADIX if place else None
 
 
-def neighbours(place: int, size: int) -> list[int]:
-    above = parent(place)
-    below = range(place * RADIX + 1, min(place * RADIX + RADIX + 1, size))
-    return [*([] if above is None else [above]), *below]
+def children(place: int, size: int) -> list[int]:
+    return list(range(place * RADIX + 1, min(place * RADIX + RADIX + 1, size)))

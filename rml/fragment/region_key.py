@@ -1,10 +1,11 @@
 """The key of a region: where it is, what it allows, and a secret that its owner's daemon knows."""
 
+import functools
 import struct
 import zlib
 from typing import NamedTuple
 
-from rml import limits
+from rml import address, limits
 from rml.errors import AccessDenied
 
 _FIELDS = struct.Struct("<B2sQ16s")  # version, access, size, secret; then the owner, then a CRC
@@ -28,6 +29,7 @@ class RegionKey(NamedTuple):
         return body + _checksum(body)
 
     @classmethod
+    @functools.lru_cache(maxsize=limits.REGIONS)  # each put and get decodes its key
     def decode(cls, key: bytes) -> "RegionKey":
         """The checksum only keeps a damaged key from being misread. The owner does the checking."""
         body = key[:-_CHECK_SIZE]
@@ -37,6 +39,11 @@ class RegionKey(NamedTuple):
         if version != limits.KEY_VERSION:
             raise AccessDenied(f"the key has format {version}; this rml reads {limits.KEY_VERSION}")
         owner = body[_FIELDS.size :].decode("ascii", "replace")
+        try:
+            address.check_node(owner.partition("/")[0])
+            address.check_name(owner.partition("/")[2])
+        except ValueError:
+            raise AccessDenied("this is not a region's key: it names no owner") from None
         return cls(owner, size, access.rstrip(b"\0").decode("ascii", "replace"), secret)
 
     def check(self, access: str, offset: int, size: int) -> None:

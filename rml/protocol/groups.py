@@ -1,23 +1,25 @@
-"""Forming groups, and telling their members when one has gone. Collectives run in the clients.
+"""This node's seats in groups, and telling them when a member has gone.
 
-Those who join a name meet at the root of the membership tree. A member's departure travels
-along the group's own tree of nodes, with the number of collectives that it had finished: those
-can still complete, and all later ones fail.
+Collectives run in the clients. A member's departure travels along the group's tree of nodes,
+with the number of collectives that it had finished: those can still complete, and all later ones
+fail. A conversation with a neighbour that ends may have lost mail, so it fails them all, unless
+that neighbour had bowed out: its members had gone, and all their mail was stored.
 """
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
-from math import inf
 from typing import Any
 
 from rml import errors
-from rml.fragment import radix
-from rml.protocol.conversation import Conversation
+from rml.fragment import radix, records
+from rml.protocol.conversation import Conversation, Respond
+from rml.protocol.meetings import Meetings
 from rml.protocol.network import ALIVE, Network
-
-_EARLY_DEPARTURES = 1024  # kept for groups whose forming has not reached this node yet
+from rml.protocol.post import PostOffice
+from rml.protocol.roster import Departure, Roster, hand_down
+from rml.protocol.timers import Alarm
 
 
 @dataclass(eq=False)
@@ -31,66 +33,81 @@ class Seat:
     order: int
     formed: Callable[[Any], None]
     notify: Callable[..., None]
-    groups: tuple[int, ...] = ()  # the whole group and its part on this node, once formed
+    groups: tuple["_Group", ...] = ()  # the whole group and its part on this node, once formed
     finished: tuple[int, int] = (0, 0)  # collectives, in each
 
 
 class _Group:
-    def __init__(self, nodes: list[str], seats: list[Seat]) -> None:
-        self.nodes = nodes
-        self.seats = seats
-        self.departure: tuple[float, str] = (inf, "")
-        self.accounted_for: set[str] = set()  # nodes on which a departure was announced
+    def __init__(self, number: int, seats: list[Seat]) -> None:
+        self.number = number
+        self.seats = dict.fromkeys(seats)
+        self.neighbours: dict[Conversation, _Neighbour] = {}
+        self.departure: Departure | None = None
+        self.loose_ends = len(seats) + 1  # seats, their unstored mail, and passing on the roster
+
+    def depart(self, finished: int, why: str, heard_by: Conversation | None = None) -> None:
+        if self.departure is not None and finished >= self.departure[0]:
+            return
+        self.departure = (finished, why)
+        for seat in self.seats:
+            seat.notify("departed", self.number, finished, why)
+        for conversation in self.neighbours:
+            if conversation is not heard_by:
+                conversation.call("departed", self.number, finished, why)
+
+    def link(self, conversation: Conversation) -> None:
+        neighbour = self.neighbours[conversation] = _Neighbour(self, conversation)
+        conversation.parties[neighbour] = None
+
+    def unlink(self, conversation: Conversation) -> None:
+        if neighbour := self.neighbours.pop(conversation, None):
+            conversation.parties.pop(neighbour, None)
 
 
-class _Lobby:
-    """At the root: the tickets that came by one conversation."""
-
-    def __init__(self, groups: "Groups", conversation: Conversation) -> None:
-        self.conversation = conversation
-        self.tickets: dict[int, str] = {}
-        self._groups = groups
+@dataclass(eq=False)
+class _Neighbour:
+    group: _Group
+    conversation: Conversation
 
     def ended(self, error: errors.DeliveryError) -> None:
-        for ticket in list(self.tickets):
-            self._groups.unjoin(self.conversation, ticket)
+        self.group.unlink(self.conversation)
+        self.group.depart(0, str(error))
 
 
 class Groups:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, office: PostOffice) -> None:
         self._network = network
+        self._office = office
+        self._meetings = Meetings(network)
         self._tickets = count(1)
         self._waiting: dict[int, Seat] = {}
         self._root: Conversation | None = None  # by which the waiting seats were asked for
         self._groups: dict[int, _Group] = {}
-        self._lives: dict[int, dict[str, object]] = {}
-        self._early: dict[int, tuple[int, str]] = {}
-        self._lobbies: dict[Conversation, _Lobby] = {}
-        self._meetings: dict[str, dict[tuple[Conversation, int], tuple[int, int, str]]] = {}
+        self._postponed: dict[Alarm, Callable[[], bool]] = {}  # each with what it waits for
+        network.handlers.requests.update(formed=self._formed)
         network.handlers.calls.update(
-            join=self._join,
-            unjoin=self.unjoin,
-            formed=self._formed,
-            unfit=self._unfit,
-            departed=self._departed,
+            unfit=self._unfit, departed=self._departed, bowed_out=self._bowed_out
         )
 
-    # A member's node.
+    # Waiting for a group to fill.
 
     def join(
-        self, name: str, size: int, address: str, order: int, *callbacks: Callable[..., None]
+        self,
+        name: str,
+        size: int,
+        address: str,
+        order: int,
+        formed: Callable[[Any], None],
+        notify: Callable[..., None],
     ) -> Seat:
         self._find_root()
-        seat = Seat(next(self._tickets), name, size, address, order, *callbacks)  # type: ignore[arg-type]
+        seat = Seat(next(self._tickets), name, size, address, order, formed, notify)
         self._waiting[seat.ticket] = seat
         if self._root is None:
             self._find_root()
         else:
-            self._ask(self._root, seat)
+            _ask(self._root, seat)
         return seat
-
-    def _ask(self, root: Conversation, seat: Seat) -> None:
-        root.call("join", seat.ticket, seat.name, seat.size, seat.order, seat.address)
 
     def _find_root(self) -> None:
         name, former = self._network.membership.root(), self._root
@@ -105,139 +122,145 @@ class Groups:
         if self._root is not None:
             self._root.parties[self] = None
             for seat in self._waiting.values():
-                self._ask(self._root, seat)
+                _ask(self._root, seat)
 
     def ended(self, error: errors.DeliveryError) -> None:
         self._find_root()
 
-    def leave(self, seat: Seat, why: str) -> None:
+    def _stop_waiting(self, seat: Seat) -> None:
         if self._waiting.pop(seat.ticket, None) and self._root is not None:
-            self._root.call("unjoin", seat.ticket)
+            self._root.call("unjoin", seat.ticket)  # a new root may have been asked meanwhile
             self._find_root()
-        for number, finished in zip(seat.groups, seat.finished, strict=False):
-            group = self._groups[number]
-            group.seats.remove(seat)
-            self._depart(number, finished, f"{seat.address} {why}", None)
-            if not group.seats:
-                del self._groups[number]
-                self._lives.pop(number, None)
-
-    def _formed(
-        self, conversation: Conversation, number: int, members: list[str], tickets: list[int]
-    ) -> None:
-        if number in self._groups:
-            return
-        seats = [seat for ticket in tickets if (seat := self._waiting.pop(ticket, None))]
-        for seat in seats if self._root is not None and self._root is not conversation else ():
-            self._root.call("unjoin", seat.ticket)  # type: ignore[union-attr]
-        nodes = list(dict.fromkeys(member.partition("/")[0] for member in members))
-        self._groups[number] = _Group(nodes, seats)
-        self._groups[number + 1] = _Group([self._network.name], list(seats))
-        self._lives[number] = dict.fromkeys(nodes)
-        for seat in seats:
-            seat.groups = (number, number + 1)
-            seat.formed([number, members])
-        if len(seats) < len(tickets):
-            for part in (number, number + 1):
-                self._depart(part, 0, f"a member on {self._network.name} gave up joining", None)
-        if number in self._early:
-            self._depart(number, *self._early.pop(number), None)
-        for node in nodes:
-            self._check_node(number, node)
-        if not seats:
-            del self._groups[number], self._groups[number + 1], self._lives[number]
-        self._find_root()
 
     def _unfit(self, conversation: Conversation, ticket: int, reason: str) -> None:
-        if seat := self._waiting.pop(ticket, None):
+        if seat := self._waiting.get(ticket):
+            self._stop_waiting(seat)
             seat.formed(ValueError(reason))
-            self._find_root()
 
     def node_changed(self, node: str) -> None:
         self._find_root()
-        for number, lives in self._lives.items():
-            if node in lives:
-                self._check_node(number, node)
+        for alarm, ready in self._postponed.items():
+            if ready():
+                alarm.within(0)
 
-    def _check_node(self, number: int, node: str) -> None:
-        state, member = self._network.state(node), self._network.membership.get(node)
-        lives = self._lives[number]
-        lives[node] = lives[node] or (member and member.ident)
-        restarted = member is not None and member.ident != lives[node]
-        # A node that leaves has first announced its members' departures itself.
-        if state == "lost" or (restarted and node not in self._groups[number].accounted_for):
-            self._depart(number, 0, f"node {node} is lost", None)
-        elif state == "left":
-            self._groups[number].accounted_for.add(node)
+    # Forming.
+
+    def _formed(
+        self, conversation: Conversation, respond: Respond, fields: Any, departure: Departure | None
+    ) -> None:
+        roster, here = Roster(*fields), self._network.name
+        known = roster.number in self._groups
+        parts = (self._groups[roster.number],) if known else self._take_seats(roster)
+        if departure is not None:
+            parts[0].depart(*departure, conversation)
+        if known:
+            respond(None)
+            return
+        place = roster.nodes.index(here)
+        above = radix.parent(place)
+        if above is not None and roster.nodes[above] == conversation.node:
+            parts[0].link(conversation)
+        below = radix.children(place, len(roster.nodes))
+        self._when_heard_of(roster, below, partial(self._open, roster, parts, below, respond))
+
+    def _take_seats(self, roster: Roster) -> tuple[_Group, ...]:
+        here = self._network.name
+        ours = [
+            (address, self._waiting.get(ticket))
+            for address, ticket in zip(roster.members, roster.tickets, strict=True)
+            if address.startswith(f"{here}/")
+        ]
+        seats = [seat for address, seat in ours if seat and seat.address == address]
+        parts = (_Group(roster.number, seats), _Group(roster.number + 1, seats))
+        for seat in seats:
+            self._stop_waiting(seat)
+            seat.groups = parts
+        for part in parts:
+            self._groups[part.number] = part
+            if len(seats) < len(ours):
+                part.depart(0, f"a member on {here} gave up joining")
+        return parts
+
+    def _when_heard_of(self, roster: Roster, places: list[int], then: Callable[[], None]) -> None:
+        """The roster can outrun the news that one of its nodes has joined the cluster."""
+
+        def heard_of(place: int) -> bool:
+            member = self._network.membership.get(roster.nodes[place])
+            return member is not None and member.incarnation >= roster.incarnations[place]
+
+        def go_on() -> None:
+            del self._postponed[alarm]
+            then()
+
+        if all(map(heard_of, places)):
+            then()
+            return
+        alarm = Alarm(self._network.timers, go_on)
+        alarm.within(self._network.peer_timeout)
+        self._postponed[alarm] = lambda: all(map(heard_of, places))
+
+    def _open(
+        self, roster: Roster, parts: tuple[_Group, ...], below: list[int], respond: Respond
+    ) -> None:
+        network, whole = self._network, parts[0]
+        children = [roster.nodes[place] for place in below]
+        for node in children:
+            if error := network.obstacle(node):
+                whole.depart(0, str(error))
+        hand_down(network, roster, below, whole.departure, partial(respond, None))
+        for node in children:
+            if network.state(node) in ALIVE:
+                whole.link(network.conversation(node))
+        for seat in whole.seats:
+            seat.formed([roster.number, roster.members])
+        for part in parts:
+            if part.departure is not None:
+                for seat in part.seats:
+                    seat.notify("departed", part.number, *part.departure)
+            self._tie_up(part)
+
+    # Parting.
+
+    def leave(self, seat: Seat, why: str) -> None:
+        self._stop_waiting(seat)
+        flows = self._office.flows_from(seat.address.partition("/")[2])
+        for group, finished in zip(seat.groups, seat.finished, strict=False):
+            del group.seats[seat]
+            group.depart(finished, f"{seat.address} {why}")
+            for flow in flows:
+                if flow.key.lane == records.GROUP:
+                    group.loose_ends += 1
+                    flow.when_stored(partial(self._mail_stored, group, seat.address))
+            self._tie_up(group)
+
+    def _mail_stored(self, group: _Group, sender: str, error: errors.DeliveryError | None) -> None:
+        # A receiver that has gone, or whose conversation has ended, is news in its own right.
+        if error is not None and not isinstance(error, errors.PeerLost):
+            group.depart(0, f"{sender} had mail under way, and {error}")
+        self._tie_up(group)
+
+    def _tie_up(self, group: _Group) -> None:
+        group.loose_ends -= 1
+        if not group.loose_ends:
+            del self._groups[group.number]
+            for conversation in list(group.neighbours):
+                conversation.call("bowed_out", group.number)
+                group.unlink(conversation)
+
+    def spoil(self, number: int, address: str, finished: int, why: str) -> None:
+        """A collective has failed in one member, for a reason that the others may not see."""
+        group = self._groups.get(number)
+        if group is not None and any(seat.address == address for seat in group.seats):
+            group.depart(finished, f"{address} failed: {why}")
 
     def _departed(self, conversation: Conversation, number: int, finished: int, why: str) -> None:
         if number in self._groups:
-            self._depart(number, finished, why, conversation.node)
-            return
-        self._early[number] = min((finished, why), self._early.get(number, (finished, why)))
-        if len(self._early) > _EARLY_DEPARTURES:
-            del self._early[next(iter(self._early))]
+            self._groups[number].depart(finished, why, conversation)
 
-    def _depart(self, number: int, finished: int, why: str, heard_from: str | None) -> None:
-        group, network = self._groups[number], self._network
-        if finished >= group.departure[0]:
-            return
-        group.departure = (finished, why)
-        for seat in group.seats:
-            seat.notify("departed", number, finished, why)
-        for place in radix.neighbours(group.nodes.index(network.name), len(group.nodes)):
-            node = group.nodes[place]
-            if node != heard_from and network.state(node) in ALIVE:
-                network.conversation(node).call("departed", number, finished, why)
+    def _bowed_out(self, conversation: Conversation, number: int) -> None:
+        if number in self._groups:
+            self._groups[number].unlink(conversation)
 
-    # The root.
 
-    def _join(
-        self,
-        conversation: Conversation,
-        ticket: int,
-        name: str,
-        size: int,
-        order: int,
-        address: str,
-    ) -> None:
-        meeting = self._meetings.setdefault(name, {})
-        expected = next(iter(meeting.values()))[0] if meeting else size
-        if size != expected:
-            reason = f"group {name!r} is being formed with {expected} members, not {size}"
-            conversation.call("unfit", ticket, reason)
-            return
-        meeting[conversation, ticket] = (size, order, address)
-        if conversation not in self._lobbies:
-            lobby = self._lobbies[conversation] = _Lobby(self, conversation)
-            conversation.parties[lobby] = None
-        self._lobbies[conversation].tickets[ticket] = name
-        if len(meeting) == size:
-            self._form(name, dict(meeting))
-
-    def unjoin(self, conversation: Conversation, ticket: int) -> None:
-        lobby = self._lobbies.get(conversation)
-        name = lobby.tickets.pop(ticket, None) if lobby else None
-        if lobby is None or name is None:
-            return
-        del self._meetings[name][conversation, ticket]
-        if not self._meetings[name]:
-            del self._meetings[name]
-        if not lobby.tickets:
-            del self._lobbies[conversation]
-            conversation.parties.pop(lobby, None)
-
-    def _form(
-        self, name: str, meeting: dict[tuple[Conversation, int], tuple[int, int, str]]
-    ) -> None:
-        by_node: dict[Conversation, list[tuple[int, str, int]]] = {}
-        for (conversation, ticket), (_, order, address) in meeting.items():
-            by_node.setdefault(conversation, []).append((order, address, ticket))
-            self.unjoin(conversation, ticket)
-        seats = [seat for local in sorted(map(sorted, by_node.values())) for seat in local]
-        # Two roots that form the same group during a hand-over give it the same number.
-        digest = hashlib.blake2b(repr((name, seats)).encode(), digest_size=7).digest()
-        number = int.from_bytes(digest, "little") << 1
-        members = [address for _, address, _ in seats]
-        for conversation, local in by_node.items():
-            conversation.call("formed", number, members, [ticket for _, _, ticket in local])
+def _ask(root: Conversation, seat: Seat) -> None:
+    root.call("join", seat.ticket, seat.name, seat.size, seat.order, seat.address)

@@ -37,6 +37,10 @@ class Transfer:
     error: Exception | None = None
     finished: bool = False
 
+    def abandon(self) -> None:
+        """No further step begins, and `done` comes when those under way have ended."""
+        self.error = self.error or errors.Error("the transfer was abandoned")
+
 
 class _Lease:
     def __init__(self, key: bytes) -> None:
@@ -94,10 +98,12 @@ class _Dealings:
             turns and self._bytes < limits.TRANSFER_WINDOW and self._steps < limits.TRANSFER_STEPS
         ):
             transfer, lease = turns.popleft()
-            if transfer.error is None and not transfer.finished:
+            if transfer.error is None:
                 self._step(transfer, lease)
                 if transfer.started < len(transfer.local.view):
                     turns.append((transfer, lease))
+            elif not transfer.finished:
+                self._settle(transfer, lease)
         self._pumping = False
 
     def _step(self, transfer: Transfer, lease: _Lease) -> None:

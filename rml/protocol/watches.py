@@ -6,6 +6,8 @@ the watcher is stored, and the watcher's daemon until that mail has been shown.
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from itertools import count
 
 from rml import errors
@@ -45,6 +47,13 @@ class Watch:
         self._watches.refresh(self, self.node)
 
 
+@dataclass
+class _News:
+    life: int | None
+    gone: str  # how the former life ended
+    awaited: int  # flows whose mail has yet to be stored
+
+
 class _Subscriber:
     """The far end of a watch on one of this node's names."""
 
@@ -56,24 +65,26 @@ class _Subscriber:
         self.name = name
         self._watcher = watcher
         self._watches = watches
-        self._held: deque[list[object]] = deque()  # [flows still awaited, life, how it went]
+        self._held: deque[_News] = deque()
 
     def tell(self, life: int | None, gone: str) -> None:
+        watcher = (self.conversation.node, self._watcher)
         flows = [
             flow
             for flow in self._watches.office.flows_from(self.name)
-            if (flow.key.node, flow.key.name) == (self.conversation.node, self._watcher)
+            if life is None and (flow.key.node, flow.key.name) == watcher
         ]
-        awaited = set(flows) if life is None else set()
-        self._held.append([awaited, life, gone])
-        for flow in list(awaited):
-            flow.when_stored(lambda error, flow=flow: self._stored(awaited, flow))  # type: ignore[misc]
-        self._stored(awaited, None)
+        news = _News(life, gone, len(flows) + 1)
+        self._held.append(news)
+        for flow in flows:
+            flow.when_stored(partial(self._stored, news))
+        self._stored(news, None)
 
-    def _stored(self, awaited: set[object], flow: object) -> None:
-        awaited.discard(flow)
-        while self._held and not self._held[0][0]:
-            self.conversation.call("presence", self.number, *self._held.popleft()[1:])
+    def _stored(self, news: _News, error: errors.DeliveryError | None) -> None:
+        news.awaited -= 1
+        while self._held and not self._held[0].awaited:
+            due = self._held.popleft()
+            self.conversation.call("presence", self.number, due.life, due.gone)
 
     def ended(self, error: errors.DeliveryError) -> None:
         self._watches.unsubscribe(self.conversation, self.number)

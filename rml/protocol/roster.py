@@ -1,0 +1,56 @@
+"""Who is in a new group, and how that passes down the group's own tree of nodes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rml.fragment import radix
+from rml.protocol.network import ALIVE, Network
+
+Departure = tuple[int, str]  # the first collective that cannot complete, and why
+
+
+class Roster(NamedTuple):
+    number: int  # the next one stands for the group's part on each node
+    members: list[str]  # addresses, by rank
+    tickets: list[int]  # by which each member's own node knows it
+    nodes: list[str]
+    incarnations: list[int]  # of the nodes, as the root knew them
+
+
+def hand_down(
+    network: Network,
+    roster: Roster,
+    places: list[int],
+    departure: Departure | None,
+    done: Callable[[], None],
+) -> None:
+    """Calls `done` once all living nodes at and below `places` have the roster.
+
+    The children of a node that fails get it from here, and learn that the group is broken.
+    """
+    awaited = len(places) + 1
+
+    def count_down() -> None:
+        nonlocal awaited
+        awaited -= 1
+        if not awaited:
+            done()
+
+    def hand_to(place: int) -> None:
+        node = roster.nodes[place]
+
+        def answered(error: object) -> None:
+            if error is None:
+                count_down()
+            else:
+                orphans = radix.children(place, len(roster.nodes))
+                hand_down(network, roster, orphans, (0, f"node {node} is lost"), count_down)
+
+        if network.state(node) in ALIVE:
+            network.conversation(node).request(answered, "formed", roster, departure)
+        else:
+            answered(network.obstacle(node))
+
+    for place in places:
+        hand_to(place)
+    count_down()

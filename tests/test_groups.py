@@ -1,0 +1,309 @@
+"""Groups and their collectives, on a tree of nodes that is three levels deep."""
+
+import asyncio
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import trio
+
+import rml
+import rml.asyncio
+import rml.testing
+import rml.trio
+from rml import limits
+from tests.regions_rig import MIB, PATIENCE, noise
+
+pytestmark = pytest.mark.xdist_group("groups")
+
+
+@pytest.fixture(scope="module")
+def six():
+    with rml.testing.cluster(6, providers=["tcp"], mailbox_limit="1MiB") as cluster:
+        yield cluster
+
+
+def together(action, items):
+    with ThreadPoolExecutor(len(items)) as pool:
+        return list(pool.map(action, items))
+
+
+@contextlib.contextmanager
+def attached(nodes):
+    clients = [node.connect() for node in nodes]
+    try:
+        yield clients
+    finally:
+        for client in clients:
+            client.abort()
+
+
+def form(clients, name):
+    """The groups by rank. `clients` is put in the same order."""
+    groups = together(lambda client: client.group(name, len(clients), PATIENCE), clients)
+    clients.sort(key=lambda client: groups[0].members.index(client.address))
+    return sorted(groups, key=lambda group: group.rank)
+
+
+def all_raise(groups):
+    def barrier(group):
+        with pytest.raises(rml.PeerLost):
+            group.barrier(PATIENCE)
+        with pytest.raises(rml.PeerLost):
+            group.allgather(b"", PATIENCE)
+
+    together(barrier, groups)
+
+
+def test_ranks_and_collectives(six, unique):
+    with attached([*six, six[1], six[5], six[5]]) as clients:
+        groups = form(clients, unique)
+        members = [client.address for client in clients]
+        assert [client.node for client in clients] == list("abbcdefff")
+
+        def work(rank):
+            group, node = groups[rank], clients[rank].node
+            assert (group.rank, group.size, group.members) == (rank, 9, members)
+            local = [member for member in members if member.startswith(f"{node}/")]
+            assert group.local.members == local
+            assert local[group.local.rank] == members[rank]
+            for team in group, group.local:
+                for root in range(team.size):
+                    data = b"from %d" % root
+                    assert team.broadcast(data if team.rank == root else None, root) == data
+                assert team.allgather(b"x" * team.rank) == [b"x" * n for n in range(team.size)]
+                team.barrier()
+            assert clients[rank].probe() is None
+
+        together(work, range(9))
+
+
+def test_a_barrier_waits_for_the_last_and_can_be_tried_again(six, unique):
+    with attached(six) as clients:
+        groups = form(clients, unique)
+
+        def give_up(group):
+            with pytest.raises(rml.Timeout):
+                group.barrier(0.1)
+            with pytest.raises(ValueError, match="call it again"):
+                group.allgather(b"")
+
+        together(give_up, groups[:-1])
+        together(lambda group: group.barrier(PATIENCE), groups)
+        assert together(lambda group: group.allgather(b"x"), groups) == [[b"x"] * 6] * 6
+
+
+def test_a_payload_crosses_the_fabric_once_a_node(six, unique):
+    def crossed():
+        peers = [peer for client in clients[::2] for peer in client.status()["peers"]]
+        return sum(peer["bytes_sent"] + peer["rma_bytes"] for peer in peers)
+
+    with attached([*six, *six]) as clients:
+        groups, data = form(clients, unique), noise(MIB)
+        before = crossed()
+        assert together(lambda group: group.broadcast(data, 11), groups) == [data] * 12
+        assert 5 * MIB <= crossed() - before < 6 * MIB
+
+
+def test_payloads_larger_than_the_lane(six, unique):
+    with attached(six[:3]) as clients:
+        groups, data = form(clients, unique), noise(MIB) * (limits.GROUP_LANE // MIB + 1)
+        assert all(together(lambda group: group.broadcast(data, 1) == data, groups))
+        # The two that rank 0 gathers do not fit in its lane together.
+        shares = [b"", data[: 33 * MIB], data[1 : 33 * MIB]]
+        assert all(together(lambda group: group.allgather(shares[group.rank]) == shares, groups))
+
+
+def test_a_root_that_runs_ahead_blocks_no_other_group(six, unique):
+    with attached([six[0], six[1], six[1]]) as clients:
+        root, leader, follower = form(clients, unique)
+        data, sent = bytes(MIB), 0
+        with pytest.raises(rml.Timeout):
+            while sent < 1000:
+                root.broadcast(data, timeout=0.3)
+                sent += 1
+        assert sent * MIB < limits.GROUP_LANE / 2
+        assert all(together(lambda g: g.local.broadcast(data, 1, PATIENCE), [leader, follower]))
+
+
+def test_any_bytes_are_a_payload(six, unique):
+    with attached(six[:2]) as clients:
+        groups = form(clients, unique)
+        for data in b"", b"\xffknock", b"\xffknock3":
+            assert together(lambda group, data=data: group.broadcast(data), groups) == [data] * 2
+
+
+def test_collectives_mix_with_no_mail_and_need_no_room_in_the_mailbox(six, unique):
+    with attached(six[:2]) as clients:
+        groups = form(clients, unique)
+        wildcard = clients[0].irecv()
+        with pytest.raises(rml.Timeout):
+            for tag in range(1000):
+                clients[0].send(clients[1].address, tag, bytes(60_000), timeout=0.2)
+        data = noise(2 * MIB)
+        assert together(lambda group: group.allgather(data, PATIENCE), groups) == [[data] * 2] * 2
+        assert not wildcard.test()
+        assert [clients[1].recv(timeout=PATIENCE).tag for _ in range(tag)] == list(range(tag))
+
+
+def test_a_name_is_used_again_and_a_time_out_gives_up_the_place(six, unique):
+    with attached(six[:3]) as clients:
+        with pytest.raises(rml.Timeout, match="2 members"):
+            clients[0].group(unique, 2, timeout=0.05)
+        clients[0].ping("b")
+        first, second = form(clients[1:], unique), form(clients[1:], unique)
+        assert clients[0].address not in first[0].members
+        first[0].broadcast(b"first")
+        second[0].broadcast(b"second")
+        assert (second[1].broadcast(), first[1].broadcast()) == (b"second", b"first")
+
+
+def test_sizes_that_disagree_are_refused(six, unique):
+    def join(size):
+        try:
+            clients[size - 2].group(unique, size, PATIENCE)
+        except ValueError as error:
+            clients[3 - size].abort()
+            return str(error)
+        except rml.Closed:
+            return ""
+
+    with attached(six[:2]) as clients:
+        assert "is being formed with" in "".join(together(join, [2, 3]))
+
+
+@pytest.mark.parametrize("victim", [0, 1, 6])
+def test_when_a_member_dies_the_others_raise(six, unique, victim):
+    with attached([*six, six[5]]) as clients:
+        groups = form(clients, unique)
+        groups.pop(victim)
+        for group in groups[::2]:
+            with pytest.raises(rml.Timeout):
+                group.barrier(0)
+        clients[victim].abort()
+        all_raise(groups)
+        groups[2].local.barrier(PATIENCE)
+
+
+def test_members_may_go_straight_after_their_last_collective(six, unique):
+    with attached(six) as clients:
+        groups, data = form(clients, unique), noise(200_000)
+        for client, group in zip(clients, groups, strict=True):
+            assert group.broadcast(data, timeout=PATIENCE) == data
+            client.abort()
+
+
+def test_a_broken_group_leaves_nothing_in_the_lane(six, unique):
+    def held():
+        boxes = stayer.status()["mailboxes"]
+        return next(box["messages"] for box in boxes if box["name"] == stayer.name)
+
+    with attached(six[:2]) as clients:
+        stayer = clients[1]
+        doomed, lasting = form(clients, unique), form(clients, unique)
+        doomed[0].broadcast(b"never received")
+        doomed[1].leave()
+        with pytest.raises(rml.Timeout):
+            lasting[1].barrier(0)
+        together(lambda group: group.barrier(PATIENCE), lasting)
+        with pytest.raises(rml.Timeout):
+            lasting[1].barrier(0)
+        assert held() == 0
+
+
+def test_world_needs_a_job(six, monkeypatch):
+    monkeypatch.delenv("RML_WORLD", raising=False)
+    with six[0].connect() as client, pytest.raises(rml.Error, match="rml-cli run"):
+        client.world()
+
+
+@pytest.mark.parametrize("face", [rml.trio, rml.asyncio], ids=["trio", "asyncio"])
+def test_async_clients(six, unique, face):
+    async def member(node):
+        async with face.connect(socket=node.socket) as client:
+            group = await client.group(unique, 6)
+            await group.barrier()
+            assert await group.broadcast(node.name.encode() * MIB, 5) == b"f" * MIB
+            assert b"".join(await group.allgather(node.name.encode())) == b"abcdef"
+            if group.rank != 3:
+                with pytest.raises(rml.PeerLost):
+                    await group.barrier()
+
+    async def on_trio():
+        async with trio.open_nursery() as nursery:
+            for node in six:
+                nursery.start_soon(member, node)
+
+    async def on_asyncio():
+        await asyncio.gather(*map(member, six))
+
+    trio.run(on_trio) if face is rml.trio else asyncio.run(on_asyncio())
+
+
+def next_kind(client):
+    return next(client.events(PATIENCE)).kind
+
+
+def test_nodes_that_leave_or_die(unique):
+    with rml.testing.cluster(4, providers=["tcp"], peer_timeout=3) as cluster:
+        root = cluster[cluster[0].status()["root"]]
+        leaver, *others = [node for node in cluster if node is not root]
+
+        # A daemon that stops after its member's last collective harms nobody.
+        with attached([leaver, *others]) as clients:
+            groups = form(clients, unique)
+            first = groups.pop([client.node for client in clients].index(leaver.name))
+            first.broadcast(b"last words", first.rank)
+            assert leaver.stop() == 0
+            said = together(lambda group: group.broadcast(None, first.rank, PATIENCE), groups)
+            assert said == [b"last words"] * 2
+            all_raise(groups)
+
+        # The root dies with one group formed and another forming.
+        with attached([root, *others]) as clients, ThreadPoolExecutor(1) as pool:
+            groups = form(clients, unique)
+            survivors = [client for client in clients if client.node != root.name]
+            early = pool.submit(survivors[0].group, "forming", 2, PATIENCE)
+            survivors[0].ping(root.name)
+            root.kill()
+            all_raise([g for g, client in zip(groups, clients, strict=True) if client in survivors])
+            later = survivors[1].group("forming", 2, PATIENCE)
+            together(lambda group: group.barrier(PATIENCE), [early.result(), later])
+
+
+def test_a_node_that_was_given_up_or_restarted(unique):
+    with (
+        rml.testing.cluster(2, providers=["tcp"], peer_timeout=2) as (a, b),
+        attached([a, b]) as clients,
+    ):
+        groups = form(clients, unique)
+        watcher, watched = clients
+        watcher.watch(watched.address)
+        assert next_kind(watcher) == "up"
+        b.pause()
+        all_raise(groups[:1])
+        assert next_kind(watcher) == "lost"
+        b.resume()
+        all_raise(groups[1:])  # although it has seen nobody die
+        assert next_kind(watcher) == "up"
+
+        groups = form(clients, unique)
+        b.restart()
+        all_raise(groups[:1])
+        assert next_kind(watcher) == "lost"
+
+
+def test_an_event_waits_behind_mail_that_has_no_room_yet(six):
+    with attached(six[:2]) as (watcher, sender):
+        watcher.watch(sender.address)
+        assert next_kind(watcher) == "up"
+        with pytest.raises(rml.Timeout):
+            for sent in range(1000):
+                sender.send(watcher.address, sent, bytes(60_000), timeout=0.2)
+        sender.abort()
+        event = watcher.ievent()
+        with pytest.raises(rml.Timeout):
+            event.wait(0.2)
+        for tag in range(sent):
+            assert watcher.recv(source=sender.address, timeout=PATIENCE).tag == tag
+        assert event.wait(PATIENCE).kind == "lost"
