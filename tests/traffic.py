@@ -64,7 +64,7 @@ class Stream:
     """Messages from one node to another. Leaving the block checks that each is accounted for.
 
     Unless the stream is `breakable`, all must arrive and no call may fail. If it is, a message
-    may be missing only at the end of a run that an error reported, or with the mailbox that held it.
+    may be missing only at the end of a run that an error reported, or if its mailbox died.
     """
 
     def __init__(self, source, target, *, breakable=False, pause=0.005, name="stream"):

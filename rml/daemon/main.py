@@ -26,7 +26,8 @@ def main() -> None:
     except* (Error, OSError, MemoryError) as group:
         print(f"rmld: {logs.escape(_explain(group))}", file=sys.stderr)
         status = 1
-    signals.ignore()
+    finally:
+        signals.ignore()
     sys.exit(status)
 
 

@@ -14,7 +14,7 @@ def exit_at_once() -> None:
     """While it starts there is nothing to drain, so a signal unwinds whatever is waiting."""
 
     def unwind(number: int, frame: FrameType | None) -> NoReturn:
-        ignore()
+        hold()  # not ignore(): Python complains if the other signal is already pending
         raise SystemExit(0)
 
     def on_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
@@ -35,7 +35,7 @@ def hold() -> list[int]:
 
 
 def ignore() -> None:
-    """Once it is stopping, a further signal changes nothing."""
+    """Python drops its handlers as it exits, and a late signal must not change the status."""
     _handle(signal.SIG_IGN)
 
 

@@ -1,0 +1,132 @@
+"""How rmld starts, fails to start, and stops."""
+
+import os
+import re
+import signal
+import socket
+import time
+from pathlib import Path
+
+import pytest
+
+import rml
+from tests.traffic import PATIENCE, cluster, is_intact, payload, peer, until, until_state
+
+slow = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    with cluster(1, providers=["tcp"]) as made:
+        yield made
+
+
+def mistakes(running, folder, port):
+    (folder / "open-key").write_bytes(Path(running.socket).with_name("key.pem").read_bytes())
+    (folder / "open-key").chmod(0o644)
+    (folder / "hosts").write_text("node[9-1\n")
+    return {
+        "socket in use": ({"socket": running.socket}, "in use by a running daemon"),
+        "port in use": ({"listen": running.address}, "the port is in use"),
+        "open key": ({"key_file": folder / "open-key"}, "chmod 600"),
+        "no key": ({"key_file": folder / "none"}, "rml-cli keygen"),
+        "no socket": ({"socket": folder / "hosts"}, "is no socket"),
+        "provider": ({"providers": ["tpc"]}, "unknown provider 'tpc'"),
+        "metrics port": ({"metrics": running.address}, "give --metrics another port"),
+        "fabric port": ({"fabric_ports": f"{port}-{port}"}, "--fabric-ports"),
+        "address file": ({"address_file": folder / "no" / "file"}, "--address-file"),
+        "host list": ({"hostfile": folder / "hosts"}, "line 1"),
+        "group": ({"socket_group": "no-such-group"}, "--socket-group"),
+        "descriptors": ({"prefix": ["prlimit", "--nofile=12"]}, "Too many open files"),
+    }
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        *("socket in use", "port in use", "open key"),
+        *(
+            pytest.param(each, marks=slow)
+            for each in (
+                *("no key", "no socket", "provider", "metrics port", "fabric port"),
+                *("address file", "host list", "group", "descriptors"),
+            )
+        ),
+    ],
+)
+def test_a_mistake_at_start_up_is_one_line(nodes, mistake, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        settings, remedy = mistakes(nodes[0], tmp_path, taken.getsockname()[1])[mistake]
+        failed = nodes.add(wait=False, log_level="error", **settings)
+        assert failed.process.wait(PATIENCE) == 1
+    (line,) = failed.log().splitlines()
+    assert line.startswith("rmld: ") and remedy in line
+    assert nodes[0].status()["peers"] == []
+
+
+def handles_sigterm(node):
+    caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{node.pid}/status").read_text())
+    return int(caught[1], 16) >> (signal.SIGTERM - 1) & 1
+
+
+@pytest.mark.parametrize(
+    "delay", [0, *(pytest.param(step / 20, marks=slow) for step in range(1, 14))]
+)
+def test_signals_during_start_up_end_it_cleanly(delay):
+    with cluster() as nodes:
+        node = nodes.add(wait=False)
+        until(lambda: handles_sigterm(node))
+        time.sleep(delay)
+        for number in (signal.SIGINT, signal.SIGTERM) * 3:
+            node.process.send_signal(number)
+            time.sleep(0.02)
+        assert node.process.wait(PATIENCE) == 0
+        assert not os.path.exists(node.socket)
+
+
+def test_sigterm_delivers_what_was_accepted_and_logs_what_nobody_received():
+    with cluster(2, peer_timeout=PATIENCE, drain_timeout=PATIENCE) as (a, b):
+        client = a.connect()
+        client.send("b/sink", 99, payload(99, 64))
+        client.send("unread", 0, b"")
+        client.flush(timeout=PATIENCE)
+        b.pause()
+        for number in range(50):
+            client.send("b/sink", number, payload(number, 64), timeout=PATIENCE)
+        a.process.terminate()
+        with pytest.raises(rml.DaemonUnavailable):
+            client.recv(timeout=PATIENCE)
+        client.abort()
+        assert a.running
+        b.resume()
+        assert a.process.wait(PATIENCE) == 0
+        assert not os.path.exists(a.socket)
+        assert "1 messages that nobody received, in 1 mailboxes: unread (1)" in a.log()
+        until_state(b, "a", "left")
+        with b.connect("sink") as sink:
+            got = [sink.recv(timeout=PATIENCE) for _ in range(51)]
+        assert [each.tag for each in got] == [99, *range(50)]
+        assert all(is_intact(each.tag, each.data) for each in got)
+
+
+def test_the_drain_has_a_deadline_and_says_what_it_gave_up():
+    with cluster(2, peer_timeout=10 * PATIENCE, drain_timeout=0.2) as (a, b):
+        b.pause()
+        client = a.connect()
+        client.send("b/sink", 0, b"stuck", timeout=PATIENCE)
+        assert a.stop() == 0
+        client.abort()
+        assert re.search(r"b/sink.*stopped before", a.log())
+        b.resume()
+
+
+@slow
+def test_mail_for_a_node_that_has_left_fails_at_once():
+    with cluster(2, peer_timeout=10 * PATIENCE) as (a, b), a.connect() as client:
+        client.send("b/x", 0, b"")
+        client.flush(timeout=PATIENCE)
+        assert b.stop() == 0
+        with pytest.raises(rml.PeerLost, match="has left"):
+            client.send("b/x", 0, b"", timeout=PATIENCE)
+            client.flush(timeout=PATIENCE)
+        assert peer(a, "b")["state"] == "left"

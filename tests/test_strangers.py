@@ -1,0 +1,178 @@
+"""Whoever lacks the key gets nowhere, and does not disturb those who have it."""
+
+import contextlib
+import random
+import re
+import socket
+import ssl
+import struct
+import threading
+
+import pytest
+
+from rml import limits
+from rml.bootstrap.ports import reserve_port
+from rml.daemon import keyfile
+from rml.daemon.interface import parse_host_port
+from rml.fragment import frame
+from tests import netns
+from tests.fabric_rig import Rig
+from tests.traffic import PATIENCE, both_ways, cluster, peer, until
+
+SECRET = b"attack at dawn, "
+JUNK = [
+    b"GET / HTTP/1.1\r\n\r\n",
+    b"\x03",
+    bytes(4096),
+    b"\xff" * 4096,
+    b"\x16\x03\x01\x40\x00 a TLS record that never ends",
+    *(random.Random(size).randbytes(size) for size in (7, 32, 64, 300, 70_000)),
+]
+
+
+@pytest.fixture(scope="module")
+def pair():
+    with cluster(1) as nodes, reserve_port("127.0.0.1") as held:
+        nodes.metrics = held.getsockname()
+        nodes.add(metrics=nodes.metrics)
+        yield nodes
+
+
+def fabric_port(node, provider):
+    (where,) = (
+        each["address"] for each in node.status()["providers"] if each["provider"] == provider
+    )
+    return parse_host_port(where, 0)
+
+
+def rejected(node):
+    return node.status()["counters"]["frames_rejected"]
+
+
+def send_frames(node, provider, frames):
+    """Sends them from a real endpoint, until the node has rejected them all."""
+    goal = rejected(node) + len(frames)
+    with Rig(provider) as rig:
+        endpoint = rig.open()
+        port = struct.pack("!H", fabric_port(node, provider)[1])
+        destination = endpoint.destination(endpoint.address[:2] + port + endpoint.address[4:])
+        for each in frames:
+            rig.until(lambda each=each: endpoint.send(0, destination, [each]))
+        rig.until(lambda: rejected(node) >= goal)
+        assert not endpoint.frames
+
+
+def forged(token, kind=frame.DATA, epoch=0):
+    return frame.HEADER.pack(limits.WIRE_VERSION, kind, 1, epoch, token, 0, 0, 0) + bytes(64)
+
+
+@pytest.mark.parametrize("port", ["control", "metrics", "tcp", "tcp;ofi_rxm"])
+def test_junk_silent_and_half_open_connections_leave_traffic_flowing(pair, port):
+    a, b = pair[:2]
+    fixed = {"control": parse_host_port(b.address, 0), "metrics": pair.metrics}
+    address = fixed.get(port) or fabric_port(b, port)
+    with both_ways(a, b) as streams, contextlib.ExitStack() as left_open:
+        for junk in [b""] * 10 + JUNK:
+            for ending in ("none", "half", "reset"):
+                connection = left_open.enter_context(socket.create_connection(address, PATIENCE))
+                with contextlib.suppress(OSError):
+                    connection.sendall(junk)
+                    if ending == "half":
+                        connection.shutdown(socket.SHUT_WR)
+                if ending == "reset":
+                    connection.setsockopt(
+                        socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+                    )
+                    connection.close()
+        for stream in streams:
+            stream.flows()
+        if port not in fixed:
+            send_frames(b, port, [bytes(64)])  # it still takes new connections
+
+
+@pytest.mark.parametrize("provider", ["tcp", "tcp;ofi_rxm"])
+def test_frames_without_the_secret_are_counted_and_dropped(pair, provider):
+    a, b = pair[:2]
+    noise = random.Random(0).randbytes
+    frames = [forged(noise(24), kind) for kind in range(6)]
+    frames += [noise(size) for size in (8, 48, 56, 1024, limits.MAX_FRAME)]
+    with both_ways(a, b):
+        send_frames(b, provider, frames)
+
+
+def test_the_control_port_says_nothing_without_the_key(pair):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    plain = socket.create_connection(parse_host_port(pair[0].address, 0), PATIENCE)
+    with (
+        pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED"),
+        context.wrap_socket(plain) as tls,
+    ):
+        tls.recv(1)
+
+
+@pytest.mark.parametrize("fault", ["key", "encrypt", "name"])
+def test_a_daemon_that_does_not_belong_is_told_why_and_exits(pair, fault, tmp_path):
+    a, b = pair[:2]
+    keyfile.generate(tmp_path / "key")
+    name, settings, reason = {
+        "key": ("c", {"key_file": tmp_path / "key"}, "a different key file"),
+        "encrypt": ("c", {"encrypt": True}, "runs with --encrypt and node a without"),
+        "name": ("b", {}, f"name b is in use by the daemon at {b.address}"),
+    }[fault]
+    with both_ways(a, b):
+        outsider = pair.add(name, wait=False, **settings)
+        assert outsider.process.wait(PATIENCE) == 1
+    last = outsider.log().splitlines()[-1]
+    assert last.startswith("rmld: ") and reason in last
+    if fault != "name":
+        until(lambda: reason in a.log())
+    assert [(each["node"], each["state"]) for each in a.status()["peers"]] == [("b", "up")]
+
+
+@contextlib.contextmanager
+def wiretap(namespace):
+    """Yields a buffer that fills with what crosses the namespace's loopback."""
+    heard, done = bytearray(), threading.Event()
+    ipv4 = socket.htons(0x0800)
+    tap = namespace.call(lambda: socket.socket(socket.AF_PACKET, socket.SOCK_RAW, ipv4))
+
+    def listen():
+        while not done.is_set():
+            with contextlib.suppress(TimeoutError):
+                heard.extend(tap.recv(1 << 17))
+
+    with tap:
+        tap.settimeout(0.05)
+        listener = threading.Thread(target=listen)
+        listener.start()
+        try:
+            yield heard
+        finally:
+            done.set()
+            listener.join()
+
+
+@pytest.mark.parametrize("encrypt", [False, True])
+def test_encrypt_keeps_messages_and_regions_off_the_wire(encrypt):
+    netns.require()
+    with netns.Lan() as lan, cluster(providers=["tcp"], encrypt=encrypt) as nodes:
+        host = lan["both"]
+        with wiretap(host) as heard:
+            a, b = nodes.add("a", False, host.prefix), nodes.add("b", True, host.prefix)
+            with a.connect() as x, b.connect("y") as y, y.expose(limits.MIB) as region:
+                for data in (SECRET, SECRET * 20_000):
+                    x.send("b/y", 0, data, timeout=PATIENCE)
+                    assert y.recv(timeout=PATIENCE).data == data
+                    x.put(region.key, data, timeout=PATIENCE)
+                    assert x.get(region.key, 0, len(data), timeout=PATIENCE) == data
+            until(lambda: len(heard) > 100_000)
+        assert (SECRET in heard) != encrypt
+        if encrypt:
+            # Tokens can be read off the wire, but a frame needs the seal too.
+            tokens = set(re.findall(rb"\x01\x02..\0{4}(.{24})\0{16}", heard, re.DOTALL))
+            frames = [forged(token, epoch=7) for token in tokens]
+            with both_ways(a, b):
+                host.call(lambda: send_frames(b, "tcp", frames))
+            assert "its seal is broken" in b.log()
+            assert peer(a, "b")["rma_bytes"] == 0
