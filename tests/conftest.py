@@ -4,6 +4,7 @@ $RML_TEST_PROVIDERS (a comma list) narrows the providers on which tests run, and
 is the address on which their daemons listen.
 """
 
+import contextlib
 import functools
 import itertools
 import os
@@ -14,6 +15,7 @@ from hypothesis import settings
 import rml.testing
 from rml.providers.quirks import canonical
 from rml.providers.survey import survey
+from tests.faces import FACES
 
 # Seeded, and with no deadline: a loaded machine must not fail a test.
 settings.register_profile("rml", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -70,3 +72,31 @@ def nodes():
 def unique():
     """A name that no other test uses."""
     return f"name-{os.getpid()}-{next(_serials)}"
+
+
+@pytest.fixture(scope="session")
+def cramped():
+    """Nodes a and b with the smallest mailboxes. Tests share them, so none may harm a daemon."""
+    with rml.testing.cluster(2, mailbox_limit="1MiB", message_limit="64MiB") as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=FACES)
+def face(request):
+    """Each kind of client in turn."""
+    chosen = FACES[request.param]()
+    yield chosen
+    chosen.stop()
+
+
+@pytest.fixture
+def attach(face):
+    """Connects clients of that kind to a node, and aborts them after the test."""
+    with contextlib.ExitStack() as stack:
+
+        def connect(node, name=None, **keywords):
+            client = face.connect(name, socket=node.socket, **keywords)
+            stack.callback(client.abort)
+            return client
+
+        yield connect

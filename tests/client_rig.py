@@ -1,0 +1,60 @@
+"""What the tests of clients share: payloads, conditions and client processes."""
+
+import contextlib
+import random
+import subprocess
+import sys
+import textwrap
+import time
+
+from rml.limits import MIB
+
+PATIENCE = 60  # only a guard against hanging
+SMALL_MAILBOX = 1 * MIB
+STREAM = 12 * MIB  # more than that mailbox and all the windows on the way hold together
+
+_NOISE = random.Random(0).randbytes(MIB + 7)  # no seam falls on its period
+
+
+def payload(size, seed=0):
+    start = seed % len(_NOISE)
+    return (_NOISE * ((start + size) // len(_NOISE) + 1))[start : start + size]
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)
+    return result
+
+
+def mailbox_of(node, name):
+    return next((box for box in node.status()["mailboxes"] if box["name"] == name), None)
+
+
+def drain(client):
+    """All that waits in the client's mailbox."""
+    messages = []
+    while client.probe(timeout=0):
+        messages.append(client.recv())
+    return messages
+
+
+@contextlib.contextmanager
+def program(node, source, *arguments):
+    """A Python process that finds the node's daemon by itself. It is killed at the end."""
+    header = f"import os, sys, time, rml\nos.environ['RML_SOCKET'] = {node.socket!r}\n"
+    command = [sys.executable, "-u", "-c", header + textwrap.dedent(source), *map(str, arguments)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
+        try:
+            yield run
+        finally:
+            run.kill()
+
+
+def output_of(node, source, *arguments):
+    with program(node, source, *arguments) as run:
+        output = run.communicate(timeout=PATIENCE)[0]
+        assert run.returncode == 0
+        return output.split()
