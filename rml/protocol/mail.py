@@ -2,7 +2,8 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from typing import Protocol
 
 from rml import limits
@@ -75,13 +76,11 @@ class Entry:
 
     def matching(self, tag: int | None) -> list[int]:
         """The offsets of the messages with `tag` that are still here."""
-        tags = [self.parcel.tag] if self.parcel else records.tags(self.data)
-        offsets = self.offsets or range(self.count)
-        return [
-            offset
-            for offset, found in zip(offsets, tags, strict=True)
-            if tag in (None, found) and not (self.gone and self.gone[offset])
-        ]
+        offsets: Iterable[int] = self.offsets or range(self.count)
+        if tag is not None:
+            tags = [self.parcel.tag] if self.parcel else records.tags(self.data)
+            offsets = compress(offsets, (found == tag for found in tags))
+        return [offset for offset in offsets if not (self.gone and self.gone[offset])]
 
     def compact(self) -> int:
         """Drops the bytes of the messages that are gone, and returns the credit that frees."""

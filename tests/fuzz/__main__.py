@@ -1,0 +1,76 @@
+"""Fuzzes the ring reader and the frame parser, guided by coverage. Needs clang and atheris.
+
+    python -m tests.fuzz [--seconds N] [rings] [frames]
+
+The C is built under AddressSanitizer and UBSan in a scratch folder. An input that fails is kept
+in build/fuzz, and `--replay FILE` with its target runs it again.
+"""
+
+import argparse
+import importlib.util
+import os
+import random
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TARGETS = ("rings", "frames")
+
+
+def build(scratch):
+    library = scratch / "_native.so"
+    command = [
+        *("clang", "-shared", "-fPIC", "-g", "-O1", "-std=gnu11"),
+        *("-fsanitize=address,undefined,fuzzer-no-link", "-fno-sanitize-recover=all"),
+        *("-I", sysconfig.get_path("include"), "-o", library),
+        *sorted(ROOT.glob("rml/ipc/native/*.c")),
+    ]
+    subprocess.run(command, check=True)
+    return library
+
+
+def corpus(folder):
+    """Random inputs to start from. Each is a long script, as setting up costs the most."""
+    folder.mkdir()
+    for seed in range(16):
+        (folder / str(seed)).write_bytes(random.Random(seed).randbytes(256 << seed % 5))
+    return folder
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
+    parser.add_argument("targets", nargs="*", metavar="TARGET")
+    parser.add_argument("--seconds", type=int, default=60, help="for each target")
+    parser.add_argument("--replay", type=Path, metavar="FILE")
+    options = parser.parse_args()
+    if set(options.targets) - set(TARGETS) or options.seconds < 1:
+        parser.error(f"the targets are {' and '.join(TARGETS)}, for a second or more")
+    atheris = importlib.util.find_spec("atheris")
+    if atheris is None or shutil.which("clang") is None:
+        sys.exit("fuzzing needs clang and atheris; `make fuzz` installs them")
+    findings = ROOT / "build" / "fuzz"
+    findings.mkdir(parents=True, exist_ok=True)
+    environment = os.environ | {
+        "LD_PRELOAD": str(Path(atheris.origin).parents[1] / "asan_with_fuzzer.so"),
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=32:allocator_may_return_null=1",
+        "PYTHONMALLOC": "malloc",  # so that the sanitizer sees the ends of Python's objects
+    }
+    with tempfile.TemporaryDirectory(prefix="rml-fuzz-") as scratch:
+        library = build(Path(scratch))
+        for target in options.targets or TARGETS:
+            command = [sys.executable, "-m", "tests.fuzz.engine", library, target]
+            command += [f"-max_total_time={options.seconds}", "-max_len=4096", "-len_control=0"]
+            command += ["-timeout=30", f"-artifact_prefix={findings}/{target}-"]
+            command += [
+                options.replay.resolve() if options.replay else corpus(Path(scratch, target))
+            ]
+            if subprocess.run(command, cwd=ROOT, env=environment).returncode:
+                sys.exit(f"{target}: failed; the input is in {findings}")
+            print(f"{target}: nothing found")
+
+
+main()

@@ -1,0 +1,242 @@
+"""Real nodes on a simulated fabric, with the real membership protocol beside it.
+
+The carriers promise as little as providers do: frames are lost, repeated, delayed and reordered,
+sends are refused, and a read that has begun goes on after its registration is closed.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from rml import limits
+from rml.protocol.member import Advert
+from rml.protocol.network import NetworkSettings
+from rml.protocol.node import Node
+from rml.protocol.post import Bounds
+from rml.protocol.timers import Timers
+
+from .membership_network import Network
+
+SECRET = bytes(range(32))
+LATENCY = 0.0002
+SMALL_BOUNDS = Bounds(mailbox=limits.MIB, daemon=4 * limits.MIB)
+
+
+@dataclass
+class Weather:
+    """The chance of each mishap."""
+
+    loss: float = 0
+    duplication: float = 0
+    delay: float = 0
+    refusal: float = 0
+
+
+class Registration:
+    base = 0
+
+    def __init__(self, carrier, key, view):
+        self.carrier, self.key, self.view = carrier, key, view
+
+    def close(self):
+        del self.carrier.registrations[self.key]
+
+
+class Carrier:
+    """A provider whose name starts with "rma" can read a peer's memory."""
+
+    scope = "simulated"
+    max_transfer = limits.GIB
+    receive_space = 8 * limits.MIB
+
+    def __init__(self, host, name):
+        self.host, self.name, self.world = host, name, host.world
+        self.rma = name.startswith("rma")
+        self.address = f"{host.name} {name} {next(self.world.serials)}".encode()
+        self.registrations = {}
+        self.lookups = 0
+        self.refusing = False
+        self._sending = [0] * host.settings.transmit_slots
+        self.world.carriers[self.address] = self
+
+    def destination(self, address):
+        self.lookups += 1
+        return self.world.carriers[address]
+
+    def forget(self, address):
+        assert address in self.world.carriers
+
+    def slot_ready(self, slot):
+        return self._sending[slot] < 2
+
+    def slot_idle(self, slot):
+        return not self._sending[slot]
+
+    def send_small(self, to, frame):
+        assert len(frame) <= limits.SMALL_FRAME
+        return self._transmit(to, frame)
+
+    def send(self, slot, to, parts):
+        frame = b"".join(parts)
+        assert len(frame) <= limits.MAX_FRAME and not len(frame) % 8
+        if not self.slot_ready(slot) or not self._transmit(to, frame):
+            return False
+        self._sending[slot] += 1
+        busy = self.world.send_time if self._reaches(to) else limits.SEND_PATIENCE
+        self.world.after(busy, self.host.run, self._completed, slot)
+        return True
+
+    def _completed(self, slot):
+        self._sending[slot] -= 1
+
+    def _reaches(self, to):
+        return to.host.running and self.world.passes(self.host.name, to.host.name, self.name)
+
+    def _transmit(self, to, frame):
+        world, weather = self.world, self.world.weather
+        if self.refusing or world.happens(weather.refusal):
+            return False
+        world.on_frame(self, to, frame)
+        if self._reaches(to) and not world.happens(weather.loss):
+            for _ in range(1 + world.happens(weather.duplication)):
+                world.after(world.travel_time(), to.host.run, to.receive, frame)
+        return True
+
+    def receive(self, frame):
+        buffer = bytearray(frame)
+        self.host.node.network.receive(self, memoryview(buffer))
+        buffer[:] = bytes(len(buffer))  # it was only lent
+
+    def register(self, view, access):
+        key = next(self.world.serials)
+        self.registrations[key] = Registration(self, key, view)
+        return self.registrations[key]
+
+    def read(self, to, local, key, address, done):
+        if self.world.happens(self.world.weather.refusal):
+            return False
+        self.world.after(self.world.travel_time(), self._begin_read, to, local, key, done)
+        return True
+
+    def _begin_read(self, to, local, key, done):
+        world = self.world
+        if key in to.registrations and self._reaches(to) and not world.happens(world.weather.loss):
+            source = to.registrations[key].view
+            world.after(world.read_time, self.host.run, self._end_read, to, local, source, done)
+        else:
+            self.host.run(done, "the connection was reset")
+
+    def _end_read(self, to, local, source, done):
+        if not to.host.running:
+            done("the connection was reset")
+        elif self.world.passes(to.host.name, self.host.name, self.name):
+            local[:] = source
+            done(None)
+        else:
+            self.world.after(0.1, self.host.run, self._end_read, to, local, source, done)
+
+
+class Host:
+    """One life of a daemon."""
+
+    def __init__(self, world, name, providers):
+        self.world, self.providers = world, providers
+        self.name = self.host = name
+        self.settings = world.settings
+        self.daemon = world.start(name, name, 7000 + next(world.serials), next(world.serials))
+        self.carriers = [Carrier(self, provider) for provider in providers]
+        table = self.daemon.table
+        table.advertise(Advert(c.name, c.scope, c.address, name) for c in self.carriers)
+        self.timers = Timers(self.daemon.now)
+        self.node = Node(table, self.carriers, self.timers, self.settings, world.bounds)
+        self.office = self.node.office
+        self._tell_node, table.on_change = table.on_change, self._member_changed
+        self._next_turn = math.inf
+
+    @property
+    def running(self):
+        return self.daemon.running
+
+    def run(self, call, *arguments):
+        """Has the daemon do something, as soon as it can."""
+        if self.daemon.paused_at is not None:
+            self.daemon.run(self.run, call, *arguments)
+        elif self.running:
+            self.timers.now = self.daemon.now
+            call(*arguments)
+            self._wake(0)
+
+    def _member_changed(self, name):
+        self.run(self._tell_node, name)
+
+    def pause(self):
+        self.daemon.pause()
+        self.daemon.run(self._resumed)
+
+    def resume(self):
+        # The patient clock counts the first tenth of a time-out, and stands still for the rest.
+        paused_at = self.daemon.paused_at + self.world.peer_timeout / 10
+        self.daemon.paused_at = min(paused_at, self.world.now)
+        self.daemon.resume()
+
+    def _resumed(self):
+        self._next_turn = math.inf
+        self._wake(0)
+
+    def _wake(self, delay):
+        when = self.world.now + delay
+        if when < self._next_turn:
+            self._next_turn = when
+            self.world.at(when, self._turn, when)
+
+    def _turn(self, when):
+        if when == self._next_turn and self.running and self.daemon.paused_at is None:
+            self._next_turn = math.inf
+            self.timers.run(self.daemon.now)
+            more = self.node.network.flush()
+            self._wake(1e-5 + (0 if more else max(self.timers.deadline - self.timers.now, 0)))
+
+
+class World(Network):
+    def __init__(self, seed=0, peer_timeout=2.0, bounds=SMALL_BOUNDS, **settings):
+        super().__init__(seed, peer_timeout, latency=peer_timeout / 500)
+        self.settings = NetworkSettings(SECRET, peer_timeout, **settings)
+        self.bounds = bounds
+        self.weather = Weather()
+        self.send_time = self.read_time = 5 * LATENCY
+        self.hosts = {}
+        self.carriers = {}
+        self.blocked = set()  # (from, to, provider), on the fabric alone
+        self.on_frame = lambda sender, receiver, frame: None
+        self.serials = itertools.count(1)
+
+    def boot(self, name, providers=("plain",)):
+        others = [host for host in self.hosts.values() if host.running]
+        host = self.hosts[name] = Host(self, name, providers)
+        for other in others[:2]:
+            host.daemon.join(other.daemon.address)
+        return host
+
+    def all_up(self):
+        hosts = [host for host in self.hosts.values() if host.running]
+        return all(
+            one.node.network.state(other.name) == "up"
+            and one.daemon.table.get(other.name).ident == other.daemon.table.me.ident
+            for one, other in itertools.permutations(hosts, 2)
+        )
+
+    def run_until(self, condition, seconds, failure):
+        deadline = self.now + seconds
+        while not condition():
+            assert self.now < deadline, failure
+            self.run_for(0.02)
+
+    def passes(self, sender, receiver, provider):
+        return not ((sender, receiver) in self.cut or (sender, receiver, provider) in self.blocked)
+
+    def happens(self, chance):
+        return chance > 0 and self.random.random() < chance
+
+    def travel_time(self):
+        late = self.happens(self.weather.delay)
+        return LATENCY + (self.random.expovariate(100 / self.peer_timeout) if late else 0)

@@ -1,0 +1,136 @@
+"""Corner cases of flows and credit, scripted on simulated nodes."""
+
+from simulation.fabric import Weather
+from simulation.rig import Rig
+
+from rml import limits
+from rml.limits import KIB, MIB
+from rml.protocol.credit import REVIEW_INTERVAL, Account
+from rml.protocol.post import Bounds
+
+ROOMY = Bounds(mailbox=8 * MIB, daemon=32 * MIB)
+
+
+def fill(rig, sender, name="x"):
+    """Sends until the mailbox is full and some mail waits at the sender's daemon."""
+    letters = [sender.send("b", name, 100 * KIB) for _ in range(14)]
+    rig.run_for(0.5)
+    return letters
+
+
+def test_a_cancelled_message_does_not_shift_the_pieces_before_it():
+    rig = Rig(providers=["rma"], bounds=Bounds(mailbox=2 * MIB, daemon=8 * MIB))
+    sender = rig.client("a")
+    sender.send("b", "x", MIB)
+    rig.run_for(0.5)
+    waiting = sender.send("b", "x", MIB + 100 * KIB)
+    cancelled = sender.send("b", "x", 2 * MIB)
+    rig.run_for(0.5)
+    sender.send("b", "x", 0)
+    sender.cancel_send(cancelled.run)
+    rig.weather = Weather(loss=0.4)  # so that reads fail, and pieces are asked for by position
+    rig.client("b", reading=True)
+    rig.until_taken(waiting, rig.letters[-1])
+    assert cancelled.fate == "cancelled"
+
+
+def test_a_stream_whose_mark_is_seen_before_its_last_receipt_is_confirmed():
+    rig = Rig()
+    sender = rig.client("a")
+    letter = sender.send("b", "x", 2 * MIB)
+    receiver = rig.client("b", reading=True)
+    tell = receiver.tell
+
+    def reap_first(call, *arguments):
+        tell(receiver.mailbox.reap)
+        tell(call, *arguments)
+
+    receiver.tell = reap_first
+    rig.until_taken(letter)
+    sender.flush(letter.run)
+    rig.until(lambda: letter.run.confirmed or letter.run.failure)
+    assert letter.run.failure is None
+
+
+def test_a_read_that_outlasts_its_sender_s_patience_is_not_delivered():
+    rig = Rig(providers=["rma"], bounds=ROOMY)
+    sender, receiver = rig.client("a"), rig.client("b", reading=True)
+    rig.until_taken(sender.send("b", "x", 1))
+    rig.read_time = 0.03
+    letter = sender.send("b", "x", MIB)
+    rig.run_for(0.02)
+    rig.hosts["b"].pause()
+    rig.until(lambda: letter.run.failure)  # and the sender uses its memory again
+    rig.hosts["b"].resume()
+    rig.run_for(2)
+    assert letter.fate is None and not receiver.inbox
+
+
+def test_waiting_mail_does_not_skip_to_a_restarted_node():
+    rig = Rig()
+    letters = fill(rig, rig.client("a"))
+    rig.hosts["b"].daemon.kill()
+    rig.boot("b")
+    rig.client("b", reading=True)
+    rig.until(lambda: letters[0].run.failure)
+    assert letters[0].run.failure[0] == "PeerLost"
+    assert not any(letter.fate for letter in letters)
+
+
+def test_an_idle_route_goes_on_to_a_restarted_node():
+    rig = Rig()
+    sender = rig.client("a")
+    rig.client("b", reading=True)
+    rig.until_taken(sender.send("b", "x", 1))
+    rig.run_for(0.1)
+    rig.hosts["b"].daemon.kill()
+    rig.boot("b")
+    rig.until(rig.all_up)
+    rig.client("b", reading=True)
+    rig.until_taken(sender.send("b", "x", 1))
+
+
+def test_a_full_mailbox_delays_nobody_else_and_is_called_stalled():
+    rig = Rig()
+    sender = rig.client("a")
+    letters = fill(rig, sender)
+    rig.client("b", "y", reading=True)
+    rig.until_taken(sender.send("b", "y", 1), sender.send("b", "y", 3 * MIB), seconds=0.2)
+    rig.until(lambda: rig.hosts["b"].office.mailboxes["x"].stalled)
+    rig.client("b", reading=True)
+    rig.until_taken(*letters)
+
+
+def test_senders_to_a_full_mailbox_take_turns():
+    rig = Rig()
+    senders = [rig.client("a", f"s{n}") for n in range(20)]
+    for sender in senders:
+        for _ in range(20):
+            sender.send("b", "x", 100 * KIB)
+    rig.run_for(0.5)
+    receiver = rig.client("b")
+    for _ in range(200):
+        rig.run_for(0.01)
+        receiver.take(min(receiver.inbox))
+        receiver.tell(receiver.mailbox.reap)
+    shares = [
+        sum(x.fate == "taken" for x in rig.letters if x.run.key.source == sender.name)
+        for sender in senders
+    ]
+    assert min(shares) >= 5, shares
+
+
+def test_many_stalled_names_keep_their_bound_cost_little_and_stop_no_reader(monkeypatch):
+    rig = Rig()
+    sender, pool = rig.client("a"), rig.hosts["b"].office.pool
+    for number in range(1500):
+        sender.send("b", f"nobody{number}", 8 * KIB)
+    rig.run_for(0.3)
+    assert pool.unattended_limit - 32 * KIB < pool.unattended <= pool.unattended_limit
+    reviews = []
+    monkeypatch.setattr(Account, "review", lambda self: reviews.append(self) or self.serve())
+    rig.run_for(2 * REVIEW_INTERVAL)
+    assert 0 < len(reviews) < 500
+    rig.client("b", reading=True)
+    letters = [sender.send("b", "x", size) for size in (1, limits.EAGER_LIMIT, MIB)]
+    rig.until_taken(*letters, seconds=1)

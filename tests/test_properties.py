@@ -1,0 +1,193 @@
+"""Properties of the formats and of the structures that keep mail, against simple models."""
+
+import mmap
+from collections import deque
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rml import limits
+from rml.fragment import frame, records
+from rml.fragment.extents import Extents, whole_pages
+from rml.ipc._native import Ring
+from rml.protocol.arena import Piece
+from rml.protocol.assembly import Assembly
+from rml.protocol.mail import Entry, Ledger, Parcel
+from rml.protocol.sequence import Receiving
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+words = st.integers(0, 2**64 - 1)
+chunks = st.tuples(st.integers(0, 255), words, words, st.binary(max_size=40))
+messages = st.lists(st.tuples(words, st.binary(max_size=30)), min_size=1, max_size=12)
+HEADER = bytes(frame.HEADER.size)
+
+
+@seeded
+@given(st.lists(chunks, max_size=8))
+def test_chunks_survive_a_frame(sent):
+    parts, size = frame.encode_chunks(sent)
+    body = b"".join(parts)
+    assert len(body) == size and not size % 8
+    assert frame.decode_chunks(memoryview(HEADER + body)) == sent
+
+
+@seeded
+@given(st.lists(chunks, min_size=1, max_size=4))
+def test_a_frame_cut_short_gives_whole_chunks_or_an_error(sent):
+    body = b"".join(frame.encode_chunks(sent)[0])
+    ends = {frame.encode_chunks(sent[:count])[1]: count for count in range(len(sent))}
+    for cut in range(len(body)):
+        data = memoryview(HEADER + body[:cut])
+        if cut in ends:
+            assert frame.decode_chunks(data) == sent[: ends[cut]]
+        else:
+            with pytest.raises(frame.MalformedFrame):
+                frame.decode_chunks(data)
+
+
+@settings(seeded, max_examples=30)
+@given(st.integers(1, 9), st.integers(-2, 2))
+def test_fragments_reassemble(frames, odd):
+    size = frames * limits.FRAME_PAYLOAD + odd
+    data = (bytes(range(251)) * (size // 251 + 1))[:size]
+    assembly = Assembly(1, Parcel(0, size), Piece.private)
+    assembly.allowed = size
+    pieces = []
+    for start in range(0, size, limits.PIECE):
+        piece = data[start : start + limits.PIECE]
+        *unfinished, last = (assembly.fill(len(piece), part) for _, part in frame.fragments(piece))
+        assert not any(unfinished)
+        pieces.append(last.view)
+    assert b"".join(pieces) == data and not assembly.left
+    with pytest.raises(frame.MalformedFrame):
+        assembly.fill(1, b"x")
+
+
+@seeded
+@given(st.permutations([*range(10)] * 2))
+def test_frames_in_any_order_come_out_once_and_in_order(arrivals):
+    receiving, passed = Receiving(), []
+    for number in arrivals:
+        data = memoryview(bytes([number]))
+        if number != receiving.expected:
+            receiving.hold(number, data)
+            continue
+        while data is not None:
+            passed.append(data[0])
+            receiving.expected += 1
+            data = receiving.next_held()
+    assert passed == [*range(10)] and not receiving.early
+
+
+def batch_of(sent):
+    return b"".join(records.encode(tag, data) for tag, data in sent)
+
+
+@seeded
+@given(messages, st.randoms(use_true_random=False))
+def test_records_can_be_listed_and_selected(sent, random):
+    batch, keep = batch_of(sent), [random.random() < 0.5 for _ in sent]
+    assert len(batch) == sum(records.footprint(len(data)) for _, data in sent)
+    assert records.tags(batch) == [tag for tag, _ in sent]
+    kept = [message for message, wanted in zip(sent, keep, strict=True) if wanted]
+    assert records.select(batch, keep) == batch_of(kept)
+
+
+@seeded
+@given(
+    st.lists(messages, min_size=1, max_size=5),
+    st.lists(st.tuples(st.integers(0, 40), st.integers(1, 9), st.booleans())),
+)
+def test_the_ledger_keeps_just_what_was_not_taken(batches, takes):
+    ledger, model, credit = Ledger(), {}, 0
+    for sent in batches:
+        entry = Entry(None, len(sent), batch_of(sent), len(batch_of(sent)) + limits.BATCH_OVERHEAD)
+        ledger.numbers.append(len(model))
+        ledger.entries.append(entry)
+        model.update(enumerate(sent, len(model)))
+        credit += entry.cost
+    for start, length, compact in takes:
+        credit -= sum(entry.cost for entry in ledger.take(start, start + length))
+        if compact:
+            credit -= sum(entry.compact() for entry in ledger.partial)
+        for number in range(start, start + length):
+            model.pop(number, None)
+        assert [first + at for first, entry in ledger for at in entry.matching(None)] == [*model]
+    credit -= sum(entry.renumber() for _, entry in ledger)
+    assert b"".join(entry.data for _, entry in ledger) == batch_of(model.values())
+    assert credit == sum(entry.cost for _, entry in ledger)
+
+
+@seeded
+@given(st.lists(st.tuples(st.sampled_from("aart"), st.integers(1, 6 * limits.PAGE)), min_size=20))
+def test_extents_never_overlap_and_trim_only_free_pages(steps):
+    def pages(offset, size):
+        return set(range(offset // limits.PAGE, whole_pages(offset + size) // limits.PAGE))
+
+    extents, held, used, dirty = Extents(24 * limits.PAGE), [], set(), set()
+    for action, size in steps:
+        if action == "a":
+            fits = [at for at in range(24) if pages(at * limits.PAGE, size) <= {*range(24)} - used]
+            offset = extents.allocate(size)
+            assert offset == (fits[0] * limits.PAGE if fits else None)
+            if fits:
+                held.append((offset, size))
+                used |= pages(offset, size)
+                dirty |= used
+        elif action == "r" and held:
+            extent = held.pop(size % len(held))
+            extents.release(*extent)
+            used -= pages(*extent)
+        elif action == "t":
+            for extent in extents.trim():
+                assert not pages(*extent) & used
+                dirty -= pages(*extent)
+        assert extents.available == (24 - len(used)) * limits.PAGE
+    for extent in held:
+        extents.release(*extent)
+    assert extents.longest() == 24 * limits.PAGE
+    assert dirty <= set().union(*(pages(*extent) for extent in extents.trim(0)))
+
+
+CAPACITY = 512
+ring_steps = st.one_of(
+    *[st.tuples(st.integers(0, 3), words, st.binary(max_size=200))] * 2,
+    st.just("read"),
+    st.integers(CAPACITY // 2, CAPACITY),
+)
+
+
+@seeded
+@given(st.lists(ring_steps, min_size=30))
+def test_the_ring_is_a_queue(steps):
+    memory = mmap.mmap(-1, 256 + CAPACITY)
+    writer, reader, model = Ring(memory), Ring(memory), deque()
+    for step in steps:
+        if step == "read":
+            assert reader.read() == (model.popleft() if model else None)
+        elif isinstance(step, int):
+            check_drain(reader.drain(step), model, step)
+        elif writer.write(step[0], step[1], step[2][:3], step[2][3:]):
+            model.append(step)
+        else:  # a filler wastes less than the record that follows it
+            sizes = [records.footprint(len(data)) for _, _, data in (*model, step)]
+            assert sum(sizes) + max(sizes) > CAPACITY
+        assert reader.pending() == bool(model)
+
+
+def check_drain(batches, model, limit):
+    """Each channel keeps its order, and channel 0 its place among the others."""
+    expected, open_batches = [], {}
+    while model and (limit := limit - records.footprint(len(model[0][2]))) >= 0:
+        channel, tag, data = model.popleft()
+        if not channel:
+            expected.append([0, 0, data])
+            open_batches.clear()
+            continue
+        if channel not in open_batches:
+            expected.append(open_batches.setdefault(channel, [channel, 0, b""]))
+        open_batches[channel][1] += 1
+        open_batches[channel][2] += records.RECORD.pack(len(data), channel, tag) + data
+        open_batches[channel][2] += bytes(-len(data) % 8)
+    assert [list(batch) for batch in batches] == expected
