@@ -320,6 +320,7 @@ WRONG_CALLS = {
         ("send", "x" * 256, 0, b""),
         *(("send", OWN, tag, b"") for tag in (-1, 2**64)),
         *(("send", OWN, 0, b"", timeout) for timeout in (-1, float("nan"))),
+        *(("send", OWN, 0, data) for data in (np.zeros(8)[::2], np.zeros((2, 3)).T)),
         ("send_obj", OWN, 0, 2**64),
         ("isend", "a b", 0, b""),
         ("recv", -1),

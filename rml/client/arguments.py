@@ -38,22 +38,19 @@ def integer(value: Any, what: str, least: int = 0, most: int = 2**64 - 1) -> int
     return number
 
 
-def _view(buffer: Any) -> memoryview:
+def flat(buffer: Any) -> memoryview:
+    """The bytes of a buffer, without a copy."""
     try:
         view = memoryview(buffer)
     except (TypeError, ValueError, BufferError) as error:
         raise _no_buffer(buffer, error) from None
+    if not view.c_contiguous:
+        raise ValueError(
+            "the buffer is not contiguous in C order; copy it first (numpy.ascontiguousarray)"
+        )
     if view.format != "B" and "O" in "".join(view.format.split(":")[::2]):
         raise TypeError("an array of Python objects holds only pointers; use send_obj")
-    return view
-
-
-def flat(buffer: Any) -> memoryview:
-    """The bytes of a buffer in C order. They are copied only if they do not lie that way."""
-    view = _view(buffer)
-    if view.nbytes and view.c_contiguous:
-        return view.cast("B")
-    return memoryview(bytearray(view.tobytes()))
+    return view.cast("B") if view.nbytes else memoryview(bytearray())
 
 
 def _no_buffer(given: Any, error: Exception) -> Exception:
@@ -70,12 +67,10 @@ def _no_buffer(given: Any, error: Exception) -> Exception:
 
 
 def writable(buffer: Any) -> memoryview:
-    view = _view(buffer)
+    view = flat(buffer)
     if view.readonly:
         raise TypeError("the buffer is read-only; use a bytearray or an array")
-    if not view.c_contiguous:
-        raise ValueError("the buffer to fill is not contiguous in C order; use one that is")
-    return view.cast("B") if view.nbytes else memoryview(bytearray())
+    return view
 
 
 def parts(data: Any) -> list[memoryview]:
