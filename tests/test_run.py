@@ -87,7 +87,7 @@ def test_local_daemons_form_one_world_on_loopback(env):
     found = reports(done)
     check_world(found, nodes=2, per_node=2)
     assert {each["host"] for each in found} == {"127.0.0.1"}
-    assert done.stderr == ""
+    assert done.stderr.splitlines() == []
     assert os.listdir(env["TMPDIR"]) == []
 
 
@@ -196,7 +196,7 @@ def test_a_failure_on_one_rank_is_every_rank_s(env):
     script = '[ "$RML_RANK" = 2 ] && exit 7; sleep 200'
     done = finish([*launcher("mpich", 3), *hide, *RUN, "sh", "-c", script], env=env)
     assert done.stdout.splitlines() == ["status 7"] * 3
-    assert done.stderr.count("\n") == 1
+    assert done.stderr.splitlines() == ["rml-cli: rank 2 on localhost.2 exited with status 7"]
     assert files_left(env) == []
 
 
@@ -238,7 +238,7 @@ with rml.connect() as client:
             print("still there")
 """
     done = finish([*launcher("mpich", 2), *RUN, *python(script)], env=env)
-    assert (done.returncode, done.stdout, done.stderr) == (0, "still there\n", "")
+    assert (done.returncode, done.stdout, done.stderr.splitlines()) == (0, "still there\n", [])
 
 
 @pytest.mark.slow
