@@ -157,7 +157,8 @@ def soak(seconds, chance):
         f"{done.total()} faults; {sent} messages sent; {received} arrived whole, once and in order "
         f"({size / MIB:.0f} MiB); {missing} were reported to their senders or died with a daemon"
     )
-    return all([is_flat(name, samples[name]) for name in STEADY])
+    growing = [name for name in STEADY if not is_flat(name, samples[name])]
+    return not growing
 
 
 def main():

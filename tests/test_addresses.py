@@ -73,6 +73,7 @@ def test_a_host_list_is_all_that_a_cluster_needs(lan, tmp_path):
             assert all(hosts_of(node) == {lan[node.name].address} for node in nodes)
 
 
+@pytest.mark.slow
 def test_a_cluster_on_ipv6(lan):
     with cluster(listen="[::]") as nodes:
         a = nodes.add("a", False, lan["a"].prefix)

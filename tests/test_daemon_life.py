@@ -109,6 +109,19 @@ def test_sigterm_delivers_what_was_accepted_and_logs_what_nobody_received():
         assert all(is_intact(each.tag, each.data) for each in got)
 
 
+@slow
+def test_sigterm_delivers_large_messages_too():
+    with cluster(2, drain_timeout=PATIENCE) as (a, b):
+        client = a.connect()
+        for number in range(30):
+            client.send("b/sink", number, payload(number, 2_500_000), timeout=PATIENCE)
+        assert a.stop() == 0
+        client.abort()
+        with b.connect("sink") as sink:
+            for number in range(30):
+                assert sink.recv(timeout=PATIENCE).data == payload(number, 2_500_000)
+
+
 def test_the_drain_has_a_deadline_and_says_what_it_gave_up():
     with cluster(2, peer_timeout=10 * PATIENCE, drain_timeout=0.2) as (a, b):
         b.pause()

@@ -1,7 +1,6 @@
 """Reading HOST:PORT, and choosing an address on a machine with several."""
 
 import json
-import shutil
 import subprocess
 import sys
 
@@ -9,6 +8,7 @@ import pytest
 
 from rml.daemon.interface import choose_address, format_host_port, parse_host_port
 from rml.errors import SetupError
+from tests import netns
 
 
 @pytest.mark.parametrize(
@@ -58,9 +58,7 @@ print(json.dumps([choose_address(*case) for case in json.loads(sys.argv[1])]))
 @pytest.fixture
 def choices(tmp_path):
     unshare = ["unshare", "--net", "--mount", "--uts"]
-    trial = [*unshare, "ip", "link", "add", "type", "veth"]
-    if not shutil.which("unshare") or subprocess.run(trial, capture_output=True).returncode:
-        pytest.skip("needs the right to make network namespaces, and iproute2")
+    netns.require()
 
     def choices(cases, hosts="127.0.1.1 node7", extra=""):
         (tmp_path / "hosts").write_text(f"127.0.0.1 localhost\n10.2.0.1 head\n{hosts}\n")

@@ -148,7 +148,8 @@ def test_a_closed_fabric_port_is_named_before_any_mail_and_forgiven(lan):
             assert peer(b, "a")["problem"] is None
 
 
-@pytest.mark.parametrize("encrypt", [False, pytest.param(True, marks=slow)])
+@slow
+@pytest.mark.parametrize("encrypt", [False, True])
 def test_nodes_that_cannot_reach_each_other_outlive_their_relay(lan, encrypt):
     with cluster(providers=["tcp"], peer_timeout=8, encrypt=encrypt) as nodes:
         *_, a, b = lan.start(nodes, "rsab")

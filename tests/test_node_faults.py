@@ -152,6 +152,7 @@ def test_mail_for_a_listed_node_waits_until_it_joins(listed):
                 assert late.recv(timeout=PATIENCE).data == b"early"
 
 
+@slow
 def test_a_listed_node_that_never_joins_is_lost_at_the_join_timeout(listed):
     with cluster(1, **listed, join_timeout=2) as (a,):
         with pytest.raises(rml.PeerLost, match="node b"), a.connect() as client:

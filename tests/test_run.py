@@ -87,7 +87,7 @@ def test_local_daemons_form_one_world_on_loopback(env):
     found = reports(done)
     check_world(found, nodes=2, per_node=2)
     assert {each["host"] for each in found} == {"127.0.0.1"}
-    assert done.stderr.splitlines() == []
+    assert done.stderr == ""
     assert os.listdir(env["TMPDIR"]) == []
 
 
@@ -238,7 +238,7 @@ with rml.connect() as client:
             print("still there")
 """
     done = finish([*launcher("mpich", 2), *RUN, *python(script)], env=env)
-    assert (done.returncode, done.stdout, done.stderr.splitlines()) == (0, "still there\n", [])
+    assert (done.returncode, done.stdout, done.stderr) == (0, "still there\n", "")
 
 
 @pytest.mark.slow

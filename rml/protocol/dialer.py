@@ -119,7 +119,10 @@ class Dialer:
             pace.pause = min(pace.pause * 2, self._timing.redial)
             if failure.text != join.problem:
                 join.problem = failure.text
-                level = logging.INFO if failure.cause is Cause.REFUSED else logging.WARNING
+                # A target that has answered before is probably stopping, which is told elsewhere.
+                stopping = join.answered is not None and failure.cause is Cause.UNREACHABLE
+                usual = stopping or failure.cause is Cause.REFUSED
+                level = logging.INFO if usual else logging.WARNING
                 log.log(level, "cannot join %s yet, still trying: %s", target.address, failure.text)
 
     def _end(self, target: Target, number: int) -> _Pace:
