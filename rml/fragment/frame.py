@@ -32,8 +32,9 @@ CALL = 2  # MessagePack: nothing, 1 if more parts follow
 WRITE = 3  # a put by messages: the lease, the offset in the region
 FILL = 4  # a get by messages: the sink, the offset in it
 
-# The most that an envelope and two seals add to a frame.
-WRAPPING = 128
+SEAL_SIZE = 24
+ENVELOPE_SIZE = HEADER_SIZE + IDENT_SIZE + SEAL_SIZE
+WRAPPING = ENVELOPE_SIZE + SEAL_SIZE  # the most that is added to a frame on its way
 FRAME_CAPACITY = limits.MAX_FRAME - WRAPPING - HEADER.size
 SMALL_CAPACITY = limits.SMALL_FRAME - WRAPPING - HEADER.size
 

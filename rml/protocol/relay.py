@@ -6,6 +6,7 @@ A relay keeps no state about what it carries. When it is full it drops, and the 
 from typing import TYPE_CHECKING
 
 from rml import limits
+from rml.fragment import frame
 from rml.protocol.paths import Path, Peer, shared_providers
 
 if TYPE_CHECKING:
@@ -54,9 +55,12 @@ class Relay:
     def accept(self, target: Peer, data: memoryview, hops: int) -> None:
         link = self._network.link(target, None)
         link.pathfinder.want()
+        path, sound = link.path, hops <= limits.RELAY_HOPS and len(data) >= frame.HEADER_SIZE
+        if sound and path is not None and self._pass_at_once(path, data, hops):
+            return
         if (
-            hops > limits.RELAY_HOPS
-            or len(data) > limits.MAX_FRAME
+            not sound
+            or len(data) > limits.MAX_FRAME - frame.ENVELOPE_SIZE
             or link.pathfinder.given_up
             or link.forwarded_bytes + len(data) > limits.RELAY_QUEUE
             or self._queued + len(data) > limits.RELAY_POOL
@@ -67,6 +71,14 @@ class Relay:
         link.forwarded_bytes += len(data)
         self._queued += len(data)
         link.wake()
+
+    def _pass_at_once(self, path: Path, data: memoryview, hops: int) -> bool:
+        """Signs of life need no slot, which frames for a dead node may be holding."""
+        if data[1] & ~frame.PINNED == frame.DATA or len(data) > frame.SMALL_CAPACITY:
+            return False
+        sent = path.carrier.send_small(path.destination, b"".join(path.envelop([data], hops)))
+        self.frames += sent
+        return sent
 
     def forward_one(self, link: "Link", path: Path, slot: int) -> int:
         """The size of the frame that went, or 0."""
