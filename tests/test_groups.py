@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trio
+from regions_rig import MIB, PATIENCE, noise
 
 import rml
 import rml.asyncio
 import rml.testing
 import rml.trio
 from rml import limits
-from tests.regions_rig import MIB, PATIENCE, noise
 
 pytestmark = pytest.mark.xdist_group("groups")
 
@@ -96,7 +96,8 @@ def test_a_barrier_waits_for_the_last_and_can_be_tried_again(six, unique):
 def test_a_payload_crosses_the_fabric_once_a_node(six, unique):
     def crossed():
         peers = [peer for client in clients[::2] for peer in client.status()["peers"]]
-        return sum(peer["bytes_sent"] + peer["rma_bytes"] for peer in peers)
+        # Both ends count a piece that is read by RMA.
+        return sum(peer["bytes_sent"] + peer["rma_bytes"] / 2 for peer in peers)
 
     with attached([*six, *six]) as clients:
         groups, data = form(clients, unique), noise(MIB)

@@ -7,13 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import trio
-
-import rml
-import rml.asyncio
-import rml.trio
-from rml import limits
-from rml.fragment.region_key import RegionKey
-from tests.regions_rig import (
+from regions_rig import (
     MIB,
     PATIENCE,
     ROUND_TRIP_BYTES,
@@ -24,6 +18,12 @@ from tests.regions_rig import (
     round_trip,
     start_owner,
 )
+
+import rml
+import rml.asyncio
+import rml.trio
+from rml import limits
+from rml.fragment.region_key import RegionKey
 
 
 @pytest.fixture
@@ -79,9 +79,10 @@ def test_notes_follow_their_data_and_keep_their_order(client, owner):
             flushed.result()
 
 
-def test_requests_fill_the_bound_and_flush_covers_them(client, owner):
-    with owner.expose(8 * limits.TRANSFERS) as region:
-        words = [struct.pack("Q", index + 1) for index in range(limits.TRANSFERS)]
+def test_flush_covers_many_puts(client, owner):
+    many = 2 * limits.TRANSFER_STEPS
+    with owner.expose(8 * many) as region:
+        words = [struct.pack("Q", index + 1) for index in range(many)]
         puts = [client.iput(region.key, word, 8 * index) for index, word in enumerate(words)]
         client.flush()
         assert bytes(region.buffer) == b"".join(words)
@@ -136,7 +137,7 @@ def test_bad_keys_touch_nothing_and_disturb_no_traffic(client, owner):
         ]
         keys = [b"", noise(60), good.key[:-1], withdrawn.key, *(f.encode() for f in forgeries)]
         client.put(good.key, b"g")
-        errors_before = client.status()["providers"][0]["reopens"]
+        reopens = client.status()["providers"][0]["counters"]["reopens"]
         for index, key in enumerate(keys):
             client.send(owner.address, index, b"mail")
             alongside = client.iput(good.key, b"g", index)
@@ -151,7 +152,7 @@ def test_bad_keys_touch_nothing_and_disturb_no_traffic(client, owner):
         assert owner.probe() is None
         assert bytes(region.buffer) == bytes(64)
         assert bytes(good.buffer).rstrip(b"\0") == b"g" * len(keys)
-        assert client.status()["providers"][0]["reopens"] == errors_before
+        assert client.status()["providers"][0]["counters"]["reopens"] == reopens
         assert peer_status(client, owner.node)["problem"] is None
 
 

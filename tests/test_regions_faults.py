@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from regions_rig import MIB, PATIENCE, eventually, own_cluster, region_mappings, round_trip
 
 import rml
 import rml.testing
 from rml import limits
-from tests.regions_rig import MIB, PATIENCE, eventually, own_cluster, region_mappings, round_trip
 
 
 @contextlib.contextmanager

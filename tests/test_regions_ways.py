@@ -5,11 +5,7 @@ import os
 
 import numpy as np
 import pytest
-
-import rml
-import rml.testing
-from rml import limits
-from tests.regions_rig import (
+from regions_rig import (
     HOST,
     MIB,
     PATIENCE,
@@ -21,6 +17,10 @@ from tests.regions_rig import (
     region_mappings,
     round_trip,
 )
+
+import rml
+import rml.testing
+from rml import limits
 
 pytestmark = pytest.mark.xdist_group("regions")
 

@@ -22,6 +22,7 @@ from rml.protocol.timers import Alarm
 log = logging.getLogger(__name__)
 
 _RETRY = 0.001  # seconds, when the provider is busy or still connecting
+_NEXT_TURN = 1e-6
 
 
 class Buffer(Protocol):
@@ -45,7 +46,7 @@ class Operation:
         stranded: Callable[[], None],
     ) -> None:
         assert conversation.path is not None
-        self._conversation = conversation
+        self.conversation = conversation
         self._path = conversation.path
         self._buffer = buffer
         self._remote = remote
@@ -53,6 +54,7 @@ class Operation:
         self._done = done
         self._stranded = stranded
         self._started = self._finished = False
+        self.made_room: Callable[[], object] = bool
         conversation.parties[self] = conversation.on_move[self._strand] = None
 
     def start(self) -> bool:
@@ -67,16 +69,17 @@ class Operation:
         return self._started or self._finished
 
     def _leave(self) -> None:
-        self._conversation.parties.pop(self, None)
-        self._conversation.on_move.pop(self._strand, None)
+        self.conversation.parties.pop(self, None)
+        self.conversation.on_move.pop(self._strand, None)
 
     def _finish(self, error: str | None) -> None:
         self._finished = True
         self._leave()
+        self.made_room()
         if error is None:
-            self._conversation.bulk_bytes["rma"] += len(self._buffer.view)
+            self.conversation.bulk_bytes["rma"] += len(self._buffer.view)
         else:
-            log.warning("RMA with node %s failed: %s", self._conversation.node, error)
+            log.warning("RMA with node %s failed: %s", self.conversation.node, error)
         self._done(error is None)
 
     def _strand(self) -> None:
@@ -93,20 +96,37 @@ class Operation:
 class Mover:
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._refused: deque[Operation] = deque()
+        self._refused: dict[Conversation, deque[Operation]] = {}
+        self._room_made = False
         self._retry = Alarm(network.timers, self._try_again)
         self._buried: dict[int, object] = {}
         network.handlers.chunks[frame.FILL] = _fill
 
     def start(self, operation: Operation) -> None:
-        if not operation.start():
-            self._refused.append(operation)
+        operation.made_room = self._made_room
+        if operation.conversation in self._refused or not operation.start():
+            self._refused.setdefault(operation.conversation, deque()).append(operation)
             self._retry.within(_RETRY)
 
+    def _made_room(self) -> None:
+        if self._refused:
+            self._room_made = True
+            self._retry.within(_NEXT_TURN)
+
     def _try_again(self) -> None:
-        refused, self._refused = self._refused, deque()
-        for operation in refused:
-            self.start(operation)
+        # A provider may take one thing at a time. Frames get the first turn at it, because a
+        # link whose probes never leave takes its peer for dead.
+        if self._room_made:
+            self._room_made = False
+            self._retry.within(_NEXT_TURN)
+            return
+        for conversation, operations in list(self._refused.items()):
+            while operations and operations[0].start():
+                operations.popleft()
+            if not operations:
+                del self._refused[conversation]
+        if self._refused:
+            self._retry.within(_RETRY)
 
     def lend(self, path: Path | None, view: memoryview) -> Registration | None:
         """Lets the peer read `view`, if the path allows."""
