@@ -61,6 +61,12 @@ class TransmitPool:
             self._signals[key] = _Signal(path, data, self._timers.now)
             self._retry.within(QUICKEST_RETRY)
 
+    def signal_first(self, path: Path) -> None:
+        """Lets waiting signals go before other work on `path`, which could starve them."""
+        for key, signal in list(self._signals.items()):
+            if signal.path is path and path.carrier.send_small(path.destination, signal.data):
+                del self._signals[key]
+
     def flush(self) -> None:
         awake = self.awake
         if self.blocked:
@@ -75,6 +81,8 @@ class TransmitPool:
         path, sending, outgoing = link.path, link.sending, link.conversation.outgoing
         if not link.pathfinder.watching and outgoing.queued:
             link.pathfinder.watch()
+        if path is not None and self._signals:
+            self.signal_first(path)
         if path is None:
             self._waiting.pop(link, None)
         elif (
