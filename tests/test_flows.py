@@ -1,6 +1,5 @@
 """Corner cases of flows and credit, scripted on simulated nodes."""
 
-from simulation.fabric import Weather
 from simulation.rig import Rig
 
 from rml import limits
@@ -19,19 +18,20 @@ def fill(rig, sender, name="x"):
 
 
 def test_a_cancelled_message_does_not_shift_the_pieces_before_it():
-    rig = Rig(providers=["rma"], bounds=Bounds(mailbox=2 * MIB, daemon=8 * MIB))
+    rig = Rig(providers=["rma"])
     sender = rig.client("a")
     sender.send("b", "x", MIB)
     rig.run_for(0.5)
-    waiting = sender.send("b", "x", MIB + 100 * KIB)
-    cancelled = sender.send("b", "x", 2 * MIB)
+    waiting = [sender.send("b", "x", 200 * KIB) for _ in range(4)]
+    cancelled = sender.send("b", "x", 3 * MIB)
     rig.run_for(0.5)
-    sender.send("b", "x", 0)
+    assert cancelled.written
     sender.cancel_send(cancelled.run)
-    rig.weather = Weather(loss=0.4)  # so that reads fail, and pieces are asked for by position
+    rig.run_for(0.1)
+    # Reads fail, so pieces are asked for by their position.
+    rig.hosts["b"].carriers[0].read = lambda *arguments: arguments[-1]("it failed") or True
     rig.client("b", reading=True)
-    rig.until_taken(waiting, rig.letters[-1])
-    assert cancelled.fate == "cancelled"
+    rig.until_taken(*waiting, sender.send("b", "x", 0))
 
 
 def test_a_stream_whose_mark_is_seen_before_its_last_receipt_is_confirmed():

@@ -114,6 +114,7 @@ def test_the_ledger_keeps_just_what_was_not_taken(batches, takes):
         for number in range(start, start + length):
             model.pop(number, None)
         assert [first + at for first, entry in ledger for at in entry.matching(None)] == [*model]
+    assert ledger.taken == sum(map(len, batches)) - len(model)
     credit -= sum(entry.renumber() for _, entry in ledger)
     assert b"".join(entry.data for _, entry in ledger) == batch_of(model.values())
     assert credit == sum(entry.cost for _, entry in ledger)

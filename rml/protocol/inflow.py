@@ -284,8 +284,8 @@ class Inflow:
             return
         self._closed = True
         self._report_alarm.cancel()
-        for step in self._steps:
-            step.action = bool  # a stranded read holds its step, but must not hold the message
+        for step in self._steps:  # a stranded read holds its step, but must not hold the message
+            step.action = lambda: None
         self._steps.clear()
         self._arriving = None
         del self._conversation.inflows[self._id], self._mailbox.inflows[self]

@@ -106,6 +106,7 @@ class Ledger:
 
     def __init__(self) -> None:
         self.next_number = 0
+        self.taken = 0  # messages
         self.numbers: list[int] = []
         self.entries: list[Entry | None] = []
         self.partial: dict[Entry, None] = {}  # these would shrink if compacted
@@ -131,6 +132,7 @@ class Ledger:
             entry, first = entries[index], numbers[index]
             if entry is None or first + entry.count <= start:
                 continue
+            self.taken += entry.left
             whole = start <= first and first + entry.count <= end
             if whole or entry.strike(max(start - first, 0), min(end - first, entry.count)):
                 entries[index] = None
@@ -138,6 +140,7 @@ class Ledger:
                 if entry.gone is not None:
                     self.partial.pop(entry, None)
             else:
+                self.taken -= entry.left
                 self.partial[entry] = None
         self._dead += len(emptied)
         if self._dead * 2 > len(entries):

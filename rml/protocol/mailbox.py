@@ -50,6 +50,8 @@ class Mailbox:
         self._office = office
         self._shown = Ledger()
         self._waiting: deque[Entry | Callable[[], None]] = deque()
+        self._held = 0  # the cost of all entries
+        self._count = 0  # of their messages, and of those taken by the present client
         self._stall_told = False
 
     def account(self, lane: int) -> Account:
@@ -71,9 +73,8 @@ class Mailbox:
         dropped = [entry for entry in self._entries() if entry.origin.lane == records.GROUP]
         streams, self.streams, self.reader = self.streams, None, None
         self._shown, self._waiting = Ledger(), deque(entries)
-        for entry in entries:
-            if freed := entry.renumber():
-                entry.origin.account.release(freed)
+        self._count = sum(entry.left for entry in entries)
+        self._release((entry.origin.account, entry.renumber()) for entry in entries)
         self._drop(dropped)
         if streams is not None:
             streams.abandon()
@@ -99,12 +100,14 @@ class Mailbox:
 
     def messages(self) -> int:
         self.reap()
-        return sum(entry.left for entry in self._entries())
+        return self._count - self._shown.taken
 
     def held(self) -> int:
-        return sum(entry.cost for entry in self._entries())
+        return self._held
 
     def deliver(self, entry: Entry) -> None:
+        self._held += entry.cost
+        self._count += entry.count
         if self._waiting or not self._show(entry):
             self._waiting.append(entry)
             if self.reader is not None:
@@ -161,7 +164,7 @@ class Mailbox:
 
     def parcel(self, number: int) -> Parcel | None:
         entry = self._shown.find(number)
-        return entry and entry.parcel
+        return entry.parcel if entry else None
 
     def reap(self) -> None:
         """Forgets what the client has received."""
@@ -176,24 +179,27 @@ class Mailbox:
                 self.streams.taken(entry.parcel)
         self._drop(entries)
 
-    def _drop(self, entries: list[Entry]) -> None:
+    def _release(self, amounts: Iterable[tuple[Account, int]]) -> None:
+        """Releasing may reap, so all the amounts are known before any credit moves."""
         freed: dict[Account, int] = {}
-        for entry in entries:
-            account = entry.origin.account
-            freed[account] = freed.get(account, 0) + entry.cost
-            if entry.parcel is not None:
-                entry.parcel.pieces.clear()
+        for account, amount in amounts:
+            freed[account] = freed.get(account, 0) + amount
         for account, amount in freed.items():
+            self._held -= amount
             account.release(amount)
-        for entry in entries:
-            if entry.parcel is not None and entry.parcel.feed is not None:
-                entry.parcel.feed.discard(entry.parcel, "it was dropped from the mailbox")
+
+    def _drop(self, entries: list[Entry]) -> None:
+        parcels = [entry.parcel for entry in entries if entry.parcel is not None]
+        for parcel in parcels:
+            parcel.pieces.clear()
+        self._release([(entry.origin.account, entry.cost) for entry in entries])
+        for parcel in parcels:
+            if parcel.feed is not None:
+                parcel.feed.discard(parcel, "it was dropped from the mailbox")
 
     def compact(self) -> bool:
         partial, self._shown.partial = self._shown.partial, {}
-        # Releasing may reap, so every entry has its new cost before any credit moves.
-        for account, freed in [(entry.origin.account, entry.compact()) for entry in partial]:
-            account.release(freed)
+        self._release((entry.origin.account, entry.compact()) for entry in partial)
         return bool(partial)
 
     def purge(self, tag: int | None, source: address.Pattern) -> int:
@@ -219,6 +225,7 @@ class Mailbox:
         for item in waiting:
             offsets = doomed(item) if isinstance(item, Entry) else []
             removed += len(offsets)
+            self._count -= len(offsets)
             if isinstance(item, Entry) and offsets:
                 if len(offsets) == item.count:
                     dropped.append(item)
@@ -227,8 +234,7 @@ class Mailbox:
                     item.strike(start, end)
                 shrunk.append((item.origin.account, item.renumber()))
             self._waiting.append(item)
-        for account, freed in shrunk:
-            account.release(freed)
+        self._release(shrunk)
         self._drop(dropped)
         self.show_waiting()
         return removed

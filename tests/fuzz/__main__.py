@@ -56,7 +56,7 @@ def main():
     findings.mkdir(parents=True, exist_ok=True)
     environment = os.environ | {
         "LD_PRELOAD": str(Path(atheris.origin).parents[1] / "asan_with_fuzzer.so"),
-        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=32:allocator_may_return_null=1",
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=32",
         "PYTHONMALLOC": "malloc",  # so that the sanitizer sees the ends of Python's objects
     }
     with tempfile.TemporaryDirectory(prefix="rml-fuzz-") as scratch:

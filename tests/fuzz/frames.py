@@ -16,9 +16,21 @@ _NUMBERS = [0, 1, 2, 3, 16, 272, 4096, limits.EAGER_LIMIT, limits.MIB, 2 * limit
 _TEXTS = ["x", "b", "a/x", "rma", "PeerLost", ""]
 # The shapes of calls that get past the first checks: n is a number, t a text, p a pair.
 _SHAPES = {
-    "open": "nttnp", "ask": "nnn", "give_back": "nn", "begin": "nnnnnn", "offer": "nntnn",
-    "abort": "nn", "grant": "nn", "allow": "nnn", "stored": "nnnn", "refetch": "nnn",
-    "sync": "n", "close": "n", "recall": "n", "watch": "ntt", "unwatch": "n",
+    "open": "nttnp",
+    "ask": "nnn",
+    "give_back": "nn",
+    "begin": "nnnnnn",
+    "offer": "nntnn",
+    "abort": "nn",
+    "grant": "nn",
+    "allow": "nnn",
+    "stored": "nnnn",
+    "refetch": "nnn",
+    "sync": "n",
+    "close": "n",
+    "recall": "n",
+    "watch": "ntt",
+    "unwatch": "n",
 }
 
 

@@ -179,6 +179,7 @@ class Scenario:
         office, bounds = host.office, self.world.bounds
         total = 0
         for mailbox in office.mailboxes.values():
+            assert (mailbox.messages() != 0) == mailbox.holds_mail, "mail is miscounted"
             used = mailbox.account(records.MAIL).used
             assert 0 <= mailbox.held() <= used <= bounds.mailbox, "a mailbox is over its bound"
             total += used and used + limits.MAILBOX_OVERHEAD
