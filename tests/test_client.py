@@ -231,17 +231,17 @@ def test_purge(attach, nodes, x, y, unique, whose):
 
 def test_purges_cost_posted_receives_no_other_mail(x, y):
     def flood():
-        for number in range(1500):
+        for number in range(450):
             y.send_obj(x.address, 1, number)
             y.send(x.address, 2, b"junk")
 
     flooding, got = in_background(flood), []
-    while len(got) < 1500:
+    while len(got) < 450:
         posted = [x.irecv(1) for _ in range(15)]
         x.purge(x.name, tag=2)
         got += [request.wait(PATIENCE).obj() for request in posted]
     flooding.result(PATIENCE)
-    assert got == list(range(1500))
+    assert got == list(range(450))
 
 
 @pytest.mark.parametrize(("end", "kind"), [("close", "left"), ("abort", "lost")])

@@ -52,7 +52,7 @@ class Core:
         self.refusal: tuple[type[errors.Error], str] | None = None  # why no call is possible
         self.detached = False
         self.on_detach: Callable[[], None] = self.connection.close
-        self.on_fork: Callable[[], None] = bool
+        self.on_fork: Callable[[], None] = lambda: None
         self.notes = NoteWriter(shared.outbound)
         self.handlers: dict[str, Callable[..., None]] = {"answer": self._answer}
         self.patterns: dict[str, tuple[str, str]] = {}
@@ -69,7 +69,7 @@ class Core:
         self._serials = count(1)
         self._asked: dict[int, Answered] = {}
         self.staging = Staging(self)
-        self.sender = Sender(self)
+        self.sender = Sender(self, tight=welcome["tight"])
         self.receiver = Receiver(self)
         self.events = Events(self)
         self.regions = Regions(self)

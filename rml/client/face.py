@@ -213,17 +213,20 @@ class BaseRegion(Generic[F]):
 
 
 class BaseGroup(Generic[F]):
-    local: Self  # the members on this node
-
     def __init__(self, client: F, seat: Seat, team: Team) -> None:
         self.name = seat.name
         self.rank = team.rank
         self.size = len(team.members)
         self.members = list(team.members)
-        self.local = self if team is seat.local else type(self)(client, seat, seat.local)
         self._client = client
         self._seat = seat
         self._team = team
+
+    @property
+    def local(self) -> Self:
+        """The members on this node."""
+        seat = self._seat
+        return self if self._team is seat.local else type(self)(self._client, seat, seat.local)
 
     def leave(self) -> None:
         """Gives up the place. The others' later collectives raise PeerLost."""

@@ -44,7 +44,7 @@ class Pump:
         self.loop = loop
         self._core = core
         self._listening_in: object = None
-        self._stop_listening: Callable[[], None] = bool
+        self._stop_listening: Callable[[], None] = lambda: None
         self.waiters = 0
         self._skip = self._penalty = 0
         core.on_detach = self._close_socket

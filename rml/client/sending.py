@@ -40,6 +40,7 @@ class Route(Window):
         self.stored = self.stored_count = 0
         self.staged: deque[tuple[int, int]] = deque()  # the position at its end, its offset
         self.wanted = 0
+        self.asked_at = -1  # the position at which we last asked to hear of it being settled
         self.spellings: list[str] = []
 
     @property
@@ -86,7 +87,7 @@ class Send(Operation[None]):
 
 
 class Sender:
-    def __init__(self, core: "Core") -> None:
+    def __init__(self, core: "Core", *, tight: bool) -> None:
         self.written = 0  # bytes, by way of Python
         self._core = core
         self._routes: dict[Destination, Route] = {}
@@ -95,7 +96,7 @@ class Sender:
         self._unplaced: deque[Route] = deque()
         self._failures: dict[Destination, errors.DeliveryError] = {}
         self._ids = count()
-        self._tight = self._crowded = False
+        self._tight = tight  # the daemon is short of room, so a new route waits for its window
         core.handlers.update(window=self._window, failed=self._failed)
 
     def spellings(self, providers: Providers) -> dict[str, Route]:
@@ -125,6 +126,8 @@ class Sender:
         route = self._routes.get(destination)
         if route is None:
             route = self._routes[destination] = Route(destination, self._write)
+            if not self._unplaced and len(self._by_id) >= limits.ROUTES:
+                self._make_room()
             self._unplaced.append(route)
             self._place_routes()
         send.route = route
@@ -133,10 +136,19 @@ class Sender:
             self._write(route)
         return send
 
-    def _place_routes(self) -> None:
+    def _make_room(self) -> None:
+        for route in [route for route in self._by_id.values() if route.settled]:
+            self._close(route)
         if len(self._by_id) >= limits.ROUTES:
-            for route in [route for route in self._by_id.values() if route.settled]:
-                self._close(route)
+            for route in self._by_id.values():
+                self._ask_when_settled(route)
+
+    def _ask_when_settled(self, route: Route) -> None:
+        if route.asked_at != route.written:
+            route.asked_at = route.written
+            self._core.tell("settle", route.id)
+
+    def _place_routes(self) -> None:
         while self._unplaced and len(self._by_id) < limits.ROUTES:
             route = self._unplaced.popleft()
             while not route.id or route.id in self._by_id:
@@ -144,11 +156,7 @@ class Sender:
             self._by_id[route.id] = route
             route.limit = 0 if self._tight else limits.OPENING_WINDOW
             self._core.tell("open", route.id, *route.destination, route.limit)
-            self._crowded = False
             self._write(route)
-        if self._unplaced and not self._crowded:
-            self._crowded = True
-            self._core.tell("crowded")
 
     def _close(self, route: Route) -> None:
         route.direct = False
@@ -174,6 +182,8 @@ class Sender:
             else:
                 route.ahead.append(send)
         route.direct = route.opened and self._by_id.get(route.id) is route
+        if self._unplaced and route.direct and not route.settled:
+            self._ask_when_settled(route)
 
     def _has_window(self, route: Route, size: int) -> bool:
         if route.written + size <= route.limit:

@@ -18,7 +18,7 @@ class Staging:
         self.view = core.segment.staging
         # Whatever found no room here or in the outbound ring, and tries again at each advance.
         self.blocked: dict[Callable[[], None], None] = {}
-        self._mapping = core.segment.mapping
+        self._core = core
         self._extents = Extents(len(self.view))
         self._sizes: dict[int, int] = {}
         core.handlers["unstaged"] = self.release
@@ -31,9 +31,9 @@ class Staging:
 
     def release(self, offset: int) -> None:
         self._extents.release(offset, self._sizes.pop(offset))
-        if not self._sizes:
+        if not (self._sizes or self._core.detached):
             for start, size in self._extents.trim(_KEPT_WARM):
-                self._mapping.discard(STAGING_START + start, size)
+                self._core.segment.mapping.discard(STAGING_START + start, size)
 
     def retry(self) -> None:
         blocked, self.blocked = self.blocked, {}

@@ -129,6 +129,7 @@ class Clients:
             session = self.sessions[name] = Session(self, connection, mapping, name, keep)
             self.node.watches.client_came(name)
             welcome = {**self._welcome, "name": name, "size": self._segment_size}
+            welcome["tight"] = not self.node.office.allowance()
             try:
                 socket.send_fds(connection, [handshake.encode(welcome)], [descriptor])
             except OSError:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _PREFIX = "do_"
 Providers = list[str] | None
+_Method = tuple[Callable[..., None], list[Any], bool]  # its arguments' kinds; if it answers
 
 
 class Requests(RegionRequests):
@@ -115,9 +116,8 @@ class Requests(RegionRequests):
     def do_want(self, number: int, size: int) -> None:
         self.routes[number].want(size)
 
-    def do_crowded(self) -> None:
-        for route in self.routes.values():
-            route.tell_when_settled()
+    def do_settle(self, number: int) -> None:
+        self.routes[number].tell_when_settled()
 
     def do_flush(self, respond: Respond, numbers: list[int], node: str | None) -> None:
         routes = [self.routes[number] for number in numbers]
@@ -212,7 +212,7 @@ class Requests(RegionRequests):
             else:
                 respond([clock.now() - since, path and path.carrier.name, path and path.via])
 
-        conversation.request(partial(answered, conversation.path and clock.now()), "ping")
+        conversation.request(partial(answered, clock.now() if conversation.path else None), "ping")
 
     def do_nodes(self, respond: Respond) -> None:
         network = self._node.network
@@ -232,8 +232,8 @@ def _classes(annotation: Any) -> tuple[Any, ...]:
     return tuple(get_origin(option) or option for option in options)
 
 
-def _methods() -> dict[str, tuple[Callable[..., None], list[Any], bool]]:
-    methods = {}
+def _methods() -> dict[str, _Method]:
+    methods: dict[str, _Method] = {}
     for name, method in inspect.getmembers(Requests, inspect.isfunction):
         if name.startswith(_PREFIX):
             parameters = dict(inspect.signature(method).parameters)

@@ -6,13 +6,13 @@ from typing import Any
 import msgpack
 
 from rml import limits
-from rml.ipc._native import Ring
+from rml.ipc import _native
 
 _LAST, _MORE = b"\0", b"\1"
 
 
 class NoteWriter:
-    def __init__(self, ring: Ring) -> None:
+    def __init__(self, ring: _native.Ring) -> None:
         self.backlog: deque[tuple[bytes, bytes]] = deque()  # parts that the ring had no room for
         self._ring = ring
 

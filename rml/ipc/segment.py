@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from rml import limits
 from rml.fragment.extents import whole_pages
-from rml.ipc._native import Bell, Mapping, Ring
+from rml.ipc import _native
 
 _BELL = 128
 _CURSORS = 256
@@ -44,32 +44,32 @@ def create(name: str, size: int) -> int:
     return fd
 
 
-def map_sealed(fd: int, size: int) -> Mapping:
+def map_sealed(fd: int, size: int) -> _native.Mapping:
     if fcntl.fcntl(fd, fcntl.F_GET_SEALS) & _SEALS != _SEALS or os.fstat(fd).st_size < size:
         raise ValueError("the shared memory is too small, or its size is not sealed")
-    return Mapping(fd, size)
+    return _native.Mapping(fd, size)
 
 
-def view_of(mapping: Mapping) -> memoryview:
+def view_of(mapping: _native.Mapping) -> memoryview:
     return memoryview(mapping)
 
 
 class Segment:
-    def __init__(self, mapping: Mapping, socket_fd: int, *, daemon: bool) -> None:
+    def __init__(self, mapping: _native.Mapping, socket_fd: int, *, daemon: bool) -> None:
         memory = view_of(mapping)
         self.mapping = mapping
-        to_daemon = Bell(memory[:_BELL], socket_fd)
-        to_client = Bell(memory[_BELL : 2 * _BELL], socket_fd)
+        to_daemon = _native.Bell(memory[:_BELL], socket_fd)
+        to_client = _native.Bell(memory[_BELL : 2 * _BELL], socket_fd)
         self.own_bell, self.peer_bell = (to_daemon, to_client) if daemon else (to_client, to_daemon)
         self.words = memory[2 * _BELL : 4 * _BELL].cast("Q")
         outbound, mail, notices, taken = (
             memory[start : start + _CURSORS + size]
             for start, size in zip(_RING_STARTS, _RINGS, strict=False)
         )
-        self.outbound = Ring(outbound, self.peer_bell)
-        self.mail = Ring(mail, self.peer_bell)
-        self.notices = Ring(notices, self.peer_bell)
-        self.taken = Ring(taken)  # rings no bell: the daemon looks when it needs room
+        self.outbound = _native.Ring(outbound, self.peer_bell)
+        self.mail = _native.Ring(mail, self.peer_bell)
+        self.notices = _native.Ring(notices, self.peer_bell)
+        self.taken = _native.Ring(taken)  # rings no bell: the daemon looks when it needs room
         self.staging = memory[STAGING_START:ARENA_START]
         self.arena = memory[ARENA_START:]
 

@@ -1,0 +1,202 @@
+"""Memory stays within its bounds under overload, and what can flow still does."""
+
+import contextlib
+import resource
+from pathlib import Path
+
+import psutil
+import pytest
+
+import rml
+import rml.testing
+from rml import limits
+from rml.limits import KIB, MIB
+from tests.client_rig import PATIENCE, mailbox_of, payload, until
+from tests.faces import in_background
+
+pytestmark = pytest.mark.xdist_group("overload")
+
+MAILBOX, DAEMON = 4 * MIB, 16 * MIB
+BUFFERS = 32 * MIB  # of the fabric and the links, which traffic touches for the first time
+RINGS = limits.OUTBOUND_RING + limits.MAIL_RING + limits.NOTICE_RING + limits.TAKEN_RING
+
+
+@pytest.fixture(scope="module")
+def pair():
+    with rml.testing.cluster(2, mailbox_limit=MAILBOX, daemon_limit=DAEMON) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def attach():
+    with contextlib.ExitStack() as stack:
+
+        def connect(node, name=None):
+            client = node.connect(name, timeout=PATIENCE)
+            stack.callback(client.abort)
+            return client
+
+        yield connect
+
+
+def resident(node):
+    """What the kernel counts, shared memory included."""
+    return psutil.Process(node.pid).memory_info().rss
+
+
+def offer(sender, to, size, most):
+    """Sends until there is no more room, and returns how many messages were accepted."""
+    data = bytes(size)
+    for count in range(most):
+        try:
+            sender.send(to, count, data, timeout=0.5)
+        except rml.Timeout:
+            return count
+    raise AssertionError("the sender never had to wait")
+
+
+@pytest.mark.parametrize("size", [0, 100 * KIB, MIB])
+def test_a_reader_that_never_reads(pair, attach, size):
+    sender, reader = attach(pair[0]), attach(pair[1])
+    before = [resident(node) for node in pair]
+    count = offer(sender, reader.address, size, (MAILBOX + limits.ROUTE_WINDOW) // (size + 15))
+    box = mailbox_of(pair[1], reader.name)
+    assert box["bytes"] <= MAILBOX
+    assert resident(pair[0]) - before[0] < limits.ROUTE_WINDOW + RINGS + BUFFERS
+    assert resident(pair[1]) - before[1] < MAILBOX + RINGS + BUFFERS
+    assert all(reader.recv(timeout=PATIENCE).tag == tag for tag in range(count))
+
+
+def test_unmatched_mail_that_blocks_later_mail_is_named_a_stall(pair, attach):
+    sender, reader = attach(pair[0]), attach(pair[1])
+    offer(sender, reader.address, 100 * KIB, 1000)
+    wanted, late = reader.irecv(tag=5000), sender.isend(reader.address, 5000, bytes(100 * KIB))
+    until(lambda: mailbox_of(pair[1], reader.name)["stalled"])
+    until(lambda: f"mailbox {reader.name} is stalled" in pair[1].log())
+    assert not wanted.test()
+    until(lambda: reader.purge(reader.name, source="a/*") >= 0 and late.test() and wanted.test())
+
+
+def test_200_senders_into_one_mailbox(pair, attach):
+    reader = attach(pair[1])
+    before = [resident(node) for node in pair]
+    senders = [attach(pair[number % 10 == 0]) for number in range(200)]
+    sizes = [10, 100 * KIB, 10, 140 * KIB]
+    for tag, size in enumerate(sizes):
+        data = payload(size, tag)
+        for sender in senders:
+            sender.isend(reader.address, tag, data)
+    flushes = [in_background(sender.flush) for sender in senders]
+    until(lambda: mailbox_of(pair[1], reader.name)["waiting_senders"] >= 100)
+    assert mailbox_of(pair[1], reader.name)["bytes"] <= MAILBOX
+    assert resident(pair[1]) - before[1] < MAILBOX + 21 * RINGS + BUFFERS
+    assert resident(pair[0]) - before[0] < limits.OUTBOUND_POOL + 180 * 256 * KIB + BUFFERS
+    tags = {sender.address: [] for sender in senders}
+    for _ in range(200 * len(sizes)):
+        message = reader.recv(timeout=PATIENCE)
+        assert message.data == payload(sizes[message.tag], message.tag)
+        tags[message.source].append(message.tag)
+    assert all(each == [0, 1, 2, 3] for each in tags.values())
+    for flush in flushes:
+        flush.result(PATIENCE)
+
+
+def test_a_mailbox_that_is_read_flows_with_the_daemon_s_bound_reached(pair, attach):
+    hoarder, hoards = attach(pair[0]), [attach(pair[1]) for _ in range(5)]
+    for hoard in hoards:
+        for _ in range(45):
+            hoarder.isend(hoard.address, 0, bytes(100 * KIB))
+
+    def bound_reached():
+        hoarder.probe()
+        return pair[1].status()["memory"]["mail"] > DAEMON - 300 * KIB
+
+    until(bound_reached)
+    sender, reader = attach(pair[0]), attach(pair[1])
+    sizes = [10, 100 * KIB, 400 * KIB, 3 * MIB, 2 * MAILBOX] * 2
+    sends = [sender.isend(reader.address, n, payload(size, n)) for n, size in enumerate(sizes)]
+    flushing = in_background(sender.flush)
+    for number, size in enumerate(sizes):
+        assert [reader.recv(timeout=PATIENCE).data == payload(size, number)] == [True]
+    flushing.result(PATIENCE)
+    assert all(send.test() for send in sends)
+
+
+def test_a_small_message_is_not_stuck_behind_another_client_s_large_one(pair, attach):
+    bulky, brief, reader = attach(pair[0]), attach(pair[0]), attach(pair[1])
+    large = reader.irecv(1, into=bytearray(64 * MIB))
+    sending = in_background(bulky.send, reader.address, 1, bytes(64 * MIB))
+    until(lambda: large.test() or large.transferred)
+    brief.send(reader.address, 2, b"small")
+    brief.flush(timeout=PATIENCE)
+    assert reader.recv(2, timeout=0).data == b"small"
+    assert not large.test()
+    assert large.wait(PATIENCE).size == 64 * MIB
+    sending.result(PATIENCE)
+
+
+def test_more_destinations_than_a_client_has_routes(nodes, attach, unique):
+    sender, count = attach(nodes[0]), limits.ROUTES + 200
+    names = [f"{unique}.{number}" for number in range(count)]
+    for round_ in range(2):
+        sends = [sender.isend(f"b/{name}", round_, name.encode()) for name in names]
+    sender.flush(timeout=PATIENCE)
+    assert all(send.test() for send in sends)
+    for name in (names[0], names[limits.ROUTES], names[-1]):
+        with nodes[1].connect(name) as reader:
+            got = [reader.recv(timeout=0) for _ in range(2)]
+            assert [(m.tag, m.data) for m in got] == [(0, name.encode()), (1, name.encode())]
+    with nodes[1].connect() as sweeper:
+        assert sum(map(sweeper.purge, names)) == 2 * (count - 3)
+
+
+@pytest.mark.parametrize("size", [40 * KIB, pytest.param(1, marks=pytest.mark.slow)])
+def test_mail_to_a_great_many_names_that_nobody_attaches(attach, size):
+    with rml.testing.cluster(2, mailbox_limit=MAILBOX, daemon_limit=DAEMON) as (a, b):
+        before, sender = [resident(a), resident(b)], attach(a)
+        data, count = bytes(size), 0
+        with pytest.raises(rml.Timeout):
+            for count in range(100_000):
+                sender.send(f"b/nobody-{count}", 0, data, timeout=2)
+        memory = b.status()["memory"]
+        assert DAEMON // 4 < memory["unattended"] <= memory["unattended_limit"] == DAEMON // 2
+        assert resident(a) - before[0] < limits.OUTBOUND_POOL + RINGS + BUFFERS
+        assert resident(b) - before[1] < DAEMON // 2 + BUFFERS
+        other, reader = attach(a), attach(b)
+        for each in (10, MIB):
+            other.send(reader.address, 0, payload(each), timeout=PATIENCE)
+            assert reader.recv(timeout=PATIENCE).data == payload(each)
+        for number in (0, count - 1):
+            assert attach(b, f"nobody-{number}").recv(timeout=PATIENCE).data == data
+        a.kill()  # it would spend its time to drain in vain
+
+
+def test_shortages_are_refusals_from_which_the_daemon_recovers(attach):
+    def refused_after_some(complaint):
+        with contextlib.ExitStack() as clients:
+            with pytest.raises(rml.DaemonUnavailable, match=complaint):
+                for _ in range(30):
+                    clients.enter_context(node.connect())
+            for _ in range(3):
+                with pytest.raises(rml.DaemonUnavailable, match=complaint):
+                    node.connect()
+            bystander.send(bystander.address, 0, payload(MIB))
+            assert bystander.recv(timeout=PATIENCE).data == payload(MIB)
+        node.connect().close()
+
+    @contextlib.contextmanager
+    def limited(what, most):
+        former = resource.prlimit(node.pid, what)
+        resource.prlimit(node.pid, what, (most, former[1]))
+        yield
+        resource.prlimit(node.pid, what, former)
+
+    with rml.testing.cluster(1, max_clients=20) as (node,):
+        bystander, process = attach(node), psutil.Process(node.pid)
+        refused_after_some("max_clients")
+        highest = max(int(entry.name) for entry in Path(f"/proc/{node.pid}/fd").iterdir())
+        with limited(resource.RLIMIT_NOFILE, highest + 5):
+            refused_after_some("ulimit -n")
+        with limited(resource.RLIMIT_AS, process.memory_info().vms + 2000 * MIB):
+            refused_after_some("memory")
+        assert "Traceback" not in node.log()
