@@ -1,11 +1,14 @@
 """What the tests of regions share."""
 
+import contextlib
 import os
 import random
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import pytest
 
 import rml.testing
 
@@ -23,6 +26,15 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
+
+
+def expect_failure(requests, kind):
+    """The last of a long queue of transfers fails. Those that had a head start may not."""
+    with pytest.raises(kind):
+        requests[-1].wait(PATIENCE)
+    for request in requests:
+        with contextlib.suppress(kind):
+            request.wait(PATIENCE)
 
 
 def own_cluster(size, provider, **settings):

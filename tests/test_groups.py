@@ -272,6 +272,25 @@ def test_nodes_that_leave_or_die(unique):
             together(lambda group: group.barrier(PATIENCE), [early.result(), later])
 
 
+@pytest.mark.slow
+def test_an_inner_node_dies_as_the_roster_passes_through_it(unique):
+    with (
+        rml.testing.cluster(7, providers=["tcp"], peer_timeout=5) as cluster,
+        attached(cluster) as clients,
+        ThreadPoolExecutor(7) as pool,
+    ):
+        inner = clients.pop(1)  # ranks follow the names, so f and g hang from b
+        pool.submit(inner.group, unique, 7)
+        with pytest.raises(ValueError, match="7 members"):
+            while True:  # until the root has b's ticket; a group of one forms at once
+                clients[0].group(unique, 1).leave()
+        cluster["b"].pause()
+        joining = [pool.submit(client.group, unique, 7, PATIENCE) for client in clients]
+        joining[0].result()
+        cluster["b"].kill()
+        all_raise([each.result() for each in joining])
+
+
 def test_a_node_that_was_given_up_or_restarted(unique):
     with (
         rml.testing.cluster(2, providers=["tcp"], peer_timeout=2) as (a, b),

@@ -12,6 +12,7 @@ from regions_rig import (
     PATIENCE,
     ROUND_TRIP_BYTES,
     eventually,
+    expect_failure,
     noise,
     peer_status,
     region_mappings,
@@ -181,9 +182,10 @@ def test_a_failed_iput_is_told_by_flush_once(client, owner):
 
 
 def keep_putting(client, key, data):
-    """Many puts in flight, of which one has finished."""
+    """Gibibytes of puts, which the daemon has begun."""
+    client.put(key, b"x")
     puts = [client.iput(key, data) for _ in range(256)]
-    rml.wait_any([client.iput(key, b"x")], PATIENCE)
+    client.ping("b")
     return puts
 
 
@@ -192,12 +194,9 @@ def test_closing_a_region_fails_transfers_and_ends_all_writing(client, owner):
         source.buffer[:] = b"\1" * source.size
         with owner.expose(source.size) as region:
             puts = keep_putting(client, region.key, source.buffer)
+            eventually(lambda: region.buffer[0] == 1)
         region.buffer[:] = bytes(region.size)
-        with pytest.raises(rml.AccessDenied):
-            puts[-1].wait(PATIENCE)
-        for put in puts:
-            with pytest.raises(rml.AccessDenied):
-                put.wait(PATIENCE)
+        expect_failure(puts, rml.AccessDenied)
         assert bytes(region.buffer) == bytes(region.size)
 
 
@@ -206,9 +205,7 @@ def test_killing_the_owner_fails_transfers_and_frees_the_region(fabric, client, 
     with process, client.expose(16 * MIB) as source:
         puts = keep_putting(client, key, source.buffer)
         process.kill()
-        for put in puts:
-            with pytest.raises(rml.AccessDenied):
-                put.wait(PATIENCE)
+        expect_failure(puts, rml.AccessDenied)
     eventually(lambda: not region_mappings(fabric[0].pid) + region_mappings(fabric[1].pid))
     assert owner.status()["regions"] == {"count": 0, "bytes": 0}
     assert round_trip(client, owner) == (ROUND_TRIP_BYTES, 0)

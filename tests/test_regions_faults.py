@@ -1,12 +1,20 @@
 """Transfers whose daemons pause or die, and a message far larger than any daemon's memory."""
 
 import contextlib
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
 import pytest
-from regions_rig import MIB, PATIENCE, eventually, own_cluster, region_mappings, round_trip
+from regions_rig import (
+    MIB,
+    PATIENCE,
+    eventually,
+    expect_failure,
+    own_cluster,
+    region_mappings,
+    round_trip,
+)
 
 import rml
 import rml.testing
@@ -74,11 +82,8 @@ def test_a_daemon_dies_in_mid_transfer(way):
         x.put(theirs.key, b"x")
         y.put(ours.key, b"y")
         b.kill()
-        with pytest.raises(rml.DaemonUnavailable):
-            inward[-1].wait(PATIENCE)
-        for request in outward:
-            with pytest.raises(rml.DeliveryError):
-                request.wait(PATIENCE)
+        expect_failure(inward, rml.DaemonUnavailable)
+        expect_failure(outward, rml.DeliveryError)
         ours.close(PATIENCE)
         theirs.close(PATIENCE)
         y.abort()
@@ -116,7 +121,8 @@ def test_five_gibibytes_pass_through_small_daemons():
             peaks.update({node: max(peak, private_bytes(node.pid)) for node, peak in peaks.items()})
             return received.done() or (sent.done() and sent.result())
 
-        eventually(over)
+        while not over():
+            wait([received], timeout=0.01)
         assert received.result().size == len(into) > 5 << 30
     print("peak private bytes:", peaks)
     assert max(peaks.values()) < 400e6

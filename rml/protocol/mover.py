@@ -47,7 +47,7 @@ class Operation:
     ) -> None:
         assert conversation.path is not None
         self.conversation = conversation
-        self._path = conversation.path
+        self.path = conversation.path
         self._buffer = buffer
         self._remote = remote
         self._write = write
@@ -59,10 +59,10 @@ class Operation:
 
     def start(self) -> bool:
         if not self._finished:
-            carrier = self._path.carrier
+            carrier = self.path.carrier
             move = carrier.write if self._write else carrier.read
             try:
-                destination, view = self._path.destination, self._buffer.view
+                destination, view = self.path.destination, self._buffer.view
                 self._started = move(destination, view, *self._remote, self._finish)
             except errors.Error as error:
                 self._finish(str(error))
@@ -104,9 +104,15 @@ class Mover:
 
     def start(self, operation: Operation) -> None:
         operation.made_room = self._made_room
-        if operation.conversation in self._refused or not operation.start():
+        if operation.conversation in self._refused or not self._try(operation):
             self._refused.setdefault(operation.conversation, deque()).append(operation)
             self._retry.within(_RETRY)
+
+    def _try(self, operation: Operation) -> bool:
+        # A provider may take one thing at a time, and a link whose probes never leave takes its
+        # peer for dead.
+        self._network.pool.signal_first(operation.path)
+        return operation.start()
 
     def _made_room(self) -> None:
         if self._refused:
@@ -114,14 +120,12 @@ class Mover:
             self._retry.within(_NEXT_TURN)
 
     def _try_again(self) -> None:
-        # A provider may take one thing at a time. Frames get the first turn at it, because a
-        # link whose probes never leave takes its peer for dead.
-        if self._room_made:
+        if self._room_made:  # mail that waits gets the first turn at it
             self._room_made = False
             self._retry.within(_NEXT_TURN)
             return
         for conversation, operations in list(self._refused.items()):
-            while operations and operations[0].start():
+            while operations and self._try(operations[0]):
                 operations.popleft()
             if not operations:
                 del self._refused[conversation]

@@ -34,7 +34,7 @@ class Region:
         self.registrations: dict[str, Registration] = {}
         self.leases: dict[_Lease, None] = {}
         self.in_doubt = False  # a peer had the provider's key, and never gave it up
-        self.closed: Callable[[], None] | None = None
+        self.closed: Callable[[], object] | None = None
 
 
 class _Lease:
@@ -82,7 +82,7 @@ class Regions:
         self._by_key[key] = region
         return key
 
-    def withdraw(self, region: Region, closed: Callable[[], None]) -> None:
+    def withdraw(self, region: Region, closed: Callable[[], object]) -> None:
         """Calls `closed` once no living peer can touch the region any more."""
         del self._by_key[region.key.encode()]
         region.open, region.closed = False, closed

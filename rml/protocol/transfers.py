@@ -30,7 +30,7 @@ class Transfer:
     local: Local
     write: bool
     done: Callable[[Exception | None], None]
-    quiet: Callable[[], None]  # follows `done`, once nothing will touch the local memory again
+    quiet: Callable[[], object]  # follows `done`, once nothing will touch the local memory
     started: int = 0  # bytes
     steps: int = 0  # under way
     stranded: int = 0
