@@ -39,6 +39,7 @@ class Pathfinder:
         self.problem: str | None = None  # why the peer cannot be reached
         self.given_up = False
         self.watching = False
+        self.alert = False  # watching closely, because frames are in flight
         self._link = link
         self._network = network
         self._timers = network.timers
@@ -58,7 +59,7 @@ class Pathfinder:
         self._proved_at = self._probed_at = self._compared_at = self._timers.now
 
     def stop(self) -> None:
-        self.watching = self.given_up = False
+        self.watching = self.alert = self.given_up = False
         self.problem = None
         self._wanted_until = 0.0
 
@@ -69,7 +70,9 @@ class Pathfinder:
             self._network.watched(self._link, True)
             self._proved_at = self._timers.now
             self._probed_at = -inf
-            self._alarm.within(0 if self._link.path is None else FIRST_PROBE)
+        if not self.alert:
+            self.alert = True
+            self._alarm.within(0 if self._link.path is None else self._pace())
 
     def want(self) -> None:
         """Finds a path and keeps it for a while, although no conversation needs it."""
@@ -94,6 +97,7 @@ class Pathfinder:
         if link.sending.acknowledged != self._acknowledged:
             self._proved()
         urgent = link.path is None or bool(link.sending.unacknowledged)
+        self.alert = urgent
         if not (urgent or link.conversation.in_use or link.forwarded or now < self._wanted_until):
             self.watching = False
             self._network.watched(link, False)
@@ -106,7 +110,8 @@ class Pathfinder:
         elif urgent or silence >= self._timeout * KEEPALIVE:
             self._probe_in_turn(silence)
         self._look_for_better()
-        self._alarm.within(self._timeout * SLOWEST_PROBES if self.given_up else self._pace())
+        calm = self.given_up or not (urgent or self.problem or self._fallback)
+        self._alarm.within(self._timeout * SLOWEST_PROBES if calm else self._pace())
 
     def _pace(self) -> float:
         return min(FIRST_PROBE, self._timeout * SLOWEST_PROBES)

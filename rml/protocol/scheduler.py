@@ -79,7 +79,7 @@ class TransmitPool:
 
     def _pump(self, link: Link) -> None:
         path, sending, outgoing = link.path, link.sending, link.conversation.outgoing
-        if not link.pathfinder.watching and outgoing.queued:
+        if not link.pathfinder.alert and outgoing.queued:
             link.pathfinder.watch()
         if path is not None and self._signals:
             self.signal_first(path)
