@@ -7,7 +7,8 @@ import sys
 import textwrap
 import time
 
-from rml.limits import MIB
+import rml
+from rml.limits import KIB, MIB
 
 PATIENCE = 60  # only a guard against hanging
 SMALL_MAILBOX = 1 * MIB
@@ -31,6 +32,21 @@ def until(condition):
 
 def mailbox_of(node, name):
     return next((box for box in node.status()["mailboxes"] if box["name"] == name), None)
+
+
+def fill(sender, to, size=100 * KIB, most=1000):
+    """Sends until the mailbox is full and the sender has to wait. Returns how many it sent."""
+    node, name = to.split("/")
+    count, data = 0, bytes(size)
+    while count < most:
+        try:
+            sender.send(to, count, data, timeout=0.05)
+            count += 1
+        except rml.Timeout:
+            boxes = sender.status(node)["mailboxes"]
+            if any(box["name"] == name and box["waiting_senders"] for box in boxes):
+                return count
+    raise AssertionError("the sender never had to wait")
 
 
 def drain(client):

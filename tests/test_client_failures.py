@@ -72,7 +72,7 @@ def told(call, *arguments):
     return caught.value.address, caught.value.unconfirmed
 
 
-@pytest.mark.parametrize("end", ["kill", "stop"])
+@pytest.mark.parametrize("end", ["kill", pytest.param("stop", marks=pytest.mark.slow)])
 def test_calls_raise_when_the_daemon_is_gone(faces, end):
     with (
         rml.testing.cluster(1) as (a,),

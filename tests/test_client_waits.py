@@ -6,7 +6,16 @@ import pytest
 
 import rml
 from rml.limits import KIB, MIB
-from tests.client_rig import PATIENCE, SMALL_MAILBOX, STREAM, drain, mailbox_of, payload, until
+from tests.client_rig import (
+    PATIENCE,
+    SMALL_MAILBOX,
+    STREAM,
+    drain,
+    fill,
+    mailbox_of,
+    payload,
+    until,
+)
 from tests.faces import CUT_SHORT, Blocking, in_background
 
 pytestmark = pytest.mark.xdist_group("cramped")
@@ -26,16 +35,6 @@ def y(attach, cramped):
 
 def numbered(number):
     return payload(SIZES[number % len(SIZES)], number)
-
-
-def fill(sender, to):
-    """Sends until there is no more room. Returns how many messages were accepted."""
-    for count in range(1000):
-        try:
-            sender.send(to, count, payload(100 * KIB, count), timeout=0.05)
-        except rml.Timeout:
-            return count
-    raise AssertionError("the sender never had to wait")
 
 
 def test_receives_that_are_cut_short_lose_nothing(face, x, y):
@@ -251,7 +250,7 @@ def test_polling_does_not_discard_a_stream(x, y):
 
 def half_sent(sender, to, receive):
     """A send that has moved a part of a stream, and stands still as its client is not called."""
-    send = sender.isend(to, 1, payload(STREAM))
+    send = sender.isend(to, 1, bytes(4 * STREAM))
     until(lambda: send.test() or receive.test() or receive.transferred)
     return send
 

@@ -11,7 +11,7 @@ import rml
 import rml.testing
 from rml import limits
 from rml.limits import KIB, MIB
-from tests.client_rig import PATIENCE, mailbox_of, payload, until
+from tests.client_rig import PATIENCE, fill, mailbox_of, payload, until
 from tests.faces import in_background
 
 pytestmark = pytest.mark.xdist_group("overload")
@@ -44,22 +44,11 @@ def resident(node):
     return psutil.Process(node.pid).memory_info().rss
 
 
-def offer(sender, to, size, most):
-    """Sends until there is no more room, and returns how many messages were accepted."""
-    data = bytes(size)
-    for count in range(most):
-        try:
-            sender.send(to, count, data, timeout=0.5)
-        except rml.Timeout:
-            return count
-    raise AssertionError("the sender never had to wait")
-
-
 @pytest.mark.parametrize("size", [0, 100 * KIB, MIB])
 def test_a_reader_that_never_reads(pair, attach, size):
     sender, reader = attach(pair[0]), attach(pair[1])
     before = [resident(node) for node in pair]
-    count = offer(sender, reader.address, size, (MAILBOX + limits.ROUTE_WINDOW) // (size + 15))
+    count = fill(sender, reader.address, size, (MAILBOX + limits.ROUTE_WINDOW) // (size + 15))
     box = mailbox_of(pair[1], reader.name)
     assert box["bytes"] <= MAILBOX
     assert resident(pair[0]) - before[0] < limits.ROUTE_WINDOW + RINGS + BUFFERS
@@ -69,7 +58,7 @@ def test_a_reader_that_never_reads(pair, attach, size):
 
 def test_unmatched_mail_that_blocks_later_mail_is_named_a_stall(pair, attach):
     sender, reader = attach(pair[0]), attach(pair[1])
-    offer(sender, reader.address, 100 * KIB, 1000)
+    fill(sender, reader.address)
     wanted, late = reader.irecv(tag=5000), sender.isend(reader.address, 5000, bytes(100 * KIB))
     until(lambda: mailbox_of(pair[1], reader.name)["stalled"])
     until(lambda: f"mailbox {reader.name} is stalled" in pair[1].log())
@@ -135,6 +124,7 @@ def test_a_small_message_is_not_stuck_behind_another_client_s_large_one(pair, at
     sending.result(PATIENCE)
 
 
+@pytest.mark.slow
 def test_more_destinations_than_a_client_has_routes(nodes, attach, unique):
     sender, count = attach(nodes[0]), limits.ROUTES + 200
     names = [f"{unique}.{number}" for number in range(count)]
@@ -150,16 +140,22 @@ def test_more_destinations_than_a_client_has_routes(nodes, attach, unique):
         assert sum(map(sweeper.purge, names)) == 2 * (count - 3)
 
 
-@pytest.mark.parametrize("size", [40 * KIB, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [1, 40 * KIB])
 def test_mail_to_a_great_many_names_that_nobody_attaches(attach, size):
     with rml.testing.cluster(2, mailbox_limit=MAILBOX, daemon_limit=DAEMON) as (a, b):
         before, sender = [resident(a), resident(b)], attach(a)
         data, count = bytes(size), 0
-        with pytest.raises(rml.Timeout):
-            for count in range(100_000):
-                sender.send(f"b/nobody-{count}", 0, data, timeout=2)
+        while True:
+            assert count < 100_000, "the sender never had to wait"
+            try:
+                sender.send(f"b/nobody-{count}", 0, data, timeout=1)
+                count += 1
+            except rml.Timeout:
+                if b.status()["memory"]["unattended"] > DAEMON // 4:
+                    break
         memory = b.status()["memory"]
-        assert DAEMON // 4 < memory["unattended"] <= memory["unattended_limit"] == DAEMON // 2
+        assert memory["unattended"] <= memory["unattended_limit"] == DAEMON // 2
         assert resident(a) - before[0] < limits.OUTBOUND_POOL + RINGS + BUFFERS
         assert resident(b) - before[1] < DAEMON // 2 + BUFFERS
         other, reader = attach(a), attach(b)

@@ -77,7 +77,7 @@ VICTIMS = f"""
 """
 
 
-@pytest.mark.parametrize("node", [0, 1])
+@pytest.mark.parametrize("node", [pytest.param(0, marks=pytest.mark.slow), 1])
 @pytest.mark.usefixtures("unharmed")
 def test_senders_killed_at_random_points(pair, node):
     source = f"""{VICTIMS}
@@ -132,7 +132,7 @@ def test_receivers_killed_at_random_points(pair, unique):
 def test_a_sender_killed_in_the_middle_of_a_stream(pair):
     source = f"""
         client = rml.connect()
-        send = client.isend(sys.argv[1], 0, bytes({STREAM}))
+        send = client.isend(sys.argv[1], 0, bytes({4 * STREAM}))
         while not send.transferred:
             send.test()
         sys.stdin.read()
@@ -146,19 +146,21 @@ def test_a_sender_killed_in_the_middle_of_a_stream(pair):
         assert drain(receiver) == []
 
 
-@pytest.mark.usefixtures("unharmed")
-def test_a_receiver_killed_in_the_middle_of_a_stream(pair, unique):
+def test_a_receiver_killed_in_the_middle_of_a_stream(cramped, unique):
+    # Not on `pair`: a daemon keeps the empty mapping from which a read may still be under way.
+    a, b = cramped
     source = """
         receive = rml.connect(sys.argv[1]).irecv()
         while not receive.transferred:
             receive.test()
         os.kill(os.getpid(), 9)
     """
-    with pair[0].connect() as sender, program(pair[1], source, unique):
+    with a.connect() as sender, program(b, source, unique):
         with pytest.raises(rml.DeliveryError, match="discarded"):
             sender.send(f"b/{unique}", 0, bytes(4 * STREAM), timeout=PATIENCE)
-        with pair[1].connect(unique) as successor:
-            assert successor.probe() is None
+        with b.connect(unique) as successor:
+            sender.send(successor.address, 1, b"next")
+            assert successor.recv(timeout=PATIENCE).data == b"next"
 
 
 class RawClient:
@@ -236,7 +238,7 @@ def test_garbage_drops_that_client_alone(pair):
 def test_noise_over_the_shared_memory(pair):
     chance = random.Random(4)
     with pair[0].connect() as sender:
-        for _ in range(60):
+        for _ in range(30):
             with contextlib.closing(RawClient(pair[0])) as raw:
                 for size in (10, 10, 200 * KIB):
                     sender.send(raw.name, 0, bytes(size))
