@@ -16,6 +16,7 @@ from rml.protocol.network import Network
 from rml.protocol.timers import Alarm
 
 LEASE_IDLE = 5.0  # seconds
+SLOW_STEP = 1 / 100  # of the peer time-out
 
 
 class Local(NamedTuple):
@@ -63,6 +64,7 @@ class _Dealings:
         self._by_number: dict[int, _Lease] = {}
         self._turns: deque[tuple[Transfer, _Lease]] = deque()
         self._bytes = self._steps = 0
+        self._window = limits.PIECE
         self._pumping = False
         self._idle = Alarm(transfers.network.timers, self._release_idle)
         conversation.parties[self] = None
@@ -94,9 +96,7 @@ class _Dealings:
             return
         self._pumping = True
         turns = self._turns
-        while (
-            turns and self._bytes < limits.TRANSFER_WINDOW and self._steps < limits.TRANSFER_STEPS
-        ):
+        while turns and self._bytes < self._window and self._steps < limits.TRANSFER_STEPS:
             transfer, lease = turns.popleft()
             if transfer.error is None:
                 self._step(transfer, lease)
@@ -117,7 +117,7 @@ class _Dealings:
         transfer.steps += 1
         self._bytes += size
         self._steps += 1
-        finish = partial(self._stepped, transfer, lease, size)
+        finish = partial(self._stepped, transfer, lease, size, self._home.network.timers.now)
         if remote is None or not size:
             self._in_frames(transfer, lease, part, offset, finish)
             return
@@ -166,7 +166,16 @@ class _Dealings:
         else:
             self._mover.fetch(conversation, part, finish, "read", lease.number, offset, size)
 
-    def _stepped(self, transfer: Transfer, lease: _Lease, size: int, result: object) -> None:
+    def _stepped(
+        self, transfer: Transfer, lease: _Lease, size: int, began: float, result: object
+    ) -> None:
+        # Mail and probes queue behind the steps. On a slow path a full window would keep them
+        # waiting until the peer was given up.
+        network = self._home.network
+        if network.timers.now - began > network.peer_timeout * SLOW_STEP:
+            self._window = max(self._window // 2, limits.PIECE)
+        else:
+            self._window = min(self._window + size, limits.TRANSFER_WINDOW)
         transfer.steps -= 1
         self._bytes -= size
         self._steps -= 1
