@@ -13,7 +13,14 @@ _REMEDIES = {
 
 
 def main() -> None:
-    signals.exit_at_once()
+    try:
+        signals.exit_at_once()
+        sys.exit(_run())
+    finally:
+        signals.ignore()
+
+
+def _run() -> int:
     # Imported late, so that a signal is handled, and --help answered, as soon as can be.
     from rml.daemon import logs, options
 
@@ -26,9 +33,7 @@ def main() -> None:
     except* (Error, OSError, MemoryError) as group:
         print(f"rmld: {logs.escape(_explain(group))}", file=sys.stderr)
         status = 1
-    finally:
-        signals.ignore()
-    sys.exit(status)
+    return status
 
 
 def _explain(error: BaseException) -> str:
