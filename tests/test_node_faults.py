@@ -140,6 +140,7 @@ def listed(tmp_path):
     return {"hostfile": tmp_path / "hosts", "join": [f"@{tmp_path}/nobody"]}
 
 
+@slow
 def test_mail_for_a_listed_node_waits_until_it_joins(listed):
     with cluster(1, **listed, join_timeout=10 * PATIENCE) as nodes:
         assert peer(nodes[0], "b")["state"] == "expected"

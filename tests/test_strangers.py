@@ -111,6 +111,7 @@ def test_the_control_port_says_nothing_without_the_key(pair):
         tls.recv(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["key", "encrypt", "name"])
 def test_a_daemon_that_does_not_belong_is_told_why_and_exits(pair, fault, tmp_path):
     a, b = pair[:2]
@@ -153,7 +154,7 @@ def wiretap(namespace):
             listener.join()
 
 
-@pytest.mark.parametrize("encrypt", [False, True])
+@pytest.mark.parametrize("encrypt", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_encrypt_keeps_messages_and_regions_off_the_wire(encrypt):
     netns.require()
     with netns.Lan() as lan, cluster(providers=["tcp"], encrypt=encrypt) as nodes:
