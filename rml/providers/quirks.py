@@ -70,6 +70,7 @@ _TABLE = {
         safe_virtual_addresses=False,
         minimum_before_enable=_RXM_ORDER,
     ),
+    "sm2": Quirks(95, hardware=False, never="it crashed when rml was tried on it"),
     "tcp": _TCP,
     "net": replace(_TCP, wakes_one_sender=True),
     "tcp;ofi_rxm": _TCP_RXM,
