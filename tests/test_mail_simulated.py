@@ -9,7 +9,6 @@ from rml.protocol.mail import Entry
 from rml.protocol.sequence import Receiving, Sending
 
 QUICK, ALL = 20, 300
-RELAY_OF_ONE_SLOT_DIES = (354, 369, 384)
 
 
 @pytest.mark.parametrize(
@@ -18,11 +17,6 @@ RELAY_OF_ONE_SLOT_DIES = (354, 369, 384)
 def test_faults(seed):
     scenario = mail.simulate(seed)
     assert any(letter.fate == "taken" for letter in scenario.letters)
-
-
-@pytest.mark.parametrize("seed", RELAY_OF_ONE_SLOT_DIES)
-def test_frames_for_a_dead_relay_do_not_keep_probes_from_another(seed):
-    assert "relay_dies" in mail.simulate(seed).history
 
 
 def test_a_seed_repeats_itself():

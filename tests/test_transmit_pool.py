@@ -5,6 +5,7 @@ from collections import Counter
 from simulation.rig import Rig
 
 from rml import limits
+from rml.fragment import frame
 from rml.limits import MIB
 from rml.protocol.post import Bounds
 
@@ -57,3 +58,22 @@ def test_a_dead_peer_holds_no_slot_for_long():
     rig.hosts[dead].daemon.kill()
     rig.until_taken(hub.send(living, "x", MIB), seconds=6 * limits.SEND_PATIENCE)
     assert rig.hosts["hub"].node.network.state(dead) != "lost"
+
+
+def test_a_relay_passes_on_signs_of_life_while_its_slots_are_stuck():
+    rig = Rig("r", providers=["one", "other"], transmit_slots=1)
+    rig.boot("a", ["one"])
+    rig.boot("b", ["other"])
+    rig.until(rig.all_up)
+    rig.client("b", reading=True)
+    rig.until_taken(rig.client("a").send("b", "x", 1))
+    for carrier in rig.hosts["r"].carriers:
+        carrier.slot_ready = lambda slot: False
+    relayed = set()
+
+    def note_kind(sender, to, data):
+        if sender.host.name == "r" and data[1] == frame.ENVELOPE:
+            relayed.add(data[frame.HEADER.size + frame.IDENT_SIZE + 1])
+
+    rig.on_frame = note_kind
+    rig.until(lambda: {frame.PROBE, frame.ANSWER} <= relayed, seconds=rig.peer_timeout / 4)
