@@ -21,6 +21,7 @@ Progress = Callable[[int], None]  # is told the bytes moved so far
 TICK = 0.1  # seconds between reports of progress
 READ_SIZE = 1 * limits.MIB
 SPOOL_IN_MEMORY = 64 * limits.MIB  # more than this from a pipe waits in a temporary file
+DESCRIPTOR_PATHS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 
 
 def contents(file: IO[bytes], limit: int) -> memoryview:
@@ -81,6 +82,8 @@ class Output(Protocol):
 
 def open_output(path: str) -> Output:
     """Fails now, before any message is taken, if `path` cannot be written."""
+    if path.startswith(DESCRIPTOR_PATHS):  # a file behind one belongs to the shell's redirection
+        return StreamOutput(os.open(path, os.O_WRONLY | os.O_APPEND), path)
     if os.path.exists(path) and not os.path.isfile(path):
         return StreamOutput(os.open(path, os.O_WRONLY), path)
     return FileOutput(path)

@@ -16,7 +16,8 @@ PATIENCE = 60
 
 def environment(node, **more):
     socket = node.socket if node else "/nonexistent/rmld.sock"
-    return {**os.environ, "RML_SOCKET": socket, "TERM": "xterm", **more}
+    inherited = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES")}
+    return {**inherited, "RML_SOCKET": socket, "TERM": "xterm", **more}
 
 
 @contextlib.contextmanager

@@ -82,6 +82,14 @@ def test_files_that_cannot_be_mapped_or_renamed(nodes, name, tmp_path):
     assert (tmp_path / "pipe").is_fifo()
 
 
+def test_output_to_a_redirected_descriptor_does_not_replace_its_file(nodes, name, tmp_path):
+    post(nodes[0], name, b"new")
+    (tmp_path / "log").write_bytes(b"old ")
+    with (tmp_path / "log").open("ab") as log:
+        cli(nodes[0], "recv", name, "--output", "/dev/stdout", stdout=log)
+    assert (tmp_path / "log").read_bytes() == b"old new"
+
+
 def test_messages_taken_before_a_time_out_reach_the_file(nodes, name, tmp_path):
     post(nodes[0], name, b"first ", b"second")
     target = tmp_path / "out"
