@@ -2,11 +2,13 @@
 #   make test ARGS='-k groups'      make bench ARGS='--only latency,rate'
 
 BIN := .venv/bin
-JOBS ?= 2
+JOBS ?= 3
+SEEDS ?= 300
+PARALLEL := --numprocesses $(JOBS) --dist loadgroup
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .NOTPARALLEL:
-.PHONY: help setup demo test test-slow lint format bench clean
+.PHONY: help setup demo test test-slow test-matrix simulate fuzz soak scale lint format bench clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -19,11 +21,31 @@ demo: setup ## Three daemons, and checked messages of 0 B to 64 MiB between them
 
 test: ## The tests, against real daemons
 	@scripts/setup test
-	$(BIN)/python -m pytest --numprocesses $(JOBS) $(ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) $(ARGS)
 
 test-slow: ## The tests that take minutes: packaging, huge messages
 	@scripts/setup test
-	$(BIN)/python -m pytest -m slow $(ARGS)
+	$(BIN)/python -m pytest -m slow $(PARALLEL) $(ARGS)
+
+test-matrix: ## libfabric 2.x, a mixed cluster, and verbs in an emulated guest
+	@scripts/setup test
+	scripts/test-matrix $(ARGS)
+
+simulate: ## Seeded faults against the protocol; SEEDS=N
+	@scripts/setup test
+	RML_SEEDS=$(SEEDS) $(BIN)/python -m tests.simulation $(ARGS)
+
+fuzz: ## The ring reader and the frame parser, under ASan and UBSan
+	@scripts/setup fuzz
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+soak: ## Ten minutes of checked traffic under random faults; needs root
+	@scripts/setup test
+	$(BIN)/python -m tests.soak $(ARGS)
+
+scale: ## 64 real daemons, beside 8
+	@scripts/setup test
+	$(BIN)/python -m tests.scale $(ARGS)
 
 lint: ## ruff, mypy, the layers' import rules, and C warnings
 	@scripts/setup dev

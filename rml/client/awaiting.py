@@ -135,23 +135,20 @@ class Client(face.Face):
     async def flush(self, address: str | None = None, timeout: Seconds = None) -> None:
         await self._run(timeout, calls.flush, self._core, address)
 
-    async def _quick(
-        self, tag: object, source: object, timeout: Seconds, *most: int
-    ) -> Message | None:
+    async def _quick(self, tag: object, source: object, timeout: Seconds, *into: memoryview) -> Any:
         await self._checkpoint()
         seconds = arguments.seconds(timeout)
-        message = self._quick_recv(tag, source, 0, *most)
+        message = self._quick_recv(tag, source, 0, *into)
         if message is None and (spin := self._pump.spin(seconds)):
-            message = self._quick_recv(tag, source, spin, *most)
+            message = self._quick_recv(tag, source, spin, *into)
             self._pump.spun(message is not None)
         return message
 
     async def recv(
         self, tag: int | None = None, source: str | None = None, timeout: Seconds = None
     ) -> Message:
-        return await self._quick(tag, source, timeout) or await self._run_now(
-            timeout, self._core.receiver.receive, tag, source
-        )
+        message: Message | None = await self._quick(tag, source, timeout)
+        return message or await self._run_now(timeout, self._core.receiver.receive, tag, source)
 
     async def recv_into(
         self,
@@ -161,8 +158,8 @@ class Client(face.Face):
         timeout: Seconds = None,
     ) -> Envelope:
         view, receive = arguments.writable(buffer), self._core.receiver.receive
-        if message := await self._quick(tag, source, timeout, len(view)):
-            return face.fill(view, message)
+        if received := await self._quick(tag, source, timeout, view):
+            return Envelope(*received)
         envelope: Envelope = await self._run_now(timeout, receive, tag, source, view)
         return envelope
 

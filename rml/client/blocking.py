@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from time import monotonic
 from typing import Any, Self, TypeVar
 
 from rml import errors
@@ -95,9 +96,7 @@ class Client(face.Face):
         self, tag: int | None = None, source: str | None = None, timeout: Seconds = None
     ) -> Message:
         """Takes the oldest message that matches."""
-        return self._quick_recv(tag, source, timeout) or self._run(
-            timeout, self._core.receiver.receive, tag, source, spun=self._core.port.spun
-        )
+        return self._quick_recv(tag, source, timeout) or self._recv(tag, source, timeout)
 
     def recv_into(
         self,
@@ -107,10 +106,17 @@ class Client(face.Face):
         timeout: Seconds = None,
     ) -> Envelope:
         view = arguments.writable(buffer)
-        if message := self._quick_recv(tag, source, timeout, len(view)):
-            return face.fill(view, message)
-        envelope: Envelope = self._run(timeout, self._core.receiver.receive, tag, source, view)
-        return envelope
+        received = self._quick_recv(tag, source, timeout, view)
+        return Envelope(*(received or self._recv(tag, source, timeout, view)))
+
+    def _recv(self, tag: object, source: object, timeout: Seconds, *into: memoryview) -> Any:
+        spun = self._core.port.spun
+        if spun and (timeout is None or timeout > 2 * sleeping.DOZE):
+            began = monotonic()
+            if self._sleeper.doze() and (received := self._quick_recv(tag, source, 0, *into)):
+                return received
+            timeout = timeout and max(timeout - (monotonic() - began), 0)
+        return self._run(timeout, self._core.receiver.receive, tag, source, *into, spun=spun)
 
     def irecv(
         self, tag: int | None = None, source: str | None = None, into: Writable | None = None

@@ -60,6 +60,7 @@ class Core:
             *(shared.outbound, shared.mail, shared.notices, shared.taken),
             self.bell,
             shared.words,
+            shared.arena,
             self.patterns,
             limits.EAGER_LIMIT,
             self.hot_window,

@@ -12,9 +12,7 @@ from rml.client.core import Core
 from rml.client.groups import Seat, Team
 from rml.client.operation import Operation
 from rml.client.regions import Exposed
-from rml.client.results import Envelope
 from rml.client.sending import Providers
-from rml.ipc._native import Message
 
 T = TypeVar("T")
 F = TypeVar("F", bound="Face")
@@ -67,11 +65,6 @@ def check_match(client: "Face", tag: object, source: object, timeout: object) ->
     arguments.seconds(timeout)
     if tag is not None:
         address.check_tag(tag)
-
-
-def fill(view: memoryview, message: Message) -> Envelope:
-    view[: len(message.data)] = message.data
-    return Envelope(message.source, message.tag, len(message.data))
 
 
 def region_may_end_with_client() -> contextlib.suppress:

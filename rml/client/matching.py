@@ -18,19 +18,17 @@ def shape_of(key: Key) -> Shape:
 class Mail:
     """A message that the daemon has shown us. A large one's bytes still lie in the arena."""
 
-    __slots__ = ("extents", "message", "number", "size")
+    __slots__ = ("large", "message", "number", "size")
 
-    def __init__(
-        self, number: int, message: Message, size: int, extents: list[list[int]] | None = None
-    ) -> None:
+    def __init__(self, number: int, message: Message, size: int, large: bool = False) -> None:
         self.number = number
         self.message = message
         self.size = size
-        self.extents = extents  # None for a small message, and empty for a stream
+        self.large = large  # then the message's data only says where the bytes are
 
     @property
     def streamed(self) -> bool:
-        return self.extents == []
+        return self.large and len(self.message.data) == 8  # a size, and no pieces
 
     def key(self, shape: Shape) -> Key:
         tag = self.message.tag if shape[0] else None

@@ -3,10 +3,9 @@ only once the caller is sure to get it."""
 
 import io
 from collections import deque
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
-
-import msgpack
 
 from rml import address, errors, limits
 from rml.client import arguments
@@ -91,7 +90,6 @@ class Receiver:
         self._streams: dict[int, Receive] = {}
         # Streams whose receive ended before their first piece, with the pieces shown since.
         self._parked: dict[int, list[tuple[int, int]]] = {}
-        self._withdrawals = 0
         self._owed_marks: deque[int] = deque()
         self._marks = 0
         self._reminded_at = -1
@@ -100,7 +98,7 @@ class Receiver:
     @property
     def paused(self) -> bool:
         """The daemon has taken back mail, and we have yet to read which."""
-        return self._words[segment.WITHDRAWALS] != self._withdrawals
+        return self._words[segment.WITHDRAWALS] != self._port.withdrawals
 
     def receive(
         self, tag: object, source: object, into: object = None, held: bool = False
@@ -170,8 +168,7 @@ class Receiver:
                 return
             number, kind, message = pulled
             if kind & records.LARGE:
-                size, extents = msgpack.unpackb(message.data)
-                mail = Mail(number, message, size, extents or [])
+                mail = Mail(number, message, memoryview(message.data).cast("Q")[0], large=True)
             else:
                 mail = Mail(number, message, len(message.data))
             self._offer(for_group if kind & records.FOR_GROUP else for_user, mail)
@@ -194,12 +191,12 @@ class Receiver:
             receive.fail(ValueError(f"{text}; it stays in the mailbox"))
             return False
         receive.mail = mail
-        if mail.extents is None:
+        if not mail.large:
             if into is not None:
                 into[: mail.size] = message.data
             self._complete(receive, mail, None)
-        elif mail.extents:
-            return self._copy_out(receive, mail, mail.extents)
+        elif not mail.streamed:
+            return self._copy_out(receive, mail)
         else:
             self._streams[mail.number] = receive
             receive.transferred, receive.gathered = 0, io.BytesIO()
@@ -208,11 +205,10 @@ class Receiver:
                 self._piece(mail.number, offset, size)
         return True
 
-    def _copy_out(self, receive: Receive, mail: Mail, extents: list[list[int]]) -> bool:
-        arena = self._core.segment.arena
-        views = [arena[offset : offset + size] for offset, size in extents]
+    def _copy_out(self, receive: Receive, mail: Mail) -> bool:
+        gather, into = partial(self._port.gather, mail.message.data), receive.into
         try:
-            data = b"".join(views) if receive.into is None else _scatter(views, receive.into)
+            data = gather() if into is None else gather(into)
         except MemoryError as error:
             receive.fail(error)
             return False
@@ -257,7 +253,7 @@ class Receiver:
         """The caller was cancelled after its receive had matched."""
         mail, receive.mail = receive.mail, None
         assert mail is not None
-        if mail.extents is not None:  # our copy is the one to keep: the daemon's may go
+        if mail.large:  # our copy is the one to keep: the daemon's may go
             data = result.data if receive.into is None else bytes(receive.into[: mail.size])
             mail = Mail(mail.number, Message(result.source, result.tag, data), mail.size)
         receive.into = None
@@ -298,7 +294,7 @@ class Receiver:
                 if receive := self._streams.pop(number, None):
                     receive.mail, receive.gathered, receive.transferred = None, None, 0
                     receive.lane.posted.add(receive)
-        self._withdrawals += 1
+        self._port.withdrawals += 1
         self._finish_streams()
         # Every receive sees what gathered during the pause before any of them sees newer mail.
         for lane in (self.mail, self.group):
@@ -319,12 +315,3 @@ class Receiver:
     def clear(self) -> None:
         self.mail, self.group = Lane(), Lane()
         self._streams.clear()
-
-
-def _scatter(views: list[memoryview], into: memoryview) -> bytes:
-    """Fills `into`, so that no bytes are left to hand over."""
-    filled = 0
-    for view in views:
-        into[filled : filled + len(view)] = view
-        filled += len(view)
-    return b""

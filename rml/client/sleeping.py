@@ -11,9 +11,11 @@ from rml.client.attachment import Attachment
 from rml.client.core import Core
 from rml.client.face import GRACE, last_chances
 from rml.client.operation import Operation
+from rml.ipc.segment import STALLED
 
 T = TypeVar("T")
 
+DOZE = 0.025  # seconds
 _LONGEST_SLEEP = 86_400.0
 _SHARED_SLEEP = 0.002  # between looks at a client on whose socket we cannot sleep
 
@@ -54,6 +56,16 @@ class Sleeper:
                 self._turn.notify_all()
             if self._asleep:
                 core.tell("ring")  # the sleeper's own operation may be the one that finished
+
+    def doze(self) -> bool:
+        """A short sleep with no receive posted, which spares a receive most of its cost. That is
+        only right while nobody else can post one, and the daemon needs no word from us."""
+        core = self._core
+        alone = threading.active_count() == 1 and not self._asleep
+        if not alone or core.segment.words[STALLED]:
+            return False
+        core.port.doze(DOZE)
+        return True
 
     def wait(self, operation: Operation[Any], seconds: float, spun: bool = False) -> bool:
         """With the lock held. True if the operation has finished."""

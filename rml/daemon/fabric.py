@@ -32,6 +32,7 @@ class Fabric:
         self._reopened_at: dict[Endpoint, float] = {}
         self._while_busy = Alarm(network.timers, self._tend)
         progress.tend = self._tend
+        progress.in_bulk = lambda: any(endpoint.busy for endpoint in self.endpoints)
         network.reopen = self._reopen_soon
         self.replace(endpoints)
 
@@ -54,7 +55,7 @@ class Fabric:
     def _listen(self, endpoint: Endpoint) -> None:
         source = self._sources[endpoint]
         if endpoint.wait_fd is not None:
-            self._progress.add(endpoint.wait_fd, partial(self._woken, endpoint), edge=True)
+            self._progress.add(endpoint.wait_fd, partial(self._woken, endpoint), edge_of=source)
         source.always_hot = endpoint.wait_fd is None
         self._progress.heat(source)
 

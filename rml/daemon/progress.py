@@ -19,7 +19,9 @@ from rml.protocol.network import Network
 TURN = 0.005  # seconds for which trio's other tasks may be kept waiting while hot
 WARM_TURN = 0.02
 WARM = 0.1  # seconds after the last work
+BULK_PATIENCE = 5  # hot windows, while large transfers are under way
 _SLOWEST_POLLING = 0.04
+_EDGE = select.EPOLLIN | select.EPOLLET
 
 
 @dataclass(eq=False, slots=True)
@@ -37,6 +39,7 @@ class Progress:
     def __init__(self, network: Network, clock: PatientClock, hot_window: float) -> None:
         self.poll_interval = inf  # for endpoints that may not wake us
         self.tend: Callable[[], None] = lambda: None  # looks after the sources that are not hot
+        self.in_bulk: Callable[[], bool] = bool
         self.on_idle: Callable[[], None] = lambda: None
         self._network = network
         self._timers = network.timers
@@ -44,6 +47,8 @@ class Progress:
         self._hot_window = hot_window
         self._epoll = select.epoll()
         self._handlers: dict[int, Callable[[], None]] = {}
+        self._edges: dict[int, Source] = {}  # the endpoints' descriptors
+        self._muted: set[int] = set()
         self._spinner: Spinner[Source] = Spinner()
         self._descriptors = Source((0, 0), self._handle_descriptors, bool)
         self._hot: dict[Source, None] = {}
@@ -51,12 +56,16 @@ class Progress:
         self._worked_at = self._cooled_at = -inf
         self._sleep = trio.CancelScope()
 
-    def add(self, fd: int, handler: Callable[[], None], *, edge: bool = False) -> None:
-        self._epoll.register(fd, select.EPOLLIN | (select.EPOLLET if edge else 0))
+    def add(self, fd: int, handler: Callable[[], None], *, edge_of: Source | None = None) -> None:
+        self._epoll.register(fd, _EDGE if edge_of else select.EPOLLIN)
+        if edge_of:
+            self._edges[fd] = edge_of
         self._handlers[fd] = handler
 
     def remove(self, fd: int) -> None:
         del self._handlers[fd]
+        self._edges.pop(fd, None)
+        self._muted.discard(fd)
         self._epoll.unregister(fd)
 
     def heat(self, source: Source) -> None:
@@ -97,29 +106,37 @@ class Progress:
         if now - self._cooled_at > WARM:
             self._cool(now)
         began, end = now, now + TURN
+        hot_window *= BULK_PATIENCE if self.in_bulk() else 1
+        slept = False
         while True:
             if now >= timers.deadline:
                 timers.run(now)
                 self.tend()
             more = flush()
             if now >= end:
+                if not slept:
+                    self._listen(False)
                 return True
-            if self._hot_changed:
-                self._watch_hot()
-            ready = wait(0.0 if more else self._worked_at + hot_window - now)
-            now = timers.now = clock()
-            if ready or more:
-                self._worked_at = now
-                for source in ready:
-                    source.active = True
-                    source.work()
-            elif now < timers.deadline and self._arm():
-                if now - self._worked_at > WARM:
-                    return False
-                self._handle_descriptors(self._sleep_time(WARM_TURN))
-                now = timers.now
-                # Whatever woke us comes before trio's turn, but not for ever.
-                end = min(now + TURN / 10, began + 2 * WARM_TURN) if now > end else end
+            # Arming looks at every source too, so while resting there is no need to look first.
+            if more or not (slept and self._spinner.resting() and self._arm()):
+                if self._hot_changed:
+                    self._watch_hot()
+                ready = wait(0.0 if more else self._worked_at + hot_window - now)
+                now = timers.now = clock()
+                if ready or more:
+                    self._worked_at = now
+                    for source in ready:
+                        source.active = True
+                        source.work()
+                    continue
+                if now >= timers.deadline or not self._arm():
+                    continue
+            if now - self._worked_at > WARM:
+                return False
+            self._handle_descriptors(self._sleep_time(WARM_TURN))
+            now, slept = timers.now, True
+            if now > end:  # whatever woke us comes before trio's turn, but not for ever
+                end = min(now + TURN / 10, began + 2 * WARM_TURN)
 
     def _sleep_time(self, longest: float) -> float:
         now = self._timers.now
@@ -136,10 +153,24 @@ class Progress:
                 handler()
 
     def _arm(self) -> bool:
-        return all(source.arm() for source in self._hot)
+        if self._muted:
+            self._listen(True)
+        for source in self._hot:  # noqa: SIM110 - a generator costs more than all the rest
+            if not source.arm():
+                return False
+        return True
+
+    def _listen(self, listen: bool) -> None:
+        """An endpoint that is being polled has no need to be announced by its descriptor too."""
+        hot = set() if listen else {fd for fd, source in self._edges.items() if source in self._hot}
+        for fd in hot ^ self._muted:
+            self._epoll.modify(fd, 0 if fd in hot else _EDGE)
+        self._muted = hot
 
     def _cool(self, now: float) -> None:
         self._cooled_at = now
+        if any(not self._edges[fd].active for fd in self._muted):
+            self._listen(True)
         for source in list(self._hot):
             if not (source.active or source.always_hot) and source.arm():
                 self.drop(source)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_ONE_DESCRIPTOR = socket.CMSG_LEN(4)
 _RUN_NUMBERS = 1 << 48  # a run holds only the low bits of a message's number
 _DRAINS_OF_A_RING = limits.OUTBOUND_RING // 16 // 256 + 1  # the most that a full one can take
 
@@ -116,11 +117,14 @@ class Session:
 
     def _receive(self) -> bool:
         try:
-            data, descriptors, _, _ = socket.recv_fds(self._connection, 4096, 1)
+            data, attached, _, _ = self._connection.recvmsg(256, _ONE_DESCRIPTOR)
         except BlockingIOError:
             return True
         except OSError:
             return False
+        if data == handshake.DOORBELL and not attached:
+            return True
+        descriptors = [each for _, _, packed in attached for each in memoryview(packed).cast("i")]
         # With no descriptor to spare the kernel drops the one that came, and the request fails.
         announced = data.count(handshake.DESCRIPTOR)
         self._descriptors += descriptors or [None] * announced

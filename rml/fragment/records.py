@@ -1,6 +1,7 @@
 """Small messages as the rings and the wire carry them: records, one after another in a batch."""
 
 import struct
+from array import array
 from collections.abc import Iterable, Iterator
 from itertools import compress
 
@@ -31,6 +32,11 @@ def label(source: str, lane: int) -> tuple[int, bytes]:
     """The channel and the first bytes of a batch in the mail ring."""
     kind = FOR_GROUP if lane == GROUP else 0
     return len(source) << 8 | kind, source.encode() + PADDING[len(source) & 7]
+
+
+def describe(size: int, extents: Iterable[int]) -> bytes:
+    """A large message: its size, then each piece's offset and size. A stream has no pieces."""
+    return array("Q", (size, *extents)).tobytes()
 
 
 def _spans(batch: bytes) -> Iterator[tuple[int, int, int]]:

@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 from collections.abc import Mapping as _Mapping
-from typing import Any, Generic, TypeVar, final
+from typing import Any, Generic, TypeVar, final, overload
 
 from _typeshed import ReadableBuffer, WriteableBuffer
 
@@ -43,6 +43,8 @@ class Spinner(Generic[_Key]):
     def watch(self, pairs: Iterable[tuple[_Key, Bell | int | tuple[int, int]]], /) -> None:
         """Each source is a bell, a descriptor, or the addresses of a C hook and its argument."""
     def wait(self, seconds: float, /) -> list[_Key]: ...
+    def resting(self) -> bool:
+        """Whether polling has backed off, because other processes want the core."""
 
 @final
 class Message:
@@ -68,6 +70,7 @@ class Port:
     posted: bool
     backlog: bool
     spun: bool
+    withdrawals: int
     @property
     def number(self) -> int:
         """The number of the next message in the mail ring."""
@@ -79,6 +82,7 @@ class Port:
         taken: Ring,
         bell: Bell,
         marks: WriteableBuffer,
+        arena: ReadableBuffer,
         patterns: dict[str, tuple[str, str]],
         eager_limit: int,
         hot_window: float,
@@ -93,9 +97,16 @@ class Port:
         timeout: object,
         /,
     ) -> bool: ...
+    @overload
+    def recv(self, tag: object, source: object, timeout: object, /) -> Message | None: ...
+    @overload
     def recv(
-        self, tag: object, source: object, timeout: object, largest: int = ..., /
-    ) -> Message | None: ...
+        self, tag: object, source: object, timeout: object, into: memoryview, /
+    ) -> tuple[str, int, int] | None: ...
+    def gather(self, description: bytes, into: memoryview = ..., /) -> bytes:
+        """A large message's bytes; empty if they went to `into`."""
+    def doze(self, seconds: float, /) -> None:
+        """Sleeps until the daemon rings. Only for a process with no other thread."""
     def put(self, window: Window, tag: int, data: ReadableBuffer, /) -> bool: ...
     def pull(self) -> tuple[int, int, Message] | None:
         """The next message with its number and kind, without marking it taken."""

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 REPORT_DELAY = 0.01  # seconds until the sender hears what has been stored
 _REPORT_BYTES = 512 * limits.KIB
+_REPORT_WHILE_BUSY = limits.ROUTE_WINDOW // 2  # more pieces are being read
 _FIRST_ADVANCE = 4 * limits.KIB
 
 
@@ -53,7 +54,7 @@ class Inflow:
         self._account = origin.account
         self._stored, self._stored_count = position
         self._announced = self._stored  # bytes, up to and with the latest whole piece or batch
-        self._report_at = self._stored
+        self._reported = self._stored
         self._report_due = False
         self._report_alarm = Alarm(office.timers, self.report)
         self._credit = 0  # the sender's, as far as we know
@@ -90,7 +91,13 @@ class Inflow:
         self._office.messages_delivered += entry.count
         self._stored_count += entry.count
         self._stored += size
-        if self._stored >= self._report_at or self._credit < self._appetite >> 2:
+        self._report_in_time()
+
+    def _report_in_time(self) -> None:
+        unreported = self._stored - self._reported
+        if unreported >= (_REPORT_WHILE_BUSY if self._steps else _REPORT_BYTES) or (
+            self._credit < self._appetite >> 2
+        ):
             self.report()
         elif not self._report_due:
             self._report_due = True
@@ -121,7 +128,7 @@ class Inflow:
         if self._closed:
             return
         self._report_due = False
-        self._report_at = self._stored + _REPORT_BYTES
+        self._reported = self._stored
         advance = self._advance(0) if self._credit < self._appetite >> 1 else 0
         self._conversation.call("stored", self._id, self._stored, self._stored_count, advance)
 
@@ -223,7 +230,6 @@ class Inflow:
     def _store_piece(self, arriving: Assembly, piece: Piece, last: bool) -> None:
         parcel = arriving.parcel
         self._stored += len(piece.view)
-        self._report_at = self._stored
         if not parcel.streamed:
             parcel.pieces.append(piece)
         elif parcel in self._streams and self._mailbox.streams is not None:
@@ -231,7 +237,7 @@ class Inflow:
         if last and not parcel.streamed:
             self._store_reserved(Entry(self.origin, 1, b"", arriving.cost, parcel), 0)
         else:
-            self.report()
+            self._report_in_time()
 
     def consumed(self, parcel: Parcel) -> None:
         if step := self._streams.pop(parcel, None):

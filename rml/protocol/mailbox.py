@@ -6,8 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
-import msgpack
-
 from rml import address, limits
 from rml.fragment import records
 from rml.protocol.arena import Arena, Piece
@@ -147,14 +145,14 @@ class Mailbox:
         return True
 
     def _show_parcel(self, reader: Reader, entry: Entry, parcel: Parcel) -> bool:
-        extents = None
+        extents: list[int] = []
         if parcel.feed is None:
             pieces = reader.arena.adopt(parcel.pieces)
             if pieces is None:
                 return False
             parcel.pieces = pieces
-            extents = [(piece.offset, len(piece.view)) for piece in pieces]
-        record = records.encode(parcel.tag, msgpack.packb([parcel.size, extents]))
+            extents = [each for piece in pieces for each in (piece.offset, len(piece.view))]
+        record = records.encode(parcel.tag, records.describe(parcel.size, extents))
         parcel.number, origin = self._shown.next_number, entry.origin
         return reader.show(origin.channel | records.LARGE, parcel.number, origin.label, record)
 

@@ -70,7 +70,7 @@ class Outflow:
         self._id = 0
         self._outbox: Outbox = deque()
         self._queue: deque[_Item] = deque()  # mail without credit
-        self._dispatched = 0
+        self.dispatched = 0
         self._used = False  # something has been dispatched since the flow opened on the link
         self._credit = 0
         self._asked = False
@@ -90,7 +90,7 @@ class Outflow:
     @property
     def covered(self) -> int:
         """The position up to which the mailbox has promised room."""
-        return self._dispatched + self._credit + self._allowed
+        return self.dispatched + self._credit + self._allowed
 
     @property
     def on_link(self) -> bool:
@@ -105,7 +105,7 @@ class Outflow:
         if self._credit >= size + limits.BATCH_OVERHEAD and not self._queue:
             assert self._conversation is not None
             self._credit -= size + limits.BATCH_OVERHEAD
-            self._dispatched += size
+            self.dispatched += size
             self._used = True
             self._conversation.outgoing.post(self._outbox, (frame.RECORDS, self._id, count, data))
             return
@@ -166,12 +166,12 @@ class Outflow:
         if conversation is None:
             return
         while queue and self._dispatch(conversation, queue[0]):
-            self._dispatched += self._dequeue(queue.popleft())
+            self.dispatched += self._dequeue(queue.popleft())
             self._used = True
         if not queue and self.wanted > self._credit:
             self._ask(conversation, self.wanted)
-        if self._barriers and self._dispatched > max(self._synced, self.stored):
-            self._synced = self._dispatched
+        if self._barriers and self.dispatched > max(self._synced, self.stored):
+            self._synced = self.dispatched
             conversation.call("sync", self._id, outbox=self._outbox)
 
     def _open(self) -> Conversation | None:
@@ -207,14 +207,14 @@ class Outflow:
             if len(item.data) > self._allowed:
                 return False
             self._allowed -= len(item.data)
-            self.loans.send(conversation, self._outbox, self._id, self._dispatched, item)
+            self.loans.send(conversation, self._outbox, self._id, self.dispatched, item)
         elif isinstance(item, _Begin):
             self._announce(conversation, item)
         else:
             self._serial += 1
             self._allowed = 0
             self._asked = False
-            self._dispatched += item.skipped
+            self.dispatched += item.skipped
             conversation.call("abort", self._id, item.skipped, outbox=self._outbox)
         return True
 
@@ -252,7 +252,7 @@ class Outflow:
             self._credit = 0
 
     def confirm(self, stored: int, count: int, credit: int) -> None:
-        if not self.stored <= stored <= self._dispatched:
+        if not self.stored <= stored <= self.dispatched:
             raise frame.MalformedFrame("it confirms mail that was never sent")
         self._count_stored(count)
         self.stored = stored

@@ -105,10 +105,14 @@ class Route:
         if flow is None:
             return
         reach = self._reach(flow)
+        # While plenty is under way the window opens in big steps, so that all work in batches.
+        under_way = flow.dispatched - flow.stored
+        step = limits.ROUTE_WINDOW // 2 if under_way >= limits.ROUTE_WINDOW // 2 else 0
+        opened = reach - self._limit
         if (
-            reach - self._limit >= _WORTH_TELLING
-            or (self._wanted is not None and reach >= self._wanted)
-            or self._told_stored < min(self._staged, flow.stored)
+            opened >= max(step, _WORTH_TELLING)
+            or (self._wanted is not None and reach >= self._wanted and opened >= step)
+            or self._told_stored < min(self._staged, flow.stored - step)
             or (self._tell_when_settled and flow.settled)
         ):
             self._tell(flow)

@@ -25,7 +25,7 @@ def _allocate(size):
 
 
 _RINGS = [_allocate(CURSORS + CAPACITY) for _ in range(4)]
-_BELL, _MARKS = _allocate(128), _allocate(16)
+_BELL, _MARKS = _allocate(128), _allocate(88)
 _SOCKETS = socket.socketpair()  # without a live one the port would do nothing
 
 
@@ -35,7 +35,9 @@ def fuzz(data):
         memory[:] = bytes(len(memory))
     bell = Bell(_BELL, _SOCKETS[0].fileno())
     outbound, mail, notices, taken = (Ring(memory, bell) for memory in _RINGS)
-    port = Port(outbound, mail, notices, taken, bell, _MARKS, {"a/*": ("a/", "")}, 128, 0.0)
+    port = Port(
+        outbound, mail, notices, taken, bell, _MARKS, bytes(512), {"a/*": ("a/", "")}, 128, 0.0
+    )
     daemon_outbound, daemon_mail, _, daemon_taken = (Ring(memory, bell) for memory in _RINGS)
     window = Window()
     window.limit, window.direct = 2**62, True

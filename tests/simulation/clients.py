@@ -6,8 +6,6 @@ import random
 from collections import deque
 from dataclasses import dataclass, field
 
-import msgpack
-
 from rml import limits
 from rml.fragment import records
 from rml.fragment.extents import whole_pages
@@ -232,7 +230,9 @@ class Client:
             assert tag > self._latest.get(channel_key, -1), f"letter {tag} is out of order"
             self._latest[channel_key] = tag
             if channel & records.LARGE:
-                self.inbox[number] = Shown(letter, extents=msgpack.unpackb(data)[1])
+                words = memoryview(data).cast("Q")
+                extents = list(zip(words[1::2], words[2::2], strict=True))
+                self.inbox[number] = Shown(letter, extents=extents or None)
             else:
                 self.inbox[number] = Shown(letter, data)
             start += records.footprint(size)

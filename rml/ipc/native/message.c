@@ -1,6 +1,10 @@
 /* Message: what a receive returns. It is in C because one is made for every message. */
 #include "native.h"
 
+#include <sys/mman.h>
+
+#define HUGE_PAGE (UINT64_C(2) << 20)
+
 typedef struct {
     PyObject_HEAD
     PyObject *source;
@@ -8,7 +12,7 @@ typedef struct {
     unsigned long long tag;
 } Message;
 
-static PyObject *assemble(PyObject *source, uint64_t tag, PyObject *owned_data) {
+PyObject *message_of(PyObject *source, uint64_t tag, PyObject *owned_data) {
     Message *self = owned_data ? PyObject_New(Message, message_type) : NULL;
     if (!self) {
         Py_XDECREF(owned_data);
@@ -20,8 +24,38 @@ static PyObject *assemble(PyObject *source, uint64_t tag, PyObject *owned_data) 
     return (PyObject *)self;
 }
 
-PyObject *message_new(PyObject *source, uint64_t tag, const char *data, Py_ssize_t size) {
-    return assemble(source, tag, PyBytes_FromStringAndSize(data, size));
+/* Filling fresh memory is mostly page faults, and huge pages spare nearly all of them. */
+static PyObject *fresh_bytes(uint64_t size) {
+    PyObject *data = PyBytes_FromStringAndSize(NULL, size);
+    if (data && size >= 2 * HUGE_PAGE) {
+        uintptr_t start = (uintptr_t)PyBytes_AsString(data), skipped = -start % HUGE_PAGE;
+        madvise((void *)(start + skipped), (size - skipped) & -HUGE_PAGE, MADV_HUGEPAGE);
+    }
+    return data;
+}
+
+/* A description is 64-bit words: the message's size, then each piece's offset and size. */
+PyObject *gather(Py_buffer *arena, const char *description, size_t length, Py_buffer *into) {
+    uint64_t size = UINT64_MAX, filled = 0, piece[2], room = arena->len;
+    if (length % sizeof piece == sizeof size)
+        memcpy(&size, description, sizeof size);
+    if (size > room || (into && size > (uint64_t)into->len))
+        return PyErr_Format(PyExc_ValueError, "corrupt ring: a large message has no such size");
+    PyObject *data = fresh_bytes(into ? 0 : size);
+    if (!data)
+        return NULL;
+    char *target = into ? into->buf : PyBytes_AsString(data);
+    for (size_t at = sizeof size; at < length; at += sizeof piece) {
+        memcpy(piece, description + at, sizeof piece);
+        if (piece[0] > room || piece[1] > room - piece[0] || piece[1] > size - filled)
+            break;
+        memcpy(target + filled, (char *)arena->buf + piece[0], piece[1]);
+        filled += piece[1];
+    }
+    if (filled == size)
+        return data;
+    Py_DECREF(data);
+    return PyErr_Format(PyExc_ValueError, "corrupt ring: a large message lacks pieces");
 }
 
 static PyObject *construct(PyTypeObject *Py_UNUSED(type), PyObject *args, PyObject *keywords) {
@@ -30,7 +64,7 @@ static PyObject *construct(PyTypeObject *Py_UNUSED(type), PyObject *args, PyObje
     unsigned long long tag;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "UKS", names, &source, &tag, &data))
         return NULL;
-    return assemble(source, tag, Py_NewRef(data));
+    return message_of(source, tag, Py_NewRef(data));
 }
 
 static void message_dealloc(Message *self) {

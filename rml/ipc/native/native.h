@@ -92,6 +92,9 @@ void ring_release(Ring *ring);
 /* Yields the core until ready(argument) or the time is up. Runs without the GIL. */
 bool spin_until(bool (*ready)(void *), void *argument, int64_t nanoseconds);
 
-PyObject *message_new(PyObject *source, uint64_t tag, const char *data, Py_ssize_t size);
+/* Takes over the reference to `data`, which may be NULL after a failure. */
+PyObject *message_of(PyObject *source, uint64_t tag, PyObject *data);
+/* The bytes that `description` names in the arena; or, copied to `into`, empty bytes. */
+PyObject *gather(Py_buffer *arena, const char *description, size_t length, Py_buffer *into);
 
 #endif

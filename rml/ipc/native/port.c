@@ -5,6 +5,7 @@
 #include "native.h"
 
 #include <poll.h>
+#include <sys/socket.h>
 
 /* How far a client may write on one route. Python moves the limit. */
 typedef struct {
@@ -28,24 +29,30 @@ static PyType_Slot window_slots[] = {
 PyType_Spec window_spec = {"rml.ipc._native.Window", sizeof(Window), 0,
                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, window_slots};
 
-/* The words that the client writes, in the order of rml/ipc/segment.py. */
+/* The words of the segment, as rml/ipc/segment.py numbers them. */
 typedef struct {
     _Atomic uint64_t run;    /* the latest messages taken: first number << 16 | count */
     _Atomic uint64_t hungry; /* the last receive found nothing */
+    uint64_t unused[8];
+    _Atomic uint64_t withdrawals;
 } Marks;
 
+#define LARGE 2 /* a kind of batch, as in rml/fragment/records.py */
+
+#define BULK_PATIENCE 5 /* hot windows: large messages come further apart */
 #define LONGEST_RUN 0xFFFF
 
 typedef struct {
     PyObject_HEAD
     Ring *outbound, *mail, *notices, *taken;
     Bell *bell;
-    Py_buffer marks_memory;
+    Py_buffer marks_memory, arena;
     Marks *marks;
     PyObject *patterns; /* a source as the caller writes it -> (prefix, suffix) */
     Py_ssize_t eager_limit;
     int64_t hot_window, checked_at;
     uint64_t run;
+    unsigned long long withdrawals; /* those that Python has dealt with */
     char busy;    /* Python has work in hand: neither call may go ahead */
     char posted;  /* receives wait, so new mail must go to Python */
     char backlog; /* Python holds older mail */
@@ -103,7 +110,8 @@ static int peek_message(Port *self, Record *record) {
 }
 
 static PyObject *copy_message(Port *self, Record record) {
-    return message_new(self->source, record.tag, self->next + sizeof record, record.size);
+    PyObject *data = PyBytes_FromStringAndSize(self->next + sizeof record, record.size);
+    return message_of(self->source, record.tag, data);
 }
 
 static void pass_message(Port *self, Record record) {
@@ -236,7 +244,36 @@ static bool source_matches(Port *self, PyObject *source) {
            PyUnicode_Tailmatch(self->source, PyTuple_GetItem(ends, 1), 0, PY_SSIZE_T_MAX, 1) > 0;
 }
 
-/* recv(tag, source, timeout[, largest]) */
+/* The message at the head as a Message; or copied to `into`, and as (source, tag, size).
+ * None if it is not plain after all. */
+static PyObject *hand_over(Port *self, Record record, Py_buffer *into) {
+    const char *payload = self->next + sizeof record;
+    uint64_t size = record.size;
+    if (self->kind == LARGE && record.size > sizeof size)
+        memcpy(&size, payload, sizeof size);
+    else if (self->kind)
+        Py_RETURN_NONE;
+    if (into && size > (uint64_t)into->len)
+        Py_RETURN_NONE;
+    if (!self->kind && !into)
+        return copy_message(self, record);
+    PyObject *data = NULL;
+    if (!self->kind)
+        memcpy(into->buf, payload, size);
+    else if (!(data = gather(&self->arena, payload, record.size, into)))
+        return NULL;
+    atomic_thread_fence(memory_order_acquire);
+    bool intact = !self->kind || self->marks->withdrawals == self->withdrawals;
+    if (intact && !into)
+        return message_of(self->source, record.tag, data);
+    Py_XDECREF(data);
+    if (!intact) /* the pages may have been reused under us */
+        Py_RETURN_NONE;
+    return Py_BuildValue("OKK", self->source, (unsigned long long)record.tag,
+                         (unsigned long long)size);
+}
+
+/* recv(tag, source, timeout[, into]), where `into` is a flat, writable memoryview */
 static PyObject *port_recv(Port *self, PyObject *const *args, Py_ssize_t count) {
     uint64_t tag = 0;
     if (count != 4 && !check_arity("recv", count, 3))
@@ -248,7 +285,8 @@ static PyObject *port_recv(Port *self, PyObject *const *args, Py_ssize_t count) 
         !may_receive(self))
         Py_RETURN_NONE;
     if (!self->next && timeout > 0 && !has_news(self)) {
-        int64_t window = timeout * 1e9 < self->hot_window ? timeout * 1e9 : self->hot_window;
+        int64_t window = self->hot_window * (self->kind & LARGE ? BULK_PATIENCE : 1);
+        window = timeout * 1e9 < window ? timeout * 1e9 : window;
         PyThreadState *thread = PyEval_SaveThread();
         bool news = spin_until(has_news, self, window);
         PyEval_RestoreThread(thread);
@@ -260,18 +298,56 @@ static PyObject *port_recv(Port *self, PyObject *const *args, Py_ssize_t count) 
     int found = peek_message(self, &record);
     if (found < 0)
         return NULL;
-    if (!found || self->kind || (args[0] != Py_None && record.tag != tag) ||
-        (count == 4 && record.size > PyLong_AsUnsignedLongLongMask(args[3])) ||
-        !source_matches(self, args[1]))
+    if (!found || (args[0] != Py_None && record.tag != tag) || !source_matches(self, args[1]))
         Py_RETURN_NONE;
-    PyObject *message = copy_message(self, record);
-    if (message && !take(self, self->number)) {
-        Py_DECREF(message);
+    Py_buffer into;
+    if (count == 4 && PyObject_GetBuffer(args[3], &into, PyBUF_WRITABLE) < 0)
+        return NULL;
+    /* Making a tuple can run the collector, and with it another thread's receive. */
+    uint64_t number = self->number;
+    PyObject *result = hand_over(self, record, count == 4 ? &into : NULL);
+    if (count == 4)
+        PyBuffer_Release(&into);
+    if (!result || result == Py_None)
+        return result;
+    if (self->busy || number != self->number || !take(self, number)) {
+        Py_DECREF(result);
         Py_RETURN_NONE;
     }
-    if (message)
-        pass_message(self, record);
-    return message;
+    pass_message(self, record);
+    return result;
+}
+
+/* gather(description, into): copies a large message out of the arena. */
+static PyObject *port_gather(Port *self, PyObject *args) {
+    const char *description;
+    Py_ssize_t length;
+    Py_buffer into = {0};
+    if (!PyArg_ParseTuple(args, "y#|w*", &description, &length, &into))
+        return NULL;
+    PyObject *data = gather(&self->arena, description, length, into.obj ? &into : NULL);
+    PyBuffer_Release(&into);
+    return data;
+}
+
+/* doze(seconds): sleeps until the daemon rings. Only for a process with no other thread. */
+static PyObject *port_doze(Port *self, PyObject *seconds) {
+    SharedBell *bell = self->bell->shared;
+    struct pollfd socket = {.fd = self->bell->fd, .events = POLLIN};
+    int milliseconds = (int)(PyFloat_AsDouble(seconds) * 1000);
+    char doorbells[64];
+    if (PyErr_Occurred())
+        return NULL;
+    atomic_store(&bell->sleeping, 1);
+    atomic_thread_fence(memory_order_seq_cst);
+    if (!has_news(self)) {
+        PyThreadState *thread = PyEval_SaveThread();
+        int ready = poll(&socket, 1, milliseconds);
+        PyEval_RestoreThread(thread);
+        if (ready > 0)
+            (void)recv(self->bell->fd, doorbells, sizeof doorbells, MSG_DONTWAIT);
+    }
+    Py_RETURN_NONE;
 }
 
 static PyObject *port_pull(Port *self, PyObject *Py_UNUSED(unused)) {
@@ -300,10 +376,10 @@ static PyObject *port_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
     Port *self = (Port *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
-    if (PyArg_ParseTuple(args, "O!O!O!O!O!w*O!nd", ring_type, &outbound, ring_type, &mail,
+    if (PyArg_ParseTuple(args, "O!O!O!O!O!w*y*O!nd", ring_type, &outbound, ring_type, &mail,
                          ring_type, &notices, ring_type, &taken, bell_type, &bell,
-                         &self->marks_memory, &PyDict_Type, &patterns, &self->eager_limit,
-                         &hot_window)) {
+                         &self->marks_memory, &self->arena, &PyDict_Type, &patterns,
+                         &self->eager_limit, &hot_window)) {
         self->outbound = (Ring *)Py_NewRef(outbound);
         self->mail = (Ring *)Py_NewRef(mail);
         self->notices = (Ring *)Py_NewRef(notices);
@@ -327,6 +403,7 @@ static void port_dealloc(Port *self) {
     for (size_t i = 0; i < sizeof owned / sizeof *owned; i++)
         Py_XDECREF((PyObject *)owned[i]);
     PyBuffer_Release(&self->marks_memory);
+    PyBuffer_Release(&self->arena);
     free_instance((PyObject *)self);
 }
 
@@ -334,6 +411,8 @@ static PyMethodDef methods[] = {{"send", METHOD(port_send), METH_FASTCALL, NULL}
                                 {"recv", METHOD(port_recv), METH_FASTCALL, NULL},
                                 {"put", METHOD(port_put), METH_VARARGS, NULL},
                                 {"pull", METHOD(port_pull), METH_NOARGS, NULL},
+                                {"gather", METHOD(port_gather), METH_VARARGS, NULL},
+                                {"doze", METHOD(port_doze), METH_O, NULL},
                                 {"take", METHOD(port_take), METH_O, NULL},
                                 {"hung_up", METHOD(port_hung_up), METH_NOARGS, NULL},
                                 {0}};
@@ -342,6 +421,7 @@ static PyMemberDef members[] = {{"busy", T_BOOL, offsetof(Port, busy), 0, NULL},
                                 {"posted", T_BOOL, offsetof(Port, posted), 0, NULL},
                                 {"backlog", T_BOOL, offsetof(Port, backlog), 0, NULL},
                                 {"spun", T_BOOL, offsetof(Port, spun), READONLY, NULL},
+                                {"withdrawals", T_ULONGLONG, offsetof(Port, withdrawals), 0, NULL},
                                 {"number", T_ULONGLONG, offsetof(Port, number), READONLY, NULL},
                                 {0}};
 

@@ -132,6 +132,10 @@ static PyObject *spinner_wait(Spinner *self, PyObject *seconds) {
     return keys;
 }
 
+static PyObject *spinner_resting(Spinner *Py_UNUSED(self), PyObject *Py_UNUSED(unused)) {
+    return PyBool_FromLong(clock_ns(CLOCK_MONOTONIC) < resting_until);
+}
+
 static void spinner_dealloc(Spinner *self) {
     Py_XDECREF(self->owners);
     PyMem_Free(self->watches);
@@ -140,6 +144,7 @@ static void spinner_dealloc(Spinner *self) {
 
 static PyMethodDef methods[] = {{"watch", METHOD(spinner_watch), METH_O, NULL},
                                 {"wait", METHOD(spinner_wait), METH_O, NULL},
+                                {"resting", METHOD(spinner_resting), METH_NOARGS, NULL},
                                 {0}};
 
 static PyType_Slot slots[] = {{Py_tp_new, PyType_GenericNew},
