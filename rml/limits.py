@@ -79,7 +79,7 @@ STOP_GRACE = 5.0  # seconds between asking a copy to stop and killing it
 
 # Messages. Up to EAGER_LIMIT a message is a record in the rings; a larger one is announced and
 # then moved in pieces.
-EAGER_LIMIT = 128 * KIB
+EAGER_LIMIT = 120 * KIB
 PIECE = 1 * MIB
 PAGE = 4 * KIB
 

@@ -123,7 +123,7 @@ class Client(face.Face):
 
     async def send(self, address: str, tag: int, data: Data, timeout: Seconds = None) -> None:
         await self._checkpoint()
-        if not self._quick_send(self._routes, address, tag, data, timeout):
+        if not self._port.send(self._routes, address, tag, data, timeout):
             await self._run_now(timeout, self._core.sender.send, address, tag, data)
 
     async def send_obj(self, address: str, tag: int, obj: object, timeout: Seconds = None) -> None:
@@ -138,9 +138,9 @@ class Client(face.Face):
     async def _quick(self, tag: object, source: object, timeout: Seconds, *into: memoryview) -> Any:
         await self._checkpoint()
         seconds = arguments.seconds(timeout)
-        message = self._quick_recv(tag, source, 0, *into)
+        message = self._port.recv(tag, source, 0, *into)
         if message is None and (spin := self._pump.spin(seconds)):
-            message = self._quick_recv(tag, source, spin, *into)
+            message = self._port.recv(tag, source, spin, *into)
             self._pump.spun(message is not None)
         return message
 
@@ -336,7 +336,7 @@ class Conduit(face.BaseConduit[Client]):
     async def send(self, address: str, tag: int, data: Data, timeout: Seconds = None) -> None:
         client, send = self._client, self._core.sender.send
         await client._checkpoint()
-        if not client._quick_send(self._routes, address, tag, data, timeout):
+        if not client._port.send(self._routes, address, tag, data, timeout):
             await client._run_now(timeout, send, address, tag, data, self.providers)
 
     async def send_obj(self, address: str, tag: int, obj: object, timeout: Seconds = None) -> None:

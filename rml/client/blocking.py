@@ -79,7 +79,7 @@ class Client(face.Face):
 
     def send(self, address: str, tag: int, data: Data, timeout: Seconds = None) -> None:
         """Returns once daemons hold every byte that has not been received."""
-        if not self._quick_send(self._routes, address, tag, data, timeout):
+        if not self._port.send(self._routes, address, tag, data, timeout):
             self._run(timeout, self._core.sender.send, address, tag, data)
 
     def send_obj(self, address: str, tag: int, obj: object, timeout: Seconds = None) -> None:
@@ -96,7 +96,7 @@ class Client(face.Face):
         self, tag: int | None = None, source: str | None = None, timeout: Seconds = None
     ) -> Message:
         """Takes the oldest message that matches."""
-        return self._quick_recv(tag, source, timeout) or self._recv(tag, source, timeout)
+        return self._port.recv(tag, source, timeout) or self._recv(tag, source, timeout)
 
     def recv_into(
         self,
@@ -106,14 +106,14 @@ class Client(face.Face):
         timeout: Seconds = None,
     ) -> Envelope:
         view = arguments.writable(buffer)
-        received = self._quick_recv(tag, source, timeout, view)
+        received = self._port.recv(tag, source, timeout, view)
         return Envelope(*(received or self._recv(tag, source, timeout, view)))
 
     def _recv(self, tag: object, source: object, timeout: Seconds, *into: memoryview) -> Any:
         spun = self._core.port.spun
         if spun and (timeout is None or timeout > 2 * sleeping.DOZE):
             began = monotonic()
-            if self._sleeper.doze() and (received := self._quick_recv(tag, source, 0, *into)):
+            if self._sleeper.doze() and (received := self._port.recv(tag, source, 0, *into)):
                 return received
             timeout = timeout and max(timeout - (monotonic() - began), 0)
         return self._run(timeout, self._core.receiver.receive, tag, source, *into, spun=spun)

@@ -79,8 +79,7 @@ class Face:
         self.message_limit = core.message_limit
         self._core = core
         self._routes = core.sender.spellings(None)
-        self._quick_send = core.port.send
-        self._quick_recv = core.port.recv
+        self._port = core.port
         # The core is full of cycles: left to the collector, it would hold the name for long.
         weakref.finalize(self, core.abort).atexit = False
 
