@@ -6,6 +6,7 @@ does. Only when nothing has happened for a while does it leave the waiting to tr
 """
 
 import select
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
@@ -20,6 +21,9 @@ TURN = 0.005  # seconds for which trio's other tasks may be kept waiting while h
 WARM_TURN = 0.02
 WARM = 0.1  # seconds after the last work
 BULK_PATIENCE = 5  # hot windows, while large transfers are under way
+_GATHERING = 0.00005  # seconds
+_AFTER_A_BURST = 0.002
+_FEW_SOURCES = 4
 _SLOWEST_POLLING = 0.04
 _EDGE = select.EPOLLIN | select.EPOLLET
 
@@ -54,6 +58,8 @@ class Progress:
         self._hot: dict[Source, None] = {}
         self._hot_changed = True
         self._worked_at = self._cooled_at = -inf
+        self._more_came: Callable[[], bool] | None = None
+        self._gather_from = -inf
         self._sleep = trio.CancelScope()
 
     def add(self, fd: int, handler: Callable[[], None], *, edge_of: Source | None = None) -> None:
@@ -80,6 +86,20 @@ class Progress:
     def drop(self, source: Source) -> None:
         self._hot.pop(source, None)
         self._hot_changed = True
+
+    def expect_more(self, more_came: Callable[[], bool]) -> None:
+        """A client is writing message after message."""
+        if self._timers.now >= self._gather_from:
+            self._more_came = more_came
+
+    def _let_mail_gather(self, more_came: Callable[[], bool]) -> None:
+        """A frame costs as much as hundreds of small messages, so a stream gains by a pause."""
+        self._more_came = None
+        if len(self._hot) <= _FEW_SOURCES:  # among many, batches gather by themselves
+            time.sleep(_GATHERING)
+            self._worked_at = self._clock.now()
+            if not more_came():  # it was a burst, whose sender may be waiting for the answer
+                self._gather_from = self._worked_at + _AFTER_A_BURST
 
     def stir(self) -> None:
         """Another task calls this before it touches the protocol."""
@@ -113,6 +133,8 @@ class Progress:
                 timers.run(now)
                 self.tend()
             more = flush()
+            if self._more_came is not None:
+                self._let_mail_gather(self._more_came)
             if now >= end:
                 if not slept:
                     self._listen(False)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _ONE_DESCRIPTOR = socket.CMSG_LEN(4)
+_STREAMING = 16  # so many messages in one batch show a client that is in full flow
 _RUN_NUMBERS = 1 << 48  # a run holds only the low bits of a message's number
 _DRAINS_OF_A_RING = limits.OUTBOUND_RING // 16 // 256 + 1  # the most that a full one can take
 
@@ -99,6 +100,8 @@ class Session:
         for route, count, data in self._outbound.drain(limits.FRAME_PAYLOAD):
             if route:
                 self._routes[route].send(count, data)
+                if count > _STREAMING and len(data) < limits.FRAME_PAYLOAD // 2:
+                    self._clients.progress.expect_more(self._outbound.pending)
             elif (note := self._notes.feed(data)) is not None:
                 self._requests.handle(note)
 

@@ -5,6 +5,7 @@
 #include "native.h"
 
 #define FILLER UINT32_MAX
+#define PREFETCH 512
 #define CURSOR_SPACE 256
 #define DRAIN_RECORDS 4096
 #define DRAIN_CHANNELS 256
@@ -21,6 +22,9 @@ static bool has_room(Ring *ring, uint64_t needed) {
     return ring->position - ring->other <= ring->capacity - needed;
 }
 
+#ifdef __x86_64__
+__attribute__((target("prfchw"))) /* or the lines are fetched for reading only */
+#endif
 char *ring_reserve(Ring *ring, Record record) {
     uint64_t size = footprint(record.size);
     uint64_t to_end = ring->capacity - offset_of(ring, ring->position);
@@ -36,6 +40,9 @@ char *ring_reserve(Ring *ring, Record record) {
         ring->position += skipped;
     }
     char *place = ring->data + offset_of(ring, ring->position);
+    /* The fence in bell_ring waits for these stores, so their lines had better be here. */
+    __builtin_prefetch(place + PREFETCH, 1);
+    __builtin_prefetch(place + PREFETCH + CACHE_LINE, 1);
     memset(place + size - 8, 0, 8); /* padding travels, so it must not hold older mail */
     memcpy(place, &record, sizeof record);
     return place + sizeof record;
