@@ -83,6 +83,9 @@ EAGER_LIMIT = 120 * KIB
 PIECE = 1 * MIB
 PAGE = 4 * KIB
 
+# While large messages or transfers move, polling goes on for this many hot windows.
+BULK_PATIENCE = 5
+
 # A client's segment.
 OUTBOUND_RING = 512 * KIB
 MAIL_RING = 1 * MIB
@@ -128,4 +131,5 @@ RELAY_POOL = 32 * MIB
 RELAY_HOPS = 4
 TRANSFER_WINDOW = 8 * MIB  # of puts and gets, to one node
 TRANSFER_STEPS = 64
+REOPEN_PAUSE = 1.0  # seconds between reopenings of one endpoint
 BURIED_MAPPINGS = 1024  # kept for transfers that a lost peer never finished

@@ -65,6 +65,7 @@ class Core:
             limits.EAGER_LIMIT,
             self.hot_window,
         )
+        self.port.bulk_window = self.hot_window * limits.BULK_PATIENCE
         self._gone = f"the daemon at {attachment.path} has stopped, or has dropped this client"
         self._notices = NoteReader(limits.CALL_SIZE)
         self._serials = count(1)

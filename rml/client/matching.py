@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Generic, Protocol, TypeVar
 
+from rml.fragment import records
 from rml.ipc._native import Message
 
 # tag, node, name. In what a receive asks for, None matches any.
@@ -28,7 +29,7 @@ class Mail:
 
     @property
     def streamed(self) -> bool:
-        return self.large and len(self.message.data) == 8  # a size, and no pieces
+        return self.large and records.describes_stream(self.message.data)
 
     def key(self, shape: Shape) -> Key:
         tag = self.message.tag if shape[0] else None

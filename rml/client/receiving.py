@@ -168,7 +168,7 @@ class Receiver:
                 return
             number, kind, message = pulled
             if kind & records.LARGE:
-                mail = Mail(number, message, memoryview(message.data).cast("Q")[0], large=True)
+                mail = Mail(number, message, records.described_size(message.data), large=True)
             else:
                 mail = Mail(number, message, len(message.data))
             self._offer(for_group if kind & records.FOR_GROUP else for_user, mail)
@@ -267,7 +267,12 @@ class Receiver:
             return
         piece = self._core.segment.arena[offset : offset + size]
         if receive.into is None:
-            receive.gathered.write(piece)
+            try:
+                receive.gathered.write(piece)
+            except MemoryError as error:
+                receive.transferred += size  # so that it is discarded: this piece is gone
+                receive.cancel(error)
+                return
         else:
             receive.into[receive.transferred : receive.transferred + size] = piece
         receive.transferred += size

@@ -55,13 +55,15 @@ class Regions:
                 descriptor = segment.create("rml:region", size)
                 stack.callback(os.close, descriptor)
                 buffer = segment.view_of(segment.map_sealed(descriptor, size))
+                inode = os.fstat(descriptor).st_ino
                 socket.send_fds(self._core.connection, [handshake.DESCRIPTOR], [descriptor])
         except OSError as error:
             raise errors.Error(f"cannot make a region of {size} bytes: {error.strerror}") from None
         exposed = Exposed(next(self.numbers), buffer, access)
         insort(self._exposed, exposed, key=_start)
         try:
-            exposed.key = yield from outcome(self._core.ask("expose", exposed.number, size, access))
+            taking = self._core.ask("expose", exposed.number, inode, size, access)
+            exposed.key = yield from outcome(taking)
         except BaseException:
             self.withdraw(exposed)
             raise

@@ -101,8 +101,11 @@ class Clients:
             self._greeters[scope] = None
             try:
                 while (greeting := handshake.decode(data)) is None:
-                    await trio.lowlevel.wait_readable(connection)
-                    more = connection.recv(handshake.LONGEST_GREETING)
+                    try:
+                        more = connection.recv(handshake.LONGEST_GREETING)
+                    except BlockingIOError:
+                        await trio.lowlevel.wait_readable(connection)
+                        continue
                     if not more:
                         return None
                     data += more

@@ -7,6 +7,7 @@ from math import inf
 
 from rml.daemon.progress import Progress, Source
 from rml.errors import Error
+from rml.limits import REOPEN_PAUSE
 from rml.protocol.carrier import Carrier
 from rml.protocol.member import Advert
 from rml.protocol.network import Network
@@ -16,7 +17,6 @@ from rml.providers.endpoint import Endpoint
 log = logging.getLogger(__name__)
 
 MAINTENANCE = 0.02  # seconds between checks of the buffers, while frames flow
-_REOPEN_PAUSE = 1.0
 
 
 def adverts(endpoints: Sequence[Endpoint]) -> list[Advert]:
@@ -79,11 +79,14 @@ class Fabric:
 
     def _reopen_soon(self, carrier: Carrier) -> None:
         endpoint = next(each for each in self.endpoints if each is carrier)
-        self._network.timers.soon(partial(self._reopen, endpoint, "a peer needs a new connection"))
+        timers = self._network.timers
+        pause = self._reopened_at.get(endpoint, -inf) + REOPEN_PAUSE - timers.now
+        reopen = partial(self._reopen, endpoint, "its connections have to be made anew")
+        Alarm(timers, reopen).within(max(pause + MAINTENANCE, 0))
 
     def _reopen(self, endpoint: Endpoint, reason: str) -> None:
         now = self._network.timers.now
-        if now - self._reopened_at.get(endpoint, -inf) < _REOPEN_PAUSE:
+        if now - self._reopened_at.get(endpoint, -inf) < REOPEN_PAUSE:
             return
         self._reopened_at[endpoint] = now
         log.info("reopening the %s endpoint: %s", endpoint.name, reason)

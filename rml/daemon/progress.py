@@ -15,12 +15,12 @@ import trio
 
 from rml.daemon.clock import PatientClock
 from rml.ipc._native import Bell, Spinner
+from rml.limits import BULK_PATIENCE
 from rml.protocol.network import Network
 
 TURN = 0.005  # seconds for which trio's other tasks may be kept waiting while hot
-WARM_TURN = 0.02
 WARM = 0.1  # seconds after the last work
-BULK_PATIENCE = 5  # hot windows, while large transfers are under way
+_STEPS_A_TURN = 8
 _GATHERING = 0.00005  # seconds
 _AFTER_A_BURST = 0.002
 _FEW_SOURCES = 4
@@ -33,7 +33,7 @@ class Source:
     """A client or an endpoint."""
 
     polled: Bell | tuple[int, int]  # what the spinner looks at
-    work: Callable[[], None]
+    work: Callable[[], object]
     arm: Callable[[], bool]  # asks to be woken; False if there is work already
     always_hot: bool = False  # it has no descriptor by which to wake us
     active: bool = True  # since the sources were last cooled
@@ -109,7 +109,7 @@ class Progress:
     async def run(self) -> None:
         while True:
             if self._take_turn():
-                await trio.lowlevel.checkpoint()
+                await _let_other_tasks_run()
                 continue
             self.on_idle()
             with trio.move_on_after(self._sleep_time(self._clock.longest_sleep)) as self._sleep:
@@ -143,7 +143,7 @@ class Progress:
             if more or not (slept and self._spinner.resting() and self._arm()):
                 if self._hot_changed:
                     self._watch_hot()
-                ready = wait(0.0 if more else self._worked_at + hot_window - now)
+                ready = wait(0.0 if more else min(self._worked_at + hot_window, end) - now)
                 now = timers.now = clock()
                 if ready or more:
                     self._worked_at = now
@@ -151,21 +151,21 @@ class Progress:
                         source.active = True
                         source.work()
                     continue
-                if now >= timers.deadline or not self._arm():
+                if now >= end or now >= timers.deadline or not self._arm():
                     continue
             if now - self._worked_at > WARM:
                 return False
-            self._handle_descriptors(self._sleep_time(WARM_TURN))
+            woken = self._handle_descriptors(self._sleep_time(TURN))
             now, slept = timers.now, True
-            if now > end:  # whatever woke us comes before trio's turn, but not for ever
-                end = min(now + TURN / 10, began + 2 * WARM_TURN)
+            if woken and now > end:  # its answer comes before trio's turn, but not for ever
+                end = min(now + TURN / 10, began + 3 * TURN)
 
     def _sleep_time(self, longest: float) -> float:
         now = self._timers.now
         backed_off = max(self.poll_interval, min((now - self._worked_at) / 10, _SLOWEST_POLLING))
         return max(min(self._timers.deadline - now, backed_off, longest), 0)
 
-    def _handle_descriptors(self, timeout: float = 0) -> None:
+    def _handle_descriptors(self, timeout: float = 0) -> bool:
         events = self._epoll.poll(timeout)
         if timeout:
             self._timers.now = self._clock.now()
@@ -173,6 +173,7 @@ class Progress:
             self._worked_at = self._timers.now
             if handler := self._handlers.get(fd):
                 handler()
+        return bool(events)
 
     def _arm(self) -> bool:
         if self._muted:
@@ -202,3 +203,11 @@ class Progress:
         self._hot_changed = False
         sources = [(source, source.polled) for source in self._hot]
         self._spinner.watch([*sources, (self._descriptors, self._epoll.fileno())])
+
+
+async def _let_other_tasks_run() -> None:
+    """Attaching a client takes them several steps, which should not cost a turn each."""
+    for _ in range(_STEPS_A_TURN):
+        await trio.lowlevel.checkpoint()
+        if not trio.lowlevel.current_statistics().tasks_runnable:
+            return

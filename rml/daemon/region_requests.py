@@ -24,7 +24,7 @@ class RegionRequests:
     def __init__(self, session: "Session", node: Node, staging: "Staging") -> None:
         self._session = session
         self._node = node
-        self._notify = session.notify
+        self._notify = session.reader.notify
         self._staging: Staging | None = staging
         self._regions: dict[int, Region] = {}
         self._transfers: dict[int, Transfer] = {}
@@ -42,8 +42,8 @@ class RegionRequests:
         assert self._staging is not None
         return self._staging.part(offset, size)
 
-    def do_expose(self, respond: Respond, number: int, size: int, access: str) -> None:
-        descriptor = self._session.take_descriptor()
+    def do_expose(self, respond: Respond, number: int, inode: int, size: int, access: str) -> None:
+        descriptor = self._session.take_descriptor(inode)
         if descriptor is None:
             raise errors.Error("the daemon is out of descriptors; raise its limit with ulimit -n")
         try:
@@ -138,6 +138,11 @@ class RegionRequests:
         node, name = address.split(RegionKey.decode(key).owner, self._node.network.name)
         if len(note) > limits.NOTE_SIZE:
             raise ValueError("its note is too long")
+        flow = self._node.office.flows.get(self._note_flow(node, name))
+        if flow and not flow.settled and self._node.office.outbound > 2 * limits.OUTBOUND_POOL:
+            if size and not region:
+                self._notify("unstaged", start)
+            raise errors.Error(f"{node}/{name} has not received the notes of earlier puts")
         turns = self._puts.setdefault(node, deque())
         turn: list[Callable[[], None]] = []
         turns.append(turn)
@@ -152,8 +157,11 @@ class RegionRequests:
 
         self._transfer(written, number, key, offset, (region, start, size), write=True)
 
+    def _note_flow(self, node: str, name: str) -> FlowKey:
+        return FlowKey(self._session.name, node, name, records.NOTE, None)
+
     def _send_note(self, respond: Respond, node: str, name: str, record: bytes) -> None:
-        flow = self._node.office.flow(FlowKey(self._session.name, node, name, records.NOTE, None))
+        flow = self._node.office.flow(self._note_flow(node, name))
         flow.send(1, record)
         flow.when_stored(respond)
 
@@ -161,7 +169,3 @@ class RegionRequests:
         self, respond: Respond, key: bytes, offset: int, expected: int | None, value: int
     ) -> None:
         self._node.transfers.atomic(respond, key, offset, expected, value)
-
-    def do_spoil(self, group: int, finished: int, why: str) -> None:
-        member = f"{self._node.network.name}/{self._session.name}"
-        self._node.groups.spoil(group, member, finished, why[: limits.LOG_LINE])

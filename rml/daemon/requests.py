@@ -82,7 +82,7 @@ class Requests(RegionRequests):
         self._session.said_goodbye = True
 
     def do_ring(self) -> None:
-        self._session.ring()
+        self._session.reader.ring()
 
     def do_echo(self, respond: Respond, after_mail: bool) -> None:
         if after_mail:
@@ -166,11 +166,7 @@ class Requests(RegionRequests):
         node, slash, name = target.removeprefix("!").partition("/")
         checked = node if node == EVERY_NODE and not slash else address.check_node(node)
         checked += slash and slash + address.check_name(name)
-        mailbox = self._session.mailbox
-
-        def tell(about: str, kind: str) -> None:
-            mailbox.after_mail(partial(self._notify, "event", target, about, kind))
-
+        tell = partial(self._session.reader.notify_after_mail, "event", target)
         self._watches[target] = self._node.watches.add(
             self._session.name, checked, tell, blunt=target.startswith("!")
         )
@@ -193,6 +189,10 @@ class Requests(RegionRequests):
 
     def do_finished(self, number: int, whole: int, local: int) -> None:
         self._seats[number].finished = (whole, local)
+
+    def do_spoil(self, group: int, finished: int, why: str) -> None:
+        member = f"{self._node.network.name}/{self._session.name}"
+        self._node.groups.spoil(group, member, finished, why[: limits.LOG_LINE])
 
     def do_leave(self, number: int) -> None:
         self._node.groups.leave(self._seats.pop(number), "has left it")

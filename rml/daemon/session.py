@@ -8,18 +8,16 @@ import os
 import select
 import socket
 import weakref
-from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rml import limits
 from rml.daemon.progress import Source
+from rml.daemon.reader import Reader
 from rml.daemon.requests import Requests
-from rml.fragment.extents import whole_pages
 from rml.ipc import handshake, segment
 from rml.ipc._native import Mapping
-from rml.ipc.notes import NoteReader, NoteWriter
-from rml.protocol.arena import Arena
+from rml.ipc.notes import NoteReader
 
 if TYPE_CHECKING:
     from rml.daemon.clients import Clients
@@ -28,7 +26,6 @@ log = logging.getLogger(__name__)
 
 _ONE_DESCRIPTOR = socket.CMSG_LEN(4)
 _STREAMING = 16  # so many messages in one batch show a client that is in full flow
-_RUN_NUMBERS = 1 << 48  # a run holds only the low bits of a message's number
 _DRAINS_OF_A_RING = limits.OUTBOUND_RING // 16 // 256 + 1  # the most that a full one can take
 
 
@@ -56,20 +53,15 @@ class Session:
         self._clients = clients
         self._connection = connection
         self._segment = shared = segment.Segment(mapping, connection.fileno(), daemon=True)
-        self._words = shared.words
         self._outbound = shared.outbound
-        self._notices = NoteWriter(shared.notices)
         self._notes = NoteReader(2 * limits.NOTE_SIZE)
         self._descriptors: list[int | None] = []
-        self._open_run = (0, 0)
-        self._more = False
         self._source = Source(shared.own_bell, self._work, self._arm)
-        self.show = shared.mail.write
-        self.arena = Arena(shared.arena, partial(_discard_arena, mapping))
         self.mailbox = clients.node.office.mailbox(name)
+        self.reader = Reader(shared, self.mailbox, self._drop_soon)
         self._requests = Requests(self, clients, Staging(mapping, shared.staging))
         self._routes = self._requests.routes
-        clients.node.office.attach(self.mailbox, self, keep)
+        clients.node.office.attach(self.mailbox, self.reader, keep)
         clients.progress.add(connection.fileno(), self.read_socket)
         clients.progress.heat(self._source)
 
@@ -89,10 +81,10 @@ class Session:
                 return
             if self._outbound.pending():
                 self._segment.own_bell.seen ^= 1 << 63  # so that it looks rung, after the others
-            if self._more:
+            if self.reader.more:
                 self.mailbox.show_waiting()
-            if self._notices.backlog:
-                self._notices.flush()
+            if self.reader.notices.backlog:
+                self.reader.notices.flush()
         except Exception as error:
             self._drop(error)
 
@@ -137,60 +129,18 @@ class Session:
             raise ValueError("it sent descriptors that no request uses")
         return bool(data)
 
-    def take_descriptor(self) -> int | None:
-        """The client sends it before the request that needs it."""
-        for _ in range(limits.CONTROL_RECORD // 4096):
+    def take_descriptor(self, inode: int) -> int | None:
+        """The client sends it before its request. One whose request never came is passed over."""
+        for _ in range(limits.REGIONS):
             if not self._descriptors:
                 self._receive()
-        if not self._descriptors:
-            raise ValueError("a request came without its descriptor")
-        return self._descriptors.pop(0)
-
-    # To the client: this is the mailbox's Reader.
-
-    @property
-    def hungry(self) -> bool:
-        return bool(self._words[segment.HUNGRY])
-
-    def taken(self) -> Iterator[tuple[int, int]]:
-        # The open run is read first: if the client closes it meanwhile, it is in the ring.
-        runs = [self._words[segment.RUN]]
-        try:
-            while len(runs) <= limits.TAKEN_RING // 16 and (record := self._segment.taken.read()):
-                runs.append(record[1])
-        except ValueError as error:
-            self._clients.node.timers.soon(partial(self._drop, error))
-        shown = self.mailbox.shown
-        known_start, known_end = self._open_run
-        spans = []
-        for run in runs:
-            start = shown - (shown - (run >> 16)) % _RUN_NUMBERS
-            spans.append((start, min(start + (run & 0xFFFF), shown)))
-        self._open_run = spans[0]
-        for start, end in spans:
-            if (start := known_end if start == known_start else start) < end:
-                yield start, end
-
-    def notify(self, *notice: Any) -> None:
-        if not self.closed:
-            self._notices.write(notice)
-            if len(self._notices.backlog) >= limits.NOTICES:
-                error = ValueError(f"it has left {limits.NOTICES} notices unread")
-                self._clients.node.timers.soon(partial(self._drop, error))
-
-    def withdraw(self, runs: list[tuple[int, int]]) -> None:
-        self._words[segment.WITHDRAWALS] = (self._words[segment.WITHDRAWALS] + 1) % 2**64
-        self.notify("withdrawn", runs)
-
-    def set_more(self, more: bool) -> None:
-        self._words[segment.MORE] = self._more = more
-
-    def set_stalled(self, stalled: bool) -> None:
-        self._words[segment.STALLED] = stalled
-        self.ring()
-
-    def ring(self) -> None:
-        self._segment.peer_bell.ring()
+            if not self._descriptors:
+                continue
+            descriptor = self._descriptors.pop(0)
+            if descriptor is None or os.fstat(descriptor).st_ino == inode:
+                return descriptor
+            os.close(descriptor)
+        raise ValueError("a request came without its descriptor")
 
     # The end.
 
@@ -215,6 +165,9 @@ class Session:
             self._drop(error)
         self._close()
 
+    def _drop_soon(self, error: Exception) -> None:
+        self._clients.node.timers.soon(partial(self._drop, error))
+
     def _drop(self, error: Exception) -> None:
         if not self.closed:
             reason = str(error) if isinstance(error, ValueError) else repr(error)
@@ -228,7 +181,7 @@ class Session:
             return
         self.closed = True
         progress, node = self._clients.progress, self._clients.node
-        self.withdraw([])  # a client that is still copying a message must not trust the copy
+        self.reader.silence()
         progress.drop(self._source)
         progress.remove(self._connection.fileno())
         self._segment.forget_socket()
@@ -237,13 +190,8 @@ class Session:
                 os.close(descriptor)
         self._requests.close()
         node.office.detach(self.mailbox)
-        self.arena.retire()
+        self.reader.let_go()
         self._clients.forget(self)
         self._connection.close()  # last: the client takes it to mean that all this is done
         # The mapping goes with its last reference, which must not wait for the collector.
-        del self._segment, self._words, self._outbound, self._notices, self._source
-        del self._requests, self._routes, self.show, self.arena
-
-
-def _discard_arena(mapping: Mapping, offset: int, size: int) -> None:
-    mapping.discard(segment.ARENA_START + offset, whole_pages(size))
+        del self._segment, self._outbound, self._source, self._requests, self._routes

@@ -39,6 +39,14 @@ def describe(size: int, extents: Iterable[int]) -> bytes:
     return array("Q", (size, *extents)).tobytes()
 
 
+def described_size(description: bytes) -> int:
+    return memoryview(description).cast("Q")[0]
+
+
+def describes_stream(description: bytes) -> bool:
+    return len(memoryview(description).cast("Q")) == 1
+
+
 def _spans(batch: bytes) -> Iterator[tuple[int, int, int]]:
     start = 0
     while start + RECORD.size <= len(batch):

@@ -70,6 +70,7 @@ class Port:
     posted: bool
     backlog: bool
     spun: bool
+    bulk_window: float
     withdrawals: int
     @property
     def number(self) -> int:

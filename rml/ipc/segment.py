@@ -11,7 +11,8 @@ from rml.ipc import _native
 _BELL = 128
 _CURSORS = 256
 
-# Words that the client writes. The first two are in the order of native/port.c.
+# RUN, HUNGRY and WITHDRAWALS have the same places in native/port.c.
+# Words that the client writes.
 RUN = 0  # the latest messages taken: the first one's number << 16 | their count
 HUNGRY = 1  # its last receive found nothing
 # Words that the daemon writes, a cache line further on.

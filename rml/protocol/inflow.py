@@ -77,9 +77,9 @@ class Inflow:
         if not 0 < count * RECORD.size <= size <= limits.FRAME_PAYLOAD:
             raise MalformedFrame("a batch cannot hold its messages")
         cost = size + limits.BATCH_OVERHEAD
+        entry = Entry(self.origin, count, bytes(body), cost)
         self._spend(cost)
         self._announced += size
-        entry = Entry(self.origin, count, bytes(body), cost)
         if self._steps:
             self._reserved += cost
             self._then(partial(self._store_reserved, entry, size))
@@ -277,6 +277,9 @@ class Inflow:
             self.refuse(errors.DeliveryError(text))
 
     # The end.
+
+    def out_of_memory(self) -> None:
+        self.refuse(errors.DeliveryError(f"node {self._office.network.name} is out of memory"))
 
     def refuse(self, error: errors.DeliveryError) -> None:
         self._conversation.call("refused", self._id, errors.to_wire(error), self._stored_count)

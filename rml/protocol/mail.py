@@ -118,6 +118,11 @@ class Ledger:
     def __iter__(self) -> Iterator[tuple[int, Entry]]:
         return ((n, entry) for n, entry in zip(self.numbers, self.entries, strict=True) if entry)
 
+    def add(self, entry: Entry) -> None:
+        self.numbers.append(self.next_number)
+        self.entries.append(entry)
+        self.next_number += entry.count
+
     def find(self, number: int) -> Entry | None:
         index = bisect_right(self.numbers, number) - 1
         return self.entries[index] if index >= 0 and self.numbers[index] == number else None

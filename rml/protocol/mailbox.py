@@ -139,9 +139,7 @@ class Mailbox:
                 return False
         elif not self._show_parcel(reader, entry, entry.parcel):
             return False
-        shown.numbers.append(shown.next_number)
-        shown.entries.append(entry)
-        shown.next_number += entry.count
+        shown.add(entry)
         return True
 
     def _show_parcel(self, reader: Reader, entry: Entry, parcel: Parcel) -> bool:

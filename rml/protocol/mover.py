@@ -203,7 +203,8 @@ class Mover:
         if len(self._buried) > limits.BURIED_MAPPINGS:
             for carrier in self._network.carriers.values():
                 self._network.reopen(carrier)
-            self._buried.clear()
+            buried, self._buried = self._buried, {}
+            Alarm(self._network.timers, buried.clear).within(2 * limits.REOPEN_PAUSE)
 
 
 def _fill(conversation: Conversation, sink: int, offset: int, body: Bytes) -> None:

@@ -16,7 +16,7 @@ from rml.protocol.member import Advert, Member
 from rml.protocol.membership import Membership
 from rml.protocol.paths import Path, Peer, shared_providers
 from rml.protocol.relay import Relay
-from rml.protocol.scheduler import TransmitPool
+from rml.protocol.scheduler import Scheduler
 from rml.protocol.timers import Timers
 
 log = logging.getLogger(__name__)
@@ -60,9 +60,7 @@ class Network:
         self.encrypt = settings.encrypt
         self.handlers = Handlers(calls={"moved": self._peer_moved})
         self.relay = Relay(self)
-        self.pool = TransmitPool(
-            timers, self.relay, settings.transmit_slots, settings.transmit_quota
-        )
+        self.pool = Scheduler(timers, self.relay, settings.transmit_slots, settings.transmit_quota)
         self.contacts: dict[str, Contact] = {}
         self.carriers = {carrier.name: carrier for carrier in carriers}
         self.window = limits.MAX_FRAME

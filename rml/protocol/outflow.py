@@ -333,10 +333,10 @@ class Outflow:
         while self._queue:
             self._dequeue(self._queue.pop())
         self.loans.cancel()
-        lost = self.accepted_count - self.stored_count
+        lost = (self.route.start_count if self.route else self.accepted_count) - self.stored_count
         if self.route is not None:
             self.route.fail(error)
-        elif lost:
+        if lost > 0:
             key = self.key
             log.warning(
                 "%d messages from %s to %s/%s are unconfirmed, and their sender has gone: %s",

@@ -230,18 +230,27 @@ def _check_numbers(*numbers: object) -> None:
 
 def _records(conversation: Conversation, flow: int, count: int, body: Bytes) -> None:
     if inflow := conversation.inflows.get(flow):
-        inflow.records(count, body)
+        try:
+            inflow.records(count, body)
+        except MemoryError:
+            inflow.out_of_memory()
 
 
 def _fragment(conversation: Conversation, flow: int, piece_size: int, body: Bytes) -> None:
     if inflow := conversation.inflows.get(flow):
-        inflow.fragment(piece_size, body)
+        try:
+            inflow.fragment(piece_size, body)
+        except MemoryError:
+            inflow.out_of_memory()
 
 
 def _to_inflow(method: str, conversation: Conversation, flow: int, *arguments: Any) -> None:
     _check_numbers(*(arguments[:1] if method == "offer" else arguments))
     if inflow := conversation.inflows.get(flow):
-        getattr(inflow, method)(*arguments)
+        try:
+            getattr(inflow, method)(*arguments)
+        except MemoryError:
+            inflow.out_of_memory()
 
 
 def _to_outflow(method: str, conversation: Conversation, flow: int, *arguments: Any) -> None:

@@ -33,7 +33,7 @@ class Route:
         if flow.route is not None:
             raise ValueError("it opened a route twice")
         self._flow = flow
-        self._start, self._start_count = flow.accepted, flow.accepted_count
+        self._start, self.start_count = flow.accepted, flow.accepted_count
         self._limit = flow.accepted + ahead
         self._wanted: int | None = None  # a limit for which the client waits
         self._staged = 0  # the position of the last piece, whose pages the client wants back
@@ -122,14 +122,14 @@ class Route:
         if self._wanted is not None and self._limit >= self._wanted:
             self._wanted, flow.wanted = None, 0
         self._tell_when_settled &= not flow.settled
-        position = (flow.stored - self._start, flow.stored_count - self._start_count)
+        position = (flow.stored - self._start, flow.stored_count - self.start_count)
         tight = not self._office.allowance()  # so new routes should wait for their first window
         self._notify("window", self._number, self._limit - self._start, *position, tight)
 
     def fail(self, error: errors.DeliveryError) -> None:
         flow, self._flow = self._flow, None
         if flow is not None:
-            stored = flow.stored_count - self._start_count
+            stored = flow.stored_count - self.start_count
             self._notify("failed", self._number, errors.to_wire(error), stored)
 
     def close(self) -> None:

@@ -39,7 +39,7 @@ class _Signal:
     since: float
 
 
-class TransmitPool:
+class Scheduler:
     def __init__(self, timers: Timers, relay: "Relay", slots: int, quota: int) -> None:
         self.awake: dict[Link, None] = {}  # these may have something to send
         self.blocked: dict[Link, None] = {}  # these wait for a slot or its buffers, in turn

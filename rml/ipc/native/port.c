@@ -39,7 +39,6 @@ typedef struct {
 
 #define LARGE 2 /* a kind of batch, as in rml/fragment/records.py */
 
-#define BULK_PATIENCE 5 /* hot windows: large messages come further apart */
 #define LONGEST_RUN 0xFFFF
 
 typedef struct {
@@ -50,7 +49,8 @@ typedef struct {
     Marks *marks;
     PyObject *patterns; /* a source as the caller writes it -> (prefix, suffix) */
     Py_ssize_t eager_limit;
-    int64_t hot_window, checked_at;
+    double hot_window, bulk_window; /* seconds of polling, after a small and a large message */
+    int64_t checked_at;
     uint64_t run;
     unsigned long long withdrawals; /* those that Python has dealt with */
     char busy;    /* Python has work in hand: neither call may go ahead */
@@ -285,7 +285,7 @@ static PyObject *port_recv(Port *self, PyObject *const *args, Py_ssize_t count) 
         !may_receive(self))
         Py_RETURN_NONE;
     if (!self->next && timeout > 0 && !has_news(self)) {
-        int64_t window = self->hot_window * (self->kind & LARGE ? BULK_PATIENCE : 1);
+        int64_t window = (self->kind & LARGE ? self->bulk_window : self->hot_window) * 1e9;
         window = timeout * 1e9 < window ? timeout * 1e9 : window;
         PyThreadState *thread = PyEval_SaveThread();
         bool news = spin_until(has_news, self, window);
@@ -372,14 +372,13 @@ static PyObject *port_hung_up(Port *self, PyObject *Py_UNUSED(unused)) {
 
 static PyObject *port_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     PyObject *outbound, *mail, *notices, *taken, *bell, *patterns;
-    double hot_window;
     Port *self = (Port *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
     if (PyArg_ParseTuple(args, "O!O!O!O!O!w*y*O!nd", ring_type, &outbound, ring_type, &mail,
                          ring_type, &notices, ring_type, &taken, bell_type, &bell,
                          &self->marks_memory, &self->arena, &PyDict_Type, &patterns,
-                         &self->eager_limit, &hot_window)) {
+                         &self->eager_limit, &self->hot_window)) {
         self->outbound = (Ring *)Py_NewRef(outbound);
         self->mail = (Ring *)Py_NewRef(mail);
         self->notices = (Ring *)Py_NewRef(notices);
@@ -387,7 +386,6 @@ static PyObject *port_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
         self->bell = (Bell *)Py_NewRef(bell);
         self->patterns = Py_NewRef(patterns);
         self->marks = self->marks_memory.buf;
-        self->hot_window = (int64_t)(hot_window * 1e9);
         if (self->marks_memory.len >= (Py_ssize_t)sizeof(Marks) &&
             footprint(self->eager_limit) <= self->outbound->capacity / 2)
             return (PyObject *)self;
@@ -422,6 +420,7 @@ static PyMemberDef members[] = {{"busy", T_BOOL, offsetof(Port, busy), 0, NULL},
                                 {"backlog", T_BOOL, offsetof(Port, backlog), 0, NULL},
                                 {"spun", T_BOOL, offsetof(Port, spun), READONLY, NULL},
                                 {"withdrawals", T_ULONGLONG, offsetof(Port, withdrawals), 0, NULL},
+                                {"bulk_window", T_DOUBLE, offsetof(Port, bulk_window), 0, NULL},
                                 {"number", T_ULONGLONG, offsetof(Port, number), READONLY, NULL},
                                 {0}};
 
