@@ -27,7 +27,8 @@ from rml.daemon.interface import format_host_port
 from rml.daemon.settings import to_flags
 from rml.errors import DaemonUnavailable, SetupError, Timeout
 
-PATIENCE = 60.0  # seconds for a daemon to start or stop, or for a cluster to form
+# Seconds for a daemon to start or stop, or for a cluster to form.
+PATIENCE = float(os.environ.get("RML_TEST_PATIENCE", 60))
 
 # The daemons share this shell's process group. Its input ends when the test process does,
 # however that dies, and whichever thread started the daemons.

@@ -65,9 +65,7 @@ class Sleeper:
         if not alone or core.segment.words[STALLED]:
             return False
         core.port.doze(DOZE)
-        if (
-            self._asleep
-        ):  # a thread unknown to `threading`, whose doorbell we may have had
+        if self._asleep:  # a thread unknown to `threading`, whose doorbell we may have had
             core.bell.arm(core.bell.count())
             self.within(core.tell, "ring")
         return True

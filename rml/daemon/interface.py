@@ -153,7 +153,7 @@ def _guess(family: int) -> Choice:
 def _interfaces() -> Iterator[tuple[str, str]]:
     """Each address of each interface that is up."""
     # Imported here, because a daemon that is given its address never needs it.
-    import psutil  # type: ignore[import-untyped, unused-ignore]
+    import psutil
 
     status = psutil.net_if_stats()
     for device, addresses in psutil.net_if_addrs().items():

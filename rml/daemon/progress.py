@@ -43,7 +43,7 @@ class Progress:
     def __init__(self, network: Network, clock: PatientClock, hot_window: float) -> None:
         self.poll_interval = inf  # for endpoints that may not wake us
         self.tend: Callable[[], None] = lambda: None  # looks after the sources that are not hot
-        self.in_bulk: Callable[[], bool] = bool
+        self.in_bulk: Callable[[], bool] = lambda: False
         self.on_idle: Callable[[], None] = lambda: None
         self._network = network
         self._timers = network.timers
@@ -54,7 +54,7 @@ class Progress:
         self._edges: dict[int, Source] = {}  # the endpoints' descriptors
         self._muted: set[int] = set()
         self._spinner: Spinner[Source] = Spinner()
-        self._descriptors = Source((0, 0), self._handle_descriptors, bool)
+        self._descriptors = Source((0, 0), self._handle_descriptors, lambda: True)
         self._hot: dict[Source, None] = {}
         self._hot_changed = True
         self._worked_at = self._cooled_at = -inf

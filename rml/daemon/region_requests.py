@@ -14,6 +14,7 @@ from rml.protocol.conversation import Respond
 from rml.protocol.node import Node
 from rml.protocol.outflow import FlowKey
 from rml.protocol.regions import Region
+from rml.protocol.timers import nothing
 from rml.protocol.transfers import Local, Transfer
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class RegionRequests:
         for transfer in self._transfers.values():
             transfer.abandon()
         while self._regions:
-            self._node.regions.withdraw(self._regions.popitem()[1], bool)
+            self._node.regions.withdraw(self._regions.popitem()[1], nothing)
         self._staging = None
 
     def _staged(self, offset: int, size: int) -> memoryview:
@@ -94,7 +95,7 @@ class RegionRequests:
 
         region, start, size = place
         # Staging pages are the client's again only when it is told: a failure may not be the end.
-        quiet = partial(self._notify, "unstaged", start) if size and not region else bool
+        quiet = partial(self._notify, "unstaged", start) if size and not region else nothing
         try:
             transfer = Transfer(key, offset, self._local(region, start, size), write, done, quiet)
             if region:  # a staged part is a single step, which cannot be stopped

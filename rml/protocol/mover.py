@@ -17,7 +17,7 @@ from rml.protocol.conversation import Conversation, Respond
 from rml.protocol.multiplexer import Outbox
 from rml.protocol.network import Network
 from rml.protocol.paths import Path
-from rml.protocol.timers import Alarm
+from rml.protocol.timers import Alarm, nothing
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Operation:
         self._done = done
         self._stranded = stranded
         self._started = self._finished = False
-        self.made_room: Callable[[], object] = bool
+        self.made_room: Callable[[], object] = nothing
         conversation.parties[self] = conversation.on_move[self._strand] = None
 
     def start(self) -> bool:

@@ -17,7 +17,7 @@ from rml.protocol.membership import Membership
 from rml.protocol.paths import Path, Peer, shared_providers
 from rml.protocol.relay import Relay
 from rml.protocol.scheduler import Scheduler
-from rml.protocol.timers import Timers
+from rml.protocol.timers import Timers, nothing
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class Network:
         self.frames_rejected = 0
         self.on_change: Callable[[str], None] = lambda name: None
         self.reopen: Callable[[Carrier], None] = lambda carrier: None
-        self.loopback = Conversation(self.name, self.handlers, bool)
+        self.loopback = Conversation(self.name, self.handlers, nothing)
         self._settings = settings
         self._counters = count() if settings.encrypt else None
         self._by_token: dict[bytes, Contact] = {}

@@ -50,8 +50,8 @@ class Alarm:
     def cancel(self) -> None:
         """For good: the heap may hold the alarm for a while yet, but not its owner."""
         self.due = inf
-        self.action = _nothing
+        self.action = nothing
 
 
-def _nothing() -> None:
-    pass
+def nothing() -> None:
+    """For where a callback is wanted and there is nothing to do."""
