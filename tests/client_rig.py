@@ -19,6 +19,8 @@ _NOISE = random.Random(0).randbytes(MIB + 7)  # no seam falls on its period
 
 def payload(size, seed=0):
     start = seed % len(_NOISE)
+    if start + size <= len(_NOISE):
+        return _NOISE[start : start + size]
     return (_NOISE * ((start + size) // len(_NOISE) + 1))[start : start + size]
 
 

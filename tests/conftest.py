@@ -35,9 +35,15 @@ def _providers():
 
 def pytest_generate_tests(metafunc):
     if "provider" in metafunc.fixturenames and not _names_its_own_providers(metafunc):
-        # With --dist loadgroup, one worker starts each provider's cluster.
-        cases = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in _providers()]
+        cases = [pytest.param(name, marks=_marks(metafunc.module, name)) for name in _providers()]
         metafunc.parametrize("provider", cases, indirect=True, scope="session")
+
+
+def _marks(module, provider):
+    """A module that lists QUICK_PROVIDERS is slow on the others."""
+    quick = provider in getattr(module, "QUICK_PROVIDERS", [provider])
+    # With --dist loadgroup, one worker starts each provider's cluster.
+    return [pytest.mark.xdist_group(provider), *[pytest.mark.slow] * (not quick)]
 
 
 def _names_its_own_providers(metafunc):

@@ -26,6 +26,7 @@ def test_the_demo():
     assert "every message arrived intact" in python("examples/demo.py")
 
 
+@pytest.mark.slow
 def test_a_goal_with_a_side_left_out_is_not_judged(tmp_path):
     case = bench(tmp_path, "--only", "local", "--contender", "rml one node")["local"]
     figures = case["medians"]["rml one node"]

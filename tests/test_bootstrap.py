@@ -16,6 +16,7 @@ from rml.bootstrap.ranks import Place, find_place, is_launched
 from rml.daemon.placement import place
 from rml.daemon.settings import Settings
 from rml.errors import SetupError
+from tests.marks import slow_after
 
 MEET = """
 import json, os, sys
@@ -142,7 +143,7 @@ def test_pmi_failures_are_explained(rest, cause):
     channel.close(complete=True)
 
 
-@pytest.mark.parametrize(("name", "spec"), [("mpich", "pmi"), ("openmpi", "dir:{}")])
+@pytest.mark.parametrize(("name", "spec"), slow_after(1, [("mpich", "pmi"), ("openmpi", "dir:{}")]))
 def test_meeting_under_a_real_launcher(name, spec, tmp_path):
     done = finish([*launcher(name, 3), *python(MEET), spec.format(tmp_path), "60"])
     assert done.returncode == 0, done.stderr

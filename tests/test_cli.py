@@ -11,6 +11,9 @@ import pytest
 from command_line import PATIENCE, Terminal, cli, cli_json, environment, on_terminal, started
 
 from rml import testing
+from tests.marks import slow_after
+
+pytestmark = pytest.mark.xdist_group("cli")
 
 
 @pytest.fixture(scope="module")
@@ -21,16 +24,19 @@ def nodes():
 
 @pytest.mark.parametrize(
     ("arguments", "status", "complaint"),
-    [
-        (["stauts"], 2, "stauts"),
-        (["ping", "b", "--count", "0"], 2, "--count"),
-        (["wait", "--timeout", "nan"], 2, "seconds"),
-        (["purge", "x", "--tag", str(2**64)], 2, "2**64"),
-        (["bench", "--size", "lots"], 2, "--size"),
-        (["ping", "nowhere"], 1, "nowhere"),
-        (["ping", "b", "--provider", "pigeon"], 2, "pigeon"),
-        (["status", "--socket", "/nonexistent/\x1b[2J"], 1, "/nonexistent/\\x1b[2J"),
-    ],
+    slow_after(
+        3,
+        [
+            (["stauts"], 2, "stauts"),
+            (["ping", "nowhere"], 1, "nowhere"),
+            (["status", "--socket", "/nonexistent/\x1b[2J"], 1, "/nonexistent/\\x1b[2J"),
+            (["ping", "b", "--count", "0"], 2, "--count"),
+            (["wait", "--timeout", "nan"], 2, "seconds"),
+            (["purge", "x", "--tag", str(2**64)], 2, "2**64"),
+            (["bench", "--size", "lots"], 2, "--size"),
+            (["ping", "b", "--provider", "pigeon"], 2, "pigeon"),
+        ],
+    ),
 )
 def test_bad_input_gets_one_line(nodes, arguments, status, complaint):
     assert complaint in cli(nodes[0], *arguments, status=status)
@@ -42,7 +48,9 @@ def test_socket_option_works_before_and_after_the_command(nodes):
     assert cli_json(None, "--socket", a.socket, "status", "--socket", b.socket)["node"] == "b"
 
 
-@pytest.mark.parametrize("arguments", [["wait"], ["send", "x", "y"], ["status", "--json"]])
+@pytest.mark.parametrize(
+    "arguments", slow_after(1, [["send", "x", "y"], ["wait"], ["status", "--json"]])
+)
 def test_quick_commands_load_nothing_heavy(nodes, arguments):
     command = [sys.executable, "-X", "importtime", "-m", "rml_cli", *arguments]
     done = subprocess.run(command, env=environment(nodes[1]), capture_output=True, check=True)
@@ -154,6 +162,7 @@ def test_completion_offers_commands_and_live_node_names(nodes):
 QUICK = ("--size", "0,300KiB", "--in-flight", "1,4", "--seconds", 0.005)
 
 
+@pytest.mark.slow
 def test_bench_on_one_node(nodes):
     rows = cli_json(nodes[0], "bench", *QUICK)
     assert {row["operation"] for row in rows} == {"round-trip", "send", "put", "get"}

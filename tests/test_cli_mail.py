@@ -13,8 +13,11 @@ import pytest
 from command_line import PATIENCE, Terminal, cli, on_terminal, started
 
 from rml import testing
+from tests.marks import slow_after
 
 MIB = 1 << 20
+
+pytestmark = pytest.mark.xdist_group("cli_mail")
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +65,7 @@ def test_a_terminal_gets_no_control_characters(nodes, name):
     assert shown.endswith(": \\x1b]0;owned\\x07[red]é\\x9b\\xff\r\n")
 
 
-@pytest.mark.parametrize("size", [0, 5, 20 * MIB + 1])
+@pytest.mark.parametrize("size", slow_after(1, [20 * MIB + 1, 0, 5]))
 def test_a_file_arrives_whole(nodes, name, tmp_path, size):
     data = random.Random(size).randbytes(size)
     (tmp_path / "in").write_bytes(data)
@@ -165,12 +168,15 @@ def test_a_message_that_a_stream_refuses_is_saved(nodes, name, tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "status", "complaint"),
-    [
-        (["b/two words"], 2, "bad address"),
-        (["b/x", "text", "--file", "/dev/null"], 2, "not both"),
-        (["b/x", "--file", "/nonexistent"], 1, "/nonexistent: No such file"),
-        (["nowhere/x", "text"], 1, "nowhere"),
-    ],
+    slow_after(
+        1,
+        [
+            (["b/two words"], 2, "bad address"),
+            (["b/x", "text", "--file", "/dev/null"], 2, "not both"),
+            (["b/x", "--file", "/nonexistent"], 1, "/nonexistent: No such file"),
+            (["nowhere/x", "text"], 1, "nowhere"),
+        ],
+    ),
 )
 def test_a_wrong_send_gets_one_line(nodes, arguments, status, complaint):
     # Standard input stays open: a mistake is reported without waiting for it.

@@ -60,6 +60,7 @@ def test_sizes_at_which_a_frame_stops_being_small(pair):
 
 
 @pytest.mark.parametrize("where", ["another node", "this node", "oneself"])
+@pytest.mark.xdist_group("nodes")
 def test_sizes_up_to_64_mib_on_the_default_provider(nodes, where):
     with ends(nodes, where) as (sender, receiver):
         check_sizes(sender, receiver, [*SIZES, limits.ROUTE_WINDOW + 1, 64 * MIB])
@@ -168,6 +169,7 @@ def test_a_conduit_and_ping_use_the_provider(pair, provider):
     assert sender.trace("b", timeout=PATIENCE).provider == provider
 
 
+@pytest.mark.xdist_group("nodes")
 def test_conduits_choose_among_the_default_providers(nodes):
     with ends(nodes, "another node") as (sender, receiver):
         best, *others = opened = sender.providers()

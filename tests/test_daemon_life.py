@@ -14,6 +14,8 @@ from tests.traffic import PATIENCE, cluster, is_intact, payload, peer, until, un
 
 slow = pytest.mark.slow
 
+pytestmark = pytest.mark.xdist_group("daemon_life")
+
 
 @pytest.fixture(scope="module")
 def nodes():

@@ -22,6 +22,8 @@ from rml import testing
 PATIENCE = 60
 MIB = 1 << 20
 
+pytestmark = pytest.mark.xdist_group("dask")
+
 
 @pytest.fixture(scope="module")
 def nodes():

@@ -11,9 +11,10 @@ from fabric_rig import DEFAULT_PROVIDERS, GUEST_ADDRESS, PATIENCE, Rig, number_o
 
 from rml import limits
 from rml.limits import MIB
+from tests.marks import slow_after
 
 
-@pytest.fixture(params=DEFAULT_PROVIDERS)
+@pytest.fixture(params=slow_after(1, DEFAULT_PROVIDERS))
 def rig(request):
     with Rig(request.param) as rig:
         yield rig

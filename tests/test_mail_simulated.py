@@ -7,13 +7,12 @@ from rml.protocol.credit import Account
 from rml.protocol.link import Link
 from rml.protocol.mail import Entry
 from rml.protocol.sequence import Receiving, Sending
+from tests.marks import slow_after
 
-QUICK, ALL = 20, 300
+QUICK, ALL = 4, 300
 
 
-@pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n >= QUICK)) for n in range(ALL)]
-)
+@pytest.mark.parametrize("seed", slow_after(QUICK, range(ALL)))
 def test_faults(seed):
     scenario = mail.simulate(seed)
     assert any(letter.fate == "taken" for letter in scenario.letters)
@@ -39,7 +38,7 @@ PLANTED = {
 }
 
 
-@pytest.mark.parametrize("bug", PLANTED)
+@pytest.mark.parametrize("bug", slow_after(1, PLANTED))
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     monkeypatch.setattr(*PLANTED[bug])
     with pytest.raises(AssertionError, match=r"seed \d+ failed"):

@@ -5,9 +5,10 @@ from simulation import membership, membership_scale
 
 from rml.protocol.lookout import Lookout
 from rml.protocol.membership import Membership
+from tests.marks import slow_after
 
 
-@pytest.mark.parametrize("seed", membership.seeds())
+@pytest.mark.parametrize("seed", slow_after(6, membership.seeds()))
 def test_faults(seed):
     membership.simulate(seed)
 
@@ -35,7 +36,7 @@ def watch_nobody(monkeypatch):
     monkeypatch.setattr(Lookout, "heard", lambda self, peer, now: None)
 
 
-@pytest.mark.parametrize("plant", [never_refute, trust_other_verdicts, watch_nobody])
+@pytest.mark.parametrize("plant", slow_after(1, [never_refute, trust_other_verdicts, watch_nobody]))
 def test_the_simulator_catches_a_planted_bug(monkeypatch, plant):
     plant(monkeypatch)
     with pytest.raises(AssertionError, match=r"seed \d+ failed"):
@@ -57,6 +58,7 @@ def test_idle_cost_does_not_grow_and_a_tenth_may_die():
     assert sum(idle[64]) / 64 <= 1.5 * sum(idle[8]) / 8
 
 
+@pytest.mark.slow
 def test_a_node_cut_off_from_a_large_cluster_loses_everyone_in_time():
     cluster = membership_scale.Cluster(100)
     cluster.form()

@@ -11,6 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from rml import limits, testing
 from rml.bootstrap.ports import reserve_port
 
+pytestmark = pytest.mark.xdist_group("metrics")
+
 
 @pytest.fixture(scope="module")
 def watched():

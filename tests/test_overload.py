@@ -13,6 +13,7 @@ from rml import limits
 from rml.limits import KIB, MIB
 from tests.client_rig import PATIENCE, fill, mailbox_of, payload, until
 from tests.faces import in_background
+from tests.marks import slow_after
 
 pytestmark = pytest.mark.xdist_group("overload")
 
@@ -44,7 +45,7 @@ def resident(node):
     return psutil.Process(node.pid).memory_info().rss
 
 
-@pytest.mark.parametrize("size", [0, 100 * KIB, MIB])
+@pytest.mark.parametrize("size", slow_after(1, [100 * KIB, 0, MIB]))
 def test_a_reader_that_never_reads(pair, attach, size):
     sender, reader = attach(pair[0]), attach(pair[1])
     before = [resident(node) for node in pair]

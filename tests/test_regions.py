@@ -26,6 +26,8 @@ import rml.trio
 from rml import limits
 from rml.fragment.region_key import RegionKey
 
+QUICK_PROVIDERS = ["tcp", "tcp;ofi_rxm"]
+
 
 @pytest.fixture
 def client(fabric):

@@ -14,6 +14,8 @@ import psutil
 import pytest
 from launching import RUN, finish, launcher, python, wait_for
 
+from tests.marks import slow_after
+
 ROOT = Path(__file__).parent.parent
 
 # Each copy sends its address to all, and prints what it knows.
@@ -120,11 +122,14 @@ def test_a_failed_copy_stops_the_rest(env):
 
 @pytest.mark.parametrize(
     ("arguments", "status", "cause"),
-    [
-        (["no-such-program"], 127, "no-such-program"),
-        (["--peer-timeout", "soon", "true"], 2, "--peer-timeout"),
-        (["--bootstrap", "pmi", "true"], 1, "PMI_FD"),
-    ],
+    slow_after(
+        1,
+        [
+            (["no-such-program"], 127, "no-such-program"),
+            (["--peer-timeout", "soon", "true"], 2, "--peer-timeout"),
+            (["--bootstrap", "pmi", "true"], 1, "PMI_FD"),
+        ],
+    ),
 )
 def test_a_job_that_cannot_start_says_why(env, arguments, status, cause):
     done = finish([*RUN, *arguments], env=env)

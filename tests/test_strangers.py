@@ -17,6 +17,7 @@ from rml.daemon.interface import parse_host_port
 from rml.fragment import frame
 from tests import netns
 from tests.fabric_rig import Rig
+from tests.marks import slow_after
 from tests.traffic import PATIENCE, both_ways, cluster, peer, until
 
 SECRET = b"attack at dawn, "
@@ -28,6 +29,8 @@ JUNK = [
     b"\x16\x03\x01\x40\x00 a TLS record that never ends",
     *(random.Random(size).randbytes(size) for size in (7, 32, 64, 300, 70_000)),
 ]
+
+pytestmark = pytest.mark.xdist_group("strangers")
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +69,7 @@ def forged(token, kind=frame.DATA, epoch=0):
     return frame.HEADER.pack(limits.WIRE_VERSION, kind, 1, epoch, token, 0, 0, 0) + bytes(64)
 
 
-@pytest.mark.parametrize("port", ["control", "metrics", "tcp", "tcp;ofi_rxm"])
+@pytest.mark.parametrize("port", slow_after(3, ["control", "metrics", "tcp", "tcp;ofi_rxm"]))
 def test_junk_silent_and_half_open_connections_leave_traffic_flowing(pair, port):
     a, b = pair[:2]
     fixed = {"control": parse_host_port(b.address, 0), "metrics": pair.metrics}
@@ -90,7 +93,7 @@ def test_junk_silent_and_half_open_connections_leave_traffic_flowing(pair, port)
             send_frames(b, port, [bytes(64)])  # it still takes new connections
 
 
-@pytest.mark.parametrize("provider", ["tcp", "tcp;ofi_rxm"])
+@pytest.mark.parametrize("provider", slow_after(1, ["tcp", "tcp;ofi_rxm"]))
 def test_frames_without_the_secret_are_counted_and_dropped(pair, provider):
     a, b = pair[:2]
     noise = random.Random(0).randbytes
