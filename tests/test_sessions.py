@@ -209,7 +209,7 @@ BAD_REQUESTS = [
     [["flush", 1, [[]], None]],
     [["watch", 0, "a/b/c"]],
     [["purge", 1, "x", None, "//"]],
-    [["expose", 1, 1, 4096, "rw"]],
+    [["expose", 1, 1, 1, 4096, "rw"]],
     [["watch", 0, "x" * 200_000]],
 ]
 
