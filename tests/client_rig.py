@@ -5,7 +5,6 @@ import random
 import subprocess
 import sys
 import textwrap
-import time
 
 import rml
 from rml.limits import KIB, MIB
@@ -22,14 +21,6 @@ def payload(size, seed=0):
     if start + size <= len(_NOISE):
         return _NOISE[start : start + size]
     return (_NOISE * ((start + size) // len(_NOISE) + 1))[start : start + size]
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.005)
-    return result
 
 
 def mailbox_of(node, name):

@@ -5,7 +5,6 @@ import os
 import random
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -19,13 +18,6 @@ PATIENCE = 100  # only a guard against hangs
 
 def noise(size, seed=0):
     return random.Random(seed).randbytes(size)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
 
 
 def expect_failure(requests, kind):

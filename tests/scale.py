@@ -14,7 +14,8 @@ import psutil
 
 import rml.testing
 from rml.limits import EAGER_LIMIT, MIB, PEER_TIMEOUT
-from tests.traffic import is_intact, payload, until
+from tests.traffic import is_intact, payload
+from tests.waiting import until
 
 BASELINE = 8
 FORMING = 30  # seconds

@@ -15,7 +15,8 @@ import psutil
 
 from rml.limits import MIB
 from tests import netns
-from tests.traffic import Stream, cluster, until, until_state
+from tests.traffic import Stream, cluster, until_state
+from tests.waiting import until
 
 PEER_TIMEOUT = 6
 STEADY, FRAIL = "ab", "cd"

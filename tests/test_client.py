@@ -8,8 +8,9 @@ import pytest
 
 import rml
 from rml.limits import KIB, MIB
-from tests.client_rig import PATIENCE, drain, mailbox_of, payload, until
+from tests.client_rig import PATIENCE, drain, mailbox_of, payload
 from tests.faces import in_background
+from tests.waiting import until
 
 pytestmark = pytest.mark.xdist_group("nodes")
 

@@ -7,8 +7,9 @@ import pytest
 import rml
 import rml.testing
 from rml.limits import KIB
-from tests.client_rig import PATIENCE, payload, until
+from tests.client_rig import PATIENCE, payload
 from tests.faces import FACES, in_background
+from tests.waiting import until
 
 
 @pytest.fixture(scope="module")

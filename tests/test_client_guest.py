@@ -10,8 +10,9 @@ import pytest
 
 import rml
 from rml import limits
-from tests.client_rig import PATIENCE, output_of, program, until
+from tests.client_rig import PATIENCE, output_of, program
 from tests.faces import in_background
+from tests.waiting import until
 
 pytestmark = pytest.mark.xdist_group("nodes")
 

@@ -6,17 +6,9 @@ import pytest
 
 import rml
 from rml.limits import KIB, MIB
-from tests.client_rig import (
-    PATIENCE,
-    SMALL_MAILBOX,
-    STREAM,
-    drain,
-    fill,
-    mailbox_of,
-    payload,
-    until,
-)
+from tests.client_rig import PATIENCE, SMALL_MAILBOX, STREAM, drain, fill, mailbox_of, payload
 from tests.faces import CUT_SHORT, Blocking, in_background
+from tests.waiting import until
 
 pytestmark = pytest.mark.xdist_group("cramped")
 

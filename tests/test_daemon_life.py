@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import rml
-from tests.traffic import PATIENCE, cluster, is_intact, payload, peer, until, until_state
+from tests.traffic import PATIENCE, cluster, is_intact, payload, peer, until_state
+from tests.waiting import until
 
 slow = pytest.mark.slow
 

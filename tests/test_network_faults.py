@@ -7,7 +7,8 @@ import pytest
 
 import rml
 from tests import netns
-from tests.traffic import PATIENCE, Stream, both_ways, cluster, peer, until, until_state
+from tests.traffic import PATIENCE, Stream, both_ways, cluster, peer, until_state
+from tests.waiting import until
 
 slow = pytest.mark.slow
 BOTH = ["tcp", "tcp;ofi_rxm"]

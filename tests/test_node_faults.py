@@ -16,9 +16,9 @@ from tests.traffic import (
     is_intact,
     payload,
     peer,
-    until,
     until_state,
 )
+from tests.waiting import until
 
 slow = pytest.mark.slow
 

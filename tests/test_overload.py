@@ -11,9 +11,10 @@ import rml
 import rml.testing
 from rml import limits
 from rml.limits import KIB, MIB
-from tests.client_rig import PATIENCE, fill, mailbox_of, payload, until
+from tests.client_rig import PATIENCE, fill, mailbox_of, payload
 from tests.faces import in_background
 from tests.marks import slow_after
+from tests.waiting import until
 
 pytestmark = pytest.mark.xdist_group("overload")
 

@@ -11,13 +11,13 @@ from regions_rig import (
     MIB,
     PATIENCE,
     ROUND_TRIP_BYTES,
-    eventually,
     expect_failure,
     noise,
     peer_status,
     region_mappings,
     round_trip,
     start_owner,
+    until,
 )
 
 import rml
@@ -25,6 +25,7 @@ import rml.asyncio
 import rml.trio
 from rml import limits
 from rml.fragment.region_key import RegionKey
+from tests.waiting import until
 
 QUICK_PROVIDERS = ["tcp", "tcp;ofi_rxm"]
 
@@ -196,7 +197,7 @@ def test_closing_a_region_fails_transfers_and_ends_all_writing(client, owner):
         source.buffer[:] = b"\1" * source.size
         with owner.expose(source.size) as region:
             puts = keep_putting(client, region.key, source.buffer)
-            eventually(lambda: region.buffer[0] == 1)
+            until(lambda: region.buffer[0] == 1)
         region.buffer[:] = bytes(region.size)
         expect_failure(puts, rml.AccessDenied)
         assert bytes(region.buffer) == bytes(region.size)
@@ -208,7 +209,7 @@ def test_killing_the_owner_fails_transfers_and_frees_the_region(fabric, client, 
         puts = keep_putting(client, key, source.buffer)
         process.kill()
         expect_failure(puts, rml.AccessDenied)
-    eventually(lambda: not region_mappings(fabric[0].pid) + region_mappings(fabric[1].pid))
+    until(lambda: not region_mappings(fabric[0].pid) + region_mappings(fabric[1].pid))
     assert owner.status()["regions"] == {"count": 0, "bytes": 0}
     assert round_trip(client, owner) == (ROUND_TRIP_BYTES, 0)
 

@@ -9,16 +9,17 @@ import pytest
 from regions_rig import (
     MIB,
     PATIENCE,
-    eventually,
     expect_failure,
     own_cluster,
     region_mappings,
     round_trip,
+    until,
 )
 
 import rml
 import rml.testing
 from rml import limits
+from tests.waiting import until
 
 
 @contextlib.contextmanager
@@ -89,7 +90,7 @@ def test_a_daemon_dies_in_mid_transfer(way):
         y.abort()
         with pytest.raises(rml.PeerLost):
             x.fetch_add(theirs.key, 0, 1, timeout=PATIENCE)
-        eventually(lambda: not region_mappings(a.pid))
+        until(lambda: not region_mappings(a.pid))
         round_trip(x, z)
         b.restart()
         with pytest.raises(rml.AccessDenied):

@@ -11,16 +11,17 @@ from regions_rig import (
     PATIENCE,
     ROUND_TRIP_BYTES,
     descriptors,
-    eventually,
     own_cluster,
     peer_status,
     region_mappings,
     round_trip,
+    until,
 )
 
 import rml
 import rml.testing
 from rml import limits
+from tests.waiting import until
 
 pytestmark = pytest.mark.xdist_group("regions")
 
@@ -142,5 +143,5 @@ def test_memory_and_descriptors_come_back(chain, pair):
     del region
     gc.collect()
     assert region_mappings() <= ours
-    eventually(lambda: not region_mappings(chain[0].pid) + region_mappings(chain[1].pid))
-    eventually(lambda: all(descriptors(pid) <= n for pid, n in zip(pids, held, strict=True)))
+    until(lambda: not region_mappings(chain[0].pid) + region_mappings(chain[1].pid))
+    until(lambda: all(descriptors(pid) <= n for pid, n in zip(pids, held, strict=True)))

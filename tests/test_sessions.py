@@ -20,7 +20,8 @@ from rml import limits
 from rml.ipc import handshake, segment
 from rml.ipc.notes import NoteWriter
 from rml.limits import KIB
-from tests.client_rig import PATIENCE, STREAM, drain, output_of, payload, program, until
+from tests.client_rig import PATIENCE, STREAM, drain, output_of, payload, program
+from tests.waiting import until
 
 pytestmark = pytest.mark.xdist_group("sessions")
 

@@ -12,7 +12,8 @@ import rml.testing
 from rml import limits
 from rml.ipc import handshake, segment
 from rml.limits import MIB
-from tests.client_rig import PATIENCE, fill, until
+from tests.client_rig import PATIENCE, fill
+from tests.waiting import until
 
 
 def test_a_daemon_out_of_memory_refuses_the_mail_and_goes_on():

@@ -18,7 +18,8 @@ from rml.fragment import frame
 from tests import netns
 from tests.fabric_rig import Rig
 from tests.marks import slow_after
-from tests.traffic import PATIENCE, both_ways, cluster, peer, until
+from tests.traffic import PATIENCE, both_ways, cluster, peer
+from tests.waiting import until
 
 SECRET = b"attack at dawn, "
 JUNK = [

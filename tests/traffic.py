@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import random
 import threading
-import time
 import zlib
 
 import pytest
@@ -12,6 +11,7 @@ import pytest
 import rml
 import rml.testing
 from rml.limits import EAGER_LIMIT, MIB
+from tests.waiting import until
 
 PATIENCE = 60  # seconds; only a guard against hangs
 SIZES = [4, 64, 1000, 20_000] * 5 + [EAGER_LIMIT, EAGER_LIMIT + 1, 2 * MIB + 5]
@@ -28,14 +28,6 @@ def payload(number, size):
 
 def is_intact(number, data):
     return data[:4] == zlib.crc32(memoryview(data)[4:], number).to_bytes(4, "little")
-
-
-def until(condition, what="the condition", patience=PATIENCE):
-    deadline = time.monotonic() + patience
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"waited in vain for {what}"
-        time.sleep(0.05)
-    return result
 
 
 def peer(node, name):
