@@ -7,7 +7,6 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from launching import finish, launcher, python
 
 from rml.bootstrap import Launcher, default_node_name
 from rml.bootstrap.folder import FolderChannel
@@ -16,6 +15,7 @@ from rml.bootstrap.ranks import Place, find_place, is_launched
 from rml.daemon.placement import place
 from rml.daemon.settings import Settings
 from rml.errors import SetupError
+from tests.launching import finish, launcher, python
 from tests.marks import slow_after
 
 MEET = """

@@ -8,9 +8,9 @@ import subprocess
 import sys
 
 import pytest
-from command_line import PATIENCE, Terminal, cli, cli_json, environment, on_terminal, started
 
 from rml import testing
+from tests.command_line import PATIENCE, Terminal, cli, cli_json, environment, on_terminal, started
 from tests.marks import slow_after
 
 pytestmark = pytest.mark.xdist_group("cli")

@@ -10,9 +10,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from command_line import PATIENCE, Terminal, cli, on_terminal, started
 
 from rml import testing
+from tests.command_line import PATIENCE, Terminal, cli, on_terminal, started
 from tests.marks import slow_after
 
 MIB = 1 << 20

@@ -8,7 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from fabric_rig import (
+
+import rml.errors
+from rml import limits
+from rml.limits import MAX_FRAME, MIB, SMALL_FRAME
+from tests.fabric_rig import (
     ALL_PROVIDERS,
     DEFAULT_PROVIDERS,
     GUEST_ADDRESS,
@@ -16,10 +20,6 @@ from fabric_rig import (
     number_of,
     numbered_frame,
 )
-
-import rml.errors
-from rml import limits
-from rml.limits import MAX_FRAME, MIB, SMALL_FRAME
 
 on_defaults = pytest.mark.parametrize("provider", DEFAULT_PROVIDERS)
 on_all = pytest.mark.parametrize("provider", ALL_PROVIDERS)

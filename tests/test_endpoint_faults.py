@@ -7,10 +7,17 @@ import socket
 import time
 
 import pytest
-from fabric_rig import DEFAULT_PROVIDERS, GUEST_ADDRESS, PATIENCE, Rig, number_of, numbered_frame
 
 from rml import limits
 from rml.limits import MIB
+from tests.fabric_rig import (
+    DEFAULT_PROVIDERS,
+    GUEST_ADDRESS,
+    PATIENCE,
+    Rig,
+    number_of,
+    numbered_frame,
+)
 from tests.marks import slow_after
 
 

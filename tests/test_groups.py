@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trio
-from regions_rig import MIB, PATIENCE, noise
 
 import rml
 import rml.asyncio
 import rml.testing
 import rml.trio
 from rml import limits
+from tests.regions_rig import MIB, PATIENCE, noise
 
 pytestmark = pytest.mark.xdist_group("groups")
 

@@ -4,10 +4,10 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from launching import finish
 
 from rml.bootstrap.hostlist import batch_hosts, parse_hosts, read_hostfile
 from rml.errors import SetupError
+from tests.launching import finish
 
 
 def brief(hosts):

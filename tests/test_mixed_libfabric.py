@@ -3,9 +3,9 @@
 import os
 
 import pytest
-from regions_rig import MIB, PATIENCE, ROUND_TRIP_BYTES, noise, peer_status, round_trip
 
 import rml.testing
+from tests.regions_rig import MIB, PATIENCE, ROUND_TRIP_BYTES, noise, peer_status, round_trip
 
 PREFIX = os.environ.get("RML_TEST_LIBFABRIC")
 

@@ -7,7 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import trio
-from regions_rig import (
+
+import rml
+import rml.asyncio
+import rml.trio
+from rml import limits
+from rml.fragment.region_key import RegionKey
+from tests.regions_rig import (
     MIB,
     PATIENCE,
     ROUND_TRIP_BYTES,
@@ -17,14 +23,7 @@ from regions_rig import (
     region_mappings,
     round_trip,
     start_owner,
-    until,
 )
-
-import rml
-import rml.asyncio
-import rml.trio
-from rml import limits
-from rml.fragment.region_key import RegionKey
 from tests.waiting import until
 
 QUICK_PROVIDERS = ["tcp", "tcp;ofi_rxm"]

@@ -6,19 +6,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from regions_rig import (
+
+import rml
+import rml.testing
+from rml import limits
+from tests.regions_rig import (
     MIB,
     PATIENCE,
     expect_failure,
     own_cluster,
     region_mappings,
     round_trip,
-    until,
 )
-
-import rml
-import rml.testing
-from rml import limits
 from tests.waiting import until
 
 

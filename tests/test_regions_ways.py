@@ -5,7 +5,11 @@ import os
 
 import numpy as np
 import pytest
-from regions_rig import (
+
+import rml
+import rml.testing
+from rml import limits
+from tests.regions_rig import (
     HOST,
     MIB,
     PATIENCE,
@@ -15,12 +19,7 @@ from regions_rig import (
     peer_status,
     region_mappings,
     round_trip,
-    until,
 )
-
-import rml
-import rml.testing
-from rml import limits
 from tests.waiting import until
 
 pytestmark = pytest.mark.xdist_group("regions")

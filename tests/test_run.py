@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from launching import RUN, finish, launcher, python, wait_for
 
+from tests.launching import RUN, finish, launcher, python, wait_for
 from tests.marks import slow_after
 
 ROOT = Path(__file__).parent.parent

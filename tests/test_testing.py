@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from launching import python, wait_for
 
 from rml.errors import SetupError
 from rml.testing import cluster
+from tests.launching import python, wait_for
 
 
 def test_nodes_come_go_and_leave_nothing(monkeypatch):
