@@ -4,7 +4,6 @@ import functools
 import shutil
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -40,10 +39,3 @@ def finish(command, **arguments):
     if "input" not in arguments:
         arguments["stdin"] = subprocess.DEVNULL
     return subprocess.run(command, capture_output=True, text=True, timeout=100, **arguments)
-
-
-def wait_for(condition, timeout=60):
-    deadline = time.monotonic() + timeout
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)

@@ -13,8 +13,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.launching import RUN, finish, launcher, python, wait_for
+from tests.launching import RUN, finish, launcher, python
 from tests.marks import slow_after
+from tests.waiting import until
 
 ROOT = Path(__file__).parent.parent
 
@@ -170,7 +171,7 @@ def test_nothing_is_left_after_sigkill(env, victim):
         else:
             os.killpg(job.pid, signal.SIGKILL)
         assert job.wait(60) != 0
-        wait_for(lambda: not any(map(is_alive, family)))
+        until(lambda: not any(map(is_alive, family)))
     assert os.listdir(env["TMPDIR"]) == []
 
 

@@ -11,7 +11,8 @@ import pytest
 
 from rml.errors import SetupError
 from rml.testing import cluster
-from tests.launching import python, wait_for
+from tests.launching import python
+from tests.waiting import until
 
 
 def test_nodes_come_go_and_leave_nothing(monkeypatch):
@@ -51,7 +52,7 @@ with cluster(1, providers=["tcp"]) as nodes:
         daemon = psutil.Process(int(pid))
         test.kill()
     with contextlib.suppress(psutil.NoSuchProcess):
-        wait_for(lambda: daemon.status() == psutil.STATUS_ZOMBIE)
+        until(lambda: daemon.status() == psutil.STATUS_ZOMBIE)
     assert not os.path.exists(folder)
 
 
@@ -62,7 +63,7 @@ def test_a_daemon_reports_to_systemd(tmp_path):
         manager.settimeout(60)
 
         def hear(state):
-            wait_for(lambda: state in manager.recv(1000).decode().split("\n"))
+            until(lambda: state in manager.recv(1000).decode().split("\n"))
 
         with cluster(0, env=env, providers=["tcp"]) as nodes:
             node = nodes.add(wait=False)
