@@ -15,8 +15,10 @@ from rml.client.operation import Operation
 T = TypeVar("T")
 
 # A lone waiter polls before it sleeps. That holds up the loop's other tasks, so it is brief,
-# and after a miss it is left out for more and more waits.
-_LONGEST_SPIN = 0.0001
+# and after a miss it is left out for more and more waits. The rare tries that remain are longer,
+# because a peer that has also taken to sleeping is slow to answer.
+_LONGEST_SPIN = 0.0002
+_PATIENT_SPINS = 4
 _MOST_SKIPPED = 256
 
 
@@ -86,7 +88,8 @@ class Pump:
         if self.waiters or self._skip:
             self._skip = max(self._skip - 1, 0)
             return 0.0
-        return min(seconds, self._core.hot_window, _LONGEST_SPIN)
+        spins = _PATIENT_SPINS if self._penalty == _MOST_SKIPPED else 1
+        return min(seconds, spins * min(self._core.hot_window, _LONGEST_SPIN))
 
     def spun(self, found: bool) -> None:
         self._penalty = 0 if found else min(2 * self._penalty + 1, _MOST_SKIPPED)

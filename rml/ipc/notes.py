@@ -8,6 +8,7 @@ import msgpack
 from rml import limits
 from rml.ipc import _native
 
+_pack = msgpack.Packer().pack  # packb makes a packer, and its buffer, for every call
 _LAST, _MORE = b"\0", b"\1"
 
 
@@ -17,7 +18,7 @@ class NoteWriter:
         self._ring = ring
 
     def write(self, note: Any) -> None:
-        packed = msgpack.packb(note)
+        packed = _pack(note)
         step = limits.CONTROL_RECORD
         if len(packed) <= step and not self.backlog and self._ring.write(0, 0, _LAST, packed):
             return
@@ -28,7 +29,7 @@ class NoteWriter:
 
     def write_now(self, note: Any) -> bool:
         """Writes a short note, unless it would have to wait."""
-        return not self.backlog and self._ring.write(0, 0, _LAST, msgpack.packb(note))
+        return not self.backlog and self._ring.write(0, 0, _LAST, _pack(note))
 
     def flush(self) -> bool:
         """True once nothing is left over."""

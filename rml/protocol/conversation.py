@@ -18,6 +18,8 @@ from rml.protocol.multiplexer import Multiplexer, Outbox
 if TYPE_CHECKING:
     from rml.protocol.paths import Path
 
+_pack = msgpack.Packer().pack  # packb makes a packer, and its buffer, for every call
+
 Respond = Callable[[Any], None]  # takes the result, or an exception in its place
 ChunkHandler = Callable[["Conversation", int, int, Bytes], None]
 
@@ -73,7 +75,7 @@ class Conversation:
         if self.over:
             return
         outbox = self.outgoing.control if outbox is None else outbox
-        packed = msgpack.packb(fields)
+        packed = _pack(fields)
         if len(packed) <= limits.FRAME_PAYLOAD:
             self.outgoing.post(outbox, (frame.CALL, 0, 0, packed))
             return
