@@ -63,8 +63,9 @@ async def _play_on_asyncio(play: Play, send: Send, recv: Recv) -> Any:
 
 
 def rml_trio(play: Play, socket: str, name: str, peer: str) -> Any:
-    import rml.trio
     import trio
+
+    import rml.trio
 
     async def main() -> Any:
         async with rml.trio.connect(name, socket=socket, keep=False) as client:
