@@ -74,7 +74,14 @@ _TABLE = {
     "tcp": _TCP,
     "net": replace(_TCP, wakes_one_sender=True),
     "tcp;ofi_rxm": _TCP_RXM,
-    "net;ofi_rxm": replace(_TCP_RXM, rank=72, only_when_named="it repeats tcp;ofi_rxm"),
+    # Once it has carried traffic, its descriptor is readable for good.
+    "net;ofi_rxm": replace(
+        _TCP_RXM,
+        rank=72,
+        waitable=False,
+        longest_sleep=0.002,
+        only_when_named="it repeats tcp;ofi_rxm",
+    ),
     "sockets": replace(
         _TCP,
         rank=80,
