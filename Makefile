@@ -2,7 +2,7 @@
 #   make test ARGS='-k groups'      make bench ARGS='--only latency,rate'
 
 BIN := .venv/bin
-JOBS ?= 3
+JOBS ?= 4
 SEEDS ?= 300
 PARALLEL := --numprocesses $(JOBS) --dist loadgroup
 export PATH := $(CURDIR)/$(BIN):$(PATH)
