@@ -22,7 +22,8 @@ def _check_text(text: object, what: str) -> str:
 def check_name(name: object, what: str = "name") -> str:
     text = _check_text(name, what)
     if not _PART.fullmatch(text):
-        raise ValueError(f"bad {what} {text[:300]!r}: {_RULE}")
+        hint = "; a name has no node/ before it" if what == "name" and "/" in text else ""
+        raise ValueError(f"bad {what} {text[:300]!r}: {_RULE}{hint}")
     return text
 
 

@@ -184,3 +184,12 @@ def test_a_wrong_send_gets_one_line(nodes, arguments, status, complaint):
         assert sender.wait(PATIENCE) == status
         (line,) = sender.stderr.read().decode().splitlines()
     assert complaint in line
+
+
+def test_a_node_s_name_in_place_of_an_address_gets_a_hint(nodes):
+    a, _ = nodes
+    with started(a, "send", "b", "hello") as sending:
+        assert b"write b/NAME" in sending.communicate(timeout=PATIENCE)[1]
+    missed = cli(a, "recv", "b", "--source", "b", "--timeout", "0", status=1)
+    assert "waits, but does not match" in missed
+    assert cli(a, "recv", "b") == b"hello"

@@ -141,6 +141,7 @@ def test_wrong_usage(refusal, tmp_path):
     assert "dir:PATH" in refusal("--bootstrap", "pmix")
     assert "No such file" in refusal("--config", str(tmp_path / "none"))
     assert "No such file" in refusal("--check", "--hostfile", str(tmp_path / "none"))
+    assert "none.key" in refusal("--check", "--key-file", str(tmp_path / "none.key"))
 
 
 def test_a_misspelt_variable_is_refused_but_a_job_s_own_are_not(monkeypatch, refusal):

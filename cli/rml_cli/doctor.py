@@ -16,7 +16,7 @@ _STYLES = {"ok": "green", "note": "dim", "warning": "yellow", "problem": "bold r
 @json_option
 @click.pass_context
 def doctor(context: click.Context, config: str | None, socket: str | None, as_json: bool) -> None:
-    """Say what is wrong with this machine's set-up, and how to mend it.
+    """Find faults in this machine's set-up, with remedies.
 
     It reads rmld's settings from RML_* variables and --config, and changes nothing. The exit
     status is 1 if there is a problem; warnings and notes leave it 0.

@@ -10,9 +10,18 @@ from rml_cli.output import format_seconds, json_option, print_json, printable
 
 @click.command()
 @click.argument("node", shell_complete=complete_node)
-@click.option("--count", type=click.IntRange(min=1), default=4, metavar="N", show_default=True)
+@click.option(
+    "--count",
+    type=click.IntRange(min=1),
+    default=4,
+    metavar="N",
+    show_default=True,
+    help="How many round trips.",
+)
 @click.option("--provider", metavar="NAME", help="Use this provider, not the best shared one.")
-@click.option("--interval", type=SECONDS, default=0.0, help="Pause between round trips.")
+@click.option(
+    "--interval", type=SECONDS, default=0.0, show_default=True, help="Pause between round trips."
+)
 @answer_timeout_option
 @socket_option
 @json_option

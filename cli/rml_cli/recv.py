@@ -63,7 +63,7 @@ def recv(
                     return
                 raise rml.Timeout(
                     f"timed out after {timeout:g} s with {taken} of {plural(count, 'message')} "
-                    f"for {client.address}: check the sender's address and tag"
+                    f"for {client.address}: {_advice(client)}"
                 )
             if path is None:  # the bar would run into the message
                 out.take(client, envelope, lambda moved: None, stall)
@@ -103,3 +103,10 @@ def _as_json(message: rml.Message) -> bytes:
         "base64": base64.b64encode(message.data).decode(),
     }
     return json.dumps(fields).encode() + b"\n"
+
+
+def _advice(client: rml.Client) -> str:
+    other = client.probe()
+    if other is None:
+        return "check the sender's address and tag"
+    return f"mail from {other.source} with tag {other.tag} waits, but does not match"

@@ -30,7 +30,7 @@ from rml.errors import SetupError
 def run(
     per_node: int, local_daemons: int, config: str | None, command: tuple[str, ...], **flags: Any
 ) -> int:
-    """Run daemons and copies of COMMAND, and tear them down together.
+    """Run daemons and copies of COMMAND as one job.
 
     Under srun, mpiexec, mpirun or flux run, the ranks form one cluster. In a copy,
     rml.connect().world() is the group of all copies. When one fails, the rest are stopped and

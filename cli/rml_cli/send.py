@@ -41,6 +41,11 @@ def send(
         raise click.UsageError("Give TEXT or --file, not both.")
     split(address, here="")  # refuse a bad address before any input is used up
     with rml.connect(name, socket=socket) as client:
+        if "/" not in address and address.lower() in (node.name for node in client.nodes()):
+            note = (
+                f"this goes to a mailbox here; for one on the node {address}, write {address}/NAME"
+            )
+            click.echo(f"rml-cli: note: {note}", err=True)
         route = client if provider is None else client.conduit(provider=provider)
         data = _payload(text, path, client.message_limit)
         with ProgressBar(path or address, len(data)) as progress:

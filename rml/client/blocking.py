@@ -50,7 +50,12 @@ class Client(face.Face):
         return self._sleeper.within(action, *given)
 
     def _run(
-        self, timeout: Seconds, start: Callable[..., Operation[T]], *given: Any, spun: bool = False
+        self,
+        timeout: Seconds,
+        start: Callable[..., Operation[T]],
+        *given: Any,
+        spun: bool = False,
+        spent: float = 0,
     ) -> T:
         """Begins an operation and waits for it. It does not outlive the call."""
         seconds, sleeper = arguments.seconds(timeout), self._sleeper
@@ -59,7 +64,7 @@ class Client(face.Face):
                 self._core.enter()
                 operation = start(*given)
                 try:
-                    if operation.finished or sleeper.wait(operation, seconds, spun):
+                    if operation.finished or sleeper.wait(operation, seconds - spent, spun):
                         return operation.collect()
                 except BaseException as error:
                     operation.abandon(error)
@@ -110,13 +115,14 @@ class Client(face.Face):
         return Envelope(*(received or self._recv(tag, source, timeout, view)))
 
     def _recv(self, tag: object, source: object, timeout: Seconds, *into: memoryview) -> Any:
-        spun = self._core.port.spun
+        spun, spent = self._core.port.spun, 0.0
         if spun and (timeout is None or timeout > 2 * sleeping.DOZE):
             began = monotonic()
             if self._sleeper.doze() and (received := self._port.recv(tag, source, 0, *into)):
                 return received
-            timeout = timeout and max(timeout - (monotonic() - began), 0)
-        return self._run(timeout, self._core.receiver.receive, tag, source, *into, spun=spun)
+            spent = monotonic() - began
+        receive = self._core.receiver.receive
+        return self._run(timeout, receive, tag, source, *into, spun=spun, spent=spent)
 
     def irecv(
         self, tag: int | None = None, source: str | None = None, into: Writable | None = None

@@ -151,7 +151,12 @@ class Daemon:
     def _say_ready(self) -> None:
         providers = ", ".join(f"{each.name} at {each.where}" for each in self._site.endpoints)
         where = self._membership.me.where
-        log.info("ready: clients at %s, nodes at %s, %s", self._settings.socket, where, providers)
+        log.info(
+            "ready: clients at %s, nodes join at %s, data on %s",
+            self._settings.socket,
+            where,
+            providers,
+        )
         systemd.notify("READY=1")
 
     async def _stop(self, cause: signal.Signals) -> None:

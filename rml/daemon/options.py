@@ -51,6 +51,10 @@ def _parse(argv: list[str]) -> Settings:
     if arguments.check:
         if loaded.settings.hostfile:
             read_hostfile(loaded.settings.hostfile)
+        if loaded.settings.key_file:
+            from rml.daemon import keyfile  # slow to import
+
+            keyfile.load(loaded.settings.key_file)
         _print_origins(loaded)
         raise SystemExit(0)
     return loaded.settings

@@ -59,7 +59,8 @@ def _read(given: _Given) -> Any:
     try:
         value = option.read(given.raw)
     except ValueError as error:
-        raise SetupError(f"{given.label}: {given.raw!r:.200} will not do: {error}") from None
+        raw = given.raw[0] if isinstance(given.raw, list) and len(given.raw) == 1 else given.raw
+        raise SetupError(f"{given.label}: {raw!r:.200} will not do: {error}") from None
     if option.kind.is_path:
         return os.path.join(given.folder, value)
     if option.key == "join":

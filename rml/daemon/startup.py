@@ -90,7 +90,11 @@ def _listen_for_metrics(settings: Settings, stack: contextlib.ExitStack) -> sock
     if settings.metrics is None:
         return None
     metrics.require()
-    return stack.enter_context(control.listen(*settings.metrics, "--metrics"))
+    listener = stack.enter_context(control.listen(*settings.metrics, "--metrics"))
+    log.info(
+        "metrics at http://%s/metrics", interface.format_host_port(*listener.getsockname()[:2])
+    )
+    return listener
 
 
 def _raise_descriptor_limit() -> None:

@@ -131,7 +131,7 @@ def _path(raw: object) -> str:
 
 def _host_port(raw: object, default_port: int) -> tuple[str, int]:
     if str(raw).strip().isdecimal():  # the resolver would take it for an IPv4 address
-        raise ValueError(f"name the host too, as in 127.0.0.1:{raw} or 0.0.0.0:{raw}")
+        raise ValueError(f"name the host too, as in 127.0.0.1:{raw}")
     return parse_host_port(_text(raw), default_port)
 
 

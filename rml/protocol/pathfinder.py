@@ -156,7 +156,7 @@ class Pathfinder:
         if self.problem is None:
             tried = " or ".join(map(str, [link.path] if link.path else direct))
             self.problem = (
-                f"no answer over {tried}; check that the port is open to this node"
+                f"no answer over {tried}; if its daemon runs, open that port to this node"
                 if tried
                 else "it shares no provider with this node, and no relay answers"
             )
