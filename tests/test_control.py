@@ -92,18 +92,19 @@ async def all_up(*nodes):
 @pytest.mark.trio
 async def test_a_cluster_forms_and_outlives_the_node_that_it_joined_through(start):
     # All eight share one thread, so the time to refute a suspicion has to cover all their work.
-    seed = start("n0", peer_timeout=8)
-    rest = [start(f"n{i}", seed.address, peer_timeout=8) for i in range(1, 8)]
+    seed = start("n0", peer_timeout=10)
+    rest = [start(f"n{i}", seed.address, peer_timeout=10) for i in range(1, 8)]
     await all_up(seed, *rest)
-    await until(lambda: sum(node.plane.stats()["connections"] for node in [seed, *rest]) == 14)
+    tree = [4, 4, 1, 1, 1, 1, 1, 1]
+    await until(lambda: [node.plane.stats()["connections"] for node in [seed, *rest]] == tree)
 
     await seed.kill()
     await until(lambda: all(node.table.state("n0") == "lost" for node in rest))
     assert {node.table.root() for node in rest} == {"n1"}
 
     rest[-1].table.advertise([Advert("shm", "here", b"new", "elsewhere")])
-    await all_up(*rest, start("late", rest[3].address, peer_timeout=8))
-    await all_up(*rest, start("n0", port=seed.port, peer_timeout=8))
+    await all_up(*rest, start("late", rest[3].address, peer_timeout=10))
+    await all_up(*rest, start("n0", port=seed.port, peer_timeout=10))
 
 
 @pytest.mark.trio

@@ -231,6 +231,7 @@ class ControlPlane:
         try:
             with self._channels[number].scope:
                 connected = await self._connect(address)
+                self._overlay.reached(number, self._clock())
                 with contextlib.closing(TlsStream(connected, self._client_context)) as stream:
                     await stream.handshake()
                     self._note_contact(stream)

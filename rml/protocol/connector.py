@@ -52,6 +52,7 @@ class _Opening:
     target: Target | None  # None if the other side dialled
     origin: str
     expires: float
+    reached_at: float = -math.inf  # when the other side's kernel took the call
     ours: Hello | None = None
     theirs: Hello | None = None  # once it is accepted
 
@@ -82,9 +83,14 @@ class Connector:
 
     def dial(self, target: Target, now: float) -> float:
         """Try `target`, unless it is too soon. Returns when it may be tried again."""
+        timing = self._membership.timing
         if self._dialer.next_try(target) <= now:
+            # A second handshake would only add to the load that makes the first one slow.
+            for opening in self._openings.values():
+                if opening.target == target and now - opening.reached_at < timing.dial:
+                    return now + timing.redial
             number = next(self._numbers)
-            patience = self._membership.timing.dial if target.expects else limits.HANDSHAKE_TIMEOUT
+            patience = timing.dial if target.expects else limits.HANDSHAKE_TIMEOUT
             self._openings[number] = _Opening(target, target.address, now + patience)
             self._act(Dial(number, target.address))
             if (replaced := self._dialer.begin(target, number, now)) is not None:
@@ -96,6 +102,11 @@ class Connector:
         self._openings[number] = _Opening(None, origin, now + limits.HANDSHAKE_TIMEOUT)
         self.secured(number)
         return number
+
+    def reached(self, number: int, now: float) -> None:
+        if opening := self._openings.get(number):
+            opening.reached_at = now
+            opening.expires = max(opening.expires, now + 2 * self._membership.timing.dial)
 
     def secured(self, number: int) -> None:
         if opening := self._openings.get(number):

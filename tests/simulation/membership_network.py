@@ -190,6 +190,7 @@ class Network:
             end.other.other = end
             key = object()  # until the process takes it, the kernel holds it
             listener.ends[key] = end.other
+            end.daemon.overlay.reached(end.number, end.daemon.now)
             self.after(2 * self._delay(), listener.run, self._shake_hands, end.other, key)
         else:
             end.daemon.run(self._arrive, end, REFUSED)
