@@ -252,3 +252,20 @@ def test_junk_and_silence_on_the_port_neither_block_nor_keep_awake(rig):
     rig.until(sleeper.then(lambda: sender.send_small(destination, b"unharmed")))
     rig.until(sleeper.then(lambda: receiver.frames))
     assert receiver.frames == [b"unharmed"]
+
+
+@pytest.mark.skipif(bool(GUEST_ADDRESS), reason="verbs has no TCP port")
+def test_reopening_ends_connections_that_have_not_introduced_themselves(rig):
+    """Left to the provider they outlive the endpoint, and their next event crashes it."""
+    sender, receiver = rig.open(), rig.open()
+    host, port = receiver.where.split(":")
+    with socket.create_connection((host, int(port)), timeout=PATIENCE) as stranger:
+        earlier = sender.destination(receiver.address)
+        rig.until(lambda: sender.send_small(earlier, b"accepted"))  # and so is the stranger
+        rig.until(lambda: receiver.frames)
+        receiver.reopen()
+        assert stranger.recv(1) == b""
+    later = rig.open()
+    destination = later.destination(receiver.address)
+    rig.until(lambda: later.send_small(destination, b"unharmed"))
+    rig.until(lambda: b"unharmed" in receiver.frames)

@@ -1,7 +1,7 @@
 """The control connections of one daemon: which to have, what to say on them, when to close them.
 
-The carrier reports what happened (`accepted`, `reached`, `secured`, `received`, `ended`), then calls
-`step` and does what that returns. It calls `step` again by `deadline`.
+The carrier reports what happened (`accepted`, `reached`, `secured`, `received`, `ended`), then
+calls `step` and does what that returns. It calls `step` again by `deadline`.
 
 Connections along the tree stay. Any other is closed by its dialer, once both of its ends have
 been connected up to the root for a while: so closing one never splits the cluster.

@@ -15,7 +15,7 @@ from rml.errors import Closed
 from rml.providers.destinations import Destination, Destinations
 from rml.providers.memory import Buffer, Registrar, Registration
 from rml.providers.offers import Site, Unusable
-from rml.providers.opening import open_on_first_free, quieten
+from rml.providers.opening import hang_up, open_on_first_free, quieten
 from rml.providers.operations import Operations
 from rml.providers.pyfabric.info import parse_sockaddr
 from rml.providers.pyfabric.library import AGAIN, FabricError
@@ -98,8 +98,7 @@ class Endpoint:
         self._port.attach(endpoint, self._queue, self._small.pointer, self._small.descriptor)
 
         self.address = endpoint.address()
-        bound = parse_sockaddr(self.address) if self._site.host else None
-        self._bound_port = bound[1] if bound else 0
+        self._bound = bound = parse_sockaddr(self.address) if self._site.host else None
         self.where = _format(*bound) if bound else self._vector.format(self.address)
         self.wait_fd = self._queue.wait_fd() if self._site.quirks.waitable else None
         self._ready_when_idle = self._measure_idle_readiness()
@@ -283,7 +282,7 @@ class Endpoint:
         self._counters["reopens"] += 1
         interrupted = self._shut()
         try:
-            self._open([self._bound_port, *self._ports])
+            self._open([self._bound[1] if self._bound else 0, *self._ports])
         except BaseException:
             self._shut()
             raise
@@ -293,6 +292,8 @@ class Endpoint:
 
     def _shut(self) -> list[Done]:
         if self._site.quirks.quiet_before_close and not self._queue.closed:
+            if self._site.quirks.hang_up_before_close and self._bound:
+                hang_up(*self._bound)
             self._receive.cancel()
             quieten(self._port)
         self._port.detach()

@@ -1,10 +1,11 @@
 """Opens and winds down what a reopening replaces: libfabric's endpoint and its CQ."""
 
 import errno
+import os
 import socket
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from rml.limits import MAX_FRAME
 from rml.providers.offers import Site, Unusable
@@ -14,6 +15,7 @@ from rml.providers.pyfabric.objects import AddressVector, CompletionQueue, Domai
 from rml.providers.pyfabric.port import Port
 
 _QUEUE_SIZE = 4096
+_IP = (socket.AF_INET, socket.AF_INET6)
 _QUIET_TIME = 0.005
 _LONGEST_QUIETENING = 0.5
 
@@ -31,6 +33,24 @@ def open_on_first_free(
             if error.code != errno.EADDRINUSE:
                 raise
     raise Unusable("every port of --fabric-ports is in use: widen the range")
+
+
+def hang_up(host: str, port: int) -> None:
+    """Ends this process's TCP listener on `port`, and the connections that came by it."""
+    for name in os.listdir("/proc/self/fd"):
+        with suppress(OSError):  # most are no sockets
+            borrowed = socket.socket(fileno=int(name))
+            try:
+                is_tcp = borrowed.proto == socket.IPPROTO_TCP and borrowed.family in _IP
+                if is_tcp and _is_at(borrowed, host, port):
+                    borrowed.shutdown(socket.SHUT_RDWR)
+            finally:
+                borrowed.detach()
+
+
+def _is_at(connection: socket.socket, host: str, port: int) -> bool:
+    own_host, own_port = connection.getsockname()[:2]
+    return bool(own_port == port and own_host.partition("%")[0] == host.partition("%")[0])
 
 
 def quieten(port: Port) -> None:

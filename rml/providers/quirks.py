@@ -41,11 +41,22 @@ class Quirks:
     never_reconnects: bool = False
     # Closing answers what has arrived unread, on connections that are already gone, and crashes.
     quiet_before_close: bool = False
+    # Closing forgets the connections that have not introduced themselves yet, and their next
+    # event is a use after free. They have to end, and the provider has to see that, first.
+    hang_up_before_close: bool = False
 
 
-_TCP = Quirks(70, "ethernet", hardware=False, waitable=True, longest_sleep=0.5)
+_TCP = Quirks(
+    70,
+    "ethernet",
+    hardware=False,
+    waitable=True,
+    longest_sleep=0.5,
+    quiet_before_close=True,
+    hang_up_before_close=True,
+)
 _RXM_ORDER = (2, 1)
-_TCP_RXM = replace(_TCP, rank=71, minimum_before_enable=_RXM_ORDER, quiet_before_close=True)
+_TCP_RXM = replace(_TCP, rank=71, minimum_before_enable=_RXM_ORDER)
 
 # By the name that libfabric reports.
 _TABLE = {
@@ -85,6 +96,8 @@ _TABLE = {
     "sockets": replace(
         _TCP,
         rank=80,
+        quiet_before_close=False,
+        hang_up_before_close=False,
         waitable=False,
         longest_sleep=0.002,
         only_when_named="it is slow, and junk on its port makes it spin",
