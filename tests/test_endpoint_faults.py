@@ -116,6 +116,8 @@ def test_transfers_to_a_killed_peer_end_exactly_once(rig):
 
 def test_senders_that_die_in_mid_frame_never_damage_or_stop_other_traffic(rig):
     receiver, healthy, dying = rig.open(receive_buffers=4), rig.open(), rig.open()
+    # A reopening ends all the process's calls to its peers, so here the receiver makes the call.
+    rig.deliver(receiver, healthy)
     destination = rig.deliver(healthy, receiver)
     for number in range(1, 9):
         receiver.frames.clear()

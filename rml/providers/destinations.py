@@ -32,6 +32,10 @@ class Destinations:
     def __len__(self) -> int:
         return len(self._current)
 
+    def addresses(self) -> list[bytes]:
+        """All that the provider knows of, and so may be connected to."""
+        return list(self._handles)
+
     def get(self, address: bytes, expected_length: int | None) -> Destination:
         if address not in self._current:
             if address not in self._handles:

@@ -293,7 +293,7 @@ class Endpoint:
     def _shut(self) -> list[Done]:
         if self._site.quirks.quiet_before_close and not self._queue.closed:
             if self._site.quirks.hang_up_before_close and self._bound:
-                hang_up(*self._bound)
+                hang_up(self._bound, set(map(parse_sockaddr, self._destinations.addresses())))
             self._receive.cancel()
             quieten(self._port)
         self._port.detach()

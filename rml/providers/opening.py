@@ -4,7 +4,7 @@ import errno
 import os
 import socket
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import ExitStack, suppress
 
 from rml.limits import MAX_FRAME
@@ -35,22 +35,23 @@ def open_on_first_free(
     raise Unusable("every port of --fabric-ports is in use: widen the range")
 
 
-def hang_up(host: str, port: int) -> None:
-    """Ends this process's TCP listener on `port`, and the connections that came by it."""
+def hang_up(own: tuple[str, int], peers: Container[tuple[str, int] | None]) -> None:
+    """Ends this process's TCP sockets at the address `own`, and its connections to `peers`."""
     for name in os.listdir("/proc/self/fd"):
         with suppress(OSError):  # most are no sockets
             borrowed = socket.socket(fileno=int(name))
             try:
-                is_tcp = borrowed.proto == socket.IPPROTO_TCP and borrowed.family in _IP
-                if is_tcp and _is_at(borrowed, host, port):
+                if borrowed.proto != socket.IPPROTO_TCP or borrowed.family not in _IP:
+                    continue
+                if _plain(borrowed.getsockname()) == own or _plain(borrowed.getpeername()) in peers:
                     borrowed.shutdown(socket.SHUT_RDWR)
             finally:
                 borrowed.detach()
 
 
-def _is_at(connection: socket.socket, host: str, port: int) -> bool:
-    own_host, own_port = connection.getsockname()[:2]
-    return bool(own_port == port and own_host.partition("%")[0] == host.partition("%")[0])
+def _plain(address: tuple[str, int]) -> tuple[str, int]:
+    """Without IPv6's scope."""
+    return address[0].partition("%")[0], address[1]
 
 
 def quieten(port: Port) -> None:

@@ -42,7 +42,8 @@ class Quirks:
     # Closing answers what has arrived unread, on connections that are already gone, and crashes.
     quiet_before_close: bool = False
     # Closing forgets the connections that have not introduced themselves yet, and their next
-    # event is a use after free. They have to end, and the provider has to see that, first.
+    # event is a use after free. rxm also crashes on what its connections still hold. So all have
+    # to end, and the provider has to see that, first.
     hang_up_before_close: bool = False
 
 
