@@ -60,12 +60,18 @@ def test_a_reader_that_never_reads(pair, attach, size):
 
 def test_unmatched_mail_that_blocks_later_mail_is_named_a_stall(pair, attach):
     sender, reader = attach(pair[0]), attach(pair[1])
-    fill(sender, reader.address)
+    fillers = range(fill(sender, reader.address))
     wanted, late = reader.irecv(tag=5000), sender.isend(reader.address, 5000, bytes(100 * KIB))
     until(lambda: mailbox_of(pair[1], reader.name)["stalled"])
     until(lambda: f"mailbox {reader.name} is stalled" in pair[1].log())
     assert not wanted.test()
-    until(lambda: reader.purge(reader.name, source="a/*") >= 0 and late.test() and wanted.test())
+
+    def passes_once_the_rest_is_purged():
+        for tag in fillers:  # by tag, or the purge might take the wanted message too
+            reader.purge(reader.name, tag)
+        return late.test() and wanted.test()
+
+    until(passes_once_the_rest_is_purged)
 
 
 def test_200_senders_into_one_mailbox(pair, attach):
