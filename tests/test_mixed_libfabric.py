@@ -22,5 +22,6 @@ def test_mail_and_regions_pass_both_ways(way):
                     client.send(other.address, 0, data := noise(size), timeout=PATIENCE)
                     intact = other.recv(timeout=PATIENCE).data == data
                     assert intact, size
+                client.flush()  # the sender counts a piece when it hears that it is stored
                 assert round_trip(client, other) == (ROUND_TRIP_BYTES, 0)
                 assert peer_status(client, other.node)["provider"] == way
