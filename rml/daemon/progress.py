@@ -135,14 +135,14 @@ class Progress:
             more = flush()
             if self._more_came is not None:
                 self._let_mail_gather(self._more_came)
+            if self._hot_changed:  # this also lets go of a departed client's memory
+                self._watch_hot()
             if now >= end:
                 if not slept:
                     self._listen(False)
                 return True
             # Arming looks at every source too, so while resting there is no need to look first.
             if more or not (slept and self._spinner.resting() and self._arm()):
-                if self._hot_changed:
-                    self._watch_hot()
                 ready = wait(0.0 if more else min(self._worked_at + hot_window, end) - now)
                 now = timers.now = clock()
                 if ready or more:
