@@ -77,6 +77,10 @@ def is_generated(name: str) -> bool:
     return _GENERATED.fullmatch(name) is not None
 
 
+def format_host_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def default_socket() -> str:
     """Where this user's daemon listens unless told otherwise.
 

@@ -20,10 +20,9 @@ from typing import Any, overload
 
 import rml
 from rml import limits
-from rml.address import check_node
+from rml.address import check_node, format_host_port
 from rml.bootstrap.ports import reserve_port
 from rml.daemon import keyfile, sources
-from rml.daemon.interface import format_host_port
 from rml.daemon.settings import to_flags
 from rml.errors import DaemonUnavailable, SetupError, Timeout
 

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from rml.daemon.interface import choose_address, format_host_port, parse_host_port
+from rml.address import format_host_port
+from rml.daemon.interface import choose_address, parse_host_port
 from rml.errors import SetupError
 from tests import netns
 

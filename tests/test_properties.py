@@ -144,7 +144,6 @@ def test_extents_never_overlap_and_trim_only_free_pages(steps):
             for extent in extents.trim():
                 assert not pages(*extent) & used
                 dirty -= pages(*extent)
-        assert extents.available == (24 - len(used)) * limits.PAGE
     for extent in held:
         extents.release(*extent)
     assert extents.longest() == 24 * limits.PAGE

@@ -142,6 +142,9 @@ def test_wrong_usage(refusal, tmp_path):
     assert "No such file" in refusal("--config", str(tmp_path / "none"))
     assert "No such file" in refusal("--check", "--hostfile", str(tmp_path / "none"))
     assert "none.key" in refusal("--check", "--key-file", str(tmp_path / "none.key"))
+    assert "no Unix group" in refusal("--check", "--socket-group", "no-such-group")
+    assert "did you mean tcp" in refusal("--check", "--provider", "tpc")
+    assert "--fabric-domain" in refusal("--check", "--fabric-domain", "no-such-domain")
 
 
 def test_a_misspelt_variable_is_refused_but_a_job_s_own_are_not(monkeypatch, refusal):

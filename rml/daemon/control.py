@@ -9,7 +9,8 @@ from collections.abc import Callable
 import trio
 
 from rml import limits
-from rml.daemon.interface import format_host_port, read_target, resolve_listen_host
+from rml.address import format_host_port
+from rml.daemon.interface import read_target, resolve_listen_host
 from rml.daemon.keyfile import ClusterKey
 from rml.daemon.tls import TlsStream, explain
 from rml.errors import SetupError

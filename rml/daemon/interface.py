@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rml.errors import SetupError
-from rml.protocol.member import format_host_port as format_host_port
 
 DEFAULT_PORT = 7437
 _ADDRESS_FILE_SIZE = 1024

@@ -19,7 +19,7 @@ class Door:
         """Refuses at once what `open` would refuse later."""
         self.path = path
         self._folder = os.path.dirname(os.path.abspath(path))
-        self._group = None if group is None else _find_group(group)
+        self._group = None if group is None else find_group(group)
         if len(os.fsencode(path)) > limits.SOCKET_PATH:
             raise SetupError(
                 f"the socket path {path} is longer than {limits.SOCKET_PATH} bytes; "
@@ -106,7 +106,7 @@ class Door:
         return f"the daemon at {self.path} admits only the user {user} {others}"
 
 
-def _find_group(name: str) -> grp.struct_group:
+def find_group(name: str) -> grp.struct_group:
     try:
         return grp.getgrgid(int(name)) if name.isdecimal() else grp.getgrnam(name)
     except KeyError:

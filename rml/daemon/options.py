@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from rml.bootstrap.hostlist import read_hostfile
 from rml.daemon import sources, values
+from rml.daemon.listener import find_group
 from rml.daemon.logs import escape
 from rml.daemon.settings import OPTIONS, Option, Settings
 from rml.errors import SetupError
@@ -49,15 +50,26 @@ def _parse(argv: list[str]) -> Settings:
     given = {key: raw for key in OPTIONS if (raw := getattr(arguments, key)) is not None}
     loaded = sources.load(given, os.environ, arguments.config)
     if arguments.check:
-        if loaded.settings.hostfile:
-            read_hostfile(loaded.settings.hostfile)
-        if loaded.settings.key_file:
-            from rml.daemon import keyfile  # slow to import
-
-            keyfile.load(loaded.settings.key_file)
+        _check_what_they_name(loaded.settings)
         _print_origins(loaded)
         raise SystemExit(0)
     return loaded.settings
+
+
+def _check_what_they_name(settings: Settings) -> None:
+    if settings.hostfile:
+        read_hostfile(settings.hostfile)
+    if settings.socket_group:
+        find_group(settings.socket_group)
+    if settings.key_file:
+        from rml.daemon import keyfile  # slow to import
+
+        keyfile.load(settings.key_file)
+    providers = [*settings.providers, *settings.trusted_providers]
+    if providers or settings.fabric_domain:
+        from rml.providers import discovery, offers  # these load libfabric
+
+        discovery.check_names(providers, settings.fabric_domain, offers.usable_offers())
 
 
 def _parser() -> _Parser:

@@ -7,6 +7,7 @@ import socket
 import tempfile
 from collections.abc import Sequence
 
+from rml.address import format_host_port
 from rml.daemon import interface
 from rml.daemon.settings import Settings
 from rml.errors import SetupError
@@ -70,7 +71,7 @@ class Site:
             try:
                 with os.fdopen(descriptor, "w") as file:
                     os.fchmod(descriptor, 0o644)
-                    file.write(interface.format_host_port(*self.control) + "\n")
+                    file.write(format_host_port(*self.control) + "\n")
                 os.replace(draft, path)
             except OSError:
                 os.unlink(draft)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import trio
 
+from rml.address import format_host_port
 from rml.bootstrap import default_node_name, open_launcher
 from rml.bootstrap.hostlist import read_hostfile
 from rml.bootstrap.launcher import Launcher
@@ -60,7 +61,7 @@ def _serve(settings: Settings, launcher: Launcher | None, stack: contextlib.Exit
     for target in targets:
         daemon.join(target, persistent=True)
     if launcher is not None:
-        roster = launcher.exchange(name, interface.format_host_port(*site.control))
+        roster = launcher.exchange(name, format_host_port(*site.control))
         for target in roster.join:
             daemon.join(target, persistent=False)
         daemon.expect(roster.nodes)
@@ -83,7 +84,7 @@ def _listed_hosts(settings: Settings, name: str) -> list[str]:
 
 def _seeds(listed: Sequence[str], name: str, port: int) -> list[str]:
     others = [host for host in listed[:_SEEDS] if host != name]
-    return [interface.format_host_port(host, port) for host in others] if port else []
+    return [format_host_port(host, port) for host in others] if port else []
 
 
 def _listen_for_metrics(settings: Settings, stack: contextlib.ExitStack) -> socket.socket | None:
@@ -91,9 +92,7 @@ def _listen_for_metrics(settings: Settings, stack: contextlib.ExitStack) -> sock
         return None
     metrics.require()
     listener = stack.enter_context(control.listen(*settings.metrics, "--metrics"))
-    log.info(
-        "metrics at http://%s/metrics", interface.format_host_port(*listener.getsockname()[:2])
-    )
+    log.info("metrics at http://%s/metrics", format_host_port(*listener.getsockname()[:2]))
     return listener
 
 

@@ -13,7 +13,8 @@ from decimal import Decimal
 from typing import Any
 
 from rml import address, limits
-from rml.daemon.interface import DEFAULT_PORT, format_host_port, parse_host_port
+from rml.address import format_host_port
+from rml.daemon.interface import DEFAULT_PORT, parse_host_port
 
 _BINARY = {"TiB": 1 << 40, "GiB": limits.GIB, "MiB": limits.MIB, "KiB": limits.KIB}
 _BYTES = {

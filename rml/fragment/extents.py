@@ -18,7 +18,6 @@ class Extents:
         self._free = [(0, size)]  # (start, end), sorted, never adjacent
         self._touched = 0  # no page above this has been handed out since it was trimmed
         self._recent = 0  # nor above this since the last call of trim
-        self.available = size
 
     @property
     def touched(self) -> bool:
@@ -30,7 +29,6 @@ class Extents:
         for index, (start, end) in enumerate(self._free):
             if end - start >= size:
                 self._free[index : index + 1] = [(start + size, end)] * (end - start > size)
-                self.available -= size
                 self._recent = max(self._recent, start + size)
                 self._touched = max(self._touched, start + size)
                 return start
@@ -41,7 +39,6 @@ class Extents:
 
     def release(self, start: int, size: int) -> None:
         end = start + whole_pages(size)
-        self.available += end - start
         first = last = bisect_left(self._free, (start, end))
         if last < len(self._free) and self._free[last][0] == end:
             end = self._free[last][1]

@@ -8,16 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rml.address import format_host_port
 from rml.bootstrap import Launcher, default_node_name, open_launcher
 from rml.bootstrap.launcher import numbered_node, parent_rank
 from rml.bootstrap.ports import reserve_port
 from rml.daemon import keyfile, sources
-from rml.daemon.interface import (
-    choose_address,
-    format_host_port,
-    parse_host_port,
-    resolve_listen_host,
-)
+from rml.daemon.interface import choose_address, parse_host_port, resolve_listen_host
 from rml.daemon.placement import place
 from rml.daemon.settings import Settings
 from rml.errors import SetupError

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from rml.address import format_host_port
+
 IDENT_SIZE = 8
 NONCE_SIZE = 16
 
@@ -63,7 +65,3 @@ class Member:
         """This record's share of a table's digest."""
         text = b"%d %b %d" % self.edition
         return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
-
-
-def format_host_port(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

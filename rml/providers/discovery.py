@@ -12,7 +12,7 @@ from rml.providers.quirks import canonical, known_names, quirks_of
 from rml.providers.reasons import all_names, why_unusable
 from rml.providers.request import FabricRequest
 
-__all__ = ["FabricRequest", "library_version", "open_endpoints"]
+__all__ = ["FabricRequest", "check_names", "library_version", "open_endpoints"]
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +26,7 @@ def open_endpoints(request: FabricRequest) -> list[Endpoint]:
     host = request.source_address()
     offers = usable_offers()
     named = list(dict.fromkeys(map(canonical, request.providers)))
-    _check_names([*named, *map(canonical, request.trusted)], offers)
-    _check_domain(request.domain, offers)
+    check_names([*named, *request.trusted], request.domain, offers)
 
     endpoints, failures = [], []
     for name in named or offers:
@@ -51,8 +50,8 @@ def open_endpoints(request: FabricRequest) -> list[Endpoint]:
     return endpoints
 
 
-def _check_names(names: list[str], offers: dict[str, list[Info]]) -> None:
-    for name in names:
+def check_names(providers: list[str], domain: str | None, offers: dict[str, list[Info]]) -> None:
+    for name in map(canonical, providers):
         if name not in offers and name not in known_names() and name not in all_names():
             nearest = difflib.get_close_matches(name, offers, n=1)
             guess = f" (did you mean {nearest[0]}?)" if nearest else ""
@@ -60,9 +59,6 @@ def _check_names(names: list[str], offers: dict[str, list[Info]]) -> None:
                 f"unknown provider {name!r}{guess}: this machine has "
                 f"{', '.join(offers) or 'none'}; see `rml-cli providers`"
             )
-
-
-def _check_domain(domain: str | None, offers: dict[str, list[Info]]) -> None:
     domains = sorted({offer.domain for group in offers.values() for offer in group})
     if domain is not None and domain not in domains:
         raise SetupError(

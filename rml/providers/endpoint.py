@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from rml import limits
+from rml.address import format_host_port
 from rml.errors import Closed
 from rml.providers.destinations import Destination, Destinations
 from rml.providers.memory import Buffer, Registrar, Registration
@@ -99,7 +100,7 @@ class Endpoint:
 
         self.address = endpoint.address()
         self._bound = bound = parse_sockaddr(self.address) if self._site.host else None
-        self.where = _format(*bound) if bound else self._vector.format(self.address)
+        self.where = format_host_port(*bound) if bound else self._vector.format(self.address)
         self.wait_fd = self._queue.wait_fd() if self._site.quirks.waitable else None
         self._ready_when_idle = self._measure_idle_readiness()
         self._receive.settle()
@@ -347,7 +348,3 @@ def _operations_needed(request: FabricRequest) -> int:
     # Every slot's buffers can be set aside at once, just as the limit is reached.
     sends = 2 * request.transmit_slots * BUFFERS_PER_SLOT + limits.SET_ASIDE_BUFFERS + 1
     return receives + sends + limits.TRANSFERS_IN_FLIGHT
-
-
-def _format(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
