@@ -8,6 +8,9 @@ from rml import limits
 # (node, name), where None matches any.
 Pattern = tuple[str | None, str | None]
 
+EVERY_NODE = "*"  # as the target of a watch
+OWN_WATCH = "!"  # before a node that a client watches unasked, because a receive has named it
+
 _PART = re.compile(rf"[A-Za-z0-9._:-]{{1,{limits.NAME_LENGTH}}}")
 _GENERATED = re.compile(r"anon-[0-9a-f]{16}-[0-9]+")
 _RULE = f"use 1 to {limits.NAME_LENGTH} of A-Z a-z 0-9 . _ : -"

@@ -10,7 +10,7 @@ import select
 import stat
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, Any, Protocol
 
 import rml
@@ -89,13 +89,17 @@ def open_output(path: str) -> Output:
     return FileOutput(path)
 
 
-def _post(
+@contextlib.contextmanager
+def _posted(
     client: rml.Client, envelope: rml.Envelope, into: memoryview | None = None
-) -> rml.Request[Any]:
+) -> Iterator[rml.Request[Any]]:
     request = client.irecv(envelope.tag, envelope.source, into=into)
-    if not request.test():
-        client.watch(envelope.source)  # still on its way: a sender that dies must end the wait
-    return request
+    on_its_way = not request.test()
+    if on_its_way:
+        client.watch(envelope.source)  # a sender that dies must end this wait, but no later one
+    yield request
+    if on_its_way:
+        client.unwatch(envelope.source)
 
 
 class FileOutput:
@@ -128,8 +132,9 @@ class FileOutput:
         self, client: rml.Client, envelope: rml.Envelope, progress: Progress, timeout: float | None
     ) -> None:
         room = self._make_room(envelope.size)
-        self._size += finish(_post(client, envelope, room), progress, timeout).size
-        self._messages += 1
+        with _posted(client, envelope, room) as request:
+            self._size += finish(request, progress, timeout).size
+            self._messages += 1
 
     def _make_room(self, size: int) -> memoryview:
         if size == 0:
@@ -173,15 +178,19 @@ class StreamOutput:
         self, client: rml.Client, envelope: rml.Envelope, progress: Progress, timeout: float | None
     ) -> None:
         self._check_for_reader()
-        message = finish(_post(client, envelope), progress, timeout)
+        with _posted(client, envelope) as request:
+            self._pass_on(finish(request, progress, timeout))
+
+    def _pass_on(self, message: rml.Message) -> None:
         try:
             self._write(memoryview(self._render(message)))
-        except OSError as error:
+        except (OSError, KeyboardInterrupt, SystemExit) as error:
             # A stream gives no warning of this, and the message cannot go back in its place.
             with tempfile.NamedTemporaryFile(prefix="rml-message-", delete=False) as rescue:
                 rescue.write(message.data)
+            cause = error.strerror if isinstance(error, OSError) else "stopped by a signal"
             raise rml.Error(
-                f"cannot write to {self._name}: {error.strerror}; "
+                f"cannot write to {self._name}: {cause}; "
                 f"the message from {message.source} is saved in {rescue.name}"
             ) from error
 

@@ -24,7 +24,7 @@ MAX_FRAME = FRAME_PAYLOAD + 4 * KIB  # with headers, a relay's envelope and seal
 SMALL_FRAME = 1 * KIB  # frames up to this size have a transmit slot of their own
 
 # Membership and the control plane.
-TREE_RADIX = 4
+TREE_RADIX = 4  # of the members, and of a group's nodes
 MAX_MEMBERS = 65536  # alive at once
 MAX_ENDPOINTS = 32  # that one member advertises
 ADVERT_FIELD = 512  # characters or bytes in each field of an advertised endpoint
@@ -65,6 +65,7 @@ METRICS_PORT = 9437
 SOCKET_PATH = 107  # bytes; the kernel's limit
 TEXT_FILE = 32 * MIB  # a settings file or a host list
 HOSTS = MAX_MEMBERS  # in a host list, and ranks under a launcher
+SEED_HOSTS = 8  # from the top of a host list, which every node tries to join
 HOST_MENTIONS = 2 * MIB  # repeats included: PBS writes a line for each process
 HOST_SLOTS = 1 * MIB
 LOG_BURST = 10  # lines of one kind in LOG_WINDOW
@@ -92,6 +93,8 @@ MAIL_RING = 1 * MIB
 NOTICE_RING = 128 * KIB
 TAKEN_RING = 1 * MIB
 STAGING_AREA = 256 * MIB  # pieces of large sends, and puts and gets outside a region
+TRANSFER_STAGING = STAGING_AREA // 2  # of that, for all puts and gets
+NODE_STAGING = 32 * MIB  # and for those with one node
 CONTROL_RECORD = 32 * KIB  # a longer request or notice travels in parts
 
 # What one client may have at a time.

@@ -19,10 +19,10 @@ from pathlib import Path
 from typing import Any, overload
 
 import rml
-from rml import limits
 from rml.address import check_node, format_host_port
 from rml.bootstrap.ports import reserve_port
 from rml.daemon import keyfile, sources
+from rml.daemon.listener import folder_for_sockets
 from rml.daemon.settings import to_flags
 from rml.errors import DaemonUnavailable, SetupError, Timeout
 
@@ -109,7 +109,7 @@ class Node:
         if self._address:
             given["listen"] = self._address
         self.paused = False
-        command = [*self._prefix, sys.executable, "-m", "rml.daemon", *_flags(given)]
+        command = [*self._prefix, sys.executable, "-P", "-m", "rml.daemon", *_flags(given)]
         self.process = self._cluster.spawn([*command, *self._options], self._log)
 
     def wait_ready(self, timeout: float = PATIENCE) -> str:
@@ -178,7 +178,7 @@ class Cluster(Sequence[Node]):
         self, options: Sequence[str], env: Mapping[str, str], settings: dict[str, Any]
     ) -> None:
         self.nodes: list[Node] = []
-        self.folder = Path(tempfile.mkdtemp(prefix="rml-test-", dir=_short_temporary_folder()))
+        self.folder = Path(tempfile.mkdtemp(prefix="rml-test-", dir=folder_for_sockets()))
         self.key_file = str(settings.get("key_file") or self.folder / "key.pem")
         self._options = list(options)
         self._env = {**sources.without_settings(os.environ), **env}
@@ -324,8 +324,3 @@ def _default_name(index: int) -> str:
     """a to z, then aa, ab..."""
     rest, letter = divmod(index, 26)
     return (_default_name(rest - 1) if rest else "") + string.ascii_lowercase[letter]
-
-
-def _short_temporary_folder() -> str:
-    folder = tempfile.gettempdir()
-    return folder if len(folder) < limits.SOCKET_PATH // 2 else "/tmp"

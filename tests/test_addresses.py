@@ -95,3 +95,12 @@ def test_settings_override_the_choice(lan):
         with both_ways(a, b):
             assert (hosts_of(a), hosts_of(b)) == ({"10.78.0.1", "10.79.0.1"}, {"10.79.0.2"})
             assert peer(a, "b")["via"] is None
+
+
+def test_a_daemon_that_only_names_whom_to_join_listens_on_the_way_there(lan):
+    with cluster() as nodes:
+        a = nodes.add("a", prefix=lan["a"].prefix, listen=lan["a"].address)
+        b = nodes.add("b", prefix=lan["b"].prefix, listen=None, join=[lan["a"].address])
+        assert hosts_of(b) == {lan["b"].address}
+        with a.connect() as client:
+            assert client.trace("b", timeout=PATIENCE).via is None

@@ -193,3 +193,26 @@ def test_a_node_s_name_in_place_of_an_address_gets_a_hint(nodes):
     missed = cli(a, "recv", "b", "--source", "b", "--timeout", "0", status=1)
     assert "waits, but does not match" in missed
     assert cli(a, "recv", "b") == b"hello"
+
+
+def test_recv_goes_on_after_the_sender_of_a_stream_has_left(nodes, name, tmp_path):
+    a, b = nodes
+    options = ["--source", f"a/{name}", "--count", 2, "--output", tmp_path / "out"]
+    with started(b, "recv", name, *options) as process:
+        for byte in (b"1", b"2"):
+            with a.connect(name) as sender:
+                sender.send(f"b/{name}", 0, byte * 12 * MIB, timeout=PATIENCE)
+                sender.flush(timeout=PATIENCE)
+        assert process.wait(PATIENCE) == 0
+    assert (tmp_path / "out").read_bytes() == b"1" * 12 * MIB + b"2" * 12 * MIB
+
+
+def test_a_signal_in_the_middle_of_writing_to_a_pipe_saves_the_message(nodes, name, tmp_path):
+    post(nodes[0], name, b"x" * MIB)
+    with started(nodes[0], "recv", name, env={"TMPDIR": str(tmp_path)}) as process:
+        assert os.read(process.stdout.fileno(), 1) == b"x"
+        process.terminate()
+        assert process.wait(PATIENCE) == 1
+        (saved,) = tmp_path.iterdir()
+        assert f"is saved in {saved}" in process.stderr.read().decode()
+    assert saved.read_bytes() == b"x" * MIB

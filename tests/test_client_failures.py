@@ -1,13 +1,15 @@
 """What each kind of client is told when a node, or its own daemon, goes away."""
 
+import asyncio
 import contextlib
 
 import pytest
 
 import rml
+import rml.asyncio
 import rml.testing
 from rml.limits import KIB
-from tests.client_rig import PATIENCE, payload
+from tests.client_rig import PATIENCE, STREAM, payload
 from tests.faces import FACES, in_background
 from tests.waiting import until
 
@@ -116,3 +118,37 @@ def test_time_outs_hold_while_the_daemon_is_stopped(faces):
         with a.connect("later") as later:
             assert [later.recv(timeout=PATIENCE).data for _ in clients] == [b"accepted"] * 3
         until(lambda: a.status()["clients"] == 1)
+
+
+def test_a_flush_that_is_cancelled_as_it_fails_leaves_the_failure_to_be_told():
+    async def main():
+        async with rml.asyncio.connect(socket=a.socket) as client:
+            with b.connect() as ended:
+                pass
+            b.pause()
+            try:
+                await client.send(ended.address, 0, b"")
+                flush = asyncio.create_task(client.flush())
+                for _ in range(5):  # until it waits
+                    await asyncio.sleep(0)
+            finally:
+                b.resume()
+            # Without a turn for the loop: the flush fails, but its task does not hear of it.
+            later = client.isend(ended.address, 0, bytes(STREAM))
+            until(later.test)
+            flush.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await flush
+            with pytest.raises(rml.NoSuchAddress) as caught:
+                await client.flush()
+            assert caught.value.unconfirmed == 1
+
+    with rml.testing.cluster(2, mailbox_limit="1MiB") as (a, b):
+        asyncio.run(main())
+
+
+def test_calls_in_flight_name_the_node_that_is_lost():
+    with rml.testing.cluster(2, peer_timeout=2) as (a, b), a.connect() as client:
+        client.ping("b")
+        b.pause()
+        assert told(client.ping, "b") == ("b", 0)

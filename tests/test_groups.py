@@ -12,7 +12,10 @@ import rml.asyncio
 import rml.testing
 import rml.trio
 from rml import limits
+from tests.client_rig import fill, mailbox_of
+from tests.faces import in_background
 from tests.regions_rig import MIB, PATIENCE, noise
+from tests.waiting import until
 
 pytestmark = pytest.mark.xdist_group("groups")
 
@@ -311,6 +314,43 @@ def test_a_node_that_was_given_up_or_restarted(unique):
         b.restart()
         all_raise(groups[:1])
         assert next_kind(watcher) == "lost"
+
+
+def test_watch_returns_although_its_first_event_waits_behind_mail_without_room(six):
+    with attached(six[:2]) as (watcher, sender):
+        sent = fill(sender, watcher.address)
+        sender.abort()
+        until(lambda: mailbox_of(six[1], sender.name) is None)
+        watcher.watch(sender.address, PATIENCE)
+        for tag in range(sent):
+            assert watcher.recv(source=sender.address, timeout=PATIENCE).tag == tag
+        assert next_kind(watcher) == "absent"
+
+
+def test_a_source_that_is_back_is_not_lost_while_the_news_waits_behind_mail(nodes, unique):
+    with attached([nodes[0], nodes[0]]) as (watcher, flooder):
+        with nodes[1].connect(unique) as worker:
+            watcher.watch(worker.address)
+        assert [next_kind(watcher), next_kind(watcher)] == ["up", "left"]
+        for _ in range(4 * limits.MAIL_RING // 64):
+            flooder.send(watcher.address, 0, bytes(48))
+        flooder.flush()
+        with nodes[1].connect(unique) as worker:
+            worker.send(watcher.address, 1, b"back")
+            worker.flush()
+            assert watcher.recv(source=worker.address, timeout=PATIENCE).data == b"back"
+
+
+def test_a_group_that_is_called_off_refuses_all_until_the_caller_goes(six, unique):
+    with attached(six[:3]) as (early, late, starter):
+        waiting = in_background(early.group, unique, 2, PATIENCE)
+        starter.call_off(unique, "its second member crashed")
+        assert isinstance(waiting.exception(PATIENCE), rml.PeerLost)
+        with pytest.raises(rml.PeerLost, match="second member crashed"):
+            late.group(unique, 2, PATIENCE)
+        starter.close()
+        with six[2].connect() as newcomer:  # on the same link, so behind the news
+            assert newcomer.group(unique, 1, PATIENCE).members == [newcomer.address]
 
 
 def test_an_event_waits_behind_mail_that_has_no_room_yet(six):

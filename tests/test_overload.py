@@ -204,3 +204,21 @@ def test_shortages_are_refusals_from_which_the_daemon_recovers(attach):
         with limited(resource.RLIMIT_AS, process.memory_info().vms + 2000 * MIB):
             refused_after_some("memory")
         assert "Traceback" not in node.log()
+
+
+def test_a_stream_that_no_receive_matches_is_named_as_a_stall(pair, attach, unique):
+    sender, receiver = attach(pair[0]), attach(pair[1], unique)
+    stream = sender.isend(receiver.address, 7, bytes(2 * MAILBOX))
+    until(lambda: stream.test() or mailbox_of(pair[1], unique)["stalled"])
+    assert mailbox_of(pair[1], unique)["waiting_senders"] == 1
+    until(lambda: f"{unique} is stalled: no receive matches a message of 8 MiB" in pair[1].log())
+    receive = receiver.irecv(tag=7)
+    until(lambda: stream.test() & receive.test())
+    assert not mailbox_of(pair[1], unique)["stalled"]
+
+
+def test_a_small_message_limit_holds_on_a_route_that_is_open():
+    with rml.testing.cluster(1, message_limit="1KiB") as (node,), node.connect() as client:
+        client.send("box", 0, bytes(KIB))
+        with pytest.raises(ValueError, match="over the limit of 1024"):
+            client.send("box", 0, bytes(KIB + 1))

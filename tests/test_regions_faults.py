@@ -30,6 +30,24 @@ def paused(node):
         node.resume()
 
 
+def test_puts_to_a_paused_node_hold_up_neither_mail_nor_puts_to_others():
+    with (
+        own_cluster(2, "tcp", peer_timeout=120) as (a, b),
+        a.connect() as client,
+        b.connect() as owner,
+        owner.expose(4 * MIB) as region,
+        client.expose(4 * MIB) as ours,
+    ):
+        data = b"\1" * (4 * MIB)
+        with paused(b):
+            puts = [client.iput(region.key, data) for _ in range(limits.STAGING_AREA // len(data))]
+            client.send(client.address, 0, data, timeout=PATIENCE)
+            client.put(ours.key, data, timeout=PATIENCE)
+        for put in puts:
+            put.wait(PATIENCE)
+        assert client.recv().data == bytes(ours.buffer) == bytes(region.buffer) == data
+
+
 def test_transfers_to_a_paused_node():
     with (
         own_cluster(2, "tcp", peer_timeout=120) as (a, b),

@@ -285,6 +285,13 @@ kill $!; wait $!
     assert (done.returncode, done.stdout) == (0, "up\nup\n"), done.stderr
 
 
+def test_a_copy_that_ends_without_joining_the_world_leaves_nobody_waiting(env):
+    source = "import os, rml\nif os.environ['RML_RANK'] == '0': rml.connect().world()"
+    done = finish([*RUN, "--local-daemons=2", "--", *python(source)], env=env)
+    assert done.returncode == 1
+    assert "cannot form: rank 1 on" in done.stderr
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["srun", "srun --mpi=pmi2", "sbatch"])
 def test_slurm(env, how):

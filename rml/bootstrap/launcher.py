@@ -12,6 +12,7 @@ from rml.bootstrap.folder import FolderChannel
 from rml.bootstrap.pmi import PmiChannel
 from rml.bootstrap.ranks import Place, find_place, is_launched, without_pmi
 from rml.errors import SetupError
+from rml.fragment import radix
 
 
 class Channel(Protocol):
@@ -33,12 +34,11 @@ class _Alone:
 
 
 def parent_rank(rank: int) -> int | None:
-    return (rank - 1) // limits.RANK_RADIX if rank else None
+    return radix.parent(rank, limits.RANK_RADIX)
 
 
-def child_ranks(rank: int, size: int) -> range:
-    first = rank * limits.RANK_RADIX + 1
-    return range(first, min(first + limits.RANK_RADIX, size))
+def child_ranks(rank: int, size: int) -> list[int]:
+    return radix.children(rank, size, limits.RANK_RADIX)
 
 
 def numbered_node(base: str, number: int) -> str:

@@ -184,7 +184,7 @@ class Client(face.Face):
         return self._run(timeout, calls.status, self._core, node)
 
     def watch(self, target: str, timeout: Seconds = None) -> None:
-        """Watches an address, a node or "*". Returns once the first event is ready."""
+        """Watches an address, a node or "*". Its first event is the present state."""
         self._run(timeout, self._core.events.watch, target)
 
     def unwatch(self, target: str, timeout: Seconds = None) -> None:

@@ -12,6 +12,15 @@ from rml.client.sending import Providers
 Names = str | Iterable[str] | None
 
 
+class _Flush(Task[None]):
+    def collect(self) -> None:
+        """Only now is a failure told: until then, the caller may be cancelled."""
+        if self.error is not None:
+            self.core.sender.told(self.error)
+            self.core.regions.told(self.error)
+        super().collect()
+
+
 def flush(core: Core, to: str | None, conduits: list[Providers] | None = None) -> Operation[None]:
     parts = None if to is None else address.split(to, core.node)
     owner = parts and "/".join(parts)
@@ -22,7 +31,7 @@ def flush(core: Core, to: str | None, conduits: list[Providers] | None = None) -
         if puts is not None:
             yield from core.regions.flush(puts, owner)
 
-    return Task(core, steps(), "earlier mail to reach its nodes")
+    return _Flush(core, steps(), "earlier mail to reach its nodes")
 
 
 def begin_closing(core: Core) -> Operation[None] | None:

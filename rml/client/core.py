@@ -62,7 +62,7 @@ class Core:
             shared.words,
             shared.arena,
             self.patterns,
-            limits.EAGER_LIMIT,
+            min(limits.EAGER_LIMIT, self.message_limit),
             self.hot_window,
         )
         self.port.bulk_window = self.hot_window * limits.BULK_PATIENCE

@@ -4,6 +4,7 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from rml import address, errors, limits
+from rml.address import EVERY_NODE, OWN_WATCH
 from rml.client.operation import Operation
 from rml.client.receiving import Receive
 from rml.client.results import Event
@@ -11,12 +12,9 @@ from rml.client.results import Event
 if TYPE_CHECKING:
     from rml.client.core import Core
 
-EVERY_NODE = "*"
-_OURS = "!"  # marks a watch that the client keeps on a node because a receive named it
-
 
 class _Watching(Operation[None]):
-    """Finishes when the target's present state is known."""
+    """Finishes when the target's node has taken up the watch."""
 
     what = "the watched node to answer"
 
@@ -122,16 +120,18 @@ class Events:
         self._overflowed |= len(self._unread) == limits.EVENTS
         (self._unread.appendleft if first else self._unread.append)(event)
 
-    def _event(self, watch: str, target: str, kind: str) -> None:
+    def _event(self, watch: str, target: str, kind: str | None) -> None:
         if watch not in self._watches:
             return
         if watching := self.unanswered.pop(watch, None):
             watching.finish(None)
+        if kind is None:
+            return
         if kind != "up":
             self._core.receiver.pull(everything=True)  # its last mail comes first
-        if not watch.startswith(_OURS):
+        if not watch.startswith(OWN_WATCH):
             self.publish(Event(target, kind))
-        if "/" in target or watch.startswith(_OURS):
+        if "/" in target or watch.startswith(OWN_WATCH):
             self._note_state(target, kind)
 
     def _note_state(self, target: str, kind: str) -> None:
@@ -143,16 +143,31 @@ class Events:
             return
         self._gone[target] = "is lost" if kind == "lost" else "has left"
         for receive in self._core.receiver.mail.posted:
-            self.check_source(receive)
+            self.check_source(receive, caught_up=True)
 
-    def check_source(self, receive: Receive) -> None:
+    def check_source(self, receive: Receive, caught_up: bool = False) -> None:
         """Fails a receive that has found no mail, if none can come."""
         _, node, name = receive.key
         if node is None or self._core.receiver.paused:
             return
         source = f"{node}/{name or '*'}"
         for target, what in ((node, "node"), (source, "the client")):
-            if target in self._gone:
+            if target in self._gone and (caught_up or not self._catch_up(receive)):
                 receive.cancel(errors.PeerLost(f"{what} {target} {self._gone[target]}", source))
-        if node != self._core.node and _OURS + node not in self._watches:
-            self._subscribe(_OURS + node)
+        if node != self._core.node and OWN_WATCH + node not in self._watches:
+            self._subscribe(OWN_WATCH + node)
+
+    def _catch_up(self, receive: Receive) -> bool:
+        """Postpones the check while the news of a return may still be behind other mail."""
+
+        def check_again() -> None:
+            core.receiver.advance()
+            if receive.mail is None and not receive.finished:
+                self.check_source(receive, caught_up=True)
+
+        core = self._core
+        if not core.receiver.behind or (echo := core.ask("echo", True)).finished:
+            return False
+        echo.callbacks.append(check_again)
+        receive.postponed = True
+        return True

@@ -105,6 +105,10 @@ class Face:
 
         return self._within(begin)
 
+    def call_off(self, group: str, why: str) -> None:
+        """Until this client ends, whoever waits or asks to join `group` gets PeerLost."""
+        self._within(self._core.groups.call_off, group, str(why))
+
     def abort(self) -> None:
         """Detaches at once. Mail that `send` has accepted still travels."""
         self._within(self._core.abort)

@@ -270,6 +270,7 @@ class Groups:
         self._seats: dict[int, Seat] = {}
         self._teams: dict[int, Team] = {}
         self._left: dict[int, None] = {}  # the numbers of the latest teams that we have left
+        self._called_off: set[str] = set()
         self._numbers = count(1)
         self._world: Seat | None = None
         core.handlers.update(formed=self._formed, departed=self._departed)
@@ -277,14 +278,25 @@ class Groups:
     def join(self, name: object, size: object, order: int = 0) -> Seat:
         checked = address.check_name(name, "group name")
         members = arguments.integer(size, "group size", 1, limits.GROUP_SIZE)
-        if len(self._seats) >= limits.GROUPS:
-            raise errors.Error(f"a client may be in {limits.GROUPS} groups; leave some")
+        self._check_room()
         if any(seat.name == checked and not seat.finished for seat in self._seats.values()):
             raise ValueError(f"this client is already joining the group {checked!r}")
         seat = Seat(self._core, next(self._numbers), checked, members)
         self._seats[seat.number] = seat
         self._core.tell("join", seat.number, checked, members, order)
         return seat
+
+    def call_off(self, name: object, why: str) -> None:
+        checked = address.check_name(name, "group name")
+        self._core.enter()
+        if checked not in self._called_off:
+            self._check_room()
+            self._called_off.add(checked)
+            self._core.tell("call_off", next(self._numbers), checked, why[: limits.LOG_LINE])
+
+    def _check_room(self) -> None:
+        if len(self._seats) + len(self._called_off) >= limits.GROUPS:
+            raise errors.Error(f"a client may be in {limits.GROUPS} groups; leave some")
 
     def world(self) -> Seat:
         if self._world is None or self._world.number not in self._seats:

@@ -34,6 +34,7 @@ class Receive(Operation[Any]):
     """Gives a Message; or an Envelope if it has a buffer to fill, or only peeks."""
 
     what = "a matching message"
+    postponed = False  # its source had gone, but may be back
 
     def __init__(
         self, core: "Core", lane: Lane, key: Key, turn: int, into: memoryview | None, peek: bool
@@ -72,8 +73,8 @@ class Receive(Operation[Any]):
 
     def last_chance(self, round_: int) -> Operation[None] | None:
         core = self.core
-        behind = core.segment.words[segment.MORE] or core.receiver.paused or core.events.unanswered
-        if behind and not round_:
+        behind = core.segment.words[segment.MORE] or core.receiver.paused
+        if (behind or core.events.unanswered or self.postponed) and not round_:
             return core.ask("echo", True)
         core.advance()  # the daemon may have caught up since the last look
         return None
@@ -99,6 +100,11 @@ class Receiver:
     def paused(self) -> bool:
         """The daemon has taken back mail, and we have yet to read which."""
         return self._words[segment.WITHDRAWALS] != self._port.withdrawals
+
+    @property
+    def behind(self) -> bool:
+        """The daemon has mail that it could not show yet, or notices that we have not read."""
+        return bool(self._words[segment.MORE]) or self._core.segment.notices.pending()
 
     def receive(
         self, tag: object, source: object, into: object = None, held: bool = False

@@ -101,7 +101,6 @@ class Regions:
         encoded, fields, start = self._checked(key, offset)
         fields.check("w", start, len(view))
         put = Put(self._core, encoded, start, len(view), view)
-        put.owner = fields.owner
         if tag is not None:
             put.announce(tag, text)
         put.start()
@@ -139,8 +138,11 @@ class Regions:
     def flush(self, puts: list[Put], owner: str | None) -> Steps[None]:
         yield from puts
         for put in self.untold:
-            if owner in (None, put.owner):
-                put.collect()
+            if put.error is not None and owner in (None, put.owner):
+                raise put.error
+
+    def told(self, error: BaseException) -> None:
+        self.untold = {put: None for put in self.untold if put.error is not error}
 
     def puts(self, owner: str | None) -> list[Put]:
         return [t for t in self.transfers if isinstance(t, Put) and owner in (None, t.owner)]

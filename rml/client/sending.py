@@ -70,7 +70,8 @@ class Send(Operation[None]):
         super()._conclude()
 
     def collect(self) -> None:
-        self.core.sender.told(self.destination, self.error)
+        if self.error is not None:
+            self.core.sender.told(self.error)
         return super().collect()
 
     def withdraw(self) -> bool:
@@ -285,9 +286,8 @@ class Sender:
             self._failures[route.destination] = error
         self._place_routes()
 
-    def told(self, destination: Destination, error: BaseException | None) -> None:
-        if error is not None and self._failures.get(destination) is error:
-            del self._failures[destination]
+    def told(self, error: BaseException) -> None:
+        self._failures = {to: each for to, each in self._failures.items() if each is not error}
 
     # Flushing.
 
@@ -309,9 +309,9 @@ class Sender:
         self._raise_failure(covered)
 
     def _raise_failure(self, covered: Callable[[Destination], bool]) -> None:
-        for destination in self._failures:
+        for destination, error in self._failures.items():
             if covered(destination):
-                raise self._failures.pop(destination)
+                raise error
 
     def untold(self) -> list[errors.DeliveryError]:
         return list(self._failures.values())

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from rml import errors, limits
 from rml.client.operation import Operation
+from rml.fragment.region_key import RegionKey
 
 if TYPE_CHECKING:
     from rml.client.core import Core
@@ -19,6 +20,7 @@ class Transfer(Operation[Any]):
 
     def __init__(self, core: "Core", key: bytes, offset: int, size: int, view: memoryview | None):
         super().__init__(core)
+        self.owner = RegionKey.decode(key).owner
         self._key = key
         self._offset = offset
         self._size = size
@@ -63,9 +65,8 @@ class Transfer(Operation[Any]):
         staging = self.core.staging
         while not self.finished and self._parts < _STAGED_PARTS and self._started < self._size:
             size = min(self._size - self._started, limits.PIECE)
-            start = staging.allocate(size)
+            start = staging.allocate_for(self.owner.partition("/")[0], size, self._stage_parts)
             if start is None:
-                staging.blocked[self._stage_parts] = None
                 return
             self._before(self._started, staging.view[start : start + size])
             self._request(self._started, size, 0, start)
@@ -118,7 +119,6 @@ class Transfer(Operation[Any]):
 
 class Put(Transfer):
     flushed = True
-    owner = ""
     _moved = False
     notice: tuple[int, bytes] | None = None  # until a request has carried it
 

@@ -66,6 +66,12 @@ def choose(listen_host: str, advertise: str | None, hints: Sequence[str]) -> Cho
     return choice
 
 
+def towards(targets: Sequence[str]) -> str | None:
+    """The address from which this machine reaches the first of `targets` that lies outside it."""
+    sources = (source for _, source in _routes(targets, socket.AF_UNSPEC))
+    return next((source for source in sources if not _is_loopback(source)), None)
+
+
 def resolve_listen_host(host: str) -> str:
     """The numeric address to listen on, for an address, a host name or an interface."""
     addresses = _addresses_of(host or "0.0.0.0")

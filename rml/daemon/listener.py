@@ -7,6 +7,7 @@ import os
 import pwd
 import socket
 import stat
+import tempfile
 from collections.abc import Iterator
 
 from rml import limits
@@ -104,6 +105,12 @@ class Door:
             user = str(os.geteuid())
         others = f"and the group {self._group.gr_name}" if self._group else "(see --socket-group)"
         return f"the daemon at {self.path} admits only the user {user} {others}"
+
+
+def folder_for_sockets() -> str:
+    """The temporary folder, unless its path is too long, as batch systems make it."""
+    folder = tempfile.gettempdir()
+    return folder if len(folder) < limits.SOCKET_PATH // 2 else "/tmp"
 
 
 def find_group(name: str) -> grp.struct_group:

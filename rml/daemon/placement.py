@@ -1,10 +1,19 @@
-"""Fitting one command line to many daemons that a launcher has started."""
+"""Where a daemon goes when its settings leave that open, or name one place for many."""
 
 import dataclasses
 import os
 
 from rml.bootstrap import Launcher, default_node_name
+from rml.daemon import interface
 from rml.daemon.settings import Settings
+
+
+def listen_address(settings: Settings) -> tuple[str, int]:
+    if settings.listen:
+        return settings.listen
+    if settings.hostfile and not settings.join:
+        return "0.0.0.0", interface.DEFAULT_PORT
+    return interface.towards(settings.join) or "127.0.0.1", 0
 
 
 def place(settings: Settings, launcher: Launcher) -> Settings:

@@ -12,13 +12,14 @@ from types import UnionType
 from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 from rml import address, errors, limits
+from rml.address import EVERY_NODE, OWN_WATCH
 from rml.daemon.region_requests import RegionRequests
 from rml.fragment import records
 from rml.protocol.conversation import Respond
 from rml.protocol.groups import Seat
 from rml.protocol.outflow import FlowKey
 from rml.protocol.route import Route
-from rml.protocol.watches import EVERY_NODE, Watch
+from rml.protocol.watches import Watch
 
 if TYPE_CHECKING:
     from rml.daemon.clients import Clients
@@ -162,19 +163,24 @@ class Requests(RegionRequests):
     def do_watch(self, target: str) -> None:
         if len(self._watches) >= limits.WATCHES or target in self._watches:
             raise ValueError("it has too many watches")
-        # The client marks the watches that it keeps for itself, beside the user's.
-        node, slash, name = target.removeprefix("!").partition("/")
+        node, slash, name = target.removeprefix(OWN_WATCH).partition("/")
         checked = node if node == EVERY_NODE and not slash else address.check_node(node)
         checked += slash and slash + address.check_name(name)
         tell = partial(self._session.reader.notify_after_mail, "event", target)
         self._watches[target] = self._node.watches.add(
-            self._session.name, checked, tell, blunt=target.startswith("!")
+            self._session.name, checked, tell, blunt=target.startswith(OWN_WATCH)
         )
 
     def do_unwatch(self, target: str) -> None:
         self._node.watches.remove(self._watches.pop(target))
 
     def do_join(self, number: int, name: str, size: int, order: int) -> None:
+        self._take_seat(number, name, size, order, None)
+
+    def do_call_off(self, number: int, name: str, why: str) -> None:
+        self._take_seat(number, name, 0, 0, why[: limits.LOG_LINE])
+
+    def _take_seat(self, number: int, name: str, size: int, order: int, why: str | None) -> None:
         if len(self._seats) >= limits.GROUPS or number in self._seats or size > limits.GROUP_SIZE:
             raise ValueError("it joined a group that it may not")
 
@@ -185,7 +191,9 @@ class Requests(RegionRequests):
 
         me = f"{self._node.network.name}/{self._session.name}"
         name = address.check_name(name)
-        self._seats[number] = self._node.groups.join(name, size, me, order, formed, self._notify)
+        self._seats[number] = self._node.groups.join(
+            name, size, me, order, formed, self._notify, why
+        )
 
     def do_finished(self, number: int, whole: int, local: int) -> None:
         self._seats[number].finished = (whole, local)

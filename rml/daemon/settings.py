@@ -30,7 +30,7 @@ class Settings:
         None,
         values.endpoint(DEFAULT_PORT),
         f"Where other nodes join: port {DEFAULT_PORT} unless given, 0 for a free one. "
-        "Unset, the daemon serves this machine alone.",
+        "Unset, it follows --join or --hostfile, or serves this machine alone.",
     )
     advertise: str | None = _setting(
         None, values.word("HOST"), "The address that peers are told, if the choice is wrong."

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import trio
 
+from rml import limits
 from rml.address import format_host_port
 from rml.bootstrap import default_node_name, open_launcher
 from rml.bootstrap.hostlist import read_hostfile
@@ -16,13 +17,11 @@ from rml.bootstrap.launcher import Launcher
 from rml.daemon import control, interface, keyfile, logs, metrics, signals
 from rml.daemon.daemon import Daemon
 from rml.daemon.listener import Door
-from rml.daemon.placement import place
+from rml.daemon.placement import listen_address, place
 from rml.daemon.settings import Settings
 from rml.daemon.site import Site
 
 log = logging.getLogger(__name__)
-
-_SEEDS = 3  # hosts from the top of a host list that every node tries to join
 
 
 def serve(settings: Settings) -> None:
@@ -43,11 +42,8 @@ def _serve(settings: Settings, launcher: Launcher | None, stack: contextlib.Exit
     key = keyfile.load(settings.key_file)
     listed = _listed_hosts(settings, name)
 
-    # With a host list and nothing else to go by, all nodes listen on the same port.
+    host, port = listen_address(settings)
     by_list = bool(listed) and not settings.join and launcher is None
-    host, port = settings.listen or (
-        ("0.0.0.0", interface.DEFAULT_PORT) if by_list else ("127.0.0.1", 0)
-    )
     targets = _seeds(listed, name, port) if by_list else list(settings.join)
     listener = stack.enter_context(control.listen(host, port))
     metrics_listener = _listen_for_metrics(settings, stack)
@@ -83,8 +79,11 @@ def _listed_hosts(settings: Settings, name: str) -> list[str]:
 
 
 def _seeds(listed: Sequence[str], name: str, port: int) -> list[str]:
-    others = [host for host in listed[:_SEEDS] if host != name]
-    return [format_host_port(host, port) for host in others] if port else []
+    """With a host list and nothing else to go by, all nodes listen on the same port."""
+    if not port:
+        log.warning("with port 0 this node cannot find the listed hosts; they can only --join it")
+        return []
+    return [format_host_port(host, port) for host in listed[: limits.SEED_HOSTS] if host != name]
 
 
 def _listen_for_metrics(settings: Settings, stack: contextlib.ExitStack) -> socket.socket | None:

@@ -66,7 +66,7 @@ def _mailbox(mailbox: Mailbox, clients: Clients) -> dict[str, Any]:
         "pid": session and session.pid,
         "messages": mailbox.messages(),
         "bytes": mailbox.held(),
-        "waiting_senders": sum(account.waiting for account in mailbox.accounts.values()),
+        "waiting_senders": mailbox.waiting_senders,
         "stalled": mailbox.stalled,
     }
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import rml
 from rml.daemon import keyfile
-from rml.daemon.interface import choose_address, parse_host_port
+from rml.daemon.interface import choose_address
+from rml.daemon.placement import listen_address
 from rml.daemon.settings import Settings
 from rml.doctor.finding import Finding, from_error
 from rml.errors import Error, SetupError
@@ -17,7 +18,6 @@ from rml.limits import MIB
 from rml.providers.request import FabricRequest
 
 LOOPBACK = "127.0.0.1"
-DESCRIPTORS_PER_CLIENT = 3  # a socket and two doorbells
 DESCRIPTORS_FOR_PEERS = 512
 ANSWER_TIMEOUT = 3.0
 
@@ -39,10 +39,7 @@ def rdma_devices(classes: Path = Path("/sys/class")) -> list[Device]:
 def check_interface(settings: Settings) -> tuple[str, Finding]:
     """The address that the fabric would open on; loopback if the settings give none that works."""
     try:
-        host = LOOPBACK
-        if settings.listen:
-            hints = [parse_host_port(each, 0)[0] for each in settings.join if each[:1] != "@"]
-            host = choose_address(settings.listen[0], settings.advertise, hints)
+        host = choose_address(listen_address(settings)[0], settings.advertise, settings.join)
         host = FabricRequest(host, interface=settings.fabric_interface).source_address()
     except SetupError as error:
         return LOOPBACK, from_error("interface", error)
@@ -70,7 +67,7 @@ def check_memlock(*, needed: bool) -> Finding:
 
 def check_descriptors(settings: Settings) -> Finding:
     _, limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = settings.max_clients * DESCRIPTORS_PER_CLIENT + DESCRIPTORS_FOR_PEERS
+    wanted = settings.max_clients + DESCRIPTORS_FOR_PEERS
     if limit >= wanted:
         return Finding("ok", "descriptor limit", str(limit))
     return Finding(

@@ -1,11 +1,12 @@
-"""The tree of a group's nodes, by their places in its list. Daemons and clients both follow it."""
+"""A radix tree over the places 0, 1, 2…: of a cluster's members, a group's nodes, a job's ranks."""
 
-RADIX = 4
-
-
-def parent(place: int) -> int | None:
-    return (place - 1) // RADIX if place else None
+from rml.limits import TREE_RADIX
 
 
-def children(place: int, size: int) -> list[int]:
-    return list(range(place * RADIX + 1, min(place * RADIX + RADIX + 1, size)))
+def parent(place: int, radix: int = TREE_RADIX) -> int | None:
+    return (place - 1) // radix if place else None
+
+
+def children(place: int, size: int, radix: int = TREE_RADIX) -> list[int]:
+    first = place * radix + 1
+    return list(range(first, min(first + radix, size)))

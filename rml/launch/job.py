@@ -160,13 +160,13 @@ class _Job:
             talk.start_soon(spread_failure)
             async with trio.open_nursery() as minders:
                 if not self._stopping:
-                    self._start_copies(minders)
+                    self._start_copies(minders, client)
             with trio.move_on_at(self._leave_by) as self._patience:
                 self._status = await peers.finish(lambda: self._status)
             self._over = True
             talk.cancel_scope.cancel()
 
-    def _start_copies(self, minders: trio.Nursery) -> None:
+    def _start_copies(self, minders: trio.Nursery, client: "rml.trio.Client") -> None:
         plan = self._plan
         shared = {"PYTHONUNBUFFERED": "1", **without_pmi(os.environ)}
         shared |= {"RML_WORLD": plan.world, "RML_WORLD_SIZE": str(len(plan.nodes) * self._per_node)}
@@ -183,13 +183,16 @@ class _Job:
                     self._fail(status, f"cannot run {self._command[0]}: {error.strerror}")
                     return
                 self._copies.append(copy)
-                minders.start_soon(self._mind_copy, copy)
+                minders.start_soon(self._mind_copy, copy, client)
                 rank += 1
 
-    async def _mind_copy(self, copy: Child) -> None:
+    async def _mind_copy(self, copy: Child, client: "rml.trio.Client") -> None:
         await copy.ended.wait()
         if copy.status:
             self._fail(copy.status, copy.fate())
+        else:  # nobody will take its place, so nobody should wait for that
+            with contextlib.suppress(DaemonUnavailable):
+                client.call_off(self._plan.world, copy.fate())
 
     async def _mind_daemon(self, daemon: Child) -> None:
         await daemon.ended.wait()

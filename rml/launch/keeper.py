@@ -20,7 +20,7 @@ from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
-from rml import limits
+from rml.daemon.listener import folder_for_sockets
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 PASSED_ON = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2)
@@ -130,9 +130,7 @@ def _before_any_copy(number: int, _frame: FrameType | None) -> None:
 
 @contextlib.contextmanager
 def _job_folder() -> Iterator[Path]:
-    parent = tempfile.gettempdir()
-    if len(parent) > limits.SOCKET_PATH // 2:  # batch systems like long ones
-        parent = "/tmp"
+    parent = folder_for_sockets()
     # The host is in the name because a lock on a shared folder may be local to each.
     prefix = f"rml-run-{os.geteuid()}-{os.uname().nodename[:16]}-"
     for earlier in Path(parent).glob(prefix + "*"):

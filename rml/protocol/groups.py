@@ -33,6 +33,7 @@ class Seat:
     order: int
     formed: Callable[[Any], None]
     notify: Callable[..., None]
+    objection: str | None = None  # it only calls the group off, and its size is 0
     groups: tuple["_Group", ...] = ()  # the whole group and its part on this node, once formed
     finished: tuple[int, int] = (0, 0)  # collectives, in each
 
@@ -99,9 +100,10 @@ class Groups:
         order: int,
         formed: Callable[[Any], None],
         notify: Callable[..., None],
+        objection: str | None = None,
     ) -> Seat:
         self._find_root()
-        seat = Seat(next(self._tickets), name, size, address, order, formed, notify)
+        seat = Seat(next(self._tickets), name, size, address, order, formed, notify, objection)
         self._waiting[seat.ticket] = seat
         if self._root is None:
             self._find_root()
@@ -132,10 +134,10 @@ class Groups:
             self._root.call("unjoin", seat.ticket)  # a new root may have been asked meanwhile
             self._find_root()
 
-    def _unfit(self, conversation: Conversation, ticket: int, reason: str) -> None:
+    def _unfit(self, conversation: Conversation, ticket: int, error: list[str]) -> None:
         if seat := self._waiting.get(ticket):
             self._stop_waiting(seat)
-            seat.formed(ValueError(reason))
+            seat.formed(errors.from_wire(error))
 
     def node_changed(self, node: str) -> None:
         self._find_root()
@@ -263,4 +265,4 @@ class Groups:
 
 
 def _ask(root: Conversation, seat: Seat) -> None:
-    root.call("join", seat.ticket, seat.name, seat.size, seat.order, seat.address)
+    root.call("join", seat.ticket, seat.name, seat.size, seat.order, seat.address, seat.objection)

@@ -187,7 +187,8 @@ class Inflow:
             arriving.cost, arriving.allowed = cost, size
         elif streamed:
             self._streams[parcel] = None
-            self._then(partial(self._mailbox.deliver, Entry(self.origin, 1, b"", 0, parcel)))
+            entry = Entry(self.origin, 1, b"", 0, parcel)
+            self._then(partial(self._mailbox.announce, entry, parcel))
         else:
             self._account.request(self, min(cost, self._account.limit))
 

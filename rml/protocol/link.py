@@ -149,7 +149,8 @@ class Link:
         if self.path is None and not self.receiving.expected and not self.receiving.early:
             self.epoch = epoch
         else:
-            self.restart(PeerLost(f"node {self.peer.name} had given this node up"), epoch)
+            name = self.peer.name
+            self.restart(PeerLost(f"node {name} had given this node up", name), epoch)
         return True
 
     def _receive_data(self, number: int, data: memoryview) -> None:

@@ -40,6 +40,7 @@ class Parcel:
         self.size = size
         self.feed = feed  # until its client is done with it
         self.streamed = feed is not None
+        self.matched = False  # by a receive, if it is a stream
         self.pieces: list[Piece] = []
         self.number: int | None = None  # under which a stream's client knows it
         self.forwarded = self.consumed = 0  # bytes of a stream

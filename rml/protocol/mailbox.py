@@ -4,6 +4,7 @@ client had only been shown is simply still here."""
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from rml import address, limits
@@ -12,6 +13,7 @@ from rml.protocol.arena import Arena, Piece
 from rml.protocol.credit import Account
 from rml.protocol.mail import Entry, Ledger, Parcel
 from rml.protocol.streams import Streams
+from rml.protocol.timers import Alarm
 
 if TYPE_CHECKING:
     from rml.protocol.inflow import Inflow
@@ -51,6 +53,7 @@ class Mailbox:
         self._held = 0  # the cost of all entries
         self._count = 0  # of their messages, and of those taken by the present client
         self._stall_told = False
+        self._announced: dict[Parcel, float] = {}  # streams, since when
 
     def account(self, lane: int) -> Account:
         if lane not in self.accounts:
@@ -110,6 +113,19 @@ class Mailbox:
             self._waiting.append(entry)
             if self.reader is not None:
                 self.reader.set_more(True)
+
+    def announce(self, entry: Entry, stream: Parcel) -> None:
+        self._announced[stream] = self._office.timers.now
+        Alarm(self._office.timers, partial(self._check_match, stream)).within(STALL)
+        self.deliver(entry)
+
+    def _check_match(self, stream: Parcel) -> None:
+        if stream in self._announced and not stream.matched:
+            log.warning(
+                "mailbox %s is stalled: no receive matches a message of %d MiB with tag %d, which "
+                "is larger than the mailbox, and its sender's later mail waits behind it",
+                *(self.name, stream.size // limits.MIB, stream.tag),
+            )
 
     def after_mail(self, action: Callable[[], None]) -> None:
         """Runs `action` once the client has been shown all that is here now."""
@@ -188,6 +204,7 @@ class Mailbox:
         parcels = [entry.parcel for entry in entries if entry.parcel is not None]
         for parcel in parcels:
             parcel.pieces.clear()
+            self._announced.pop(parcel, None)
         self._release([(entry.origin.account, entry.cost) for entry in entries])
         for parcel in parcels:
             if parcel.feed is not None:
@@ -242,11 +259,16 @@ class Mailbox:
         return self.reader is not None and self.reader.hungry
 
     @property
-    def stalled(self) -> bool:
-        return any(map(self._stalled, self.accounts.values()))
+    def waiting_senders(self) -> int:
+        unmatched = sum(not stream.matched for stream in self._announced)
+        return unmatched + sum(account.waiting for account in self.accounts.values())
 
-    def _stalled(self, account: Account) -> bool:
-        since = account.stalled_since
+    @property
+    def stalled(self) -> bool:
+        waits = [since for stream, since in self._announced.items() if not stream.matched]
+        return any(map(self._stalled, [*waits, *(a.stalled_since for a in self.accounts.values())]))
+
+    def _stalled(self, since: float | None) -> bool:
         return since is not None and self._office.timers.now - since >= STALL
 
     def wanted(self, account: Account) -> None:
@@ -255,7 +277,7 @@ class Mailbox:
             self.reader.set_stalled(any(each.waiting for each in self.accounts.values()))
 
     def reviewed(self, account: Account) -> None:
-        if self._stalled(account) and not self._stall_told:
+        if self._stalled(account.stalled_since) and not self._stall_told:
             self._stall_told = True
             log.warning(
                 "mailbox %s is stalled: %d senders wait for room, it holds %d of %d MiB, and %s",

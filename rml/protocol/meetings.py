@@ -14,6 +14,7 @@ class _Applicant(NamedTuple):
     address: str
     ticket: int
     size: int
+    objection: str | None  # it wants no place, but calls the group off
 
 
 _Meeting = dict[tuple[Conversation, int], _Applicant]
@@ -47,14 +48,20 @@ class Meetings:
         size: int,
         order: int,
         address: str,
+        objection: str | None,
     ) -> None:
-        meeting = self._meetings.setdefault(name, {})
-        expected = next(iter(meeting.values())).size if meeting else size
-        if size != expected:
-            reason = f"group {name!r} is being formed with {expected} members, not {size}"
-            conversation.call("unfit", ticket, reason)
+        applicant = _Applicant(order, address, ticket, size, objection)
+        others = self._meetings.get(name, {})
+        first = next(iter(others.values()), applicant)
+        if objection is None and (error := _refusal(name, applicant, first)):
+            conversation.call("unfit", ticket, errors.to_wire(error))
             return
-        meeting[conversation, ticket] = _Applicant(order, address, ticket, size)
+        if objection is not None and first.objection is None:
+            for asker, asked in list(others):
+                asker.call("unfit", asked, errors.to_wire(_called_off(name, applicant)))
+                self.unjoin(asker, asked)
+        meeting = self._meetings.setdefault(name, {})
+        meeting[conversation, ticket] = applicant
         if conversation not in self._lobbies:
             lobby = self._lobbies[conversation] = _Lobby(self, conversation)
             conversation.parties[lobby] = None
@@ -93,3 +100,17 @@ class Meetings:
             [life.incarnation if life else 0 for life in lives],
         )
         hand_down(self._network, roster, [0], None, lambda: None)
+
+
+def _refusal(name: str, applicant: _Applicant, first: _Applicant) -> Exception | None:
+    if first.objection is not None:
+        return _called_off(name, first)
+    if applicant.size != first.size:
+        return ValueError(
+            f"group {name!r} is being formed with {first.size} members, not {applicant.size}"
+        )
+    return None
+
+
+def _called_off(name: str, by: _Applicant) -> Exception:
+    return errors.PeerLost(f"group {name!r} cannot form: {by.objection}", by.address)

@@ -193,7 +193,8 @@ class Network:
         except Exception as error:
             # Whichever side is at fault, the conversation's state is now in doubt.
             log.exception("a frame from node %s could not be handled", peer.name)
-            link.restart(errors.DeliveryError(f"the link to node {peer.name} broke: {error!r}"))
+            text = f"the link to node {peer.name} broke: {error!r}"
+            link.restart(errors.DeliveryError(text, peer.name))
             link.pathfinder.want()
 
     def _first_contact(self, token: bytes) -> Contact | None:
@@ -237,7 +238,8 @@ class Network:
             del self.contacts[peer.name], self._by_token[peer.inward.token]
         if gone:
             fate = "has left" if contact.state == "left" else "is lost"
-            error = errors.PeerLost(f"node {peer.name} {fate if same_life else 'has restarted'}")
+            text = f"node {peer.name} {fate if same_life else 'has restarted'}"
+            error = errors.PeerLost(text, peer.name)
             for link in list(contact.links.values()):
                 link.pathfinder.stop()
                 self.watched(link, False)

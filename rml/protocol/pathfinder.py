@@ -235,7 +235,7 @@ class Pathfinder:
 
     def _give_up(self) -> None:
         link = self._link
-        error = PeerLost(f"node {link.peer.name} is lost: {self.problem}")
+        error = PeerLost(f"node {link.peer.name} is lost: {self.problem}", link.peer.name)
         log.warning("%s", error)
         # The default link stands for the node, and goes on looking for it.
         self.given_up = link.provider is None

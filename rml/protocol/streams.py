@@ -25,6 +25,7 @@ class Streams:
         self._accepted: dict[Parcel, bool] = {}  # in turn, with whether each has begun
 
     def accept(self, parcel: Parcel) -> None:
+        parcel.matched = True
         self._accepted.setdefault(parcel, False)
         self._begin_those_in_turn()
 
@@ -73,5 +74,6 @@ class Streams:
 
     def abandon(self) -> None:
         for parcel, begun in self._accepted.items():
+            parcel.matched = False
             if begun and parcel.feed is not None:
                 parcel.feed.discard(parcel, "its receiver went away in the middle of it")

@@ -7,7 +7,7 @@ a join only adds a leaf, and a parent is always older than its child.
 from bisect import bisect_left, insort
 from collections.abc import Iterator
 
-from rml import limits
+from rml.fragment import radix
 from rml.protocol.member import Member
 
 
@@ -31,13 +31,12 @@ class Tree:
         del self._order[self._position(member)]
 
     def parent(self, member: Member) -> str | None:
-        position = self._position(member)
-        return self[(position - 1) // limits.TREE_RADIX] if position else None
+        above = radix.parent(self._position(member))
+        return None if above is None else self[above]
 
     def neighbours(self, member: Member) -> list[str]:
         """The parent, if there is one, and then the children."""
-        first = self._position(member) * limits.TREE_RADIX + 1
-        children = [name for _, name in self._order[first : first + limits.TREE_RADIX]]
+        children = [self[below] for below in radix.children(self._position(member), len(self))]
         parent = self.parent(member)
         return children if parent is None else [parent, *children]
 

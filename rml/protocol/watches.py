@@ -11,12 +11,12 @@ from functools import partial
 from itertools import count
 
 from rml import errors
+from rml.address import EVERY_NODE
 from rml.protocol.conversation import Conversation
 from rml.protocol.network import ALIVE, Network
 from rml.protocol.post import PostOffice
 
-EVERY_NODE = "*"
-Tell = Callable[[str, str], None]  # target, kind
+Tell = Callable[[str, str | None], None]  # target, kind; None while the first one is behind mail
 
 
 class Watch:
@@ -28,7 +28,7 @@ class Watch:
         self.blunt = False
         self.conversation: Conversation | None = None
         self._watches = watches
-        self._tell = tell
+        self.tell = tell
         self._lives: dict[str, object] = {}  # who was last said to be there; None for nobody
 
     def report(self, target: str, life: object, gone: str = "lost", again: bool = False) -> None:
@@ -36,11 +36,11 @@ class Watch:
         first, former = target not in self._lives, self._lives.get(target)
         self._lives[target] = life
         if again or (former is not None and former != life):
-            self._tell(target, gone if life is None else "lost")
+            self.tell(target, gone if life is None else "lost")
         if life is not None and life != former:
-            self._tell(target, "up")
+            self.tell(target, "up")
         elif first and not again:
-            self._tell(target, "absent")
+            self.tell(target, "absent")
 
     def ended(self, error: errors.DeliveryError) -> None:
         self.conversation = None
@@ -65,7 +65,7 @@ class _Subscriber:
         self.name = name
         self._watcher = watcher
         self._watches = watches
-        self._held: deque[_News] = deque()
+        self.held: deque[_News] = deque()
 
     def tell(self, life: int | None, gone: str) -> None:
         watcher = (self.conversation.node, self._watcher)
@@ -75,15 +75,15 @@ class _Subscriber:
             if life is None and (flow.key.node, flow.key.name) == watcher
         ]
         news = _News(life, gone, len(flows) + 1)
-        self._held.append(news)
+        self.held.append(news)
         for flow in flows:
             flow.when_stored(partial(self._stored, news))
         self._stored(news, None)
 
     def _stored(self, news: _News, error: errors.DeliveryError | None) -> None:
         news.awaited -= 1
-        while self._held and not self._held[0].awaited:
-            due = self._held.popleft()
+        while self.held and not self.held[0].awaited:
+            due = self.held.popleft()
             self.conversation.call("presence", self.number, due.life, due.gone)
 
     def ended(self, error: errors.DeliveryError) -> None:
@@ -101,7 +101,10 @@ class Watches:
         self._lives: dict[str, int] = {}  # of the attached clients
         self._numbers = count(1)
         network.handlers.calls.update(
-            watch=self._subscribe, unwatch=self.unsubscribe, presence=self._presence
+            watch=self._subscribe,
+            unwatch=self.unsubscribe,
+            watching=self._watching,
+            presence=self._presence,
         )
 
     # The watcher's side.
@@ -144,6 +147,10 @@ class Watches:
             watch.conversation.parties[watch] = None
             watch.conversation.call("watch", watch.number, watch.name, watch.watcher)
 
+    def _watching(self, conversation: Conversation, number: int) -> None:
+        if watch := self._by_number.get(number):
+            watch.tell(watch.target, None)
+
     def _presence(
         self, conversation: Conversation, number: int, life: int | None, gone: str
     ) -> None:
@@ -168,6 +175,8 @@ class Watches:
         self._subscribers[conversation, number] = subscriber
         self._by_name.setdefault(name, {})[subscriber] = conversation.parties[subscriber] = None
         subscriber.tell(self._lives.get(name), "lost")
+        if subscriber.held:  # the watcher has to get out of `watch` to make room for that mail
+            conversation.call("watching", number)
 
     def unsubscribe(self, conversation: Conversation, number: int) -> None:
         subscriber = self._subscribers.pop((conversation, number))

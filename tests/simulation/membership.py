@@ -16,7 +16,7 @@ from rml import limits
 
 from .membership_network import Network
 
-QUICK_SEEDS = 40
+QUICK_SEEDS = 200
 
 
 class Scenario:
