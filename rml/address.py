@@ -1,4 +1,4 @@
-"""Node names, mailbox names, addresses and the patterns that match them."""
+"""The names of nodes, mailboxes and providers; addresses, and the patterns that match them."""
 
 import os
 import re
@@ -14,6 +14,8 @@ OWN_WATCH = "!"  # before a node that a client watches unasked, because a receiv
 _PART = re.compile(rf"[A-Za-z0-9._:-]{{1,{limits.NAME_LENGTH}}}")
 _GENERATED = re.compile(r"anon-[0-9a-f]{16}-[0-9]+")
 _RULE = f"use 1 to {limits.NAME_LENGTH} of A-Z a-z 0-9 . _ : -"
+# libfabric 1.17 calls its plain TCP provider "net"; later versions call it "tcp".
+_PROVIDER_ALIASES = {"net": "tcp", "verbs": "verbs;ofi_rxm"}
 
 
 def _check_text(text: object, what: str) -> str:
@@ -78,6 +80,12 @@ def generated_name(daemon_ident: bytes, serial: int) -> str:
 
 def is_generated(name: str) -> bool:
     return _GENERATED.fullmatch(name) is not None
+
+
+def provider_name(name: str) -> str:
+    """A provider's name as rml reports it, whatever the version of libfabric."""
+    name = name.strip().lower()
+    return _PROVIDER_ALIASES.get(name, name)
 
 
 def format_host_port(host: str, port: int) -> str:

@@ -76,6 +76,7 @@ RANK_RADIX = 8  # of the tree along which a launcher's ranks join and report
 LOCAL_DAEMONS = 1024  # that one `rml-cli run` starts
 COPIES_PER_NODE = 4096
 OUTPUT_LINE = 1 * MIB  # a copy's longer line is forwarded in pieces
+BLAME_GRACE = 2.0  # seconds for which a copy that failed on a broken group is not the culprit
 STOP_GRACE = 5.0  # seconds between asking a copy to stop and killing it
 
 # Messages. Up to EAGER_LIMIT a message is a record in the rings; a larger one is announced and
@@ -100,7 +101,7 @@ CONTROL_RECORD = 32 * KIB  # a longer request or notice travels in parts
 # What one client may have at a time.
 ROUTES = 4096  # destinations with mail under way
 REQUESTS = 65536  # unfinished sends and receives
-TRANSFERS = 1024  # unfinished puts, gets and atomics
+TRANSFERS = 1024  # unfinished puts and gets
 QUERIES = 16384  # unanswered requests to its daemon
 REGIONS = 4096
 WATCHES = 65536

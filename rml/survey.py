@@ -13,7 +13,8 @@ Status = dict[str, Any]
 POLL_INTERVAL = 0.05
 ATTACH_TIMEOUT = 1.0  # even a wait of no time at all needs one honest look
 PARALLEL_QUERIES = 32  # silent nodes use up their time-outs together
-PEER_COUNTERS = ("bytes_sent", "bytes_received", "frames_sent", "frames_received", "replays")
+PEER_BYTES = ("bytes_sent", "bytes_received", "rma_bytes")
+PEER_COUNTERS = (*PEER_BYTES, "frames_sent", "frames_received", "replays")
 
 
 def wait_until_up(

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import settings
 
 import rml.testing
-from rml.providers.quirks import canonical
+from rml.address import provider_name
 from rml.providers.survey import survey
 from tests.faces import FACES
 
@@ -28,7 +28,7 @@ _serials = itertools.count()
 @functools.cache
 def _providers():
     if named := os.environ.get("RML_TEST_PROVIDERS"):
-        return [canonical(name.strip()) for name in named.split(",")]
+        return [provider_name(name.strip()) for name in named.split(",")]
     here = (e for e in survey() if e.usable and (HOST in e.addresses or not e.addresses))
     return list(dict.fromkeys(entry.provider for entry in here))
 

@@ -53,6 +53,16 @@ def test_ranks_form_a_tree_and_leave_the_folder_empty(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
+def test_nobody_waits_in_the_folder_for_a_rank_that_has_given_up(tmp_path):
+    def act(launcher):
+        return launcher.close() if launcher.rank == 1 else launcher.allgather("")
+
+    first, _, last = in_folder(tmp_path, range(3), 3, act, timeout=100)
+    assert first == "rank 1 has given up: see its output"
+    assert last == "rank 0 has given up: see its output"
+    assert os.listdir(tmp_path) == []
+
+
 def test_daemons_on_one_host_get_their_own_names_sockets_and_ports(tmp_path):
     wanted = Settings(node="n", socket="/s/d.sock", listen=("::1", 7437), metrics=("::1", 9))
 

@@ -54,6 +54,17 @@ async def connection():
             far.abort()
 
 
+@pytest.mark.slow
+def test_a_local_cluster_with_nannies(on_node):
+    options = {"n_workers": 1, "dashboard_address": None, "worker_dashboard_address": None}
+    with (
+        distributed.LocalCluster(protocol="rml", host="localhost", **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        assert cluster.scheduler_address.startswith("rml://")
+        assert client.submit(sum, [1, 2]).result(PATIENCE) == 3
+
+
 def test_messages_arrive_in_order_and_arrays_are_writable(on_node):
     arrays = [np.arange(size, dtype="f8") for size in (0, 3, 9000, 70 * MIB // 8)]
 

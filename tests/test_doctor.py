@@ -47,6 +47,12 @@ def test_a_healthy_machine_passes_and_is_left_unchanged(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_setting_that_rmld_would_refuse_is_a_problem(tmp_path):
+    result = doctor(tmp_path, "--json", RML_SOCKET_GROUP="no-such-group", RML_PROVIDER="tcp")
+    assert result.returncode == 1
+    assert "no Unix group" in by_subject(result)["settings"]["text"]
+
+
 def test_each_fault_is_found_with_its_remedy(tmp_path):
     keyfile.generate(tmp_path / "key")
     (tmp_path / "key").chmod(0o644)

@@ -367,3 +367,10 @@ def test_an_event_waits_behind_mail_that_has_no_room_yet(six):
         for tag in range(sent):
             assert watcher.recv(source=sender.address, timeout=PATIENCE).tag == tag
         assert event.wait(PATIENCE).kind == "lost"
+
+
+def test_a_root_that_the_fabric_cannot_reach_fails_the_group():
+    with rml.testing.cluster(1, providers=["tcp"], peer_timeout=2) as cluster:
+        apart = cluster.add(providers=["tcp;ofi_rxm"])
+        with apart.connect() as client, pytest.raises(rml.PeerLost, match="the cluster's root"):
+            client.group("alone", 1, PATIENCE)

@@ -15,6 +15,7 @@ from tests.regions_rig import (
     PATIENCE,
     ROUND_TRIP_BYTES,
     descriptors,
+    noise,
     own_cluster,
     peer_status,
     region_mappings,
@@ -144,3 +145,26 @@ def test_memory_and_descriptors_come_back(chain, pair):
     assert region_mappings() <= ours
     until(lambda: not region_mappings(chain[0].pid) + region_mappings(chain[1].pid))
     until(lambda: all(descriptors(pid) <= n for pid, n in zip(pids, held, strict=True)))
+
+
+@pytest.mark.parametrize(("source", "target"), [(0, 4096), (4096, 0)])
+def test_a_transfer_that_overlaps_itself_moves_what_was_there_before(nodes, source, target):
+    data = noise(6 * MIB)
+    with nodes[0].connect() as client, client.expose(7 * MIB) as region:
+        origin, goal = (region.buffer[at : at + len(data)] for at in (source, target))
+        origin[:] = data
+        client.put(region.key, origin, target)
+        assert bytes(goal) == data
+        origin[:] = data
+        assert bytes(client.get(region.key, source, into=goal)) == data
+
+
+def test_close_names_every_put_that_failed(nodes):
+    with nodes[1].connect() as owner, owner.expose(8) as region:
+        pass
+    client = nodes[0].connect()
+    for _ in range(2):
+        client.iput(region.key, b"late")
+    with pytest.raises(rml.AccessDenied) as caught:
+        client.close()
+    assert len(caught.value.__notes__) == 1

@@ -129,6 +129,8 @@ def test_a_failed_copy_stops_the_rest(env):
             (["no-such-program"], 127, "no-such-program"),
             (["--peer-timeout", "soon", "true"], 2, "--peer-timeout"),
             (["--bootstrap", "pmi", "true"], 1, "PMI_FD"),
+            (["--hostfile", "/dev/null", "true"], 2, "give the host list to your launcher"),
+            (["--join=@/nonexistent", "--join-timeout=1", "true"], 1, "there is no /nonexistent"),
         ],
     ),
 )
@@ -178,15 +180,34 @@ def test_nothing_is_left_after_sigkill(env, victim):
 @pytest.mark.slow
 def test_jobs_on_one_host_meet_only_when_asked(env):
     address = f"{env['HOME']}/address"
-    server = "import rml; print(); print(rml.connect('in').recv(timeout=90).data)"
+    server = "import rml; print(rml.connect('in').recv(timeout=90).data)"
     count = "import rml; print(len(rml.connect().nodes()))"
     client = "import rml\nwith rml.connect() as client: client.send('first/in', 0, b'hi')"
-    with started([*RUN, "--node=first", "--address-file", address, *python(server)], env) as first:
-        first.stdout.readline()
+    with started([*RUN, "--join", f"@{address}", *python(client)], env) as second:
         assert finish([*RUN, *python(count)], env=env).stdout == "1\n"
-        second = finish([*RUN, "--join", f"@{address}", *python(client)], env=env)
-        assert second.returncode == 0, second.stderr
-        assert first.communicate(timeout=60)[0] == "b'hi'\n"
+        options = ["--node=first", "--listen=[::1]:0", "--address-file", address]
+        assert finish([*RUN, *options, *python(server)], env=env).stdout == "b'hi'\n"
+        assert second.wait(60) == 0
+
+
+def test_the_copy_that_broke_the_group_is_named_although_it_is_the_last_to_exit(env):
+    source = """
+import atexit, sys, time, rml
+with rml.connect() as client:
+    if client.world().rank == 1:
+        atexit.register(time.sleep, 0.3)
+        sys.exit(3)
+    client.world().barrier()
+"""
+    done = finish([*RUN, "--node=n", "--per-node=2", *python(source)], env=env)
+    assert done.returncode == 3
+    assert "rml-cli: rank 1 on n exited with status 3" in done.stderr
+
+
+@pytest.mark.slow
+def test_one_rank_of_a_launch_can_run_a_job_alone(env):
+    env |= {"SLURM_PROCID": "0", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "4"}
+    check_world(reports(finish([*RUN, "--bootstrap=alone", *python(REPORT)], env=env)), 1, 1)
 
 
 @pytest.mark.parametrize("name", ["mpich", "openmpi"])

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from rml.survey import Status, Unanswered
+from rml.survey import PEER_BYTES, Status, Unanswered
 from rml_cli.output import format_bytes, format_seconds, plural, printable, table
 
 Entry = dict[str, Any]
@@ -20,8 +20,7 @@ def node_view(status: Status) -> RenderableType:
         [
             (
                 *_route(peer),
-                *(format_bytes(peer[key]) for key in ("bytes_sent", "bytes_received")),
-                *(format_bytes(peer[key]) for key in ("rma_bytes", "queued")),
+                *(format_bytes(peer[key]) for key in (*PEER_BYTES, "queued")),
                 peer["replays"],
             )
             for peer in status["peers"]
@@ -50,12 +49,11 @@ def live_view(status: Status, most_rows: int | None) -> RenderableType:
         ),
         *_providers(status),
         *_section(
-            ("peer", "state", "provider", "path", "out", "in", "queued", "replays"),
+            ("peer", "state", "provider", "path", "out", "in", "by RMA", "queued", "replays"),
             [
                 (
                     *_route(peer),
-                    f"{format_bytes(peer['rates']['bytes_sent'])}/s",
-                    f"{format_bytes(peer['rates']['bytes_received'])}/s",
+                    *(f"{format_bytes(peer['rates'][key])}/s" for key in PEER_BYTES),
                     format_bytes(peer["queued"]),
                     peer["replays"],
                 )
@@ -121,8 +119,7 @@ def _route(peer: Entry) -> tuple[object, ...]:
 
 
 def _peer_urgency(peer: Entry) -> tuple[bool, float]:
-    rates = peer["rates"]
-    return peer["state"] == "suspect", rates["bytes_sent"] + rates["bytes_received"]
+    return peer["state"] == "suspect", sum(peer["rates"][key] for key in PEER_BYTES)
 
 
 def _mailboxes(status: Status, shown: Sequence[Entry]) -> list[RenderableType]:

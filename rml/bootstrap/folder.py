@@ -37,10 +37,11 @@ class FolderChannel:
     def close(self, *, complete: bool) -> None:
         if not self._written:
             return
-        if complete and self._place.rank == 0:
-            readers = range(1, self._place.size)
-            for _ in _polls(_PARTING):
-                if not any(self._read(rank).get("leader") == self._word for rank in readers):
+        if self._place.rank == 0:  # its last answer stays until it has been read
+            answered = self._round if complete else self._round - 1
+            for _ in self._polls(_PARTING):
+                notes = map(self._read, range(1, self._place.size))
+                if not any(n.get("leader") == self._word and n["round"] <= answered for n in notes):
                     break
         self._written = {}
         with contextlib.suppress(OSError):
@@ -50,9 +51,9 @@ class FolderChannel:
     def _gather(self, value: str) -> list[str]:
         values, words = {0: value}, {}
         absent = list(range(1, self._place.size))
-        for _ in _polls(self._timeout):
+        for _ in self._polls(self._timeout):
             for rank in absent:
-                note = self._read(rank)
+                note = self._note_of(rank)
                 if note.get("leader") == self._word and note.get("round") == self._round:
                     values[rank], words[str(rank)] = note["value"], note["word"]
             absent = [rank for rank in absent if rank not in values]
@@ -67,8 +68,8 @@ class FolderChannel:
 
     def _ask(self, value: str) -> list[str]:
         absent = [0]
-        for _ in _polls(self._timeout):
-            answer = self._read(0)
+        for _ in self._polls(self._timeout):
+            answer = self._note_of(0)
             fresh = answer.get("words", {}).get(str(self._place.rank)) == self._word
             if fresh and answer["round"] == self._round:
                 if "values" in answer:
@@ -85,11 +86,17 @@ class FolderChannel:
         return SetupError(
             f"timed out after {self._timeout:g} s waiting for {name_ranks(absent)} in "
             f"{self._folder}: check that every rank started and shares that folder, "
-            "or raise --join-timeout"
+            "or raise --join-timeout; to run without the others, give --bootstrap alone"
         )
 
     def _file(self, rank: int) -> Path:
         return self._folder / f"rank-{rank}"
+
+    def _note_of(self, rank: int) -> dict[str, Any]:
+        note = self._read(rank)
+        if not note and self._round > 1 and not os.path.lexists(self._file(rank)):
+            raise SetupError(f"rank {rank} has given up: see its output")
+        return note
 
     def _read(self, rank: int) -> dict[str, Any]:
         try:
@@ -113,10 +120,12 @@ class FolderChannel:
             ) from None
         self._written = note
 
-
-def _polls(timeout: float) -> Iterator[None]:
-    start = time.monotonic()
-    yield
-    while (waited := time.monotonic() - start) < timeout:
-        time.sleep(min(0.25, 0.005 + waited / 10))
+    def _polls(self, timeout: float) -> Iterator[None]:
+        start = time.monotonic()
         yield
+        while (waited := time.monotonic() - start) < timeout:
+            time.sleep(min(0.25, 0.005 + waited / 10))
+            # NFS remembers that a file was missing, for a while or until its folder is opened.
+            with contextlib.suppress(OSError):
+                os.scandir(self._folder).close()
+            yield

@@ -89,11 +89,6 @@ class Launcher:
         stem, extension = os.path.splitext(base)
         return base if first else f"{stem}.{self.rank}{extension}"
 
-    def listen_address(self, wanted: tuple[str, int] | None) -> tuple[str, int]:
-        """Where to listen. Ranks that are all on one host stay on its loopback."""
-        host, port = wanted or ("127.0.0.1" if self.one_host else "0.0.0.0", 0)
-        return host, port if self.is_first_here(host, port) else 0
-
     def exchange(self, node: str, address: str) -> Roster:
         """`roster`, as the last call."""
         roster = self.roster(node, address)
@@ -115,12 +110,12 @@ class Launcher:
 
 
 def open_launcher(spec: str, timeout: float) -> Launcher:
-    """Meet the other ranks by `auto`, `pmi` or `dir:PATH`. This takes PMI_* out of os.environ."""
+    """Meet the other ranks as --bootstrap says. This takes PMI_* out of os.environ."""
     env = dict(os.environ)
     for name in env.keys() - without_pmi(env).keys():
         del os.environ[name]
     host = default_node_name(env)
-    if spec == "auto" and not is_launched(env):
+    if spec == "alone" or (spec == "auto" and not is_launched(env)):
         return Launcher(_Alone(), Place(0, 1, ""), host)
     if spec == "pmi" or (spec == "auto" and "PMI_FD" in env):
         place = find_place({key: env[key] for key in ("PMI_RANK", "PMI_SIZE") if key in env})

@@ -43,6 +43,10 @@ def begin_closing(core: Core) -> Operation[None] | None:
     return flush(core, None)
 
 
+def untold(core: Core) -> list[BaseException]:
+    return [*core.sender.untold(), *(put.error for put in core.regions.untold if put.error)]
+
+
 def farewell(core: Core) -> Operation[None]:
     """Ends when the daemon has let go of the mailbox, which it shows by hanging up."""
     core.abandon_operations(keep_sends=False)
@@ -124,5 +128,4 @@ def _names(given: str | Iterable[str]) -> set[str]:
     names = given.split(",") if isinstance(given, str) else list(given)
     if not all(isinstance(name, str) for name in names):
         raise TypeError("a provider's name must be a str")
-    # libfabric 1.17 calls its plain TCP provider "net".
-    return {"tcp" if name == "net" else name for name in (each.strip().lower() for each in names)}
+    return set(map(address.provider_name, names))

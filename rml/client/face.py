@@ -122,7 +122,7 @@ class Face:
             except errors.Timeout:
                 raise self._within(calls.close_timeout, self._core, seconds) from None
         except errors.Error as error:
-            for other in self._within(self._core.sender.untold):
+            for other in self._within(calls.untold, self._core):
                 error.add_note(str(other))
             raise
 

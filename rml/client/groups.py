@@ -123,6 +123,7 @@ class Team:
             self.running.cancel(self._broken())
 
     def _broken(self) -> errors.PeerLost:
+        self.core.groups.tell_of_broken_group()
         why = self.departure[1]
         gone = next((word for word in why.split() if word in self.members), "")
         return errors.PeerLost(f"the group is broken: {why}", gone)
@@ -246,8 +247,9 @@ class Seat(Operation["Seat"]):
     whole: Team
     local: Team
 
-    def __init__(self, core: "Core", number: int, name: str, size: int) -> None:
+    def __init__(self, core: "Core", number: int, name: str, size: int, order: int) -> None:
         super().__init__(core)
+        self.order = order
         self.number = number
         self.name = name
         self.what = f"{size} members to join the group {name!r}"
@@ -264,6 +266,10 @@ class Seat(Operation["Seat"]):
         self.core.tell("finished", self.number, self.whole.finished, self.local.finished)
 
 
+def bystander_tag(rank: int) -> int:
+    return 1 << 32 | rank
+
+
 class Groups:
     def __init__(self, core: "Core") -> None:
         self._core = core
@@ -273,6 +279,7 @@ class Groups:
         self._called_off: set[str] = set()
         self._numbers = count(1)
         self._world: Seat | None = None
+        self._told_run = False
         core.handlers.update(formed=self._formed, departed=self._departed)
 
     def join(self, name: object, size: object, order: int = 0) -> Seat:
@@ -281,7 +288,7 @@ class Groups:
         self._check_room()
         if any(seat.name == checked and not seat.finished for seat in self._seats.values()):
             raise ValueError(f"this client is already joining the group {checked!r}")
-        seat = Seat(self._core, next(self._numbers), checked, members)
+        seat = Seat(self._core, next(self._numbers), checked, members, order)
         self._seats[seat.number] = seat
         self._core.tell("join", seat.number, checked, members, order)
         return seat
@@ -308,6 +315,14 @@ class Groups:
                 ) from None
             self._world = self.join(name, int(size), arguments.integer(int(rank), "RML_RANK"))
         return self._world
+
+    def tell_of_broken_group(self) -> None:
+        """Lets `rml-cli run` know that if this copy fails now, another may be the cause."""
+        core = self._core
+        if self._world is not None and not self._told_run and core.refusal is None:
+            self._told_run = True
+            run = Destination(core.node, self._world.name, records.MAIL, None)
+            core.sender.start(run, bystander_tag(self._world.order), [])
 
     def leave(self, seat: Seat) -> None:
         if self._seats.pop(seat.number, None) is None:

@@ -31,6 +31,13 @@ class Exposed:
         self.key = b""
 
 
+class _Exposing(Task[Exposed]):
+    def abandon(self, error: BaseException) -> None:
+        if not self.cancel(error) and self.error is None:
+            self.error = error
+            self.core.regions.withdraw(self._result)
+
+
 class Regions:
     def __init__(self, core: "Core") -> None:
         self.transfers: dict[Transfer, None] = {}
@@ -40,6 +47,7 @@ class Regions:
         self.numbers = count(1)
         self._core = core
         self._exposed: list[Exposed] = []  # by address
+        self._by_key: dict[bytes, Exposed] = {}
 
     def expose(self, size: object, access: object) -> Operation[Exposed]:
         length = arguments.integer(size, "size", 1, limits.REGION_SIZE)
@@ -47,7 +55,8 @@ class Regions:
             raise ValueError(f"bad access {access!r}: use 'r', 'w' or 'rw'")
         if len(self._exposed) >= limits.REGIONS:
             raise errors.Error(f"a client may have {limits.REGIONS} regions; close some")
-        return Task(self._core, self._expose(length, str(access)), "the daemon to take the region")
+        steps = self._expose(length, str(access))
+        return _Exposing(self._core, steps, "the daemon to take the region")
 
     def _expose(self, size: int, access: str) -> Steps[Exposed]:
         try:
@@ -67,11 +76,13 @@ class Regions:
         except BaseException:
             self.withdraw(exposed)
             raise
+        self._by_key[exposed.key] = exposed
         return exposed
 
     def withdraw(self, exposed: Exposed) -> Operation[None]:
         if exposed in self._exposed:
             self._exposed.remove(exposed)
+        self._by_key.pop(exposed.key, None)
         withdrawal = self._core.ask("withdraw", exposed.number)
         withdrawal.what = "the nodes that use the region to let go of it"
         return withdrawal
@@ -84,6 +95,12 @@ class Regions:
         exposed = self._exposed[bisect_right(self._exposed, start, key=_start) - 1]
         inside = exposed.start <= start and start + len(view) <= exposed.start + exposed.size
         return (exposed.number, start - exposed.start) if inside else None
+
+    def _overlaps(self, key: bytes, offset: int, view: memoryview | None) -> bool:
+        """Whether a transfer within one of our regions, made in parts, would read what it wrote."""
+        if view is None or (exposed := self._by_key.get(key)) is None:
+            return False
+        return abs(address_of(view) - exposed.start - offset) < len(view)
 
     def _checked(self, key: object, offset: object) -> tuple[bytes, RegionKey, int]:
         if len(self.transfers) >= limits.TRANSFERS:
@@ -100,6 +117,8 @@ class Regions:
             raise ValueError("a note needs notify=TAG, the tag of the message that carries it")
         encoded, fields, start = self._checked(key, offset)
         fields.check("w", start, len(view))
+        if self._overlaps(encoded, start, view):
+            view = memoryview(bytes(view))
         put = Put(self._core, encoded, start, len(view), view)
         if tag is not None:
             put.announce(tag, text)
@@ -114,7 +133,10 @@ class Regions:
         if view is not None and length > len(view):
             raise ValueError(f"the buffer holds {len(view)} bytes, and {length} are asked for")
         fields.check("r", start, length)
-        get = Get(self._core, encoded, start, length, view if view is None else view[:length])
+        view = view if view is None else view[:length]
+        overlaps = self._overlaps(encoded, start, view)
+        get = Get(self._core, encoded, start, length, None if overlaps else view)
+        get.filled_last = view if overlaps else None
         get.into = into
         get.start()
         return get
@@ -149,6 +171,7 @@ class Regions:
 
     def clear(self) -> None:
         self._exposed.clear()
+        self._by_key.clear()
 
 
 def _start(exposed: Exposed) -> int:

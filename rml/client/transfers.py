@@ -175,6 +175,7 @@ class Put(Transfer):
 
 class Get(Transfer):
     into: object = None
+    filled_last: memoryview | None = None  # of `into`, which overlaps what is being read
 
     def __init__(self, core: "Core", key: bytes, offset: int, size: int, view: memoryview | None):
         super().__init__(core, key, offset, size, view)
@@ -191,4 +192,7 @@ class Get(Transfer):
 
     def _all_moved(self) -> None:
         parts, self._gathered = self._gathered, {}
-        self.finish(b"".join(map(parts.pop, sorted(parts))) if self.into is None else self.into)
+        data = b"".join(map(parts.pop, sorted(parts)))
+        if self.filled_last is not None:
+            self.filled_last[:], self.filled_last = data, None
+        self.finish(data if self.into is None else self.into)

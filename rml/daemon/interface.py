@@ -67,9 +67,9 @@ def choose(listen_host: str, advertise: str | None, hints: Sequence[str]) -> Cho
 
 
 def towards(targets: Sequence[str]) -> str | None:
-    """The address from which this machine reaches the first of `targets` that lies outside it."""
-    sources = (source for _, source in _routes(targets, socket.AF_UNSPEC))
-    return next((source for source in sources if not _is_loopback(source)), None)
+    """The address from which this machine reaches `targets`, if any is known."""
+    sources = [source for _, source in _routes(targets, socket.AF_UNSPEC)]
+    return _best(sources) if sources else None
 
 
 def resolve_listen_host(host: str) -> str:

@@ -7,7 +7,7 @@ on its connections, so only its data model and its encoder are used.
 from __future__ import annotations
 
 import contextlib
-import importlib.util
+import importlib
 import logging
 import socket
 from collections.abc import Awaitable, Callable, Iterator
@@ -60,10 +60,13 @@ MAILBOX_GAUGES = {
 
 
 def require() -> None:
-    if importlib.util.find_spec("prometheus_client") is None:
+    """Imports it now: at the first scrape there may be no descriptor to do that with."""
+    try:
+        importlib.import_module("prometheus_client.core")
+    except ImportError:
         raise SetupError(
             "--metrics needs prometheus-client: install it, or rml-ofi with the extra [metrics]"
-        )
+        ) from None
 
 
 class _Collector:

@@ -65,6 +65,10 @@ def _check_what_they_name(settings: Settings) -> None:
         from rml.daemon import keyfile  # slow to import
 
         keyfile.load(settings.key_file)
+    if settings.metrics:
+        from rml.daemon import metrics  # slow to import
+
+        metrics.require()
     providers = [*settings.providers, *settings.trusted_providers]
     if providers or settings.fabric_domain:
         from rml.providers import discovery, offers  # these load libfabric

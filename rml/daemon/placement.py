@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 
 from rml.bootstrap import Launcher, default_node_name
 from rml.daemon import interface
@@ -13,7 +14,11 @@ def listen_address(settings: Settings) -> tuple[str, int]:
         return settings.listen
     if settings.hostfile and not settings.join:
         return "0.0.0.0", interface.DEFAULT_PORT
-    return interface.towards(settings.join) or "127.0.0.1", 0
+    return _near(settings.join), 0
+
+
+def _near(targets: Sequence[str]) -> str:
+    return interface.towards(targets) or "127.0.0.1"
 
 
 def place(settings: Settings, launcher: Launcher) -> Settings:
@@ -23,7 +28,8 @@ def place(settings: Settings, launcher: Launcher) -> Settings:
     """
     node = launcher.node_name(settings.node or default_node_name(os.environ))
     socket = launcher.socket_path(settings.socket)
-    listen = launcher.listen_address(settings.listen)
+    host, port = settings.listen or (_near(settings.join) if launcher.one_host else "0.0.0.0", 0)
+    listen = host, port if launcher.is_first_here(host, port) else 0
     writes_address = launcher.is_first(settings.address_file)
     serves_metrics = launcher.is_first_here(settings.metrics)
     return dataclasses.replace(

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any
 
 from rml.daemon.clients import Clients
+from rml.limits import METRICS_MAILBOXES
 from rml.protocol.link import Traffic
 from rml.protocol.mailbox import Mailbox
 from rml.protocol.network import ALIVE, Network
@@ -18,7 +19,12 @@ def report(node: Node, clients: Clients) -> dict[str, Any]:
     network, office = node.network, node.office
     membership = network.membership
     office.pool.refresh()
-    listed = heapq.nlargest(LISTED_MAILBOXES, office.mailboxes.values(), key=_interest)
+    fullest = set(heapq.nlargest(METRICS_MAILBOXES, office.mailboxes.values(), key=Mailbox.held))
+    listed = heapq.nlargest(
+        LISTED_MAILBOXES,
+        office.mailboxes.values(),
+        key=lambda box: (box in fullest, _interest(box)),
+    )
     return {
         "node": network.name,
         "incarnation": membership.me.incarnation,

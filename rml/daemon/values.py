@@ -166,11 +166,11 @@ def _port_range(raw: object) -> tuple[int, int]:
 def _bootstrap(raw: object) -> str:
     method, colon, folder = _text(raw).partition(":")
     method = method.lower()
-    if method in ("auto", "pmi") and not colon:
+    if method in ("auto", "pmi", "alone") and not colon:
         return method
     if method == "dir" and folder:
         return "dir:" + _path(folder)
-    raise ValueError("give auto, pmi or dir:PATH")
+    raise ValueError("give auto, pmi, dir:PATH or alone")
 
 
 SWITCH = Kind("", _switch, lambda on: "true" if on else "false")
@@ -179,4 +179,4 @@ NODE = Kind("NAME", lambda raw: address.check_node(_text(raw)))
 PROVIDERS = Kind("NAME", lambda raw: _text(raw).lower(), many=True)
 JOIN = Kind("HOST[:PORT]|@PATH", _join_target, many=True)
 PORTS = Kind("LOW-HIGH", _port_range, lambda pair: f"{pair[0]}-{pair[1]}")
-BOOTSTRAP = Kind("auto|pmi|dir:PATH", _bootstrap)
+BOOTSTRAP = Kind("auto|pmi|dir:PATH|alone", _bootstrap)

@@ -1,6 +1,8 @@
 """Examines this machine as rmld would find it. libfabric is only ever loaded in a child."""
 
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,14 +16,32 @@ __all__ = ["Finding", "examine"]
 
 
 def examine(config: str | None = None, socket: str | None = None) -> Iterator[Finding]:
+    problems = False
     try:
         settings = sources.load({}, os.environ, config).settings
     except SetupError as error:
         yield from_error("settings", error)
-        settings = Settings()
+        settings, problems = Settings(), True
     if socket:
         settings = replace(settings, socket=socket)
 
+    for finding in _findings(settings):
+        problems |= finding.level == "problem"
+        yield finding
+    if not problems:  # or it would say one of them again
+        yield from _what_rmld_refuses(config)
+
+
+def _what_rmld_refuses(config: str | None) -> Iterator[Finding]:
+    command = [sys.executable, "-P", "-m", "rml.daemon", "--check"]
+    command += [f"--config={config}"] if config else []
+    checked = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if checked.returncode:
+        last_line = checked.stderr.strip().rpartition("\n")[2]
+        yield from_error("settings", SetupError(last_line.removeprefix("rmld: ")))
+
+
+def _findings(settings: Settings) -> Iterator[Finding]:
     host, interface = machine.check_interface(settings)
     yield interface
     yield from fabric.check(settings, host)

@@ -14,8 +14,9 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from rml import limits
+from rml.address import provider_name
 from rml.errors import Error
-from rml.providers.quirks import canonical, quirks_of
+from rml.providers.quirks import quirks_of
 from rml.providers.request import FabricRequest
 
 ROUNDS = 21
@@ -28,7 +29,7 @@ def look(request: FabricRequest) -> dict[str, Any]:
     from rml.providers.pyfabric import library
     from rml.providers.survey import survey
 
-    named, unused = [canonical(name) for name in request.providers], {}
+    named, unused = [provider_name(name) for name in request.providers], {}
     for name, offers in usable_offers().items():
         try:
             if named and name not in named:

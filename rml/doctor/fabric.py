@@ -10,10 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from typing import Any
 
+from rml.address import provider_name
 from rml.daemon.settings import Settings
 from rml.doctor import machine
 from rml.doctor.finding import Finding
-from rml.providers.quirks import canonical, quirks_of
+from rml.providers.quirks import quirks_of
 from rml.providers.request import FabricRequest
 
 CHILD_TIMEOUT = 60.0
@@ -38,7 +39,7 @@ def check(settings: Settings, host: str) -> Iterator[Finding]:
     yield Finding("ok", "libfabric", f"version {seen['version']}, {seen['path']}")
     yield from _check_variables(request, seen)
 
-    usable, named = _usable(seen), [canonical(name) for name in settings.providers]
+    usable, named = _usable(seen), [provider_name(name) for name in settings.providers]
     with ThreadPoolExecutor(2) as pool:
         jobs = [replace(request, providers=(name,)) for name in usable]
         trips = dict(zip(usable, pool.map(lambda j: _in_child("round_trip", j), jobs), strict=True))

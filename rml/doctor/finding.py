@@ -13,6 +13,6 @@ class Finding:
 
 
 def from_error(subject: str, error: object) -> Finding:
-    """rml's errors read "cause: remedy"."""
-    cause, _, remedy = str(error).rpartition(": ")
+    """rml's errors read "cause: remedy", or "cause; remedy"."""
+    cause, _, remedy = str(error).rpartition(": " if ": " in str(error) else "; ")
     return Finding("problem", subject, cause or remedy, remedy if cause else "correct it")

@@ -16,13 +16,14 @@ import trio
 import rml.trio
 from rml import limits
 from rml.bootstrap.ranks import without_pmi
+from rml.client.groups import bystander_tag
 from rml.daemon.logs import escape
 from rml.daemon.settings import Settings, to_flags
 from rml.daemon.sources import without_settings
 from rml.errors import DaemonUnavailable, Error, SetupError
 from rml.launch import keeper
 from rml.launch.output import Output
-from rml.launch.peers import Peers, mailbox
+from rml.launch.peers import Peers
 from rml.launch.plan import Plan, planned
 from rml.launch.processes import Child, Processes, all_ended
 
@@ -97,7 +98,7 @@ class _Job:
         if self._stopping:
             return
         socket = self._settings.socket
-        client = await rml.trio.connect(mailbox(self._plan), socket=socket, keep=False)
+        client = await rml.trio.connect(self._plan.world, socket=socket, keep=False)
         try:
             await self._run_copies(client)
         finally:
@@ -135,7 +136,7 @@ class _Job:
             (await _connect_when_ready(settings.socket)).abort()
 
     async def _wait_for_nodes(self) -> None:
-        """Wait until each daemon here sees all the job's nodes up."""
+        """Wait until each daemon here sees all the job's nodes up, and one that it joins."""
         for settings in self._plan.daemons:
             async with await _connect_when_ready(settings.socket) as client:
                 while True:
@@ -144,6 +145,9 @@ class _Job:
                     for name in self._absent:
                         if states.get(name) in ("left", "lost"):
                             raise SetupError(f"node {name} went before the job began: see its log")
+                    up = sum(state == "up" for state in states.values())
+                    if not self._absent and up == len(self._plan.nodes):
+                        self._absent = [f"the one at {target}" for target in self._plan.joins]
                     if not self._absent:
                         break
                     await trio.sleep(_POLL)
@@ -183,16 +187,20 @@ class _Job:
                     self._fail(status, f"cannot run {self._command[0]}: {error.strerror}")
                     return
                 self._copies.append(copy)
-                minders.start_soon(self._mind_copy, copy, client)
+                minders.start_soon(self._mind_copy, copy, rank, client)
                 rank += 1
 
-    async def _mind_copy(self, copy: Child, client: "rml.trio.Client") -> None:
+    async def _mind_copy(self, copy: Child, rank: int, client: "rml.trio.Client") -> None:
         await copy.ended.wait()
+        with contextlib.suppress(DaemonUnavailable):
+            if not copy.status:  # nobody will take its place, so nobody should wait for that
+                client.call_off(self._plan.world, copy.fate())
+            elif not self._stopping and await client.probe(bystander_tag(rank)):
+                # The copy that broke its group may be slower to exit, and has the better story.
+                with trio.move_on_after(limits.BLAME_GRACE):
+                    await self._failed.wait()
         if copy.status:
             self._fail(copy.status, copy.fate())
-        else:  # nobody will take its place, so nobody should wait for that
-            with contextlib.suppress(DaemonUnavailable):
-                client.call_off(self._plan.world, copy.fate())
 
     async def _mind_daemon(self, daemon: Child) -> None:
         await daemon.ended.wait()

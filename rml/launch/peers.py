@@ -22,16 +22,12 @@ _FAILED, _DONE, _END = range(3)
 _SEND_TIMEOUT = 5.0
 
 
-def mailbox(plan: Plan) -> str:
-    return f"run-{plan.world}"
-
-
 class Peers:
     def __init__(
         self, plan: Plan, client: "Client", on_failure: Callable[[int, str | None], None]
     ) -> None:
         def address(rank: int) -> str:
-            return f"{plan.first_node(rank)}/{mailbox(plan)}"
+            return f"{plan.first_node(rank)}/{plan.world}"
 
         here, size = plan.launcher.rank, plan.launcher.size
         parent = parent_rank(here)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,7 @@ from rml.errors import SetupError
 
 # These usually describe the host's resident daemon, so a job takes them from its flags alone.
 _RESIDENT = ("node", "socket", "join", "hostfile", "address_file", "metrics")
+_POLL = 0.05
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Plan:
     launcher: Launcher
     nodes: list[str]  # all of the job's, in the order of the copies' ranks
     daemons: list[Settings]  # those of this rank
+    joins: tuple[str, ...]  # where it meets a cluster beyond its own nodes
 
     def first_node(self, rank: int) -> str:
         return self.nodes[rank * len(self.daemons)]
@@ -49,12 +52,19 @@ def job_settings(flags: Mapping[str, Any], config: str | None) -> Settings:
         changes["listen"] = (settings.listen[0], port)
     if origins["log_level"] == sources.DEFAULT:
         changes["log_level"] = "warning"
-    return dataclasses.replace(settings, **changes)
+    settings = dataclasses.replace(settings, **changes)
+    if settings.hostfile and not settings.join and not (settings.listen and settings.listen[1]):
+        raise SetupError(
+            "run starts nothing on other hosts: give the host list to your launcher, or add "
+            "--join or --listen HOST:PORT to meet the daemons that run on the listed hosts"
+        )
+    return settings
 
 
 @contextlib.contextmanager
 def planned(settings: Settings, count: int, folder: Path) -> Iterator[Plan]:
     """Meet the other ranks and plan `count` daemons, whose ports are held meanwhile."""
+    _await_address_file(settings)
     with contextlib.ExitStack() as stack:
         launcher = open_launcher(settings.bootstrap or "auto", settings.join_timeout)
         stack.callback(launcher.close)
@@ -84,7 +94,7 @@ def planned(settings: Settings, count: int, folder: Path) -> Iterator[Plan]:
             )
             daemons.append(daemon)
         nodes = [name for base in roster.nodes for name in _names(base, count)]
-        yield Plan(f"world-{token}", launcher, nodes, daemons)
+        yield Plan(f"world-{token}", launcher, nodes, daemons, tuple(settings.join))
 
 
 def _with_job_defaults(
@@ -101,21 +111,25 @@ def _with_job_defaults(
     if private and launcher.rank == 0:
         keyfile.generate(own_key)
     first_key = launcher.allgather(own_key if private else "")[0]
-    listen = settings.listen
-    if settings.join and not listen:
-        listen = (_towards(settings, launcher), 0)
     return dataclasses.replace(
         settings,
         node=node,
         socket=settings.socket or str(folder / "rmld.sock"),
         key_file=first_key if private else key_file,
-        listen=listen,
     )
 
 
-def _towards(settings: Settings, launcher: Launcher) -> str:
-    """Where a job listens that joins another cluster: on the way to it."""
-    return choose_address("0.0.0.0", None, settings.join) if launcher.one_host else "0.0.0.0"
+def _await_address_file(settings: Settings) -> None:
+    """Where a job listens depends on where the cluster is that it joins."""
+    paths = [target[1:] for target in settings.join if target.startswith("@")]
+    deadline = time.monotonic() + settings.join_timeout
+    while paths and len(paths) == len(settings.join) and not any(map(os.path.exists, paths)):
+        if time.monotonic() > deadline:
+            raise SetupError(
+                f"after {settings.join_timeout:g} s there is no {paths[0]}: start the job that "
+                "writes it with --address-file, or raise --join-timeout"
+            )
+        time.sleep(_POLL)
 
 
 def _further(settings: Settings, index: int) -> Settings:

@@ -83,6 +83,7 @@ class Groups:
         self._tickets = count(1)
         self._waiting: dict[int, Seat] = {}
         self._root: Conversation | None = None  # by which the waiting seats were asked for
+        self._unreachable: dict[str, Alarm] = {}  # roots
         self._groups: dict[int, _Group] = {}
         self._postponed: dict[Alarm, Callable[[], bool]] = {}  # each with what it waits for
         network.handlers.requests.update(formed=self._formed)
@@ -115,6 +116,12 @@ class Groups:
         name, former = self._network.membership.root(), self._root
         reachable = self._waiting and self._network.state(name) in ALIVE
         self._root = self._network.conversation(name) if reachable else None
+        if self._waiting and not reachable:
+            # By then a root that has died is replaced.
+            give_up = Alarm(self._network.timers, partial(self._give_up_on, name))
+            self._unreachable.setdefault(name, give_up).within(self._network.peer_timeout)
+        elif name in self._unreachable:
+            self._unreachable.pop(name).cancel()
         if self._root is former:
             return
         if former is not None:
@@ -128,6 +135,16 @@ class Groups:
 
     def ended(self, error: errors.DeliveryError) -> None:
         self._find_root()
+
+    def _give_up_on(self, root: str) -> None:
+        """It stays a member, although the fabric does not reach it."""
+        network = self._network
+        del self._unreachable[root]
+        if network.membership.root() == root and (why := network.obstacle(root)):
+            error = errors.PeerLost(f"groups form at the cluster's root, and {why}", root)
+            for seat in [seat for seat in self._waiting.values() if seat.objection is None]:
+                self._stop_waiting(seat)
+                seat.formed(error)
 
     def _stop_waiting(self, seat: Seat) -> None:
         if self._waiting.pop(seat.ticket, None) and self._root is not None:

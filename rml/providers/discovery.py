@@ -3,12 +3,13 @@
 import difflib
 import logging
 
+from rml.address import provider_name
 from rml.errors import Error, SetupError
 from rml.providers.endpoint import Endpoint
 from rml.providers.offers import Unusable, choose_site, usable_offers
 from rml.providers.pyfabric import library
 from rml.providers.pyfabric.info import Info
-from rml.providers.quirks import canonical, known_names, quirks_of
+from rml.providers.quirks import known_names, quirks_of
 from rml.providers.reasons import all_names, why_unusable
 from rml.providers.request import FabricRequest
 
@@ -25,7 +26,7 @@ def open_endpoints(request: FabricRequest) -> list[Endpoint]:
     """Best first. A provider that fails is logged, and the rest go on."""
     host = request.source_address()
     offers = usable_offers()
-    named = list(dict.fromkeys(map(canonical, request.providers)))
+    named = list(dict.fromkeys(map(provider_name, request.providers)))
     check_names([*named, *request.trusted], request.domain, offers)
 
     endpoints, failures = [], []
@@ -51,7 +52,7 @@ def open_endpoints(request: FabricRequest) -> list[Endpoint]:
 
 
 def check_names(providers: list[str], domain: str | None, offers: dict[str, list[Info]]) -> None:
-    for name in map(canonical, providers):
+    for name in map(provider_name, providers):
         if name not in offers and name not in known_names() and name not in all_names():
             nearest = difflib.get_close_matches(name, offers, n=1)
             guess = f" (did you mean {nearest[0]}?)" if nearest else ""

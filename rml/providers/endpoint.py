@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from rml import limits
-from rml.address import format_host_port
+from rml.address import format_host_port, provider_name
 from rml.errors import Closed
 from rml.providers.destinations import Destination, Destinations
 from rml.providers.memory import Buffer, Registrar, Registration
@@ -22,7 +22,6 @@ from rml.providers.pyfabric.info import parse_sockaddr
 from rml.providers.pyfabric.library import AGAIN, FabricError
 from rml.providers.pyfabric.objects import Access, AddressVector, Domain, Fabric
 from rml.providers.pyfabric.port import ENTRY, FIRST_ENTRY, OVERRUN, Port, count_ready
-from rml.providers.quirks import canonical
 from rml.providers.receive import Nudger, ReceivePool
 from rml.providers.request import FabricRequest
 from rml.providers.transfers import Done, Transfers
@@ -41,7 +40,7 @@ class Endpoint:
         info = site.offer()
         if info is None:
             raise Unusable(f"it is not available on {site.host}")
-        self.name = canonical(info.provider)
+        self.name = provider_name(info.provider)
         self.domain = info.domain
         self.transport = site.quirks.transport
         self.scope = site.scope(info)
@@ -70,7 +69,7 @@ class Endpoint:
             self._port.detach()
             self._fabric.close()
             raise
-        trusted = self.name in map(canonical, request.trusted)
+        trusted = self.name in map(provider_name, request.trusted)
         self.rma = info.has_rma and (self._registrar.secret_keys or trusted)
 
     def _build(self, domain: Domain, request: FabricRequest) -> None:

@@ -13,7 +13,6 @@ from rml.providers.pyfabric.port import NO_DESCRIPTOR, address_of, pointer_to
 
 # Nothing but the right asked for: rxm lets peers read whatever is registered for sending.
 _ACCESS = {
-    "": Access.WRITE,
     "r": Access.REMOTE_READ,
     "w": Access.REMOTE_WRITE,
     "rw": Access.REMOTE_READ | Access.REMOTE_WRITE,
@@ -45,7 +44,7 @@ class Registrar:
 
     def register(self, view: memoryview, access: str) -> "Registration":
         if access not in _ACCESS:
-            raise ValueError(f"access is 'r', 'w', 'rw' or '', not {access!r}")
+            raise ValueError(f"access is 'r', 'w' or 'rw', not {access!r}")
         if view.readonly and "w" in access:
             raise ValueError("read-only memory cannot be registered for writing")
         return Registration(self, view, _ACCESS[access])

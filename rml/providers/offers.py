@@ -6,11 +6,12 @@ import secrets
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rml.address import provider_name
 from rml.errors import Error
 from rml.limits import MAX_FRAME
 from rml.providers.pyfabric import library
 from rml.providers.pyfabric.info import Capability, Hints, Info, MemoryMode, get_info
-from rml.providers.quirks import ENVIRONMENT, Quirks, canonical, quirks_of
+from rml.providers.quirks import ENVIRONMENT, Quirks, quirks_of
 
 REQUIRED = Hints(
     reliable_datagrams=True,
@@ -35,10 +36,10 @@ def ask(hints: Hints, source: str | None = None, port: int | None = None) -> lis
 
 
 def usable_offers() -> dict[str, list[Info]]:
-    """The offers that meet our requirements by canonical name, best provider first."""
+    """The offers that meet our requirements by provider_name name, best provider first."""
     found: dict[str, list[Info]] = {}
     for offer in sorted(ask(REQUIRED), key=lambda offer: quirks_of(offer.provider).rank):
-        found.setdefault(canonical(offer.provider), []).append(offer)
+        found.setdefault(provider_name(offer.provider), []).append(offer)
     return found
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from rml.address import provider_name
+
 Transport = Literal["fabric", "ethernet"]
 
 # Defaults for libfabric's own variables; the user's values win.
@@ -108,18 +110,9 @@ _RXD = Quirks(90, "ethernet", hardware=False, only_when_named="one stray datagra
 _LAYERED = Quirks(95, hardware=False, only_when_named="rml has not been tried on it")
 _UNTRIED_SOFTWARE = {"lnx", "ofi_mrail", "udp"}
 
-# libfabric 1.17 calls its plain TCP provider "net"; later versions call it "tcp".
-_ALIASES = {"net": "tcp", "verbs": "verbs;ofi_rxm"}
-
-
-def canonical(name: str) -> str:
-    """A provider's name as rml reports it, whatever the version of libfabric."""
-    name = name.strip().lower()
-    return _ALIASES.get(name, name)
-
 
 def known_names() -> set[str]:
-    return {canonical(name) for name in _TABLE} | {"udp;ofi_rxd"}
+    return {provider_name(name) for name in _TABLE} | {"udp;ofi_rxd"}
 
 
 def quirks_of(library_name: str) -> Quirks:

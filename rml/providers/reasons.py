@@ -4,9 +4,9 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from rml.address import provider_name
 from rml.providers.offers import REQUIRED, ask
 from rml.providers.pyfabric.info import Capability, Hints, Info, installed_providers
-from rml.providers.quirks import canonical
 
 # Each is a change to the hints, and what it means if the provider then answers.
 _RELAXATIONS: list[tuple[dict[str, Any], str]] = [
@@ -22,17 +22,17 @@ _NOT_TRANSPORTS = ("ofi_", "off_")  # layers, hooks and offloads
 
 
 def all_names() -> dict[str, str]:
-    """Every provider in the library, usable or not: libfabric's name by canonical name."""
+    """Every provider in the library, usable or not: libfabric's name by provider_name name."""
     names = [offer.provider for offer in ask(Hints())]
     cores = {name.split(";")[0] for name in names}
     idle = [
         n for n in installed_providers() if n not in cores and not n.startswith(_NOT_TRANSPORTS)
     ]
-    return {canonical(name): name for name in [*idle, *sorted(set(names), reverse=True)]}
+    return {provider_name(name): name for name in [*idle, *sorted(set(names), reverse=True)]}
 
 
 def why_unusable(name: str) -> str:
-    """For a provider, by canonical name, that makes no offer which meets our requirements."""
+    """For a provider, by provider_name name, that makes no offer which meets our requirements."""
     provider = all_names().get(name)
     if provider and ask(Hints(provider=provider)):
         return _unmet_requirements(provider)
