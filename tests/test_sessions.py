@@ -206,6 +206,8 @@ BAD_REQUESTS = [
     [OPEN, OPEN],
     [OPEN, ["begin", 0, 1, 0, 2**63]],
     [OPEN, ["begin", 0, 1, 0, 100], ["piece", 0, 1, 2**40, 100]],
+    [OPEN, ["whole", 0, 1, 0, 0, 2**21]],
+    [OPEN, ["begin", 0, 1, 0, 100], ["whole", 0, 1, 0, 0, 100]],
     [OPEN, ["want", 0, 1, 2**40]],
     [["flush", 1, [[]], None]],
     [["watch", 0, "a/b/c"]],

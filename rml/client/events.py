@@ -161,7 +161,8 @@ class Events:
         """Postpones the check while the news of a return may still be behind other mail."""
 
         def check_again() -> None:
-            core.receiver.advance()
+            if not core.detached:
+                core.receiver.advance()
             if receive.mail is None and not receive.finished:
                 self.check_source(receive, caught_up=True)
 

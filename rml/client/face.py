@@ -96,14 +96,13 @@ class Face:
 
     def _begin(self, start: Callable[..., Operation[T]], *given: Any) -> Operation[T]:
         """Begins an operation that a request will hold."""
+        return self._within(self._hold, start, given)
 
-        def begin() -> Operation[T]:
-            self._core.enter()
-            operation = start(*given)
-            operation.held = True
-            return operation
-
-        return self._within(begin)
+    def _hold(self, start: Callable[..., Operation[T]], given: tuple[Any, ...]) -> Operation[T]:
+        self._core.enter()
+        operation = start(*given)
+        operation.held = True
+        return operation
 
     def call_off(self, group: str, why: str) -> None:
         """Until this client ends, whoever waits or asks to join `group` gets PeerLost."""

@@ -151,7 +151,10 @@ class Receiver:
     def advance(self) -> None:
         while self._owed_marks and self._port.take(self._owed_marks[0]):
             self._owed_marks.popleft()
-        self.pull(everything=self._core.events.awaited)
+        awaited = self._core.events.awaited
+        if not (awaited or self.mail.posted.shapes or self.group.posted.shapes):
+            return
+        self.pull(everything=awaited)
         if self.mail.posted.shapes:
             self._words[segment.HUNGRY] = 1
         waits = self.mail.posted.shapes or self.group.posted.shapes

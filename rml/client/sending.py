@@ -52,12 +52,14 @@ class Route(Window):
 class Send(Operation[None]):
     flushed = True
 
-    def __init__(self, core: "Core", destination: Destination, tag: int, parts: list[memoryview]):
+    def __init__(
+        self, core: "Core", destination: Destination, tag: int, parts: list[memoryview], size: int
+    ) -> None:
         super().__init__(core)
         self.destination = destination
         self.tag = tag
         self.parts = deque(parts)
-        self.size = sum(map(len, parts))
+        self.size = size
         self.route: Route | None = None
         self.begun = False  # the daemon has been told of this large message
         self.piece: int | None = None  # staged, but not yet announced
@@ -105,9 +107,13 @@ class Sender:
         return self._spellings.setdefault(providers, {})
 
     def send(self, to: str, tag: int, data: object, providers: Providers = None) -> Send:
+        spellings = self.spellings(providers)
+        if type(to) is str and to in spellings:
+            return self.start(
+                spellings[to].destination, address.check_tag(tag), arguments.parts(data)
+            )
         destination = Destination(*address.split(to, self._core.node), records.MAIL, providers)
         send = self.start(destination, address.check_tag(tag), arguments.parts(data))
-        spellings = self.spellings(providers)
         if send.route is not None and to not in spellings and len(send.route.spellings) < 8:
             spellings[str(to)] = send.route
             send.route.spellings.append(to)
@@ -120,7 +126,7 @@ class Sender:
                 f"a message of {size} bytes is over the limit of {limit}; "
                 "split it, or raise the daemon's setting message_limit"
             )
-        send = Send(self._core, destination, tag, parts)
+        send = Send(self._core, destination, tag, parts, size)
         if destination in self._failures:
             send.fail(self._failures[destination])
             return send
@@ -209,18 +215,21 @@ class Sender:
 
     def _write_pieces(self, route: Route, send: Send) -> bool:
         core = self._core
-        if not send.begun:
-            send.begun = True
-            core.tell("begin", route.id, send.tag, send.size)
         while size := min(send.size - send.transferred, limits.PIECE):
-            if not self._has_window(route, size):
+            room = route.written + size <= route.limit
+            # One piece is announced together with its bytes, unless only that can make room.
+            if not (send.begun or (size == send.size and (room or route.staged))):
+                send.begun = True
+                core.tell("begin", route.id, send.tag, send.size)
+            if not (room or self._has_window(route, size)):
                 return False
             if send.piece is None:
                 send.piece = core.staging.allocate(size)
                 if send.piece is None:
                     return self._retry_later(route)
                 _gather(send.parts, core.staging.view[send.piece : send.piece + size])
-            if not core.notes.write_now(("piece", 0, route.id, send.piece, size)):
+            note = ("piece", 0, route.id) if send.begun else ("whole", 0, route.id, send.tag)
+            if not core.notes.write_now((*note, send.piece, size)):
                 return self._retry_later(route)
             route.written += size
             route.staged.append((route.written, send.piece))

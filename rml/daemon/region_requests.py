@@ -11,11 +11,12 @@ from rml.fragment import records
 from rml.fragment.region_key import SECRET_SIZE, RegionKey
 from rml.ipc import segment
 from rml.protocol.conversation import Respond
+from rml.protocol.mover import Lent
 from rml.protocol.node import Node
 from rml.protocol.outflow import FlowKey
 from rml.protocol.regions import Region
 from rml.protocol.timers import nothing
-from rml.protocol.transfers import Local, Transfer
+from rml.protocol.transfers import Transfer
 
 if TYPE_CHECKING:
     from rml.daemon.session import Session, Staging
@@ -39,9 +40,11 @@ class RegionRequests:
             self._node.regions.withdraw(self._regions.popitem()[1], nothing)
         self._staging = None
 
-    def _staged(self, offset: int, size: int) -> memoryview:
-        assert self._staging is not None
-        return self._staging.part(offset, size)
+    def _staged(self, offset: int, size: int) -> Lent:
+        staging = self._staging
+        if staging is None or offset + size > len(staging.view):
+            raise ValueError("it names memory outside its staging area")
+        return Lent(staging.view[offset : offset + size], staging)
 
     def do_expose(self, respond: Respond, number: int, inode: int, size: int, access: str) -> None:
         descriptor = self._session.take_descriptor(inode)
@@ -69,16 +72,16 @@ class RegionRequests:
         else:
             respond(None)
 
-    def _local(self, region: int, offset: int, size: int) -> Local:
+    def _local(self, region: int, offset: int, size: int) -> Lent:
         """Memory in one of the client's regions, or with region 0 in its staging area."""
         if not region:
-            return Local(self._staged(offset, size), self._staging)
+            return self._staged(offset, size)
         owner = self._regions.get(region)
         if owner is None:
             raise errors.AccessDenied("the region that holds the local buffer has been closed")
         if offset + size > len(owner.view):
             raise ValueError("it names memory outside its region")
-        return Local(owner.view[offset : offset + size], owner)
+        return Lent(owner.view[offset : offset + size], owner)
 
     def _transfer(
         self,

@@ -109,7 +109,10 @@ class Requests(RegionRequests):
         self.routes[number].begin(tag, size)
 
     def do_piece(self, number: int, offset: int, size: int) -> None:
-        self.routes[number].piece(self._staged(offset, size), self._staging)
+        self.routes[number].piece(self._staged(offset, size))
+
+    def do_whole(self, number: int, tag: int, offset: int, size: int) -> None:
+        self.routes[number].whole(tag, self._staged(offset, size))
 
     def do_abort(self, number: int) -> None:
         self.routes[number].abort()

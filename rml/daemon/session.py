@@ -36,11 +36,6 @@ class Staging:
         self.view = view
         weakref.finalize(self, mapping.discard, segment.STAGING_START, len(view)).atexit = False
 
-    def part(self, offset: int, size: int) -> memoryview:
-        if offset + size > len(self.view):
-            raise ValueError("it names memory outside its staging area")
-        return self.view[offset : offset + size]
-
 
 class Session:
     def __init__(

@@ -7,8 +7,8 @@ from rml.fragment.frame import Bytes, MalformedFrame
 from rml.protocol.arena import Piece
 from rml.protocol.conversation import Conversation
 from rml.protocol.mail import Parcel
-from rml.protocol.mover import Mover
-from rml.protocol.timers import Timers
+from rml.protocol.mover import Mover, Rma
+from rml.protocol.timers import nothing
 
 SLOW_READ = 0.05  # seconds
 
@@ -50,44 +50,54 @@ class Assembly:
         return piece
 
 
-class Fetch:
+class Fetch(Rma):
     """Reads one piece straight from the sender's memory, or else asks for it in frames."""
 
     def __init__(
         self,
-        conversation: Conversation,
         mover: Mover,
-        timers: Timers,
+        conversation: Conversation,
         allocate: Allocate,
         piece: Piece,
         place: tuple[int, int],  # the flow, and the piece's position in it
     ) -> None:
+        super().__init__(mover, conversation)
         self.piece = piece
-        self._conversation = conversation
-        self._mover = mover
-        self._timers = timers
         self._allocate = allocate
         self._place = place
+        self._began = mover.timers.now
 
-    def start(self, offer: tuple[str, int, int], done: Callable[[], None]) -> None:
-        conversation, began = self._conversation, self._timers.now
+    def take_up(self, provider: str, key: int, base: int, fetched: Callable[[], None]) -> None:
+        self._fetched = fetched
+        path = self.conversation.path
+        if path is not None and path.rma and path.carrier.name == provider:
+            self.start(self.piece, (key, base), write=False)
+        else:
+            self._ask_for_frames()
 
-        def answered(result: object) -> None:
-            if not isinstance(result, Exception):
-                done()
+    def done(self, ok: bool) -> None:
+        if self.stranded:
+            return
+        if not ok:
+            self._ask_for_frames()
+        elif self.mover.timers.now - self._began < SLOW_READ:
+            self._answered(None)
+        elif not self.conversation.over:
+            # The sender may have given us up meanwhile and used its memory again, which does
+            # not stop a read that has begun. An answer in this epoch shows that it has not.
+            self.conversation.request(self._answered, "ping")
 
-        def read(result: object) -> None:
-            if self._timers.now - began < SLOW_READ:
-                done()
-            elif not conversation.over:
-                # The sender may have given us up meanwhile and used its memory again, which does
-                # not stop a read that has begun. An answer in this epoch shows that it has not.
-                conversation.request(answered, "ping")
+    def given_up(self) -> None:
+        self._ask_for_frames()
 
-        def ask_for_frames(let_go: bool) -> None:
-            if not conversation.over and self._place[0] in conversation.inflows:
-                if not let_go:
-                    self.piece = self._allocate(len(self.piece.view))
-                self._mover.fetch(conversation, self.piece, answered, "refetch", *self._place)
+    def _ask_for_frames(self) -> None:
+        conversation = self.conversation
+        if not conversation.over and self._place[0] in conversation.inflows:
+            if self.stranded:  # the provider may yet write to the first one
+                self.piece = self._allocate(len(self.piece.view))
+            self.mover.fetch(conversation, self.piece, self._answered, "refetch", *self._place)
 
-        self._mover.read_piece(conversation, self.piece, offer, read, ask_for_frames)
+    def _answered(self, result: object) -> None:
+        fetched, self._fetched = self._fetched, nothing  # a cycle would keep the pages in use
+        if not isinstance(result, Exception):
+            fetched()

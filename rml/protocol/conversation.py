@@ -30,6 +30,12 @@ class Party(Protocol):
     def ended(self, error: errors.DeliveryError) -> None: ...
 
 
+class Rider(Protocol):
+    """Something that cannot follow a conversation to another path."""
+
+    def moved(self) -> None: ...
+
+
 @dataclass
 class Handlers:
     chunks: dict[int, ChunkHandler] = field(
@@ -48,7 +54,7 @@ class Conversation:
         self.outflows: dict[int, Any] = {}
         self.inflows: dict[int, Any] = {}
         self.sinks: dict[int, memoryview] = {}
-        self.on_move: dict[Callable[[], None], None] = {}  # told when the path changes
+        self.on_path: dict[Rider, None] = {}
         self.serials = count(1)
         self.over = False
         self.bulk_bytes = {"rma": 0, "messages": 0}
@@ -119,8 +125,8 @@ class Conversation:
 
     def move(self, path: "Path") -> None:
         self.path = path
-        for told in list(self.on_move):
-            told()
+        for rider in list(self.on_path):
+            rider.moved()
 
     def end(self, error: errors.DeliveryError) -> None:
         self.over = True

@@ -209,13 +209,32 @@ class Inflow:
             self._ready(self._expect(arriving, len(piece.view), lambda: piece))
 
     def offer(self, size: int, provider: str, key: int, base: int) -> None:
-        arriving, office = self._assembly(), self._office
-        piece, place = arriving.next_piece(size), (self._id, self._announced)
-        fetch = Fetch(
-            self._conversation, office.mover, office.timers, self._mailbox.allocate, piece, place
-        )
+        arriving = self._assembly()
+        fetch = self._fetch(arriving.next_piece(size))
         step = self._expect(arriving, size, lambda: fetch.piece)
-        fetch.start((provider, key, base), partial(self._ready, step))
+        fetch.take_up(provider, key, base, partial(self._ready, step))
+
+    def whole(self, size: int, tag: int, provider: str, key: int, base: int) -> None:
+        """`begin` and `offer` at once, for a message of one piece whose sender had the credit."""
+        if self._arriving is not None or not 0 < size <= limits.PIECE:
+            raise MalformedFrame("a message began out of turn")
+        cost = size + limits.PARCEL_OVERHEAD
+        self._spend(cost)
+        self._reserved += cost
+        fetch = self._fetch(self._mailbox.allocate(size))
+        self._announced += size
+        step = _Step(partial(self._store_whole, fetch, tag, size, cost), ready=False)
+        self._steps.append(step)
+        fetch.take_up(provider, key, base, partial(self._ready, step))
+
+    def _store_whole(self, fetch: Fetch, tag: int, size: int, cost: int) -> None:
+        parcel = Parcel(tag, size)
+        parcel.pieces.append(fetch.piece)
+        self._store_reserved(Entry(self.origin, 1, b"", cost, parcel), size)
+
+    def _fetch(self, piece: Piece) -> Fetch:
+        place = (self._id, self._announced)
+        return Fetch(self._office.mover, self._conversation, self._mailbox.allocate, piece, place)
 
     def _expect(self, arriving: Assembly, size: int, piece: Callable[[], Piece]) -> _Step:
         """The step that stores a piece, with those that follow from it being the last."""

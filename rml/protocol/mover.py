@@ -7,7 +7,7 @@ can be *stranded*: its link has moved or ended, but the provider may still touch
 import logging
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from rml import errors, limits
 from rml.fragment import frame
@@ -17,7 +17,7 @@ from rml.protocol.conversation import Conversation, Respond
 from rml.protocol.multiplexer import Outbox
 from rml.protocol.network import Network
 from rml.protocol.paths import Path
-from rml.protocol.timers import Alarm, nothing
+from rml.protocol.timers import Alarm
 
 log = logging.getLogger(__name__)
 
@@ -32,89 +32,99 @@ class Buffer(Protocol):
     def view(self) -> memoryview: ...
 
 
-class Operation:
-    """One read or write. `done(ok)` comes when the provider has let go of the memory, and
-    `stranded()` comes before that if there is no point in waiting."""
+class Lent(NamedTuple):
+    """A client's memory."""
 
-    def __init__(
-        self,
-        conversation: Conversation,
-        buffer: Buffer,
-        remote: tuple[int, int],
-        write: bool,
-        done: Callable[[bool], None],
-        stranded: Callable[[], None],
-    ) -> None:
-        assert conversation.path is not None
+    view: memoryview
+    owner: object  # keeps the pages from being discarded
+
+
+class Rma:
+    """One read or write. A subclass says what follows from it."""
+
+    stranded = _started = _finished = False
+
+    def __init__(self, mover: "Mover", conversation: Conversation) -> None:
+        self.mover = mover
         self.conversation = conversation
+
+    def start(self, buffer: Buffer, remote: tuple[int, int], write: bool) -> None:
+        conversation = self.conversation
+        assert conversation.path is not None
         self.path = conversation.path
         self._buffer = buffer
         self._remote = remote
         self._write = write
-        self._done = done
-        self._stranded = stranded
-        self._started = self._finished = False
-        self.made_room: Callable[[], object] = nothing
-        conversation.parties[self] = conversation.on_move[self._strand] = None
+        conversation.parties[self] = conversation.on_path[self] = None
+        self.mover.submit(self)
 
-    def start(self) -> bool:
+    def done(self, ok: bool) -> None:
+        """The provider has let go of the memory."""
+        raise NotImplementedError
+
+    def given_up(self) -> None:
+        """It is stranded, so there is no point in waiting for `done`."""
+        raise NotImplementedError
+
+    def attempt(self) -> bool:
+        """False if the provider cannot take it now."""
         if not self._finished:
-            carrier = self.path.carrier
-            move = carrier.write if self._write else carrier.read
+            path = self.path
+            move = path.carrier.write if self._write else path.carrier.read
             try:
-                destination, view = self.path.destination, self._buffer.view
-                self._started = move(destination, view, *self._remote, self._finish)
+                self._started = move(path.destination, self._buffer.view, *self._remote, self._end)
             except errors.Error as error:
-                self._finish(str(error))
+                self._end(str(error))
         return self._started or self._finished
 
     def _leave(self) -> None:
         self.conversation.parties.pop(self, None)
-        self.conversation.on_move.pop(self._strand, None)
+        self.conversation.on_path.pop(self, None)
 
-    def _finish(self, error: str | None) -> None:
+    def _end(self, error: str | None) -> None:
         self._finished = True
         self._leave()
-        self.made_room()
+        self.mover.made_room()
         if error is None:
             self.conversation.bulk_bytes["rma"] += len(self._buffer.view)
         else:
             log.warning("RMA with node %s failed: %s", self.conversation.node, error)
-        self._done(error is None)
+        self.done(error is None)
 
-    def _strand(self) -> None:
+    def moved(self) -> None:
         if self._started:
             self._leave()
-            self._stranded()
+            self.stranded = True
+            self.given_up()
         else:
-            self._finish("its path has gone")
+            self._end("its path has gone")
 
     def ended(self, error: errors.DeliveryError) -> None:
-        self._strand()
+        self.moved()
 
 
 class Mover:
     def __init__(self, network: Network) -> None:
+        self.timers = network.timers
         self._network = network
-        self._refused: dict[Conversation, deque[Operation]] = {}
+        self._refused: dict[Conversation, deque[Rma]] = {}
         self._room_made = False
         self._retry = Alarm(network.timers, self._try_again)
         self._buried: dict[int, object] = {}
         network.handlers.chunks[frame.FILL] = _fill
 
-    def start(self, operation: Operation) -> None:
-        operation.made_room = self._made_room
+    def submit(self, operation: Rma) -> None:
         if operation.conversation in self._refused or not self._try(operation):
             self._refused.setdefault(operation.conversation, deque()).append(operation)
             self._retry.within(_RETRY)
 
-    def _try(self, operation: Operation) -> bool:
+    def _try(self, operation: Rma) -> bool:
         # A provider may take one thing at a time, and a link whose probes never leave takes its
         # peer for dead.
         self._network.pool.signal_first(operation.path)
-        return operation.start()
+        return operation.attempt()
 
-    def _made_room(self) -> None:
+    def made_room(self) -> None:
         if self._refused:
             self._room_made = True
             self._retry.within(_NEXT_TURN)
@@ -141,32 +151,6 @@ class Mover:
         except errors.Error as error:
             log.warning("a large message goes in frames instead of by RMA: %s", error)
             return None
-
-    def read_piece(
-        self,
-        conversation: Conversation,
-        piece: Buffer,
-        offer: tuple[str, int, int],
-        fetched: Respond,
-        failed: Callable[[bool], None],
-    ) -> None:
-        """`failed` is told whether the provider has let go of the piece."""
-        provider, key, base = offer
-        path, stranded = conversation.path, False
-        if path is None or not path.rma or path.carrier.name != provider:
-            failed(True)
-            return
-
-        def done(ok: bool) -> None:
-            if not stranded:
-                fetched(None) if ok else failed(True)
-
-        def strand() -> None:
-            nonlocal stranded
-            stranded = True
-            failed(False)
-
-        self.start(Operation(conversation, piece, (key, base), False, done, strand))
 
     def fetch(
         self, conversation: Conversation, into: Buffer, done: Respond, name: str, *arguments: Any

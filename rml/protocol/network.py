@@ -99,6 +99,10 @@ class Network:
         """The default conduit's, or that on the best of `providers` which the node has too."""
         if node == self.name:
             return self.loopback
+        contact = self.contacts.get(node)
+        link = contact.links.get(None) if contact and contact.state in ALIVE else None
+        if link and providers is None and not link.pathfinder.given_up:
+            return link.conversation
         if error := self.obstacle(node):
             raise error
         peer = self.peer(node)

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from rml import errors, limits
 from rml.fragment import frame
 from rml.protocol.conversation import Conversation
-from rml.protocol.loans import Loans, Staged
+from rml.protocol.loans import Loans
+from rml.protocol.mover import Lent
 from rml.protocol.multiplexer import Outbox
 from rml.protocol.timers import Alarm
 
@@ -48,12 +49,17 @@ class _Begin(NamedTuple):
     size: int
 
 
+class _Piece(NamedTuple):
+    data: memoryview
+    lent: Lent
+
+
 class _Abort(NamedTuple):
     data: bytes
     skipped: int
 
 
-_Item = _Batch | _Begin | Staged | _Abort
+_Item = _Batch | _Begin | _Piece | _Abort
 
 
 class Outflow:
@@ -119,16 +125,34 @@ class Outflow:
         self.unwritten = size
         self._enqueue(_Begin(b"", tag, size))
 
-    def piece(self, view: memoryview, owner: object) -> None:
-        self.accepted += len(view)
-        self.unwritten -= len(view)
+    def piece(self, piece: Lent) -> None:
+        self.accepted += len(piece.view)
+        self.unwritten -= len(piece.view)
         self.accepted_count += not self.unwritten
-        self._enqueue(Staged(view, owner))
+        self._enqueue(_Piece(piece.view, piece))
+
+    def whole(self, tag: int, piece: Lent) -> None:
+        """A large message of one piece."""
+        size, conversation = len(piece.view), self._conversation
+        cost = size + limits.PARCEL_OVERHEAD
+        clear = cost <= self._credit and not (self._queue or self._asked)
+        path = conversation.path if conversation and clear else None
+        offer = path and self.loans.lend(path, self.dispatched, piece)
+        if not (conversation and offer):
+            self.begin(tag, size)
+            self.piece(piece)
+            return
+        self._credit -= cost
+        self.accepted += size
+        self.accepted_count += 1
+        self.dispatched += size
+        self._used = True
+        conversation.call("whole", self._id, size, tag, *offer, outbox=self._outbox)
 
     def abort(self) -> None:
         """Takes back a large message that has not been written whole."""
         self.unwritten = skipped = 0
-        while self._queue and isinstance(self._queue[-1], Staged):
+        while self._queue and isinstance(self._queue[-1], _Piece):
             skipped += self._dequeue(self._queue.pop())
         if self._queue and isinstance(self._queue[-1], _Begin):
             self._dequeue(self._queue.pop())
@@ -203,11 +227,11 @@ class Outflow:
             self._credit -= cost
             chunk = (frame.RECORDS, self._id, item.messages, item.data)
             conversation.outgoing.post(self._outbox, chunk)
-        elif isinstance(item, Staged):
+        elif isinstance(item, _Piece):
             if len(item.data) > self._allowed:
                 return False
             self._allowed -= len(item.data)
-            self.loans.send(conversation, self._outbox, self._id, self.dispatched, item)
+            self._send_piece(conversation, item.lent)
         elif isinstance(item, _Begin):
             self._announce(conversation, item)
         else:
@@ -217,6 +241,14 @@ class Outflow:
             self.dispatched += item.skipped
             conversation.call("abort", self._id, item.skipped, outbox=self._outbox)
         return True
+
+    def _send_piece(self, conversation: Conversation, piece: Lent) -> None:
+        size = len(piece.view)
+        if offer := self.loans.lend(conversation.path, self.dispatched, piece):
+            conversation.call("offer", self._id, size, *offer, outbox=self._outbox)
+            return
+        for _, part in frame.fragments(piece.view):
+            conversation.outgoing.post(self._outbox, (frame.FRAGMENT, self._id, size, part))
 
     def _ask(self, conversation: Conversation, need: int) -> None:
         if not self._asked:

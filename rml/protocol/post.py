@@ -21,7 +21,8 @@ from rml.protocol.timers import Alarm
 
 HOUSEKEEPING = 1.0  # seconds between looks at mailboxes that nothing else calls attention to
 
-_TO_INFLOW = ("ask", "give_back", "sync", "begin", "offer", "abort", "close")
+_TO_INFLOW = ("ask", "give_back", "sync", "begin", "offer", "whole", "abort", "close")
+_LEADING_NUMBERS = {"offer": 1, "whole": 2}  # of their arguments; the other calls have only numbers
 _TO_OUTFLOW = {"grant": "grant", "allow": "allow", "recall": "recall", "stored": "confirm"}
 
 
@@ -245,7 +246,7 @@ def _fragment(conversation: Conversation, flow: int, piece_size: int, body: Byte
 
 
 def _to_inflow(method: str, conversation: Conversation, flow: int, *arguments: Any) -> None:
-    _check_numbers(*(arguments[:1] if method == "offer" else arguments))
+    _check_numbers(*arguments[: _LEADING_NUMBERS.get(method)])
     if inflow := conversation.inflows.get(flow):
         try:
             getattr(inflow, method)(*arguments)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rml import errors, limits
+from rml.protocol.mover import Lent
 from rml.protocol.outflow import Outflow
 
 if TYPE_CHECKING:
@@ -55,15 +56,26 @@ class Route:
                 raise ValueError("it began a message out of turn, or one over the limit")
             self._flow.begin(tag, size)
 
-    def piece(self, view: memoryview, owner: object) -> None:
+    def piece(self, piece: Lent) -> None:
         flow = self._flow
         if flow is not None:
-            if not 0 < len(view) == min(flow.unwritten, limits.PIECE):
+            if not 0 < len(piece.view) == min(flow.unwritten, limits.PIECE):
                 raise ValueError("a piece has the wrong size")
-            self._staged = flow.accepted + len(view)
-            if self._staged > self._limit:
-                raise ValueError("it wrote beyond its window")
-            flow.piece(view, owner)
+            self._stage(flow.accepted + len(piece.view))
+            flow.piece(piece)
+
+    def whole(self, tag: int, piece: Lent) -> None:
+        flow, size = self._flow, len(piece.view)
+        if flow is not None:
+            if flow.unwritten or not 0 < size <= min(self._office.message_limit, limits.PIECE):
+                raise ValueError("it began a message out of turn, or one over the limit")
+            self._stage(flow.accepted + size)
+            flow.whole(tag, piece)
+
+    def _stage(self, position: int) -> None:
+        if position > self._limit:
+            raise ValueError("it wrote beyond its window")
+        self._staged = position
 
     def abort(self) -> None:
         if self._flow is not None and self._flow.unwritten:

@@ -63,7 +63,7 @@ class Scheduler:
 
     def signal_first(self, path: Path) -> None:
         """Lets waiting signals go before other work on `path`, which could starve them."""
-        for key, signal in list(self._signals.items()):
+        for key, signal in list(self._signals.items()) if self._signals else ():
             if signal.path is path and path.carrier.send_small(path.destination, signal.data):
                 del self._signals[key]
 

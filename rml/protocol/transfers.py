@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from rml import errors, limits
 from rml.fragment import frame
 from rml.fragment.region_key import RegionKey
 from rml.protocol.conversation import Conversation
-from rml.protocol.mover import Mover, Operation
+from rml.protocol.mover import Lent, Mover, Rma
 from rml.protocol.multiplexer import Outbox
 from rml.protocol.network import Network
 from rml.protocol.timers import Alarm
@@ -19,16 +19,11 @@ LEASE_IDLE = 5.0  # seconds
 SLOW_STEP = 1 / 100  # of the peer time-out
 
 
-class Local(NamedTuple):
-    view: memoryview
-    owner: object  # keeps the pages from being discarded
-
-
 @dataclass(eq=False)
 class Transfer:
     key: bytes
     offset: int
-    local: Local
+    local: Lent
     write: bool
     done: Callable[[Exception | None], None]
     quiet: Callable[[], object]  # follows `done`, once nothing will touch the local memory
@@ -53,13 +48,63 @@ class _Lease:
         self.used = True
 
 
+class _Step(Rma):
+    """One part of a transfer: by RMA, or in frames where that will not do or has failed."""
+
+    def __init__(
+        self, dealings: "_Dealings", transfer: Transfer, lease: _Lease, part: Lent, offset: int
+    ) -> None:
+        super().__init__(dealings.home.mover, dealings.conversation)
+        self.offset = offset
+        self._dealings = dealings
+        self._transfer = transfer
+        self._lease = lease
+        self._part = part
+        self._began = self.mover.timers.now
+
+    def done(self, ok: bool) -> None:
+        if self.stranded:
+            self._transfer.stranded -= 1
+            self._dealings.settle(self._transfer, self._lease)
+        elif ok:
+            self._finish(None)
+        else:
+            self.in_frames()
+
+    def given_up(self) -> None:
+        self._lease.in_doubt = True
+        self._transfer.stranded += 1
+        node = self.conversation.node
+        broke = errors.DeliveryError(f"the path to node {node} broke in mid-transfer", node)
+        self._finish(self._dealings.home.network.obstacle(node) or broke)
+
+    def in_frames(self) -> None:
+        conversation, lease, size = self.conversation, self._lease.number, len(self._part.view)
+        assert lease is not None
+        if conversation.over:
+            self._finish(errors.PeerLost(f"node {conversation.node} is lost", conversation.node))
+        elif self._transfer.write:
+            outbox: Outbox = deque()
+            for start, data in frame.fragments(self._part.view):
+                conversation.outgoing.post(outbox, (frame.WRITE, lease, self.offset + start, data))
+            conversation.bulk_bytes["messages"] += size
+            conversation.request(self._finish, "written", lease, outbox=outbox)
+        else:
+            self.mover.fetch(
+                conversation, self._part, self._finish, "read", lease, self.offset, size
+            )
+
+    def _finish(self, result: object) -> None:
+        size = len(self._part.view)
+        self._dealings.stepped(self._transfer, self._lease, size, self._began, result)
+
+
 class _Dealings:
     """Our leases and transfers within one conversation."""
 
     def __init__(self, transfers: "Transfers", conversation: Conversation) -> None:
-        self._home = transfers
-        self._mover = transfers.mover
-        self._conversation = conversation
+        self.home = transfers
+        self.conversation = conversation
         self._leases: dict[bytes, _Lease] = {}
         self._by_number: dict[int, _Lease] = {}
         self._turns: deque[tuple[Transfer, _Lease]] = deque()
@@ -73,8 +118,8 @@ class _Dealings:
         lease = self._leases.get(transfer.key)
         if lease is None:
             lease = self._leases[transfer.key] = _Lease(transfer.key)
-            rma = self._conversation.node != self._home.network.name
-            self._conversation.request(partial(self._leased, lease), "lease", transfer.key, rma)
+            rma = self.conversation.node != self.home.network.name
+            self.conversation.request(partial(self._leased, lease), "lease", transfer.key, rma)
             self._idle.within(LEASE_IDLE)
         lease.transfers[transfer] = None
         lease.used = True
@@ -103,75 +148,33 @@ class _Dealings:
                 if transfer.started < len(transfer.local.view):
                     turns.append((transfer, lease))
             elif not transfer.finished:
-                self._settle(transfer, lease)
+                self.settle(transfer, lease)
         self._pumping = False
 
     def _step(self, transfer: Transfer, lease: _Lease) -> None:
-        path = self._conversation.path
+        path = self.conversation.path
         remote = lease.remote.get(path.carrier.name) if path and path.rma else None
         longest = min(path.carrier.max_transfer, limits.PIECE) if path else limits.PIECE
-        start = transfer.started
-        part = Local(transfer.local.view[start : start + longest], transfer.local.owner)
-        offset, size = transfer.offset + start, len(part.view)
+        start, part = transfer.started, transfer.local
+        if len(part.view) > longest:
+            part = Lent(part.view[start : start + longest], part.owner)
+        size = len(part.view)
         transfer.started += size
         transfer.steps += 1
         self._bytes += size
         self._steps += 1
-        finish = partial(self._stepped, transfer, lease, size, self._home.network.timers.now)
+        step = _Step(self, transfer, lease, part, transfer.offset + start)
         if remote is None or not size:
-            self._in_frames(transfer, lease, part, offset, finish)
-            return
-        stranded = False
-
-        def done(ok: bool) -> None:
-            if stranded:
-                transfer.stranded -= 1
-                self._settle(transfer, lease)
-            elif ok:
-                finish(None)
-            else:
-                self._in_frames(transfer, lease, part, offset, finish)
-
-        def strand() -> None:
-            nonlocal stranded
-            stranded = lease.in_doubt = True
-            transfer.stranded += 1
-            node = self._conversation.node
-            broke = errors.DeliveryError(f"the path to node {node} broke in mid-transfer", node)
-            finish(self._home.network.obstacle(node) or broke)
-
-        place = (remote[0], remote[1] + offset)
-        self._mover.start(Operation(self._conversation, part, place, transfer.write, done, strand))
-
-    def _in_frames(
-        self,
-        transfer: Transfer,
-        lease: _Lease,
-        part: Local,
-        offset: int,
-        finish: Callable[[object], None],
-    ) -> None:
-        conversation, size = self._conversation, len(part.view)
-        assert lease.number is not None
-        if conversation.over:
-            finish(errors.PeerLost(f"node {conversation.node} is lost", conversation.node))
-        elif transfer.write:
-            outbox: Outbox = deque()
-            for start, data in frame.fragments(part.view):
-                conversation.outgoing.post(
-                    outbox, (frame.WRITE, lease.number, offset + start, data)
-                )
-            conversation.bulk_bytes["messages"] += size
-            conversation.request(finish, "written", lease.number, outbox=outbox)
+            step.in_frames()
         else:
-            self._mover.fetch(conversation, part, finish, "read", lease.number, offset, size)
+            step.start(part, (remote[0], remote[1] + step.offset), transfer.write)
 
-    def _stepped(
+    def stepped(
         self, transfer: Transfer, lease: _Lease, size: int, began: float, result: object
     ) -> None:
         # Mail and probes queue behind the steps. On a slow path a full window would keep them
         # waiting until the peer was given up.
-        network = self._home.network
+        network = self.home.network
         if network.timers.now - began > network.peer_timeout * SLOW_STEP:
             self._window = max(self._window // 2, limits.PIECE)
         else:
@@ -181,10 +184,11 @@ class _Dealings:
         self._steps -= 1
         if isinstance(result, Exception):
             transfer.error = transfer.error or result
-        self._settle(transfer, lease)
-        self._pump()
+        self.settle(transfer, lease)
+        if self._turns:
+            self._pump()
 
-    def _settle(self, transfer: Transfer, lease: _Lease) -> None:
+    def settle(self, transfer: Transfer, lease: _Lease) -> None:
         if transfer.steps or (
             transfer.error is None and transfer.started < len(transfer.local.view)
         ):
@@ -203,13 +207,13 @@ class _Dealings:
         lease.revoked = True
         for transfer in list(lease.transfers):
             transfer.error = transfer.error or error
-            self._settle(transfer, lease)
+            self.settle(transfer, lease)
         self._release_if_due(lease)
 
     def _release_if_due(self, lease: _Lease) -> None:
         number = lease.number
         if lease.revoked and not lease.transfers and number and self._by_number.pop(number, None):
-            self._conversation.call("release", number, lease.in_doubt)
+            self.conversation.call("release", number, lease.in_doubt)
 
     def revoke(self, number: int) -> None:
         if number in self._by_number:
@@ -223,11 +227,11 @@ class _Dealings:
         if self._leases or self._by_number:
             self._idle.within(LEASE_IDLE)
         else:
-            del self._conversation.parties[self], self._home.dealings[self._conversation]
+            del self.conversation.parties[self], self.home.dealings[self.conversation]
 
     def ended(self, error: errors.DeliveryError) -> None:
         self._idle.cancel()
-        del self._home.dealings[self._conversation]
+        del self.home.dealings[self.conversation]
         for lease in [*self._leases.values(), *self._by_number.values()]:
             self._fail(lease, error)
 

@@ -1,7 +1,7 @@
 """RMA reads and writes in flight."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from rml.limits import TRANSFERS_IN_FLIGHT
 from rml.providers.destinations import Destination
@@ -14,13 +14,14 @@ from rml.providers.pyfabric.port import CANCELLED, NO_DESCRIPTOR, pointer_to
 Done = Callable[[str | None], None]
 
 
-class _Transfer(NamedTuple):
+@dataclass(slots=True)
+class _Transfer:
     destination: Destination
     done: Done
-    call: str
+    writing: bool
     pointer: CData  # keeps the memory alive
     registration: Registration | None
-    problem: str | None = None  # why it never started
+    problem: str | None  # why it never started
 
 
 class Transfers:
@@ -69,8 +70,9 @@ class Transfers:
             if registration:
                 registration.close()
             return False
-        call = "fi_writemsg" if writing else "fi_readmsg"
-        self._in_flight[number] = _Transfer(destination, done, call, pointer, registration, problem)
+        self._in_flight[number] = _Transfer(
+            destination, done, writing, pointer, registration, problem
+        )
         destination.operations += 1
         if result:
             operations.port.fail(number, result)
@@ -91,9 +93,11 @@ class Transfers:
         transfer.destination.operations -= 1
         if transfer.registration:
             transfer.registration.close()
-        return transfer._replace(pointer=None)  # the callback may want to unmap the memory
+        transfer.pointer = None  # the callback may want to unmap the memory
+        return transfer
 
     def _completed(self, number: int, start: int, length: int, status: int) -> None:
         transfer = self._finish(number)
-        error = self._operations.failed(transfer.call, status) if status else None
+        call = "fi_writemsg" if transfer.writing else "fi_readmsg"
+        error = self._operations.failed(call, status) if status else None
         transfer.done(transfer.problem or error)

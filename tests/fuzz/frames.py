@@ -21,6 +21,7 @@ _SHAPES = {
     "give_back": "nn",
     "begin": "nnnnnn",
     "offer": "nntnn",
+    "whole": "nnntnn",
     "abort": "nn",
     "grant": "nn",
     "allow": "nnn",

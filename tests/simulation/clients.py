@@ -10,6 +10,7 @@ from rml import limits
 from rml.fragment import records
 from rml.fragment.extents import whole_pages
 from rml.protocol.arena import Arena
+from rml.protocol.mover import Lent
 from rml.protocol.outflow import FlowKey
 
 LARGEST = 7 * limits.MIB
@@ -150,18 +151,20 @@ class Client:
             self._on_route(run, "want", size)
 
     def _write_pieces(self, run, letter):
-        if not letter.begun:
-            letter.begun = True
-            self._on_route(run, "begin", letter.tag, letter.size)
         while size := min(letter.size - letter.written, limits.PIECE):
-            if run.written + size > run.limit:
+            room = run.written + size <= run.limit
+            if not (letter.begun or (size == letter.size and (room or run.staged))):
+                letter.begun = True
+                self._on_route(run, "begin", letter.tag, letter.size)
+            if not room:
                 self._want(run, size)
                 return False
             piece = bytearray(letter.data[letter.written :][:size])
             letter.written += size
             run.written += size
             run.staged.append((run.written, piece))
-            self._on_route(run, "piece", memoryview(piece), None)
+            call = ["piece"] if letter.begun else ["whole", letter.tag]
+            self._on_route(run, *call, Lent(memoryview(piece), None))
         run.sent.append(run.queue.popleft())
         return True
 
