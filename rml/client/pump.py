@@ -14,12 +14,12 @@ from rml.client.operation import Operation
 
 T = TypeVar("T")
 
-# A lone waiter polls before it sleeps. That holds up the loop's other tasks, so it is brief,
-# and after a miss it is left out for more and more waits. The rare tries that remain are longer,
-# because a peer that has also taken to sleeping is slow to answer.
-_LONGEST_SPIN = 0.0002
-_PATIENT_SPINS = 4
-_MOST_SKIPPED = 256
+# A lone waiter polls before it sleeps, for long enough to catch the answer of a peer that has
+# taken to sleeping. That holds up the loop's other tasks, so after a miss it is left out for more
+# and more waits.
+_HOT_WINDOWS = 3
+_LONGEST_SPIN = 0.0006
+_MOST_SKIPPED = 128
 
 
 class Event(Protocol):
@@ -49,6 +49,7 @@ class Pump:
         self._stop_listening: Callable[[], None] = lambda: None
         self.waiters = 0
         self._skip = self._penalty = 0
+        core.port.hot_window = min(_HOT_WINDOWS * core.hot_window, _LONGEST_SPIN)
         core.on_detach = self._close_socket
 
     def _close_socket(self) -> None:
@@ -88,8 +89,7 @@ class Pump:
         if self.waiters or self._skip:
             self._skip = max(self._skip - 1, 0)
             return 0.0
-        spins = _PATIENT_SPINS if self._penalty == _MOST_SKIPPED else 1
-        return min(seconds, spins * min(self._core.hot_window, _LONGEST_SPIN))
+        return min(seconds, self._core.port.hot_window)
 
     def spun(self, found: bool) -> None:
         self._penalty = 0 if found else min(2 * self._penalty + 1, _MOST_SKIPPED)

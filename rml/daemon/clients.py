@@ -50,6 +50,7 @@ class Clients:
     async def serve(self, door: Door, listener: socket.socket) -> None:
         # Given up when descriptors run out, so that the client can still be told why.
         spare: int | None = os.dup(listener.fileno())
+        self.progress.give_way_to(listener.fileno())
         try:
             async with trio.open_nursery() as nursery:
                 while True:
@@ -67,6 +68,7 @@ class Clients:
                         else:
                             await trio.sleep(_ACCEPT_PAUSE)
         finally:
+            self.progress.remove(listener.fileno())
             if spare is not None:
                 os.close(spare)
 

@@ -16,7 +16,7 @@ from rml.providers.endpoint import Endpoint
 
 log = logging.getLogger(__name__)
 
-MAINTENANCE = 0.02  # seconds between checks of the buffers, while frames flow
+MAINTENANCE = 0.05  # seconds between checks of the buffers, while frames flow
 
 
 def adverts(endpoints: Sequence[Endpoint]) -> list[Advert]:

@@ -18,7 +18,8 @@ from rml.ipc._native import Bell, Spinner
 from rml.limits import BULK_PATIENCE
 from rml.protocol.network import Network
 
-TURN = 0.005  # seconds for which trio's other tasks may be kept waiting while hot
+TURN = 0.005  # seconds for which trio's other tasks may be kept waiting, if they have had work
+_TURNS_A_SLEEP = 25  # otherwise turns grow, up to this part of the clock's longest sleep
 WARM = 0.1  # seconds after the last work
 _STEPS_A_TURN = 8
 _GATHERING = 0.00005  # seconds
@@ -60,6 +61,9 @@ class Progress:
         self._worked_at = self._cooled_at = -inf
         self._more_came: Callable[[], bool] | None = None
         self._gather_from = -inf
+        self._turn = TURN
+        self._longest_turn = max(clock.longest_sleep / _TURNS_A_SLEEP, TURN)
+        self._turn_ends = -inf
         self._sleep = trio.CancelScope()
 
     def add(self, fd: int, handler: Callable[[], None], *, edge_of: Source | None = None) -> None:
@@ -67,6 +71,14 @@ class Progress:
         if edge_of:
             self._edges[fd] = edge_of
         self._handlers[fd] = handler
+
+    def give_way_to(self, fd: int) -> None:
+        """Another task waits on this descriptor, and should not have to wait for its turn too."""
+        self._epoll.register(fd, _EDGE)
+        self._handlers[fd] = self._end_turn
+
+    def _end_turn(self) -> None:
+        self._turn, self._turn_ends = TURN, -inf
 
     def remove(self, fd: int) -> None:
         del self._handlers[fd]
@@ -104,6 +116,7 @@ class Progress:
     def stir(self) -> None:
         """Another task calls this before it touches the protocol."""
         self._timers.now = self._clock.now()
+        self._turn = TURN
         self._sleep.cancel()
 
     async def run(self) -> None:
@@ -125,9 +138,11 @@ class Progress:
         now = timers.now = clock()
         if now - self._cooled_at > WARM:
             self._cool(now)
-        began, end = now, now + TURN
-        hot_window *= BULK_PATIENCE if self.in_bulk() else 1
-        slept = False
+        turn, self._turn = self._turn, min(2 * self._turn, self._longest_turn)
+        self._turn_ends = now + turn
+        latest_end = now + turn + 2 * TURN
+        window = hot_window
+        review_at, slept = now, True
         while True:
             if now >= timers.deadline:
                 timers.run(now)
@@ -137,13 +152,17 @@ class Progress:
                 self._let_mail_gather(self._more_came)
             if self._hot_changed:  # this also lets go of a departed client's memory
                 self._watch_hot()
+            end = self._turn_ends
             if now >= end:
+                return True
+            if now >= review_at:
+                window = hot_window * (BULK_PATIENCE if self.in_bulk() else 1)
                 if not slept:
                     self._listen(False)
-                return True
+                review_at, slept = now + TURN, False
             # Arming looks at every source too, so while resting there is no need to look first.
             if more or not (slept and self._spinner.resting() and self._arm()):
-                ready = wait(0.0 if more else min(self._worked_at + hot_window, end) - now)
+                ready = wait(0.0 if more else self._worked_at + window - now)
                 now = timers.now = clock()
                 if ready or more:
                     self._worked_at = now
@@ -155,10 +174,10 @@ class Progress:
                     continue
             if now - self._worked_at > WARM:
                 return False
-            woken = self._handle_descriptors(self._sleep_time(TURN))
+            woken = self._handle_descriptors(self._sleep_time(max(end - now, TURN)))
             now, slept = timers.now, True
-            if woken and now > end:  # its answer comes before trio's turn, but not for ever
-                end = min(now + TURN / 10, began + 3 * TURN)
+            if woken and now > self._turn_ends > -inf:  # its answer comes first, but not for ever
+                self._turn_ends = min(now + TURN / 10, latest_end)
 
     def _sleep_time(self, longest: float) -> float:
         now = self._timers.now

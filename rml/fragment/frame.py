@@ -23,6 +23,7 @@ PINNED = 0x80  # added to the kind on the link that keeps to the provider it arr
 # kind, size, subject, argument
 CHUNK = struct.Struct("<B3xIQQ")
 _CHUNK_SIZE, _pack_chunk, _unpack_chunk = CHUNK.size, CHUNK.pack, CHUNK.unpack_from
+HEADER_AND_CHUNK = struct.Struct(HEADER.format + CHUNK.format.removeprefix("<"))
 Chunk = tuple[int, int, int, Bytes]  # kind, subject, argument, body
 
 # Kinds of chunk, with their subject and argument.

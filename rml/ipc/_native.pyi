@@ -70,6 +70,7 @@ class Port:
     posted: bool
     backlog: bool
     spun: bool
+    hot_window: float
     bulk_window: float
     withdrawals: int
     @property

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rml.protocol.paths import Path
 
 _pack = msgpack.Packer().pack  # packb makes a packer, and its buffer, for every call
+_read_chunk, _FIRST_BODY = frame.CHUNK.unpack_from, frame.HEADER_AND_CHUNK.size
 
 Respond = Callable[[Any], None]  # takes the result, or an exception in its place
 ChunkHandler = Callable[["Conversation", int, int, Bytes], None]
@@ -50,6 +51,7 @@ class Conversation:
         self.node = node
         self.path: Path | None = None  # None within a node, and until one is found
         self.outgoing = Multiplexer(wake)
+        self.send_alone: Callable[[Chunk], bool] = lambda chunk: False  # instead of posting it
         self.parties: dict[Party, None] = {}
         self.outflows: dict[int, Any] = {}
         self.inflows: dict[int, Any] = {}
@@ -93,6 +95,14 @@ class Conversation:
         """Their bodies are only lent."""
         for kind, subject, argument, body in chunks:
             self._chunks[kind](self, subject, argument, body)
+
+    def receive_frame(self, data: memoryview) -> None:
+        if len(data) >= _FIRST_BODY:
+            kind, size, subject, argument = _read_chunk(data, frame.HEADER_SIZE)
+            if _FIRST_BODY + size == len(data):  # the usual frame: one batch of records
+                self._chunks[kind](self, subject, argument, data[_FIRST_BODY:])
+                return
+        self.receive(frame.decode_chunks(data))
 
     def receive_call(self, serial: int, more: int, body: Bytes) -> None:
         if serial:

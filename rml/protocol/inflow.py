@@ -22,7 +22,7 @@ from rml.protocol.timers import Alarm
 if TYPE_CHECKING:
     from rml.protocol.post import PostOffice
 
-REPORT_DELAY = 0.01  # seconds until the sender hears what has been stored
+REPORT_DELAY = 0.05  # seconds until the sender hears what has been stored
 _REPORT_BYTES = 512 * limits.KIB
 _REPORT_WHILE_BUSY = limits.ROUTE_WINDOW // 2  # more pieces are being read
 _FIRST_ADVANCE = 4 * limits.KIB

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from rml.errors import DeliveryError, PeerLost
 from rml.fragment import frame
-from rml.fragment.frame import HEADER, decode_chunks
+from rml.fragment.frame import CHUNK, HEADER, HEADER_AND_CHUNK, SMALL_CAPACITY, Chunk
 from rml.limits import WIRE_VERSION
 from rml.protocol.conversation import Conversation
 from rml.protocol.pathfinder import Pathfinder
@@ -62,6 +62,7 @@ class Link:
         self.sending = Sending()
         self.receiving = Receiving()
         self.conversation = Conversation(self.peer.name, self._network.handlers, self.wake)
+        self.conversation.send_alone = self._send_alone
 
     def restart(self, error: DeliveryError, epoch: int | None = None) -> None:
         """Ends this epoch."""
@@ -97,10 +98,44 @@ class Link:
         else:
             sent = path.carrier.send(slot, path.destination, parts)
         if sent:
-            self.receiving.owed = 0
-            self.traffic.frames_sent += 1
-            self.traffic.bytes_sent += size
+            self._count_sent(size)
         return sent
+
+    def _send_alone(self, chunk: Chunk) -> bool:
+        """Sends a small chunk at once, if the link has nothing else to do. Its body is padded.
+
+        Somebody is probably waiting for it, so the records are kept only after it has left."""
+        path, sending, network = self.path, self.sending, self._network
+        kind, subject, argument, body = chunk
+        size = len(body)
+        busy = sending.unacknowledged or self.conversation.outgoing.queued or network.pool.signals
+        if busy or path is None or not path.plain or CHUNK.size + size > SMALL_CAPACITY:
+            return False
+        head = HEADER_AND_CHUNK.pack(
+            WIRE_VERSION,
+            frame.DATA | self._flag,
+            0,
+            self.epoch,
+            self._token,
+            sending.next_number,
+            self.receiving.expected,
+            network.window,
+            kind,
+            size,
+            subject,
+            argument,
+        )
+        if not path.carrier.send_small(path.destination, head + body):
+            return False
+        self._count_sent(sending.add([chunk])[1])
+        if not self.pathfinder.alert:
+            self.pathfinder.watch()
+        return True
+
+    def _count_sent(self, size: int) -> None:
+        self.receiving.owed = 0
+        self.traffic.frames_sent += 1
+        self.traffic.bytes_sent += size
 
     def _header(self, kind: int, probe: int, number: int) -> bytes:
         expected, window = self.receiving.expected, self._network.window
@@ -126,15 +161,23 @@ class Link:
         self._arrival = arrival
         if epoch != self.epoch and not self._meet(arrival, kind, probe, epoch):
             return
-        sending = self.sending
+        sending, receiving = self.sending, self.receiving
+        if kind == frame.DATA:  # first, as somebody is waiting for it
+            if number == receiving.expected:
+                receiving.expected = number + 1
+                self.conversation.receive_frame(data)
+                while receiving.early and (held := receiving.next_held()):
+                    receiving.expected += 1
+                    self.conversation.receive_frame(held)
+            else:
+                receiving.hold(number, data)
+            self._count_received(len(data))
         sending.window = window
         if acknowledged > sending.acknowledged:
             sending.acknowledge(acknowledged)
             if self.conversation.outgoing.queued:
                 self.wake()
-        if kind == frame.DATA:
-            self._receive_data(number, data)
-        elif kind == frame.PROBE:
+        if kind == frame.PROBE:
             self.signal(arrival, frame.ANSWER, probe)
             self.pathfinder.probed(arrival)
         elif kind == frame.ANSWER:
@@ -153,19 +196,11 @@ class Link:
             self.restart(PeerLost(f"node {name} had given this node up", name), epoch)
         return True
 
-    def _receive_data(self, number: int, data: memoryview) -> None:
-        receiving, traffic, size = self.receiving, self.traffic, len(data)
+    def _count_received(self, size: int) -> None:
+        receiving, traffic = self.receiving, self.traffic
         traffic.frames_received += 1
         traffic.bytes_received += size
         receiving.owed += size
-        if number == receiving.expected:
-            receiving.expected = number + 1
-            self.conversation.receive(decode_chunks(data))
-            while receiving.early and (held := receiving.next_held()):
-                receiving.expected += 1
-                self.conversation.receive(decode_chunks(held))
-        else:
-            receiving.hold(number, data)
         if receiving.owed >= ACK_BYTES:
             self.wake()
         if not self._ack_due:

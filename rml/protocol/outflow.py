@@ -113,7 +113,9 @@ class Outflow:
             self._credit -= size + limits.BATCH_OVERHEAD
             self.dispatched += size
             self._used = True
-            self._conversation.outgoing.post(self._outbox, (frame.RECORDS, self._id, count, data))
+            chunk = (frame.RECORDS, self._id, count, data)
+            if not self._conversation.send_alone(chunk):
+                self._conversation.outgoing.post(self._outbox, chunk)
             return
         last = self._queue[-1] if self._queue else None
         if isinstance(last, _Batch) and len(last.data) + size < _MERGE_BELOW:

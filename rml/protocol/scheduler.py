@@ -50,22 +50,22 @@ class Scheduler:
         self._tenants: dict[Link, _Tenancy] = {}
         self._waiting: dict[Link, None] = {}
         self._refused: dict[Link, float] = {}  # by the carrier, since when
-        self._signals: dict[Hashable, _Signal] = {}
+        self.signals: dict[Hashable, _Signal] = {}
         self._retry = Alarm(timers, self._try_again)
 
     def signal(self, key: Hashable, path: Path, data: bytes) -> None:
         """Sends a small frame, soon if not now. A later one with the same key replaces it."""
         if path.carrier.send_small(path.destination, data):
-            self._signals.pop(key, None)
+            self.signals.pop(key, None)
         else:
-            self._signals[key] = _Signal(path, data, self._timers.now)
+            self.signals[key] = _Signal(path, data, self._timers.now)
             self._retry.within(QUICKEST_RETRY)
 
     def signal_first(self, path: Path) -> None:
         """Lets waiting signals go before other work on `path`, which could starve them."""
-        for key, signal in list(self._signals.items()) if self._signals else ():
+        for key, signal in list(self.signals.items()) if self.signals else ():
             if signal.path is path and path.carrier.send_small(path.destination, signal.data):
-                del self._signals[key]
+                del self.signals[key]
 
     def flush(self) -> None:
         awake = self.awake
@@ -81,7 +81,7 @@ class Scheduler:
         path, sending, outgoing = link.path, link.sending, link.conversation.outgoing
         if not link.pathfinder.alert and outgoing.queued:
             link.pathfinder.watch()
-        if path is not None and self._signals:
+        if path is not None and self.signals:
             self.signal_first(path)
         if path is None:
             self._waiting.pop(link, None)
@@ -189,10 +189,10 @@ class Scheduler:
                 del self._refused[link]
             self.awake[link] = None
         self.awake.update(self.blocked)
-        for key, signal in list(self._signals.items()):
+        for key, signal in list(self.signals.items()):
             path = signal.path
             expired = self._timers.now - signal.since > SIGNAL_LIFE
             if expired or path.carrier.send_small(path.destination, signal.data):
-                del self._signals[key]
+                del self.signals[key]
             else:
                 self._retry_after(signal.since)

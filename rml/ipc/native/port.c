@@ -420,6 +420,7 @@ static PyMemberDef members[] = {{"busy", T_BOOL, offsetof(Port, busy), 0, NULL},
                                 {"backlog", T_BOOL, offsetof(Port, backlog), 0, NULL},
                                 {"spun", T_BOOL, offsetof(Port, spun), READONLY, NULL},
                                 {"withdrawals", T_ULONGLONG, offsetof(Port, withdrawals), 0, NULL},
+                                {"hot_window", T_DOUBLE, offsetof(Port, hot_window), 0, NULL},
                                 {"bulk_window", T_DOUBLE, offsetof(Port, bulk_window), 0, NULL},
                                 {"number", T_ULONGLONG, offsetof(Port, number), READONLY, NULL},
                                 {0}};

@@ -12,6 +12,7 @@
 /* So many quick yields in a row show that the core is ours again. */
 #define QUICK_YIELDS 200
 #define DESCRIPTOR_INTERVAL_NS 30000
+#define SHORT_LOOKS 2
 
 static _Atomic int64_t resting_until, rest, quick_yields;
 
@@ -59,6 +60,7 @@ typedef struct {
     Py_ssize_t count;
     struct pollfd descriptor;
     int64_t descriptor_due;
+    int cut_short; /* looks in a row */
 } Spinner;
 
 static int descriptor_ready(void *argument) {
@@ -70,18 +72,21 @@ static int descriptor_ready(void *argument) {
     return poll(&self->descriptor, 1, 0) > 0;
 }
 
+/* Hooks make system calls, so what is ready does not wait for them, unless they would starve. */
 static bool look(void *argument) {
     Spinner *self = argument;
-    bool any = false;
-    for (Watch *watch = self->watches; watch < self->watches + self->count; watch++) {
-        if (watch->bell) {
-            uint64_t count = atomic_load(&watch->bell->shared->count);
-            watch->ready = count != watch->bell->seen;
+    Watch *end = self->watches + self->count;
+    bool any = false, may_cut = self->cut_short < SHORT_LOOKS;
+    for (Watch *watch = self->watches; watch < end; watch++) {
+        uint64_t count = watch->bell ? atomic_load(&watch->bell->shared->count) : 0;
+        if ((watch->ready = watch->bell && count != watch->bell->seen))
             watch->bell->seen = count;
-        } else
-            watch->ready = watch->hook(watch->argument);
         any |= watch->ready;
     }
+    for (Watch *watch = self->watches; watch < end && !(any && may_cut); watch++)
+        if (watch->hook)
+            any |= watch->ready = watch->hook(watch->argument);
+    self->cut_short = any && may_cut ? self->cut_short + 1 : 0;
     return any;
 }
 
