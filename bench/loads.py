@@ -57,7 +57,9 @@ def block_in_recv(socket: str) -> None:
 
 
 def transfers(sockets: list[str], size: int, depth: int, get: bool, seconds: float) -> Figures:
-    """Between two regions. The owner takes no part, so it can live in this process."""
+    """Between two regions: one payload, as for messages, and a target for each request in flight.
+
+    The owner takes no part, so it can live in this process."""
     with (
         rml.connect(socket=sockets[0]) as client,
         rml.connect(socket=sockets[1]) as owner,
@@ -65,7 +67,7 @@ def transfers(sockets: list[str], size: int, depth: int, get: bool, seconds: flo
         owner.expose(size * depth) as remote,
     ):
         source, target = (remote, local) if get else (local, remote)
-        source.buffer[:] = os.urandom(size) * depth
+        source.buffer[:size] = os.urandom(size)
 
         def batch(count: int) -> None:
             pending: deque[Any] = deque()
@@ -73,11 +75,10 @@ def transfers(sockets: list[str], size: int, depth: int, get: bool, seconds: flo
                 if len(pending) == depth:
                     pending.popleft().wait()
                 offset = number % depth * size
-                part = local.buffer[offset : offset + size]
                 pending.append(
-                    client.iget(remote.key, offset, size, into=part)
+                    client.iget(remote.key, 0, size, into=local.buffer[offset : offset + size])
                     if get
-                    else client.iput(remote.key, part, offset)
+                    else client.iput(remote.key, local.buffer[:size], offset)
                 )
             for request in pending:
                 request.wait()
