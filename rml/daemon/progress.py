@@ -1,7 +1,7 @@
 """The one task that moves mail.
 
-After work it is *hot*: it polls the sources that were active lately, and gives trio a turn every
-few milliseconds. Then it is *warm*: it sleeps on its own epoll, which wakes faster than trio
+After work it is *hot*: it polls the sources that were active lately, and gives trio a turn now
+and then. Then it is *warm*: it sleeps on its own epoll, which wakes faster than trio
 does. Only when nothing has happened for a while does it leave the waiting to trio.
 """
 
@@ -49,7 +49,7 @@ class Progress:
         self._network = network
         self._timers = network.timers
         self._clock = clock
-        self._hot_window = hot_window
+        self._hot_window = self._window = hot_window
         self._epoll = select.epoll()
         self._handlers: dict[int, Callable[[], None]] = {}
         self._edges: dict[int, Source] = {}  # the endpoints' descriptors
@@ -63,7 +63,8 @@ class Progress:
         self._gather_from = -inf
         self._turn = TURN
         self._longest_turn = max(clock.longest_sleep / _TURNS_A_SLEEP, TURN)
-        self._turn_ends = -inf
+        self._turn_ends = self._review_at = -inf
+        self._slept = True  # since the last review
         self._sleep = trio.CancelScope()
 
     def add(self, fd: int, handler: Callable[[], None], *, edge_of: Source | None = None) -> None:
@@ -125,6 +126,7 @@ class Progress:
                 await _let_other_tasks_run()
                 continue
             self.on_idle()
+            self._slept = True
             with trio.move_on_after(self._sleep_time(self._clock.longest_sleep)) as self._sleep:
                 await trio.lowlevel.wait_readable(self._epoll)
             self._timers.now = self._clock.now()
@@ -134,15 +136,13 @@ class Progress:
     def _take_turn(self) -> bool:
         """False once it has gone cold and is ready to sleep."""
         timers, flush, wait = self._timers, self._network.flush, self._spinner.wait
-        clock, hot_window = self._clock.now, self._hot_window
+        clock = self._clock.now
         now = timers.now = clock()
         if now - self._cooled_at > WARM:
             self._cool(now)
         turn, self._turn = self._turn, min(2 * self._turn, self._longest_turn)
         self._turn_ends = now + turn
         latest_end = now + turn + 2 * TURN
-        window = hot_window
-        review_at, slept = now, True
         while True:
             if now >= timers.deadline:
                 timers.run(now)
@@ -155,14 +155,11 @@ class Progress:
             end = self._turn_ends
             if now >= end:
                 return True
-            if now >= review_at:
-                window = hot_window * (BULK_PATIENCE if self.in_bulk() else 1)
-                if not slept:
-                    self._listen(False)
-                review_at, slept = now + TURN, False
+            if now >= self._review_at:
+                self._review(now)
             # Arming looks at every source too, so while resting there is no need to look first.
-            if more or not (slept and self._spinner.resting() and self._arm()):
-                ready = wait(0.0 if more else self._worked_at + window - now)
+            if more or not (self._slept and self._spinner.resting() and self._arm()):
+                ready = wait(0.0 if more else min(self._worked_at + self._window - now, TURN))
                 now = timers.now = clock()
                 if ready or more:
                     self._worked_at = now
@@ -170,14 +167,22 @@ class Progress:
                         source.active = True
                         source.work()
                     continue
-                if now >= end or now >= timers.deadline or not self._arm():
+                polling = now < self._worked_at + self._window and not self._spinner.resting()
+                if polling or now >= end or now >= timers.deadline or not self._arm():
                     continue
             if now - self._worked_at > WARM:
                 return False
             woken = self._handle_descriptors(self._sleep_time(max(end - now, TURN)))
-            now, slept = timers.now, True
+            now, self._slept = timers.now, True
             if woken and now > self._turn_ends > -inf:  # its answer comes first, but not for ever
                 self._turn_ends = min(now + TURN / 10, latest_end)
+
+    def _review(self, now: float) -> None:
+        """Fits the polling to the traffic."""
+        self._window = self._hot_window * (BULK_PATIENCE if self.in_bulk() else 1)
+        if not self._slept:
+            self._listen(False)
+        self._review_at, self._slept = now + TURN, False
 
     def _sleep_time(self, longest: float) -> float:
         now = self._timers.now
