@@ -147,6 +147,19 @@ def test_a_flush_that_is_cancelled_as_it_fails_leaves_the_failure_to_be_told():
         asyncio.run(main())
 
 
+def test_two_flushes_that_wait_together_tell_a_failure_once(faces):
+    with rml.testing.cluster(2) as (a, b), clients_of(faces, a) as clients:
+        with b.connect() as ended:
+            pass
+        b.pause()
+        for client in clients:
+            client.send(ended.address, 0, b"")
+        flushes = [[in_background(client.flush) for _ in range(2)] for client in clients]
+        b.resume()
+        for pair in flushes:
+            assert sum(flush.exception(PATIENCE) is not None for flush in pair) == 1
+
+
 def test_calls_in_flight_name_the_node_that_is_lost():
     with rml.testing.cluster(2, peer_timeout=2) as (a, b), a.connect() as client:
         client.ping("b")

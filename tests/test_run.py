@@ -181,11 +181,13 @@ def test_nothing_is_left_after_sigkill(env, victim):
 def test_jobs_on_one_host_meet_only_when_asked(env):
     address = f"{env['HOME']}/address"
     server = "import rml; print(rml.connect('in').recv(timeout=90).data)"
+    has_ipv6 = any(each.address == "::1" for each in psutil.net_if_addrs()["lo"])
+    loopback = "[::1]" if has_ipv6 else "127.0.0.1"
     count = "import rml; print(len(rml.connect().nodes()))"
     client = "import rml\nwith rml.connect() as client: client.send('first/in', 0, b'hi')"
     with started([*RUN, "--join", f"@{address}", *python(client)], env) as second:
         assert finish([*RUN, *python(count)], env=env).stdout == "1\n"
-        options = ["--node=first", "--listen=[::1]:0", "--address-file", address]
+        options = ["--node=first", f"--listen={loopback}:0", "--address-file", address]
         assert finish([*RUN, *options, *python(server)], env=env).stdout == "b'hi'\n"
         assert second.wait(60) == 0
 
@@ -194,14 +196,14 @@ def test_the_copy_that_broke_the_group_is_named_although_it_is_the_last_to_exit(
     source = """
 import atexit, sys, time, rml
 with rml.connect() as client:
-    if client.world().rank == 1:
-        atexit.register(time.sleep, 0.3)
+    if client.world().rank == 0:
+        atexit.register(time.sleep, 0.5)
         sys.exit(3)
     client.world().barrier()
 """
-    done = finish([*RUN, "--node=n", "--per-node=2", *python(source)], env=env)
+    done = finish([*RUN, "--node=n", "--local-daemons=2", *python(source)], env=env)
     assert done.returncode == 3
-    assert "rml-cli: rank 1 on n exited with status 3" in done.stderr
+    assert "rml-cli: rank 0 on n.0 exited with status 3" in done.stderr
 
 
 @pytest.mark.slow

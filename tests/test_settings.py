@@ -148,7 +148,15 @@ def test_wrong_usage(refusal, tmp_path):
 
 
 def test_a_misspelt_variable_is_refused_but_a_job_s_own_are_not(monkeypatch, refusal):
-    for name in ("WORLD", "WORLD_SIZE", "RANK", "LOCAL_RANK", "SOCKET_A", "NODES_WANTED"):
+    for name in (
+        "WORLD",
+        "WORLD_SIZE",
+        "RANK",
+        "LOCAL_RANK",
+        "RUN_NODE",
+        "SOCKET_A",
+        "NODES_WANTED",
+    ):
         monkeypatch.setenv(f"RML_{name}", "1")
     assert options.parse([]) == Settings()
     monkeypatch.setenv("RML_PEER_TIMOUT", "3")

@@ -38,7 +38,7 @@ class FolderChannel:
         if not self._written:
             return
         if self._place.rank == 0:  # its last answer stays until it has been read
-            answered = self._round if complete else self._round - 1
+            answered = self._written["round"] if "values" in self._written else 0
             for _ in self._polls(_PARTING):
                 notes = map(self._read, range(1, self._place.size))
                 if not any(n.get("leader") == self._word and n["round"] <= answered for n in notes):

@@ -13,12 +13,23 @@ Names = str | Iterable[str] | None
 
 
 class _Flush(Task[None]):
+    """A failure is told only when the caller has it: until then, the caller may be cancelled."""
+
     def collect(self) -> None:
-        """Only now is a failure told: until then, the caller may be cancelled."""
         if self.error is not None:
             self.core.sender.told(self.error)
             self.core.regions.told(self.error)
+            self.core.being_told.discard(self.error)
         super().collect()
+
+    def fail(self, error: BaseException) -> None:
+        if not self.finished:
+            self.core.being_told.add(error)
+        super().fail(error)
+
+    def abandon(self, error: BaseException) -> None:
+        super().abandon(error)
+        self.core.being_told.difference_update([self.error])
 
 
 def flush(core: Core, to: str | None, conduits: list[Providers] | None = None) -> Operation[None]:

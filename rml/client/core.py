@@ -51,6 +51,7 @@ class Core:
         self.concluded = False  # an operation has finished since the face last cleared this
         self.refusal: tuple[type[errors.Error], str] | None = None  # why no call is possible
         self.detached = False
+        self.being_told: set[BaseException] = set()  # failures that a flush is about to raise
         self.on_detach: Callable[[], None] = self.connection.close
         self.on_fork: Callable[[], None] = lambda: None
         self.notes = NoteWriter(shared.outbound)

@@ -143,7 +143,8 @@ class Events:
             return
         self._gone[target] = "is lost" if kind == "lost" else "has left"
         for receive in self._core.receiver.mail.posted:
-            self.check_source(receive, caught_up=True)
+            if not receive.postponed:
+                self.check_source(receive, caught_up=True)
 
     def check_source(self, receive: Receive, caught_up: bool = False) -> None:
         """Fails a receive that has found no mail, if none can come."""
@@ -161,6 +162,7 @@ class Events:
         """Postpones the check while the news of a return may still be behind other mail."""
 
         def check_again() -> None:
+            receive.postponed = False
             if not core.detached:
                 core.receiver.advance()
             if receive.mail is None and not receive.finished:

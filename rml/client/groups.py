@@ -318,10 +318,10 @@ class Groups:
 
     def tell_of_broken_group(self) -> None:
         """Lets `rml-cli run` know that if this copy fails now, another may be the cause."""
-        core = self._core
-        if self._world is not None and not self._told_run and core.refusal is None:
+        core, node = self._core, os.environ.get("RML_RUN_NODE")
+        if node and self._world is not None and not self._told_run and core.refusal is None:
             self._told_run = True
-            run = Destination(core.node, self._world.name, records.MAIL, None)
+            run = Destination(address.check_node(node), self._world.name, records.MAIL, None)
             core.sender.start(run, bystander_tag(self._world.order), [])
 
     def leave(self, seat: Seat) -> None:

@@ -160,7 +160,7 @@ class Regions:
     def flush(self, puts: list[Put], owner: str | None) -> Steps[None]:
         yield from puts
         for put in self.untold:
-            if put.error is not None and owner in (None, put.owner):
+            if put.error and owner in (None, put.owner) and put.error not in self._core.being_told:
                 raise put.error
 
     def told(self, error: BaseException) -> None:

@@ -217,8 +217,9 @@ class Sender:
         core = self._core
         while size := min(send.size - send.transferred, limits.PIECE):
             room = route.written + size <= route.limit
-            # One piece is announced together with its bytes, unless only that can make room.
-            if not (send.begun or (size == send.size and (room or route.staged))):
+            # One piece is announced together with its bytes, unless the mailbox has to make room.
+            flowing = room or route.limit >= route.stored + limits.ROUTE_WINDOW
+            if not (send.begun or (size == send.size and flowing)):
                 send.begun = True
                 core.tell("begin", route.id, send.tag, send.size)
             if not (room or self._has_window(route, size)):
@@ -319,7 +320,7 @@ class Sender:
 
     def _raise_failure(self, covered: Callable[[Destination], bool]) -> None:
         for destination, error in self._failures.items():
-            if covered(destination):
+            if covered(destination) and error not in self._core.being_told:
                 raise error
 
     def untold(self) -> list[errors.DeliveryError]:

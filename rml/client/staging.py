@@ -1,6 +1,6 @@
 """The area through which large sends, and puts and gets outside a region, reach the daemon."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -23,9 +23,8 @@ class Staging:
         self._core = core
         self._extents = Extents(len(self.view))
         self._sizes: dict[int, int] = {}
-        self._nodes: dict[int, str] = {}  # by offset, of the parts of transfers
-        self._shares: Counter[str] = Counter()
-        self._turns: dict[str, deque[Callable[[], None]]] = {}  # transfers beyond a node's share
+        self._shares: Counter[str] = Counter()  # by node: bytes of transfers under way
+        self._turns: dict[str, dict[Callable[[], None], None]] = {}  # those beyond a share
         core.handlers["unstaged"] = self.release
 
     def allocate(self, size: int) -> int | None:
@@ -37,28 +36,34 @@ class Staging:
     def allocate_for(self, node: str, size: int, again: Callable[[], None]) -> int | None:
         """For a transfer, within shares that keep a dead node from holding up anything else."""
         if self._shares[node] >= limits.NODE_STAGING:
-            self._turns.setdefault(node, deque()).append(again)
+            self._turns.setdefault(node, {})[again] = None
             return None
         offset = self.allocate(size) if self._shares.total() < limits.TRANSFER_STAGING else None
         if offset is None:
             self.blocked[again] = None
         else:
-            self._nodes[offset] = node
             self._shares[node] += size
         return offset
 
+    def end_share(self, node: str, size: int) -> None:
+        """The pages themselves come back later, if the fabric may still touch them."""
+        self._shares -= Counter({node: size})
+        if node in self._turns:
+            self.blocked[partial(self._give_turns, node)] = None
+
     def _give_turns(self, node: str) -> None:
-        turns = self._turns.get(node)
-        while turns and self._shares[node] < limits.NODE_STAGING:
-            turns.popleft()()
-        if not turns:
-            self._turns.pop(node, None)
+        while node in self._turns and self._shares[node] < limits.NODE_STAGING:
+            again = next(iter(self._turns[node]))
+            self.end_turn(node, again)
+            again()
+
+    def end_turn(self, node: str, again: Callable[[], None]) -> None:
+        if node in self._turns:
+            self._turns[node].pop(again, None)
+            if not self._turns[node]:
+                del self._turns[node]
 
     def release(self, offset: int) -> None:
-        if node := self._nodes.pop(offset, None):
-            self._shares -= Counter({node: self._sizes[offset]})
-            if node in self._turns:
-                self.blocked[partial(self._give_turns, node)] = None
         self._extents.release(offset, self._sizes.pop(offset))
         if not (self._sizes or self._core.detached):
             for start, size in self._extents.trim(_KEPT_WARM):

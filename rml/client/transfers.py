@@ -21,6 +21,7 @@ class Transfer(Operation[Any]):
     def __init__(self, core: "Core", key: bytes, offset: int, size: int, view: memoryview | None):
         super().__init__(core)
         self.owner = RegionKey.decode(key).owner
+        self._node = self.owner.partition("/")[0]
         self._key = key
         self._offset = offset
         self._size = size
@@ -33,6 +34,7 @@ class Transfer(Operation[Any]):
     def _conclude(self) -> None:
         self._view = None
         self.core.regions.transfers.pop(self, None)
+        self.core.staging.end_turn(self._node, self._stage_parts)
         if self._parts:
             self.core.regions.stragglers[self] = None
             self.core.tell("abandon", self._number)
@@ -65,7 +67,7 @@ class Transfer(Operation[Any]):
         staging = self.core.staging
         while not self.finished and self._parts < _STAGED_PARTS and self._started < self._size:
             size = min(self._size - self._started, limits.PIECE)
-            start = staging.allocate_for(self.owner.partition("/")[0], size, self._stage_parts)
+            start = staging.allocate_for(self._node, size, self._stage_parts)
             if start is None:
                 return
             self._before(self._started, staging.view[start : start + size])
@@ -81,6 +83,7 @@ class Transfer(Operation[Any]):
         except errors.Error as error:
             if staged:
                 self.core.staging.release(start)
+                self.core.staging.end_share(self._node, size)
             self.fail(error)
         else:
             self._started += size
@@ -90,6 +93,8 @@ class Transfer(Operation[Any]):
         self, position: int, size: int, staged: memoryview | None, error: Exception | None, _: Any
     ) -> None:
         self._parts -= 1
+        if staged:
+            self.core.staging.end_share(self._node, size)
         if not self._parts:
             self.core.regions.stragglers.pop(self, None)
         if error is not None:

@@ -29,6 +29,7 @@ from rml.launch.processes import Child, Processes, all_ended
 
 NOT_FOUND, NOT_RUNNABLE = 127, 126  # as a shell has them
 _POLL = 0.02
+_IN_TRANSIT = 0.1  # seconds for a copy's last message to come from another of this host's daemons
 
 
 def run(command: Sequence[str], settings: Settings, *, per_node: int, local_daemons: int) -> int:
@@ -145,8 +146,8 @@ class _Job:
                     for name in self._absent:
                         if states.get(name) in ("left", "lost"):
                             raise SetupError(f"node {name} went before the job began: see its log")
-                    up = sum(state == "up" for state in states.values())
-                    if not self._absent and up == len(self._plan.nodes):
+                    met = sum(state != "expected" for state in states.values())
+                    if not self._absent and met == len(self._plan.nodes):
                         self._absent = [f"the one at {target}" for target in self._plan.joins]
                     if not self._absent:
                         break
@@ -174,6 +175,7 @@ class _Job:
         plan = self._plan
         shared = {"PYTHONUNBUFFERED": "1", **without_pmi(os.environ)}
         shared |= {"RML_WORLD": plan.world, "RML_WORLD_SIZE": str(len(plan.nodes) * self._per_node)}
+        shared["RML_RUN_NODE"] = client.node
         rank = plan.launcher.rank * len(plan.daemons) * self._per_node
         for settings in plan.daemons:
             for local_rank in range(self._per_node):
@@ -195,7 +197,7 @@ class _Job:
         with contextlib.suppress(DaemonUnavailable):
             if not copy.status:  # nobody will take its place, so nobody should wait for that
                 client.call_off(self._plan.world, copy.fate())
-            elif not self._stopping and await client.probe(bystander_tag(rank)):
+            elif not self._stopping and await client.probe(bystander_tag(rank), None, _IN_TRANSIT):
                 # The copy that broke its group may be slower to exit, and has the better story.
                 with trio.move_on_after(limits.BLAME_GRACE):
                     await self._failed.wait()

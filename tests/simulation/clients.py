@@ -42,6 +42,7 @@ class Run:
     target: object
     route: object = None
     limit: int = limits.OPENING_WINDOW
+    stored: int = 0
     written: int = 0
     wanted: int = 0
     confirmed: int = 0
@@ -153,7 +154,8 @@ class Client:
     def _write_pieces(self, run, letter):
         while size := min(letter.size - letter.written, limits.PIECE):
             room = run.written + size <= run.limit
-            if not (letter.begun or (size == letter.size and (room or run.staged))):
+            flowing = room or run.limit >= run.stored + limits.ROUTE_WINDOW
+            if not (letter.begun or (size == letter.size and flowing)):
                 letter.begun = True
                 self._on_route(run, "begin", letter.tag, letter.size)
             if not room:
@@ -188,7 +190,7 @@ class Client:
         check()
 
     def _on_window(self, run, limit, stored, count, tight):
-        run.limit, run.confirmed = limit, count
+        run.limit, run.stored, run.confirmed = limit, max(stored, 0), count
         self._reuse_staging(run, stored)
         self._write(run)
 
