@@ -1,6 +1,7 @@
 """Properties of the formats and of the structures that keep mail, against simple models."""
 
 import mmap
+import random
 from collections import deque
 
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from rml import limits
 from rml.fragment import frame, records
 from rml.fragment.extents import Extents, whole_pages
-from rml.ipc._native import Ring
+from rml.ipc._native import Ring, copy_piece
 from rml.protocol.arena import Piece
 from rml.protocol.assembly import Assembly
 from rml.protocol.mail import Entry, Ledger, Parcel
@@ -191,3 +192,14 @@ def check_drain(batches, model, limit):
         open_batches[channel][2] += records.RECORD.pack(len(data), channel, tag) + data
         open_batches[channel][2] += bytes(-len(data) % 8)
     assert [list(batch) for batch in batches] == expected
+
+
+@pytest.mark.parametrize("shift", [0, 1, 16, 31, 32])
+@pytest.mark.parametrize("size", [0, 1023, 1024, 5000])
+def test_a_piece_is_copied_exactly_however_it_lies_in_its_page(shift, size):
+    source, target = (memoryview(mmap.mmap(-1, 8192)) for _ in range(2))
+    source[:] = data = random.Random(size).randbytes(8192)
+    copy_piece(target[shift:], source[:size])
+    assert bytes(target) == (bytes(shift) + data[:size]).ljust(8192, b"\0")
+    with pytest.raises(ValueError, match="does not fit"):
+        copy_piece(target[:size], source)

@@ -14,7 +14,7 @@ from rml.client.operation import Operation
 from rml.client.results import Envelope
 from rml.fragment import records
 from rml.ipc import segment
-from rml.ipc._native import Message
+from rml.ipc._native import Message, copy_piece
 
 if TYPE_CHECKING:
     from rml.client.core import Core
@@ -283,7 +283,7 @@ class Receiver:
                 receive.cancel(error)
                 return
         else:
-            receive.into[receive.transferred : receive.transferred + size] = piece
+            copy_piece(receive.into[receive.transferred :], piece)
         receive.transferred += size
         if receive.transferred < receive.mail.size:
             self._core.tell("stream", "consumed", number)

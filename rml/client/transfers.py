@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rml import errors, limits
 from rml.client.operation import Operation
 from rml.fragment.region_key import RegionKey
+from rml.ipc._native import copy_piece
 
 if TYPE_CHECKING:
     from rml.client.core import Core
@@ -193,7 +194,7 @@ class Get(Transfer):
         if self._view is None:
             self._gathered[position] = bytes(staged)
         else:
-            self._view[position : position + len(staged)] = staged
+            copy_piece(self._view[position:], staged)
 
     def _all_moved(self) -> None:
         parts, self._gathered = self._gathered, {}

@@ -1,6 +1,7 @@
 """rmld's command line."""
 
 import argparse
+import contextlib
 import os
 import sys
 from typing import NoReturn
@@ -112,5 +113,8 @@ def _print_origins(loaded: sources.Loaded) -> None:
         for key, option in OPTIONS.items()
     ]
     key_width, value_width = (max(map(len, column)) for column in zip(*rows, strict=True))
-    for key, value in rows:
-        print(escape(f"{key:{key_width}}  {value:{value_width}}  {loaded.origins[key]}"))
+    lines = (
+        f"{key:{key_width}}  {value:{value_width}}  {loaded.origins[key]}" for key, value in rows
+    )
+    with contextlib.suppress(BrokenPipeError):
+        sys.stdout.write("".join(escape(line) + "\n" for line in lines))

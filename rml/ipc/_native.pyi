@@ -6,6 +6,7 @@ from _typeshed import ReadableBuffer, WriteableBuffer
 
 _Key = TypeVar("_Key")
 
+def copy_piece(into: memoryview, piece: memoryview, /) -> None: ...
 def address_of(buffer: ReadableBuffer, /) -> int: ...
 
 @final

@@ -24,6 +24,25 @@ PyObject *message_of(PyObject *source, uint64_t tag, PyObject *owned_data) {
     return (PyObject *)self;
 }
 
+/* On AMD's Zen 3 a long memcpy is 15 times slower if the target lies a few bytes further into its
+ * page than the source. That is where malloc puts a large array, and our pieces begin on a page. */
+static void copy_out(char *target, const char *source, size_t size) {
+    size_t step = ((uintptr_t)target - (uintptr_t)source - 1) % 4096 < 31 ? 1024 : size;
+    for (size_t done = 0; done < size; done += step)
+        memcpy(target + done, source + done, size - done < step ? size - done : step);
+}
+
+PyObject *copy_piece(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer into, piece;
+    if (!PyArg_ParseTuple(args, "w*y*", &into, &piece))
+        return NULL;
+    bool fits = piece.len <= into.len;
+    copy_out(into.buf, piece.buf, fits ? piece.len : 0);
+    PyBuffer_Release(&into);
+    PyBuffer_Release(&piece);
+    return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "the piece does not fit");
+}
+
 /* Filling fresh memory is mostly page faults, and huge pages spare nearly all of them. */
 static PyObject *fresh_bytes(uint64_t size) {
     PyObject *data = PyBytes_FromStringAndSize(NULL, size);
@@ -49,7 +68,7 @@ PyObject *gather(Py_buffer *arena, const char *description, size_t length, Py_bu
         memcpy(piece, description + at, sizeof piece);
         if (piece[0] > room || piece[1] > room - piece[0] || piece[1] > size - filled)
             break;
-        memcpy(target + filled, (char *)arena->buf + piece[0], piece[1]);
+        copy_out(target + filled, (char *)arena->buf + piece[0], piece[1]);
         filled += piece[1];
     }
     if (filled == size)
