@@ -64,7 +64,7 @@ def pattern(source: object, here: str) -> Pattern:
     node, slash, name = text.rpartition("/")
     if not all(part == "*" or _PART.fullmatch(part) for part in (node if slash else here, name)):
         raise ValueError(
-            f"bad source {text[:600]!r}: write node/name, and in each part use * alone or {_RULE}"
+            f"bad source {text[:600]!r}: write node/name; a part may be * alone, else {_RULE}"
         )
     return None if node == "*" else node.lower() or here, None if name == "*" else name
 

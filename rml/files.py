@@ -6,6 +6,7 @@ import contextlib
 import errno
 import mmap
 import os
+import re
 import select
 import stat
 import tempfile
@@ -21,7 +22,8 @@ Progress = Callable[[int], None]  # is told the bytes moved so far
 TICK = 0.1  # seconds between reports of progress
 READ_SIZE = 1 * limits.MIB
 SPOOL_IN_MEMORY = 64 * limits.MIB  # more than this from a pipe waits in a temporary file
-DESCRIPTOR_PATHS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+DESCRIPTOR_PATH = re.compile(r"(?:/dev|/proc/self)/fd/([0-9]{1,9})")
+STANDARD_STREAMS = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 
 
 def contents(file: IO[bytes], limit: int) -> memoryview:
@@ -82,8 +84,10 @@ class Output(Protocol):
 
 def open_output(path: str) -> Output:
     """Fails now, before any message is taken, if `path` cannot be written."""
-    if path.startswith(DESCRIPTOR_PATHS):  # a file behind one belongs to the shell's redirection
-        return StreamOutput(os.open(path, os.O_WRONLY | os.O_APPEND), path)
+    # A file behind a descriptor belongs to the shell's redirection, and so does the place in it.
+    if descriptor := DESCRIPTOR_PATH.fullmatch(STANDARD_STREAMS.get(path, path)):
+        os.stat(path)  # for an error that names the path
+        return StreamOutput(os.dup(int(descriptor[1])), path)
     if os.path.exists(path) and not os.path.isfile(path):
         return StreamOutput(os.open(path, os.O_WRONLY), path)
     return FileOutput(path)
@@ -97,7 +101,12 @@ def _posted(
     on_its_way = not request.test()
     if on_its_way:
         client.watch(envelope.source)  # a sender that dies must end this wait, but no later one
-    yield request
+    try:
+        yield request
+    except rml.PeerLost as error:
+        client.unwatch(envelope.source)
+        text = f"a message of {envelope.size} bytes broke off: {error}"
+        raise rml.PeerLost(text, envelope.source) from None
     if on_its_way:
         client.unwatch(envelope.source)
 

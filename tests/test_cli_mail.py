@@ -14,6 +14,7 @@ import pytest
 from rml import testing
 from tests.command_line import PATIENCE, Terminal, cli, on_terminal, started
 from tests.marks import slow_after
+from tests.waiting import until
 
 MIB = 1 << 20
 
@@ -216,3 +217,26 @@ def test_a_signal_in_the_middle_of_writing_to_a_pipe_saves_the_message(nodes, na
         (saved,) = tmp_path.iterdir()
         assert f"is saved in {saved}" in process.stderr.read().decode()
     assert saved.read_bytes() == b"x" * MIB
+
+
+def test_a_collector_goes_on_when_a_sender_dies_in_mid_stream(nodes, name, tmp_path):
+    a, b = nodes
+    with started(b, "recv", name, "--count", 2, "--output", tmp_path / "out") as process:
+        post(a, f"b/{name}", b"one ")
+        doomed = a.connect()
+        stream = doomed.isend(f"b/{name}", 0, bytes(256 * MIB))
+        until(lambda: stream.test() or stream.transferred > 16 * MIB)
+        doomed.abort()
+        assert b"broke off" in process.stderr.readline()
+        post(a, f"b/{name}", b"two")
+        assert process.wait(PATIENCE) == 0
+    assert (tmp_path / "out").read_bytes() == b"one two"
+
+
+def test_output_to_a_descriptor_keeps_the_shell_s_place_in_its_file(nodes, name, tmp_path):
+    post(nodes[0], name, b"mail")
+    with open(tmp_path / "log", "wb", buffering=0) as log:
+        log.write(b"before ")
+        cli(nodes[0], "recv", name, "--output", "/dev/stdout", stdout=log)
+        log.write(b" after")
+    assert (tmp_path / "log").read_bytes() == b"before mail after"

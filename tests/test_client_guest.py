@@ -1,5 +1,6 @@
 """A client is a good guest in its process: signals, threads, forks and the collector."""
 
+import asyncio
 import gc
 import signal
 import socket
@@ -9,6 +10,7 @@ import psutil
 import pytest
 
 import rml
+import rml.asyncio
 from rml import limits
 from tests.client_rig import PATIENCE, output_of, program
 from tests.faces import in_background
@@ -186,3 +188,15 @@ def test_something_else_on_the_socket(face, tmp_path, monkeypatch, answer, compl
         with pytest.raises(rml.DaemonUnavailable, match=complaint):
             face.connect(socket="other.sock", timeout=PATIENCE)
         serving.result(PATIENCE)
+
+
+def test_a_missing_async_is_named(nodes):
+    async def main():
+        opening = rml.asyncio.connect(socket=nodes[0].socket)
+        with pytest.raises(TypeError, match="async with"), opening:
+            pass
+        async with opening as client:
+            with pytest.raises(TypeError, match="async for"):
+                list(client.messages())
+
+    asyncio.run(main())

@@ -5,7 +5,7 @@ import random
 import pytest
 
 import rml
-from rml.limits import KIB, MIB
+from rml.limits import KIB, MIB, STREAM_WINDOW
 from tests.client_rig import PATIENCE, SMALL_MAILBOX, STREAM, drain, fill, mailbox_of, payload
 from tests.faces import CUT_SHORT, Blocking, in_background
 from tests.waiting import until
@@ -238,6 +238,22 @@ def test_polling_does_not_discard_a_stream(x, y):
             return None
 
     assert [until(poll).data == payload(STREAM)] == [True]
+
+
+def test_a_call_that_does_not_wait_takes_one_window_of_a_stream_at_most(cramped):
+    with cramped[0].connect() as sender, cramped[1].connect() as receiver:
+        receive, before = receiver.irecv(), 0
+        sending = in_background(sender.send, receiver.address, 0, bytes(4 * STREAM), PATIENCE)
+
+        def step():
+            nonlocal before
+            done = receive.test()
+            assert receive.transferred - before <= STREAM_WINDOW
+            before = receive.transferred
+            return done
+
+        until(step)
+        sending.result(PATIENCE)
 
 
 def half_sent(sender, to, receive):

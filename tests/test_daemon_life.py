@@ -104,7 +104,7 @@ def test_sigterm_delivers_what_was_accepted_and_logs_what_nobody_received():
         b.resume()
         assert a.process.wait(PATIENCE) == 0
         assert not os.path.exists(a.socket)
-        assert "1 messages that nobody received, in 1 mailboxes: unread (1)" in a.log()
+        assert "nobody received (messages: 1, mailboxes: 1): unread (1)" in a.log()
         until_state(b, "a", "left")
         with b.connect("sink") as sink:
             got = [sink.recv(timeout=PATIENCE) for _ in range(51)]

@@ -174,7 +174,7 @@ def test_the_ring_is_a_queue(steps):
         else:  # a filler wastes less than the record that follows it
             sizes = [records.footprint(len(data)) for _, _, data in (*model, step)]
             assert sum(sizes) + max(sizes) > CAPACITY
-        assert reader.pending() == bool(model)
+        assert bool(reader.pending()) == bool(model)
 
 
 def check_drain(batches, model, limit):

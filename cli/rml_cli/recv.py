@@ -1,6 +1,5 @@
 import base64
 import contextlib
-import itertools
 import json
 import os
 import signal
@@ -56,7 +55,8 @@ def recv(
         contextlib.closing(_open(path, as_json)) as out,
         rml.connect(name, socket=socket) as client,
     ):
-        for taken in itertools.islice(itertools.count(), count):
+        taken = 0
+        while taken != count:
             envelope = client.probe(tag, source, timeout=timeout)
             if envelope is None:
                 if count is None:
@@ -65,11 +65,17 @@ def recv(
                     f"timed out after {timeout:g} s with {taken} of {plural(count, 'message')} "
                     f"for {client.address}: {_advice(client)}"
                 )
-            if path is None:  # the bar would run into the message
-                out.take(client, envelope, lambda moved: None, stall)
-            else:
-                with ProgressBar(path, envelope.size) as progress:
-                    out.take(client, envelope, progress, stall)
+            try:
+                if path is None:  # the bar would run into the message
+                    out.take(client, envelope, lambda moved: None, stall)
+                else:
+                    with ProgressBar(path, envelope.size) as progress:
+                        out.take(client, envelope, progress, stall)
+                taken += 1
+            except rml.PeerLost as error:
+                if count == 1 or (source is not None and "*" not in source):
+                    raise
+                click.echo(f"rml-cli: {printable(str(error))}; going on", err=True)
 
 
 def _open(path: str | None, as_json: bool) -> files.Output:

@@ -46,7 +46,8 @@ def flat(buffer: Any) -> memoryview:
         raise _no_buffer(buffer, error) from None
     if not view.c_contiguous:
         raise ValueError(
-            "the buffer is not contiguous in C order; copy it first (numpy.ascontiguousarray)"
+            "the buffer is not contiguous in C order; go through an array that is "
+            "(numpy.ascontiguousarray makes one)"
         )
     if view.format != "B" and "O" in "".join(view.format.split(":")[::2]):
         raise TypeError("an array of Python objects holds only pointers; use send_obj")

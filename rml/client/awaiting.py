@@ -6,7 +6,7 @@ The calls are those of the blocking client, which has their descriptions.
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from rml import errors
 from rml.client import arguments, calls, face, pump
@@ -41,6 +41,12 @@ class Opening(Coroutine[Any, Any, Opened]):
     def close(self) -> None:
         self._opening.close()
 
+    def __enter__(self) -> NoReturn:
+        raise TypeError("this is an async client's: write `async with`")
+
+    def __exit__(self, *_: object) -> None:
+        """Python looks for this before it calls `__enter__`."""
+
     async def __aenter__(self) -> Opened:
         self._opened: Opened = await self._opening
         return self._opened
@@ -54,6 +60,9 @@ class _Repeating(Generic[T]):
 
     def __init__(self, get: Callable[[], Awaitable[T]]) -> None:
         self._get = get
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("this is an async client's: write `async for`")
 
     def __aiter__(self) -> Self:
         return self

@@ -23,6 +23,7 @@ from rml.client.regions import Regions
 from rml.client.results import ProviderInfo
 from rml.client.sending import Sender
 from rml.client.staging import Staging
+from rml.fragment import records
 from rml.ipc._native import Port
 from rml.ipc.notes import NoteReader, NoteWriter
 
@@ -130,8 +131,10 @@ class Core:
     def _catch_up(self) -> None:
         if self.notes.backlog:
             self.notes.flush()
-        read = self.segment.notices.read
-        while record := read():
+        # Only those that are here now: each piece of a stream calls for another, to its very end.
+        read, left = self.segment.notices.read, self.segment.notices.pending()
+        while left > 0 and (record := read()):
+            left -= records.footprint(len(record[2]))
             if notice := self._notices.feed(record[2]):
                 self.handlers[notice[0]](*notice[1:])
         if self.staging.blocked:

@@ -20,6 +20,7 @@ T = TypeVar("T")
 _HOT_WINDOWS = 3
 _LONGEST_SPIN = 0.0006
 _MOST_SKIPPED = 128
+_ADVANCES = 3  # in a row, before the loop's other tasks get a turn
 
 
 class Event(Protocol):
@@ -66,13 +67,21 @@ class Pump:
         """Sees to it that operations advance while the loop does other things."""
         core = self._core
         core.run_callbacks()
-        while (core.pending or core.notes.backlog) and not core.detached:
-            seen = core.bell.count()
-            core.advance()
-            if not (core.pending or core.notes.backlog) or core.bell.arm(seen):
-                self._listen()
-                break
+        if (core.pending or core.notes.backlog) and not core.detached:
+            if not any(self._advance() for _ in range(_ADVANCES)):
+                # News keeps coming. The loop gets its turn, and the daemon calls us back.
+                while not core.bell.arm(core.bell.count()):
+                    pass
+                core.tell("ring")
+            self._listen()
         core.leave()
+
+    def _advance(self) -> bool:
+        """True if nothing is left to do until the daemon rings."""
+        core = self._core
+        seen = core.bell.count()
+        core.advance()
+        return core.detached or not (core.pending or core.notes.backlog) or core.bell.arm(seen)
 
     def _listen(self) -> None:
         running = self.loop.current()

@@ -52,6 +52,11 @@ class Receive(Operation[Any]):
     def streaming(self) -> bool:
         return self.gathered is not None and not (self.held or self.finished)
 
+    def awaited(self) -> str:
+        if not (self.streaming and self.transferred and self.mail):
+            return self.what
+        return f"the rest of a message from {self.mail.message.source}, which is now discarded"
+
     def collect(self) -> Any:
         mail, self.mail, self.into = self.mail, None, None
         if mail is not None and self.error is None:
@@ -104,7 +109,7 @@ class Receiver:
     @property
     def behind(self) -> bool:
         """The daemon has mail that it could not show yet, or notices that we have not read."""
-        return bool(self._words[segment.MORE]) or self._core.segment.notices.pending()
+        return bool(self._words[segment.MORE] or self._core.segment.notices.pending())
 
     def receive(
         self, tag: object, source: object, into: object = None, held: bool = False

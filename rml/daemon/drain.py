@@ -41,7 +41,7 @@ def _log_unreceived(office: PostOffice) -> None:
     if held:
         fullest = sorted(held, key=held.__getitem__, reverse=True)[:_LISTED]
         log.warning(
-            "stopping with %d messages that nobody received, in %d mailboxes: %s%s",
+            "stopping with mail that nobody received (messages: %d, mailboxes: %d): %s%s",
             sum(held.values()),
             len(held),
             ", ".join(f"{name} ({held[name]})" for name in fullest),

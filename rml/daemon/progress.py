@@ -59,7 +59,7 @@ class Progress:
         self._hot: dict[Source, None] = {}
         self._hot_changed = True
         self._worked_at = self._cooled_at = -inf
-        self._more_came: Callable[[], bool] | None = None
+        self._more_came: Callable[[], object] | None = None
         self._gather_from = -inf
         self._turn = TURN
         self._longest_turn = max(clock.longest_sleep / _TURNS_A_SLEEP, TURN)
@@ -100,12 +100,12 @@ class Progress:
         self._hot.pop(source, None)
         self._hot_changed = True
 
-    def expect_more(self, more_came: Callable[[], bool]) -> None:
+    def expect_more(self, more_came: Callable[[], object]) -> None:
         """A client is writing message after message."""
         if self._timers.now >= self._gather_from:
             self._more_came = more_came
 
-    def _let_mail_gather(self, more_came: Callable[[], bool]) -> None:
+    def _let_mail_gather(self, more_came: Callable[[], object]) -> None:
         """A frame costs as much as hundreds of small messages, so a stream gains by a pause."""
         self._more_came = None
         if len(self._hot) <= _FEW_SOURCES:  # among many, batches gather by themselves

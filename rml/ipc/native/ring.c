@@ -257,8 +257,9 @@ static PyObject *ring_drain(Ring *self, PyObject *limit) {
     return list;
 }
 
+/* The bytes that wait to be read. */
 static PyObject *ring_pending(Ring *self, PyObject *Py_UNUSED(unused)) {
-    return PyBool_FromLong(ring_has_data(self));
+    return PyLong_FromUnsignedLongLong(atomic_load(&self->cursors->written) - self->position);
 }
 
 static PyMethodDef methods[] = {{"write", METHOD(ring_write), METH_FASTCALL, NULL},
