@@ -8,6 +8,7 @@ import contextlib
 import functools
 import itertools
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -20,6 +21,12 @@ from tests.faces import FACES
 # Seeded, and with no deadline: a loaded machine must not fail a test.
 settings.register_profile("rml", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("rml")
+
+# Under nohup or a shell's &, these come in ignored, and the processes that tests signal would
+# inherit that.
+for _number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(_number) is signal.SIG_IGN:
+        signal.signal(_number, lambda *_: None)
 
 HOST = os.environ.get("RML_TEST_HOST", "127.0.0.1")
 _serials = itertools.count()
