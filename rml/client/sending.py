@@ -109,10 +109,9 @@ class Sender:
     def send(self, to: str, tag: int, data: object, providers: Providers = None) -> Send:
         spellings = self.spellings(providers)
         if type(to) is str and to in spellings:
-            return self.start(
-                spellings[to].destination, address.check_tag(tag), arguments.parts(data)
-            )
-        destination = Destination(*address.split(to, self._core.node), records.MAIL, providers)
+            destination = spellings[to].destination
+        else:
+            destination = Destination(*address.split(to, self._core.node), records.MAIL, providers)
         send = self.start(destination, address.check_tag(tag), arguments.parts(data))
         if send.route is not None and to not in spellings and len(send.route.spellings) < 8:
             spellings[str(to)] = send.route

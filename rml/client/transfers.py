@@ -21,8 +21,8 @@ class Transfer(Operation[Any]):
 
     def __init__(self, core: "Core", key: bytes, offset: int, size: int, view: memoryview | None):
         super().__init__(core)
-        self.owner = RegionKey.decode(key).owner
-        self._node = self.owner.partition("/")[0]
+        fields = RegionKey.decode(key)
+        self.owner, self._node = fields.owner, fields.node
         self._key = key
         self._offset = offset
         self._size = size

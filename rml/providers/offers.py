@@ -36,7 +36,7 @@ def ask(hints: Hints, source: str | None = None, port: int | None = None) -> lis
 
 
 def usable_offers() -> dict[str, list[Info]]:
-    """The offers that meet our requirements by provider_name name, best provider first."""
+    """The offers that meet our requirements by canonical name, best provider first."""
     found: dict[str, list[Info]] = {}
     for offer in sorted(ask(REQUIRED), key=lambda offer: quirks_of(offer.provider).rank):
         found.setdefault(provider_name(offer.provider), []).append(offer)

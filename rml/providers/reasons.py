@@ -22,7 +22,7 @@ _NOT_TRANSPORTS = ("ofi_", "off_")  # layers, hooks and offloads
 
 
 def all_names() -> dict[str, str]:
-    """Every provider in the library, usable or not: libfabric's name by provider_name name."""
+    """Every provider in the library, usable or not: libfabric's name by canonical name."""
     names = [offer.provider for offer in ask(Hints())]
     cores = {name.split(";")[0] for name in names}
     idle = [
@@ -32,7 +32,7 @@ def all_names() -> dict[str, str]:
 
 
 def why_unusable(name: str) -> str:
-    """For a provider, by provider_name name, that makes no offer which meets our requirements."""
+    """For a provider, by canonical name, that makes no offer which meets our requirements."""
     provider = all_names().get(name)
     if provider and ask(Hints(provider=provider)):
         return _unmet_requirements(provider)
