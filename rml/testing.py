@@ -271,16 +271,17 @@ def cluster(
 ) -> Iterator[Cluster]:
     """Start `n` daemons, named a, b, c... unless `names` says, and wait until all are up.
 
-    `settings` are rmld's, as in peer_timeout=2; `options` are further flags, and `env` further
-    variables. The RML_* settings of the test's own environment are left out.
+    The first is the cluster's root. `settings` are rmld's, as in peer_timeout=2; `options` are
+    further flags, and `env` further variables. The RML_* settings of the test's own environment
+    are left out.
     """
     if n < 0 or (names is not None and len(set(map(check_node, names))) != n):
         raise ValueError(f"cannot start {n} nodes: give a count, and as many different names")
     with contextlib.closing(Cluster(options, env or {}, settings)) as nodes:
         for index in range(n):
-            nodes.add(names[index] if names else None, wait=False)
-        for node in nodes:
-            node.wait_ready()
+            node = nodes.add(names[index] if names else None, wait=False)
+            if index == 0:  # the oldest is the root, and chance must not decide which that is
+                node.wait_ready()
         nodes.wait_up()
         yield nodes
 

@@ -278,9 +278,9 @@ def test_nodes_that_leave_or_die(unique):
 @pytest.mark.slow
 def test_an_inner_node_dies_as_the_roster_passes_through_it(unique):
     with (
-        rml.testing.cluster(7, providers=["tcp"], peer_timeout=5) as cluster,
-        attached(cluster) as clients,
+        rml.testing.cluster(7, providers=["tcp"]) as cluster,
         ThreadPoolExecutor(7) as pool,
+        attached(cluster) as clients,
     ):
         inner = clients.pop(1)  # ranks follow the names, so f and g hang from b
         pool.submit(inner.group, unique, 7)

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from rml.errors import SetupError
-from rml.testing import cluster
+from rml.testing import Cluster, cluster
 from tests.launching import python
 from tests.waiting import until
 
@@ -30,6 +30,17 @@ def test_nodes_come_go_and_leave_nothing(monkeypatch):
         added.pause()
     assert [node.running for node in nodes] == [False, False]
     assert not nodes.folder.exists()
+
+
+def test_the_first_node_is_the_root_although_it_is_slow_to_start(monkeypatch):
+    def spawn(self, command, log):
+        delay = [] if self.nodes else ["sh", "-c", 'sleep 1; exec "$@"', "sh"]
+        return at_once(self, [*delay, *command], log)
+
+    at_once = Cluster.spawn
+    monkeypatch.setattr(Cluster, "spawn", spawn)
+    with cluster(2, providers=["tcp"]) as nodes:
+        assert [node.status()["root"] for node in nodes] == ["a", "a"]
 
 
 def test_a_daemon_that_cannot_start_shows_its_log():
