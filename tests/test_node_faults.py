@@ -54,6 +54,7 @@ def test_a_paused_node_is_lost_blames_nobody_and_comes_back():
             nodes.wait_up()
         assert " is lost" not in b.log()
         assert "node c is lost" not in a.log()
+        assert [a.log().count(f"node b is {fate}\n") for fate in ("lost", "back")] == [1, 1]
 
 
 @slow

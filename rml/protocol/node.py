@@ -16,7 +16,7 @@ from rml.protocol.watches import Watches
 
 log = logging.getLogger(__name__)
 
-_FATES = {"lost": "is lost", "left": "has left", "up": "is back"}
+_FATES = {"lost": "is lost", "left": "has left"}
 
 
 class Node:
@@ -36,23 +36,29 @@ class Node:
         self.transfers = Transfers(network, mover)
         self.watches = Watches(network, self.office)
         self.groups = Groups(network, self.office)
-        self._missed: set[str] = set()
+        self._missed: dict[str, str] = {}  # each with the state that was logged
         self._greeting = Alarm(timers, self._greet_parent)
         network.on_change = self._node_changed
         network.handlers.requests["ping"] = lambda conversation, respond: respond(None)
 
     def _node_changed(self, name: str) -> None:
-        state = self.network.state(name)
-        if state in ("lost", "left") or (state == "up" and name in self._missed):
-            level = logging.WARNING if state == "lost" else logging.INFO
-            log.log(level, "node %s %s", name, _FATES[state])
-            (self._missed.discard if state == "up" else self._missed.add)(name)
-        elif state is None:
-            self._missed.discard(name)
+        self._log_fate(name, self.network.state(name))
         self.office.node_changed(name)
         self.watches.node_changed(name)
         self.groups.node_changed(name)
         self._greeting.within(self.network.peer_timeout / 10)
+
+    def _log_fate(self, name: str, state: str | None) -> None:
+        """Once, although the fabric and the membership may each give a node up."""
+        if state in _FATES and self._missed.get(name) != state:
+            self._missed[name] = state
+            level = logging.WARNING if state == "lost" else logging.INFO
+            log.log(level, "node %s %s", name, _FATES[state])
+        elif state == "up" and name in self._missed:
+            del self._missed[name]
+            log.info("node %s is back", name)
+        elif state is None:
+            self._missed.pop(name, None)
 
     def _greet_parent(self) -> None:
         """Tries the fabric once after joining, so that a closed port shows before any mail."""
