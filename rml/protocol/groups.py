@@ -59,6 +59,8 @@ class _Group:
     def link(self, conversation: Conversation) -> None:
         neighbour = self.neighbours[conversation] = _Neighbour(self, conversation)
         conversation.parties[neighbour] = None
+        if self.departure is not None:  # a member may have given up as the group formed
+            conversation.call("departed", self.number, *self.departure)
 
     def unlink(self, conversation: Conversation) -> None:
         if neighbour := self.neighbours.pop(conversation, None):
@@ -173,7 +175,7 @@ class Groups:
         if departure is not None:
             parts[0].depart(*departure, conversation)
         if known:
-            respond(None)
+            respond(True)
             return
         place = roster.nodes.index(here)
         above = radix.parent(place)
@@ -226,7 +228,7 @@ class Groups:
         for node in children:
             if error := network.obstacle(node):
                 whole.depart(0, str(error))
-        hand_down(network, roster, below, whole.departure, partial(respond, None))
+        hand_down(network, roster, below, whole.departure, respond)
         for node in children:
             if network.state(node) in ALIVE:
                 whole.link(network.conversation(node))

@@ -1,6 +1,7 @@
 """At the root of the membership tree: the clients that wait for their groups to fill."""
 
 import hashlib
+from functools import partial
 from typing import NamedTuple
 
 from rml import errors
@@ -99,7 +100,15 @@ class Meetings:
             nodes,
             [life.incarnation if life else 0 for life in lives],
         )
-        hand_down(self._network, roster, [0], None, lambda: None)
+        hand_down(self._network, roster, [0], None, partial(_handed_down, name, meeting))
+
+
+def _handed_down(name: str, meeting: _Meeting, reached_all: bool) -> None:
+    """A node that the roster missed may be alive, and still count on its tickets."""
+    if not reached_all:
+        error = errors.PeerLost(f"group {name!r} broke as it formed: a node was out of reach")
+        for conversation, ticket in meeting:
+            conversation.call("unfit", ticket, errors.to_wire(error))
 
 
 def _refusal(name: str, applicant: _Applicant, first: _Applicant) -> Exception | None:

@@ -22,29 +22,28 @@ def hand_down(
     roster: Roster,
     places: list[int],
     departure: Departure | None,
-    done: Callable[[], None],
+    done: Callable[[bool], None],
 ) -> None:
-    """Calls `done` once all living nodes at and below `places` have the roster.
+    """Passes the roster to all nodes at and below `places`. `done` is told whether each got it.
 
     The children of a node that fails get it from here, and learn that the group is broken.
     """
-    awaited = len(places) + 1
+    reached: list[bool] = []
 
-    def count_down() -> None:
-        nonlocal awaited
-        awaited -= 1
-        if not awaited:
-            done()
+    def note(whole_branch: bool) -> None:
+        reached.append(whole_branch)
+        if len(reached) > len(places):
+            done(all(reached))
 
     def hand_to(place: int) -> None:
         node = roster.nodes[place]
 
-        def answered(error: object) -> None:
-            if error is None:
-                count_down()
+        def answered(result: object) -> None:
+            if isinstance(result, bool):
+                note(result)
             else:
-                orphans = radix.children(place, len(roster.nodes))
-                hand_down(network, roster, orphans, (0, f"node {node} is lost"), count_down)
+                orphans, broken = radix.children(place, len(roster.nodes)), f"node {node} is lost"
+                hand_down(network, roster, orphans, (0, broken), lambda _: note(False))
 
         if network.state(node) in ALIVE:
             network.conversation(node).request(answered, "formed", roster, departure)
@@ -53,4 +52,4 @@ def hand_down(
 
     for place in places:
         hand_to(place)
-    count_down()
+    note(True)
