@@ -56,7 +56,7 @@ def test_a_read_that_outlasts_its_sender_s_patience_is_not_delivered():
     rig = Rig(providers=["rma"], bounds=ROOMY)
     sender, receiver = rig.client("a"), rig.client("b", reading=True)
     rig.until_taken(sender.send("b", "x", 1))
-    rig.read_time = 0.03
+    rig.transfer_time = 0.03
     letter = sender.send("b", "x", MIB)
     rig.run_for(0.02)
     rig.hosts["b"].pause()

@@ -1,8 +1,12 @@
-"""Links, relays, flows and mailboxes under seeded faults."""
+"""Mail, regions, watches and groups under seeded faults."""
 
 import pytest
-from simulation import mail
+from simulation.groups import Groups
+from simulation.mail import Mail
+from simulation.regions import Regions
+from simulation.watches import Watches
 
+from rml.protocol import groups, meetings, regions, transfers, watches
 from rml.protocol.credit import Account
 from rml.protocol.link import Link
 from rml.protocol.mail import Entry
@@ -10,16 +14,31 @@ from rml.protocol.sequence import Receiving, Sending
 from tests.marks import slow_after
 
 QUICK, ALL = 4, 300
+OTHERS = 60  # seeds for each of the scenarios that ride on the same links
 
 
 @pytest.mark.parametrize("seed", slow_after(QUICK, range(ALL)))
-def test_faults(seed):
-    scenario = mail.simulate(seed)
-    assert any(letter.fate == "taken" for letter in scenario.letters)
+def test_mail(seed):
+    assert any(letter.fate == "taken" for letter in Mail(seed).play().letters)
+
+
+@pytest.mark.parametrize("seed", slow_after(1, range(OTHERS)))
+def test_regions(seed):
+    assert any(errand.answers == [None] for errand in Regions(seed).play().errands)
+
+
+@pytest.mark.parametrize("seed", slow_after(1, range(OTHERS)))
+def test_watches(seed):
+    assert any("left" in watcher.kinds for watcher in Watches(seed).play().watchers)
+
+
+@pytest.mark.parametrize("seed", slow_after(1, range(OTHERS)))
+def test_groups(seed):
+    assert any(member.formed and not member.broken for member in Groups(seed).play().members())
 
 
 def test_a_seed_repeats_itself():
-    first, second = ([(x.size, x.fate) for x in mail.simulate(2).letters] for _ in range(2))
+    first, second = ([(x.size, x.fate) for x in Mail(2).play().letters] for _ in range(2))
     assert first == second
 
 
@@ -28,19 +47,41 @@ def keep_the_lent_buffer(self, number, data):
         self.early[number] = data
 
 
-release, restart = Account.release, Link.restart
+def leak_credit(self, amount, release=Account.release):
+    release(self, max(amount - 1, 0))
+
+
+def reuse_the_epoch(self, error, epoch=None, restart=Link.restart):
+    restart(self, error, 0)
+
+
+def close_at_once(self, region, closed, withdraw=regions.Regions.withdraw):
+    withdraw(self, region, do_nothing)
+    closed()
+
+
+def do_nothing(*_):
+    return 0
+
+
 PLANTED = {
-    "nothing is replayed": (Sending, "replay", lambda self: 0),
-    "an early frame is not copied": (Receiving, "hold", keep_the_lent_buffer),
-    "credit leaks": (Account, "release", lambda self, amount: release(self, max(amount - 1, 0))),
-    "received mail is shown to the next client": (Entry, "renumber", lambda self: 0),
-    "an epoch is used twice": (Link, "restart", lambda self, error, _=0: restart(self, error, 0)),
+    "nothing is replayed": (Mail, Sending, "replay", do_nothing),
+    "an early frame is not copied": (Mail, Receiving, "hold", keep_the_lent_buffer),
+    "credit leaks": (Mail, Account, "release", leak_credit),
+    "received mail is shown to the next client": (Mail, Entry, "renumber", do_nothing),
+    "an epoch is used twice": (Mail, Link, "restart", reuse_the_epoch),
+    "a region closes under its leases": (Regions, regions.Regions, "withdraw", close_at_once),
+    "a stranded transfer waits on": (Regions, transfers._Step, "given_up", do_nothing),
+    "a watch ends with its link": (Watches, watches.Watches, "node_changed", do_nothing),
+    "a departure is not passed on": (Groups, groups.Groups, "_departed", do_nothing),
+    "a node that the roster missed waits on": (Groups, meetings, "_handed_down", do_nothing),
 }
 
 
 @pytest.mark.parametrize("bug", slow_after(1, PLANTED))
 def test_a_planted_bug_is_caught(bug, monkeypatch):
-    monkeypatch.setattr(*PLANTED[bug])
+    scenario, *patch = PLANTED[bug]
+    monkeypatch.setattr(*patch)
     with pytest.raises(AssertionError, match=r"seed \d+ failed"):
         for seed in range(ALL):
-            mail.simulate(seed)
+            scenario(seed).play()

@@ -1,4 +1,4 @@
-"""Both simulators.
+"""All the simulators.
 
 python -m tests.simulation [SEED]...     (no seed: the first $RML_SEEDS)
 """
@@ -6,11 +6,18 @@ python -m tests.simulation [SEED]...     (no seed: the first $RML_SEEDS)
 import logging
 import sys
 
-from . import mail, membership
+from . import membership
+from .groups import Groups
+from .mail import Mail
+from .regions import Regions
+from .watches import Watches
 
 logging.getLogger("rml").addHandler(logging.NullHandler())
 chosen = [int(seed) for seed in sys.argv[1:]] or membership.seeds()
-for simulator in (mail, membership):
+for scenario in (Mail, Regions, Watches, Groups):
     for seed in chosen:
-        simulator.simulate(seed)
-    print(f"{simulator.__name__}: {len(chosen)} seeds passed")
+        scenario(seed).play()
+    print(f"{scenario.__name__}: {len(chosen)} seeds passed")
+for seed in chosen:
+    membership.simulate(seed)
+print(f"Membership: {len(chosen)} seeds passed")

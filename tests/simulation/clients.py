@@ -14,7 +14,7 @@ from rml.protocol.mover import Lent
 from rml.protocol.outflow import FlowKey
 
 LARGEST = 7 * limits.MIB
-_NOISE = memoryview(random.Random(0).randbytes(limits.MIB + 7) * 8)
+NOISE = memoryview(random.Random(0).randbytes(limits.MIB + 7) * 8)
 
 
 @dataclass(eq=False)
@@ -30,7 +30,7 @@ class Letter:
 
     @property
     def data(self):
-        return _NOISE[self.tag * 61 % limits.MIB :][: self.size]
+        return NOISE[self.tag * 61 % limits.MIB :][: self.size]
 
 
 @dataclass(eq=False)

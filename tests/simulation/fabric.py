@@ -1,7 +1,7 @@
 """Real nodes on a simulated fabric, with the real membership protocol beside it.
 
 The carriers promise as little as providers do: frames are lost, repeated, delayed and reordered,
-sends are refused, and a read that has begun goes on after its registration is closed.
+sends are refused, and a transfer that has begun goes on after its registration is closed.
 """
 
 import itertools
@@ -43,7 +43,7 @@ class Registration:
 
 
 class Carrier:
-    """A provider whose name starts with "rma" can read a peer's memory."""
+    """A provider whose name starts with "rma" can read and write a peer's memory."""
 
     scope = "simulated"
     max_transfer = limits.GIB
@@ -113,27 +113,34 @@ class Carrier:
         return self.registrations[key]
 
     def read(self, to, local, key, address, done):
+        return self._start(to, local, key, address, done, write=False)
+
+    def write(self, to, local, key, address, done):
+        return self._start(to, local, key, address, done, write=True)
+
+    def _start(self, *transfer, write):
         if self.world.happens(self.world.weather.refusal):
             return False
-        self.world.after(self.world.travel_time(), self._begin_read, to, local, key, done)
+        self.world.after(self.world.travel_time(), self._begin, *transfer, write)
         return True
 
-    def _begin_read(self, to, local, key, done):
+    def _begin(self, to, local, key, address, done, write):
         world = self.world
         if key in to.registrations and self._reaches(to) and not world.happens(world.weather.loss):
-            source = to.registrations[key].view
-            world.after(world.read_time, self.host.run, self._end_read, to, local, source, done)
+            remote = to.registrations[key].view[address:][: len(local)]
+            ends = (remote, local) if write else (local, remote)
+            world.after(world.transfer_time, self.host.run, self._end, to, *ends, done)
         else:
             self.host.run(done, "the connection was reset")
 
-    def _end_read(self, to, local, source, done):
+    def _end(self, to, target, source, done):
         if not to.host.running:
             done("the connection was reset")
         elif self.world.passes(to.host.name, self.host.name, self.name):
-            local[:] = source
+            target[:] = source
             done(None)
         else:
-            self.world.after(0.1, self.host.run, self._end_read, to, local, source, done)
+            self.world.after(0.1, self.host.run, self._end, to, target, source, done)
 
 
 class Host:
@@ -165,6 +172,12 @@ class Host:
             self.timers.now = self.daemon.now
             call(*arguments)
             self._wake(0)
+
+    def conversations_in_use(self):
+        network = self.node.network
+        links = [link for contact in network.contacts.values() for link in contact.links.values()]
+        conversations = [network.loopback, *(link.conversation for link in links)]
+        return [each for each in conversations if each.in_use]
 
     def _member_changed(self, name):
         self.run(self._tell_node, name)
@@ -203,7 +216,7 @@ class World(Network):
         self.settings = NetworkSettings(SECRET, peer_timeout, **settings)
         self.bounds = bounds
         self.weather = Weather()
-        self.send_time = self.read_time = 5 * LATENCY
+        self.send_time = self.transfer_time = 5 * LATENCY
         self.hosts = {}
         self.carriers = {}
         self.blocked = set()  # (from, to, provider), on the fabric alone
