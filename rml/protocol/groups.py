@@ -57,9 +57,9 @@ class _Group:
                 conversation.call("departed", self.number, finished, why)
 
     def link(self, conversation: Conversation) -> None:
-        neighbour = self.neighbours[conversation] = _Neighbour(self, conversation)
+        neighbour = self.neighbours.setdefault(conversation, _Neighbour(self, conversation))
         conversation.parties[neighbour] = None
-        if self.departure is not None:  # a member may have given up as the group formed
+        if self.departure is not None:  # it may have broken as it formed
             conversation.call("departed", self.number, *self.departure)
 
     def unlink(self, conversation: Conversation) -> None:
@@ -174,13 +174,13 @@ class Groups:
         parts = (self._groups[roster.number],) if known else self._take_seats(roster)
         if departure is not None:
             parts[0].depart(*departure, conversation)
-        if known:
-            respond(True)
-            return
         place = roster.nodes.index(here)
         above = radix.parent(place)
         if above is not None and roster.nodes[above] == conversation.node:
             parts[0].link(conversation)
+        if known:
+            respond(True)
+            return
         below = radix.children(place, len(roster.nodes))
         self._when_heard_of(roster, below, partial(self._open, roster, parts, below, respond))
 
