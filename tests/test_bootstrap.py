@@ -21,12 +21,14 @@ from tests.marks import slow_after
 MEET = """
 import json, os, sys
 from rml.bootstrap import open_launcher
+from rml.daemon.placement import place
+from rml.daemon.settings import Settings
 from rml.errors import SetupError
 try:
     launcher = open_launcher(sys.argv[1], float(sys.argv[2]))
 except SetupError as error:
     sys.exit(str(error))
-roster = launcher.exchange(launcher.node_name("n"), f"h:{launcher.rank}")
+roster = launcher.exchange(place(Settings(node="n"), launcher).node, f"h:{launcher.rank}")
 left = [name for name in os.environ if name.startswith("PMI")]
 os.write(1, json.dumps([launcher.rank, *roster, left]).encode() + b"\\n")
 """

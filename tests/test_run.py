@@ -145,16 +145,16 @@ def test_a_job_that_cannot_start_says_why(env, arguments, status, cause):
 def test_signals_reach_copies_that_still_have_their_daemon(env):
     listener = """
 import rml, signal
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGINT])
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGALRM, signal.SIGINT])
 print("ready")
-for _ in range(2):
-    number = signal.sigwait([signal.SIGUSR1, signal.SIGINT])
+for _ in range(3):
+    number = signal.sigwait([signal.SIGUSR1, signal.SIGALRM, signal.SIGINT])
     with rml.connect():
         print(number.name)
 """
     with started([*RUN, "--per-node", "2", *python(listener)], env) as job:
         assert [job.stdout.readline() for _ in range(2)] == ["ready\n"] * 2
-        for number in (signal.SIGUSR1, signal.SIGINT):
+        for number in (signal.SIGUSR1, signal.SIGALRM, signal.SIGINT):
             os.killpg(job.pid, number)  # as a terminal does
             assert [job.stdout.readline() for _ in range(2)] == [f"{number.name}\n"] * 2
         assert job.wait(60) == 0
@@ -333,3 +333,60 @@ def test_slurm(env, how):
     found = reports(finish([ROOT / "tests/one_host_slurm.sh", *command, *python(REPORT)], env=env))
     check_world(found, nodes=2, per_node=2)
     assert [each["node"] for each in found] == ["n1", "n1", "n2", "n2"]
+
+
+@pytest.mark.parametrize("command", slow_after(1, ["echo result", "yes"]))
+def test_output_that_cannot_be_written_fails_the_job(env, command):
+    done = finish(["sh", "-c", '"$@" >/dev/full', "-", *RUN, *command.split()], env=env)
+    complaint = "rml-cli: cannot write standard output: No space left on device\n"
+    assert (done.returncode, done.stderr) == (1, complaint)
+
+
+def test_a_program_behind_a_wrapper_script_has_time_to_stop(env):
+    worker = """
+import rml, signal, time
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+print("ready")
+signal.sigwait([signal.SIGTERM])
+time.sleep(0.5)
+print("saved on", rml.connect().node)
+"""
+    with started([*RUN, "--node=n", "sh", "-c", '"$@"; true', "-", *python(worker)], env) as job:
+        assert job.stdout.readline() == "ready\n"
+        job.terminate()
+        assert job.communicate(timeout=60)[0] == "saved on n\n"
+
+
+@pytest.mark.slow
+def test_a_filter_of_a_copy_s_output_may_finish_and_other_leftovers_end(env):
+    script = "sleep 200 & exec > >(sleep 0.5; tac); seq 3"
+    done = finish([*RUN, "bash", "-c", script], env=env)
+    assert (done.returncode, done.stdout) == (0, "3\n2\n1\n")
+
+
+@pytest.mark.slow
+def test_lines_stay_whole_up_to_the_limit(env):
+    chatter = """
+import os, sys
+mark = os.environ["RML_RANK"].encode()
+sys.stdout.buffer.write((mark * (2**20 - 100) + b"\\n" + (mark * 999 + b"\\n") * 99) * 10)
+"""
+    lines = finish([*RUN, "--per-node=2", *python(chatter)], env=env).stdout.splitlines()
+    kinds = {(len(line), *set(line)) for line in lines}
+    assert kinds == {(size, mark) for size in (2**20 - 100, 999) for mark in "01"}
+
+
+@pytest.mark.slow
+def test_a_lone_copy_prompts_and_inherits_descriptors(env):
+    script = 'printf "name? "; read -r name; echo "$name $(cat "$0")"'
+    with started(["bash", "-c", '"$@" <(echo passed)', "-", *RUN, "sh", "-c", script], env) as job:
+        assert job.stdout.read(6) == "name? "
+        assert job.communicate("me\n", timeout=60)[0] == "me passed\n"
+
+
+@pytest.mark.slow
+def test_ranks_may_differ_in_their_number_of_copies(env):
+    uneven = ["sh", "-c", 'run=$1; shift; exec $run --per-node $((PMI_RANK + 1)) "$@"', "-"]
+    command = [*launcher("mpich", 2), *uneven, " ".join(RUN), *python(REPORT)]
+    found = reports(finish(command, env=env))
+    assert [(each["rank"], each["local"]) for each in found] == [(0, 0), (1, 0), (2, 1)]

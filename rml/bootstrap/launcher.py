@@ -48,19 +48,16 @@ def numbered_node(base: str, number: int) -> str:
 
 
 class Launcher:
-    """Most calls wait for all ranks, which must make the same ones in the same order.
-
-    Where ranks want the same name, path or port, the lowest has it and the others get their own.
-    """
+    """Most calls wait for all ranks, which must make the same ones in the same order."""
 
     def __init__(self, channel: Channel, place: Place, host: str) -> None:
         self.rank, self.size = place.rank, place.size
         self._channel = channel
-        self._machine = _digest(socket.gethostname(), _boot_id())
+        self.machine = _digest(socket.gethostname(), _boot_id())
         # Containers on one machine may each have a loopback of their own.
-        self._network = _digest(self._machine, os.readlink("/proc/self/ns/net"))
-        hosts = [line.split(" ", 1) for line in self.allgather(f"{self._network} {host}")]
-        others = [name for network, name in hosts if network != self._network]
+        self.network = _digest(self.machine, os.readlink("/proc/self/ns/net"))
+        hosts = [line.split(" ", 1) for line in self.allgather(f"{self.network} {host}")]
+        others = [name for network, name in hosts if network != self.network]
         self.one_host = not others
         self.peer_hint = others[0] if others else None
 
@@ -72,22 +69,11 @@ class Launcher:
             self.close()
             raise
 
-    def is_first(self, *claim: object) -> bool:
-        """Whether no lower rank makes the same claim."""
-        mine = _digest(*claim)
-        return self.allgather(mine).index(mine) == self.rank
-
-    def is_first_here(self, *claim: object) -> bool:
-        """The same, among the ranks that share this one's ports."""
-        return self.is_first(self._network, *claim)
-
-    def node_name(self, base: str) -> str:
-        return base if self.is_first(base) else numbered_node(base, self.rank)
-
-    def socket_path(self, base: str) -> str:
-        first = self.is_first(self._machine, os.path.abspath(base))
-        stem, extension = os.path.splitext(base)
-        return base if first else f"{stem}.{self.rank}{extension}"
+    def firsts(self, *claims: object) -> list[bool]:
+        """For each claim, whether no lower rank makes it too. A round costs a read of each rank."""
+        mine = [_digest(claim) for claim in claims]
+        lower = [line.split() for line in self.allgather(" ".join(mine))[: self.rank]]
+        return [all(theirs[at] != own for theirs in lower) for at, own in enumerate(mine)]
 
     def exchange(self, node: str, address: str) -> Roster:
         """`roster`, as the last call."""

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 
 from rml.bootstrap import Launcher, default_node_name
+from rml.bootstrap.launcher import numbered_node
 from rml.daemon import interface
 from rml.daemon.settings import Settings
 
@@ -24,19 +25,24 @@ def _near(targets: Sequence[str]) -> str:
 def place(settings: Settings, launcher: Launcher) -> Settings:
     """The settings with a node name, socket and ports that no other rank has.
 
-    Where ranks would share an address file or a metrics port, the lowest keeps it.
+    Where ranks want the same, the lowest has it. The others get their own, or for an address file
+    or a metrics port, none.
     """
-    node = launcher.node_name(settings.node or default_node_name(os.environ))
-    socket = launcher.socket_path(settings.socket)
+    node = settings.node or default_node_name(os.environ)
     host, port = settings.listen or (_near(settings.join) if launcher.one_host else "0.0.0.0", 0)
-    listen = host, port if launcher.is_first_here(host, port) else 0
-    writes_address = launcher.is_first(settings.address_file)
-    serves_metrics = launcher.is_first_here(settings.metrics)
+    has_node, has_socket, has_port, writes_address, serves_metrics = launcher.firsts(
+        node,
+        (launcher.machine, os.path.abspath(settings.socket)),
+        (launcher.network, host, port),
+        settings.address_file,
+        (launcher.network, settings.metrics),
+    )
+    stem, extension = os.path.splitext(settings.socket)
     return dataclasses.replace(
         settings,
-        node=node,
-        socket=socket,
-        listen=listen,
+        node=node if has_node else numbered_node(node, launcher.rank),
+        socket=settings.socket if has_socket else f"{stem}.{launcher.rank}{extension}",
+        listen=(host, port if has_port else 0),
         address_file=settings.address_file if writes_address else None,
         metrics=settings.metrics if serves_metrics else None,
     )

@@ -38,8 +38,8 @@ def run(command: Sequence[str], settings: Settings, *, per_node: int, local_daem
     def in_keeper(folder: Path) -> int:
         try:
             _allow_descriptors(3 * (per_node + 2) * local_daemons + 64)
-            with planned(settings, local_daemons, folder) as plan:
-                return trio.run(_Job(plan, command, per_node).run)
+            with planned(settings, local_daemons, per_node, folder) as plan:
+                return trio.run(_Job(plan, command).run)
         except (Error, OSError) as error:
             print(f"rml-cli: {escape(str(error))}", file=sys.stderr, flush=True)
             return 1
@@ -52,12 +52,11 @@ class _Job:
     _tasks: trio.Nursery
     _writers: trio.Nursery  # those of output, which the job waits for
 
-    def __init__(self, plan: Plan, command: Sequence[str], per_node: int) -> None:
+    def __init__(self, plan: Plan, command: Sequence[str]) -> None:
         self._plan = plan
         self._command = command
-        self._per_node = per_node
         self._settings = plan.daemons[0]
-        self._output = Output(end_lines=len(plan.nodes) * per_node > 1)
+        self._output = Output(self._lose_output, by_lines=plan.size > 1)
         self._daemons: list[Child] = []
         self._copies: list[Child] = []
         self._absent: list[str] = []  # the nodes being waited for
@@ -121,7 +120,7 @@ class _Job:
         env = without_settings(os.environ)
         env.pop("NOTIFY_SOCKET", None)  # a job's daemons are no service
         # A batch system may send these to every process, though they are meant for the copies.
-        ignoring = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
+        ignoring = (*keeper.WARNINGS, signal.SIGHUP)
         for settings in self._plan.daemons:
             flags = to_flags(dataclasses.asdict(settings))
             # -P: a file such as random.py in the user's folder must not be taken for a module.
@@ -166,6 +165,9 @@ class _Job:
             async with trio.open_nursery() as minders:
                 if not self._stopping:
                     self._start_copies(minders, client)
+            # A program behind a wrapper script, or a filter of its output, may still be at work.
+            with trio.move_on_after(limits.STOP_GRACE):
+                await all_ended(self._copies)
             with trio.move_on_at(self._leave_by) as self._patience:
                 self._status = await peers.finish(lambda: self._status)
             self._over = True
@@ -174,16 +176,18 @@ class _Job:
     def _start_copies(self, minders: trio.Nursery, client: "rml.trio.Client") -> None:
         plan = self._plan
         shared = {"PYTHONUNBUFFERED": "1", **without_pmi(os.environ)}
-        shared |= {"RML_WORLD": plan.world, "RML_WORLD_SIZE": str(len(plan.nodes) * self._per_node)}
+        shared |= {"RML_WORLD": plan.world, "RML_WORLD_SIZE": str(plan.size)}
         shared["RML_RUN_NODE"] = client.node
-        rank = plan.launcher.rank * len(plan.daemons) * self._per_node
+        rank = plan.first_rank
         for settings in plan.daemons:
-            for local_rank in range(self._per_node):
+            for local_rank in range(plan.per_node):
                 env = shared | {"RML_RANK": str(rank), "RML_LOCAL_RANK": str(local_rank)}
                 env["RML_SOCKET"] = os.path.abspath(settings.socket)
                 label = f"rank {rank} on {settings.node}"
                 try:
-                    copy = self._processes.start(label, self._command, env, stdin=rank == 0)
+                    copy = self._processes.start(
+                        label, self._command, env, stdin=rank == 0, descriptors=True
+                    )
                 except OSError as error:
                     status = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
                     self._fail(status, f"cannot run {self._command[0]}: {error.strerror}")
@@ -248,6 +252,12 @@ class _Job:
             self._writers.start_soon(self._output.say, reason)
         if not self._stopping:
             self._stop_copies(signal.SIGTERM)
+
+    def _lose_output(self, reason: str) -> None:
+        if self._over and not self._status:  # too late to stop anything, but not to tell
+            self._status = 1
+            self._writers.start_soon(self._output.say, reason)
+        self._fail(1, reason)
 
     def _stop_copies(self, number: int) -> None:
         self._signal_copies(number)

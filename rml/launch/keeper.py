@@ -23,7 +23,8 @@ from typing import NoReturn
 from rml.daemon.listener import folder_for_sockets
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-PASSED_ON = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2)
+WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU)  # of batch systems
+PASSED_ON = (*STOPPING, *WARNINGS)
 FRONT_DIED = signal.SIGPWR  # what the kernel sends the keeper then
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36

@@ -2,6 +2,7 @@
 
 import os
 import select
+from collections.abc import Callable
 
 import trio
 
@@ -9,11 +10,13 @@ from rml import limits
 from rml.daemon.logs import escape
 
 STDOUT, STDERR = 1, 2
+_NAMES = {STDOUT: "standard output", STDERR: "standard error"}
 
 
 class Output:
-    def __init__(self, *, end_lines: bool) -> None:
-        self._end_lines = end_lines  # a lone copy's bytes pass unchanged
+    def __init__(self, on_loss: Callable[[str], None], *, by_lines: bool) -> None:
+        self._on_loss = on_loss
+        self._by_lines = by_lines  # a lone copy's bytes pass at once, and unchanged
         # One for both streams, which often lead to the same place.
         self._turn = trio.Lock()
 
@@ -23,12 +26,14 @@ class Output:
         async with trio.lowlevel.FdStream(pipe) as stream:
             async for data in stream:
                 held += data
-                cut = len(held) if len(held) > limits.OUTPUT_LINE else held.rfind(b"\n") + 1
+                cut = held.rfind(b"\n") + 1
+                if len(held) - cut > limits.OUTPUT_LINE or not self._by_lines:
+                    cut = len(held)
                 if cut and not await self._write(target, held[:cut]):
                     return
                 held = held[cut:]
         if held:
-            await self._write(target, held + b"\n" if self._end_lines else held)
+            await self._write(target, held + b"\n")
 
     async def say(self, text: str) -> None:
         await self._write(STDERR, f"rml-cli: {escape(text)}\n".encode())
@@ -36,10 +41,16 @@ class Output:
     async def _write(self, target: int, data: bytes) -> bool:
         # In a thread: the descriptor is shared with other processes, so it has to stay blocking.
         async with self._turn:
-            return await trio.to_thread.run_sync(_write_lines, target, data, abandon_on_cancel=True)
+            try:
+                await trio.to_thread.run_sync(_write_lines, target, data, abandon_on_cancel=True)
+            except OSError as error:
+                if not isinstance(error, BrokenPipeError):  # a reader may well have seen enough
+                    self._on_loss(f"cannot write {_NAMES[target]}: {error.strerror}")
+                return False
+        return True
 
 
-def _write_lines(target: int, data: bytes) -> bool:
+def _write_lines(target: int, data: bytes) -> None:
     """Write pieces that a pipe takes whole, since a launcher mixes the ranks' as it reads them."""
     start = 0
     while start < len(data):
@@ -49,6 +60,3 @@ def _write_lines(target: int, data: bytes) -> bool:
             start += os.write(target, memoryview(data)[start:end])
         except BlockingIOError:
             select.select([], [target], [])
-        except OSError:
-            return False
-    return True

@@ -31,6 +31,19 @@ class Plan:
     nodes: list[str]  # all of the job's, in the order of the copies' ranks
     daemons: list[Settings]  # those of this rank
     joins: tuple[str, ...]  # where it meets a cluster beyond its own nodes
+    copies: list[int]  # for each daemon, by the launcher's rank
+
+    @property
+    def per_node(self) -> int:
+        return self.copies[self.launcher.rank]
+
+    @property
+    def size(self) -> int:
+        return sum(self.copies) * len(self.daemons)
+
+    @property
+    def first_rank(self) -> int:
+        return sum(self.copies[: self.launcher.rank]) * len(self.daemons)
 
     def first_node(self, rank: int) -> str:
         return self.nodes[rank * len(self.daemons)]
@@ -62,16 +75,14 @@ def job_settings(flags: Mapping[str, Any], config: str | None) -> Settings:
 
 
 @contextlib.contextmanager
-def planned(settings: Settings, count: int, folder: Path) -> Iterator[Plan]:
+def planned(settings: Settings, count: int, per_node: int, folder: Path) -> Iterator[Plan]:
     """Meet the other ranks and plan `count` daemons, whose ports are held meanwhile."""
     _await_address_file(settings)
     with contextlib.ExitStack() as stack:
         launcher = open_launcher(settings.bootstrap or "auto", settings.join_timeout)
         stack.callback(launcher.close)
-        if len(set(launcher.allgather(str(count)))) > 1:
-            raise SetupError("the ranks differ in --local-daemons: give them all the same")
-        token = launcher.allgather(os.urandom(8).hex())[0]
-        settings = place(_with_job_defaults(settings, launcher, token, folder), launcher)
+        settings, token, copies = _agree(settings, launcher, count, per_node, folder)
+        settings = place(settings, launcher)
         assert settings.node and settings.listen
         host, port = resolve_listen_host(settings.listen[0]), settings.listen[1]
         hints = [launcher.peer_hint] if launcher.peer_hint else settings.join
@@ -94,29 +105,33 @@ def planned(settings: Settings, count: int, folder: Path) -> Iterator[Plan]:
             )
             daemons.append(daemon)
         nodes = [name for base in roster.nodes for name in _names(base, count)]
-        yield Plan(f"world-{token}", launcher, nodes, daemons, tuple(settings.join))
+        yield Plan(f"world-{token}", launcher, nodes, daemons, tuple(settings.join), copies)
 
 
-def _with_job_defaults(
-    settings: Settings, launcher: Launcher, token: str, folder: Path
-) -> Settings:
+def _agree(
+    settings: Settings, launcher: Launcher, count: int, per_node: int, folder: Path
+) -> tuple[Settings, str, list[int]]:
+    """The settings with the job's defaults, the job's random token, and each rank's `per_node`."""
+    # A job that stays on one host, by itself, has a key of its own that goes when it does.
     meets_others = bool(settings.join or settings.hostfile or settings.address_file)
+    private = not settings.key_file and launcher.one_host and not meets_others
+    own_key = str(folder / "key") if private and launcher.rank == 0 else ""
+    if own_key:
+        keyfile.generate(own_key)
+    lines = launcher.allgather(f"{count} {per_node} {os.urandom(8).hex()} {own_key}")
+    counts, copies, tokens, keys = zip(*(line.split(" ", 3) for line in lines), strict=True)
+    if len(set(counts)) > 1:
+        raise SetupError("the ranks differ in --local-daemons: give them all the same")
     node = settings.node or default_node_name(os.environ)
     if settings.join and not settings.node:
-        node = f"{node}.{token[:6]}"  # the cluster that it joins may have this host already
-    # A job that stays on one host, by itself, has a key of its own that goes when it does.
-    key_file = settings.key_file
-    private = not key_file and launcher.one_host and not meets_others
-    own_key = str(folder / "key")
-    if private and launcher.rank == 0:
-        keyfile.generate(own_key)
-    first_key = launcher.allgather(own_key if private else "")[0]
-    return dataclasses.replace(
+        node = f"{node}.{tokens[0][:6]}"  # the cluster that it joins may have this host already
+    agreed = dataclasses.replace(
         settings,
         node=node,
         socket=settings.socket or str(folder / "rmld.sock"),
-        key_file=first_key if private else key_file,
+        key_file=keys[0] if private else settings.key_file,
     )
+    return agreed, tokens[0], list(map(int, copies))
 
 
 def _await_address_file(settings: Settings) -> None:

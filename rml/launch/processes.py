@@ -18,10 +18,11 @@ class Child:
         self.process = process
         self.status = 0
         self.ended = trio.Event()
+        self.group_ended = trio.Event()  # and so have all that it left in its process group
 
     def signal(self, number: int) -> None:
         """Signal its whole process group, as a terminal would."""
-        if not self.ended.is_set():
+        if not self.group_ended.is_set():
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, number)
 
@@ -37,6 +38,7 @@ class Processes:
         self._output = output
         self._forwarders = forwarders
         self._running: dict[int, Child] = {}
+        self._outlived: set[Child] = set()  # by others in their process groups
 
     def start(
         self,
@@ -45,6 +47,7 @@ class Processes:
         env: Mapping[str, str],
         *,
         stdin: bool = False,
+        descriptors: bool = False,
         ignoring: Sequence[int] = (),
     ) -> Child:
         parent = os.getpid()
@@ -60,6 +63,7 @@ class Processes:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=env,
+            close_fds=not descriptors,
             process_group=0,
             preexec_fn=prepare,
         )
@@ -77,8 +81,20 @@ class Processes:
                     child.process.returncode = os.waitstatus_to_exitcode(ended[1])
                     child.status = keeper.exit_status(ended[1])
                     child.ended.set()
+                    self._outlived.add(child)
+        for child in [child for child in self._outlived if not _has_members(child.process.pid)]:
+            self._outlived.remove(child)
+            child.group_ended.set()
+
+
+def _has_members(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
 
 
 async def all_ended(children: Sequence[Child]) -> None:
     for child in children:
-        await child.ended.wait()
+        await child.group_ended.wait()
