@@ -22,6 +22,9 @@ def brief(hosts):
         ("b\nb\na\nB\n", "b=3 a=1"),
         ("b 4 a 2", "b=4 a=2"),
         ("b 4 all.q@b UNDEFINED\na 2 all.q@a 0,1:0,2", "b=4 a=2"),
+        ("b 4 all.q@b\na 8 x.q@a NULL", "b=4 a=8"),
+        ("b*4\nn[1-2]*2", "b=4 n1=2 n2=2"),
+        ("b // c\n/* d\n# e */ a/**/slots=2 # /*\nf", "b=1 a=2 f=1"),
         ("gpu[001-003,007]", "gpu001=1 gpu002=1 gpu003=1 gpu007=1"),
         ("n[9-10],login,m[2, 1]-ib.x", "n9=1 n10=1 login=1 m2-ib.x=1 m1-ib.x=1"),
         ("r[1-2]n[08-09]:2", "r1n08=2 r1n09=2 r2n08=2 r2n09=2"),
@@ -55,6 +58,7 @@ def test_a_file_from_any_editor(tmp_path, encoding, end):
         ("a[0-999]b[0-999]c[0-999]", "too large"),
         ("a[1-60000],b[1-60000]", "too long"),
         ("n:0", "slots"),
+        ("/* never closed", "slots"),
         ("n:x", "slots"),
         ("n slots=-1", "slots"),
         ("n slot=4", "slots=N"),
@@ -66,12 +70,12 @@ def test_a_file_from_any_editor(tmp_path, encoding, end):
 )
 def test_a_bad_line_is_refused_by_its_number(line, cause):
     with pytest.raises(SetupError, match=f"^hosts, line 3: .*{cause}") as refusal:
-        parse_hosts(f"good\n\n{line}\n", "hosts")
+        parse_hosts(f"good /*\n*/\n{line}\n", "hosts")
     assert str(refusal.value).isprintable()
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
-@given(st.text("ab019[],-:=@# \n", max_size=14))
+@given(st.text("ab019[],-:=@#/* \n", max_size=14))
 def test_any_text_is_refused_or_reads_back_the_same(text):
     try:
         hosts = parse_hosts(text, "f")

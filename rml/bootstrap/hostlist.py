@@ -16,7 +16,8 @@ _NAME = re.compile(rf"[a-z0-9_][a-z0-9._-]{{0,{limits.NAME_LENGTH - 1}}}")
 _ENTRY = re.compile(r"(?:\[[^\[\]]*\]|[^\s,])+")  # commas and spaces separate, except in brackets
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _NUMBER = re.compile(r"[0-9]{1,18}")
-_GRID_ENGINE = re.compile(r"(\S+\s+[0-9]+)\s+\S+@\S+\s+(?:undefined|<null>|[0-9][0-9,:]*)")
+_GRID_ENGINE = re.compile(r"(\S+\s+[0-9]+)\s+\S+@\S+(?:\s+\S+)?\s*")  # then queue and cores
+_COMMENT = re.compile(r"(?:#|//).*|/\*(?s:.*?)(?:\*/|\Z)")  # Open MPI has C's too
 _SLOT_KEYS = ("slots", "cpu", "count")
 _MOST_SLOT_KEYS = ("max_slots", "max-slots")
 _OTHER_KEYS = ("ifhn", "user", "username", "user_name", "port", "sockets", "boards")
@@ -36,7 +37,7 @@ def parse_hosts(text: str, origin: str) -> list[Host]:
     """Hosts in the order of first mention. A repeat adds its slots."""
     slots: dict[str, int] = {}
     mentions = 0
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(_COMMENT.sub(_blank, text).split("\n"), 1):
         try:
             for host, count in _parse_line(line):
                 slots[host] = slots.get(host, 0) + count
@@ -85,8 +86,15 @@ def _with_slurm_slots(hosts: list[Host], env: Mapping[str, str]) -> list[Host]:
     )
 
 
+def _blank(comment: re.Match[str]) -> str:
+    """Line numbers stay as they were. A comment that never ends is left to be refused."""
+    if comment[0].startswith("/*") and not comment[0][2:].endswith("*/"):
+        return comment[0]
+    return " " + "\n" * comment[0].count("\n")
+
+
 def _parse_line(line: str) -> Iterator[tuple[str, int]]:
-    text = "=".join(part.strip() for part in line.partition("#")[0].lower().split("="))
+    text = "=".join(part.strip() for part in line.lower().split("="))
     if any(bracket in _BRACKETS.sub("", text) for bracket in "[]"):
         raise ValueError("the brackets do not pair up: write a range as gpu[01-04,07]")
     if grid_engine := _GRID_ENGINE.fullmatch(text):
@@ -116,12 +124,12 @@ def _is_ipv6(text: str) -> bool:
 
 
 def _split_slots(entry: str) -> tuple[str, list[str]]:
-    """MPICH's host:4 gives slots, not a port."""
+    """MPICH's host:4 gives slots, not a port. Slurm's host files have host*4."""
     if _is_ipv6(entry):
         return entry, []
     if (found := re.fullmatch(r"\[(.*)\](?::(.*))?", entry)) and _is_ipv6(found[1]):
         return found[1], [] if found[2] is None else [found[2]]
-    host, colon, slots = entry.partition(":")
+    host, colon, slots = entry.replace("*", ":").partition(":")
     return host, [slots] if colon else []
 
 
