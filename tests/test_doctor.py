@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import socket
 import subprocess
 import sys
 
@@ -99,3 +100,15 @@ def test_hardware_that_carries_no_traffic_is_a_warning(tmp_path):
 def test_a_socket_path_that_cannot_be_made_is_a_problem(tmp_path):
     (tmp_path / "file").touch()
     assert machine.check_socket(Settings(socket=str(tmp_path / "file/s"))).level == "problem"
+
+
+def test_ports_that_rmld_would_find_taken(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        for setting, remedy in (
+            ({"RML_LISTEN": f"127.0.0.1:{port}"}, "give --listen another port"),
+            ({"RML_FABRIC_PORTS": f"{port}-{port}"}, "widen --fabric-ports"),
+        ):
+            result = doctor(tmp_path, "--json", **setting)
+            assert result.returncode == 1
+            assert remedy in by_subject(result)["ports"]["remedy"]

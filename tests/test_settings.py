@@ -143,6 +143,9 @@ def test_wrong_usage(refusal, tmp_path):
     assert "No such file" in refusal("--check", "--hostfile", str(tmp_path / "none"))
     assert "none.key" in refusal("--check", "--key-file", str(tmp_path / "none.key"))
     assert "no Unix group" in refusal("--check", "--socket-group", "no-such-group")
+    assert "--address-file" in refusal("--check", "--address-file", str(tmp_path / "no/file"))
+    assert "--fabric-interface" in refusal("--check", "--fabric-interface", "a..b")
+    assert "no named provider is usable" in refusal("--check", "--provider", "sm2")
     assert "did you mean tcp" in refusal("--check", "--provider", "tpc")
     assert "--fabric-domain" in refusal("--check", "--fabric-domain", "no-such-domain")
 

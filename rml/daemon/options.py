@@ -1,7 +1,6 @@
 """rmld's command line."""
 
 import argparse
-import contextlib
 import os
 import sys
 from typing import NoReturn
@@ -12,6 +11,7 @@ from rml.daemon.listener import find_group
 from rml.daemon.logs import escape
 from rml.daemon.settings import OPTIONS, Option, Settings
 from rml.errors import SetupError
+from rml.providers.request import FabricRequest
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,11 +70,18 @@ def _check_what_they_name(settings: Settings) -> None:
         from rml.daemon import metrics  # slow to import
 
         metrics.require()
-    providers = [*settings.providers, *settings.trusted_providers]
-    if providers or settings.fabric_domain:
-        from rml.providers import discovery, offers  # these load libfabric
+    if settings.address_file:
+        folder = os.path.dirname(settings.address_file) or "."
+        if not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
+            raise SetupError(f"cannot write in {folder}: give --address-file another path")
+    if settings.fabric_interface:
+        FabricRequest("", interface=settings.fabric_interface).source_address()
+    if settings.providers or settings.trusted_providers or settings.fabric_domain:
+        from rml.providers import discovery  # this loads libfabric
 
-        discovery.check_names(providers, settings.fabric_domain, offers.usable_offers())
+        discovery.check_choice(
+            settings.providers, settings.trusted_providers, settings.fabric_domain
+        )
 
 
 def _parser() -> _Parser:
@@ -116,5 +123,9 @@ def _print_origins(loaded: sources.Loaded) -> None:
     lines = (
         f"{key:{key_width}}  {value:{value_width}}  {loaded.origins[key]}" for key, value in rows
     )
-    with contextlib.suppress(BrokenPipeError):
-        sys.stdout.write("".join(escape(line) + "\n" for line in lines))
+    try:
+        print("\n".join(map(escape, lines)), flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again at exit
+        if not isinstance(error, BrokenPipeError):
+            raise SetupError(f"cannot write standard output: {error.strerror}") from None

@@ -44,8 +44,11 @@ def _what_rmld_refuses(config: str | None) -> Iterator[Finding]:
 def _findings(settings: Settings) -> Iterator[Finding]:
     host, interface = machine.check_interface(settings)
     yield interface
-    yield from fabric.check(settings, host)
+    socket = machine.check_socket(settings)
+    working = yield from fabric.check(settings, host)
+    if socket.level != "ok":  # a daemon that runs holds its ports
+        yield from machine.check_ports(settings, host, len(working))
     yield machine.check_memlock(needed=bool(machine.rdma_devices()))
     yield machine.check_descriptors(settings)
     yield machine.check_key_file(settings)
-    yield machine.check_socket(settings)
+    yield socket

@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from typing import Any
@@ -23,7 +23,8 @@ _SEE_LOG = "run `FI_LOG_LEVEL=warn rml-cli doctor` for libfabric's own account"
 Answer = dict[str, Any]
 
 
-def check(settings: Settings, host: str) -> Iterator[Finding]:
+def check(settings: Settings, host: str) -> Generator[Finding, None, list[str]]:
+    """Returns the providers that rmld would use."""
     request = FabricRequest(
         host,
         settings.providers,
@@ -35,7 +36,7 @@ def check(settings: Settings, host: str) -> Iterator[Finding]:
     seen = _in_child("look", request)
     if "error" in seen:
         yield Finding("problem", "libfabric", seen["error"], f"reinstall it, or {_SEE_LOG}")
-        return
+        return []
     yield Finding("ok", "libfabric", f"version {seen['version']}, {seen['path']}")
     yield from _check_variables(request, seen)
 
@@ -55,6 +56,7 @@ def check(settings: Settings, host: str) -> Iterator[Finding]:
         remedy = "mend one of the providers above, or choose another with --provider"
         yield Finding("problem", "providers", f"none works on {host}, so rmld cannot start", remedy)
     yield from check_hardware(machine.rdma_devices(), working, usable)
+    return working
 
 
 def check_hardware(

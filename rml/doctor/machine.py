@@ -4,11 +4,13 @@ import ipaddress
 import os
 import resource
 import stat
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import rml
-from rml.daemon import keyfile
+from rml.daemon import control, keyfile
 from rml.daemon.interface import choose_address
 from rml.daemon.placement import listen_address
 from rml.daemon.settings import Settings
@@ -48,6 +50,26 @@ def check_interface(settings: Settings) -> tuple[str, Finding]:
         remedy = "for a cluster, set --listen to an address of this node, or use a launcher"
         return host, Finding("note", "interface", text, remedy)
     return host, Finding("ok", "interface", host)
+
+
+def check_ports(settings: Settings, fabric_host: str, providers: int) -> Iterator[Finding]:
+    for flag, where in ("--listen", settings.listen), ("--metrics", settings.metrics):
+        if where and (error := _obstacle(*where, flag)):
+            yield from_error("ports", error)
+    if settings.fabric_ports and providers:
+        first, last = settings.fabric_ports
+        free = (port for port in range(first, last + 1) if not _obstacle(fabric_host, port, ""))
+        if (found := len(list(islice(free, providers)))) < providers:
+            text = f"{found} of {first}-{last} are free, and {providers} providers need one each"
+            yield Finding("warning" if found else "problem", "ports", text, "widen --fabric-ports")
+
+
+def _obstacle(host: str, port: int, flag: str) -> SetupError | None:
+    try:
+        control.listen(host, port, flag).close()
+    except SetupError as error:
+        return error
+    return None
 
 
 def check_memlock(*, needed: bool) -> Finding:

@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+from collections.abc import Sequence
 
 from rml.address import provider_name
 from rml.errors import Error, SetupError
@@ -13,7 +14,7 @@ from rml.providers.quirks import known_names, quirks_of
 from rml.providers.reasons import all_names, why_unusable
 from rml.providers.request import FabricRequest
 
-__all__ = ["FabricRequest", "check_names", "library_version", "open_endpoints"]
+__all__ = ["FabricRequest", "check_choice", "library_version", "open_endpoints"]
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ def open_endpoints(request: FabricRequest) -> list[Endpoint]:
     host = request.source_address()
     offers = usable_offers()
     named = list(dict.fromkeys(map(provider_name, request.providers)))
-    check_names([*named, *request.trusted], request.domain, offers)
+    _check_names([*named, *request.trusted], request.domain, offers)
 
     endpoints, failures = [], []
     for name in named or offers:
@@ -51,7 +52,16 @@ def open_endpoints(request: FabricRequest) -> list[Endpoint]:
     return endpoints
 
 
-def check_names(providers: list[str], domain: str | None, offers: dict[str, list[Info]]) -> None:
+def check_choice(named: Sequence[str], trusted: Sequence[str], domain: str | None) -> None:
+    """Finds what it can without opening anything."""
+    offers, names = usable_offers(), list(map(provider_name, named))
+    _check_names([*names, *trusted], domain, offers)
+    if names and not offers.keys() & names:
+        causes = "; ".join(f"{name}: {why_unusable(name)}" for name in names)
+        raise SetupError(f"no named provider is usable ({causes}): see `rml-cli providers`")
+
+
+def _check_names(providers: list[str], domain: str | None, offers: dict[str, list[Info]]) -> None:
     for name in map(provider_name, providers):
         if name not in offers and name not in known_names() and name not in all_names():
             nearest = difflib.get_close_matches(name, offers, n=1)
