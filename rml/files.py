@@ -124,17 +124,20 @@ class FileOutput:
             if path.endswith("/") or os.path.isdir(self._path):
                 raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
             mode = self._mode_to_keep()
-            self._fd = os.open(self._temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+            self._fd = os.open(self._temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode or 0o666)
+            if mode is not None:
+                with contextlib.suppress(PermissionError):  # some file systems have no modes
+                    os.fchmod(self._fd, mode)  # which the umask has cut
         except OSError as error:
             raise rml.Error(
                 f"cannot write {path}: {error.strerror}; choose another path"
             ) from error
 
-    def _mode_to_keep(self) -> int:
+    def _mode_to_keep(self) -> int | None:
         try:
             os.close(os.open(self._path, os.O_WRONLY))  # renaming would ignore its permissions
         except FileNotFoundError:
-            return 0o666
+            return None
         return stat.S_IMODE(os.stat(self._path).st_mode)
 
     def take(

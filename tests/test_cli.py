@@ -8,9 +8,20 @@ import subprocess
 import sys
 
 import pytest
+from rich.console import Console
 
-from rml import testing
-from tests.command_line import PATIENCE, Terminal, cli, cli_json, environment, on_terminal, started
+from rml import survey, testing
+from rml_cli.top import fitted
+from tests.command_line import (
+    CLI,
+    PATIENCE,
+    Terminal,
+    cli,
+    cli_json,
+    environment,
+    on_terminal,
+    started,
+)
 from tests.marks import slow_after
 
 pytestmark = pytest.mark.xdist_group("cli")
@@ -180,3 +191,31 @@ def test_bench_against_another_node(nodes):
         assert len(cli(a, "bench", "b", *QUICK).splitlines()) == 1 + 2 + 3 * 4
         assert a.status()["peers"][0]["bytes_sent"] > before
         assert b"round-trip" in cli(a, "bench", "b", *QUICK, "--only", "round-trip")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    slow_after(1, [(["status"], 1), (["send", "b/x", "y"], 0), (["run", "echo"], 1)]),
+)
+def test_a_closed_standard_output_fails_only_what_prints(nodes, arguments, status):
+    command = ["sh", "-c", '"$@" >&-', "-", *CLI, *arguments]
+    done = subprocess.run(command, env=environment(nodes[0]), capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (status, status), done.stderr
+
+
+def test_top_keeps_a_stall_on_a_small_screen_although_long_names_wrap(nodes):
+    status = nodes[0].status()
+    status["peers"] = [status["peers"][0] | {"node": f"{n}.{'long.' * 8}org"} for n in range(40)]
+    box = {"name": "full", "pid": 1, "messages": 1, "bytes": 1, "waiting_senders": 1}
+    status |= {"mailboxes": [box | {"stalled": True}], "mailbox_count": 1}
+    screen = Console(width=80, height=24)
+    view = fitted(survey.with_rates(status, status | {"uptime": status["uptime"] + 1}), screen)
+    lines = ["".join(part.text for part in line) for line in screen.render_lines(view)]
+    assert len(lines) <= 24
+    assert re.search(r"(?s)a/full is stalled.*more peers.*\nfull ", "\n".join(lines))
+
+
+@pytest.mark.slow
+def test_top_prints_plain_updates_on_a_dumb_terminal(nodes):
+    shown = on_terminal(nodes[0], "top", "--count=2", "--interval=0", env={"TERM": "dumb"})
+    assert shown.count(b"messages a second") == 2

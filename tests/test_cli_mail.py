@@ -97,9 +97,11 @@ def test_output_to_a_redirected_descriptor_does_not_replace_its_file(nodes, name
 def test_messages_taken_before_a_time_out_reach_the_file(nodes, name, tmp_path):
     post(nodes[0], name, b"first ", b"second")
     target = tmp_path / "out"
+    target.touch()
+    target.chmod(0o666)  # wider than the umask
     arguments = ["--output", target, "--count", 3, "--timeout", 0.1]
     assert "2 of 3" in cli(nodes[0], "recv", name, *arguments, status=1)
-    assert target.read_bytes() == b"first second"
+    assert (target.read_bytes(), target.stat().st_mode & 0o777) == (b"first second", 0o666)
 
 
 def test_a_large_send_draws_a_progress_bar(nodes, name, tmp_path):

@@ -1,5 +1,6 @@
 """How rmld starts, fails to start, and stops."""
 
+import json
 import os
 import re
 import signal
@@ -146,3 +147,10 @@ def test_mail_for_a_node_that_has_left_fails_at_once():
             client.send("b/x", 0, b"", timeout=PATIENCE)
             client.flush(timeout=PATIENCE)
         assert peer(a, "b")["state"] == "left"
+
+
+def test_a_json_log_ends_in_json(nodes, tmp_path):
+    failed = nodes.add(wait=False, log_format="json", key_file=tmp_path / "none")
+    assert failed.process.wait(PATIENCE) == 1
+    record = json.loads(failed.log())
+    assert record["level"] == "error" and "rml-cli keygen" in record["message"]

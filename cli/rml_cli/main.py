@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import click
 
+from rml.daemon.stdio import plug_closed_streams
 from rml.errors import Error
 from rml_cli.output import printable
 
@@ -58,6 +59,7 @@ def cli(context: click.Context, socket: str | None) -> None:
 
 
 def main() -> NoReturn:
+    plug_closed_streams()
     try:
         status = cli.main(prog_name="rml-cli", standalone_mode=False)
         sys.stdout.flush()

@@ -81,7 +81,7 @@ def recv(
 def _open(path: str | None, as_json: bool) -> files.Output:
     if path is not None and path != "-":
         return files.open_output(path)
-    if sys.stdout is None:
+    if sys.__stdout__ is None:
         raise click.UsageError("Standard output is closed: give --output.")
     fd, name = os.dup(sys.stdout.fileno()), "standard output"
     if as_json:

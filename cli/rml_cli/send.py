@@ -61,7 +61,7 @@ def _payload(text: str | None, path: str | None, limit: int) -> memoryview:
     if text is not None:
         return memoryview(os.fsencode(text))
     if path in (None, "-"):
-        if sys.stdin is None:
+        if sys.__stdin__ is None:
             raise click.UsageError("Standard input is closed: give TEXT or --file.")
         return files.contents(sys.stdin.buffer, limit)
     with open(str(path), "rb") as file:

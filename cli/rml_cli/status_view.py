@@ -1,6 +1,7 @@
 """A daemon's status as text and tables, for `status` and `top`."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -47,6 +48,7 @@ def live_view(status: Status, most_rows: int | None) -> RenderableType:
             f"{rates['messages_delivered']:,.0f} delivered; "
             f"{rates['frames_relayed']:,.0f} frames relayed"
         ),
+        *islice(_problems(status), most_rows),
         *_providers(status),
         *_section(
             ("peer", "state", "provider", "path", "out", "in", "by RMA", "queued", "replays"),
@@ -62,7 +64,6 @@ def live_view(status: Status, most_rows: int | None) -> RenderableType:
         ),
         *_omitted(len(status["peers"]) - len(peers), "peers"),
         *_mailboxes(status, boxes[:most_rows]),
-        *_problems(status),
     )
 
 

@@ -7,9 +7,11 @@ import sys
 import termios
 import time
 import tty
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 
 import click
+from rich.console import Console, RenderableType
 from rich.live import Live
 
 import rml
@@ -22,7 +24,6 @@ Pause = Callable[[float], None]
 
 SHORTEST_INTERVAL = 0.05
 FIRST_INTERVAL = 0.25  # rates take two looks, and nobody likes an empty screen
-FIXED_LINES = 14  # of the screen, outside the rows of peers and mailboxes
 
 
 @click.command()
@@ -46,9 +47,9 @@ def top(
     as_json: bool,
 ) -> None:
     """Show the status live, with rates. Press q to leave."""
-    on_screen = sys.stdout.isatty() and not as_json
+    on_screen = sys.stdout.isatty() and not as_json and not console().is_dumb_terminal
     if count is None:
-        count = 0 if on_screen else 1
+        count = 0 if sys.stdout.isatty() and not as_json else 1
     interval = max(interval, SHORTEST_INTERVAL)
 
     with rml.connect(socket=socket, timeout=timeout) as client:
@@ -76,8 +77,16 @@ def _draw(updates: Iterable[survey.Status], full_screen: bool) -> None:
     screen = console()
     with Live(console=screen, screen=full_screen, auto_refresh=False) as live:
         for update in updates:
-            rows = max((screen.height - FIXED_LINES) // 2, 1)
-            live.update(live_view(update, rows), refresh=True)
+            live.update(fitted(update, screen), refresh=True)
+
+
+def fitted(status: survey.Status, screen: Console) -> RenderableType:
+    """With as many rows as there is room for. Long names make rows wrap."""
+
+    def overflows(rows: int) -> bool:
+        return len(screen.render_lines(live_view(status, rows))) > screen.height
+
+    return live_view(status, max(bisect_left(range(1, screen.height), True, key=overflows), 1))
 
 
 @contextlib.contextmanager

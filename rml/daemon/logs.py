@@ -28,6 +28,17 @@ def configure(settings: Settings, node: str) -> None:
     logger.propagate = False
 
 
+def last_words(settings: Settings, reason: str) -> None:
+    """Why the daemon exits: a plain line, unless a program reads the log."""
+    logger = logging.getLogger("rml")
+    if settings.log_format != "json":
+        print(f"rmld: {escape(reason)}", file=sys.stderr)
+        return
+    if not logger.handlers:
+        configure(settings, settings.node or "")
+    logger.error("exiting: %s", reason)
+
+
 @dataclass
 class _Window:
     start: float

@@ -3,7 +3,7 @@
 import errno
 import sys
 
-from rml.daemon import signals
+from rml.daemon import signals, stdio
 from rml.errors import Error
 
 _REMEDIES = {
@@ -15,6 +15,7 @@ _REMEDIES = {
 def main() -> None:
     try:
         signals.exit_at_once()
+        stdio.plug_closed_streams()
         sys.exit(_run())
     finally:
         signals.ignore()
@@ -31,7 +32,7 @@ def _run() -> int:
 
         serve(settings)
     except* (Error, OSError, MemoryError) as group:
-        print(f"rmld: {logs.escape(_explain(group))}", file=sys.stderr)
+        logs.last_words(settings, _explain(group))
         status = 1
     return status
 
