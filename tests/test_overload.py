@@ -222,3 +222,13 @@ def test_a_small_message_limit_holds_on_a_route_that_is_open():
         client.send("box", 0, bytes(KIB))
         with pytest.raises(ValueError, match="over the limit of 1024"):
             client.send("box", 0, bytes(KIB + 1))
+
+
+@pytest.mark.slow
+def test_a_stream_whose_receive_was_cancelled_in_time_is_named_as_a_stall(pair, attach, unique):
+    sender, receiver = attach(pair[0]), attach(pair[1], unique)
+    sender.isend(receiver.address, 7, bytes(2 * MAILBOX))
+    receiver.probe(timeout=PATIENCE)
+    assert receiver.irecv().cancel()
+    until(lambda: mailbox_of(pair[1], unique)["stalled"])
+    until(lambda: f"{unique} is stalled: no receive matches" in pair[1].log())

@@ -261,6 +261,7 @@ class Receiver:
             self._core.tell("stream", "discard", mail.number)
         else:
             self._parked[mail.number] = []
+            self._core.tell("stream", "unmatched", mail.number)
             self._offer(receive.lane, mail)
 
     def put_back(self, receive: Receive, result: Any) -> None:

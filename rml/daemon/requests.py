@@ -152,6 +152,8 @@ class Requests(RegionRequests):
             return
         if action == "accept":
             mailbox.streams.accept(parcel)
+        elif action == "unmatched":
+            mailbox.await_match(parcel)
         elif action == "consumed":
             mailbox.streams.consumed(parcel)
         else:

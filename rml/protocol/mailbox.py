@@ -115,9 +115,14 @@ class Mailbox:
                 self.reader.set_more(True)
 
     def announce(self, entry: Entry, stream: Parcel) -> None:
-        self._announced[stream] = self._office.timers.now
-        Alarm(self._office.timers, partial(self._check_match, stream)).within(STALL)
+        self.await_match(stream)
         self.deliver(entry)
+
+    def await_match(self, stream: Parcel) -> None:
+        stream.matched = False
+        if stream not in self._announced or self._stalled(self._announced[stream]):
+            self._announced[stream] = self._office.timers.now
+            Alarm(self._office.timers, partial(self._check_match, stream)).within(STALL)
 
     def _check_match(self, stream: Parcel) -> None:
         if stream in self._announced and not stream.matched:
