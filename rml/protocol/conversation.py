@@ -99,7 +99,7 @@ class Conversation:
     def receive_frame(self, data: memoryview) -> None:
         if len(data) >= _FIRST_BODY:
             kind, size, subject, argument = _read_chunk(data, frame.HEADER_SIZE)
-            if _FIRST_BODY + size == len(data):  # the usual frame: one batch of records
+            if _FIRST_BODY + size == len(data) and not size & 7:  # as usual: one batch of records
                 self._chunks[kind](self, subject, argument, data[_FIRST_BODY:])
                 return
         self.receive(frame.decode_chunks(data))
