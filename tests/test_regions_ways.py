@@ -168,3 +168,12 @@ def test_close_names_every_put_that_failed(nodes):
     with pytest.raises(rml.AccessDenied) as caught:
         client.close()
     assert len(caught.value.__notes__) == 1
+
+
+def test_an_expose_that_timed_out_leaves_no_region():
+    with rml.testing.cluster(1) as (node,), node.connect() as client:
+        node.pause()
+        with pytest.raises(rml.Timeout):
+            client.expose(MIB, timeout=0)
+        node.resume()
+        assert client.status()["regions"] == {"count": 0, "bytes": 0}
