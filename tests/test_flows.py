@@ -1,5 +1,6 @@
 """Corner cases of flows and credit, scripted on simulated nodes."""
 
+from simulation.regions import Errand
 from simulation.rig import Rig
 
 from rml import limits
@@ -134,3 +135,21 @@ def test_many_stalled_names_keep_their_bound_cost_little_and_stop_no_reader(monk
     rig.client("b", reading=True)
     letters = [sender.send("b", "x", size) for size in (1, limits.EAGER_LIMIT, MIB)]
     rig.until_taken(*letters, seconds=1)
+
+
+def test_puts_survive_the_return_to_a_better_provider():
+    def provider():
+        errands.append(Errand(a, b, b"data", write=True))
+        a.run(errands[-1].start)
+        path = a.node.network.conversation("b").path
+        return path and path.carrier.name
+
+    rig, errands = Rig(providers=("rma", "rma too")), []
+    a, b = rig.hosts.values()
+    rig.transfer_time = 0.1
+    rig.blocked = {("a", "b", "rma"), ("b", "a", "rma")}
+    rig.until(lambda: provider() == "rma too")
+    rig.blocked.clear()
+    rig.until(lambda: provider() == "rma")
+    rig.until(lambda: all(errand.answers for errand in errands))
+    assert [errand.answers for errand in errands] == [[None]] * len(errands)

@@ -43,6 +43,7 @@ class Rma:
     """One read or write. A subclass says what follows from it."""
 
     stranded = _started = _finished = False
+    patience = 0.0  # seconds in which it may still finish on a path that its link has left
 
     def __init__(self, mover: "Mover", conversation: Conversation) -> None:
         self.mover = mover
@@ -92,6 +93,14 @@ class Rma:
         self.done(error is None)
 
     def moved(self) -> None:
+        if self._started and self.patience:
+            Alarm(self.mover.timers, self._strand).within(self.patience)
+        else:
+            self._strand()
+
+    def _strand(self) -> None:
+        if self._finished or self.stranded:
+            return
         if self._started:
             self._leave()
             self.stranded = True
@@ -100,7 +109,7 @@ class Rma:
             self._end("its path has gone")
 
     def ended(self, error: errors.DeliveryError) -> None:
-        self.moved()
+        self._strand()
 
 
 class Mover:

@@ -17,6 +17,7 @@ from rml.protocol.timers import Alarm
 
 LEASE_IDLE = 5.0  # seconds
 SLOW_STEP = 1 / 100  # of the peer time-out
+AFTER_A_MOVE = 1 / 10  # likewise. A link also leaves a path that works, for a better one.
 
 
 @dataclass(eq=False)
@@ -56,6 +57,7 @@ class _Step(Rma):
     ) -> None:
         super().__init__(dealings.home.mover, dealings.conversation)
         self.offset = offset
+        self.patience = dealings.home.network.peer_timeout * AFTER_A_MOVE
         self._dealings = dealings
         self._transfer = transfer
         self._lease = lease
