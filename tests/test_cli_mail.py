@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from rml import testing
+from tests.client_rig import drain
 from tests.command_line import PATIENCE, Terminal, cli, on_terminal, started
 from tests.marks import slow_after
 from tests.waiting import until
@@ -242,3 +243,31 @@ def test_output_to_a_descriptor_keeps_the_shell_s_place_in_its_file(nodes, name,
         cli(nodes[0], "recv", name, "--output", "/dev/stdout", stdout=log)
         log.write(b" after")
     assert (tmp_path / "log").read_bytes() == b"before mail after"
+
+
+@pytest.mark.parametrize("size", slow_after(1, [8, 200_000]))
+def test_follow_stops_between_two_messages(nodes, name, tmp_path, size):
+    sent = [b"%*d" % (size, number) for number in range(min(20_000, 3 * MIB // size))]
+    post(nodes[0], name, *sent)
+    out, env = tmp_path / "out", {"TMPDIR": str(tmp_path)}
+    with (
+        out.open("wb") as file,
+        started(nodes[0], "recv", name, "--follow", stdout=file, env=env) as process,
+    ):
+        until(lambda: out.stat().st_size)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == 128 + signal.SIGINT
+    with nodes[0].connect(name) as client:
+        rest = [message.data for message in drain(client)]
+    assert [out.read_bytes() + b"".join(rest) == b"".join(sent)] == [True]
+    assert os.listdir(tmp_path) == ["out"]
+
+
+def test_a_send_that_times_out_says_if_its_message_still_travels(nodes, name):
+    nodes[1].pause()
+    try:
+        complaint = cli(nodes[0], "send", f"b/{name}", "late", "--timeout", 0.5, status=1)
+    finally:
+        nodes[1].resume()
+    assert "do not send it again" in complaint
+    assert take(nodes[1], name).data == b"late"

@@ -2,7 +2,6 @@ import base64
 import contextlib
 import json
 import os
-import signal
 import sys
 
 import click
@@ -12,6 +11,7 @@ from rml import files
 from rml_cli.options import SECONDS, TAG, complete_mailbox, socket_option
 from rml_cli.output import format_bytes, json_option, plural, printable
 from rml_cli.progress import ProgressBar
+from rml_cli.stop import Stop
 
 SHORTEST_STALL = 1.0  # `--timeout 0` means "only what is there", not "drop what is moving"
 
@@ -47,9 +47,7 @@ def recv(
     if count is None and not follow:
         count = 1
     stall = None if timeout is None else max(timeout, SHORTEST_STALL)
-    for number in (signal.SIGTERM, signal.SIGHUP):  # tidy the output file, as after Ctrl-C
-        if signal.getsignal(number) is signal.SIG_DFL:
-            signal.signal(number, lambda number, _: sys.exit(128 + number))
+    stop = Stop()
 
     with (
         contextlib.closing(_open(path, as_json)) as out,
@@ -66,11 +64,12 @@ def recv(
                     f"for {client.address}: {_advice(client)}"
                 )
             try:
-                if path is None:  # the bar would run into the message
-                    out.take(client, envelope, lambda moved: None, stall)
-                else:
-                    with ProgressBar(path, envelope.size) as progress:
-                        out.take(client, envelope, progress, stall)
+                with stop.postponed():
+                    if path is None:  # the bar would run into the message
+                        out.take(client, envelope, lambda moved: None, stall)
+                    else:
+                        with ProgressBar(path, envelope.size) as progress:
+                            out.take(client, envelope, progress, stall)
                 taken += 1
             except rml.PeerLost as error:
                 if count == 1 or (source is not None and "*" not in source):

@@ -50,7 +50,13 @@ def send(
         data = _payload(text, path, client.message_limit)
         with ProgressBar(path or address, len(data)) as progress:
             files.finish(route.isend(address, tag, data), progress, timeout)
-            client.flush(timeout=None if timeout is None else max(timeout, files.TICK))
+            try:
+                client.flush(timeout=None if timeout is None else max(timeout, files.TICK))
+            except rml.Timeout:
+                raise rml.Timeout(
+                    f"the message has not reached {address} after {timeout:g} s; this node's "
+                    "daemon holds it and goes on trying, so do not send it again"
+                ) from None
         if as_json:
             print_json(
                 {"source": client.address, "address": address, "tag": tag, "size": len(data)}
