@@ -10,6 +10,7 @@ from rml.daemon import sources, values
 from rml.daemon.listener import find_group
 from rml.daemon.logs import escape
 from rml.daemon.settings import OPTIONS, Option, Settings
+from rml.daemon.stdio import is_stream
 from rml.errors import SetupError
 from rml.providers.request import FabricRequest
 
@@ -70,7 +71,7 @@ def _check_what_they_name(settings: Settings) -> None:
         from rml.daemon import metrics  # slow to import
 
         metrics.require()
-    if settings.address_file:
+    if settings.address_file and not is_stream(settings.address_file):
         folder = os.path.dirname(settings.address_file) or "."
         if not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
             raise SetupError(f"cannot write in {folder}: give --address-file another path")

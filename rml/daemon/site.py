@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from rml.address import format_host_port
 from rml.daemon import interface
 from rml.daemon.settings import Settings
+from rml.daemon.stdio import is_stream
 from rml.errors import SetupError
 from rml.providers.discovery import FabricRequest, open_endpoints
 from rml.providers.endpoint import Endpoint
@@ -62,21 +63,30 @@ class Site:
         self.host: str = host
 
     def publish(self) -> None:
-        """Writes --address-file, so that a reader sees all of it or nothing."""
         path = self._settings.address_file
         if path is None:
             return
         try:
-            descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(path) or ".", prefix=".rml-")
-            try:
-                with os.fdopen(descriptor, "w") as file:
-                    os.fchmod(descriptor, 0o644)
-                    file.write(format_host_port(*self.control) + "\n")
-                os.replace(draft, path)
-            except OSError:
-                os.unlink(draft)
-                raise
+            _write_line(path, format_host_port(*self.control))
         except OSError as error:
             raise SetupError(
                 f"cannot write {path}: {error.strerror}; give --address-file another path"
             ) from None
+
+
+def _write_line(path: str, line: str) -> None:
+    """A file is replaced, so that a reader sees all of the line or nothing."""
+    if is_stream(path):
+        with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK), "w") as stream:
+            print(line, file=stream)
+        return
+    path = os.path.realpath(path)
+    descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(path), prefix=".rml-")
+    try:
+        with os.fdopen(descriptor, "w") as file:
+            os.fchmod(descriptor, 0o644)
+            print(line, file=file)
+        os.replace(draft, path)
+    except OSError:
+        os.unlink(draft)
+        raise

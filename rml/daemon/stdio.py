@@ -1,11 +1,17 @@
-"""Standard streams that were closed when the process started."""
+"""Standard streams, and paths that stand for streams."""
 
 import os
 import sys
 
 
+def is_stream(path: str) -> bool:
+    """A pipe, a device or an open descriptor: something to write to, and never to replace."""
+    descriptor = path.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
+    return descriptor or (os.path.exists(path) and not os.path.isfile(path))
+
+
 def plug_closed_streams() -> None:
-    """Keeps sockets off their numbers. Reading input or writing output still fails."""
+    """Keeps sockets off the numbers of closed ones. Reading input or writing output still fails."""
     for name, fd, flags, mode in (
         ("stdin", 0, os.O_WRONLY, "r"),
         ("stdout", 1, os.O_RDONLY, "w"),
