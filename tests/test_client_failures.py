@@ -165,3 +165,30 @@ def test_calls_in_flight_name_the_node_that_is_lost():
         client.ping("b")
         b.pause()
         assert told(client.ping, "b") == ("b", 0)
+
+
+def test_a_conduit_s_failure_is_told_by_the_next_send_on_any():
+    with rml.testing.cluster(2) as (a, b), a.connect() as client:
+        client.send("b/x", 0, b"")
+        client.flush()
+        b.pause()
+        client.conduit(provider="tcp").send("b/x", 1, b"")
+        b.restart()
+        client.ping("b")
+        assert told(client.send, "b/x", 2, b"") == ("b/x", 1)
+        client.send("b/x", 3, b"")
+        with b.connect("x") as receiver:
+            assert receiver.recv(timeout=PATIENCE).tag == 3
+
+
+def test_a_connect_that_timed_out_leaves_the_mail_although_it_would_not_keep_it():
+    with rml.testing.cluster(1) as (a,):
+        with a.connect() as sender:
+            sender.send("box", 0, b"waits")
+        a.pause()
+        with pytest.raises(rml.DaemonUnavailable):
+            a.connect("box", keep=False, timeout=0)
+        a.resume()
+        a.status()
+        with a.connect("box") as receiver:
+            assert receiver.recv(timeout=0).data == b"waits"

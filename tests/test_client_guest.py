@@ -1,6 +1,7 @@
 """A client is a good guest in its process: signals, threads, forks and the collector."""
 
 import asyncio
+import contextlib
 import gc
 import signal
 import socket
@@ -200,3 +201,19 @@ def test_a_missing_async_is_named(nodes):
                 list(client.messages())
 
     asyncio.run(main())
+
+
+def test_a_dropped_client_frees_its_name_although_a_call_has_failed(nodes, unique):
+    def use():
+        client = nodes[0].connect(unique)
+        with contextlib.suppress(rml.Timeout):
+            client.recv(timeout=0)
+        with contextlib.suppress(rml.NoSuchAddress):
+            client.send("nowhere/x", 0, b"")
+
+    gc.disable()
+    try:
+        use()
+        nodes[0].connect(unique).close()
+    finally:
+        gc.enable()

@@ -293,3 +293,10 @@ def test_a_stream_that_has_not_moved_outlives_its_receives(face, cramped, y):
         receiving = in_background(y.recv)
         send.wait(PATIENCE)
         assert [receiving.result(PATIENCE).data == payload(STREAM)] == [True]
+
+
+def test_a_stream_to_a_generated_name_that_ends_is_no_such_address(x, y):
+    sending = in_background(x.send, y.address, 0, payload(STREAM))
+    y.probe(timeout=PATIENCE)
+    y.close()
+    assert isinstance(sending.exception(PATIENCE), rml.NoSuchAddress)

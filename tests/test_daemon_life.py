@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 import rml
+from tests.client_rig import drain
+from tests.marks import slow_after
 from tests.traffic import PATIENCE, cluster, is_intact, payload, peer, until_state
 from tests.waiting import until
 
@@ -154,3 +156,30 @@ def test_a_json_log_ends_in_json(nodes, tmp_path):
     assert failed.process.wait(PATIENCE) == 1
     record = json.loads(failed.log())
     assert record["level"] == "error" and "rml-cli keygen" in record["message"]
+
+
+@pytest.mark.parametrize("size", slow_after(1, [64, 200_000]))
+def test_sigterm_amid_sends_loses_none_that_returned(size):
+    with cluster(2, drain_timeout=PATIENCE) as (a, b), b.connect("sink") as sink:
+        client, sent = a.connect(), 0
+        with pytest.raises(rml.DaemonUnavailable):
+            while True:
+                client.send("b/sink", sent, payload(sent, size), timeout=PATIENCE)
+                sent += 1
+                if sent == 100:
+                    a.process.terminate()
+                if sent % 50 == 0:
+                    drain(sink)
+        assert a.process.wait(PATIENCE) == 0
+        assert sink.status()["counters"]["messages_delivered"] in (sent, sent + 1)
+
+
+def test_the_address_file_may_be_a_link_or_a_pipe(tmp_path):
+    (tmp_path / "link").symlink_to("target")
+    os.mkfifo(tmp_path / "pipe")
+    with cluster() as nodes, open(tmp_path / "pipe", "r+b", buffering=0) as pipe:
+        a = nodes.add(wait=False, address_file=tmp_path / "link")
+        b = nodes.add(address_file=tmp_path / "pipe")
+        assert pipe.readline().decode() == f"{b.address}\n"
+        assert until((tmp_path / "target").exists)
+        assert (tmp_path / "target").read_text() == f"{a.address}\n"

@@ -109,8 +109,7 @@ class Client(face.Face):
     ) -> T:
         seconds = arguments.seconds(timeout)
         try:
-            self._core.enter()
-            operation = start(*given)
+            operation = self._core.begin(start, given)
             try:
                 if operation.finished or await self._pump.wait(operation, seconds):
                     return operation.collect()
@@ -118,6 +117,8 @@ class Client(face.Face):
                 operation.abandon(error)
                 raise
             return face.expire(operation, seconds)
+        except errors.Error as error:
+            raise face.unattached(error) from None
         finally:
             self._pump.keep_going()
 
@@ -175,7 +176,7 @@ class Client(face.Face):
     def irecv(
         self, tag: int | None = None, source: str | None = None, into: Writable | None = None
     ) -> "Request[Any]":
-        return Request(self, self._begin(self._core.receiver.receive, tag, source, into, True))
+        return Request(self, self._begin(self._core.receiver.receive, tag, source, into))
 
     def messages(
         self, tag: int | None = None, source: str | None = None, timeout: Seconds = None

@@ -61,8 +61,7 @@ class Client(face.Face):
         seconds, sleeper = arguments.seconds(timeout), self._sleeper
         with sleeper.lock:
             try:
-                self._core.enter()
-                operation = start(*given)
+                operation = self._core.begin(start, given)
                 try:
                     if operation.finished or sleeper.wait(operation, seconds - spent, spun):
                         return operation.collect()
@@ -70,6 +69,8 @@ class Client(face.Face):
                     operation.abandon(error)
                     raise
                 return face.expire(operation, seconds)
+            except errors.Error as error:
+                raise face.unattached(error) from None
             finally:
                 sleeper.leave()
 
@@ -128,7 +129,7 @@ class Client(face.Face):
         self, tag: int | None = None, source: str | None = None, into: Writable | None = None
     ) -> "Request[Any]":
         """Its result is a Message, or with `into` an Envelope."""
-        return Request(self, self._begin(self._core.receiver.receive, tag, source, into, True))
+        return Request(self, self._begin(self._core.receiver.receive, tag, source, into))
 
     def messages(
         self, tag: int | None = None, source: str | None = None, timeout: Seconds = None

@@ -49,9 +49,13 @@ def begin_closing(core: Core) -> Operation[None] | None:
     """The last flush; None if the client is closed already."""
     if core.closing:
         return None
-    core.begin_closing()  # first, so that no receive takes mail which nobody will look at
-    core.advance()
-    return flush(core, None)
+    try:
+        core.begin_closing()  # first, so that no receive takes mail which nobody will look at
+        core.advance()
+        return flush(core, None)
+    except BaseException:
+        core.abort()
+        raise
 
 
 def untold(core: Core) -> list[BaseException]:

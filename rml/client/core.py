@@ -1,6 +1,6 @@
 """The non-blocking core of a client: the rings to its daemon, and the operations under way.
 
-A face calls `enter`, begins or looks at operations, and calls `leave`. In between, the C fast
+A face begins or looks at operations, and then calls `leave`. In between, the C fast
 paths of other threads stand aside.
 """
 
@@ -17,6 +17,7 @@ from rml import errors, limits
 from rml.client.attachment import Attachment
 from rml.client.events import Events
 from rml.client.groups import Groups
+from rml.client.guard import Guard
 from rml.client.operation import Operation, Query
 from rml.client.receiving import Receiver
 from rml.client.regions import Regions
@@ -26,6 +27,7 @@ from rml.client.staging import Staging
 from rml.fragment import records
 from rml.ipc._native import Port
 from rml.ipc.notes import NoteReader, NoteWriter
+from rml.ipc.segment import STOPPING
 
 T = TypeVar("T")
 
@@ -52,6 +54,7 @@ class Core:
         self.concluded = False  # an operation has finished since the face last cleared this
         self.refusal: tuple[type[errors.Error], str] | None = None  # why no call is possible
         self.detached = False
+        self.guard = Guard(self._break_down)
         self.being_told: set[BaseException] = set()  # failures that a flush is about to raise
         self.on_detach: Callable[[], None] = self.connection.close
         self.on_fork: Callable[[], None] = lambda: None
@@ -119,7 +122,16 @@ class Core:
         if len(self.pending) >= limits.REQUESTS:
             raise errors.Error(f"{limits.REQUESTS} requests are unfinished; wait for some")
 
+    def begin(self, start: Callable[..., Operation[T]], given: tuple[Any, ...]) -> Operation[T]:
+        self.enter()
+        operation = start(*given)
+        if self.guard.interrupt is not None:
+            operation.abandon(self.guard.interrupt)
+            self.guard.let_interrupt_through()
+        return operation
+
     def advance(self) -> None:
+        self.guard.refuse_if_at_work()
         self.port.busy = True
         if not self.detached:
             hung_up = self.port.hung_up()
@@ -127,28 +139,39 @@ class Core:
             if hung_up:
                 self._daemon_gone()
         self.run_callbacks()
+        self.guard.let_interrupt_through()
 
     def _catch_up(self) -> None:
         if self.notes.backlog:
-            self.notes.flush()
-        # Only those that are here now: each piece of a stream calls for another, to its very end.
-        read, left = self.segment.notices.read, self.segment.notices.pending()
+            self.guard.whole(self.notes.flush)
+        if waiting := self.segment.notices.pending():
+            self.guard.whole(self._read_notices, waiting)
+        if self.staging.blocked:
+            self.guard.whole(self.staging.retry)
+        self.receiver.advance()
+
+    def _read_notices(self, left: int) -> None:
+        """Only those that are here now: each piece of a stream calls for another, to its end."""
+        read = self.segment.notices.read
         while left > 0 and (record := read()):
             left -= records.footprint(len(record[2]))
             if notice := self._notices.feed(record[2]):
                 self.handlers[notice[0]](*notice[1:])
-        if self.staging.blocked:
-            self.staging.retry()
-        self.receiver.advance()
 
     def run_callbacks(self) -> None:
         while self.callbacks:
-            self.callbacks.popleft()()
+            self.guard.whole(self._run_next_callback)
+
+    def _run_next_callback(self) -> None:
+        self.callbacks.popleft()()
 
     def leave(self) -> None:
+        if self.guard.at_work:  # this is a signal handler's call, and the work is not done
+            return
         self.run_callbacks()
         unfinished = self.notes.backlog or self.staging.blocked
         self.port.busy = self.receiver.unsettled() or bool(unfinished or self.refusal)
+        self.guard.let_interrupt_through()
 
     def woken(self) -> None:
         """Reads the doorbells, and so learns if the daemon has gone."""
@@ -169,8 +192,21 @@ class Core:
     # The end.
 
     def _daemon_gone(self) -> None:
-        self.segment.discard_rings()
+        if not self.daemon_stops:  # or it may still be reading them
+            self.segment.discard_rings()
         self.detach(errors.DaemonUnavailable, self._gone)
+
+    @property
+    def daemon_stops(self) -> bool:
+        """What is written after this turns true may never be read."""
+        return bool(self.segment.words[STOPPING])
+
+    def _break_down(self, cause: BaseException) -> None:
+        self.notes.backlog.clear()
+        text = f"{type(cause).__name__} cut a step of this client short; connect again"
+        for operation in list(self.pending):
+            operation.drop(errors.Closed(text))
+        self.detach(errors.Closed, text)
 
     @property
     def closing(self) -> bool:
@@ -178,6 +214,7 @@ class Core:
         return self.refusal is not None and self.refusal[0] is errors.Closed
 
     def begin_closing(self) -> None:
+        self.guard.refuse_if_at_work()
         self.refusal = errors.Closed, CLOSED
         self.abandon_operations(keep_sends=True)
 
@@ -198,8 +235,6 @@ class Core:
             return
         self.notes.flush()
         self.detached = True
-        for operation in list(self.pending):
-            operation.fail(kind(text))
         self.segment.forget_socket()
         # Shutting down wakes a thread that sleeps on the socket, and tells the daemon even if a
         # child that was forked behind Python's back holds a copy.
@@ -207,6 +242,8 @@ class Core:
             self.connection.shutdown(socket.SHUT_RDWR)
         self.on_detach()
         _open_cores.discard(self)
+        for operation in list(self.pending):
+            operation.fail(kind(text))
         self._let_go_of_memory()
 
     def _let_go_of_memory(self) -> None:

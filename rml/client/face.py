@@ -1,6 +1,7 @@
 """What the blocking and the async clients have in common: all that never waits."""
 
 import contextlib
+import copy
 import weakref
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -60,6 +61,12 @@ def expire(operation: Operation[T], seconds: float) -> T:
     raise error
 
 
+def unattached(error: errors.Error) -> errors.Error:
+    """A copy to raise. Its operation holds the error, whose traceback holds the operation: a cycle
+    that would keep a dropped client attached until the collector came."""
+    return copy.copy(error.with_traceback(None))
+
+
 def check_match(client: "Face", tag: object, source: object, timeout: object) -> None:
     address.pattern(source, client.node)
     arguments.seconds(timeout)
@@ -99,9 +106,8 @@ class Face:
         return self._within(self._hold, start, given)
 
     def _hold(self, start: Callable[..., Operation[T]], given: tuple[Any, ...]) -> Operation[T]:
-        self._core.enter()
-        operation = start(*given)
-        operation.held = True
+        operation = self._core.begin(start, given)
+        operation.hold()
         return operation
 
     def call_off(self, group: str, why: str) -> None:

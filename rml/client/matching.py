@@ -59,9 +59,10 @@ class Backlog:
             return None
         shape = shape_of(key)
         if any(shape) and shape not in self._indexes:
-            index = self._indexes[shape] = {}
+            index: dict[Key, _Queue] = {}
             for mail in self.all.values():
                 _index(index, shape, mail)
+            self._indexes[shape] = index  # only now, as Ctrl-C may cut that short
         queue = self._indexes[shape].get(key) if any(shape) else self.all
         return next(iter(queue.values())) if queue else None
 

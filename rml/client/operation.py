@@ -33,6 +33,9 @@ class Operation(Generic[T]):
         """A time-out would discard a message that is on the move."""
         return False
 
+    def hold(self) -> None:
+        self.held = True
+
     def awaited(self) -> str:
         return self.what
 
@@ -45,6 +48,12 @@ class Operation(Generic[T]):
         if not self.finished:
             self.error = error
             self._conclude()
+
+    def drop(self, error: BaseException) -> None:
+        """As `fail`, without a subclass's tidying: its state may be only half made."""
+        if not self.finished:
+            self.error = error
+        Operation._conclude(self)
 
     def _conclude(self) -> None:
         self.finished = next(_order)
@@ -104,7 +113,7 @@ class Task(Operation[T]):
         super().__init__(core)
         self.what = what
         self._steps = steps
-        self._resume()
+        core.guard.whole(self._resume)
 
     def _resume(self) -> None:
         if self.finished:

@@ -57,6 +57,11 @@ class Receive(Operation[Any]):
             return self.what
         return f"the rest of a message from {self.mail.message.source}, which is now discarded"
 
+    def hold(self) -> None:
+        super().hold()
+        if self.finished and self.error is None:
+            self.collect()
+
     def collect(self) -> Any:
         mail, self.mail, self.into = self.mail, None, None
         if mail is not None and self.error is None:
@@ -91,6 +96,7 @@ class Receiver:
         self.group = Lane()
         self._core = core
         self._port = core.port
+        self._guard = core.guard
         self._words = core.segment.words
         self._turns = count()
         self._streams: dict[int, Receive] = {}
@@ -111,11 +117,9 @@ class Receiver:
         """The daemon has mail that it could not show yet, or notices that we have not read."""
         return bool(self._words[segment.MORE] or self._core.segment.notices.pending())
 
-    def receive(
-        self, tag: object, source: object, into: object = None, held: bool = False
-    ) -> Receive:
+    def receive(self, tag: object, source: object, into: object = None) -> Receive:
         buffer = None if into is None else arguments.writable(into)
-        return self.start(self.mail, self._key(tag, source), buffer, held=held)
+        return self.start(self.mail, self._key(tag, source), buffer)
 
     def probe(self, tag: object, source: object) -> Receive:
         return self.start(self.mail, self._key(tag, source), None, peek=True)
@@ -132,12 +136,13 @@ class Receiver:
             core.patterns[str(source)] = f"{node}/" if node else "", f"/{name}" if name else ""
         return checked, node, name
 
-    def start(
-        self, lane: Lane, key: Key, into: memoryview | None, peek: bool = False, held: bool = False
-    ) -> Receive:
+    def start(self, lane: Lane, key: Key, into: memoryview | None, peek: bool = False) -> Receive:
         receive = Receive(self._core, lane, key, next(self._turns), into, peek)
-        receive.held = held
-        self._post(receive)
+        try:
+            self._post(receive)
+        except BaseException as error:
+            receive.abandon(error)
+            raise
         return receive
 
     def _post(self, receive: Receive) -> None:
@@ -149,9 +154,13 @@ class Receiver:
 
     def _search_backlog(self, receive: Receive) -> bool:
         mail = None if self.paused else receive.lane.backlog.oldest(receive.key)
-        if mail is not None and self._match(receive, mail):
-            receive.lane.backlog.remove(mail.number)
+        if mail is not None:
+            self._guard.whole(self._match_waiting, receive, mail)
         return mail is not None
+
+    def _match_waiting(self, receive: Receive, mail: Mail) -> None:
+        if self._match(receive, mail):
+            receive.lane.backlog.remove(mail.number)
 
     def advance(self) -> None:
         while self._owed_marks and self._port.take(self._owed_marks[0]):
@@ -159,7 +168,8 @@ class Receiver:
         awaited = self._core.events.awaited
         if not (awaited or self.mail.posted.shapes or self.group.posted.shapes):
             return
-        self.pull(everything=awaited)
+        if self._core.segment.mail.pending():
+            self._guard.whole(self.pull, awaited)
         if self.mail.posted.shapes:
             self._words[segment.HUNGRY] = 1
         waits = self.mail.posted.shapes or self.group.posted.shapes
@@ -220,7 +230,8 @@ class Receiver:
         return True
 
     def _copy_out(self, receive: Receive, mail: Mail) -> bool:
-        gather, into = partial(self._port.gather, mail.message.data), receive.into
+        gather = partial(self._guard.copy, self._port.gather, mail.message.data)
+        into = receive.into
         try:
             data = gather() if into is None else gather(into)
         except MemoryError as error:
@@ -283,13 +294,13 @@ class Receiver:
         piece = self._core.segment.arena[offset : offset + size]
         if receive.into is None:
             try:
-                receive.gathered.write(piece)
+                self._guard.copy(_write_at, receive.gathered, receive.transferred, piece)
             except MemoryError as error:
                 receive.transferred += size  # so that it is discarded: this piece is gone
                 receive.cancel(error)
                 return
         else:
-            copy_piece(receive.into[receive.transferred :], piece)
+            self._guard.copy(copy_piece, receive.into[receive.transferred :], piece)
         receive.transferred += size
         if receive.transferred < receive.mail.size:
             self._core.tell("stream", "consumed", number)
@@ -335,3 +346,8 @@ class Receiver:
     def clear(self) -> None:
         self.mail, self.group = Lane(), Lane()
         self._streams.clear()
+
+
+def _write_at(file: io.BytesIO, position: int, piece: memoryview) -> None:
+    file.seek(position)
+    file.write(piece)

@@ -119,11 +119,15 @@ class Regions:
         fields.check("w", start, len(view))
         if self._overlaps(encoded, start, view):
             view = memoryview(bytes(view))
-        put = Put(self._core, encoded, start, len(view), view)
-        if tag is not None:
-            put.announce(tag, text)
-        put.start()
-        return put
+
+        def begin() -> Put:
+            put = Put(self._core, encoded, start, len(view), view)
+            if tag is not None:
+                put.announce(tag, text)
+            put.start()
+            return put
+
+        return self._core.guard.whole(begin)
 
     def get(self, key: object, offset: object, size: object, into: object) -> Get:
         view = None if into is None else arguments.writable(into)
@@ -138,7 +142,7 @@ class Regions:
         get = Get(self._core, encoded, start, length, None if overlaps else view)
         get.filled_last = view if overlaps else None
         get.into = into
-        get.start()
+        self._core.guard.whole(get.start)
         return get
 
     def atomic(self, key: object, offset: object, *operands: object) -> Operation[int]:

@@ -77,7 +77,7 @@ class Send(Operation[None]):
         return super().collect()
 
     def withdraw(self) -> bool:
-        return self.core.sender.withdraw(self)
+        return self.core.guard.whole(self.core.sender.withdraw, self)
 
     def abandon(self, error: BaseException) -> None:
         if not self.cancel(error):
@@ -125,9 +125,22 @@ class Sender:
                 f"a message of {size} bytes is over the limit of {limit}; "
                 "split it, or raise the daemon's setting message_limit"
             )
+        return self._core.guard.whole(self._enqueue, destination, tag, parts, size)
+
+    def _on_any_conduit(self, destination: Destination) -> list[Destination]:
+        return [destination._replace(providers=providers) for providers in self._spellings]
+
+    def _failure_at(self, destination: Destination) -> errors.DeliveryError | None:
+        """It has to be told before anything more goes to that address."""
+        known = map(self._failures.get, self._on_any_conduit(destination) if self._failures else ())
+        return next(filter(None, known), None)
+
+    def _enqueue(
+        self, destination: Destination, tag: int, parts: list[memoryview], size: int
+    ) -> Send:
         send = Send(self._core, destination, tag, parts, size)
-        if destination in self._failures:
-            send.fail(self._failures[destination])
+        if failure := self._failure_at(destination):
+            send.fail(failure)
             return send
         route = self._routes.get(destination)
         if route is None:
@@ -176,10 +189,12 @@ class Sender:
     def _write(self, route: Route) -> None:
         """Writes the route's sends in order, as far as there is room."""
         route.direct = False
-        while route.queue and route.id:
+        while route.queue and route.id and not self._core.daemon_stops:
             send = route.queue[0]
             large = send.size > limits.EAGER_LIMIT
             if not (self._write_pieces if large else self._write_whole)(route, send):
+                return
+            if self._core.daemon_stops:
                 return
             route.queue.popleft()
             send.transferred = send.size
@@ -187,8 +202,9 @@ class Sender:
                 send.finish(None)
             else:
                 route.ahead.append(send)
-        route.direct = route.opened and self._by_id.get(route.id) is route
-        if self._unplaced and route.direct and not route.settled:
+        in_use = route.opened and self._by_id.get(route.id) is route
+        route.direct = in_use and not (self._failures and self._failure_at(route.destination))
+        if self._unplaced and in_use and not route.settled:
             self._ask_when_settled(route)
 
     def _has_window(self, route: Route, size: int) -> bool:
@@ -227,7 +243,8 @@ class Sender:
                 send.piece = core.staging.allocate(size)
                 if send.piece is None:
                     return self._retry_later(route)
-                _gather(send.parts, core.staging.view[send.piece : send.piece + size])
+                place = core.staging.view[send.piece : send.piece + size]
+                core.guard.copy(_gather, _take(send.parts, size), place)
             note = ("piece", 0, route.id) if send.begun else ("whole", 0, route.id, send.tag)
             if not core.notes.write_now((*note, send.piece, size)):
                 return self._retry_later(route)
@@ -293,6 +310,10 @@ class Sender:
             send.fail(error)
         if (unconfirmed or waiting) and route.destination.lane == records.MAIL:
             self._failures[route.destination] = error
+            for other in filter(
+                None, map(self._routes.get, self._on_any_conduit(route.destination))
+            ):
+                other.direct = False
         self._place_routes()
 
     def told(self, error: BaseException) -> None:
@@ -334,12 +355,19 @@ class Sender:
         return max(counts, key=counts.__getitem__, default=""), sum(counts.values())
 
 
-def _gather(parts: deque[memoryview], into: memoryview) -> None:
-    filled = 0
-    while filled < len(into):
+def _take(parts: deque[memoryview], size: int) -> list[memoryview]:
+    taken = []
+    while size:
         part = parts.popleft()
-        taken = min(len(part), len(into) - filled)
-        into[filled : filled + taken] = part[:taken]
-        filled += taken
-        if taken < len(part):
-            parts.appendleft(part[taken:])
+        if len(part) > size:
+            parts.appendleft(part[size:])
+        taken.append(part[:size])
+        size -= len(taken[-1])
+    return taken
+
+
+def _gather(parts: list[memoryview], into: memoryview) -> None:
+    filled = 0
+    for part in parts:
+        into[filled : filled + len(part)] = part
+        filled += len(part)

@@ -49,13 +49,15 @@ class Sleeper:
 
     def leave(self) -> None:
         core = self._core
-        core.leave()
-        if core.concluded:
-            core.concluded = False
-            if self._followers:
-                self._turn.notify_all()
-            if self._asleep:
-                core.tell("ring")  # the sleeper's own operation may be the one that finished
+        try:
+            core.leave()
+        finally:
+            if core.concluded:
+                core.concluded = False
+                if self._followers:
+                    self._turn.notify_all()
+                if self._asleep:
+                    core.tell("ring")  # the sleeper's own operation may be the one that finished
 
     def doze(self) -> bool:
         """A short sleep with no receive posted, which spares a receive most of its cost. That is

@@ -71,7 +71,7 @@ class Transfer(Operation[Any]):
             start = staging.allocate_for(self._node, size, self._stage_parts)
             if start is None:
                 return
-            self._before(self._started, staging.view[start : start + size])
+            self.core.guard.copy(self._before, self._started, staging.view[start : start + size])
             self._request(self._started, size, 0, start)
 
     def _request(self, position: int, size: int, region: int, start: int) -> None:
@@ -103,7 +103,7 @@ class Transfer(Operation[Any]):
         if self.finished:
             return
         if staged is not None:
-            self._after(position, staged)
+            self.core.guard.copy(self._after, position, staged)
         self.transferred += size
         if self.transferred < self._size:
             self._stage_parts()
@@ -198,7 +198,7 @@ class Get(Transfer):
 
     def _all_moved(self) -> None:
         parts, self._gathered = self._gathered, {}
-        data = b"".join(map(parts.pop, sorted(parts)))
+        data = self.core.guard.copy(b"".join, [parts[position] for position in sorted(parts)])
         if self.filled_last is not None:
             self.filled_last[:], self.filled_last = data, None
         self.finish(data if self.into is None else self.into)

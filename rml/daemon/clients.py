@@ -138,6 +138,7 @@ class Clients:
             try:
                 socket.send_fds(connection, [handshake.encode(welcome)], [descriptor])
             except OSError:
+                session.mailbox.keep = True  # its client has given up, and never had the mailbox
                 session.finish()
         finally:
             os.close(descriptor)
@@ -165,6 +166,7 @@ class Clients:
     def finish_all(self) -> None:
         self.progress.stir()
         for session in list(self.sessions.values()):
+            session.reader.set_stopping()
             session.finish()
 
 

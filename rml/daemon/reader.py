@@ -83,6 +83,10 @@ class Reader:
         self._words[segment.STALLED] = stalled
         self.ring()
 
+    def set_stopping(self) -> None:
+        self._words[segment.STOPPING] = True
+        self.ring()  # which is also a memory fence
+
     def ring(self) -> None:
         self._segment.peer_bell.ring()
 

@@ -11,7 +11,7 @@ from rml.ipc import _native
 _BELL = 128
 _CURSORS = 256
 
-# RUN, HUNGRY and WITHDRAWALS have the same places in native/port.c.
+# RUN, HUNGRY, WITHDRAWALS and STOPPING have the same places in native/port.c.
 # Words that the client writes.
 RUN = 0  # the latest messages taken: the first one's number << 16 | their count
 HUNGRY = 1  # its last receive found nothing
@@ -19,6 +19,7 @@ HUNGRY = 1  # its last receive found nothing
 MORE = 8  # mail waits that the ring has no room for
 STALLED = 9  # senders wait for room, so the daemon wants to hear of what was taken
 WITHDRAWALS = 10  # how often it has taken back mail that it had shown
+STOPPING = 11  # it is about to read the outbound ring for the last time
 
 _SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
 

@@ -78,12 +78,12 @@ class PostOffice:
     def detach(self, mailbox: Mailbox) -> None:
         mailbox.detach()
         self._in_use.pop(mailbox, None)
-        if not mailbox.keep:
-            mailbox.purge(None, (None, None))
-            mailbox.keep = True
         for inflow in list(mailbox.inflows):
             if error := self._refusal(mailbox.name, inflow.origin.lane):
                 inflow.refuse(error)
+        if not mailbox.keep:
+            mailbox.purge(None, (None, None))
+            mailbox.keep = True
         self.tidy(mailbox)
 
     def purge(self, name: str, tag: int | None, source: address.Pattern) -> int:

@@ -25,7 +25,7 @@ def _allocate(size):
 
 
 _RINGS = [_allocate(CURSORS + CAPACITY) for _ in range(4)]
-_BELL, _MARKS = _allocate(128), _allocate(88)
+_BELL, _MARKS = _allocate(128), _allocate(96)
 _SOCKETS = socket.socketpair()  # without a live one the port would do nothing
 
 

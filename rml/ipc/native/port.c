@@ -34,7 +34,7 @@ typedef struct {
     _Atomic uint64_t run;    /* the latest messages taken: first number << 16 | count */
     _Atomic uint64_t hungry; /* the last receive found nothing */
     uint64_t unused[8];
-    _Atomic uint64_t withdrawals;
+    _Atomic uint64_t withdrawals, stopping;
 } Marks;
 
 #define LARGE 2 /* a kind of batch, as in rml/fragment/records.py */
@@ -145,6 +145,8 @@ static bool take(Port *self, uint64_t number) {
 static bool daemon_hung_up(Port *self) {
     int64_t tick = clock_ns(CLOCK_MONOTONIC_COARSE);
     struct pollfd socket = {.fd = self->bell->fd, .events = POLLRDHUP};
+    if (self->marks->stopping)
+        return true;
     if (tick != self->checked_at && (socket.fd < 0 || poll(&socket, 1, 0) > 0))
         return true;
     self->checked_at = tick;
@@ -213,7 +215,8 @@ static PyObject *port_send(Port *self, PyObject *const *args, Py_ssize_t count) 
                            ((Window *)window)->direct && plain_tag(args[2], &tag) &&
                            plain_timeout(args[4]) >= 0 && !needs_python(self) &&
                            !(self->posted && ring_has_data(self->mail)) &&
-                           put_buffer(self, (Window *)window, tag, args[3]));
+                           put_buffer(self, (Window *)window, tag, args[3]) &&
+                           !self->marks->stopping); /* or the daemon's last look may have missed it */
 }
 
 /* put(window, tag, data): what Python calls once it has decided that the message is next. */
@@ -310,6 +313,11 @@ static PyObject *port_recv(Port *self, PyObject *const *args, Py_ssize_t count) 
         PyBuffer_Release(&into);
     if (!result || result == Py_None)
         return result;
+    /* A signal that came meanwhile would otherwise raise when the message has been taken. */
+    if (PyErr_CheckSignals() < 0) {
+        Py_DECREF(result);
+        return NULL;
+    }
     if (self->busy || number != self->number || !take(self, number)) {
         Py_DECREF(result);
         Py_RETURN_NONE;
