@@ -169,7 +169,8 @@ class _Job:
             with trio.move_on_after(limits.STOP_GRACE):
                 await all_ended(self._copies)
             with trio.move_on_at(self._leave_by) as self._patience:
-                self._status = await peers.finish(lambda: self._status)
+                agreed = await peers.finish(lambda: self._status)
+                self._status = agreed or self._status  # output may have been lost meanwhile
             self._over = True
             talk.cancel_scope.cancel()
 
