@@ -66,7 +66,7 @@ def finish(request: rml.Request[Any], progress: Progress, timeout: float | None)
                     f"nothing moved for {timeout:g} s, after {moved} bytes: "
                     "check that the other end is running"
                 )
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit):
         request.cancel()
         raise
 

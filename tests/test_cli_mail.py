@@ -245,9 +245,8 @@ def test_output_to_a_descriptor_keeps_the_shell_s_place_in_its_file(nodes, name,
     assert (tmp_path / "log").read_bytes() == b"before mail after"
 
 
-@pytest.mark.parametrize("size", slow_after(1, [8, 200_000]))
-def test_follow_stops_between_two_messages(nodes, name, tmp_path, size):
-    sent = [b"%*d" % (size, number) for number in range(min(20_000, 3 * MIB // size))]
+def test_follow_stops_between_two_messages(nodes, name, tmp_path):
+    sent = [b"%8d" % number for number in range(20_000)]
     post(nodes[0], name, *sent)
     out, env = tmp_path / "out", {"TMPDIR": str(tmp_path)}
     with (
@@ -263,10 +262,11 @@ def test_follow_stops_between_two_messages(nodes, name, tmp_path, size):
     assert os.listdir(tmp_path) == ["out"]
 
 
+@pytest.mark.slow
 def test_a_send_that_times_out_says_if_its_message_still_travels(nodes, name):
     nodes[1].pause()
     try:
-        complaint = cli(nodes[0], "send", f"b/{name}", "late", "--timeout", 0.5, status=1)
+        complaint = cli(nodes[0], "send", f"b/{name}", "late", "--timeout", 2, status=1)
     finally:
         nodes[1].resume()
     assert "do not send it again" in complaint

@@ -63,18 +63,28 @@ def recv(
                     f"timed out after {timeout:g} s with {taken} of {plural(count, 'message')} "
                     f"for {client.address}: {_advice(client)}"
                 )
-            try:
-                with stop.postponed():
-                    if path is None:  # the bar would run into the message
-                        out.take(client, envelope, lambda moved: None, stall)
-                    else:
-                        with ProgressBar(path, envelope.size) as progress:
-                            out.take(client, envelope, progress, stall)
-                taken += 1
-            except rml.PeerLost as error:
-                if count == 1 or (source is not None and "*" not in source):
-                    raise
-                click.echo(f"rml-cli: {printable(str(error))}; going on", err=True)
+            with stop.postponed():
+                try:
+                    _take(out, client, envelope, path, stall)
+                    taken += 1
+                except rml.PeerLost as error:
+                    if count == 1 or (source is not None and "*" not in source):
+                        raise
+                    click.echo(f"rml-cli: {printable(str(error))}; going on", err=True)
+
+
+def _take(
+    out: files.Output,
+    client: rml.Client,
+    found: rml.Envelope,
+    path: str | None,
+    stall: float | None,
+) -> None:
+    if path is None:  # the bar would run into the message
+        out.take(client, found, lambda moved: None, stall)
+    else:
+        with ProgressBar(path, found.size) as progress:
+            out.take(client, found, progress, stall)
 
 
 def _open(path: str | None, as_json: bool) -> files.Output:
