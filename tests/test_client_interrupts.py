@@ -15,30 +15,33 @@ import rml
 from rml.client import sending
 from rml.limits import KIB, MIB
 from tests.client_rig import PATIENCE, drain, payload
+from tests.faces import in_background
 from tests.marks import slow_after
 
 pytestmark = pytest.mark.xdist_group("nodes")
 
 
-def interrupted(step, call, *arguments):
+def interrupted(step, call, *arguments, kind=KeyboardInterrupt):
     """Whether the call got as far as that step. Signals are seen on entry, and after a C call."""
-    steps = itertools.count()
+    steps, raised, came_out = itertools.count(), [], []
 
     def interrupt(frame, event, _):
         ours = frame.f_globals.get("__name__", "").startswith("rml.")
         if ours and event in ("call", "c_return") and next(steps) == step:
-            raise KeyboardInterrupt
+            raised.append(frame.f_code.co_qualname)
+            raise kind
 
     gc.disable()  # a finalizer would swallow the interrupt
     sys.setprofile(interrupt)
     try:
         call(*arguments)
-    except KeyboardInterrupt:
-        return True
+    except kind:
+        came_out = raised
     finally:
         sys.setprofile(None)
         gc.enable()
-    return False
+    assert came_out == raised, "the interrupt was swallowed"
+    return bool(raised)
 
 
 @pytest.mark.parametrize("size", slow_after(1, [200 * KIB, 64, MIB + 9]))
@@ -121,3 +124,45 @@ def test_a_signal_handler_is_refused_a_client_that_is_at_work(nodes, monkeypatch
             client.send(client.address, 1, payload(20 * MIB))
         client.flush()
         assert client.probe() is None
+
+
+@pytest.mark.slow
+def test_a_handler_s_plain_exception_comes_out_of_a_collective(nodes, unique):
+    for step in itertools.count():
+        with nodes[0].connect() as root, nodes[0].connect() as other:
+            joining = in_background(other.group, unique, 2, PATIENCE)
+            group = root.group(unique, 2, PATIENCE)
+            joining.result(PATIENCE)
+            reached = interrupted(step, group.broadcast, b"x", group.rank, kind=ZeroDivisionError)
+        if not reached:
+            break
+    assert step > 20
+
+
+def test_a_handler_cannot_close_a_client_that_is_at_work(nodes, monkeypatch):
+    def handler():
+        for end in client.close, client.abort:
+            with pytest.raises(rml.Error, match="a signal handler cannot"):
+                end()
+
+    signal_during_the_first_copy(monkeypatch, handler)
+    with nodes[0].connect() as client:
+        client.send(client.address, 1, payload(MIB))
+        assert client.recv(timeout=PATIENCE).data == payload(MIB)
+
+
+def test_finalizers_may_send_on_a_busy_client(nodes):
+    class Garbage:
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            client.send(receiver.address, 1, b"")
+
+    with nodes[0].connect() as receiver, nodes[0].connect() as client:
+        for _ in range(2000):
+            Garbage()
+            client.isend(receiver.address, 0, b"").wait(PATIENCE)
+        gc.collect()
+        client.flush()
+        assert sum(message.tag for message in drain(receiver)) == 2000

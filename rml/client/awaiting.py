@@ -118,9 +118,10 @@ class Client(face.Face):
                 raise
             return face.expire(operation, seconds)
         except errors.Error as error:
-            raise face.unattached(error) from None
+            failure = error
         finally:
             self._pump.keep_going()
+        raise face.unattached(failure)
 
     async def _await(self, operation: Operation[T], timeout: Seconds) -> T:
         seconds = arguments.seconds(timeout)

@@ -70,9 +70,10 @@ class Client(face.Face):
                     raise
                 return face.expire(operation, seconds)
             except errors.Error as error:
-                raise face.unattached(error) from None
+                failure = error
             finally:
                 sleeper.leave()
+        raise face.unattached(failure)
 
     def _await(self, operation: Operation[T], timeout: Seconds) -> T:
         """Waits for an operation that goes on if the time runs out."""

@@ -214,7 +214,6 @@ class Core:
         return self.refusal is not None and self.refusal[0] is errors.Closed
 
     def begin_closing(self) -> None:
-        self.guard.refuse_if_at_work()
         self.refusal = errors.Closed, CLOSED
         self.abandon_operations(keep_sends=True)
 
@@ -255,6 +254,7 @@ class Core:
         """In the child. Nothing that the parent can see is touched."""
         self.port.busy = self.detached = True
         self.refusal = errors.Closed, "this client belongs to the parent process; connect again"
+        self.guard.forked()
         self.on_fork()
         self.segment.forget_socket()
         self.connection.close()

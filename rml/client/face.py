@@ -64,7 +64,8 @@ def expire(operation: Operation[T], seconds: float) -> T:
 def unattached(error: errors.Error) -> errors.Error:
     """A copy to raise. Its operation holds the error, whose traceback holds the operation: a cycle
     that would keep a dropped client attached until the collector came."""
-    return copy.copy(error.with_traceback(None))
+    ours = type(error).__module__ == errors.__name__  # a signal handler may raise its own kind
+    return copy.copy(error.with_traceback(None)) if ours else error
 
 
 def check_match(client: "Face", tag: object, source: object, timeout: object) -> None:

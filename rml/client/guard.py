@@ -1,5 +1,7 @@
 """Python runs a signal's handler, and raises what that raises, between any two steps of ours."""
 
+import gc
+import io
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,17 +15,25 @@ class Guard:
         self.at_work = False
         self.interrupt: BaseException | None = None  # held back until `let_interrupt_through`
         self._break_down = break_down
+        self._paused_collector = False
 
     def whole(self, work: Callable[..., T], *arguments: Any) -> T:
         """Half of `work` could damage or repeat mail, so if it is cut short the client ends."""
-        outer, self.at_work = self.at_work, True
+        outermost = not self.at_work
         try:
+            if outermost:
+                self._paused_collector = gc.isenabled()
+                gc.disable()  # a finalizer may want to use the client
+                self.at_work = True
             return work(*arguments)
         except BaseException as error:
             self._break_down(error)
             raise
         finally:
-            self.at_work = outer
+            if outermost:
+                self.at_work = False
+                if self._paused_collector:
+                    gc.enable()
 
     def copy(self, copy: Callable[..., T], *arguments: Any) -> T:
         """Most interrupts come during a long copy. That can be made again, and the work go on."""
@@ -40,9 +50,21 @@ class Guard:
         if interrupt is not None:
             raise interrupt
 
+    def forked(self) -> None:
+        """In the child, where the thread that was at work does not go on."""
+        if self.at_work and self._paused_collector:
+            gc.enable()
+        self.at_work, self.interrupt = False, None
+
     def refuse_if_at_work(self) -> None:
         if self.at_work:
             raise errors.Error(
                 "a signal handler cannot use a client that it has interrupted at work; "
                 "set a flag there, and act on it after the call"
             )
+
+
+def write_at(file: io.BytesIO, position: int, piece: memoryview) -> None:
+    """A write that `Guard.copy` can repeat."""
+    file.seek(position)
+    file.write(piece)

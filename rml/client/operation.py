@@ -124,6 +124,8 @@ class Task(Operation[T]):
         except StopIteration as end:
             self.finish(end.value)
         except Exception as error:
+            if self.finished:  # a signal handler's, over which the client has ended
+                raise
             self.fail(error)
         else:
             awaited.callbacks.append(self._resume)

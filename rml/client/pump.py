@@ -58,6 +58,7 @@ class Pump:
         self._core.connection.close()
 
     def within(self, action: Callable[..., T], *arguments: Any) -> T:
+        self._core.guard.refuse_if_at_work()
         try:
             return action(*arguments)
         finally:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rml import address, errors, limits
 from rml.client import arguments
+from rml.client.guard import write_at
 from rml.client.matching import Backlog, Key, Mail, Posted
 from rml.client.operation import Operation
 from rml.client.results import Envelope
@@ -294,7 +295,7 @@ class Receiver:
         piece = self._core.segment.arena[offset : offset + size]
         if receive.into is None:
             try:
-                self._guard.copy(_write_at, receive.gathered, receive.transferred, piece)
+                self._guard.copy(write_at, receive.gathered, receive.transferred, piece)
             except MemoryError as error:
                 receive.transferred += size  # so that it is discarded: this piece is gone
                 receive.cancel(error)
@@ -346,8 +347,3 @@ class Receiver:
     def clear(self) -> None:
         self.mail, self.group = Lane(), Lane()
         self._streams.clear()
-
-
-def _write_at(file: io.BytesIO, position: int, piece: memoryview) -> None:
-    file.seek(position)
-    file.write(piece)

@@ -41,6 +41,7 @@ class Sleeper:
 
     def within(self, action: Callable[..., T], *arguments: Any) -> T:
         with self.lock:
+            self._core.guard.refuse_if_at_work()
             self._core.port.busy = True
             try:
                 return action(*arguments)

@@ -1,9 +1,11 @@
 """One put or get, from the client's side."""
 
+import io
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rml import errors, limits
+from rml.client.guard import write_at
 from rml.client.operation import Operation
 from rml.fragment.region_key import RegionKey
 from rml.ipc._native import copy_piece
@@ -185,20 +187,20 @@ class Get(Transfer):
 
     def __init__(self, core: "Core", key: bytes, offset: int, size: int, view: memoryview | None):
         super().__init__(core, key, offset, size, view)
-        self._gathered: dict[int, bytes] = {}
+        self._gathered = io.BytesIO()
 
     def _verb(self, size: int) -> tuple[Any, ...]:
         return ("get",)
 
     def _after(self, position: int, staged: memoryview) -> None:
         if self._view is None:
-            self._gathered[position] = bytes(staged)
+            write_at(self._gathered, position, staged)
         else:
             copy_piece(self._view[position:], staged)
 
     def _all_moved(self) -> None:
-        parts, self._gathered = self._gathered, {}
-        data = self.core.guard.copy(b"".join, [parts[position] for position in sorted(parts)])
+        data = self._gathered.getvalue()
+        self._gathered.close()
         if self.filled_last is not None:
             self.filled_last[:], self.filled_last = data, None
         self.finish(data if self.into is None else self.into)
