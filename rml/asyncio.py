@@ -7,6 +7,7 @@ from math import inf
 
 from rml.client import awaiting, face
 from rml.client.awaiting import Client, Conduit, Group, Region, Request, wait_any
+from rml.client.pump import Action
 
 __all__ = ["Client", "Conduit", "Group", "Region", "Request", "connect", "wait_any"]
 
@@ -37,14 +38,18 @@ class _Loop:
         try:
             await self.wait(event, seconds)
         finally:
-            stop()
+            stop(lambda: None)
 
-    def listen(self, fd: int, readable: Callable[[], None]) -> Callable[[], None]:
+    def listen(self, fd: int, readable: Action) -> Callable[[Action], None]:
         loop = asyncio.get_running_loop()
         loop.add_reader(fd, readable)
 
-        def stop() -> None:
-            loop.remove_reader(fd)
+        def stop(then: Action) -> None:
+            if loop.is_running() and self.current() is not loop:
+                loop.call_soon_threadsafe(stop, then)
+            else:
+                loop.remove_reader(fd)
+                then()
 
         return stop
 

@@ -8,6 +8,7 @@ import trio
 
 from rml.client import awaiting, face
 from rml.client.awaiting import Client, Conduit, Group, Region, Request, wait_any
+from rml.client.pump import Action
 
 __all__ = ["Client", "Conduit", "Group", "Region", "Request", "connect", "wait_any"]
 
@@ -30,8 +31,8 @@ class _Loop:
         with trio.move_on_after(seconds):
             await trio.lowlevel.wait_readable(fd)
 
-    def listen(self, fd: int, readable: Callable[[], None]) -> Callable[[], None]:
-        listening, token = True, self.current()
+    def listen(self, fd: int, readable: Action) -> Callable[[Action], None]:
+        listening, token = True, trio.lowlevel.current_trio_token()
 
         async def listen() -> None:
             with contextlib.suppress(trio.ClosedResourceError):
@@ -39,11 +40,16 @@ class _Loop:
                     await trio.lowlevel.wait_readable(fd)
                     readable()
 
-        def stop() -> None:
+        def stop(then: Action) -> None:
             nonlocal listening
             listening = False
             if self.current() is token:
                 trio.lowlevel.notify_closing(fd)
+            else:
+                with contextlib.suppress(trio.RunFinishedError):
+                    token.run_sync_soon(stop, then)
+                    return
+            then()
 
         trio.lowlevel.spawn_system_task(listen, name="rml client")
         return stop

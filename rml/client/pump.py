@@ -13,6 +13,7 @@ from rml.client.face import GRACE, last_chances
 from rml.client.operation import Operation
 
 T = TypeVar("T")
+Action = Callable[[], None]
 
 # A lone waiter polls before it sleeps, for long enough to catch the answer of a peer that has
 # taken to sleeping. That holds up the loop's other tasks, so after a miss it is left out for more
@@ -36,8 +37,11 @@ class Loop(Protocol):
         """Returns when the event is set or the time is up."""
 
     async def readable(self, fd: int, seconds: float) -> None: ...
-    def listen(self, fd: int, readable: Callable[[], None]) -> Callable[[], None]:
-        """Calls `readable` whenever the descriptor is, until the returned function is called."""
+    def listen(self, fd: int, readable: Action) -> Callable[[Action], None]:
+        """Calls `readable` whenever the descriptor is, until the returned function is called.
+
+        Any thread may call that, as the collector does. It runs its action once the loop has let
+        go of the descriptor."""
 
     def checkpoint(self) -> Awaitable[None]: ...
 
@@ -47,15 +51,14 @@ class Pump:
         self.loop = loop
         self._core = core
         self._listening_in: object = None
-        self._stop_listening: Callable[[], None] = lambda: None
+        self._stop_listening: Callable[[Action], None] = lambda then: then()
         self.waiters = 0
         self._skip = self._penalty = 0
         core.port.hot_window = min(_HOT_WINDOWS * core.hot_window, _LONGEST_SPIN)
         core.on_detach = self._close_socket
 
     def _close_socket(self) -> None:
-        self._stop_listening()
-        self._core.connection.close()
+        self._stop_listening(self._core.connection.close)
 
     def within(self, action: Callable[..., T], *arguments: Any) -> T:
         self._core.guard.refuse_if_at_work()
@@ -87,7 +90,7 @@ class Pump:
     def _listen(self) -> None:
         running = self.loop.current()
         if running is not None and running is not self._listening_in and not self._core.detached:
-            self._stop_listening()
+            self._stop_listening(lambda: None)
             self._listening_in = running
             self._stop_listening = self.loop.listen(self._core.connection.fileno(), self._readable)
 
