@@ -374,3 +374,49 @@ def test_a_root_that_the_fabric_cannot_reach_fails_the_group():
         apart = cluster.add(providers=["tcp;ofi_rxm"])
         with apart.connect() as client, pytest.raises(rml.PeerLost, match="the cluster's root"):
             client.group("alone", 1, PATIENCE)
+
+
+def pair_up(one, other, name):
+    joining = in_background(other.group, name, 2, PATIENCE)
+    return one.group(name, 2, PATIENCE), joining.result(PATIENCE)
+
+
+def test_the_end_of_a_member_s_former_life_costs_its_new_group_nothing(six, unique):
+    with attached([six[1]]) as (sender,):
+        with six[2].connect(unique) as member:
+            first, second = pair_up(sender, member, unique)
+            first.broadcast(b"old", first.rank)
+            assert second.broadcast(None, first.rank, PATIENCE) == b"old"
+        former = set(sender._core.sender._routes)
+        with six[2].connect(unique) as member:
+            first, second = pair_up(sender, member, unique)
+            first.broadcast(b"new", first.rank)
+            assert second.broadcast(None, first.rank, PATIENCE) == b"new"
+            # The former route's refusal may come at any time, so the new group must not use it.
+            assert set(sender._core.sender._routes) - former
+
+
+def test_groups_that_run_ahead_together_do_not_keep_out_the_one_that_is_awaited(six, unique):
+    data = noise(3 * MIB)
+    with attached([six[0]] * 3) as (reader, early, late):
+        pairs = [pair_up(reader, early, unique) for _ in range(limits.GROUP_LANE // len(data))]
+        for _, theirs in pairs:
+            theirs.broadcast(data, theirs.rank, PATIENCE)
+        pairs.insert(0, pair_up(reader, late, unique))
+        sending = in_background(pairs[0][1].broadcast, data, pairs[0][1].rank, PATIENCE)
+        assert all(ours.broadcast(None, theirs.rank, PATIENCE) == data for ours, theirs in pairs)
+        sending.result(PATIENCE)
+
+
+@pytest.mark.slow
+def test_a_collective_flows_although_idle_members_hold_all_of_the_daemon_s_room(unique):
+    data = bytes(3 * MIB)
+    with rml.testing.cluster(1) as (node,), attached([node] * 7) as (root, reader, *idle):
+        for member in idle:
+            for _ in range(limits.SIDE_POOL // len(data) // len(idle)):
+                ours, _ = pair_up(root, member, unique)
+                ours.broadcast(data, ours.rank, PATIENCE)
+        ours, theirs = pair_up(root, reader, unique)
+        sending = in_background(ours.broadcast, data * 4, ours.rank, PATIENCE)
+        assert len(theirs.broadcast(None, ours.rank, PATIENCE)) == 4 * len(data)
+        sending.result(PATIENCE)

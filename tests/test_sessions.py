@@ -194,15 +194,15 @@ def hung_up(connection):
     return said
 
 
-OPEN = ["open", 0, 1, "a", "sink", 0, None, 1024]
+OPEN = ["open", 0, 1, "a", "sink", 0, None, 0, 1024]
 BAD_REQUESTS = [
     [7],
     [[]],
     [["no-such-request", 0]],
     [["nodes", 0]],
     [["close", 0, 5]],
-    [["open", 0, 1, "a", "bad name", 0, None, 0]],
-    [["open", 0, -1, "a", "sink", 0, None, 0]],
+    [["open", 0, 1, "a", "bad name", 0, None, 0, 0]],
+    [["open", 0, -1, "a", "sink", 0, None, 0, 0]],
     [OPEN, OPEN],
     [OPEN, ["begin", 0, 1, 0, 2**63]],
     [OPEN, ["begin", 0, 1, 0, 100], ["piece", 0, 1, 2**40, 100]],
@@ -210,10 +210,10 @@ BAD_REQUESTS = [
     [OPEN, ["begin", 0, 1, 0, 100], ["whole", 0, 1, 0, 0, 100]],
     [OPEN, ["want", 0, 1, 2**40]],
     [["flush", 1, [[]], None]],
-    [["watch", 0, "a/b/c"]],
+    [["watch", 0, "a/b/c", 1]],
     [["purge", 1, "x", None, "//"]],
     [["expose", 1, 1, 1, 4096, "rw"]],
-    [["watch", 0, "x" * 200_000]],
+    [["watch", 0, "x" * 200_000, 1]],
 ]
 
 

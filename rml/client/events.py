@@ -1,6 +1,7 @@
 """Watches and their events, and failing the receives that name someone who has gone."""
 
 from collections import deque
+from itertools import count
 from typing import TYPE_CHECKING
 
 from rml import address, errors, limits
@@ -23,7 +24,10 @@ class _Watching(Operation[None]):
         self._target = target
 
     def withdraw(self) -> bool:
-        self.core.events.forget(self._target)
+        waiting = self.core.events.unanswered[self._target]
+        waiting.remove(self)
+        if not waiting:
+            self.core.events.forget(self._target)
         return True
 
 
@@ -46,9 +50,10 @@ class NextEvent(Operation[Event]):
 class Events:
     def __init__(self, core: "Core") -> None:
         self.waiters: deque[NextEvent] = deque()
-        self.unanswered: dict[str, _Watching | None] = {}
+        self.unanswered: dict[str, list[_Watching]] = {}
         self._core = core
-        self._watches: set[str] = set()
+        self._watches: dict[str, int] = {}  # with serials, which tell a repeat from the former
+        self._serials = count()
         self._gone: dict[str, str] = {}  # a node or an address, with what became of it
         self._unread: deque[Event] = deque(maxlen=limits.EVENTS)
         self._overflowed = False
@@ -68,38 +73,37 @@ class Events:
 
     def watch(self, target: object) -> Operation[None]:
         checked = self._target(target)
-        known = checked in self._watches
-        if not known:
+        if checked not in self._watches:
             self._subscribe(checked)
         watching = _Watching(self._core, checked)
-        if known:
-            watching.finish(None)
+        if checked in self.unanswered:
+            self.unanswered[checked].append(watching)
         else:
-            self.unanswered[checked] = watching
+            watching.finish(None)
         return watching
 
     def _subscribe(self, target: str) -> None:
         if len(self._watches) >= limits.WATCHES:
             raise errors.Error(f"a client may have {limits.WATCHES} watches; unwatch some")
-        self._watches.add(target)
-        self.unanswered[target] = None
-        self._core.tell("watch", target)
+        serial = self._watches[target] = next(self._serials)
+        self.unanswered[target] = []
+        self._core.tell("watch", target, serial)
 
     def unwatch(self, target: object) -> Operation[None]:
-        checked = self._target(target)
-        watching = self.unanswered.get(checked)
-        self.forget(checked)
-        if watching is not None:
-            watching.finish(None)
+        self.forget(self._target(target))
         return self._core.ask("echo", False)
 
     def forget(self, target: str) -> None:
         if target in self._watches:
-            self._watches.remove(target)
-            self.unanswered.pop(target, None)
+            del self._watches[target]
+            self._answered(target)
             if "/" in target:
                 self._gone.pop(target, None)
             self._core.tell("unwatch", target)
+
+    def _answered(self, target: str) -> None:
+        for watching in self.unanswered.pop(target, ()):
+            watching.finish(None)
 
     def next(self) -> NextEvent:
         waiter = NextEvent(self._core)
@@ -120,11 +124,10 @@ class Events:
         self._overflowed |= len(self._unread) == limits.EVENTS
         (self._unread.appendleft if first else self._unread.append)(event)
 
-    def _event(self, watch: str, target: str, kind: str | None) -> None:
-        if watch not in self._watches:
+    def _event(self, watch: str, serial: int, target: str, kind: str | None) -> None:
+        if self._watches.get(watch) != serial:
             return
-        if watching := self.unanswered.pop(watch, None):
-            watching.finish(None)
+        self._answered(watch)
         if kind is None:
             return
         if kind != "up":

@@ -157,7 +157,7 @@ class Team:
 
     def _post(self, kind: int, rank: int, data: bytes | memoryview) -> Operation[None]:
         node, _, name = self.members[rank].partition("/")
-        to = Destination(node, name, records.GROUP, None)
+        to = Destination(node, name, records.GROUP, None, self.number)
         return self.core.sender.start(to, self._tag(kind), [memoryview(data)])
 
     def _receive(self, kind: int, rank: int) -> Steps[bytes]:
@@ -252,6 +252,7 @@ class Seat(Operation["Seat"]):
         self.order = order
         self.number = number
         self.name = name
+        self.callers = 1  # of `world`, who share it
         self.what = f"{size} members to join the group {name!r}"
 
     def withdraw(self) -> bool:
@@ -259,7 +260,8 @@ class Seat(Operation["Seat"]):
         return True
 
     def abandon(self, error: BaseException) -> None:
-        if not self.cancel(error):
+        self.callers -= 1
+        if (not self.callers or isinstance(error, errors.Closed)) and not self.cancel(error):
             self.core.groups.leave(self)
 
     def report(self) -> None:
@@ -314,6 +316,8 @@ class Groups:
                     "there is no world: start this program with rml-cli run"
                 ) from None
             self._world = self.join(name, int(size), arguments.integer(int(rank), "RML_RANK"))
+        else:
+            self._world.callers += 1
         return self._world
 
     def tell_of_broken_group(self) -> None:
@@ -334,6 +338,9 @@ class Groups:
             self._left[team.number] = None
             if len(self._left) > limits.GROUPS:
                 del self._left[next(iter(self._left))]
+            if team.running is not None:  # large parts may be waiting for it
+                self._core.guard.whole(self._core.receiver.pull, True)
+                self.sweep()
 
     def sweep(self) -> None:
         """Drops what was sent for collectives that will never finish, to keep the lane clear."""

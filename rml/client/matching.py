@@ -19,13 +19,14 @@ def shape_of(key: Key) -> Shape:
 class Mail:
     """A message that the daemon has shown us. A large one's bytes still lie in the arena."""
 
-    __slots__ = ("large", "message", "number", "size")
+    __slots__ = ("large", "message", "number", "size", "taken")
 
     def __init__(self, number: int, message: Message, size: int, large: bool = False) -> None:
         self.number = number
         self.message = message
         self.size = size
         self.large = large  # then the message's data only says where the bytes are
+        self.taken = False  # the daemon has been told that it may forget it
 
     @property
     def streamed(self) -> bool:

@@ -4,7 +4,7 @@ only once the caller is sure to get it."""
 import io
 from collections import deque
 from functools import partial
-from itertools import count
+from itertools import count, takewhile
 from typing import TYPE_CHECKING, Any
 
 from rml import address, errors, limits
@@ -66,7 +66,7 @@ class Receive(Operation[Any]):
     def collect(self) -> Any:
         mail, self.mail, self.into = self.mail, None, None
         if mail is not None and self.error is None:
-            if self.core.closing and not mail.streamed:
+            if self.core.closing:
                 # It is too late to mark it, so the next client gets it.
                 raise errors.Closed("the client is closed")
             self.core.receiver.mark_taken(mail)
@@ -103,6 +103,7 @@ class Receiver:
         self._streams: dict[int, Receive] = {}
         # Streams whose receive ended before their first piece, with the pieces shown since.
         self._parked: dict[int, list[tuple[int, int]]] = {}
+        self._unconfirmed: set[int] = set()  # streams that are here, but not with a caller yet
         self._owed_marks: deque[int] = deque()
         self._marks = 0
         self._reminded_at = -1
@@ -171,16 +172,28 @@ class Receiver:
             return
         if self._core.segment.mail.pending():
             self._guard.whole(self.pull, awaited)
-        if self.mail.posted.shapes:
+        if self.mail.posted.shapes or self.group.posted.shapes:
             self._words[segment.HUNGRY] = 1
-        waits = self.mail.posted.shapes or self.group.posted.shapes
-        if (
-            waits
-            and self._words[segment.STALLED]
-            and self._reminded_at != self._port.number + self._marks
-        ):
+            if self._words[segment.STALLED]:
+                self._make_room()
+
+    def _make_room(self) -> None:
+        """Senders wait, and one of them may have what a receive is waiting for."""
+        if self.group.posted.shapes and not self.paused:
+            self._guard.whole(self._take_in_early_group_mail)
+        if self._reminded_at != self._port.number + self._marks:
             self._reminded_at = self._port.number + self._marks
             self._core.tell("reap")
+
+    def _take_in_early_group_mail(self) -> None:
+        """Each group runs only a little ahead, but many together can fill their lane."""
+        newest_first = reversed(self.group.backlog.all.values())
+        for mail in reversed(list(takewhile(lambda mail: not mail.taken, newest_first))):
+            if mail.large:
+                message = mail.message
+                data = self._guard.copy(self._port.gather, message.data)
+                mail.message, mail.large = Message(message.source, message.tag, data), False
+            self.mark_taken(mail)
 
     def pull(self, everything: bool) -> None:
         """Reads the mail ring for as long as a receive waits, or to its end."""
@@ -256,8 +269,12 @@ class Receiver:
             receive.collect()
 
     def mark_taken(self, mail: Mail) -> None:
-        if self._core.detached:
+        if self._core.detached or mail.taken:
             return
+        mail.taken = True
+        if mail.number in self._unconfirmed:
+            self._unconfirmed.remove(mail.number)
+            self._core.tell("stream", "consumed", mail.number)
         if self._owed_marks or not self._port.take(mail.number):
             self._owed_marks.append(mail.number)
         self._marks += 1
@@ -282,7 +299,7 @@ class Receiver:
         assert mail is not None
         if mail.large:  # our copy is the one to keep: the daemon's may go
             data = result.data if receive.into is None else bytes(receive.into[: mail.size])
-            mail = Mail(mail.number, Message(result.source, result.tag, data), mail.size)
+            mail.message, mail.large = Message(result.source, result.tag, data), False
         receive.into = None
         self._offer(receive.lane, mail)
 
@@ -312,7 +329,7 @@ class Receiver:
         for number, receive in [] if self.paused else list(self._streams.items()):
             if receive.mail and receive.gathered and receive.transferred == receive.mail.size:
                 del self._streams[number]
-                self._core.tell("stream", "consumed", number)
+                self._unconfirmed.add(number)
                 data, receive.gathered = receive.gathered.getvalue(), None
                 self._complete(receive, receive.mail, data)
 
@@ -323,6 +340,7 @@ class Receiver:
                 self.mail.backlog.remove(number)
                 self.group.backlog.remove(number)
                 self._parked.pop(number, None)
+                self._unconfirmed.discard(number)
                 if receive := self._streams.pop(number, None):
                     receive.mail, receive.gathered, receive.transferred = None, None, 0
                     receive.lane.posted.add(receive)

@@ -23,6 +23,7 @@ class Destination(NamedTuple):
     name: str
     lane: int
     providers: Providers
+    group: int = 0  # each has its own routes, so that one's failure cannot cost another its mail
 
     def __str__(self) -> str:
         return f"{self.node}/{self.name}"
@@ -314,6 +315,8 @@ class Sender:
                 None, map(self._routes.get, self._on_any_conduit(route.destination))
             ):
                 other.direct = False
+        elif unconfirmed and not isinstance(error, errors.PeerLost):  # that is news of its own
+            self._core.tell("spoil", route.destination.group, 0, text)
         self._place_routes()
 
     def told(self, error: BaseException) -> None:

@@ -94,12 +94,19 @@ class Requests(RegionRequests):
     # Sending.
 
     def do_open(
-        self, number: int, node: str, name: str, lane: int, providers: Providers, ahead: int
+        self,
+        number: int,
+        node: str,
+        name: str,
+        lane: int,
+        providers: Providers,
+        group: int,
+        ahead: int,
     ) -> None:
         if number in self.routes or len(self.routes) >= limits.ROUTES or lane > records.GROUP:
             raise ValueError("it opened a route that it may not")
         node, name = address.check_node(node), address.check_name(name)
-        key = FlowKey(self._session.name, node, name, lane, _conduit(providers))
+        key = FlowKey(self._session.name, node, name, lane, _conduit(providers), group)
         self.routes[number] = self._node.office.open_route(key, number, ahead, self._notify)
 
     def do_close(self, number: int) -> None:
@@ -165,13 +172,13 @@ class Requests(RegionRequests):
 
     # Watches and groups.
 
-    def do_watch(self, target: str) -> None:
+    def do_watch(self, target: str, serial: int) -> None:
         if len(self._watches) >= limits.WATCHES or target in self._watches:
             raise ValueError("it has too many watches")
         node, slash, name = target.removeprefix(OWN_WATCH).partition("/")
         checked = node if node == EVERY_NODE and not slash else address.check_node(node)
         checked += slash and slash + address.check_name(name)
-        tell = partial(self._session.reader.notify_after_mail, "event", target)
+        tell = partial(self._session.reader.notify_after_mail, "event", target, serial)
         self._watches[target] = self._node.watches.add(
             self._session.name, checked, tell, blunt=target.startswith(OWN_WATCH)
         )

@@ -13,7 +13,7 @@ from itertools import count
 from typing import Any
 
 from rml import errors
-from rml.fragment import radix, records
+from rml.fragment import radix
 from rml.protocol.conversation import Conversation, Respond
 from rml.protocol.meetings import Meetings
 from rml.protocol.network import ALIVE, Network
@@ -249,7 +249,7 @@ class Groups:
             del group.seats[seat]
             group.depart(finished, f"{seat.address} {why}")
             for flow in flows:
-                if flow.key.lane == records.GROUP:
+                if flow.key.group == group.number:
                     group.loose_ends += 1
                     flow.when_stored(partial(self._mail_stored, group, seat.address))
             self._tie_up(group)

@@ -36,6 +36,7 @@ class FlowKey(NamedTuple):
     name: str
     lane: int
     providers: tuple[str, ...] | None  # the conduit
+    group: int = 0  # in the lane of collectives
 
 
 class _Batch(NamedTuple):
