@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rml.bootstrap.hostlist import batch_hosts, parse_hosts, read_hostfile
+from rml.daemon.startup import _seeds
 from rml.errors import SetupError
 from tests.launching import finish
 
@@ -101,3 +102,8 @@ def test_the_command():
     assert found == [{"host": "b", "slots": 2}, {"host": "a", "slots": 1}]
     refused = finish(command, input="# nothing\n")
     assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
+
+
+def test_listed_nodes_meet_through_the_first_few_hosts():
+    listed = [f"n{number}" for number in range(100)]
+    assert _seeds(listed, "n1", 7437) == [f"n{number}:7437" for number in (0, 2, 3, 4, 5, 6, 7)]

@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from rml import limits, testing
 from rml.bootstrap.ports import reserve_port
+from rml.daemon.status import LISTED_MAILBOXES
 
 pytestmark = pytest.mark.xdist_group("metrics")
 
@@ -78,3 +79,13 @@ def test_junk_and_silent_connections_do_not_keep_a_scraper_out(watched):
         assert strangers[-2].recv(100).startswith(b"HTTP/1.1 400")
         assert scrape(where)["rml_peers", "up"] == 1
     assert "Traceback" not in node.log()
+
+
+@pytest.mark.slow
+def test_the_fullest_mailbox_has_a_series_among_more_than_status_lists(watched):
+    node, where = watched
+    with node.connect() as client:
+        for number in range(LISTED_MAILBOXES + 10):
+            client.send(f"small-{number}", 0, b"")
+        client.send("fullest", 0, bytes(2000))
+    assert scrape(where)["rml_mailbox_messages", "fullest"] == 1
