@@ -8,6 +8,7 @@ import gc
 import itertools
 import signal
 import sys
+import threading
 
 import pytest
 
@@ -166,3 +167,23 @@ def test_finalizers_may_send_on_a_busy_client(nodes):
         gc.collect()
         client.flush()
         assert sum(message.tag for message in drain(receiver)) == 2000
+
+
+def test_the_collector_is_on_again_however_clients_overlap(nodes):
+    with nodes[0].connect() as one, nodes[0].connect() as other:
+        inside, outer_done = threading.Event(), threading.Event()
+
+        def inner():
+            inside.set()
+            outer_done.wait(PATIENCE)
+
+        def outer():
+            overlapping = in_background(other._core.guard.whole, inner)
+            inside.wait(PATIENCE)
+            assert not gc.isenabled()
+            return overlapping
+
+        overlapping = one._core.guard.whole(outer)
+        outer_done.set()
+        overlapping.result(PATIENCE)
+    assert gc.isenabled()

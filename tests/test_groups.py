@@ -420,3 +420,24 @@ def test_a_collective_flows_although_idle_members_hold_all_of_the_daemon_s_room(
         sending = in_background(ours.broadcast, data * 4, ours.rank, PATIENCE)
         assert len(theirs.broadcast(None, ours.rank, PATIENCE)) == 4 * len(data)
         sending.result(PATIENCE)
+
+
+def test_groups_that_were_left_keep_no_routes(six, unique):
+    with attached(six[:2]) as clients:
+        for _ in range(3):
+            groups = form(clients, unique)
+            together(lambda group: group.allgather(bytes(MIB), PATIENCE), groups)
+            for group in groups:
+                group.leave()
+        for client in clients:
+            until(lambda client=client: client.nodes() and not client._core.sender._routes)
+
+
+def test_leaving_is_harmless_once_the_client_has_ended(six, unique):
+    with attached(six[:2]) as clients:
+        group, _ = form(clients, unique)
+        with pytest.raises(rml.Timeout):
+            group.barrier(0)
+    group.leave()
+    with pytest.raises(rml.Closed, match="is closed"):
+        clients[0].nodes()

@@ -124,11 +124,15 @@ class Core:
 
     def begin(self, start: Callable[..., Operation[T]], given: tuple[Any, ...]) -> Operation[T]:
         self.enter()
-        operation = start(*given)
-        if self.guard.interrupt is not None:
-            operation.abandon(self.guard.interrupt)
+        begun: list[Operation[T]] = []
+        try:
+            self.guard.undisturbed(lambda: begun.append(start(*given)))
             self.guard.let_interrupt_through()
-        return operation
+        except BaseException as error:
+            for operation in begun:
+                operation.abandon(error)
+            raise
+        return begun[0]
 
     def advance(self) -> None:
         self.guard.refuse_if_at_work()
@@ -261,7 +265,7 @@ class Core:
         self.segment.mapping.detach()
         for operation in list(self.pending):
             operation.callbacks.clear()
-            operation.fail(errors.Closed(self.refusal[1]))
+            operation.drop(errors.Closed(self.refusal[1]))
 
 
 def _after_fork() -> None:

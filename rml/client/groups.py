@@ -338,9 +338,14 @@ class Groups:
             self._left[team.number] = None
             if len(self._left) > limits.GROUPS:
                 del self._left[next(iter(self._left))]
-            if team.running is not None:  # large parts may be waiting for it
-                self._core.guard.whole(self._core.receiver.pull, True)
-                self.sweep()
+            if not self._core.detached:
+                self._core.guard.whole(self._clear_up_after, team)
+
+    def _clear_up_after(self, team: Team) -> None:
+        self._core.sender.retire_routes(team.number)
+        if team.running is not None:  # large parts may be waiting for it
+            self._core.receiver.pull(everything=True)
+            self.sweep()
 
     def sweep(self) -> None:
         """Drops what was sent for collectives that will never finish, to keep the lane clear."""

@@ -17,23 +17,28 @@ class Guard:
         self._break_down = break_down
         self._paused_collector = False
 
+    def undisturbed(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Keeps signal handlers and finalizers from using the client meanwhile."""
+        outer, self.at_work = self.at_work, True
+        pausing = False  # only who has paused the collector resumes it
+        try:
+            if gc.isenabled():
+                pausing = self._paused_collector = True
+                gc.disable()
+            return work(*arguments)
+        finally:
+            self.at_work = outer
+            if pausing:
+                self._paused_collector = False
+                gc.enable()
+
     def whole(self, work: Callable[..., T], *arguments: Any) -> T:
         """Half of `work` could damage or repeat mail, so if it is cut short the client ends."""
-        outermost = not self.at_work
         try:
-            if outermost:
-                self._paused_collector = gc.isenabled()
-                gc.disable()  # a finalizer may want to use the client
-                self.at_work = True
-            return work(*arguments)
+            return self.undisturbed(work, *arguments)
         except BaseException as error:
             self._break_down(error)
             raise
-        finally:
-            if outermost:
-                self.at_work = False
-                if self._paused_collector:
-                    gc.enable()
 
     def copy(self, copy: Callable[..., T], *arguments: Any) -> T:
         """Most interrupts come during a long copy. That can be made again, and the work go on."""
@@ -52,9 +57,10 @@ class Guard:
 
     def forked(self) -> None:
         """In the child, where the thread that was at work does not go on."""
-        if self.at_work and self._paused_collector:
+        if self._paused_collector:
             gc.enable()
-        self.at_work, self.interrupt = False, None
+        self.at_work = self._paused_collector = False
+        self.interrupt = None
 
     def refuse_if_at_work(self) -> None:
         if self.at_work:

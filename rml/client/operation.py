@@ -74,6 +74,9 @@ class Operation(Generic[T]):
         return True
 
     def cancel(self, error: BaseException | None = None) -> bool:
+        return not self.finished and self.core.guard.undisturbed(self._cancel, error)
+
+    def _cancel(self, error: BaseException | None) -> bool:
         if self.finished or not self.withdraw():
             return False
         self.fail(error or errors.Cancelled("the request was cancelled"))

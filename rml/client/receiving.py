@@ -64,13 +64,20 @@ class Receive(Operation[Any]):
             self.collect()
 
     def collect(self) -> Any:
-        mail, self.mail, self.into = self.mail, None, None
-        if mail is not None and self.error is None:
-            if self.core.closing:
-                # It is too late to mark it, so the next client gets it.
-                raise errors.Closed("the client is closed")
-            self.core.receiver.mark_taken(mail)
+        if self.mail is not None and self.error is None:
+            if self.core.closing:  # too late to mark it, so the next client gets it
+                self.error = errors.Closed("the client is closed")
+            elif self.mail.number in self.core.receiver.unconfirmed:
+                self.core.guard.whole(self._take)  # its sender's later mail waits for this
+            else:
+                self._take()
+        self.mail = self.into = None
         return super().collect()
+
+    def _take(self) -> None:
+        mail, self.mail = self.mail, None
+        assert mail is not None
+        self.core.receiver.mark_taken(mail)
 
     def withdraw(self) -> bool:
         self.core.receiver.withdraw(self)
@@ -103,7 +110,7 @@ class Receiver:
         self._streams: dict[int, Receive] = {}
         # Streams whose receive ended before their first piece, with the pieces shown since.
         self._parked: dict[int, list[tuple[int, int]]] = {}
-        self._unconfirmed: set[int] = set()  # streams that are here, but not with a caller yet
+        self.unconfirmed: set[int] = set()  # streams that are here, but not with a caller yet
         self._owed_marks: deque[int] = deque()
         self._marks = 0
         self._reminded_at = -1
@@ -172,8 +179,9 @@ class Receiver:
             return
         if self._core.segment.mail.pending():
             self._guard.whole(self.pull, awaited)
-        if self.mail.posted.shapes or self.group.posted.shapes:
-            self._words[segment.HUNGRY] = 1
+        for_user, for_group = bool(self.mail.posted.shapes), bool(self.group.posted.shapes)
+        if for_user or for_group:
+            self._words[segment.HUNGRY] = for_user << records.MAIL | for_group << records.GROUP
             if self._words[segment.STALLED]:
                 self._make_room()
 
@@ -272,8 +280,8 @@ class Receiver:
         if self._core.detached or mail.taken:
             return
         mail.taken = True
-        if mail.number in self._unconfirmed:
-            self._unconfirmed.remove(mail.number)
+        if mail.number in self.unconfirmed:
+            self.unconfirmed.remove(mail.number)
             self._core.tell("stream", "consumed", mail.number)
         if self._owed_marks or not self._port.take(mail.number):
             self._owed_marks.append(mail.number)
@@ -300,6 +308,8 @@ class Receiver:
         if mail.large:  # our copy is the one to keep: the daemon's may go
             data = result.data if receive.into is None else bytes(receive.into[: mail.size])
             mail.message, mail.large = Message(result.source, result.tag, data), False
+        if mail.number in self.unconfirmed:
+            self._core.tell("stream", "unmatched", mail.number)
         receive.into = None
         self._offer(receive.lane, mail)
 
@@ -329,7 +339,7 @@ class Receiver:
         for number, receive in [] if self.paused else list(self._streams.items()):
             if receive.mail and receive.gathered and receive.transferred == receive.mail.size:
                 del self._streams[number]
-                self._unconfirmed.add(number)
+                self.unconfirmed.add(number)
                 data, receive.gathered = receive.gathered.getvalue(), None
                 self._complete(receive, receive.mail, data)
 
@@ -340,7 +350,7 @@ class Receiver:
                 self.mail.backlog.remove(number)
                 self.group.backlog.remove(number)
                 self._parked.pop(number, None)
-                self._unconfirmed.discard(number)
+                self.unconfirmed.discard(number)
                 if receive := self._streams.pop(number, None):
                     receive.mail, receive.gathered, receive.transferred = None, None, 0
                     receive.lane.posted.add(receive)

@@ -43,6 +43,7 @@ class Route(Window):
         self.wanted = 0
         self.asked_at = -1  # the position at which we last asked to hear of it being settled
         self.spellings: list[str] = []
+        self.retired = False  # it closes once it is settled
 
     @property
     def settled(self) -> bool:
@@ -155,6 +156,15 @@ class Sender:
         if len(route.queue) == 1:
             self._write(route)
         return send
+
+    def retire_routes(self, group: int) -> None:
+        for route in [route for to, route in self._routes.items() if to.group == group]:
+            route.retired = True
+            if route.settled:
+                self._close(route)
+            elif route.id:
+                self._ask_when_settled(route)
+        self._place_routes()
 
     def _make_room(self) -> None:
         for route in [route for route in self._by_id.values() if route.settled]:
@@ -288,7 +298,7 @@ class Sender:
             send.finish(None)
         route.ahead.clear()
         self._write(route)
-        if self._unplaced and route.settled:
+        if (self._unplaced or route.retired) and route.settled:
             self._close(route)
             self._place_routes()
 

@@ -31,9 +31,8 @@ class Reader:
         self._deferred = 0  # notices that wait behind mail
         self._closed = False
 
-    @property
-    def hungry(self) -> bool:
-        return bool(self._words[segment.HUNGRY])
+    def waits_for(self, lane: int) -> bool:
+        return bool(self._words[segment.HUNGRY] >> lane & 1)
 
     def taken(self) -> Iterator[tuple[int, int]]:
         # The open run is read first: if the client closes it meanwhile, it is in the ring.

@@ -14,7 +14,7 @@ _CURSORS = 256
 # RUN, HUNGRY, WITHDRAWALS and STOPPING have the same places in native/port.c.
 # Words that the client writes.
 RUN = 0  # the latest messages taken: the first one's number << 16 | their count
-HUNGRY = 1  # its last receive found nothing
+HUNGRY = 1  # a bit for each lane in which its last receive found nothing
 # Words that the daemon writes, a cache line further on.
 MORE = 8  # mail waits that the ring has no room for
 STALLED = 9  # senders wait for room, so the daemon wants to hear of what was taken

@@ -112,7 +112,8 @@ class Account:
         if self.attended and self.used + need <= FLOOR:
             return True
         # A client that waits for mail gets a large message too, from one mailbox's worth extra.
-        return self.used <= FLOOR and self._owner.hungry and need <= self._pool_room() + self.limit
+        fits_extra = self.used <= FLOOR and need <= self._pool_room() + self.limit
+        return fits_extra and self._owner.hungry(self)
 
     def advance(self, holder: Holder, wanted: int) -> int:
         """Credit in advance: a part of `wanted`, if there is plenty of room."""
@@ -203,8 +204,7 @@ class Account:
 class Owner(Protocol):
     """The mailbox, as its accounts see it."""
 
-    @property
-    def hungry(self) -> bool: ...
+    def hungry(self, account: Account) -> bool: ...
     def reap(self) -> None: ...
     def compact(self) -> bool: ...
     def wanted(self, account: Account) -> None: ...

@@ -29,8 +29,7 @@ class Reader(Protocol):
 
     @property
     def arena(self) -> Arena: ...
-    @property
-    def hungry(self) -> bool: ...
+    def waits_for(self, lane: int) -> bool: ...
     def show(self, channel: int, number: int, label: bytes, batch: bytes, /) -> bool: ...
     def taken(self) -> Iterable[tuple[int, int]]: ...
     def withdraw(self, runs: list[tuple[int, int]]) -> None: ...
@@ -259,9 +258,10 @@ class Mailbox:
 
     # What the accounts ask.
 
-    @property
-    def hungry(self) -> bool:
-        return self.reader is not None and self.reader.hungry
+    def hungry(self, account: Account) -> bool:
+        """Whether a receive waits for what this account holds. Notes come as mail."""
+        lane = records.GROUP if account is self.accounts.get(records.GROUP) else records.MAIL
+        return self.reader is not None and self.reader.waits_for(lane)
 
     @property
     def waiting_senders(self) -> int:

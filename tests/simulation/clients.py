@@ -246,6 +246,9 @@ class Client:
             self.notify("mail")
         return True
 
+    def waits_for(self, lane):
+        return self.hungry
+
     def taken(self):
         marks, self._marks = self._marks, []
         return marks
