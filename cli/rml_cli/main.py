@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from rml.daemon.stdio import plug_closed_streams
+from rml.daemon.stdio import drop_unwritable_output, plug_closed_streams
 from rml.errors import Error
 from rml_cli.output import printable
 
@@ -73,7 +73,7 @@ def main() -> NoReturn:
     except Error as error:
         _fail(str(error), FAILED)
     except OSError as error:
-        _drop_unwritable_output()
+        drop_unwritable_output()
         cause = error.strerror or str(error)
         _fail(f"{error.filename}: {cause}" if error.filename else cause, FAILED)
     except ValueError as error:
@@ -84,11 +84,3 @@ def main() -> NoReturn:
 def _fail(text: str, status: int) -> NoReturn:
     print(f"rml-cli: {printable(text)}", file=sys.stderr)
     sys.exit(status)
-
-
-def _drop_unwritable_output() -> None:
-    """Python flushes standard output at exit, and would report a full disk a second time."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

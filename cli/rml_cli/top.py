@@ -47,9 +47,10 @@ def top(
     as_json: bool,
 ) -> None:
     """Show the status live, with rates. Press q to leave."""
-    on_screen = sys.stdout.isatty() and not as_json and not console().is_dumb_terminal
+    watched = sys.stdout.isatty() and not as_json
+    on_screen = watched and not console().is_dumb_terminal
     if count is None:
-        count = 0 if sys.stdout.isatty() and not as_json else 1
+        count = 0 if watched else 1
     interval = max(interval, SHORTEST_INTERVAL)
 
     with rml.connect(socket=socket, timeout=timeout) as client:

@@ -32,6 +32,10 @@ class Mail:
     def streamed(self) -> bool:
         return self.large and records.describes_stream(self.message.data)
 
+    def keep_copy(self, data: bytes) -> None:
+        """Its bytes no longer depend on the arena."""
+        self.message, self.large = Message(self.message.source, self.message.tag, data), False
+
     def key(self, shape: Shape) -> Key:
         tag = self.message.tag if shape[0] else None
         if not (shape[1] or shape[2]):

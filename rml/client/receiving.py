@@ -198,9 +198,7 @@ class Receiver:
         newest_first = reversed(self.group.backlog.all.values())
         for mail in reversed(list(takewhile(lambda mail: not mail.taken, newest_first))):
             if mail.large:
-                message = mail.message
-                data = self._guard.copy(self._port.gather, message.data)
-                mail.message, mail.large = Message(message.source, message.tag, data), False
+                mail.keep_copy(self._guard.copy(self._port.gather, mail.message.data))
             self.mark_taken(mail)
 
     def pull(self, everything: bool) -> None:
@@ -307,7 +305,7 @@ class Receiver:
         assert mail is not None
         if mail.large:  # our copy is the one to keep: the daemon's may go
             data = result.data if receive.into is None else bytes(receive.into[: mail.size])
-            mail.message, mail.large = Message(result.source, result.tag, data), False
+            mail.keep_copy(data)
         if mail.number in self.unconfirmed:
             self._core.tell("stream", "unmatched", mail.number)
         receive.into = None

@@ -10,7 +10,7 @@ from rml.daemon import sources, values
 from rml.daemon.listener import find_group
 from rml.daemon.logs import escape
 from rml.daemon.settings import OPTIONS, Option, Settings
-from rml.daemon.stdio import is_stream
+from rml.daemon.stdio import drop_unwritable_output, is_stream
 from rml.errors import SetupError
 from rml.providers.request import FabricRequest
 
@@ -127,6 +127,6 @@ def _print_origins(loaded: sources.Loaded) -> None:
     try:
         print("\n".join(map(escape, lines)), flush=True)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again at exit
+        drop_unwritable_output()
         if not isinstance(error, BrokenPipeError):
             raise SetupError(f"cannot write standard output: {error.strerror}") from None

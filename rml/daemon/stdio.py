@@ -21,3 +21,11 @@ def plug_closed_streams() -> None:
             os.dup2(os.open(os.devnull, flags), fd)
             os.set_inheritable(fd, True)
             setattr(sys, name, os.fdopen(fd, mode, closefd=False))
+
+
+def drop_unwritable_output() -> None:
+    """Python flushes standard output at exit, and would report a full disk a second time."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -90,6 +90,8 @@ class Counter:
 
 
 class Regions(Scenario):
+    seconds_to_tidy = 15  # an idle lease goes at its second look
+
     def __init__(self, seed):
         super().__init__(seed)
         self.errands = []

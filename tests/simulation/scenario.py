@@ -17,6 +17,7 @@ LAYOUTS = [
 
 class Scenario:
     layouts = LAYOUTS
+    seconds_to_tidy = 10
 
     def __init__(self, seed, **settings):
         self.seed = seed
@@ -98,7 +99,7 @@ class Scenario:
                 }
                 yield from (f"{host.name} keeps {what}" for what in kept if kept[what])
 
-        deadline = self.world.now + 15
+        deadline = self.world.now + self.seconds_to_tidy
         while kept := list(leftovers()):
             assert self.world.now < deadline, kept
             self.wait(0.1)
