@@ -24,6 +24,10 @@ def _check_text(text: object, what: str) -> str:
     return text
 
 
+def is_name(text: str) -> bool:
+    return _PART.fullmatch(text) is not None
+
+
 def check_name(name: object, what: str = "name") -> str:
     text = _check_text(name, what)
     if not _PART.fullmatch(text):

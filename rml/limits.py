@@ -130,6 +130,7 @@ OUTBOUND_POOL = 64 * MIB  # accepted mail that its mailbox has no room for yet
 LINK_WINDOW = 2 * MIB
 REORDER_BYTES = 4 * LINK_WINDOW
 CALL_SIZE = 512 * MIB
+FLOW_POSITION = 1 << 63  # bytes, or messages, in the life of a flow
 RELAY_QUEUE = 4 * MIB  # for one destination
 RELAY_POOL = 32 * MIB
 RELAY_HOPS = 4

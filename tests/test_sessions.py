@@ -18,9 +18,9 @@ import rml
 import rml.testing
 from rml import limits
 from rml.ipc import handshake, segment
-from rml.ipc.notes import NoteWriter
 from rml.limits import KIB
 from tests.client_rig import PATIENCE, STREAM, drain, output_of, payload, program
+from tests.raw_client import RawClient, hung_up
 from tests.waiting import until
 
 pytestmark = pytest.mark.xdist_group("sessions")
@@ -162,36 +162,6 @@ def test_a_receiver_killed_in_the_middle_of_a_stream(cramped, unique):
         with b.connect(unique) as successor:
             sender.send(successor.address, 1, b"next")
             assert successor.recv(timeout=PATIENCE).data == b"next"
-
-
-class RawClient:
-    """Attaches as a client does, and then writes whatever the test likes."""
-
-    def __init__(self, node):
-        self.connection = socket.socket(socket.AF_UNIX)
-        self.connection.connect(node.socket)
-        self.connection.sendall(handshake.encode({"name": None, "keep": False}))
-        data, (descriptor,), _, _ = socket.recv_fds(self.connection, 65536, 1)
-        self.connection.settimeout(PATIENCE)
-        mapping = segment.map_sealed(descriptor, handshake.decode(data)["size"])
-        os.close(descriptor)
-        self.name = handshake.decode(data)["name"]
-        self.memory = segment.view_of(mapping)
-        self.shared = segment.Segment(mapping, self.connection.fileno(), daemon=False)
-        self.notes = NoteWriter(self.shared.outbound)
-
-    def close(self):
-        self.shared.forget_socket()
-        self.connection.close()
-
-
-def hung_up(connection):
-    """What the daemon said before it hung up."""
-    said = b""
-    with contextlib.suppress(ConnectionResetError):
-        while data := connection.recv(4096):
-            said += data
-    return said
 
 
 OPEN = ["open", 0, 1, "a", "sink", 0, None, 0, 1024]

@@ -8,13 +8,14 @@ the answer; any other exception shows that the client broke a rule.
 import inspect
 from collections.abc import Callable
 from functools import partial
-from types import UnionType
-from typing import TYPE_CHECKING, Any, get_args, get_origin
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any
 
 from rml import address, errors, limits
 from rml.address import EVERY_NODE, OWN_WATCH
 from rml.daemon.region_requests import RegionRequests
 from rml.fragment import records
+from rml.fragment.shapes import Check, checker
 from rml.protocol.conversation import Respond
 from rml.protocol.groups import Seat
 from rml.protocol.outflow import FlowKey
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 _PREFIX = "do_"
 Providers = list[str] | None
-_Method = tuple[Callable[..., None], list[Any], bool]  # its arguments' kinds; if it answers
+_Method = tuple[Callable[..., None], Check, bool]  # the check of its arguments; if it answers
 
 
 class Requests(RegionRequests):
@@ -41,12 +42,9 @@ class Requests(RegionRequests):
 
     def handle(self, request: Any) -> None:
         name, serial, *arguments = request
-        method, kinds, answers = _METHODS[name]
-        if len(arguments) != len(kinds) or bool(serial) != answers:
+        method, fits, answers = _METHODS[name]
+        if bool(serial) != answers or not fits(arguments):
             raise ValueError(f"its request {name} is malformed")
-        for argument, kind in zip(arguments, kinds, strict=False):
-            if not isinstance(argument, kind) or (type(argument) is int and argument < 0):
-                raise ValueError(f"its request {name} has a wrong argument")
         if not answers:
             method(self, *arguments)
             return
@@ -242,14 +240,8 @@ class Requests(RegionRequests):
         self._node.network.conversation(node).request(respond, "status")
 
 
-def _conduit(providers: Any) -> tuple[str, ...] | None:
-    return None if providers is None else tuple(map(str, providers))
-
-
-def _classes(annotation: Any) -> tuple[Any, ...]:
-    """What `isinstance` can check of an annotation."""
-    options = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
-    return tuple(get_origin(option) or option for option in options)
+def _conduit(providers: Providers) -> tuple[str, ...] | None:
+    return None if providers is None else tuple(providers)
 
 
 def _methods() -> dict[str, _Method]:
@@ -259,8 +251,8 @@ def _methods() -> dict[str, _Method]:
             parameters = dict(inspect.signature(method).parameters)
             del parameters["self"]
             answers = parameters.pop("respond", None) is not None
-            kinds = [_classes(parameter.annotation) for parameter in parameters.values()]
-            methods[name.removeprefix(_PREFIX)] = (method, kinds, answers)
+            shape = GenericAlias(tuple, tuple(each.annotation for each in parameters.values()))
+            methods[name.removeprefix(_PREFIX)] = (method, checker(shape), answers)
     return methods
 
 

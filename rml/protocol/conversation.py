@@ -3,6 +3,7 @@
 Chunks arrive once and in order, or the conversation ends and all who take part are told.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -13,10 +14,13 @@ import msgpack
 from rml import errors, limits
 from rml.fragment import frame
 from rml.fragment.frame import Bytes, Chunk, MalformedFrame
+from rml.protocol import calls
 from rml.protocol.multiplexer import Multiplexer, Outbox
 
 if TYPE_CHECKING:
     from rml.protocol.paths import Path
+
+log = logging.getLogger(__name__)
 
 _pack = msgpack.Packer().pack  # packb makes a packer, and its buffer, for every call
 _read_chunk, _FIRST_BODY = frame.CHUNK.unpack_from, frame.HEADER_AND_CHUNK.size
@@ -37,10 +41,17 @@ class Rider(Protocol):
     def moved(self) -> None: ...
 
 
+def _unknown_chunk(conversation: "Conversation", subject: int, argument: int, body: Bytes) -> None:
+    raise MalformedFrame("a chunk is of no known kind")
+
+
 @dataclass
 class Handlers:
     chunks: dict[int, ChunkHandler] = field(
-        default_factory=lambda: {frame.CALL: Conversation.receive_call}
+        default_factory=lambda: {
+            **dict.fromkeys(range(256), _unknown_chunk),
+            frame.CALL: Conversation.receive_call,
+        }
     )
     calls: dict[str, Callable[..., None]] = field(default_factory=dict)  # (conversation, *args)
     requests: dict[str, Callable[..., None]] = field(default_factory=dict)  # and Respond, second
@@ -62,7 +73,7 @@ class Conversation:
         self.bulk_bytes = {"rma": 0, "messages": 0}
         self._handlers = handlers
         self._chunks = handlers.chunks
-        self._awaited: dict[int, Respond] = {}
+        self._awaited: dict[int, tuple[str, Respond]] = {}  # requests, by serial number
         self._partial_calls: dict[int, bytearray] = {}
 
     @property
@@ -76,7 +87,7 @@ class Conversation:
         self, respond: Respond, name: str, *arguments: Any, outbox: Outbox | None = None
     ) -> None:
         serial = next(self.serials)
-        self._awaited[serial] = respond
+        self._awaited[serial] = name, respond
         self._post_call([name, serial, *arguments], outbox)
 
     def _post_call(self, fields: list[Any], outbox: Outbox | None) -> None:
@@ -113,20 +124,28 @@ class Conversation:
             if more:
                 return
             body = memoryview(self._partial_calls.pop(serial))
-        name, serial, *arguments = msgpack.unpackb(body)
-        if name == "answer":
-            error, result = arguments
-            self._awaited.pop(serial)(errors.from_wire(error) if error else result)
+        name, serial, arguments = calls.decode(body)
+        if name == calls.ANSWER:
+            self._answered(serial, *arguments)
         elif serial:
             self._serve(name, serial, arguments)
         else:
             self._handlers.calls[name](self, *arguments)
 
+    def _answered(self, serial: int, error: list[str] | None, result: Any) -> None:
+        if serial not in self._awaited:
+            raise MalformedFrame("an answer came to no request")
+        request, respond = self._awaited[serial]
+        if error is None:
+            calls.check_result(request, result)
+        del self._awaited[serial]
+        respond(errors.from_wire(error) if error else result)
+
     def _serve(self, name: str, serial: int, arguments: list[Any]) -> None:
         def respond(result: Any, outbox: Outbox | None = None) -> None:
             failed = isinstance(result, Exception)
             outcome = [errors.to_wire(result), None] if failed else [None, result]
-            self._post_call(["answer", serial, *outcome], outbox)
+            self._post_call([calls.ANSWER, serial, *outcome], outbox)
 
         try:
             self._handlers.requests[name](self, respond, *arguments)
@@ -144,7 +163,13 @@ class Conversation:
         while self.parties:
             party = next(iter(self.parties))
             del self.parties[party]
-            party.ended(error)
-        for respond in awaited.values():
-            respond(error)
+            self._tell_end(party.ended, error)
+        for _, respond in awaited.values():
+            self._tell_end(respond, error)
         self.sinks.clear()
+
+    def _tell_end(self, tell: Respond, error: errors.DeliveryError) -> None:
+        try:
+            tell(error)
+        except Exception:  # whoever was not told after it would wait for ever
+            log.exception("the link to node %s could not be cleared up", self.node)

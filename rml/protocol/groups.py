@@ -170,6 +170,7 @@ class Groups:
         self, conversation: Conversation, respond: Respond, fields: Any, departure: Departure | None
     ) -> None:
         roster, here = Roster(*fields), self._network.name
+        roster.check(here)
         known = roster.number in self._groups
         parts = (self._groups[roster.number],) if known else self._take_seats(roster)
         if departure is not None:
@@ -197,7 +198,7 @@ class Groups:
             self._stop_waiting(seat)
             seat.groups = parts
         for part in parts:
-            self._groups[part.number] = part
+            self._groups.setdefault(part.number, part)  # a former local part may still be parting
             if len(seats) < len(ours):
                 part.depart(0, f"a member on {here} gave up joining")
         return parts
@@ -263,7 +264,8 @@ class Groups:
     def _tie_up(self, group: _Group) -> None:
         group.loose_ends -= 1
         if not group.loose_ends:
-            del self._groups[group.number]
+            if self._groups.get(group.number) is group:
+                del self._groups[group.number]
             for conversation in list(group.neighbours):
                 conversation.call("bowed_out", group.number)
                 group.unlink(conversation)

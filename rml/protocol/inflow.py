@@ -270,6 +270,8 @@ class Inflow:
 
     def abort(self, skipped: int) -> None:
         """The sender has taken back its latest message, of which `skipped` bytes never left."""
+        if self._announced + skipped > limits.FLOW_POSITION:
+            raise MalformedFrame("it takes back more than it can have written")
         arriving, self._arriving = self._arriving, None
         self._announced += skipped
         self._account.withdraw(self)

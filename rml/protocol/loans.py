@@ -2,6 +2,7 @@
 the receiver may read them for itself, until it has stored them."""
 
 from rml import limits
+from rml.fragment.frame import MalformedFrame
 from rml.protocol.carrier import Registration
 from rml.protocol.conversation import Conversation
 from rml.protocol.mover import Lent, Mover
@@ -30,6 +31,8 @@ class Loans:
 
     def reclaim(self, position: int) -> memoryview:
         """The piece that the receiver could not read for itself."""
+        if position not in self._lent:
+            raise MalformedFrame("it asks for a piece that is not on its way")
         piece, offer = self._lent[position]
         self._lent[position] = (piece, None)
         if offer is not None:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rml import errors
+from rml.fragment.frame import MalformedFrame
 from rml.protocol.conversation import Conversation
 from rml.protocol.network import Network
 from rml.protocol.roster import Roster, hand_down
@@ -51,6 +52,9 @@ class Meetings:
         address: str,
         objection: str | None,
     ) -> None:
+        lobby = self._lobbies.get(conversation)
+        if (lobby and ticket in lobby.tickets) or not address.startswith(f"{conversation.node}/"):
+            raise MalformedFrame("a seat was asked for twice, or for another node's client")
         applicant = _Applicant(order, address, ticket, size, objection)
         others = self._meetings.get(name, {})
         first = next(iter(others.values()), applicant)

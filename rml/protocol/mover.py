@@ -201,4 +201,7 @@ class Mover:
 
 
 def _fill(conversation: Conversation, sink: int, offset: int, body: Bytes) -> None:
-    conversation.sinks[sink][offset : offset + len(body)] = body
+    view = conversation.sinks.get(sink)
+    if view is None or offset + len(body) > len(view):
+        raise frame.MalformedFrame("data came that nobody had asked for")
+    view[offset : offset + len(body)] = body

@@ -196,7 +196,8 @@ class Network:
             link.receive(arrival, header, data)
         except Exception as error:
             # Whichever side is at fault, the conversation's state is now in doubt.
-            log.exception("a frame from node %s could not be handled", peer.name)
+            bug = not isinstance(error, MalformedFrame)
+            log.error("refused a frame from node %s: %s", peer.name, error, exc_info=bug)
             text = f"the link to node {peer.name} broke: {error!r}"
             link.restart(errors.DeliveryError(text, peer.name))
             link.pathfinder.want()

@@ -22,7 +22,6 @@ from rml.protocol.timers import Alarm
 HOUSEKEEPING = 1.0  # seconds between looks at mailboxes that nothing else calls attention to
 
 _TO_INFLOW = ("ask", "give_back", "sync", "begin", "offer", "whole", "abort", "close")
-_LEADING_NUMBERS = {"offer": 1, "whole": 2}  # of their arguments; the other calls have only numbers
 _TO_OUTFLOW = {"grant": "grant", "allow": "allow", "recall": "recall", "stored": "confirm"}
 
 
@@ -139,11 +138,11 @@ class PostOffice:
         lane: int,
         position: tuple[int, int],
     ) -> None:
-        _check_numbers(flow, lane, *position)
-        address.check_name(source)
-        address.check_name(name)
-        if flow in conversation.inflows or lane > records.NOTE or len(position) != 2:
-            raise frame.MalformedFrame("a flow was opened twice, or to no lane")
+        named = address.is_name(source) and address.is_name(name)
+        if flow in conversation.inflows or lane > records.NOTE or not named:
+            raise frame.MalformedFrame("a flow was opened twice, or to no mailbox or lane")
+        if max(position) > limits.FLOW_POSITION:
+            raise frame.MalformedFrame("a flow begins beyond the last position")
         if error := self._refusal(name, lane):
             conversation.call("refused", flow, errors.to_wire(error), position[1])
             return
@@ -219,13 +218,6 @@ class PostOffice:
         self.mover.fill(conversation, respond, sink, piece)
 
 
-def _check_numbers(*numbers: object) -> None:
-    """A wrong one would spoil accounts that outlive the conversation."""
-    for number in numbers:
-        if not isinstance(number, int) or number < 0:
-            raise frame.MalformedFrame("a call holds a wrong number")
-
-
 # A flow that one end has closed may still be named by what was under way.
 
 
@@ -246,7 +238,6 @@ def _fragment(conversation: Conversation, flow: int, piece_size: int, body: Byte
 
 
 def _to_inflow(method: str, conversation: Conversation, flow: int, *arguments: Any) -> None:
-    _check_numbers(*arguments[: _LEADING_NUMBERS.get(method)])
     if inflow := conversation.inflows.get(flow):
         try:
             getattr(inflow, method)(*arguments)
@@ -255,14 +246,12 @@ def _to_inflow(method: str, conversation: Conversation, flow: int, *arguments: A
 
 
 def _to_outflow(method: str, conversation: Conversation, flow: int, *arguments: Any) -> None:
-    _check_numbers(*arguments)
     if outflow := conversation.outflows.get(flow):
         getattr(outflow, method)(*arguments)
 
 
 def _refused(conversation: Conversation, flow: int, error: list[str], stored: int) -> None:
     if outflow := conversation.outflows.get(flow):
-        _check_numbers(stored)
         reason = errors.from_wire(error)
         if not isinstance(reason, errors.DeliveryError):
             raise frame.MalformedFrame("a refusal has no reason")

@@ -36,6 +36,14 @@ class Region:
         self.in_doubt = False  # a peer had the provider's key, and never gave it up
         self.closed: Callable[[], object] | None = None
 
+    def part(self, access: str, offset: int, size: int) -> memoryview:
+        """For a peer, which has made the same check against the same key."""
+        try:
+            self.key.check(access, offset, size)
+        except (errors.AccessDenied, ValueError) as error:
+            raise frame.MalformedFrame(str(error)) from None
+        return self.view[offset : offset + size]
+
 
 class _Lease:
     def __init__(
@@ -126,7 +134,10 @@ class Regions:
         respond([lease.number, remote if rma else {}])
 
     def _release(self, conversation: Conversation, number: int, in_doubt: bool) -> None:
-        self.end_lease(self._leases[number], in_doubt)
+        lease = self._leases.get(number)
+        if lease is None or lease.conversation is not conversation:
+            raise frame.MalformedFrame("it releases a lease that it does not hold")
+        self.end_lease(lease, in_doubt)
 
     def _leased(self, conversation: Conversation, number: int) -> Region:
         lease = self._leases.get(number)
@@ -139,8 +150,7 @@ class Regions:
             region = self._leased(conversation, number)
         except errors.AccessDenied:
             return  # the request that follows the data says so
-        region.key.check("w", offset, len(body))
-        region.view[offset : offset + len(body)] = body
+        region.part("w", offset, len(body))[:] = body
         conversation.bulk_bytes["messages"] += len(body)
 
     def _written(self, conversation: Conversation, respond: Respond, number: int) -> None:
@@ -156,19 +166,16 @@ class Regions:
         offset: int,
         size: int,
     ) -> None:
-        region = self._leased(conversation, number)
-        region.key.check("r", offset, size)
+        part = self._leased(conversation, number).part("r", offset, size)
         conversation.bulk_bytes["messages"] += size
-        self._mover.fill(conversation, respond, sink, region.view[offset : offset + size])
+        self._mover.fill(conversation, respond, sink, part)
 
     def _atomic(
         self, conversation: Conversation, respond: Respond, key: bytes, offset: int, *operands: Any
     ) -> None:
         """Atomic because every node's request runs here, in the owner's one thread."""
-        region = self._find(key)
-        region.key.check("rw", offset, _WORD.size)
+        word = self._find(key).part("rw", offset, _WORD.size).cast("Q")
         expected, value = operands
-        word = region.view[offset : offset + _WORD.size].cast("Q")
         old = word[0]
         if expected is None:
             word[0] = (old + value) % 2**64

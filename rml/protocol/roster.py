@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rml.fragment import radix
+from rml.fragment.frame import MalformedFrame
 from rml.protocol.network import ALIVE, Network
 
 Departure = tuple[int, str]  # the first collective that cannot complete, and why
@@ -15,6 +16,16 @@ class Roster(NamedTuple):
     tickets: list[int]  # by which each member's own node knows it
     nodes: list[str]
     incarnations: list[int]  # of the nodes, as the root knew them
+
+    def check(self, here: str) -> None:
+        seats, nodes = set(zip(self.members, self.tickets, strict=False)), set(self.nodes)
+        if (
+            self.number % 2
+            or here not in nodes
+            or not len(seats) == len(self.members) == len(self.tickets)
+            or not len(nodes) == len(self.nodes) == len(self.incarnations)
+        ):
+            raise MalformedFrame("a roster contradicts itself, or is not for this node")
 
 
 def hand_down(

@@ -12,6 +12,7 @@ from itertools import count
 
 from rml import errors
 from rml.address import EVERY_NODE
+from rml.fragment.frame import MalformedFrame
 from rml.protocol.conversation import Conversation
 from rml.protocol.network import ALIVE, Network
 from rml.protocol.post import PostOffice
@@ -148,14 +149,15 @@ class Watches:
             watch.conversation.call("watch", watch.number, watch.name, watch.watcher)
 
     def _watching(self, conversation: Conversation, number: int) -> None:
-        if watch := self._by_number.get(number):
+        watch = self._by_number.get(number)
+        if watch is not None and watch.conversation is conversation:
             watch.tell(watch.target, None)
 
     def _presence(
         self, conversation: Conversation, number: int, life: int | None, gone: str
     ) -> None:
         watch, member = self._by_number.get(number), self._network.membership.get(conversation.node)
-        if watch is not None and member is not None:
+        if watch is not None and watch.conversation is conversation and member is not None:
             watch.report(watch.target, life and (member.ident, life), gone)
 
     # The watched side.
@@ -171,6 +173,8 @@ class Watches:
             subscriber.tell(None, "left" if cleanly else "lost")
 
     def _subscribe(self, conversation: Conversation, number: int, name: str, watcher: str) -> None:
+        if (conversation, number) in self._subscribers:
+            raise MalformedFrame("a watch was begun twice")
         subscriber = _Subscriber(self, conversation, number, name, watcher)
         self._subscribers[conversation, number] = subscriber
         self._by_name.setdefault(name, {})[subscriber] = conversation.parties[subscriber] = None
@@ -179,7 +183,9 @@ class Watches:
             conversation.call("watching", number)
 
     def unsubscribe(self, conversation: Conversation, number: int) -> None:
-        subscriber = self._subscribers.pop((conversation, number))
+        subscriber = self._subscribers.pop((conversation, number), None)
+        if subscriber is None:
+            raise MalformedFrame("it ends a watch that it has not begun")
         conversation.parties.pop(subscriber, None)
         del self._by_name[subscriber.name][subscriber]
         if not self._by_name[subscriber.name]:

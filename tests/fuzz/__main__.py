@@ -1,6 +1,6 @@
 """Fuzzes the ring reader and the frame parser, guided by coverage. Needs clang and atheris.
 
-    python -m tests.fuzz [--seconds N] [rings] [frames]
+    python -m tests.fuzz [--seconds N | --runs N] [--seed N] [rings] [frames]
 
 The C is built under AddressSanitizer and UBSan in a scratch folder. An input that fails is kept
 in build/fuzz, and `--replay FILE` with its target runs it again.
@@ -33,11 +33,12 @@ def build(scratch):
     return library
 
 
-def corpus(folder):
+def corpus(folder, seed):
     """Random inputs to start from. Each is a long script, as setting up costs the most."""
     folder.mkdir()
-    for seed in range(16):
-        (folder / str(seed)).write_bytes(random.Random(seed).randbytes(256 << seed % 5))
+    chance = random.Random(seed)
+    for number in range(16):
+        (folder / str(number)).write_bytes(chance.randbytes(256 << number % 5))
     return folder
 
 
@@ -45,10 +46,15 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
     parser.add_argument("targets", nargs="*", metavar="TARGET")
     parser.add_argument("--seconds", type=int, default=60, help="for each target")
+    parser.add_argument("--runs", type=int, help="inputs for each target, in place of a time")
+    parser.add_argument("--seed", type=int, default=random.randrange(1, 2**31))
     parser.add_argument("--replay", type=Path, metavar="FILE")
     options = parser.parse_args()
-    if set(options.targets) - set(TARGETS) or options.seconds < 1:
-        parser.error(f"the targets are {' and '.join(TARGETS)}, for a second or more")
+    if set(options.targets) - set(TARGETS):
+        parser.error(f"the targets are {' and '.join(TARGETS)}")
+    if min(options.seconds, options.seed, 1 if options.runs is None else options.runs) < 1:
+        parser.error("the seconds, the runs and the seed must be 1 or more")
+    end = f"-runs={options.runs}" if options.runs else f"-max_total_time={options.seconds}"
     atheris = importlib.util.find_spec("atheris")
     if atheris is None or shutil.which("clang") is None:
         sys.exit("fuzzing needs clang and atheris; `make fuzz` installs them")
@@ -57,19 +63,19 @@ def main():
     environment = os.environ | {
         "LD_PRELOAD": str(Path(atheris.origin).parents[1] / "asan_with_fuzzer.so"),
         "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=32",
+        "PYTHONHASHSEED": "0",
         "PYTHONMALLOC": "malloc",  # so that the sanitizer sees the ends of Python's objects
     }
     with tempfile.TemporaryDirectory(prefix="rml-fuzz-") as scratch:
         library = build(Path(scratch))
         for target in options.targets or TARGETS:
             command = [sys.executable, "-m", "tests.fuzz.engine", library, target]
-            command += [f"-max_total_time={options.seconds}", "-max_len=4096", "-len_control=0"]
+            command += [end, f"-seed={options.seed}", "-max_len=4096", "-len_control=0"]
             command += ["-timeout=30", f"-artifact_prefix={findings}/{target}-"]
-            command += [
-                options.replay.resolve() if options.replay else corpus(Path(scratch, target))
-            ]
+            replay = options.replay and options.replay.resolve()
+            command += [replay or corpus(Path(scratch, target), options.seed)]
             if subprocess.run(command, cwd=ROOT, env=environment).returncode:
-                sys.exit(f"{target}: failed; the input is in {findings}")
+                sys.exit(f"{target}: failed with seed {options.seed}; the input is in {findings}")
             print(f"{target}: nothing found")
 
 

@@ -10,7 +10,7 @@ library, target, *flags = sys.argv[1:]
 spec = importlib.util.spec_from_file_location("rml.ipc._native", library)
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules[spec.name])
-logging.disable()
+logging.disable(logging.WARNING)  # the targets look at errors
 
 # Membership only sets the stage, and would cost most of the time.
 STAGE = ("admission", "connector", "dialer", "gossip", "lookout", "membership", "overlay", "tree")

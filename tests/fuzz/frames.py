@@ -1,101 +1,244 @@
 """A node's frame parser, fed frames that carry a member's token and any contents.
 
-Whatever they hold, nothing may be raised, a third node's mail must still arrive, and all credit
-must come back once the member has gone.
+Whatever they hold, each is either obeyed or refused as malformed. A third node's mail must still
+arrive, and once the member has gone the node must keep nothing of it.
 """
+
+import contextlib
+import logging
+from types import UnionType
+from typing import Literal, get_args, get_origin
 
 import msgpack
 
 from rml import limits
 from rml.fragment import frame, records
+from rml.protocol import calls
 
+from ..simulation.clients import Client
+from ..simulation.groups import Member
+from ..simulation.regions import Errand
 from ..simulation.rig import Rig
 from .choices import Choices
 
-_NUMBERS = [0, 1, 2, 3, 16, 272, 4096, limits.EAGER_LIMIT, limits.MIB, 2 * limits.MIB, 2**64 - 1]
-_TEXTS = ["x", "b", "a/x", "rma", "PeerLost", ""]
-# The shapes of calls that get past the first checks: n is a number, t a text, p a pair.
-_SHAPES = {
-    "open": "nttnp",
-    "ask": "nnn",
-    "give_back": "nn",
-    "begin": "nnnnnn",
-    "offer": "nntnn",
-    "whole": "nnntnn",
-    "abort": "nn",
-    "grant": "nn",
-    "allow": "nnn",
-    "stored": "nnnn",
-    "refetch": "nnn",
-    "sync": "n",
-    "close": "n",
-    "recall": "n",
-    "watch": "ntt",
-    "unwatch": "n",
-}
+_SMALL = [0, 1, 2, 3, 4, 5, 6, 7]  # the numbers of flows, leases, watches, tickets and requests
+_SIZES = [8, 16, 272, 4096, limits.EAGER_LIMIT, limits.MIB, 2 * limits.MIB, 2**64 - 1]
+_TEXTS = ["x", "g", "a", "b", "c", "a/x", "b/x", "c/x", "rma", "PeerLost", ""]
+_ANY = [int, int, str, bytes, bool, None, list[int], tuple[str, int], "odd"]
+_SHAPES = {**calls.CALLS, **{name: shape for name, (shape, _) in calls.REQUESTS.items()}}
+_RESULTS = [result for _, result in calls.REQUESTS.values()]
+_FLOW = 3
 
 
-def _value(choose, kind="?", depth=0):
-    kind = choose.of("nnntplbo") if kind == "?" else kind
-    if kind == "n":
-        return choose.of(_NUMBERS) if choose.number() % 4 else choose.number(2)
-    if kind == "t":
-        return choose.of(_TEXTS)
-    if kind == "p":
-        return [_value(choose, "n"), _value(choose, "n")]
-    if kind == "l" and depth < 2:
-        return [_value(choose, "?", depth + 1) for _ in range(choose.number() % 4)]
-    if kind == "b":
-        return choose.bytes(choose.number() % 32)
-    return choose.of([None, True, -1, 0.5, {}])
+class _Forger:
+    """Mostly well-formed calls, as only those reach the handlers."""
+
+    def __init__(self, choose, network, token, keys, groups):
+        self.choose, self.network, self.token = choose, network, token
+        self.keys, self.groups = keys, groups
+        self.zeal = choose.of([0, 128, 250])  # for one flow, out of 256
+        self.said = [(frame.CALL, 0, 0, b"")]
+
+    def value(self, shape):
+        choose = self.choose
+        shape = choose.of(_ANY) if choose.number() % 64 == 63 else shape
+        kind, parts = get_origin(shape) or shape, get_args(shape)
+        if kind is int:
+            return choose.of(choose.of([_SMALL] * 5 + [_SIZES, _SIZES, self.groups]))
+        if kind is UnionType:
+            return self.value(choose.of(parts))
+        if kind is tuple:
+            return [self.value(part) for part in parts]
+        if kind is list:
+            return [self.value(parts[0]) for _ in range(choose.of([2, 2, 1, 0, 3]))]
+        if kind is dict:
+            return {"rma": self.value(parts[1])} if parts else {}
+        options = {str: _TEXTS, bytes: self.keys, bool: [False, True], Literal: parts}
+        return choose.of(options.get(kind, [None]) if kind != "odd" else [-1, 0.5, {}])
+
+    def call(self):
+        choose = self.choose
+        if choose.number() < self.zeal:
+            return self.next_in_a_flow()
+        name = choose.of([*_SHAPES, "formed", "join", *[calls.ANSWER] * 3])
+        if name == calls.ANSWER:
+            failed = choose.number() % 4 == 3
+            error = self.value(tuple[str, str, str] if failed else None)
+            return [name, self.value(int), error, self.value(choose.of(_RESULTS))]
+        return [
+            name,
+            int(name in calls.REQUESTS),
+            *(self.value(p) for p in get_args(_SHAPES[name])),
+        ]
+
+    def next_in_a_flow(self):
+        """Chance alone seldom gets as far as a large message's last piece."""
+        choose, conversation = self.choose, self.link().conversation
+        if _FLOW not in conversation.inflows:
+            return ["open", 0, _FLOW, "x", choose.of("gx"), choose.of([0, 0, 1, 2]), [0, 0]]
+        size = choose.of([8, 8, limits.MIB])
+        name, *arguments = choose.of(
+            [
+                *[["ask", 2 * limits.PARCEL_OVERHEAD, 0], ["offer", size, "rma", 0, 0]] * 2,
+                ["begin", 1, 0, choose.of([size, 2 * limits.MIB]), choose.number() % 4 == 3, 0],
+                ["whole", size, 0, choose.of(_TEXTS), 0, 0],
+                ["abort", choose.of([0, *_SIZES])],
+                [calls.ANSWER],
+            ]
+        )
+        if name == calls.ANSWER:
+            return [name, choose.of([1, *conversation._awaited][-2:]), None, None]
+        return [name, 0, _FLOW, *arguments]
+
+    def link(self):
+        return self.network.link(self.network.peer("a"), None)
+
+    def chunk(self):
+        choose = self.choose
+        kind = choose.of([frame.CALL] * 8 + [frame.RECORDS, frame.FRAGMENT, "other", "again"])
+        if kind == "again":
+            return choose.of(self.said[-4:])
+        if kind == frame.CALL:
+            self.said.append((kind, 0, 0, msgpack.packb(self.call())))
+            return self.said[-1]
+        body = choose.bytes(choose.of([8, 16, 0, 3]))
+        if kind == frame.RECORDS:
+            body = records.encode(0, body)
+        kind = choose.number() % 6 if kind == "other" else kind
+        if choose.number() % 2:
+            return kind, _FLOW, len(body) if kind == frame.FRAGMENT else 1, body
+        return kind, choose.of(_SMALL), choose.of(_SMALL + _SIZES), body
+
+    def frame(self):
+        """The one that the link expects next, with a few bytes changed at times."""
+        choose, link = self.choose, self.link()
+        kind = frame.DATA if choose.number() % 16 < 15 else choose.number()
+        numbers = (link.receiving.expected, link.sending.acknowledged, limits.LINK_WINDOW)
+        parts, _ = frame.encode_chunks([self.chunk()])
+        parts[0] = frame.HEADER.pack(limits.WIRE_VERSION, kind, 0, link.epoch, self.token, *numbers)
+        data = bytearray(b"".join(parts))
+        for _ in range(choose.of([0] * 30 + [1, 3])):
+            data[choose.number() % len(data)] = choose.number()
+        return bytes(data if choose.number() % 64 < 63 else data[: choose.number()])
 
 
-def _chunk(choose, handlers):
-    kind = choose.of([frame.CALL] * 4 + [frame.RECORDS, frame.FRAGMENT, None])
-    if kind == frame.CALL:
-        name = choose.of([*_SHAPES, *handlers.calls, *handlers.requests, "answer"])
-        shape = _SHAPES[name] if name in _SHAPES and choose.number() % 8 else None
-        arguments = [_value(choose, each) for each in shape or "?" * (choose.number() % 7)]
-        return kind, 0, 0, msgpack.packb([name, int(name in handlers.requests), *arguments])
-    body = choose.bytes(choose.number() % 32)
-    if kind == frame.RECORDS:
-        body = records.encode(0, body)
-    kind = choose.number() % 8 if kind is None else kind
-    return kind, _value(choose, "n"), _value(choose, "n"), body
+class _Reader(Client):
+    """Takes whatever it is shown, as forged mail is no known letter."""
+
+    def show(self, channel, number, label, batch):
+        self.inbox[number] = None
+        if self.greedy:
+            self.tell(self.take_all)
+        return True
+
+    def take_all(self):
+        for number in self.inbox:
+            self.tell(self._stream, "accept", number)
+            if not (parcel := self.mailbox.parcel(number)) or not parcel.streamed:
+                self._marks.append((number, number + 1))
+        self.inbox.clear()
+
+    _on_mail = take_all
+
+    def _on_piece(self, number, offset, size):
+        self.tell(self._stream, "consumed", number)
 
 
-def _forge(choose, network, token):
-    """The frame that the link expects next, with a few bytes changed at times."""
-    link = network.link(network.peer("a"), None)
-    kind = frame.DATA if choose.number() % 8 else choose.number()
-    numbers = (link.receiving.expected, link.sending.acknowledged, limits.LINK_WINDOW)
-    parts, _ = frame.encode_chunks([_chunk(choose, network.handlers)])
-    parts[0] = frame.HEADER.pack(limits.WIRE_VERSION, kind, 0, link.epoch, token, *numbers)
-    data = bytearray(b"".join(parts))
-    for _ in range(choose.of([0, 0, 0, 0, 0, 1, 3])):
-        data[choose.number() % len(data)] = choose.number()
-    return bytes(data if choose.number() % 16 != 1 else data[: choose.number()])
+class _Stage:
+    """Node b, with business of every kind under way with node a."""
+
+    def __init__(self, root):
+        self.rig = rig = Rig(root + "abc".replace(root, ""), providers=["rma"])
+        self.member, self.target = rig.hosts["a"], rig.hosts["b"]
+        self.errands, self.seats, self.watches = [], [], []
+        self.target.node.network.handlers.requests["status"] = lambda _, respond: respond({})
+        self.sender = rig.client("b", "sender")
+        self.reader = _Reader(self.target, "g", rig.letters)
+        rig.client("a").send("b", "x", 1)
+        self.join([self.member, self.target, rig.hosts["c"]])
+        self.member.run(self.member.node.watches.add, "x", "b/x", lambda *event: None)
+        self.transfer(self.member, self.target)
+        self.busy_itself()
+        rig.run_for(0.01)
+        self.member.pause()
+
+    def join(self, hosts, name="g", size=3):
+        for host in hosts:
+            self.seats.append(Member(host, f"{host.name}/x", party=[None] * size))
+            host.run(self.seats[-1].join, name)
+
+    def transfer(self, source, owner):
+        self.errands.append(Errand(source, owner, bytes(16), write=len(self.errands) % 2 == 0))
+        source.run(self.errands[-1].start)
+
+    def busy_itself(self):
+        """A refused frame ends all business, so the node begins more."""
+        target, tell = self.target, lambda *event: None
+        self.sender.send("a", "y", limits.EAGER_LIMIT + 1)
+        self.transfer(target, self.member)
+        self.join([target], "x", 2)
+        target.run(lambda: self.watches.append(target.node.watches.add("x", "a/x", tell)))
+
+    def clear(self):
+        rig, target = self.rig, self.target
+        self.member.daemon.kill()
+        rig.until(lambda: target.node.network.state("a") == "lost")
+        for seat in self.seats:
+            seat.host.run(seat.leave)
+        for watch in self.watches:
+            target.run(target.node.watches.remove, watch)
+        for errand in self.errands:
+            errand.owner.run(errand.close)
+        self.reader.die()
+        for name in list(target.office.mailboxes):
+            target.run(target.office.purge, name, None, (None, None))
+        with contextlib.suppress(AssertionError):
+            rig.until(lambda: not self.leftovers(), 30)
+        assert not self.leftovers(), f"the node keeps {self.leftovers()}"
+        assert all(len(each.answers) == 1 for each in self.errands if each.source is target)
+
+    def leftovers(self):
+        node, office = self.target.node, self.target.office
+        kept = {
+            "credit": office.pool.used or office.outbound,
+            "subscribers": node.watches._by_name,
+            "meetings": node.groups._meetings._meetings,
+            "groups": node.groups._groups,
+            "leases": node.regions._leases or node.transfers.dealings,
+            "registrations": self.target.carriers[0].registrations,
+        }
+        return [what for what in kept if kept[what]]
+
+
+class _NoBugs(logging.Handler):
+    """A node logs a traceback for what it did not foresee, and goes on."""
+
+    def emit(self, record):
+        if record.exc_info:
+            raise AssertionError(record.getMessage()) from record.exc_info[1]
 
 
 def fuzz(data):
-    choose, rig = Choices(data), Rig("abc", providers=["rma"])
-    member, target = rig.hosts["a"], rig.hosts["b"]
-    network, token = target.node.network, member.node.network.peer("b").outward.token
-    # Flows in both directions, for the frames to name.
-    rig.client("a").send("b", "x", 1)
-    sender = rig.client("b", "sender")
-    sender.send("a", "y", limits.EAGER_LIMIT + 1)
-    rig.run_for(0.01)
-    member.pause()
+    logger, handler = logging.getLogger("rml"), _NoBugs()
+    logger.addHandler(handler)
+    try:
+        _play(Choices(data))
+    finally:
+        logger.removeHandler(handler)
+
+
+def _play(choose):
+    stage = _Stage(root=choose.of("ab"))
+    rig, target = stage.rig, stage.target
+    stage.reader.greedy = choose.of([True, False])
+    token = stage.member.node.network.peer("b").outward.token
+    keys, group = [b"", stage.errands[0].key], stage.seats[1].outcome[0]
+    forger = _Forger(choose, target.node.network, token, keys, [group, group + 1])
     while choose:
-        target.run(target.carriers[0].receive, _forge(choose, network, token))
+        if choose.number() % 8 == 7:
+            choose.of([stage.busy_itself, stage.reader.take_all, stage.reader.take_all])()
+        target.run(target.carriers[0].receive, forger.frame())
         rig.run_for(0.0005)
-    member.resume()
-    member.daemon.table.leave()
-    member.daemon.stir()
-    rig.until(lambda: network.state("a") == "left")
-    for name in list(target.office.mailboxes):
-        target.run(target.office.purge, name, None, (None, None))
-    assert target.office.pool.used == target.office.outbound == 0
+    stage.clear()
     rig.client("b", "bystander", reading=True)
     rig.until_taken(rig.client("c").send("b", "bystander", 1))
