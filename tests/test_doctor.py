@@ -54,6 +54,14 @@ def test_a_setting_that_rmld_would_refuse_is_a_problem(tmp_path):
     assert "no Unix group" in by_subject(result)["settings"]["text"]
 
 
+def test_it_takes_the_daemon_s_flags_over_its_variables(tmp_path):
+    flags = ["--provider", "tcp;ofi_rxm", "--socket-group", "no-such-group"]
+    findings = by_subject(doctor(tmp_path, "--json", *flags, RML_PROVIDER="tcp"))
+    assert findings["provider tcp;ofi_rxm"]["text"].startswith("used")
+    assert not findings["provider tcp"]["text"].startswith("used")
+    assert "no Unix group" in findings["settings"]["text"]
+
+
 def test_each_fault_is_found_with_its_remedy(tmp_path):
     keyfile.generate(tmp_path / "key")
     (tmp_path / "key").chmod(0o644)

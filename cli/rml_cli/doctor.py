@@ -1,10 +1,11 @@
 """rml-cli doctor"""
 
 from dataclasses import asdict
+from typing import Any
 
 import click
 
-from rml_cli.options import socket_option
+from rml_cli import daemon_flags
 from rml_cli.output import console, json_option, print_json, printable
 
 _STYLES = {"ok": "green", "note": "dim", "warning": "yellow", "problem": "bold red"}
@@ -12,21 +13,19 @@ _STYLES = {"ok": "green", "note": "dim", "warning": "yellow", "problem": "bold r
 
 @click.command()
 @click.option("--config", type=click.Path(), help="The settings file that rmld is given.")
-@socket_option
 @json_option
-@click.pass_context
-def doctor(context: click.Context, config: str | None, socket: str | None, as_json: bool) -> None:
+def doctor(config: str | None, as_json: bool, **flags: Any) -> int:
     """Find faults in this machine's set-up, with remedies.
 
-    It reads rmld's settings from RML_* variables and --config, and changes nothing. The exit
-    status is 1 if there is a problem; warnings and notes leave it 0.
+    It reads settings as rmld does, and changes nothing. The exit status is 1 if there is a
+    problem; warnings and notes leave it 0. The options after --json are rmld's.
     """
     from rich.text import Text
 
     from rml.doctor import examine
 
     findings = []
-    for finding in examine(config, socket):
+    for finding in examine(config, daemon_flags.given(flags)):
         findings.append(finding)
         if not as_json:
             level = (f"{finding.level:9}", _STYLES[finding.level])
@@ -35,4 +34,7 @@ def doctor(context: click.Context, config: str | None, socket: str | None, as_js
                 console().print(printable(f"{'':9}remedy: {finding.remedy}"))
     if as_json:
         print_json([asdict(finding) for finding in findings])
-    context.exit(1 if any(finding.level == "problem" for finding in findings) else 0)
+    return 1 if any(finding.level == "problem" for finding in findings) else 0
+
+
+daemon_flags.add_to(doctor)

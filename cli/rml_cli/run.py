@@ -5,9 +5,8 @@ from typing import Any
 import click
 
 from rml import limits
-from rml.daemon import values
-from rml.daemon.settings import OPTIONS, Option
 from rml.errors import SetupError
+from rml_cli import daemon_flags
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -38,24 +37,11 @@ def run(
     """
     from rml.launch import job, plan  # slow to import, and `rml-cli --help` loads this module
 
-    given = {key: raw for key, raw in flags.items() if raw not in (None, ())}
     try:
-        settings = plan.job_settings(given, config)
+        settings = plan.job_settings(daemon_flags.given(flags), config)
     except SetupError as error:
         raise ValueError(str(error)) from None
     return job.run(command, settings, per_node=per_node, local_daemons=local_daemons)
 
 
-def _daemon_option(option: Option) -> click.Option:
-    if option.kind is values.SWITCH:
-        flags = f"{option.flag}/--no-{option.flag[2:]}"
-        return click.Option([flags, option.key], default=None, help=option.about)
-    return click.Option(
-        [option.flag, option.key],
-        multiple=option.kind.many,
-        metavar=option.kind.metavar,
-        help=option.about,
-    )
-
-
-run.params += map(_daemon_option, OPTIONS.values())
+daemon_flags.add_to(run)

@@ -3,11 +3,10 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 
 from rml.daemon import sources
-from rml.daemon.settings import Settings
+from rml.daemon.settings import Settings, to_flags
 from rml.doctor import fabric, machine
 from rml.doctor.finding import Finding, from_error
 from rml.errors import SetupError
@@ -15,25 +14,23 @@ from rml.errors import SetupError
 __all__ = ["Finding", "examine"]
 
 
-def examine(config: str | None = None, socket: str | None = None) -> Iterator[Finding]:
+def examine(config: str | None, flags: Mapping[str, object]) -> Iterator[Finding]:
     problems = False
     try:
-        settings = sources.load({}, os.environ, config).settings
+        settings = sources.load(flags, os.environ, config).settings
     except SetupError as error:
         yield from_error("settings", error)
         settings, problems = Settings(), True
-    if socket:
-        settings = replace(settings, socket=socket)
 
     for finding in _findings(settings):
         problems |= finding.level == "problem"
         yield finding
     if not problems:  # or it would say one of them again
-        yield from _what_rmld_refuses(config)
+        yield from _what_rmld_refuses(config, {key: getattr(settings, key) for key in flags})
 
 
-def _what_rmld_refuses(config: str | None) -> Iterator[Finding]:
-    command = [sys.executable, "-P", "-m", "rml.daemon", "--check"]
+def _what_rmld_refuses(config: str | None, chosen: dict[str, object]) -> Iterator[Finding]:
+    command = [sys.executable, "-P", "-m", "rml.daemon", "--check", *to_flags(chosen)]
     command += [f"--config={config}"] if config else []
     checked = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if checked.returncode:
