@@ -175,6 +175,10 @@ def test_conduits_choose_among_the_default_providers(nodes):
         best, *others = opened = sender.providers()
         assert sender.trace("b").provider == best
         assert sender.conduit(exclude=[best]).providers == tuple(others)
+        assert sender.conduit(exclude="efa,cxi").providers == tuple(opened)
+        for misspelt in {"exclude": ["tpc"]}, {"include": [best, "tpc"]}:
+            with pytest.raises(ValueError, match="unknown provider 'tpc': node a has"):
+                sender.conduit(**misspelt)
         assert sender.conduit(include=iter(opened)).providers == tuple(opened)
         assert best in sender.conduit(transport=best.transport).providers
         for tag, name in enumerate(opened):

@@ -118,10 +118,10 @@ def choose_providers(
     if transport not in (None, "fabric", "ethernet"):
         raise ValueError(f"bad transport {transport!r}: use 'fabric' or 'ethernet'")
     opened = [each.provider for each in core.providers]
-    allowed = set(opened) - _names(exclude or ())
+    allowed = set(opened) - _names(core, exclude or ())
     for names in (provider, include):
         if names is not None:
-            allowed &= _names(names)
+            allowed &= _names(core, names)
     chosen = tuple(
         each.provider
         for each in core.providers
@@ -139,8 +139,13 @@ def choose_providers(
     return chosen
 
 
-def _names(given: str | Iterable[str]) -> set[str]:
+def _names(core: Core, given: str | Iterable[str]) -> set[str]:
     names = given.split(",") if isinstance(given, str) else list(given)
     if not all(isinstance(name, str) for name in names):
         raise TypeError("a provider's name must be a str")
-    return set(map(address.provider_name, names))
+    chosen, opened = set(map(address.provider_name, names)), [p.provider for p in core.providers]
+    if unknown := chosen - {*opened, *core.known_providers, ""}:
+        raise ValueError(
+            f"unknown provider {min(unknown)!r}: node {core.node} has {', '.join(opened)}"
+        )
+    return chosen

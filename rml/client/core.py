@@ -48,6 +48,7 @@ class Core:
         self.message_limit: int = welcome["message_limit"]
         self.hot_window: float = welcome["hot_window"]
         self.providers = [ProviderInfo.of(*fields) for fields in welcome["providers"]]
+        self.known_providers: list[str] = welcome["known_providers"]  # open here or not
         self.bell = shared.own_bell
         self.pending: dict[Operation[Any], None] = {}
         self.callbacks: deque[Callable[[], None]] = deque()

@@ -31,6 +31,7 @@ from rml.protocol.node import Node
 from rml.protocol.post import Bounds
 from rml.protocol.timers import Timers
 from rml.providers.discovery import library_version
+from rml.providers.quirks import known_names
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +67,7 @@ class Daemon:
             "message_limit": settings.message_limit,
             "hot_window": settings.hot_window,
             "providers": self._providers(),
+            "known_providers": sorted(known_names()),
         }
         self._clients = Clients(
             node,
