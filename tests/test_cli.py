@@ -169,6 +169,10 @@ def test_completion_offers_commands_and_live_node_names(nodes):
 
     assert offered("rml-cli pi") == ["ping"]
     assert offered("rml-cli ping ") == ["b"]
+    for shell, word in ("zsh", "2"), ("fish", ""):
+        env = {"_RML_CLI_COMPLETE": f"{shell}_complete", "COMP_WORDS": "rml-cli ping "}
+        assert b"b" in re.split(b"[,\n]", cli(nodes[0], env=env | {"COMP_CWORD": word}))
+        assert f"{shell}_complete".encode() in cli(None, "completion", shell)
     subprocess.run(["bash", "-n"], input=cli(None, "completion", "bash"), check=True)
 
 

@@ -12,6 +12,8 @@ import pytest
 import rml.errors
 from rml import limits
 from rml.limits import MAX_FRAME, MIB, SMALL_FRAME
+from rml.providers.memory import Registrar
+from rml.providers.pyfabric import objects
 from tests.fabric_rig import (
     ALL_PROVIDERS,
     DEFAULT_PROVIDERS,
@@ -270,6 +272,38 @@ def test_reopening_keeps_the_port_destinations_and_registrations(rig):
         rig.transfer(second.write, back, memoryview(b"reopened"), region.key, region.base) is None
     )
     assert memory == b"reopened" and len(results) == 1
+
+
+@on_defaults
+def test_regions_that_belong_to_an_endpoint_are_bound_again_on_reopening(rig, monkeypatch):
+    """No provider at hand has FI_MR_ENDPOINT, so its two calls are stood in for."""
+    calls = []
+
+    class Library:
+        def __getattr__(self, name, real=objects.lib):
+            if name in ("fi_mr_bind", "fi_mr_enable"):
+                return lambda region, *rest: calls.append((name, region)) or 0
+            return getattr(real, name)
+
+    def demand_binding(self, domain, initialise=Registrar.__init__):
+        initialise(self, domain)
+        self._per_endpoint = True
+
+    initiator = rig.open()
+    monkeypatch.setattr(objects, "lib", Library())
+    monkeypatch.setattr(Registrar, "__init__", demand_binding)
+    owner, memory = rig.open(), bytearray(4)
+    region = owner.register(memoryview(memory), "w")
+    bound = len(calls)
+    owner.reopen()
+    assert len(calls) >= bound + 2 >= 4
+    assert calls == [
+        (name, raw) for _, raw in calls[::2] for name in ("fi_mr_bind", "fi_mr_enable")
+    ]
+    to_owner = rig.deliver(initiator, owner)
+    place = region.key, region.base
+    assert rig.transfer(initiator.write, to_owner, memoryview(b"data"), *place) is None
+    assert memory == b"data"
 
 
 @on_all

@@ -2,6 +2,9 @@
 
 import gc
 import os
+import re
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -177,3 +180,45 @@ def test_an_expose_that_timed_out_leaves_no_region():
             client.expose(MIB, timeout=0)
         node.resume()
         assert client.status()["regions"] == {"count": 0, "bytes": 0}
+
+
+def memory_taken_by(action):
+    """The growth of this process's heap, at its peak, and of its shared memory."""
+
+    def shared():
+        return int(re.search(r"RssShmem:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+
+    before = shared()
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1], shared() - before
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_client_copies_nothing_to_or_from_a_region(pair):
+    client, owner = pair
+    size, plain = 8 * MIB, noise(8 * MIB)
+    with client.expose(size) as local, owner.expose(size) as remote:
+        local.buffer[:] = plain
+        assert max(memory_taken_by(lambda: client.put(remote.key, local.buffer))) < MIB
+        assert max(memory_taken_by(lambda: client.get(remote.key, into=local.buffer))) < MIB
+        assert memory_taken_by(lambda: client.put(remote.key, plain))[1] >= MIB
+        assert local.buffer == remote.buffer
+
+
+def test_recv_into_makes_no_second_copy(pair):
+    """The message is larger than the mailbox, so it streams."""
+    sender, receiver = pair
+    data, into = noise(32 * MIB), bytearray(32 * MIB)
+
+    def move(*buffer):
+        requests = [sender.isend(receiver.address, 0, data), receiver.irecv(0, None, *buffer)]
+        while requests:
+            requests.remove(rml.wait_any(requests, PATIENCE))
+
+    heap, shared = memory_taken_by(lambda: move(into))
+    assert heap < MIB and shared < len(data) // 2
+    assert into == data
+    assert memory_taken_by(move)[0] >= len(data)
