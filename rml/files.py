@@ -6,7 +6,6 @@ import contextlib
 import errno
 import mmap
 import os
-import re
 import select
 import stat
 import tempfile
@@ -15,15 +14,13 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, Protocol
 
 import rml
-from rml import limits
+from rml import limits, stdio
 
 Progress = Callable[[int], None]  # is told the bytes moved so far
 
 TICK = 0.1  # seconds between reports of progress
 READ_SIZE = 1 * limits.MIB
 SPOOL_IN_MEMORY = 64 * limits.MIB  # more than this from a pipe waits in a temporary file
-DESCRIPTOR_PATH = re.compile(r"(?:/dev|/proc/self)/fd/([0-9]{1,9})")
-STANDARD_STREAMS = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 
 
 def contents(file: IO[bytes], limit: int) -> memoryview:
@@ -85,10 +82,10 @@ class Output(Protocol):
 def open_output(path: str) -> Output:
     """Fails now, before any message is taken, if `path` cannot be written."""
     # A file behind a descriptor belongs to the shell's redirection, and so does the place in it.
-    if descriptor := DESCRIPTOR_PATH.fullmatch(STANDARD_STREAMS.get(path, path)):
+    if (descriptor := stdio.descriptor_named(path)) is not None:
         os.stat(path)  # for an error that names the path
-        return StreamOutput(os.dup(int(descriptor[1])), path)
-    if os.path.exists(path) and not os.path.isfile(path):
+        return StreamOutput(os.dup(descriptor), path)
+    if stdio.is_stream(path):
         return StreamOutput(os.open(path, os.O_WRONLY), path)
     return FileOutput(path)
 
@@ -124,7 +121,8 @@ class FileOutput:
             if path.endswith("/") or os.path.isdir(self._path):
                 raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
             mode = self._mode_to_keep()
-            self._fd = os.open(self._temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode or 0o666)
+            flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
+            self._fd = os.open(self._temporary, flags, 0o666 if mode is None else mode)
             if mode is not None:
                 with contextlib.suppress(PermissionError):  # some file systems have no modes
                     os.fchmod(self._fd, mode)  # which the umask has cut

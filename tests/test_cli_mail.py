@@ -1,6 +1,7 @@
 """rml-cli send and recv, with files, pipes and terminals."""
 
 import base64
+import contextlib
 import json
 import os
 import random
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from rml import testing
+from rml import files, testing
 from tests.client_rig import drain
 from tests.command_line import PATIENCE, Terminal, cli, on_terminal, started
 from tests.marks import slow_after
@@ -271,3 +272,28 @@ def test_a_send_that_times_out_says_if_its_message_still_travels(nodes, name):
         nodes[1].resume()
     assert "do not send it again" in complaint
     assert take(nodes[1], name).data == b"late"
+
+
+def test_a_file_that_shrinks_is_an_error_and_delivers_nothing(nodes, name, tmp_path):
+    path = tmp_path / "file"
+    path.write_bytes(bytes(32 * MIB))
+    with (
+        nodes[1].connect(name) as receiver,
+        started(nodes[0], "send", f"b/{name}", "--file", path) as sending,
+    ):
+        assert receiver.probe(timeout=PATIENCE).size == 32 * MIB
+        os.truncate(path, 0)
+        request = receiver.irecv()
+        until(lambda: request.test() or sending.poll() is not None)
+        assert sending.wait(PATIENCE) == 1
+        assert sending.stderr.read().startswith(b"rml-cli: the file was cut short")
+        post(nodes[0], f"b/{name}", b"next")
+        assert request.wait(PATIENCE).data == b"next"
+
+
+def test_a_replaced_file_is_never_more_open_than_it_was(tmp_path, monkeypatch):
+    (path := tmp_path / "file").touch(mode=0)
+    monkeypatch.setattr(files.FileOutput, "_mode_to_keep", lambda self: 0)  # as for root
+    monkeypatch.setattr(os, "fchmod", lambda *arguments: None)
+    with contextlib.closing(files.open_output(str(path))):
+        assert [each.stat().st_mode & 0o777 for each in tmp_path.iterdir()] == [0, 0]

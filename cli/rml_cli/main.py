@@ -8,8 +8,8 @@ from typing import NoReturn
 
 import click
 
-from rml.daemon.stdio import drop_unwritable_output, plug_closed_streams
 from rml.errors import Error
+from rml.stdio import drop_unwritable_output, plug_closed_streams
 from rml_cli.output import printable
 
 # Each is a module of this package that has a command of the same name.

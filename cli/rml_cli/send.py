@@ -6,9 +6,15 @@ import click
 import rml
 from rml import files
 from rml.address import split
+from rml.ipc._native import exit_on_bus_error
 from rml_cli.options import SECONDS, TAG, socket_option
 from rml_cli.output import json_option, print_json
 from rml_cli.progress import ProgressBar
+
+_CUT_SHORT = (
+    b"rml-cli: the file was cut short or became unreadable, and nothing was delivered; "
+    b"send it again once nothing writes to it"
+)
 
 
 @click.command()
@@ -47,6 +53,7 @@ def send(
             )
             click.echo(f"rml-cli: note: {note}", err=True)
         route = client if provider is None else client.conduit(provider=provider)
+        exit_on_bus_error(_CUT_SHORT)
         data = _payload(text, path, client.message_limit)
         with ProgressBar(path or address, len(data)) as progress:
             files.finish(route.isend(address, tag, data), progress, timeout)

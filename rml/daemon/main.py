@@ -3,7 +3,8 @@
 import errno
 import sys
 
-from rml.daemon import signals, stdio
+from rml import stdio
+from rml.daemon import signals
 from rml.errors import Error
 
 _REMEDIES = {

@@ -10,9 +10,9 @@ from rml.daemon import sources, values
 from rml.daemon.listener import find_group
 from rml.daemon.logs import escape
 from rml.daemon.settings import OPTIONS, Option, Settings
-from rml.daemon.stdio import drop_unwritable_output, is_stream
 from rml.errors import SetupError
 from rml.providers.request import FabricRequest
+from rml.stdio import drop_unwritable_output, is_stream
 
 
 class _Parser(argparse.ArgumentParser):

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from rml.address import format_host_port
 from rml.daemon import interface
 from rml.daemon.settings import Settings
-from rml.daemon.stdio import is_stream
 from rml.errors import SetupError
 from rml.providers.discovery import FabricRequest, open_endpoints
 from rml.providers.endpoint import Endpoint
+from rml.stdio import is_stream
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,10 @@
  * unmapped only when its last view has gone, so nobody can be left with a dangling pointer. */
 #include "native.h"
 
+#include <signal.h>
+#include <stdio.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 typedef struct {
     PyObject_HEAD
@@ -64,6 +67,24 @@ PyObject *address_of(PyObject *Py_UNUSED(module), PyObject *buffer) {
     PyObject *address = PyLong_FromVoidPtr(view.buf);
     PyBuffer_Release(&view);
     return address;
+}
+
+static char last_words[1024];
+
+static void say_last_words(int Py_UNUSED(number)) {
+    ssize_t written = write(STDERR_FILENO, last_words, strlen(last_words));
+    (void)written;
+    _exit(1);
+}
+
+/* Touching a mapped file beyond its end raises SIGBUS, from which Python cannot return. */
+PyObject *exit_on_bus_error(PyObject *Py_UNUSED(module), PyObject *line) {
+    const char *text = PyBytes_AsString(line);
+    if (!text)
+        return NULL;
+    snprintf(last_words, sizeof last_words, "%.1000s\n", text);
+    signal(SIGBUS, say_last_words);
+    Py_RETURN_NONE;
 }
 
 static PyMethodDef methods[] = {{"discard", METHOD(mapping_discard), METH_VARARGS, NULL},

@@ -22,8 +22,10 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **kept) {
     return type && PyModule_AddType(module, type) == 0;
 }
 
-static PyMethodDef functions[] = {
-    {"address_of", address_of, METH_O, NULL}, {"copy_piece", copy_piece, METH_VARARGS, NULL}, {0}};
+static PyMethodDef functions[] = {{"address_of", address_of, METH_O, NULL},
+                                  {"copy_piece", copy_piece, METH_VARARGS, NULL},
+                                  {"exit_on_bus_error", exit_on_bus_error, METH_O, NULL},
+                                  {0}};
 
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, .m_name = "rml.ipc._native", .m_size = -1, .m_methods = functions};

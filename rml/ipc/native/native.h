@@ -78,6 +78,7 @@ static inline bool ring_has_data(Ring *ring) {
 void free_instance(PyObject *self);
 bool check_arity(const char *name, Py_ssize_t given, Py_ssize_t wanted);
 PyObject *address_of(PyObject *module, PyObject *buffer);
+PyObject *exit_on_bus_error(PyObject *module, PyObject *line);
 PyObject *copy_piece(PyObject *module, PyObject *args);
 
 void bell_ring(Bell *bell);

@@ -1,13 +1,22 @@
 """Standard streams, and paths that stand for streams."""
 
 import os
+import re
 import sys
+
+_DESCRIPTOR_PATH = re.compile(r"(?:/dev|/proc/self)/fd/([0-9]{1,9})")
+_STANDARD_STREAMS = {"/dev/stdin": 0, "/dev/stdout": 1, "/dev/stderr": 2}
+
+
+def descriptor_named(path: str) -> int | None:
+    match = _DESCRIPTOR_PATH.fullmatch(path)
+    return int(match[1]) if match else _STANDARD_STREAMS.get(path)
 
 
 def is_stream(path: str) -> bool:
     """A pipe, a device or an open descriptor: something to write to, and never to replace."""
-    descriptor = path.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
-    return descriptor or (os.path.exists(path) and not os.path.isfile(path))
+    special = os.path.exists(path) and not os.path.isfile(path)
+    return special or descriptor_named(path) is not None
 
 
 def plug_closed_streams() -> None:
