@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from rml import files, testing
-from tests.client_rig import drain
+from tests.client_rig import drain, program
 from tests.command_line import PATIENCE, Terminal, cli, on_terminal, started
 from tests.marks import slow_after
 from tests.waiting import until
@@ -235,6 +235,22 @@ def test_a_collector_goes_on_when_a_sender_dies_in_mid_stream(nodes, name, tmp_p
         post(a, f"b/{name}", b"two")
         assert process.wait(PATIENCE) == 0
     assert (tmp_path / "out").read_bytes() == b"one two"
+
+
+def test_a_signal_stops_recv_although_the_message_in_hand_breaks_off(nodes, name):
+    source = """
+        from rml_cli import main, stop
+        stop.GRACE, sys.stderr = 3600, sys.stdout  # so the break always comes within the grace
+        main.main()
+    """
+    with program(nodes[1], source, "recv", name, "--follow") as process:
+        with nodes[0].connect() as doomed:
+            stream = doomed.isend(f"b/{name}", 0, bytes(64 * MIB))
+            until(lambda: stream.test() or stream.transferred > 8 * MIB)
+            process.terminate()
+            doomed.abort()
+        assert process.wait(PATIENCE) == 128 + signal.SIGTERM
+        assert "broke off" in process.stdout.read()
 
 
 def test_output_to_a_descriptor_keeps_the_shell_s_place_in_its_file(nodes, name, tmp_path):

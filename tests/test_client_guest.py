@@ -70,6 +70,30 @@ def test_a_forked_child_drops_the_client_and_the_parent_s_is_unharmed(nodes, uni
     assert output_of(nodes[0], source, unique) == [*["closed"] * 3, "child", *"012", "None"]
 
 
+def test_a_child_forked_during_another_thread_s_send_has_its_collector_and_can_connect(nodes):
+    source = """
+        import contextlib, gc, threading
+        from rml.client import sending
+        at_work, forked, gather = threading.Event(), threading.Event(), sending._gather
+        sending._gather = lambda *copy: (at_work.set(), forked.wait(), gather(*copy))
+        with rml.connect() as parent:
+            threading.Thread(target=parent.send, args=(parent.name, 0, bytes(1 << 20))).start()
+            at_work.wait()
+            print(gc.isenabled())
+            if os.fork() == 0:
+                print(gc.isenabled())
+                with contextlib.suppress(rml.Closed):  # and not refused as being at work
+                    parent.nodes()
+                with rml.connect() as own:
+                    own.send(parent.address, 1, b"child")
+                os._exit(0)
+            os.wait()
+            forked.set()
+            print(len(parent.recv(0).data), parent.recv(1, timeout=0).data.decode())
+    """
+    assert output_of(nodes[0], source) == ["False", "True", str(1 << 20), "child"]
+
+
 def test_a_child_does_not_keep_its_dead_parent_attached(nodes, unique):
     source = """
         client = rml.connect(sys.argv[1])

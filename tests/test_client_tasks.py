@@ -10,7 +10,7 @@ import rml
 import rml.asyncio
 import rml.testing
 import rml.trio
-from tests.client_rig import PATIENCE, STREAM, payload
+from tests.client_rig import PATIENCE, STREAM, mailbox_of, payload
 from tests.faces import in_background
 from tests.waiting import until
 
@@ -28,25 +28,45 @@ async def cancel(task):
         await task
 
 
+async def put_back_a_stream(client, node):
+    """Cancels a receive that has all of a stream from `node`. Returns the future of the send."""
+
+    def send():
+        with node.connect() as sender:
+            sender.send(client.address, 0, payload(STREAM), timeout=PATIENCE)
+
+    receiving = await begun(client.recv())
+    (operation,) = client._core.pending
+    idle, sending = client.irecv(1), in_background(send)
+    until(lambda: idle.test() or operation.finished)  # without a turn for the task
+    await cancel(receiving)
+    return sending
+
+
 @pytest.mark.xdist_group("cramped")
 @pytest.mark.parametrize("then", ["receive again", "close"])
 def test_a_stream_whose_receive_is_cancelled_at_its_very_end_is_not_lost(cramped, then):
-    def send(to):
-        with cramped[0].connect() as sender:
-            sender.send(to, 0, payload(STREAM), timeout=PATIENCE)
-
     async def main():
         async with rml.asyncio.connect(socket=cramped[1].socket) as client:
-            receiving = await begun(client.recv())
-            (operation,) = client._core.pending
-            idle, sending = client.irecv(1), in_background(send, client.address)
-            until(lambda: idle.test() or operation.finished)  # without a turn for the task
-            await cancel(receiving)
+            sending = await put_back_a_stream(client, cramped[0])
             if then == "receive again":
                 assert [(await client.recv(timeout=0)).data == payload(STREAM)] == [True]
         return sending.exception(PATIENCE)
 
     assert isinstance(asyncio.run(main()), rml.DeliveryError) == (then == "close")
+
+
+@pytest.mark.xdist_group("cramped")
+def test_a_stream_that_was_put_back_is_named_as_a_stall(cramped):
+    async def main():
+        async with rml.asyncio.connect(socket=cramped[1].socket) as client:
+            sending = await put_back_a_stream(client, cramped[0])
+            until(lambda: mailbox_of(cramped[1], client.name)["stalled"])
+            await client.recv(timeout=0)
+            until(lambda: not mailbox_of(cramped[1], client.name)["stalled"])
+        sending.result(PATIENCE)
+
+    asyncio.run(main())
 
 
 def test_cancelling_one_task_undoes_no_other_s_watch_or_world(monkeypatch):

@@ -1,9 +1,13 @@
 """Corner cases of flows and credit, scripted on simulated nodes."""
 
+from unittest.mock import Mock
+
+import pytest
 from simulation.regions import Errand
 from simulation.rig import Rig
 
 from rml import limits
+from rml.fragment.records import GROUP, MAIL
 from rml.limits import KIB, MIB
 from rml.protocol.credit import REVIEW_INTERVAL, Account
 from rml.protocol.post import Bounds
@@ -135,6 +139,20 @@ def test_many_stalled_names_keep_their_bound_cost_little_and_stop_no_reader(monk
     rig.client("b", reading=True)
     letters = [sender.send("b", "x", size) for size in (1, limits.EAGER_LIMIT, MIB)]
     rig.until_taken(*letters, seconds=1)
+
+
+@pytest.mark.parametrize(("lane", "other"), [(MAIL, GROUP), (GROUP, MAIL)], ids=["mail", "group"])
+def test_only_a_wait_in_its_own_lane_lets_a_large_message_past_the_daemon_s_bound(lane, other):
+    rig, sender = Rig(bounds=ROOMY), Mock()
+    receiver = rig.client("b")
+    pool, _ = rig.hosts["b"].office.room(lane)
+    pool.used = pool.limit
+    receiver.waits_for = lambda asked: asked == other
+    receiver.tell(receiver.mailbox.account(lane).request, sender, 3 * MIB)
+    rig.run_for(3 * REVIEW_INTERVAL)
+    assert receiver.mailbox.waiting_senders == 1
+    receiver.waits_for = lambda asked: asked == lane
+    rig.until(lambda: sender.granted.called)
 
 
 def test_puts_survive_the_return_to_a_better_provider():

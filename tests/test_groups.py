@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trio
+from simulation.groups import Member
+from simulation.rig import Rig
 
 import rml
 import rml.asyncio
@@ -294,6 +297,23 @@ def test_an_inner_node_dies_as_the_roster_passes_through_it(unique):
         all_raise([each.result() for each in joining])
 
 
+def test_a_parent_whose_roster_comes_late_learns_that_the_group_is_broken():
+    rig, party, delayed = Rig("abc"), [], []
+    party += [Member(rig.hosts[node], f"{node}/x", party=party) for node in "bc"]
+    parent, child = party
+    requests = parent.host.node.network.handlers.requests
+    formed, requests["formed"] = requests["formed"], lambda *roster: delayed.append(roster)
+    for member in party:
+        member.host.run(member.join, "late")
+    rig.until(lambda: delayed)
+    rig.blocked = {("b", node, "plain") for node in "ac"}
+    rig.until(lambda: child.broken)  # the root has given b up, and gone round it
+    rig.blocked.clear()
+    parent.host.run(formed, *delayed[0])
+    rig.until(lambda: parent.broken)
+    assert parent.broken == child.broken == "node b is lost"
+
+
 def test_a_node_that_was_given_up_or_restarted(unique):
     with (
         rml.testing.cluster(2, providers=["tcp"], peer_timeout=2) as (a, b),
@@ -394,6 +414,24 @@ def test_the_end_of_a_member_s_former_life_costs_its_new_group_nothing(six, uniq
             assert second.broadcast(None, first.rank, PATIENCE) == b"new"
             # The former route's refusal may come at any time, so the new group must not use it.
             assert set(sender._core.sender._routes) - former
+
+
+def test_a_collective_s_mail_that_is_refused_after_its_send_breaks_the_group():
+    without_memory = """if True:
+        import runpy, sys
+        from rml.protocol.inflow import Inflow
+        Inflow.records = lambda self, *batch: self.out_of_memory()
+        del sys.argv[: sys.argv.index("rml.daemon")]
+        runpy.run_module("rml.daemon")
+    """
+    with rml.testing.cluster(1) as cluster:
+        cluster.add(prefix=[sys.executable, "-P", "-c", without_memory])
+        with attached(cluster) as clients:
+            root, other = form(clients, "refused")
+            root.broadcast(b"accepted, and then lost", timeout=PATIENCE)
+            for call in root.barrier, other.broadcast:
+                with pytest.raises(rml.PeerLost, match="node b is out of memory"):
+                    call(timeout=PATIENCE)
 
 
 def test_groups_that_run_ahead_together_do_not_keep_out_the_one_that_is_awaited(six, unique):

@@ -98,7 +98,7 @@ def test_200_senders_into_one_mailbox(pair, attach):
         flush.result(PATIENCE)
 
 
-def test_a_mailbox_that_is_read_flows_with_the_daemon_s_bound_reached(pair, attach):
+def reach_the_daemon_s_bound(pair, attach):
     hoarder, hoards = attach(pair[0]), [attach(pair[1]) for _ in range(5)]
     for hoard in hoards:
         for _ in range(45):
@@ -109,6 +109,10 @@ def test_a_mailbox_that_is_read_flows_with_the_daemon_s_bound_reached(pair, atta
         return pair[1].status()["memory"]["mail"] > DAEMON - 300 * KIB
 
     until(bound_reached)
+
+
+def test_a_mailbox_that_is_read_flows_with_the_daemon_s_bound_reached(pair, attach):
+    reach_the_daemon_s_bound(pair, attach)
     sender, reader = attach(pair[0]), attach(pair[1])
     sizes = [10, 100 * KIB, 400 * KIB, 3 * MIB, 2 * MAILBOX] * 2
     sends = [sender.isend(reader.address, n, payload(size, n)) for n, size in enumerate(sizes)]
@@ -117,6 +121,23 @@ def test_a_mailbox_that_is_read_flows_with_the_daemon_s_bound_reached(pair, atta
         assert [reader.recv(timeout=PATIENCE).data == payload(size, number)] == [True]
     flushing.result(PATIENCE)
     assert all(send.test() for send in sends)
+
+
+def test_a_wait_in_a_collective_lets_no_mail_past_the_daemon_s_bound(pair, attach, unique):
+    def waits_or_is_stored():
+        box = mailbox_of(pair[1], reader.name)
+        return (box["waiting_senders"] or box["messages"]) and box
+
+    reach_the_daemon_s_bound(pair, attach)
+    sender, reader = attach(pair[0]), attach(pair[1])
+    joining = in_background(sender.group, unique, 2, PATIENCE)
+    group = reader.group(unique, 2, PATIENCE)
+    with pytest.raises(rml.Timeout):
+        group.broadcast(None, joining.result(PATIENCE).rank, timeout=0)  # it goes on waiting
+    sending = in_background(sender.send, reader.address, 0, bytes(3 * MIB), PATIENCE)
+    assert until(waits_or_is_stored)["messages"] == 0
+    assert len(reader.recv(timeout=PATIENCE).data) == 3 * MIB
+    sending.result(PATIENCE)
 
 
 def test_a_small_message_is_not_stuck_behind_another_client_s_large_one(pair, attach):
