@@ -62,6 +62,13 @@ def test_it_takes_the_daemon_s_flags_over_its_variables(tmp_path):
     assert "no Unix group" in findings["settings"]["text"]
 
 
+def test_a_wrong_setting_leaves_the_other_flags_in_force(tmp_path):
+    flags = ["--peer-timeout", "soon", "--socket", str(tmp_path / "chosen")]
+    findings = by_subject(doctor(tmp_path, "--json", *flags))
+    assert "soon" in findings["settings"]["text"]
+    assert str(tmp_path / "chosen") in findings["socket"]["text"]
+
+
 def test_each_fault_is_found_with_its_remedy(tmp_path):
     keyfile.generate(tmp_path / "key")
     (tmp_path / "key").chmod(0o644)

@@ -1,5 +1,6 @@
 """Examines this machine as rmld would find it. libfabric is only ever loaded in a child."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -20,13 +21,23 @@ def examine(config: str | None, flags: Mapping[str, object]) -> Iterator[Finding
         settings = sources.load(flags, os.environ, config).settings
     except SetupError as error:
         yield from_error("settings", error)
-        settings, problems = Settings(), True
+        settings, problems = _from_sound_flags(flags), True
 
     for finding in _findings(settings):
         problems |= finding.level == "problem"
         yield finding
     if not problems:  # or it would say one of them again
         yield from _what_rmld_refuses(config, {key: getattr(settings, key) for key in flags})
+
+
+def _from_sound_flags(flags: Mapping[str, object]) -> Settings:
+    """One wrong setting must not make the rest of the report be about another daemon."""
+    settings, kept = Settings(), dict[str, object]()
+    for key, raw in flags.items():
+        with contextlib.suppress(SetupError):
+            settings = sources.load(kept | {key: raw}, {}).settings
+            kept[key] = raw
+    return settings
 
 
 def _what_rmld_refuses(config: str | None, chosen: dict[str, object]) -> Iterator[Finding]:
