@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import mmap
 import os
 import select
@@ -46,6 +47,11 @@ def _map_for_reading(file: IO[bytes]) -> memoryview:
     mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     mapping.madvise(mmap.MADV_SEQUENTIAL)
     return memoryview(mapping)
+
+
+def has_shrunk(data: memoryview) -> bool:
+    """Whether the file behind what `contents` gave is now shorter than that."""
+    return isinstance(data.obj, mmap.mmap) and data.obj.size() < len(data.obj)
 
 
 def finish(request: rml.Request[Any], progress: Progress, timeout: float | None) -> Any:
@@ -182,6 +188,9 @@ class StreamOutput:
     def __init__(
         self, fd: int, name: str, render: Callable[[rml.Message], bytes] = lambda m: m.data
     ) -> None:
+        if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            os.close(fd)
+            raise rml.Error(f"cannot write to {name}: it is open for reading only; choose another")
         self._fd, self._name, self._render = fd, name, render
 
     def take(

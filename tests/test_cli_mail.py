@@ -15,6 +15,7 @@ import pytest
 from rml import files, testing
 from tests.client_rig import drain, program
 from tests.command_line import PATIENCE, Terminal, cli, on_terminal, started
+from tests.faces import in_background
 from tests.marks import slow_after
 from tests.waiting import until
 
@@ -305,6 +306,41 @@ def test_a_file_that_shrinks_is_an_error_and_delivers_nothing(nodes, name, tmp_p
         assert sending.stderr.read().startswith(b"rml-cli: the file was cut short")
         post(nodes[0], f"b/{name}", b"next")
         assert request.wait(PATIENCE).data == b"next"
+
+
+def test_a_file_that_loses_only_its_last_bytes_is_an_error_too(nodes, name, tmp_path):
+    path = tmp_path / "file"
+    path.write_bytes(b"x" * 32 * MIB)
+    with (
+        nodes[1].connect(name) as receiver,
+        started(nodes[0], "send", f"b/{name}", "--file", path) as sending,
+    ):
+        receiver.probe(timeout=PATIENCE)
+        os.truncate(path, 32 * MIB - 3)
+        assert receiver.recv(timeout=PATIENCE).data[-4:] == b"x\0\0\0"
+        assert sending.wait(PATIENCE) == 1
+        assert b"may end in zeros" in sending.stderr.read()
+
+
+def test_a_file_that_shrinks_gives_the_terminal_its_cursor_back(nodes, name, tmp_path):
+    path, terminal = tmp_path / "file", Terminal()
+    path.write_bytes(bytes(32 * MIB))
+    with (
+        nodes[1].connect(name) as receiver,
+        started(nodes[0], "send", f"b/{name}", "--file", path, **terminal.streams),
+    ):
+        terminal.read_until(b"32.0 MiB")
+        os.truncate(path, 0)
+        request, shown = receiver.irecv(), in_background(terminal.read_to_end)
+        until(lambda: request.test() or shown.done())
+        assert b"\n\x1b[?25hrml-cli: the file was cut short" in shown.result(PATIENCE)
+
+
+def test_a_descriptor_that_is_only_readable_takes_no_message(nodes, name):
+    post(nodes[0], name, b"kept")
+    complaint = cli(nodes[0], "recv", name, "--output", "/dev/stdin", input=b"", status=1)
+    assert "/dev/stdin: it is open for reading only" in complaint
+    assert take(nodes[0], name).data == b"kept"
 
 
 def test_a_replaced_file_is_never_more_open_than_it_was(tmp_path, monkeypatch):

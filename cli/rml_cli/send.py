@@ -15,6 +15,7 @@ _CUT_SHORT = (
     b"rml-cli: the file was cut short or became unreadable, and nothing was delivered; "
     b"send it again once nothing writes to it"
 )
+_LEAVE_BAR = b"\n\x1b[?25h"  # a new line, and the cursor that the progress bar hides
 
 
 @click.command()
@@ -53,10 +54,15 @@ def send(
             )
             click.echo(f"rml-cli: note: {note}", err=True)
         route = client if provider is None else client.conduit(provider=provider)
-        exit_on_bus_error(_CUT_SHORT)
+        exit_on_bus_error(_LEAVE_BAR + _CUT_SHORT if sys.stderr.isatty() else _CUT_SHORT)
         data = _payload(text, path, client.message_limit)
         with ProgressBar(path or address, len(data)) as progress:
             files.finish(route.isend(address, tag, data), progress, timeout)
+            if files.has_shrunk(data):  # a cut within the last page raises no SIGBUS
+                raise rml.Error(
+                    "the file was cut short, and the message, which is on its way, may end in "
+                    "zeros; send it again once nothing writes to it"
+                )
             try:
                 client.flush(timeout=None if timeout is None else max(timeout, files.TICK))
             except rml.Timeout:
