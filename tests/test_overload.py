@@ -14,6 +14,7 @@ from rml.limits import KIB, MIB
 from tests.client_rig import PATIENCE, fill, mailbox_of, payload
 from tests.faces import in_background
 from tests.marks import slow_after
+from tests.traffic import bugs_logged
 from tests.waiting import until
 
 pytestmark = pytest.mark.xdist_group("overload")
@@ -224,7 +225,7 @@ def test_shortages_are_refusals_from_which_the_daemon_recovers(attach):
             refused_after_some("ulimit -n")
         with limited(resource.RLIMIT_AS, process.memory_info().vms + 2000 * MIB):
             refused_after_some("memory")
-        assert "Traceback" not in node.log()
+        assert not bugs_logged(node)
 
 
 def test_a_stream_that_no_receive_matches_is_named_as_a_stall(pair, attach, unique):

@@ -13,6 +13,7 @@ from rml.ipc.notes import NoteReader
 from tests.client_rig import PATIENCE
 from tests.marks import slow_after
 from tests.raw_client import RawClient, hung_up
+from tests.traffic import bugs_logged
 from tests.waiting import until
 
 NAMES = ["x", "y"]
@@ -107,5 +108,4 @@ def test_no_daemon_is_harmed(seed):
         first.send(second.address, 0, b"after")
         assert second.recv(tag=0, source=first.address, timeout=PATIENCE).data == b"after"
         assert cluster[0].status()["counters"]["clients_dropped"]
-        for node in cluster:
-            assert "Traceback" not in node.log() and "refused a frame" not in node.log()
+        assert not bugs_logged(*cluster)

@@ -21,6 +21,7 @@ from rml.ipc import handshake, segment
 from rml.limits import KIB
 from tests.client_rig import PATIENCE, STREAM, drain, output_of, payload, program
 from tests.raw_client import RawClient, hung_up
+from tests.traffic import bugs_logged
 from tests.waiting import until
 
 pytestmark = pytest.mark.xdist_group("sessions")
@@ -60,7 +61,7 @@ def unharmed(pair):
         assert bystander.recv(timeout=PATIENCE).data == payload(500 * KIB)
     until(lambda: [holdings(node) for node in pair] == [IDLE] * 2)
     until(lambda: all(node.status()["memory"]["mail"] == 0 for node in pair))
-    assert "Traceback" not in pair[0].log() + pair[1].log()
+    assert not bugs_logged(*pair)
 
 
 # Each victim is forked, to spare the start of Python, and kills itself by a timer.

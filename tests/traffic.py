@@ -39,13 +39,19 @@ def until_state(node, name, state):
     until(lambda: peer(node, name).get("state") == state, f"{node.name} to see {name} {state}")
 
 
+def bugs_logged(*nodes):
+    """The lines that show a fault in a daemon. One that refuses a frame has a faulty peer."""
+    lines = [line for node in nodes for line in node.log().splitlines()]
+    return [line for line in lines if "Traceback" in line or "refused a frame" in line]
+
+
 @contextlib.contextmanager
 def cluster(n=0, **settings):
-    """A cluster whose logs are shown if the test fails, and must hold no traceback."""
+    """A cluster whose logs are shown if the test fails, and must show no bug."""
     with rml.testing.cluster(n, **settings) as nodes:
         try:
             yield nodes
-            assert not [node for node in nodes if "Traceback" in node.log()]
+            assert not bugs_logged(*nodes)
         except (Exception, pytest.fail.Exception):
             for node in nodes:
                 print(f"--- {node.name}, exit status {node.process.poll()}\n{node.log()}")
