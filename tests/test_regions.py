@@ -105,6 +105,7 @@ def test_wait_any_mixes_transfers_with_mail(client, owner):
         assert pending == [receive]
         assert b"left" in results
         assert bytes(region.buffer) == b"putsleft"
+        assert owner.recv(2, timeout=PATIENCE).data == b"sent"
 
 
 def test_atomics_from_every_node(fabric, owner):
