@@ -13,6 +13,7 @@ import pytest
 import rml
 from tests.client_rig import drain
 from tests.marks import slow_after
+from tests.signalling import GAPS, flood
 from tests.traffic import PATIENCE, cluster, is_intact, payload, peer, until_state
 from tests.waiting import until
 
@@ -83,11 +84,17 @@ def test_signals_during_start_up_end_it_cleanly(delay):
         node = nodes.add(wait=False)
         until(lambda: handles_sigterm(node))
         time.sleep(delay)
-        for number in (signal.SIGINT, signal.SIGTERM) * 3:
-            node.process.send_signal(number)
-            time.sleep(0.02)
-        assert node.process.wait(PATIENCE) == 0
+        assert flood(node.process, 1e-4) == 0
         assert not os.path.exists(node.socket)
+
+
+@pytest.mark.parametrize("gap", slow_after(1, GAPS))
+def test_a_flood_of_signals_ends_it_cleanly(gap):
+    with cluster(3) as nodes:
+        for node in nodes:
+            assert flood(node.process, gap) == 0
+            assert "stopping on SIG" in node.log()
+            assert not os.path.exists(node.socket)
 
 
 def test_sigterm_delivers_what_was_accepted_and_logs_what_nobody_received():

@@ -15,6 +15,7 @@ import pytest
 
 from tests.launching import RUN, finish, launcher, python
 from tests.marks import slow_after
+from tests.signalling import GAPS, flood
 from tests.waiting import until
 
 ROOT = Path(__file__).parent.parent
@@ -158,6 +159,16 @@ for _ in range(3):
             os.killpg(job.pid, number)  # as a terminal does
             assert [job.stdout.readline() for _ in range(2)] == [f"{number.name}\n"] * 2
         assert job.wait(60) == 0
+
+
+@pytest.mark.parametrize("gap", slow_after(1, GAPS))
+def test_a_flood_of_signals_ends_a_job_cleanly(env, gap):
+    with started([*RUN, "--", "sh", "-c", "echo ready; exec sleep 100"], env) as job:
+        assert job.stdout.readline() == "ready\n"
+        assert flood(job, gap) in (128 + signal.SIGINT, 128 + signal.SIGTERM)
+        complaints = job.stderr.read().splitlines()
+    assert [line for line in complaints if "was killed by signal" not in line] == []
+    assert files_left(env) == []
 
 
 @pytest.mark.parametrize("victim", ["run's process group", "keeper", "daemon"])

@@ -134,7 +134,7 @@ class Daemon:
         """Serves until a signal comes, unless one has come already."""
         self._allocator.tune()
         self._site.publish()
-        with trio.open_signal_receiver(*signals.STOPPING) as arriving:
+        with signals.ignored_afterwards(), _first_signal() as arriving:
             async with trio.open_nursery() as core:
                 core.start_soon(self._progress.run)
                 core.start_soon(self._control.run)
@@ -145,7 +145,7 @@ class Daemon:
                     async with trio.open_nursery() as serving:
                         serving.start_soon(self._clients.serve, door, listener)
                         self._say_ready()
-                        number = held_signals[0] if held_signals else await anext(arriving)
+                        number = held_signals[0] if held_signals else await arriving.receive()
                         serving.cancel_scope.cancel()
                 await self._stop(signal.Signals(number))
                 core.cancel_scope.cancel()
@@ -167,6 +167,13 @@ class Daemon:
         self._clients.finish_all()
         await drain(self._node, self._progress, self._settings.drain_timeout)
         await self._control.leave()
+
+
+def _first_signal() -> trio.MemoryReceiveChannel[int]:
+    send, receive = trio.open_memory_channel[int](1)
+    token = trio.lowlevel.current_trio_token()
+    signals.on_first(lambda number: token.run_sync_soon(send.send_nowait, number))
+    return receive
 
 
 async def _feed_watchdog() -> None:

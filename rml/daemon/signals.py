@@ -1,44 +1,80 @@
-"""SIGTERM and SIGINT, through the three stages of a daemon's life."""
+"""Signals, through the stages of a process's life. Any number of them may come, at any moment."""
 
+import contextlib
+import ctypes
+import itertools
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import NoReturn
 
 STOPPING = (signal.SIGINT, signal.SIGTERM)
 
+_libc_signal = ctypes.CDLL(None).signal
+_libc_signal.argtypes = (ctypes.c_int, ctypes.c_void_p)
 
-def exit_at_once() -> None:
+
+def exit_at_once(
+    numbers: Sequence[int] = STOPPING, status: Callable[[int], int] = lambda number: 0
+) -> None:
     """While it starts there is nothing to drain, so a signal unwinds whatever is waiting."""
 
-    def unwind(number: int, frame: FrameType | None) -> NoReturn:
-        hold()  # not ignore(): Python complains if the other signal is already pending
-        raise SystemExit(0)
+    def unwind(number: int) -> NoReturn:
+        raise SystemExit(status(number))
 
     def on_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
         # The signal landed in a finalizer, from which no exception gets out.
-        if unraisable.exc_type is SystemExit:
-            os._exit(0)
+        stop = unraisable.exc_value
+        if isinstance(stop, SystemExit) and isinstance(stop.code, int):
+            os._exit(stop.code)
         sys.__unraisablehook__(unraisable)
 
     sys.unraisablehook = on_unraisable
-    _handle(unwind)
+    on_first(unwind, numbers)
 
 
-def hold() -> list[int]:
-    """While it runs, no exception may come out of nowhere. Signals go to the list instead."""
+def hold(numbers: Sequence[int] = STOPPING) -> list[int]:
+    """While trio starts and ends, no exception may come out of nowhere. A list gets the signal."""
     held: list[int] = []
-    _handle(lambda number, frame: held.append(number))
+    on_first(held.append, numbers)
     return held
 
 
-def ignore() -> None:
-    """Python drops its handlers as it exits, and a late signal must not change the status."""
-    _handle(signal.SIG_IGN)
+def on_first(action: Callable[[int], object], numbers: Sequence[int] = STOPPING) -> None:
+    """Acts on one signal and drops the rest: handlers nest, so a flood would fill the stack."""
+    arrivals = itertools.count()
 
+    def handler(number: int, frame: FrameType | None) -> None:
+        _drop(numbers)
+        if next(arrivals) == 0:
+            action(number)
 
-def _handle(handler: Callable[[int, FrameType | None], None] | signal.Handlers) -> None:
-    for number in STOPPING:
+    for number in numbers:
         signal.signal(number, handler)
+
+
+def ignore(numbers: Sequence[int] = STOPPING) -> None:
+    """Python drops its handlers as it exits, and a late signal must not change the status."""
+    _drop(numbers)
+    for number in numbers:
+        signal.signal(number, signal.SIG_IGN)
+
+
+@contextlib.contextmanager
+def ignored_afterwards(numbers: Sequence[int] = STOPPING) -> Iterator[None]:
+    """Goes around trio's main task.
+
+    trio closes its wake-up socket while signals still write to it, which prints a traceback.
+    """
+    try:
+        yield
+    finally:
+        ignore(numbers)
+
+
+def _drop(numbers: Sequence[int]) -> None:
+    # Behind Python's back: it complains of a signal that was under way when its handler went.
+    for number in numbers:
+        _libc_signal(number, signal.SIG_IGN.value)

@@ -17,6 +17,7 @@ import rml.trio
 from rml import limits
 from rml.bootstrap.ranks import without_pmi
 from rml.client.groups import bystander_tag
+from rml.daemon import signals
 from rml.daemon.logs import escape
 from rml.daemon.settings import Settings, to_flags
 from rml.daemon.sources import without_settings
@@ -39,7 +40,7 @@ def run(command: Sequence[str], settings: Settings, *, per_node: int, local_daem
         try:
             _allow_descriptors(3 * (per_node + 2) * local_daemons + 64)
             with planned(settings, local_daemons, per_node, folder) as plan:
-                return trio.run(_Job(plan, command).run)
+                return trio.run(_Job(plan, command).run, signals.hold(keeper.heeded_stops()))
         except (Error, OSError) as error:
             print(f"rml-cli: {escape(str(error))}", file=sys.stderr, flush=True)
             return 1
@@ -68,11 +69,16 @@ class _Job:
         self._patience = trio.CancelScope()  # for other ranks
         self._leave_by = math.inf  # once this one must go
 
-    async def run(self) -> int:
-        wanted = [n for n in keeper.PASSED_ON if signal.getsignal(n) != signal.SIG_IGN]
-        with trio.open_signal_receiver(*wanted, keeper.FRONT_DIED, signal.SIGCHLD) as signals:
+    async def run(self, held_signals: Sequence[int]) -> int:
+        wanted = (*keeper.heeded(keeper.PASSED_ON), keeper.FRONT_DIED)
+        with (
+            signals.ignored_afterwards(wanted),
+            trio.open_signal_receiver(*wanted, signal.SIGCHLD) as arriving,
+        ):
+            for number in held_signals:
+                signal.raise_signal(number)
             async with trio.open_nursery() as self._tasks:
-                self._tasks.start_soon(self._handle, signals)
+                self._tasks.start_soon(self._handle, arriving)
                 async with trio.open_nursery() as self._writers:
                     self._processes = Processes(self._output, self._writers)
                     try:
@@ -214,8 +220,8 @@ class _Job:
         if not self._over and not self._stopping:
             self._fail(1, daemon.fate())
 
-    async def _handle(self, signals: AsyncIterator[int]) -> None:
-        async for number in signals:
+    async def _handle(self, arriving: AsyncIterator[int]) -> None:
+        async for number in arriving:
             if number == signal.SIGCHLD:
                 self._processes.reap()
             elif number == keeper.FRONT_DIED:

@@ -15,11 +15,11 @@ import signal
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from types import FrameType
 from typing import NoReturn
 
+from rml.daemon import signals
 from rml.daemon.listener import folder_for_sockets
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -34,8 +34,7 @@ _prctl = ctypes.CDLL(None, use_errno=True).prctl
 def run_kept(job: Callable[[Path], int]) -> int:
     """Run `job`, given a private folder, in the keeper. Returns its exit status."""
     sys.stdout.flush()
-    # An ignored signal stays ignored, as under nohup.
-    passed_on = [number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
+    passed_on = heeded(PASSED_ON)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_BLOCK, [*passed_on, signal.SIGCHLD])
     with _job_folder() as folder:
@@ -48,6 +47,15 @@ def run_kept(job: Callable[[Path], int]) -> int:
             return _be_front(keeper, passed_on)
         finally:
             kill_descendants()
+
+
+def heeded(numbers: Iterable[signal.Signals]) -> list[signal.Signals]:
+    """An ignored signal stays ignored, as under nohup."""
+    return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+
+
+def heeded_stops() -> list[signal.Signals]:
+    return [*heeded(STOPPING), FRONT_DIED]
 
 
 def exit_status(wait_status: int) -> int:
@@ -105,8 +113,9 @@ def _be_keeper(
     try:
         os.setsid()
         _set(_PR_SET_CHILD_SUBREAPER, 1)
-        for number in (*passed_on, FRONT_DIED):
-            signal.signal(number, _before_any_copy)
+        for number in heeded(WARNINGS):
+            signal.signal(number, lambda number, frame: None)  # there is no copy to warn yet
+        signals.exit_at_once(heeded_stops(), lambda number: 128 + number)
         die_with(front, FRONT_DIED)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         status = job(folder)
@@ -116,17 +125,11 @@ def _be_keeper(
         traceback.print_exc()
     finally:
         try:
-            for number in (*passed_on, FRONT_DIED):
-                signal.signal(number, signal.SIG_IGN)
+            signals.ignore([*passed_on, FRONT_DIED])
             kill_descendants()
             shutil.rmtree(folder, ignore_errors=True)
         finally:
             os._exit(status)
-
-
-def _before_any_copy(number: int, _frame: FrameType | None) -> None:
-    if number in (*STOPPING, FRONT_DIED):
-        raise SystemExit(128 + number)
 
 
 @contextlib.contextmanager
