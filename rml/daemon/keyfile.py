@@ -20,6 +20,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from rml import limits
 from rml.errors import SetupError
+from rml.ipc._native import memory_file
 
 _PEM = serialization.Encoding.PEM
 _REMEDY = "copy the cluster's key file there, or make a new one with `rml-cli keygen PATH`"
@@ -46,7 +47,7 @@ class ClusterKey:
         context.verify_mode = ssl.CERT_REQUIRED
         context.load_verify_locations(cadata=self._certificate.decode())
         # ssl takes a key only by path, and the file itself may have changed since it was checked.
-        with open(os.memfd_create("rml-key"), "wb", buffering=0) as copy:
+        with open(memory_file("rml-key"), "wb", buffering=0) as copy:
             copy.write(self._key + self._certificate)
             context.load_cert_chain(f"/proc/self/fd/{copy.fileno()}")
         return context

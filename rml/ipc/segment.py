@@ -1,6 +1,5 @@
 """The shared memory between one client and its daemon. Pages that nobody touches cost nothing."""
 
-import fcntl
 import os
 from itertools import accumulate
 
@@ -21,8 +20,6 @@ STALLED = 9  # senders wait for room, so the daemon wants to hear of what was ta
 WITHDRAWALS = 10  # how often it has taken back mail that it had shown
 STOPPING = 11  # it is about to read the outbound ring for the last time
 
-_SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
-
 _RINGS = (limits.OUTBOUND_RING, limits.MAIL_RING, limits.NOTICE_RING, limits.TAKEN_RING)
 _RING_STARTS = list(accumulate((_CURSORS + size for size in _RINGS), initial=4 * _BELL))
 STAGING_START = whole_pages(_RING_STARTS[-1])
@@ -36,10 +33,10 @@ def size_for(mailbox_limit: int) -> int:
 
 def create(name: str, size: int) -> int:
     """A descriptor of memory whose size nobody can change, so that no access can fault."""
-    fd = os.memfd_create(name, os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    fd = _native.memory_file(name)
     try:
         os.ftruncate(fd, size)
-        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, _SEALS)
+        _native.seal_size(fd)
     except OSError:
         os.close(fd)
         raise
@@ -47,7 +44,7 @@ def create(name: str, size: int) -> int:
 
 
 def map_sealed(fd: int, size: int) -> _native.Mapping:
-    if fcntl.fcntl(fd, fcntl.F_GET_SEALS) & _SEALS != _SEALS or os.fstat(fd).st_size < size:
+    if not _native.size_is_sealed(fd) or os.fstat(fd).st_size < size:
         raise ValueError("the shared memory is too small, or its size is not sealed")
     return _native.Mapping(fd, size)
 

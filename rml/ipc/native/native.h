@@ -80,6 +80,9 @@ bool check_arity(const char *name, Py_ssize_t given, Py_ssize_t wanted);
 PyObject *address_of(PyObject *module, PyObject *buffer);
 PyObject *exit_on_bus_error(PyObject *module, PyObject *line);
 PyObject *copy_piece(PyObject *module, PyObject *args);
+PyObject *memory_file(PyObject *module, PyObject *args);
+PyObject *seal_size(PyObject *module, PyObject *file);
+PyObject *size_is_sealed(PyObject *module, PyObject *file);
 
 void bell_ring(Bell *bell);
 
