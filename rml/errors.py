@@ -50,6 +50,10 @@ class AccessDenied(Error):
     """A region's key is wrong or withdrawn, or the access was not granted."""
 
 
+class Mismatch(Error):
+    """Members of a group made different collective calls. The group is broken."""
+
+
 class SetupError(Error):
     """The daemon or a job cannot start. The text is one line with the cause and the remedy."""
 
@@ -58,7 +62,7 @@ _BY_NAME: dict[str, type[Exception]] = {
     kind.__name__: kind
     for kind in (
         *(Error, DeliveryError, PeerLost, NoSuchAddress, DaemonUnavailable),
-        *(NameInUse, AccessDenied, ValueError),
+        *(NameInUse, AccessDenied, Mismatch, ValueError),
     )
 }
 

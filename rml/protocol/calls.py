@@ -9,6 +9,7 @@ import msgpack
 
 from rml.fragment.frame import Bytes, MalformedFrame
 from rml.fragment.shapes import checker
+from rml.protocol import region_calls
 
 _Error = tuple[str, str, str]
 _Roster = tuple[int, list[str], list[int], list[str], list[int]]
@@ -29,8 +30,7 @@ CALLS: dict[str, Any] = {
     "whole": tuple[int, int, int, str, int, int],
     "abort": tuple[int, int],
     "allow": tuple[int, int, int],
-    "release": tuple[int, bool],
-    "revoke": tuple[int],
+    **region_calls.CALLS,
     "watch": tuple[int, str, str],
     "unwatch": tuple[int],
     "watching": tuple[int],
@@ -46,10 +46,7 @@ CALLS: dict[str, Any] = {
 # By name, the arguments and the result.
 REQUESTS: dict[str, tuple[Any, Any]] = {
     "refetch": (tuple[int, int, int], None),
-    "lease": (tuple[bytes, bool], tuple[int, dict[str, tuple[int, int]]]),
-    "read": (tuple[int, int, int, int], None),
-    "written": (tuple[int], None),
-    "atomic": (tuple[bytes, int, int | None, int], int),
+    **region_calls.REQUESTS,
     "formed": (tuple[_Roster, tuple[int, str] | None], bool),
     "ping": (tuple[()], None),
     "status": (tuple[()], dict),
