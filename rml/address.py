@@ -1,5 +1,6 @@
 """The names of nodes, mailboxes and providers; addresses, and the patterns that match them."""
 
+import operator
 import os
 import re
 
@@ -18,10 +19,11 @@ _RULE = f"use 1 to {limits.NAME_LENGTH} of A-Z a-z 0-9 . _ : -"
 _PROVIDER_ALIASES = {"net": "tcp", "verbs": "verbs;ofi_rxm"}
 
 
-def _check_text(text: object, what: str) -> str:
+def plain_text(text: object, what: str) -> str:
+    """A subclass means its value, whatever it prints: a member of an Enum prints its name."""
     if not isinstance(text, str):
         raise TypeError(f"the {what} must be a str, not {type(text).__name__}")
-    return text
+    return str.__str__(text)
 
 
 def is_name(text: str) -> bool:
@@ -29,7 +31,7 @@ def is_name(text: str) -> bool:
 
 
 def check_name(name: object, what: str = "name") -> str:
-    text = _check_text(name, what)
+    text = plain_text(name, what)
     if not _PART.fullmatch(text):
         hint = "; a name has no node/ before it" if what == "name" and "/" in text else ""
         raise ValueError(f"bad {what} {text[:300]!r}: {_RULE}{hint}")
@@ -42,10 +44,9 @@ def check_node(node: object) -> str:
 
 
 def check_tag(tag: object) -> int:
-    index = getattr(tag, "__index__", None)
-    if index is None or isinstance(tag, bool):
+    if not hasattr(tag, "__index__") or isinstance(tag, bool):
         raise TypeError(f"the tag must be an integer, not {type(tag).__name__}")
-    number: int = index()
+    number = operator.index(tag)
     if not 0 <= number < 2**64:
         raise ValueError(f"bad tag {number}: use an integer from 0 to 2**64 - 1")
     return number
@@ -53,7 +54,7 @@ def check_tag(tag: object) -> int:
 
 def split(address: object, here: str) -> tuple[str, str]:
     """The node and name of `address`; a bare name is on the node `here`."""
-    text = _check_text(address, "address")
+    text = plain_text(address, "address")
     node, slash, name = text.rpartition("/")
     if not _PART.fullmatch(name) or (slash and not _PART.fullmatch(node)):
         raise ValueError(f"bad address {text[:600]!r}: write node/name, and in each part {_RULE}")
@@ -62,9 +63,9 @@ def split(address: object, here: str) -> tuple[str, str]:
 
 def pattern(source: object, here: str) -> Pattern:
     """What a receive's `source` matches. None and a lone `*` match everyone."""
-    if source is None or source == "*":
+    text = "*" if source is None else plain_text(source, "source")
+    if text == "*":
         return None, None
-    text = _check_text(source, "source")
     node, slash, name = text.rpartition("/")
     if not all(part == "*" or _PART.fullmatch(part) for part in (node if slash else here, name)):
         raise ValueError(

@@ -129,7 +129,8 @@ OUTBOUND_POOL = 64 * MIB  # accepted mail that its mailbox has no room for yet
 # Links.
 LINK_WINDOW = 2 * MIB
 REORDER_BYTES = 4 * LINK_WINDOW
-CALL_SIZE = 512 * MIB
+CALL_SIZE = 512 * MIB  # also for all of a link's unfinished calls together
+PARTIAL_CALLS = 16  # long ones, of which a link has brought only the first parts
 FLOW_POSITION = 1 << 63  # bytes, or messages, in the life of a flow
 RELAY_QUEUE = 4 * MIB  # for one destination
 RELAY_POOL = 32 * MIB

@@ -3,6 +3,8 @@
 import math
 import numbers
 import operator
+import re
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -17,6 +19,8 @@ else:
 Data: TypeAlias = "Readable | Sequence[Readable]"
 
 _DLPACK_HOST_DEVICES = (1, 3)  # plain and pinned memory
+# In a buffer's format: objects, C strings, pointers and functions. `Zd` is a complex number.
+_POINTERS = re.compile(r"[Oz&X]|Z(?![fdg])")
 
 
 def seconds(timeout: object) -> float:
@@ -39,7 +43,9 @@ def integer(value: Any, what: str, least: int = 0, most: int = 2**64 - 1) -> int
 
 
 def flat(buffer: Any) -> memoryview:
-    """The bytes of a buffer, without a copy."""
+    """The bytes of a buffer, without a copy. Refuses one that is more than its bytes."""
+    if not isinstance(buffer, bytes | bytearray | memoryview):
+        _check_kind(buffer)
     try:
         view = memoryview(buffer)
     except (TypeError, ValueError, BufferError) as error:
@@ -49,9 +55,26 @@ def flat(buffer: Any) -> memoryview:
             "the buffer is not contiguous in C order; go through an array that is "
             "(numpy.ascontiguousarray makes one)"
         )
-    if view.format != "B" and "O" in "".join(view.format.split(":")[::2]):
-        raise TypeError("an array of Python objects holds only pointers; use send_obj")
+    if view.format != "B" and _POINTERS.search("".join(view.format.split(":")[::2])):
+        raise TypeError(
+            "this buffer holds pointers, such as those to an array's Python objects, which mean "
+            "nothing in another process; use send_obj"
+        )
     return view.cast("B") if view.nbytes else memoryview(bytearray())
+
+
+def _check_kind(given: object) -> None:
+    """Whatever is refused here is refused for its type alone, so the fast path can go by that."""
+    if isinstance(given, str):  # NumPy's strings have a buffer, in UTF-32
+        raise TypeError(
+            f"expected a buffer, not {type(given).__name__} (encode it, or use send_obj)"
+        )
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(given, numpy.ndarray) and hasattr(type(given), "mask"):
+        raise TypeError(
+            "a masked array would lose its mask; use array.filled(value), or array.data and "
+            "numpy.ma.getmaskarray(array) as two buffers"
+        )
 
 
 def _no_buffer(given: Any, error: Exception) -> Exception:
@@ -60,10 +83,7 @@ def _no_buffer(given: Any, error: Exception) -> Exception:
     if device not in _DLPACK_HOST_DEVICES or hasattr(given, "__cuda_array_interface__"):
         return TypeError(f"this {kind} is in GPU memory, which rml cannot use; copy it to the host")
     if isinstance(error, TypeError):
-        hint = (
-            "encode it, or use send_obj" if isinstance(given, str) else "such as bytes or an array"
-        )
-        return TypeError(f"expected a buffer, not {kind} ({hint})")
+        return TypeError(f"expected a buffer, not {kind} (such as bytes or an array)")
     return ValueError(f"this {kind} gives no buffer: {error}")
 
 

@@ -10,7 +10,7 @@ from rml.ipc import handshake, segment
 
 class Attachment:
     def __init__(self, name: str | None, path: "str | os.PathLike[str] | None", keep: bool) -> None:
-        if name is not None and address.is_generated(address.check_name(name)):
+        if name is not None and address.is_generated(name := address.check_name(name)):
             raise ValueError(f"bad name {name!r}: only the daemon gives out names of that form")
         self.path = os.fspath(path or os.environ.get("RML_SOCKET") or address.default_socket())
         self.connection = socket.socket(socket.AF_UNIX)

@@ -84,8 +84,9 @@ def close_timeout(core: Core, seconds: float) -> errors.CloseTimeout:
 
 
 def trace(core: Core, node: str, providers: Providers) -> Operation[RoundTrip]:
-    query = core.query(RoundTrip._make, "ping", address.check_node(node), providers)
-    query.what = f"node {node} to answer"
+    checked = address.check_node(node)
+    query = core.query(RoundTrip._make, "ping", checked, providers)
+    query.what = f"node {checked} to answer"
     return query
 
 

@@ -62,12 +62,14 @@ class Core:
         self.notes = NoteWriter(shared.outbound)
         self.handlers: dict[str, Callable[..., None]] = {"answer": self._answer}
         self.patterns: dict[str, tuple[str, str]] = {}
+        self.plain_buffers: set[type] = {bytes}  # types that `arguments.flat` has let through
         self.port = Port(
             *(shared.outbound, shared.mail, shared.notices, shared.taken),
             self.bell,
             shared.words,
             shared.arena,
             self.patterns,
+            self.plain_buffers,
             min(limits.EAGER_LIMIT, self.message_limit),
             self.hot_window,
         )

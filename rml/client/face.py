@@ -113,7 +113,8 @@ class Face:
 
     def call_off(self, group: str, why: str) -> None:
         """Until this client ends, whoever waits or asks to join `group` gets PeerLost."""
-        self._within(self._core.groups.call_off, group, str(why))
+        text = address.plain_text(why, "reason") if isinstance(why, str) else str(why)
+        self._within(self._core.groups.call_off, group, text)
 
     def abort(self) -> None:
         """Detaches at once. Mail that `send` has accepted still travels."""

@@ -138,11 +138,12 @@ class Receiver:
         checked = None if tag is None else address.check_tag(tag)
         if source is None:
             return checked, None, None
+        source = address.plain_text(source, "source")
         node, name = address.pattern(source, core.node)
         if source not in core.patterns:
             if len(core.patterns) >= _KNOWN_PATTERNS:
                 core.patterns.clear()
-            core.patterns[str(source)] = f"{node}/" if node else "", f"/{name}" if name else ""
+            core.patterns[source] = f"{node}/" if node else "", f"/{name}" if name else ""
         return checked, node, name
 
     def start(self, lane: Lane, key: Key, into: memoryview | None, peek: bool = False) -> Receive:

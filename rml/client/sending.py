@@ -109,14 +109,15 @@ class Sender:
         return self._spellings.setdefault(providers, {})
 
     def send(self, to: str, tag: int, data: object, providers: Providers = None) -> Send:
-        spellings = self.spellings(providers)
-        if type(to) is str and to in spellings:
+        spellings, to = self.spellings(providers), address.plain_text(to, "address")
+        if to in spellings:
             destination = spellings[to].destination
         else:
             destination = Destination(*address.split(to, self._core.node), records.MAIL, providers)
         send = self.start(destination, address.check_tag(tag), arguments.parts(data))
+        self._core.plain_buffers.add(type(data))
         if send.route is not None and to not in spellings and len(send.route.spellings) < 8:
-            spellings[str(to)] = send.route
+            spellings[to] = send.route
             send.route.spellings.append(to)
         return send
 

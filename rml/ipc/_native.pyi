@@ -53,13 +53,15 @@ class Spinner(Generic[_Key]):
 
 @final
 class Message:
-    def __new__(cls, source: str, tag: int, data: bytes) -> Message: ...
+    def __new__(cls, source: str, tag: int, data: bytes, missed: int = 0) -> Message: ...
     @property
     def source(self) -> str: ...
     @property
     def tag(self) -> int: ...
     @property
     def data(self) -> bytes: ...
+    @property
+    def missed(self) -> int: ...
     def obj(self) -> Any: ...
 
 class Window:
@@ -91,6 +93,7 @@ class Port:
         marks: WriteableBuffer,
         arena: ReadableBuffer,
         patterns: dict[str, tuple[str, str]],
+        plain_buffers: set[type],
         eager_limit: int,
         hot_window: float,
         /,

@@ -117,9 +117,11 @@ class Conversation:
 
     def receive_call(self, serial: int, more: int, body: Bytes) -> None:
         if serial:
-            whole = self._partial_calls.setdefault(serial, bytearray())
-            whole += body
-            if len(whole) > limits.CALL_SIZE:
+            parts = self._partial_calls
+            parts.setdefault(serial, bytearray()).extend(body)
+            if len(parts) > limits.PARTIAL_CALLS:
+                raise MalformedFrame("too many calls are unfinished")
+            if sum(map(len, parts.values())) > limits.CALL_SIZE:
                 raise MalformedFrame("a call is too long")
             if more:
                 return
@@ -167,6 +169,7 @@ class Conversation:
         for _, respond in awaited.values():
             self._tell_end(respond, error)
         self.sinks.clear()
+        self._partial_calls.clear()
 
     def _tell_end(self, tell: Respond, error: errors.DeliveryError) -> None:
         try:

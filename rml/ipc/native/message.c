@@ -10,9 +10,10 @@ typedef struct {
     PyObject *source;
     PyObject *data;
     unsigned long long tag;
+    unsigned int missed;
 } Message;
 
-PyObject *message_of(PyObject *source, uint64_t tag, PyObject *owned_data) {
+PyObject *message_of(PyObject *source, uint64_t tag, PyObject *owned_data, uint32_t missed) {
     Message *self = owned_data ? PyObject_New(Message, message_type) : NULL;
     if (!self) {
         Py_XDECREF(owned_data);
@@ -20,6 +21,7 @@ PyObject *message_of(PyObject *source, uint64_t tag, PyObject *owned_data) {
     }
     self->source = Py_NewRef(source);
     self->tag = tag;
+    self->missed = missed;
     self->data = owned_data;
     return (PyObject *)self;
 }
@@ -78,12 +80,13 @@ PyObject *gather(Py_buffer *arena, const char *description, size_t length, Py_bu
 }
 
 static PyObject *construct(PyTypeObject *Py_UNUSED(type), PyObject *args, PyObject *keywords) {
-    static char *names[] = {"source", "tag", "data", NULL};
+    static char *names[] = {"source", "tag", "data", "missed", NULL};
     PyObject *source, *data;
     unsigned long long tag;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "UKS", names, &source, &tag, &data))
+    unsigned int missed = 0;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "UKS|I", names, &source, &tag, &data, &missed))
         return NULL;
-    return message_of(source, tag, Py_NewRef(data));
+    return message_of(source, tag, Py_NewRef(data), missed);
 }
 
 static void message_dealloc(Message *self) {
@@ -98,7 +101,8 @@ static PyObject *message_repr(Message *self) {
 }
 
 static PyObject *message_reduce(Message *self, PyObject *Py_UNUSED(unused)) {
-    return Py_BuildValue("O(OKO)", message_type, self->source, self->tag, self->data);
+    return Py_BuildValue("O(OKOI)", message_type, self->source, self->tag, self->data,
+                         self->missed);
 }
 
 static PyObject *message_obj(Message *self, PyObject *Py_UNUSED(unused)) {
@@ -117,6 +121,8 @@ static PyMemberDef members[] = {
     {"source", T_OBJECT_EX, offsetof(Message, source), READONLY, "The sender's address."},
     {"tag", T_ULONGLONG, offsetof(Message, tag), READONLY, "The sender's tag."},
     {"data", T_OBJECT_EX, offsetof(Message, data), READONLY, "The message's bytes."},
+    {"missed", T_UINT, offsetof(Message, missed), READONLY,
+     "How many of the sender's messages were lost just before this one."},
     {0}};
 
 static PyType_Slot slots[] = {{Py_tp_new, construct},     {Py_tp_dealloc, message_dealloc},

@@ -98,7 +98,7 @@ void ring_release(Ring *ring);
 bool spin_until(bool (*ready)(void *), void *argument, int64_t nanoseconds);
 
 /* Takes over the reference to `data`, which may be NULL after a failure. */
-PyObject *message_of(PyObject *source, uint64_t tag, PyObject *data);
+PyObject *message_of(PyObject *source, uint64_t tag, PyObject *data, uint32_t missed);
 /* The bytes that `description` names in the arena; or, copied to `into`, empty bytes. */
 PyObject *gather(Py_buffer *arena, const char *description, size_t length, Py_buffer *into);
 

@@ -37,7 +37,9 @@ typedef struct {
     _Atomic uint64_t withdrawals, stopping;
 } Marks;
 
-#define LARGE 2 /* a kind of batch, as in rml/fragment/records.py */
+/* Bits of a batch's kind, as in rml/fragment/records.py. */
+#define LARGE 2
+#define AFTER_GAP 4
 
 #define LONGEST_RUN 0xFFFF
 
@@ -48,6 +50,7 @@ typedef struct {
     Py_buffer marks_memory, arena;
     Marks *marks;
     PyObject *patterns; /* a source as the caller writes it -> (prefix, suffix) */
+    PyObject *plain_buffers; /* the types of data in which Python has found nothing to refuse */
     Py_ssize_t eager_limit;
     double hot_window, bulk_window; /* seconds of polling, after a small and a large message */
     int64_t checked_at;
@@ -111,7 +114,7 @@ static int peek_message(Port *self, Record *record) {
 
 static PyObject *copy_message(Port *self, Record record) {
     PyObject *data = PyBytes_FromStringAndSize(self->next + sizeof record, record.size);
-    return message_of(self->source, record.tag, data);
+    return message_of(self->source, record.tag, data, self->kind & AFTER_GAP ? record.channel : 0);
 }
 
 static void pass_message(Port *self, Record record) {
@@ -199,10 +202,15 @@ static bool put_buffer(Port *self, Window *window, uint64_t tag, PyObject *data)
         PyErr_Clear();
         return false;
     }
-    bool pointers = view.format && strchr(view.format, 'O');
+    bool pointers = view.format && strpbrk(view.format, "OzZ&X"); /* or may be: Python decides */
     bool done = !pointers && put(self, window, tag, view.buf, view.len);
     PyBuffer_Release(&view);
     return done;
+}
+
+static bool plain_buffer(Port *self, PyObject *data) {
+    return PyBytes_CheckExact(data) ||
+           PySet_Contains(self->plain_buffers, (PyObject *)Py_TYPE(data)) > 0;
 }
 
 /* send(routes, address, tag, data, timeout) */
@@ -213,7 +221,8 @@ static PyObject *port_send(Port *self, PyObject *const *args, Py_ssize_t count) 
     PyObject *window = PyUnicode_CheckExact(args[1]) ? PyDict_GetItem(args[0], args[1]) : NULL;
     return PyBool_FromLong(window && PyObject_TypeCheck(window, window_type) &&
                            ((Window *)window)->direct && plain_tag(args[2], &tag) &&
-                           plain_timeout(args[4]) >= 0 && !needs_python(self) &&
+                           plain_timeout(args[4]) >= 0 && plain_buffer(self, args[3]) &&
+                           !needs_python(self) &&
                            !(self->posted && ring_has_data(self->mail)) &&
                            put_buffer(self, (Window *)window, tag, args[3]) &&
                            !self->marks->stopping); /* or the daemon's last look may have missed it */
@@ -268,7 +277,7 @@ static PyObject *hand_over(Port *self, Record record, Py_buffer *into) {
     atomic_thread_fence(memory_order_acquire);
     bool intact = !self->kind || self->marks->withdrawals == self->withdrawals;
     if (intact && !into)
-        return message_of(self->source, record.tag, data);
+        return message_of(self->source, record.tag, data, 0);
     Py_XDECREF(data);
     if (!intact) /* the pages may have been reused under us */
         Py_RETURN_NONE;
@@ -379,20 +388,21 @@ static PyObject *port_hung_up(Port *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyObject *port_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    PyObject *outbound, *mail, *notices, *taken, *bell, *patterns;
+    PyObject *outbound, *mail, *notices, *taken, *bell, *patterns, *plain_buffers;
     Port *self = (Port *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
-    if (PyArg_ParseTuple(args, "O!O!O!O!O!w*y*O!nd", ring_type, &outbound, ring_type, &mail,
+    if (PyArg_ParseTuple(args, "O!O!O!O!O!w*y*O!O!nd", ring_type, &outbound, ring_type, &mail,
                          ring_type, &notices, ring_type, &taken, bell_type, &bell,
                          &self->marks_memory, &self->arena, &PyDict_Type, &patterns,
-                         &self->eager_limit, &self->hot_window)) {
+                         &PySet_Type, &plain_buffers, &self->eager_limit, &self->hot_window)) {
         self->outbound = (Ring *)Py_NewRef(outbound);
         self->mail = (Ring *)Py_NewRef(mail);
         self->notices = (Ring *)Py_NewRef(notices);
         self->taken = (Ring *)Py_NewRef(taken);
         self->bell = (Bell *)Py_NewRef(bell);
         self->patterns = Py_NewRef(patterns);
+        self->plain_buffers = Py_NewRef(plain_buffers);
         self->marks = self->marks_memory.buf;
         if (self->marks_memory.len >= (Py_ssize_t)sizeof(Marks) &&
             footprint(self->eager_limit) <= self->outbound->capacity / 2)
@@ -404,8 +414,8 @@ static PyObject *port_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
 }
 
 static void port_dealloc(Port *self) {
-    void *owned[] = {self->outbound, self->mail,     self->notices, self->taken,
-                     self->bell,     self->patterns, self->source};
+    void *owned[] = {self->outbound, self->mail,     self->notices,       self->taken,
+                     self->bell,     self->patterns, self->plain_buffers, self->source};
     for (size_t i = 0; i < sizeof owned / sizeof *owned; i++)
         Py_XDECREF((PyObject *)owned[i]);
     PyBuffer_Release(&self->marks_memory);
