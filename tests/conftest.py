@@ -15,6 +15,7 @@ from hypothesis import settings
 
 import rml.testing
 from rml.address import provider_name
+from rml.providers.quirks import quirks_of
 from rml.providers.survey import survey
 from tests.faces import FACES
 
@@ -36,7 +37,8 @@ _serials = itertools.count()
 def _providers():
     if named := os.environ.get("RML_TEST_PROVIDERS"):
         return [provider_name(name.strip()) for name in named.split(",")]
-    here = (e for e in survey() if e.usable and (HOST in e.addresses or not e.addresses))
+    usable = (entry for entry in survey() if entry.usable)
+    here = (e for e in usable if HOST in e.addresses or quirks_of(e.provider).one_host)
     return list(dict.fromkeys(entry.provider for entry in here))
 
 

@@ -6,6 +6,7 @@ import os
 import resource
 import socket
 from collections.abc import Sequence
+from pathlib import Path
 
 import trio
 
@@ -38,6 +39,7 @@ def _serve(settings: Settings, launcher: Launcher | None, stack: contextlib.Exit
     name = settings.node or default_node_name(os.environ)
     logs.configure(settings, name)
     _raise_descriptor_limit()
+    _keep_memory_out_of_core_dumps()
     door = Door(settings.socket, settings.socket_group)
     key = keyfile.load(settings.key_file)
     listed = _listed_hosts(settings, name)
@@ -93,6 +95,14 @@ def _listen_for_metrics(settings: Settings, stack: contextlib.ExitStack) -> sock
     listener = stack.enter_context(control.listen(*settings.metrics, "--metrics"))
     log.info("metrics at http://%s/metrics", format_host_port(*listener.getsockname()[:2]))
     return listener
+
+
+def _keep_memory_out_of_core_dumps() -> None:
+    """It holds the cluster's key and every client's mail, and crash reports travel."""
+    try:
+        Path("/proc/self/coredump_filter").write_text("0")
+    except OSError as error:
+        log.warning("a core dump would hold the key and the mail: %s", error)
 
 
 def _raise_descriptor_limit() -> None:

@@ -41,22 +41,32 @@ def check(settings: Settings, host: str) -> Generator[Finding, None, list[str]]:
     yield from _check_variables(request, seen)
 
     usable, named = _usable(seen), [provider_name(name) for name in settings.providers]
+    tried = [name for name in usable if name in named or not _shy(name)]
     with ThreadPoolExecutor(2) as pool:
-        jobs = [replace(request, providers=(name,)) for name in usable]
-        trips = dict(zip(usable, pool.map(lambda j: _in_child("round_trip", j), jobs), strict=True))
+        jobs = [replace(request, providers=(name,)) for name in tried]
+        trips = dict(zip(tried, pool.map(lambda j: _in_child("round_trip", j), jobs), strict=True))
     for name, trip in trips.items():
         yield _judge_usable(name, trip, seen["unused"].get(name), name in named)
+    for name in (name for name in usable if name not in tried):
+        text = f"not tried, and opens only when named: {quirks_of(name).only_when_named}"
+        yield Finding("note", f"provider {name}", text, f"to try it, give --provider '{name}'")
     reasons = {e["provider"]: e["reason"] for e in seen["entries"] if e["provider"] not in usable}
     reasons |= {name: "libfabric does not list it" for name in named if name not in trips | reasons}
     for name, reason in reasons.items():
         yield _judge_unusable(name, reason, name in named)
 
-    working = [name for name in usable if name not in seen["unused"] and "error" not in trips[name]]
+    working = [name for name in tried if name not in seen["unused"] and "error" not in trips[name]]
     if not working:
         remedy = "mend one of the providers above, or choose another with --provider"
         yield Finding("problem", "providers", f"none works on {host}, so rmld cannot start", remedy)
     yield from check_hardware(machine.rdma_devices(), working, usable)
     return working
+
+
+def _shy(name: str) -> bool:
+    """A trial would open it on a card, where it may listen to the network."""
+    quirks = quirks_of(name)
+    return quirks.hardware and bool(quirks.only_when_named)
 
 
 def check_hardware(
@@ -100,7 +110,7 @@ def _judge_usable(name: str, trip: Answer, unused: str | None, named: bool) -> F
         return Finding("warning" if named else "note", subject, text, remedy)
     if not trip["rma"]:
         text = f"used, {result}; RMA is off, since it lacks it or its keys can be guessed"
-        remedy = f"on a network that you trust, give rmld --trusted-provider '{name}'"
+        remedy = f"on a network that nobody else can read, give rmld --trusted-provider '{name}'"
         return Finding("note", subject, text, remedy)
     return Finding("ok", subject, f"used, {result}")
 

@@ -40,7 +40,9 @@ def open_endpoints(request: FabricRequest) -> list[Endpoint]:
         except (Error, OSError) as error:
             quirks = quirks_of(name)
             expected = not named and (quirks.only_when_named or quirks.never)
-            level = logging.DEBUG if expected else logging.WARNING
+            # Whoever has such a card should learn why it lies idle.
+            quiet = logging.INFO if quirks.hardware else logging.DEBUG
+            level = quiet if expected else logging.WARNING
             log.log(level, "provider %s is not used: %s", name, error)
             if not expected:
                 failures.append(f"{name}: {error}")

@@ -12,6 +12,7 @@ from rml.limits import MAX_FRAME
 from rml.providers.pyfabric import library
 from rml.providers.pyfabric.info import Capability, Hints, Info, MemoryMode, get_info
 from rml.providers.quirks import ENVIRONMENT, Quirks, quirks_of
+from rml.providers.request import interface_of
 
 REQUIRED = Hints(
     reliable_datagrams=True,
@@ -98,6 +99,8 @@ def choose_site(offers: list[Info], host: str, domain: str | None, *, named: boo
         site = replace(site, host=host)
     elif not (named or in_domain) and ipaddress.ip_address(host).is_loopback:
         raise Unusable(f"it reaches beyond this machine, and the fabric is to stay on {host}")
+    elif not in_domain and (interface := interface_of(host)) in {o.domain for o in offers}:
+        site = replace(site, domain=interface)  # left to itself, psm3 takes the first card
 
     with_rma = replace(hints, capabilities=hints.capabilities | Capability.RMA)
     for candidate in replace(site, hints=with_rma), site:

@@ -18,12 +18,17 @@ ENVIRONMENT = {
     "FI_TCP_MAX_RX_SIZE": "1024",
     # A cached registration keeps its key alive after it is closed, with every kind of access.
     "FI_MR_CACHE_MAX_COUNT": "0",
+    # Their name servers listen on every address, and rml's addresses travel under TLS.
+    "FI_PSM3_NAME_SERVER": "0",
+    "FI_PSM2_NAME_SERVER": "0",
+    # Over Ethernet, psm3 binds its datagram sockets to no address. This keeps them to its card.
+    "PSM3_UDP_BINDTODEVICE": "1",
 }
 
 
 @dataclass(frozen=True)
 class Quirks:
-    """The defaults describe a hardware provider that we know nothing about."""
+    """The defaults describe a hardware provider with no oddity."""
 
     rank: int = 50  # the lowest is preferred
     transport: Transport = "fabric"
@@ -36,6 +41,7 @@ class Quirks:
     # Whether keys and bounds are still checked if it may use virtual addresses.
     safe_virtual_addresses: bool = True
     # The first library version that wants FI_OPT_MIN_MULTI_RECV before fi_enable, not after.
+    # Too early crashes. Too late is ignored, and then frames overrun their buffer.
     minimum_before_enable: tuple[int, int] = (0, 0)
     # Posting a buffer wakes one of the senders that wait for space, not all of them.
     wakes_one_sender: bool = False
@@ -58,14 +64,17 @@ _TCP = Quirks(
     quiet_before_close=True,
     hang_up_before_close=True,
 )
-_RXM_ORDER = (2, 1)
+_RXM_ORDER = (2, 0)  # shm's and efa's too
 _TCP_RXM = replace(_TCP, rank=71, minimum_before_enable=_RXM_ORDER)
+_ABORTS = "a send to a dead peer aborts the daemon"
 
 # By the name that libfabric reports.
 _TABLE = {
     "cxi": Quirks(10, waitable=True),
-    "efa": Quirks(11),
-    "opx": Quirks(12),
+    "efa": Quirks(11, minimum_before_enable=_RXM_ORDER),
+    "opx": Quirks(
+        12, only_when_named="rml has not been fitted to its buffers, and may crash on it"
+    ),
     "verbs;ofi_rxm": Quirks(
         20,
         waitable=True,
@@ -74,8 +83,8 @@ _TABLE = {
         never_reconnects=True,
         quiet_before_close=True,
     ),
-    "psm3": Quirks(30),
-    "psm2": Quirks(31),
+    "psm3": Quirks(30, only_when_named=_ABORTS),
+    "psm2": Quirks(31, only_when_named=_ABORTS),
     "shm": Quirks(
         60,
         hardware=False,
@@ -107,7 +116,9 @@ _TABLE = {
     ),
 }
 _RXD = Quirks(90, "ethernet", hardware=False, only_when_named="one stray datagram crashes it")
-_LAYERED = Quirks(95, hardware=False, only_when_named="rml has not been tried on it")
+# Nobody has seen where it listens, or what a dead peer does to it.
+_UNKNOWN = Quirks(only_when_named="rml has not been tried on it")
+_LAYERED = replace(_UNKNOWN, rank=95, hardware=False)
 _UNTRIED_SOFTWARE = {"lnx", "ofi_mrail", "udp"}
 
 
@@ -122,4 +133,4 @@ def quirks_of(library_name: str) -> Quirks:
     layers = set(name.split(";"))
     if "ofi_rxd" in layers:
         return _RXD
-    return _LAYERED if layers & _UNTRIED_SOFTWARE else Quirks()
+    return _LAYERED if layers & _UNTRIED_SOFTWARE else _UNKNOWN

@@ -55,6 +55,11 @@ class FabricRequest:
         return str(address[0])
 
 
+def interface_of(address: str) -> str | None:
+    names = (name for _, name in socket.if_nameindex())
+    return next((n for n in names if address in _ipv4_addresses(n) + _ipv6_addresses(n)), None)
+
+
 def _address_of_interface(name: str, *, prefer_ipv6: bool) -> str:
     ipv4, ipv6 = _ipv4_addresses(name), _ipv6_addresses(name)
     addresses = ipv6 + ipv4 if prefer_ipv6 else ipv4 + ipv6
