@@ -8,13 +8,18 @@ import contextlib
 import ctypes
 import functools
 import os
+import select
 import shutil
+import socket
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 _CLONE_NEWNET = 0x40000000
+_SO_RCVBUFFORCE = 33
+_ALL_PROTOCOLS = 3
 _PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 _FIREWALL = "add table inet test; add chain inet test in { type filter hook input priority 0; }"
 
@@ -76,6 +81,32 @@ class Namespace:
 
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(inside).result()
+
+    @contextlib.contextmanager
+    def capture(self, device):
+        """Yields a buffer that fills with the packets which cross a device of this namespace."""
+        heard, done = bytearray(), threading.Event()
+
+        def open_tap():
+            tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+            tap.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 64 << 20)
+            tap.bind((device, _ALL_PROTOCOLS))
+            tap.settimeout(0.05)
+            return tap
+
+        def listen():
+            while not done.is_set() or select.select([tap], [], [], 0)[0]:
+                with contextlib.suppress(TimeoutError):
+                    heard.extend(tap.recv(1 << 17))
+
+        with self.call(open_tap) as tap:
+            listener = threading.Thread(target=listen)
+            listener.start()
+            try:
+                yield heard
+            finally:
+                done.set()
+                listener.join()
 
     def close(self):
         self._holder.communicate()

@@ -129,6 +129,7 @@ def is_flat(name, samples):
 
 def soak(seconds, chance):
     settings = {"providers": ["tcp", "tcp;ofi_rxm"], "fabric_ports": "7500-7503"}
+    settings["trusted_providers"] = ["tcp"]  # so faults move links between RMA and the seal
     samples, done = {name: [] for name in STEADY}, Counter()
     with netns.Lan() as lan, cluster(peer_timeout=PEER_TIMEOUT, **settings) as nodes:
         lan.start(nodes, STEADY + FRAIL)

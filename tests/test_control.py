@@ -21,17 +21,15 @@ from rml.protocol.membership import Membership
 
 
 class Node:
-    def __init__(self, name, key, *, port=0, encrypt=False, peer_timeout=30, incarnation=None):
+    def __init__(self, name, key, *, port=0, encrypt=None, peer_timeout=30, incarnation=None):
         self.listener = control.listen("127.0.0.1", port)
         self.port = self.listener.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
         advert = Advert("tcp", "ipv4", name.encode(), self.address)
         incarnation = time.time_ns() if incarnation is None else incarnation
-        me = Member.new(name, incarnation, ("127.0.0.1", self.port), [advert], os.urandom)
+        me = Member.new(name, incarnation, ("127.0.0.1", self.port), [advert], os.urandom, encrypt)
         self.table = Membership(me, peer_timeout)
-        self.plane = control.ControlPlane(
-            self.table, key, self.listener, encrypt=encrypt, clock=time.monotonic
-        )
+        self.plane = control.ControlPlane(self.table, key, self.listener, clock=time.monotonic)
         self.scope = trio.CancelScope()
         self.ended = trio.Event()
         self.refusal = None
@@ -164,10 +162,13 @@ async def test_a_wrong_key_file_is_named_on_both_sides(start, tmp_path, caplog):
 
 
 @pytest.mark.trio
-async def test_encrypt_must_agree_but_a_member_never_exits_over_it(start, caplog):
-    a = start("a", encrypt=True)
-    assert "node a runs with --encrypt and node b without" in await start("b", a.address).refused()
-    await until(lambda: "refused the daemon" in caplog.text and "--encrypt" in caplog.text)
+async def test_no_encrypt_must_agree_but_a_member_never_exits_over_it(start, caplog):
+    a = start("a", encrypt=False)
+    assert (
+        "node a runs with --no-encrypt (encrypt = false) and node b without"
+        in await start("b", a.address).refused()
+    )
+    await until(lambda: "refused the daemon" in caplog.text and "--no-encrypt" in caplog.text)
 
     c = start("c")
     await all_up(c, start("d", c.address))

@@ -1,12 +1,14 @@
 """Real daemons on hosts whose network is cut, lossy or behind a firewall."""
 
 import contextlib
+import itertools
 import time
 
 import pytest
 
 import rml
 from tests import netns
+from tests.marks import slow_after
 from tests.traffic import PATIENCE, Stream, both_ways, cluster, peer, until_state
 from tests.waiting import until
 
@@ -48,9 +50,9 @@ def apart(lan, one, other):
         yield
 
 
-@each_provider
-def test_resets_loss_and_a_short_partition_cost_no_message(lan, only):
-    with cluster(providers=[only], peer_timeout=30) as nodes:
+@pytest.mark.parametrize(("only", "encrypt"), slow_after(1, itertools.product(BOTH, [None, False])))
+def test_resets_loss_and_a_short_partition_cost_no_message(lan, only, encrypt):
+    with cluster(providers=[only], peer_timeout=30, encrypt=encrypt) as nodes:
         a, b = lan.start(nodes, "ab")
         with both_ways(a, b) as streams:
             for name in "aba":
@@ -70,7 +72,7 @@ def test_resets_loss_and_a_short_partition_cost_no_message(lan, only):
 @slow
 @each_provider
 def test_a_partition_of_half_the_timeout_costs_no_message(lan, only):
-    with cluster(providers=[only], peer_timeout=15) as nodes:
+    with cluster(providers=[only], peer_timeout=15, encrypt=False) as nodes:
         a, b = lan.start(nodes, "ab")
         with both_ways(a, b), lan["b"].unplugged():
             time.sleep(8)
@@ -78,9 +80,9 @@ def test_a_partition_of_half_the_timeout_costs_no_message(lan, only):
 
 
 @slow
-@each_provider
-def test_a_long_partition_is_told_spares_the_rest_and_heals(lan, only):
-    with cluster(providers=[only], peer_timeout=4) as nodes:
+@pytest.mark.parametrize(("only", "encrypt"), [("tcp", None), ("tcp", False), (BOTH[1], False)])
+def test_a_long_partition_is_told_spares_the_rest_and_heals(lan, only, encrypt):
+    with cluster(providers=[only], peer_timeout=4, encrypt=encrypt) as nodes:
         a, b, c = lan.start(nodes, "abc")
         with Stream(a, c), both_ways(a, b, breakable=True) as streams:
             with lan["b"].unplugged():
@@ -104,7 +106,7 @@ def test_a_partition_heals_when_only_one_side_gave_up(lan):
 
 
 def test_traffic_moves_over_when_one_providers_port_is_blocked(lan):
-    with cluster(providers=BOTH, peer_timeout=6) as nodes:
+    with cluster(providers=BOTH, peer_timeout=6, encrypt=False) as nodes:
         a, b = lan.start(nodes, "ab")
         with both_ways(a, b) as streams, a.connect() as client:
             pinned = client.conduit(provider="tcp")
@@ -150,7 +152,7 @@ def test_a_closed_fabric_port_is_named_before_any_mail_and_forgiven(lan):
 
 
 @slow
-@pytest.mark.parametrize("encrypt", [False, True])
+@pytest.mark.parametrize("encrypt", [False, None])
 def test_nodes_that_cannot_reach_each_other_outlive_their_relay(lan, encrypt):
     with cluster(providers=["tcp"], peer_timeout=8, encrypt=encrypt) as nodes:
         *_, a, b = lan.start(nodes, "rsab")

@@ -65,6 +65,13 @@ def test_a_flag_replaces_a_list_and_can_switch_off(config):
     assert (settings.providers, settings.encrypt) == (("tcp",), False)
 
 
+def test_a_file_that_switches_the_seal_off_still_does_unless_overridden(config, monkeypatch):
+    path = config("encrypt = false")
+    assert options.parse(["--config", path]).encrypt is False
+    monkeypatch.setenv("RML_ENCRYPT", "auto")
+    assert options.parse(["--config", path]).encrypt is None
+
+
 @pytest.mark.parametrize(
     ("variable", "text", "key", "value"),
     [
@@ -79,6 +86,8 @@ def test_a_flag_replaces_a_list_and_can_switch_off(config):
         ("RML_MESSAGE_LIMIT", "2GB", "message_limit", 2 * 10**9),
         ("RML_HOT_WINDOW", "50us", "hot_window", 0.00005),
         ("RML_ENCRYPT", "Yes", "encrypt", True),
+        ("RML_ENCRYPT", "0", "encrypt", False),
+        ("RML_ENCRYPT", "Auto", "encrypt", None),
         ("RML_FABRIC_PORTS", "7500-7510", "fabric_ports", (7500, 7510)),
         ("RML_BOOTSTRAP", "DIR:/Shared", "bootstrap", "dir:/Shared"),
         ("RML_PEER_TIMEOUT", "", "peer_timeout", 15),

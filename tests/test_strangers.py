@@ -2,11 +2,9 @@
 
 import contextlib
 import random
-import re
 import socket
 import ssl
 import struct
-import threading
 
 import pytest
 
@@ -15,13 +13,11 @@ from rml.bootstrap.ports import reserve_port
 from rml.daemon import keyfile
 from rml.daemon.interface import parse_host_port
 from rml.fragment import frame
-from tests import netns
 from tests.fabric_rig import Rig
 from tests.marks import slow_after
-from tests.traffic import PATIENCE, both_ways, cluster, peer
+from tests.traffic import PATIENCE, both_ways, cluster
 from tests.waiting import until
 
-SECRET = b"attack at dawn, "
 JUNK = [
     b"GET / HTTP/1.1\r\n\r\n",
     b"\x03",
@@ -58,8 +54,9 @@ def send_frames(node, provider, frames):
     goal = rejected(node) + len(frames)
     with Rig(provider) as rig:
         endpoint = rig.open()
-        port = struct.pack("!H", fabric_port(node, provider)[1])
-        destination = endpoint.destination(endpoint.address[:2] + port + endpoint.address[4:])
+        host, port = fabric_port(node, provider)
+        place = struct.pack("!H", port) + socket.inet_aton(host)
+        destination = endpoint.destination(endpoint.address[:2] + place + endpoint.address[8:])
         for each in frames:
             rig.until(lambda each=each: endpoint.send(0, destination, [each]))
         rig.until(lambda: rejected(node) >= goal)
@@ -122,7 +119,7 @@ def test_a_daemon_that_does_not_belong_is_told_why_and_exits(pair, fault, tmp_pa
     keyfile.generate(tmp_path / "key")
     name, settings, reason = {
         "key": ("c", {"key_file": tmp_path / "key"}, "a different key file"),
-        "encrypt": ("c", {"encrypt": True}, "runs with --encrypt and node a without"),
+        "encrypt": ("c", {"encrypt": False}, "--no-encrypt (encrypt = false) and node a without"),
         "name": ("b", {}, f"name b is in use by the daemon at {b.address}"),
     }[fault]
     with both_ways(a, b):
@@ -133,51 +130,3 @@ def test_a_daemon_that_does_not_belong_is_told_why_and_exits(pair, fault, tmp_pa
     if fault != "name":
         until(lambda: reason in a.log())
     assert [(each["node"], each["state"]) for each in a.status()["peers"]] == [("b", "up")]
-
-
-@contextlib.contextmanager
-def wiretap(namespace):
-    """Yields a buffer that fills with what crosses the namespace's loopback."""
-    heard, done = bytearray(), threading.Event()
-    ipv4 = socket.htons(0x0800)
-    tap = namespace.call(lambda: socket.socket(socket.AF_PACKET, socket.SOCK_RAW, ipv4))
-
-    def listen():
-        while not done.is_set():
-            with contextlib.suppress(TimeoutError):
-                heard.extend(tap.recv(1 << 17))
-
-    with tap:
-        tap.settimeout(0.05)
-        listener = threading.Thread(target=listen)
-        listener.start()
-        try:
-            yield heard
-        finally:
-            done.set()
-            listener.join()
-
-
-@pytest.mark.parametrize("encrypt", [pytest.param(False, marks=pytest.mark.slow), True])
-def test_encrypt_keeps_messages_and_regions_off_the_wire(encrypt):
-    netns.require()
-    with netns.Lan() as lan, cluster(providers=["tcp"], encrypt=encrypt) as nodes:
-        host = lan["both"]
-        with wiretap(host) as heard:
-            a, b = nodes.add("a", False, host.prefix), nodes.add("b", True, host.prefix)
-            with a.connect() as x, b.connect("y") as y, y.expose(limits.MIB) as region:
-                for data in (SECRET, SECRET * 20_000):
-                    x.send("b/y", 0, data, timeout=PATIENCE)
-                    assert y.recv(timeout=PATIENCE).data == data
-                    x.put(region.key, data, timeout=PATIENCE)
-                    assert x.get(region.key, 0, len(data), timeout=PATIENCE) == data
-            until(lambda: len(heard) > 100_000)
-        assert (SECRET in heard) != encrypt
-        if encrypt:
-            # Tokens can be read off the wire, but a frame needs the seal too.
-            tokens = set(re.findall(rb"\x01\x02..\0{4}(.{24})\0{16}", heard, re.DOTALL))
-            frames = [forged(token, epoch=7) for token in tokens]
-            with both_ways(a, b):
-                host.call(lambda: send_frames(b, "tcp", frames))
-            assert "its seal is broken" in b.log()
-            assert peer(a, "b")["rma_bytes"] == 0

@@ -13,11 +13,17 @@ from rml_cli.output import format_bytes, format_seconds, plural, printable, tabl
 Entry = dict[str, Any]
 
 STATE_STYLES = {"up": "green", "suspect": "yellow", "lost": "red"}
+_SEALING = {
+    None: "sealed unless on loopback or trusted",
+    True: "always sealed",
+    False: "never sealed",
+}
+_ROUTE = ("peer", "state", "provider", "path", "sealed")
 
 
 def node_view(status: Status) -> RenderableType:
     peers = _section(
-        ("peer", "state", "provider", "path", "sent", "received", "by RMA", "queued", "replays"),
+        (*_ROUTE, "sent", "received", "by RMA", "queued", "replays"),
         [
             (
                 *_route(peer),
@@ -51,7 +57,7 @@ def live_view(status: Status, most_rows: int | None) -> RenderableType:
         *islice(_problems(status), most_rows),
         *_providers(status),
         *_section(
-            ("peer", "state", "provider", "path", "out", "in", "by RMA", "queued", "replays"),
+            (*_ROUTE, "out", "in", "by RMA", "queued", "replays"),
             [
                 (
                     *_route(peer),
@@ -98,7 +104,7 @@ def _summary(status: Status) -> list[RenderableType]:
         ),
         _line(
             f"rml {status['version']}, libfabric {status['libfabric']}, "
-            f"frames {'encrypted' if status['encrypt'] else 'not encrypted'}"
+            f"frames {_SEALING[status['encrypt']]}"
         ),
         _line(
             f"{plural(status['clients'], 'client')}; mail {format_bytes(memory['mail'])} of "
@@ -116,7 +122,8 @@ def _providers(status: Status) -> list[RenderableType]:
 def _route(peer: Entry) -> tuple[object, ...]:
     state = Text(printable(peer["state"]), style=STATE_STYLES.get(peer["state"], ""))
     direct = "direct" if peer["provider"] else None
-    return peer["node"], state, peer["provider"], f"via {peer['via']}" if peer["via"] else direct
+    path = f"via {peer['via']}" if peer["via"] else direct
+    return peer["node"], state, peer["provider"], path, peer["sealed"]
 
 
 def _peer_urgency(peer: Entry) -> tuple[bool, float]:

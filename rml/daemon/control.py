@@ -74,11 +74,10 @@ class ControlPlane:
         key: ClusterKey,
         listener: socket.socket,
         *,
-        encrypt: bool,
         clock: Callable[[], float],
     ) -> None:
         self._membership = membership
-        self._overlay = Overlay(membership, encrypt=encrypt)
+        self._overlay = Overlay(membership)
         self._server_context, self._client_context = key.server_context(), key.client_context()
         self._listener = listener
         self._clock = clock

@@ -18,7 +18,7 @@ from rml.daemon.clients import Clients
 from rml.daemon.clock import PatientClock
 from rml.daemon.control import ControlPlane
 from rml.daemon.drain import drain
-from rml.daemon.fabric import Fabric, adverts
+from rml.daemon.fabric import Fabric
 from rml.daemon.keyfile import ClusterKey
 from rml.daemon.listener import Door
 from rml.daemon.progress import Progress
@@ -42,7 +42,9 @@ class Daemon:
         self._site = site
         self._started_at = time.monotonic()
         self._clock = clock = PatientClock(settings.peer_timeout)
-        me = Member.new(name, time.time_ns(), site.control, adverts(site.endpoints), os.urandom)
+        me = Member.new(
+            name, time.time_ns(), site.control, site.adverts(), os.urandom, settings.encrypt
+        )
         self._membership = membership = Membership(me, settings.peer_timeout)
         self._node = node = Node(
             membership,
@@ -51,17 +53,14 @@ class Daemon:
             NetworkSettings(
                 key.secret,
                 settings.peer_timeout,
-                settings.encrypt,
                 settings.transmit_slots,
                 settings.transmit_quota,
             ),
             Bounds(settings.message_limit, settings.mailbox_limit, settings.daemon_limit),
         )
         self._progress = progress = Progress(node.network, clock, settings.hot_window)
-        self._fabric = Fabric(site.endpoints, node.network, progress)
-        self._control = ControlPlane(
-            membership, key, site.listener, encrypt=settings.encrypt, clock=clock.now
-        )
+        self._fabric = Fabric(site, node.network, progress)
+        self._control = ControlPlane(membership, key, site.listener, clock=clock.now)
         self._welcome = {
             "node": name,
             "message_limit": settings.message_limit,
@@ -86,7 +85,7 @@ class Daemon:
 
     def _providers(self) -> list[list[object]]:
         return [
-            [each.name, each.domain, each.where, each.transport, each.rma]
+            [each.name, each.domain, each.where, each.transport, self._node.network.uses_rma(each)]
             for each in self._site.endpoints
         ]
 
@@ -100,7 +99,7 @@ class Daemon:
         self._fabric.replace([])
         site.move(host)
         self._fabric.replace(site.endpoints)
-        self._membership.advertise(adverts(site.endpoints), site.host)
+        self._membership.advertise(site.adverts(), site.host)
         self._welcome["providers"] = self._providers()
         log.info("peers will reach this node at %s: the first one met it at %s", site.host, host)
         site.publish()
@@ -124,7 +123,10 @@ class Daemon:
             "uptime": time.monotonic() - self._started_at,
             "socket": self._settings.socket,
             "libfabric": library_version(),
-            "providers": [endpoint.describe() for endpoint in self._site.endpoints],
+            "providers": [
+                each.describe() | {"rma": self._node.network.uses_rma(each)}
+                for each in self._site.endpoints
+            ],
             "control": self._control.stats(),
         }
 
@@ -159,6 +161,9 @@ class Daemon:
             where,
             providers,
         )
+        me = self._membership.me
+        if me.encrypt is False and not all(each.loopback or each.trusted for each in me.endpoints):
+            log.warning("--no-encrypt (encrypt = false): the network can read and forge messages")
         systemd.notify("READY=1")
 
     async def _stop(self, cause: signal.Signals) -> None:

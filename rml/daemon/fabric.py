@@ -6,10 +6,10 @@ from functools import partial
 from math import inf
 
 from rml.daemon.progress import Progress, Source
+from rml.daemon.site import Site
 from rml.errors import Error
 from rml.limits import REOPEN_PAUSE
 from rml.protocol.carrier import Carrier
-from rml.protocol.member import Advert
 from rml.protocol.network import Network
 from rml.protocol.timers import Alarm
 from rml.providers.endpoint import Endpoint
@@ -19,12 +19,9 @@ log = logging.getLogger(__name__)
 MAINTENANCE = 0.05  # seconds between checks of the buffers, while frames flow
 
 
-def adverts(endpoints: Sequence[Endpoint]) -> list[Advert]:
-    return [Advert(each.name, each.scope, each.address, each.where) for each in endpoints]
-
-
 class Fabric:
-    def __init__(self, endpoints: Sequence[Endpoint], network: Network, progress: Progress) -> None:
+    def __init__(self, site: Site, network: Network, progress: Progress) -> None:
+        self._site = site
         self._network = network
         self._progress = progress
         self._sources: dict[Endpoint, Source] = {}
@@ -34,7 +31,7 @@ class Fabric:
         progress.tend = self._tend
         progress.in_bulk = lambda: any(endpoint.busy for endpoint in self.endpoints)
         network.reopen = self._reopen_soon
-        self.replace(endpoints)
+        self.replace(site.endpoints)
 
     def replace(self, endpoints: Sequence[Endpoint]) -> None:
         """Only while the network has no contacts. With none, the former ones can be closed."""
@@ -97,6 +94,6 @@ class Fabric:
         except (Error, OSError) as error:
             log.error("cannot reopen the %s endpoint, and will try again: %s", endpoint.name, error)
         self._listen(endpoint)
-        membership = self._network.membership
-        if list(membership.me.endpoints) != adverts(self.endpoints):
-            membership.advertise(adverts(self.endpoints))
+        membership, adverts = self._network.membership, self._site.adverts()
+        if list(membership.me.endpoints) != adverts:
+            membership.advertise(adverts)

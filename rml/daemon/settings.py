@@ -55,7 +55,12 @@ class Settings:
     key_file: str | None = _setting(
         None, values.PATH, "The cluster's key; else cluster.key in ~/.config/rml, made if missing."
     )
-    encrypt: bool = _setting(False, values.SWITCH, "Seal every frame. All nodes must agree.")
+    encrypt: bool | None = _setting(
+        None,
+        values.SWITCH,
+        "Seal every frame, or none, which every node must then say. "
+        "Unset, frames are sealed except on loopback and on a provider that both ends trust.",
+    )
 
     # The fabric
     providers: tuple[str, ...] = _setting(
@@ -64,7 +69,8 @@ class Settings:
     trusted_providers: tuple[str, ...] = _setting(
         (),
         values.PROVIDERS,
-        "Providers that may use RMA although their keys can be guessed.",
+        "Providers whose network nobody else can read or write. Between nodes that both name one, "
+        "frames are not sealed, and RMA is used even if its keys can be guessed.",
         flag="--trusted-provider",
     )
     fabric_interface: str | None = _setting(
@@ -189,7 +195,7 @@ def to_flags(chosen: dict[str, Any]) -> list[str]:
     flags = []
     for key, value in chosen.items():
         option = OPTIONS[key]
-        if option.kind is values.SWITCH:
+        if option.kind is values.SWITCH and value is not None:
             flags.append(option.flag if value else f"--no-{option.flag[2:]}")
         else:
             flags += [f"{option.flag}={text}" for text in option.show(value)]

@@ -1,18 +1,21 @@
 """Where this daemon can be reached: its control port and its fabric endpoints."""
 
 import contextlib
+import ipaddress
 import logging
 import os
 import socket
 import tempfile
 from collections.abc import Sequence
 
-from rml.address import format_host_port
+from rml.address import format_host_port, provider_name
 from rml.daemon import interface
 from rml.daemon.settings import Settings
 from rml.errors import SetupError
+from rml.protocol.member import Advert
 from rml.providers.discovery import FabricRequest, open_endpoints
 from rml.providers.endpoint import Endpoint
+from rml.providers.quirks import quirks_of
 from rml.stdio import is_stream
 
 log = logging.getLogger(__name__)
@@ -31,6 +34,27 @@ class Site:
     @property
     def control(self) -> tuple[str, int]:
         return self.host, self.listener.getsockname()[1]
+
+    def adverts(self) -> list[Advert]:
+        trusted = set(map(provider_name, self._settings.trusted_providers))
+        return [
+            Advert(
+                each.name,
+                each.scope,
+                each.address,
+                each.where,
+                loopback=self._on_loopback(each),
+                trusted=each.name in trusted,
+            )
+            for each in self.endpoints
+        ]
+
+    def _on_loopback(self, endpoint: Endpoint) -> bool:
+        if endpoint.scope in ("ipv4", "ipv6"):
+            host, _ = interface.parse_host_port(endpoint.where, 0)
+            return ipaddress.ip_address(host).is_loopback
+        # A card without IP addresses reaches other machines, wherever the daemon listens.
+        return quirks_of(endpoint.name).one_host and ipaddress.ip_address(self.host).is_loopback
 
     def move(self, host: str) -> None:
         """Opens the endpoints anew on another of this machine's addresses, if they can be."""

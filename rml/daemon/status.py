@@ -11,6 +11,7 @@ from rml.protocol.link import Traffic
 from rml.protocol.mailbox import Mailbox
 from rml.protocol.network import ALIVE, Network
 from rml.protocol.node import Node
+from rml.protocol.sealing import is_sealed
 
 LISTED_MAILBOXES = 1000
 
@@ -29,7 +30,7 @@ def report(node: Node, clients: Clients) -> dict[str, Any]:
         "node": network.name,
         "incarnation": membership.me.incarnation,
         "address": membership.me.where,
-        "encrypt": network.encrypt,
+        "encrypt": membership.me.encrypt,
         "root": membership.root(),
         "parent": membership.parent(),
         "clients": len(clients.sessions),
@@ -89,17 +90,25 @@ def _peer(network: Network, name: str) -> dict[str, Any]:
         totals["queued"] += link.conversation.outgoing.queued + link.sending.in_flight
         bulk.update(link.conversation.bulk_bytes)
     problems = (link.pathfinder.problem for link in links.values() if link.pathfinder.problem)
+    provider = path.carrier.name if path else _first_choice(network, name, state)
     return {
         "node": name,
         "state": state,
-        "provider": path.carrier.name if path else _first_choice(network, name, state),
+        "provider": provider,
         "via": path and path.via,
+        "sealed": path.sealed if path else _would_seal(network, name, provider),
         "problem": next(problems, None),
         "queued": 0,
         **totals,
         "rma_bytes": bulk["rma"],
         "message_bytes": bulk["messages"],
     }
+
+
+def _would_seal(network: Network, name: str, provider: str | None) -> bool | None:
+    """None for a node that has not joined, and so has not said what it wants."""
+    member = network.membership.get(name)
+    return None if member is None else is_sealed(network.membership.me, member, provider)
 
 
 def _first_choice(network: Network, name: str, state: str | None) -> str | None:

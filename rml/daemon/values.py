@@ -119,11 +119,11 @@ def word(metavar: str) -> Kind:
     return Kind(metavar, _text)
 
 
-def _switch(raw: object) -> bool:
+def _switch(raw: object) -> bool | None:
     text = str(raw).strip().lower()
-    if text not in _YES + _NO:
-        raise ValueError("give true or false")
-    return text in _YES
+    if text not in (*_YES, *_NO, "auto"):
+        raise ValueError("give true, false or auto")
+    return None if text == "auto" else text in _YES
 
 
 def _path(raw: object) -> str:

@@ -162,7 +162,7 @@ def _check_security(options: dict[str, Any]) -> None:
     if options.get("require_encryption"):
         raise RuntimeError(
             "Dask's settings require TLS, which rml:// does not speak: "
-            "use tls://, or turn require-encryption off and start rmld with --encrypt"
+            "use tls://, or turn require-encryption off: rmld seals what it sends to other hosts"
         )
 
 

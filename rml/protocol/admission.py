@@ -10,6 +10,7 @@ import logging
 from typing import NamedTuple
 
 from rml import limits
+from rml.protocol import sealing
 from rml.protocol.gossip import ForeignHello, Hello, Taken
 from rml.protocol.member import Member
 from rml.protocol.membership import Membership
@@ -24,7 +25,7 @@ class Cause(enum.Enum):
     REFUSED = enum.auto()  # the host is up and nothing listens
     STRANGER = enum.auto()  # not the daemon that was meant, or no daemon at all
     MYSELF = enum.auto()
-    MISMATCH = enum.auto()  # a daemon with another key file, wire version or --encrypt
+    MISMATCH = enum.auto()  # a daemon with another key file, wire version or --no-encrypt
     NAME = enum.auto()  # one of the two has a name that is taken
 
 
@@ -34,9 +35,8 @@ class Failure(NamedTuple):
 
 
 class Admission:
-    def __init__(self, membership: Membership, encrypt: bool) -> None:
+    def __init__(self, membership: Membership) -> None:
         self._membership = membership
-        self._encrypt = encrypt
         self._replaces: bytes | None = None
         self.joined = False
         self.rival: Member | None = None  # holds this node's name, and is to be dialled
@@ -44,7 +44,7 @@ class Admission:
 
     def hello(self, expects: str | None) -> Hello:
         me, timeout = self._membership.me, self._membership.timing.peer_timeout
-        return Hello(me, self._encrypt, timeout, self.joined, expects, self._replaces)
+        return Hello(me, timeout, self.joined, expects, self._replaces)
 
     def judge(
         self, ours: Hello, theirs: Hello | ForeignHello, dialled: bool
@@ -63,13 +63,8 @@ class Admission:
             return Failure(Cause.STRANGER, f"node {peer.name} and this one are not the pair meant")
         if peer.name == me.name:
             return self._meet_namesake(ours, theirs, dialled)
-        if theirs.encrypt != ours.encrypt:
-            has, lacks = (peer, me) if theirs.encrypt else (me, peer)
-            return Failure(
-                Cause.MISMATCH,
-                f"node {has.name} runs with --encrypt and node {lacks.name} without: "
-                "give it to every node or to none",
-            )
+        if reason := sealing.disagreement(me, peer):
+            return Failure(Cause.MISMATCH, reason)
         return self._holder_against(theirs) or theirs
 
     def admitted(self) -> None:

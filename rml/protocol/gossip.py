@@ -22,7 +22,6 @@ class Hello(NamedTuple):
     """Both sides open with it."""
 
     member: Member
-    encrypt: bool
     peer_timeout: float
     joined: bool  # has been part of a cluster
     expects: str | None  # whom the dialer meant to reach; None is anybody
@@ -148,13 +147,12 @@ def _from_fields(fields: object) -> Message:
             "hello",
             int(),
             member,
-            bool(encrypt),
             float(timeout),
             bool(joined),
             str() | None as expects,
             bytes() | None as replaces,
         ] if 0 < timeout < math.inf:
-            return Hello(_unpack(member), encrypt, timeout, joined, expects, replaces)
+            return Hello(_unpack(member), timeout, joined, expects, replaces)
         case ["welcome", int(digest)]:
             return Welcome(digest)
         case ["taken", holder, bool(alive)]:
@@ -172,7 +170,7 @@ def _aged(records: list[Any]) -> list[Aged]:
 
 def _pack(member: Member) -> list[Any]:
     life = [member.name, member.incarnation, member.ident, member.nonce, member.version]
-    return [*life, *member.control, member.endpoints]
+    return [*life, *member.control, member.endpoints, member.encrypt]
 
 
 def _unpack(fields: object) -> Member:
@@ -186,6 +184,7 @@ def _unpack(fields: object) -> Member:
             str(host),
             int(port),
             list(endpoints),
+            bool() | None as encrypt,
         ] if (
             (len(ident), len(nonce)) == (IDENT_SIZE, NONCE_SIZE)
             and 0 <= incarnation < 2**63
@@ -196,14 +195,13 @@ def _unpack(fields: object) -> Member:
         ):
             adverts = tuple(_advert(endpoint) for endpoint in endpoints)
             name = check_node(name)
-            return Member(name, incarnation, ident, nonce, version, (host, port), adverts)
+            return Member(name, incarnation, ident, nonce, version, (host, port), adverts, encrypt)
     raise ValueError("bad member")
 
 
 def _advert(fields: object) -> Advert:
     match fields:
-        case [str(provider), str(scope), bytes(address), str(where)]:
-            advert = Advert(provider, scope, address, where)
-            if max(len(field) for field in advert) <= limits.ADVERT_FIELD:
-                return advert
+        case [str(provider), str(scope), bytes(address), str(where), bool(loopback), bool(trusted)]:
+            if max(map(len, (provider, scope, address, where))) <= limits.ADVERT_FIELD:
+                return Advert(provider, scope, address, where, loopback, trusted)
     raise ValueError("bad endpoint")

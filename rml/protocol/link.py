@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from rml.errors import DeliveryError, PeerLost
 from rml.fragment import frame
-from rml.fragment.frame import CHUNK, HEADER, HEADER_AND_CHUNK, SMALL_CAPACITY, Chunk
+from rml.fragment.frame import CHUNK, HEADER, HEADER_AND_CHUNK, HEADER_SIZE, SMALL_CAPACITY, Chunk
 from rml.limits import WIRE_VERSION
 from rml.protocol.conversation import Conversation
 from rml.protocol.pathfinder import Pathfinder
@@ -50,7 +50,6 @@ class Link:
         self.wake = partial(network.pool.awake.__setitem__, self, None)
         self._network = network
         self._flag = 0 if provider is None else frame.PINNED
-        self._token = peer.outward.token
         self._ack_alarm = Alarm(network.timers, self._acknowledge)
         self._ack_due = False
         self._arrival: Path | None = None
@@ -90,7 +89,7 @@ class Link:
 
     def transmit(self, path: Path, numbered: Frame, slot: int | None) -> bool:
         number, size, parts = numbered
-        parts[0] = self._header(frame.DATA, 0, number)
+        parts[0] = self._header(path, frame.DATA, 0, number)
         if not path.plain:
             parts = path.wrap(parts)
         if slot is None:
@@ -109,14 +108,14 @@ class Link:
         kind, subject, argument, body = chunk
         size = len(body)
         busy = sending.unacknowledged or self.conversation.outgoing.queued or network.pool.signals
-        if busy or path is None or not path.plain or CHUNK.size + size > SMALL_CAPACITY:
+        if busy or path is None or CHUNK.size + size > SMALL_CAPACITY:
             return False
         head = HEADER_AND_CHUNK.pack(
             WIRE_VERSION,
             frame.DATA | self._flag,
             0,
             self.epoch,
-            self._token,
+            path.token,
             sending.next_number,
             self.receiving.expected,
             network.window,
@@ -125,7 +124,10 @@ class Link:
             subject,
             argument,
         )
-        if not path.carrier.send_small(path.destination, head + body):
+        data = head + body
+        if not path.plain:
+            data = b"".join(path.wrap([data[:HEADER_SIZE], data[HEADER_SIZE:]]))
+        if not path.carrier.send_small(path.destination, data):
             return False
         self._count_sent(sending.add([chunk])[1])
         if not self.pathfinder.alert:
@@ -137,14 +139,14 @@ class Link:
         self.traffic.frames_sent += 1
         self.traffic.bytes_sent += size
 
-    def _header(self, kind: int, probe: int, number: int) -> bytes:
+    def _header(self, path: Path, kind: int, probe: int, number: int) -> bytes:
         expected, window = self.receiving.expected, self._network.window
         return HEADER.pack(
             WIRE_VERSION,
             kind | self._flag,
             probe,
             self.epoch,
-            self._token,
+            path.token,
             number,
             expected,
             window,
@@ -152,7 +154,7 @@ class Link:
 
     def signal(self, path: Path, kind: int, probe: int = 0) -> None:
         """Sends a frame that is only a header."""
-        data = b"".join(path.wrap([self._header(kind, probe, 0)]))
+        data = b"".join(path.wrap([self._header(path, kind, probe, 0)]))
         self._network.pool.signal((self, path.key, kind), path, data)
 
     def receive(self, arrival: Path, header: tuple[int, ...], data: memoryview) -> None:

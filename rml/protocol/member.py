@@ -19,6 +19,8 @@ class Advert(NamedTuple):
     scope: str
     address: bytes
     where: str  # the address as people read it
+    loopback: bool = False  # what it sends stays on its machine
+    trusted: bool = False  # named by --trusted-provider
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Member:
     version: int  # raised to refute a suspicion or to announce new endpoints
     control: tuple[str, int]
     endpoints: tuple[Advert, ...]  # best first
+    encrypt: bool | None = None  # the setting, which holds for a whole life
 
     @classmethod
     def new(
@@ -41,9 +44,10 @@ class Member:
         control: tuple[str, int],
         endpoints: Iterable[Advert],
         random_bytes: Callable[[int], bytes],
+        encrypt: bool | None = None,
     ) -> "Member":
         ident, nonce = random_bytes(IDENT_SIZE), random_bytes(NONCE_SIZE)
-        return cls(name, incarnation, ident, nonce, 0, control, tuple(endpoints))
+        return cls(name, incarnation, ident, nonce, 0, control, tuple(endpoints), encrypt)
 
     @property
     def where(self) -> str:

@@ -4,11 +4,12 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 
 from rml import errors, limits
 from rml.fragment import frame
 from rml.fragment.frame import HEADER, HEADER_SIZE, IDENT_SIZE, MalformedFrame
+from rml.fragment.seal import Odometer
+from rml.protocol import sealing
 from rml.protocol.carrier import Carrier
 from rml.protocol.conversation import Conversation, Handlers
 from rml.protocol.link import Link
@@ -29,7 +30,6 @@ _LOOPBACK_TURN = 2 * limits.PIECE  # bytes moved within the node before others g
 class NetworkSettings:
     secret: bytes
     peer_timeout: float = limits.PEER_TIMEOUT
-    encrypt: bool = False
     transmit_slots: int = 8
     transmit_quota: int = limits.MIB
 
@@ -57,7 +57,6 @@ class Network:
         self.timers = timers
         self.name = membership.me.name
         self.peer_timeout = settings.peer_timeout
-        self.encrypt = settings.encrypt
         self.handlers = Handlers(calls={"moved": self._peer_moved})
         self.relay = Relay(self)
         self.pool = Scheduler(timers, self.relay, settings.transmit_slots, settings.transmit_quota)
@@ -69,7 +68,7 @@ class Network:
         self.reopen: Callable[[Carrier], None] = lambda carrier: None
         self.loopback = Conversation(self.name, self.handlers, nothing)
         self._settings = settings
-        self._counters = count() if settings.encrypt else None
+        self._odometer = Odometer()
         self._by_token: dict[bytes, Contact] = {}
         self._watched: set[Link] = set()
         self._arrival: Path | None = None
@@ -120,9 +119,10 @@ class Network:
         if node not in self.contacts:
             member = self.membership.get(node)
             assert member is not None
-            peer = Peer(self.membership.me, member, self._settings.secret, self._counters)
+            peer = Peer(self.membership.me, member, self._settings.secret, self._odometer)
             contact = Contact(peer, self.membership.state(node))
-            self.contacts[node] = self._by_token[peer.inward.token] = contact
+            self.contacts[node] = contact
+            self._by_token[peer.inward.token] = self._by_token[peer.inward.sealed_token] = contact
         return self.contacts[node].peer
 
     def link(self, peer: Peer, provider: str | None) -> Link:
@@ -150,6 +150,13 @@ class Network:
     def shared_providers(self, member: Member) -> list[Advert]:
         return shared_providers(self.membership.me, member)
 
+    def uses_rma(self, carrier: Carrier, node: str | None = None) -> bool:
+        """Whether `node`, or else any node, may reach our memory over it. RMA cannot be sealed."""
+        if node is None:
+            return carrier.rma and not sealing.always_sealed(self.membership.me, carrier.name)
+        contact = self.contacts.get(node)
+        return carrier.rma and contact is not None and carrier.name in contact.peer.clear_on
+
     def quiet(self) -> bool:
         """Whether all that was said on working links has been acknowledged."""
         return not any(
@@ -175,13 +182,18 @@ class Network:
             return
         if contact.state not in ALIVE:
             return
-        peer, kind = contact.peer, header[1]
-        if self._counters is not None:
+        peer = contact.peer
+        if header[4] != peer.inward.token:
             try:
                 data = peer.inward.open(data)
             except MalformedFrame as error:
                 self._reject(carrier, str(error))
                 return
+            header = HEADER.unpack_from(data)  # the copy that the seal vouches for
+        elif (None if hop else carrier.name) not in peer.clear_on:
+            self._reject(carrier, f"it is in the clear, and node {peer.name} has to seal")
+            return
+        kind = header[1]
         if kind == frame.ENVELOPE:
             if hop is None:
                 self._open_envelope(carrier, peer, data, header[5] + 1)
@@ -238,9 +250,10 @@ class Network:
         if gone or (member is not None and member.endpoints != peer.member.endpoints):
             self._forget_paths(peer)
         if member is not None and same_life:
-            peer.member = member
+            peer.update(self.membership.me, member)
         else:
-            del self.contacts[peer.name], self._by_token[peer.inward.token]
+            del self.contacts[peer.name]
+            del self._by_token[peer.inward.token], self._by_token[peer.inward.sealed_token]
         if gone:
             fate = "has left" if contact.state == "left" else "is lost"
             text = f"node {peer.name} {fate if same_life else 'has restarted'}"

@@ -39,12 +39,12 @@ class _Connection:
 
 
 class Overlay:
-    def __init__(self, membership: Membership, *, encrypt: bool) -> None:
+    def __init__(self, membership: Membership) -> None:
         self._membership = membership
         self._timing = membership.timing
         self._actions: list[Action] = []
         self._act = self._actions.append
-        self._admission = Admission(membership, encrypt)
+        self._admission = Admission(membership)
         self._lookout = Lookout(membership)
         self._dialer = Dialer(membership)
         self._connector = Connector(

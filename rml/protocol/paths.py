@@ -1,30 +1,38 @@
 """The ways to one peer: a provider that both have, or a relay."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rml import limits
 from rml.fragment import frame
 from rml.fragment.frame import Bytes
-from rml.fragment.seal import Direction
+from rml.fragment.seal import Direction, Odometer
 from rml.protocol.carrier import Carrier
 from rml.protocol.member import Advert, Member
+from rml.protocol.sealing import is_sealed
 
 
 class Peer:
     """One life of another node."""
 
-    def __init__(
-        self, me: Member, member: Member, secret: bytes, counters: Iterator[int] | None
-    ) -> None:
+    def __init__(self, me: Member, member: Member, secret: bytes, odometer: Odometer) -> None:
         self.name = member.name
-        self.member = member
         self.outward = Direction(secret, me.ident, me.nonce, member.nonce)
         self.inward = Direction(secret, member.ident, member.nonce, me.nonce)
-        self.counters = counters  # for seals; None without --encrypt
+        self._odometer = odometer
+        self.update(me, member)
 
-    def protect(self, parts: list[Bytes]) -> list[Bytes]:
-        return parts if self.counters is None else self.outward.seal(parts, self.counters)
+    def update(self, me: Member, member: Member) -> None:
+        self.member = member
+        ways = [None, *(advert.provider for advert in member.endpoints)]
+        # The providers on which frames go in the clear, and None if they do through relays.
+        self.clear_on = {way for way in ways if not is_sealed(me, member, way)}
+
+    def token(self, sealed: bool) -> bytes:
+        return self.outward.sealed_token if sealed else self.outward.token
+
+    def seal(self, parts: Sequence[Bytes]) -> list[Bytes]:
+        return self.outward.seal(parts, self._odometer)
 
 
 class Path:
@@ -38,7 +46,10 @@ class Path:
         self.destination: Any = carrier.destination(advert.address)
         self.via = None if hop is peer else hop.name
         self.key = (carrier.name, self.via, advert.address)
-        self.plain = hop is peer and peer.counters is None  # frames go as they are
+        self.sealed = (carrier.name if hop is peer else None) not in peer.clear_on
+        self.token = peer.token(self.sealed)
+        self.plain = hop is peer and not self.sealed  # frames go as they are
+        self._sealed_envelopes = carrier.name not in hop.clear_on
 
     @property
     def rma(self) -> bool:
@@ -46,13 +57,15 @@ class Path:
 
     def wrap(self, parts: list[Bytes]) -> list[Bytes]:
         """One of our own frames, ready for the carrier."""
-        parts = self.peer.protect(parts)
+        if self.sealed:
+            parts = self.peer.seal(parts)
         return parts if self.via is None else self.envelop(parts, 0)
 
     def envelop(self, parts: Sequence[Bytes], hops: int) -> list[Bytes]:
-        token = self.hop.outward.token
+        token = self.hop.token(self._sealed_envelopes)
         header = frame.HEADER.pack(limits.WIRE_VERSION, frame.ENVELOPE, 0, 0, token, hops, 0, 0)
-        return self.hop.protect([header, self.peer.member.ident, *parts])
+        envelope = [header, self.peer.member.ident, *parts]
+        return self.hop.seal(envelope) if self._sealed_envelopes else envelope
 
     def __str__(self) -> str:
         relay = f"the relay {self.via}, on " if self.via else ""

@@ -40,9 +40,11 @@ class Daemon:
         self.name, self.host, self.port = name, host, port
         self.address = f"{host}:{port}"
         advert = Advert("tcp", "ipv4", b"fabric", self.address)
-        me = Member.new(name, incarnation, (host, port), [advert], network.random.randbytes)
+        me = Member.new(
+            name, incarnation, (host, port), [advert], network.random.randbytes, network.encrypt
+        )
         self.table = Membership(me, network.peer_timeout)
-        self.overlay = Overlay(self.table, encrypt=False)
+        self.overlay = Overlay(self.table)
         self.table.on_work = self.stir
         self.ends = {}
         self.running = True
@@ -122,6 +124,8 @@ class Daemon:
 
 class Network:
     """With `rounds`, every message takes exactly `latency`, and is passed on without encoding."""
+
+    encrypt = False  # the setting of the daemons that start from now on
 
     def __init__(self, seed, peer_timeout, latency, rounds=False):
         self.random = random.Random(seed)

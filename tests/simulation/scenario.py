@@ -21,9 +21,8 @@ class Scenario:
 
     def __init__(self, seed, **settings):
         self.seed = seed
-        self.world = World(
-            seed, encrypt=seed % 7 == 3, transmit_slots=(1, 2, 8)[seed % 3], **settings
-        )
+        self.world = World(seed, transmit_slots=(1, 2, 8)[seed % 3], **settings)
+        self.world.encrypt = {3: True, 5: None, 6: None}.get(seed % 7, False)
         self.random = self.world.random
         self.layout = self.layouts[seed % len(self.layouts)]
         self.history = []
@@ -65,7 +64,7 @@ class Scenario:
     def _endure_faults(self):
         world, random = self.world, self.random
         for name, providers in self.layout.items():
-            world.boot(name, providers)
+            self.boot(name, providers)
         self.recover()
         world.weather = Weather(*(random.choice([0, chance]) for chance in (0.03, 0.05, 0.2, 0.2)))
         world.transfer_time = random.choice([0.001, 0.03])
@@ -81,6 +80,11 @@ class Scenario:
             world.blocked.clear()
             self.recover()
         self.busy = False
+
+    def boot(self, name, providers):
+        """Only "rma" is trusted, so by default links move between clear and sealed paths."""
+        table = self.world.boot(name, providers).daemon.table
+        table.advertise(a._replace(trusted=a.provider == "rma") for a in table.me.endpoints)
 
     def _keep_busy(self):
         if self.busy:
@@ -183,14 +187,14 @@ def kill(scenario, host):
     host.daemon.kill()
     scenario.wait(1.05)
     scenario.check_nothing_waits_on(host)
-    scenario.world.boot(host.name, host.providers)
+    scenario.boot(host.name, host.providers)
 
 
 def quick_restart(scenario, host):
     scenario.excuses.add(host.name)
     host.daemon.kill()
     scenario.wait(scenario.random.uniform(0, 0.2))
-    scenario.world.boot(host.name, host.providers)
+    scenario.boot(host.name, host.providers)
 
 
 MILD_FAULTS = [short_partition, short_pause, provider_stops, relay_dies]
