@@ -130,7 +130,7 @@ def test_the_dead_are_bounded_in_number_and_age(table):
 
 def test_messages_survive_encoding_in_pieces(b):
     messages = [
-        gossip.Hello(b, True, 15.0, False, "a", None),
+        gossip.Hello(b, 15.0, False, "a", None),
         gossip.ForeignHello(limits.WIRE_VERSION + 1),
         gossip.Welcome(2**64 - 1),
         gossip.Taken(b, False),

@@ -80,7 +80,7 @@ class Regions:
     def expose(self, region: Region) -> bytes:
         try:
             for name, carrier in self._network.carriers.items():
-                if carrier.rma and region.key.size and not self._network.encrypt:
+                if region.key.size and self._network.uses_rma(carrier):
                     region.registrations[name] = carrier.register(region.view, region.key.access)
         except errors.Error:
             for registration in region.registrations.values():
@@ -129,9 +129,14 @@ class Regions:
         lease = _Lease(self, region, conversation, next(self._numbers))
         self._leases[lease.number] = lease
         region.leases[lease] = conversation.parties[lease] = None
-        lease.by_rma = rma and bool(region.registrations)
-        remote = {name: (each.key, each.base) for name, each in region.registrations.items()}
-        respond([lease.number, remote if rma else {}])
+        network = self._network
+        remote = {
+            name: (each.key, each.base)
+            for name, each in region.registrations.items()
+            if rma and network.uses_rma(network.carriers[name], conversation.node)
+        }
+        lease.by_rma = bool(remote)
+        respond([lease.number, remote])
 
     def _release(self, conversation: Conversation, number: int, in_doubt: bool) -> None:
         lease = self._leases.get(number)
