@@ -34,6 +34,15 @@ def own_cluster(size, provider, **settings):
     return rml.testing.cluster(size, providers=[provider], listen=f"{HOST}:0", **settings)
 
 
+@contextlib.contextmanager
+def paused(node):
+    node.pause()
+    try:
+        yield
+    finally:
+        node.resume()
+
+
 def peer_status(client, node):
     return next(peer for peer in client.status()["peers"] if peer["node"] == node)
 

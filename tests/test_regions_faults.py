@@ -1,6 +1,5 @@
 """Transfers whose daemons pause or die, and a message far larger than any daemon's memory."""
 
-import contextlib
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -15,19 +14,11 @@ from tests.regions_rig import (
     PATIENCE,
     expect_failure,
     own_cluster,
+    paused,
     region_mappings,
     round_trip,
 )
 from tests.waiting import until
-
-
-@contextlib.contextmanager
-def paused(node):
-    node.pause()
-    try:
-        yield
-    finally:
-        node.resume()
 
 
 def test_puts_to_a_paused_node_hold_up_neither_mail_nor_puts_to_others():

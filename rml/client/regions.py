@@ -1,6 +1,7 @@
 """Regions that this client exposes, and its puts, gets and atomics on anyone's."""
 
 import contextlib
+import copy
 import os
 import socket
 from bisect import bisect_right, insort
@@ -10,15 +11,13 @@ from typing import TYPE_CHECKING
 from rml import address, errors, limits
 from rml.client import arguments
 from rml.client.operation import Operation, Steps, Task, outcome
-from rml.client.transfers import Get, Put, Transfer
+from rml.client.transfers import WORD, Atomic, Get, Put, Transfer
 from rml.fragment.region_key import RegionKey
 from rml.ipc import handshake, segment
 from rml.ipc._native import address_of
 
 if TYPE_CHECKING:
     from rml.client.core import Core
-
-_WORD = 8
 
 
 class Exposed:
@@ -38,14 +37,40 @@ class _Exposing(Task[Exposed]):
             self.core.regions.withdraw(self._result)
 
 
+class MoreFailures:
+    """Stands for the failed puts to one node that there was no room to keep."""
+
+    def __init__(self, node: str, first: BaseException) -> None:
+        self.node = node
+        self.owner: str | None = None  # any
+        self.error = copy.copy(first)
+        self.count = 0
+        self._why = str(first)
+
+    def add(self, puts: int) -> None:
+        self.count += puts
+        text = f"{self.count} more puts to node {self.node} failed; the first: {self._why}"
+        self.error.args = (text,)
+
+
+class _Doubt:
+    """Something that failed on its way to one node may yet touch memory."""
+
+    query: Operation[None] | None = None
+    error: BaseException | None = None  # why the last flush could not make sure
+    told = False
+
+
 class Regions:
     def __init__(self, core: "Core") -> None:
         self.transfers: dict[Transfer, None] = {}
-        self.untold: dict[Put, None] = {}  # failed puts whose requests nobody has looked at
-        self.stragglers: dict[Transfer, None] = {}  # given up, with parts still under way
+        self.untold: dict[Put | MoreFailures, None] = {}  # nobody has looked at their requests
+        self.stragglers: dict[Transfer, None] = {}  # failed or timed out, and still under way
         self.notices: dict[str, dict[Put, None]] = {}  # by owner: puts that have yet to notify
         self.numbers = count(1)
         self._core = core
+        self._more: dict[str, MoreFailures] = {}  # by node
+        self._doubts: dict[str, _Doubt] = {}  # likewise
         self._exposed: list[Exposed] = []  # by address
         self._by_key: dict[bytes, Exposed] = {}
 
@@ -124,7 +149,7 @@ class Regions:
             put = Put(self._core, encoded, start, len(view), view)
             if tag is not None:
                 put.announce(tag, text)
-            put.start()
+            self._start(put)
             return put
 
         return self._core.guard.whole(begin)
@@ -142,36 +167,87 @@ class Regions:
         get = Get(self._core, encoded, start, length, None if overlaps else view)
         get.filled_last = view if overlaps else None
         get.into = into
-        self._core.guard.whole(get.start)
+        self._core.guard.whole(self._start, get)
         return get
+
+    def _start(self, transfer: Transfer) -> None:
+        self.transfers[transfer] = None
+        transfer.start()
 
     def atomic(self, key: object, offset: object, *operands: object) -> Operation[int]:
         """With one operand it adds; with two, it swaps the second in for the first."""
         words = [arguments.integer(each, "value", -(2**63)) % 2**64 for each in operands]
         encoded, fields, start = self._checked(key, offset)
-        fields.check("rw", start, _WORD)
-        if start % _WORD:
-            raise ValueError(f"bad offset {start}: an atomic needs a multiple of {_WORD}")
+        fields.check("rw", start, WORD)
+        if start % WORD:
+            raise ValueError(f"bad offset {start}: an atomic needs a multiple of {WORD}")
         expected = words[0] if len(words) == 2 else None
-        query = self._core.ask("atomic", encoded, start, expected, words[-1])
-        query.what = Transfer.what
-        return query
+        atomic = Atomic(self._core, encoded, start, expected, words[-1])
+        self._core.guard.whole(atomic.start)
+        return atomic
 
     def note_failure(self, put: Put) -> None:
+        assert put.error is not None
         if len(self.untold) < limits.TRANSFERS:
             self.untold[put] = None
+            return
+        if put.node not in self._more:
+            self._more[put.node] = MoreFailures(put.node, put.error)
+        put.counted_in = more = self._more[put.node]
+        more.add(1)
+        self.untold[more] = None
+
+    def forget_failure(self, put: Put) -> None:
+        self.untold.pop(put, None)
+        more, put.counted_in = put.counted_in, None
+        if more is not None and more in self.untold:
+            more.add(-1)
+            if not more.count:
+                del self.untold[more], self._more[more.node]
+
+    def doubt(self, node: str) -> None:
+        self._doubts[node] = _Doubt()
 
     def flush(self, puts: list[Put], owner: str | None) -> Steps[None]:
         yield from puts
-        for put in self.untold:
-            if put.error and owner in (None, put.owner) and put.error not in self._core.being_told:
-                raise put.error
+        node = owner and owner.partition("/")[0]
+        doubts = yield from self._settle(node)
+        for failed in self.untold:
+            meant = node in (None, failed.node) and failed.owner in (None, owner or failed.owner)
+            if meant and failed.error and failed.error not in self._core.being_told:
+                raise failed.error
+        # A node may never come back. So only a flush that names it goes on raising for it, and
+        # `close` does not begin to: the failure itself has been told.
+        for doubt in doubts:
+            if doubt.error and (node or not (doubt.told or self._core.closing)):
+                raise doubt.error
+
+    def _settle(self, only: str | None) -> Steps[list[_Doubt]]:
+        """Waits until what has failed can touch no memory. Gives the doubts that remain."""
+        asked = []
+        for node, doubt in self._doubts.items():
+            if only in (None, node):
+                if doubt.query is None or doubt.query.error:
+                    doubt.query = self._core.ask("fence", node)
+                asked.append((node, doubt, doubt.query))
+        for node, doubt, query in asked:
+            yield query
+            doubt.error = query.error
+            if query.error is None and self._doubts.get(node) is doubt:
+                del self._doubts[node]
+        return [doubt for _, doubt, _ in asked if doubt.error]
 
     def told(self, error: BaseException) -> None:
-        self.untold = {put: None for put in self.untold if put.error is not error}
+        nodes = {failed.node for failed in self.untold if failed.error is error}
+        self.untold = {failed: None for failed in self.untold if failed.error is not error}
+        self._more = {node: more for node, more in self._more.items() if more in self.untold}
+        for node, doubt in self._doubts.items():
+            if doubt.error is error or (node in nodes and isinstance(error, errors.DeliveryError)):
+                doubt.told = doubt.error is not None
 
     def puts(self, owner: str | None) -> list[Put]:
-        return [t for t in self.transfers if isinstance(t, Put) and owner in (None, t.owner)]
+        under_way = self.transfers | self.stragglers
+        return [t for t in under_way if isinstance(t, Put) and owner in (None, t.owner)]
 
     def clear(self) -> None:
         self._exposed.clear()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rml import limits
 from rml.fragment.extents import Extents
+from rml.ipc import abandons
 from rml.ipc.segment import STAGING_START
 
 if TYPE_CHECKING:
@@ -21,7 +22,8 @@ class Staging:
         # Whatever found no room here or in the outbound ring, and tries again at each advance.
         self.blocked: dict[Callable[[], None], None] = {}
         self._core = core
-        self._extents = Extents(len(self.view))
+        self._extents = Extents(len(self.view) - abandons.RESERVED)
+        self.abandons = abandons.counter(self.view)
         self._sizes: dict[int, int] = {}
         self._shares: Counter[str] = Counter()  # by node: bytes of transfers under way
         self._turns: dict[str, dict[Callable[[], None], None]] = {}  # those beyond a share

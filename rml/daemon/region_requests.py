@@ -7,16 +7,18 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from rml import address, errors, limits
+from rml.daemon.windows import Window
 from rml.fragment import records
 from rml.fragment.region_key import SECRET_SIZE, RegionKey
-from rml.ipc import segment
+from rml.ipc import abandons, segment
 from rml.protocol.conversation import Respond
 from rml.protocol.mover import Lent
 from rml.protocol.node import Node
+from rml.protocol.order import Access, after_all
 from rml.protocol.outflow import FlowKey
 from rml.protocol.regions import Region
 from rml.protocol.timers import nothing
-from rml.protocol.transfers import Transfer
+from rml.protocol.transfers import Atomic, Transfer
 
 if TYPE_CHECKING:
     from rml.daemon.session import Session, Staging
@@ -29,16 +31,21 @@ class RegionRequests:
         self._notify = session.reader.notify
         self._staging: Staging | None = staging
         self._regions: dict[int, Region] = {}
-        self._transfers: dict[int, Transfer] = {}
+        self._accesses: dict[int, list[Access]] = {}  # by number, the unfinished parts
+        self._abandons = abandons.counter(staging.view)
+        self._abandons_heard = 0
+        self._held: list[Access] = []  # until we have heard of all
         # By node. Notes go out in the order in which their puts were made.
         self._puts: dict[str, deque[list[Callable[[], None]]]] = {}
 
     def close(self) -> None:
-        for transfer in self._transfers.values():
-            transfer.abandon()
+        for number in self._accesses:
+            self._abandon(number)
+        self._start_held()
         while self._regions:
             self._node.regions.withdraw(self._regions.popitem()[1], nothing)
         self._staging = None
+        self._abandons.release()
 
     def _staged(self, offset: int, size: int) -> Lent:
         staging = self._staging
@@ -61,7 +68,7 @@ class RegionRequests:
             raise ValueError("it exposed a region that it may not")
         owner = f"{self._node.network.name}/{self._session.name}"
         key = RegionKey(owner, size, access, os.urandom(SECRET_SIZE))
-        region = Region(key, segment.view_of(mapping)[:size], mapping.detach)
+        region = Region(key, segment.view_of(mapping)[:size], Window)
         encoded = self._node.regions.expose(region)
         self._regions[number] = region
         respond(encoded)
@@ -93,24 +100,52 @@ class RegionRequests:
         write: bool,
     ) -> None:
         def done(error: Exception | None) -> None:
-            self._transfers.pop(number, None)
+            self._forget_finished(number)
             respond(error)
 
         region, start, size = place
         # Staging pages are the client's again only when it is told: a failure may not be the end.
         quiet = partial(self._notify, "unstaged", start) if size and not region else nothing
         try:
-            transfer = Transfer(key, offset, self._local(region, start, size), write, done, quiet)
-            if region:  # a staged part is a single step, which cannot be stopped
-                self._transfers[number] = transfer
-            self._node.transfers.start(transfer)
+            transfer = Transfer(key, offset, self._local(*place), write, done, quiet, self)
+            if region:
+                transfer.region = self._regions[region], start
+            self._start(number, transfer)
         except errors.Error as error:
             done(error)
             quiet()
 
+    def _start(self, number: int, access: Access) -> None:
+        self._accesses.setdefault(number, []).append(access)
+        if len(self._accesses[number]) > limits.TRANSFER_STEPS:
+            raise ValueError("one of its transfers has too many parts")
+        self._held.append(access)
+        if self._abandons[0] == self._abandons_heard:
+            self._start_held()
+
+    def _start_held(self) -> None:
+        held, self._held = self._held, []
+        for access in held:
+            self._node.transfers.start(access)
+
+    def _forget_finished(self, number: int) -> None:
+        if unfinished := [each for each in self._accesses.pop(number, ()) if not each.finished]:
+            self._accesses[number] = unfinished
+
+    def _abandon(self, number: int) -> None:
+        for access in self._accesses.get(number, ()):
+            access.abandon()
+
     def do_abandon(self, number: int) -> None:
-        if number in self._transfers:
-            self._transfers[number].abandon()
+        self._abandon(number)
+        self._abandons_heard += 1
+        if self._abandons[0] == self._abandons_heard:
+            self._start_held()
+
+    def do_fence(self, respond: Respond, node: str) -> None:
+        ours = (each for parts in self._accesses.values() for each in parts)
+        pinned = [each for each in ours if each.error and each.pinned and each.node == node]
+        after_all(pinned, partial(self._node.transfers.settle, node, respond))
 
     def do_get(
         self,
@@ -170,6 +205,16 @@ class RegionRequests:
         flow.when_stored(respond)
 
     def do_atomic(
-        self, respond: Respond, key: bytes, offset: int, expected: int | None, value: int
+        self,
+        respond: Respond,
+        number: int,
+        key: bytes,
+        offset: int,
+        expected: int | None,
+        value: int,
     ) -> None:
-        self._node.transfers.atomic(respond, key, offset, expected, value)
+        def done(result: object) -> None:
+            self._forget_finished(number)
+            respond(result)
+
+        self._start(number, Atomic(key, offset, expected, value, done, self))

@@ -6,7 +6,8 @@ can be *stranded*: its link has moved or ended, but the provider may still touch
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from rml import errors, limits
@@ -94,9 +95,12 @@ class Rma:
 
     def moved(self) -> None:
         if self._started and self.patience:
-            Alarm(self.mover.timers, self._strand).within(self.patience)
+            self.strand_within(self.patience)
         else:
             self._strand()
+
+    def strand_within(self, seconds: float) -> None:
+        Alarm(self.mover.timers, self._strand).within(seconds)
 
     def _strand(self) -> None:
         if self._finished or self.stranded:
@@ -188,9 +192,28 @@ class Mover:
         """Withdraws memory that a peer may still be using. Its addresses stay mapped, until so
         many have piled up that the endpoints are reopened, which ends every operation."""
         registration.close()
-        self._buried[id(view.obj)] = view.obj
+        self.keep_mapped(view.obj)
+
+    def keep_mapped(self, memory: object) -> None:
+        self._buried[id(memory)] = memory
         if len(self._buried) > limits.BURIED_MAPPINGS:
             self._network.timers.soon(self._reopen)
+
+    def cut_off(self, providers: Iterable[str], then: Callable[[], None]) -> None:
+        """Ends every operation on those providers, also those that peers have begun."""
+        carriers = self._network.carriers
+        waiting = [name for name in providers if name in carriers]
+
+        def reopened(name: str) -> None:
+            waiting.remove(name)
+            if not waiting:
+                then()
+
+        if not waiting:
+            then()
+        for name in list(waiting):
+            carriers[name].when_reopened(partial(reopened, name))
+            self._network.reopen(carriers[name])
 
     def _reopen(self) -> None:
         if len(self._buried) > limits.BURIED_MAPPINGS:

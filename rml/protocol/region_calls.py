@@ -1,6 +1,8 @@
 """What one daemon can say to another about a region. `calls` explains the tables."""
 
-from typing import Any
+from typing import Any, Literal
+
+_Keys = dict[str, tuple[int, int]]  # by provider: its key, and the address of the region's start
 
 CALLS: dict[str, Any] = {
     "release": tuple[int, bool],
@@ -8,7 +10,9 @@ CALLS: dict[str, Any] = {
 }
 
 REQUESTS: dict[str, tuple[Any, Any]] = {
-    "lease": (tuple[bytes, bool], tuple[int, dict[str, tuple[int, int]]]),
+    "lease": (tuple[bytes, Literal["r", "w", ""]], tuple[int, _Keys]),  # with the access for RMA
+    "fence": (tuple[int], _Keys),
+    "settle": (tuple[()], None),
     "read": (tuple[int, int, int, int], None),
     "written": (tuple[int], None),
     "atomic": (tuple[bytes, int, int | None, int], int),

@@ -43,6 +43,7 @@ class Endpoint:
         self.name = provider_name(info.provider)
         self.domain = info.domain
         self.transport = site.quirks.transport
+        self.pins = site.quirks.hardware  # its transfers hold on to pages, not to addresses
         self.scope = site.scope(info)
         self.longest_sleep = site.quirks.longest_sleep
         self.max_transfer = min(info.max_message, limits.GIB)
@@ -51,6 +52,7 @@ class Endpoint:
         )
         self.on_frame: Callable[[memoryview], None] = self._count_unclaimed
         self._site = site
+        self._after_reopening: list[Callable[[], None]] = []
         self._ports = range(request.ports[0], request.ports[1] + 1) if request.ports else range(1)
         self._fixed_length = not info.uses_names
         self._counters = Counter({"errors": 0, "reopens": 0})
@@ -272,6 +274,10 @@ class Endpoint:
 
     # Lifetime
 
+    def when_reopened(self, action: Callable[[], None]) -> None:
+        """Calls `action` once all that is in flight now, ours or a peer's, has been cut off."""
+        self._after_reopening.append(action)
+
     def reopen(self) -> None:
         """Frees whatever is stuck, at the price of all that is in flight.
 
@@ -281,6 +287,7 @@ class Endpoint:
             raise Closed(f"the {self.name} endpoint is closed")
         self._counters["reopens"] += 1
         interrupted = self._shut()
+        actions, self._after_reopening = self._after_reopening, []
         try:
             self._open([self._bound[1] if self._bound else 0, *self._ports])
         except BaseException:
@@ -289,6 +296,8 @@ class Endpoint:
         finally:
             for done in interrupted:
                 done(f"the {self.name} endpoint was reopened")
+            for action in actions:
+                action()
 
     def _shut(self) -> list[Done]:
         if self._site.quirks.quiet_before_close and not self._queue.closed:

@@ -1,7 +1,8 @@
 """Real nodes on a simulated fabric, with the real membership protocol beside it.
 
 The carriers promise as little as providers do: frames are lost, repeated, delayed and reordered,
-sends are refused, and a transfer that has begun goes on after its registration is closed.
+sends are refused, and a transfer that has begun goes on after its registration is closed. A write may
+wait out a partition in a socket, and may land after its failure or its sender's death.
 """
 
 import itertools
@@ -42,6 +43,62 @@ class Registration:
         del self.carrier.registrations[self.key]
 
 
+class Transfer:
+    def __init__(self, carrier, to, local, key, address, done, write):
+        self.carrier, self.to, self.world = carrier, to, carrier.world
+        self.local, self.key, self.address, self.done, self.write = local, key, address, done, write
+        self.cut = False
+        carrier.transfers[self] = to.transfers[self] = None
+        self.world.after(self.world.travel_time(), self._begin)
+
+    def tell(self, error):
+        done, self.done = self.done, None
+        if done:
+            self.local = bytes(self.local) if self.write and error else None  # the kernel's copy
+            self.carrier.host.run(done, error)
+
+    def _over(self, error="the connection was reset"):
+        self.carrier.transfers.pop(self, None)
+        self.to.transfers.pop(self, None)
+        self.tell(error)
+
+    def _again(self, *action):
+        backing_off = self.world.random.uniform(0.1, 1) if self.write else 0.1
+        self.world.after(backing_off, *action)
+
+    def _begin(self):
+        world, to = self.world, self.to
+        reaches = self.carrier.reaches(to)
+        if self.write and to.host.running and not reaches:
+            self._again(self._begin)
+        elif self.cut or not reaches or self.key not in to.registrations:
+            self._over()
+        else:
+            remote = to.registrations[self.key].view[self.address :][: len(self.local)]
+            if not world.happens(world.weather.loss):
+                world.after(world.transfer_time, self._end, remote)
+            elif self.write:
+                self.tell("the connection was reset")
+                self._again(self._end, remote)
+            else:
+                self._over()
+
+    def _end(self, remote):
+        host, to = self.carrier.host, self.to
+        if not to.host.running or not (self.write or host.running):
+            self._over()
+        elif host.daemon.paused_at is not None and host.running:
+            self._again(self._end, remote)
+        elif not self.world.passes(to.host.name, host.name, to.name):
+            self._again(self._end, remote)
+        elif self.cut:
+            self._over()
+        else:
+            target, source = (remote, self.local) if self.write else (self.local, remote)
+            target[:] = source
+            self._over(None)
+
+
 class Carrier:
     """A provider whose name starts with "rma" can read and write a peer's memory."""
 
@@ -53,7 +110,10 @@ class Carrier:
         self.host, self.name, self.world = host, name, host.world
         self.rma = name.startswith("rma")
         self.address = f"{host.name} {name} {next(self.world.serials)}".encode()
+        self.pins = False
         self.registrations = {}
+        self.transfers = {}  # from it and to it
+        self._after_reopening = []
         self.lookups = 0
         self.refusing = False
         self._sending = [0] * host.settings.transmit_slots
@@ -82,14 +142,14 @@ class Carrier:
         if not self.slot_ready(slot) or not self._transmit(to, frame):
             return False
         self._sending[slot] += 1
-        busy = self.world.send_time if self._reaches(to) else limits.SEND_PATIENCE
+        busy = self.world.send_time if self.reaches(to) else limits.SEND_PATIENCE
         self.world.after(busy, self.host.run, self._completed, slot)
         return True
 
     def _completed(self, slot):
         self._sending[slot] -= 1
 
-    def _reaches(self, to):
+    def reaches(self, to):
         return to.host.running and self.world.passes(self.host.name, to.host.name, self.name)
 
     def _transmit(self, to, frame):
@@ -97,7 +157,7 @@ class Carrier:
         if self.refusing or world.happens(weather.refusal):
             return False
         world.on_frame(self, to, frame)
-        if self._reaches(to) and not world.happens(weather.loss):
+        if self.reaches(to) and not world.happens(weather.loss):
             for _ in range(1 + world.happens(weather.duplication)):
                 world.after(world.travel_time(), to.host.run, to.receive, frame)
         return True
@@ -121,26 +181,23 @@ class Carrier:
     def _start(self, *transfer, write):
         if self.world.happens(self.world.weather.refusal):
             return False
-        self.world.after(self.world.travel_time(), self._begin, *transfer, write)
+        Transfer(self, *transfer, write)
         return True
 
-    def _begin(self, to, local, key, address, done, write):
-        world = self.world
-        if key in to.registrations and self._reaches(to) and not world.happens(world.weather.loss):
-            remote = to.registrations[key].view[address:][: len(local)]
-            ends = (remote, local) if write else (local, remote)
-            world.after(world.transfer_time, self.host.run, self._end, to, *ends, done)
-        else:
-            self.host.run(done, "the connection was reset")
+    def when_reopened(self, action):
+        self._after_reopening.append(action)
 
-    def _end(self, to, target, source, done):
-        if not to.host.running:
-            done("the connection was reset")
-        elif self.world.passes(to.host.name, self.host.name, self.name):
-            target[:] = source
-            done(None)
-        else:
-            self.world.after(0.1, self.host.run, self._end, to, target, source, done)
+    def reopen_soon(self):
+        self.world.after(self.world.peer_timeout / 15, self.host.run, self._reopen)
+
+    def _reopen(self):
+        actions, self._after_reopening = self._after_reopening, []
+        for transfer in list(self.transfers):
+            transfer.cut |= transfer.to is self or not transfer.write
+            if transfer.carrier is self:
+                transfer.tell("the endpoint was reopened")
+        for action in actions:
+            action()
 
 
 class Host:
@@ -156,6 +213,7 @@ class Host:
         table.advertise(Advert(c.name, c.scope, c.address, name) for c in self.carriers)
         self.timers = Timers(self.daemon.now)
         self.node = Node(table, self.carriers, self.timers, self.settings, world.bounds)
+        self.node.network.reopen = Carrier.reopen_soon
         self.office = self.node.office
         self._tell_node, table.on_change = table.on_change, self._member_changed
         self._next_turn = math.inf

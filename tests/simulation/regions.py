@@ -2,17 +2,20 @@
 
 Each transfer has a region of its own, which its owner may close at any moment. Every request is
 answered once; what succeeded is exact, and nothing fails without cause or touches memory late.
+And each node has a word that clients take turns at: nothing that failed changes it afterwards.
 """
 
+import mmap
 from dataclasses import dataclass, field
 from functools import partial
 
 from rml import errors, limits
+from rml.daemon.windows import Window
 from rml.fragment.region_key import SECRET_SIZE, RegionKey
 from rml.protocol.mover import Lent
 from rml.protocol.regions import Region
 from rml.protocol.timers import nothing
-from rml.protocol.transfers import Transfer
+from rml.protocol.transfers import Atomic, Transfer
 
 from .clients import NOISE
 from .scenario import Scenario
@@ -20,10 +23,19 @@ from .scenario import Scenario
 SIZES = [1, 1000, limits.FRAME_PAYLOAD + 1, limits.PIECE + 1]
 
 
-def expose(host, memory):
+def shared(data):
+    memory = memoryview(mmap.mmap(-1, len(data)))
+    memory[:] = data
+    return memory
+
+
+def new_region(host, memory):
     secret = host.world.random.randbytes(SECRET_SIZE)
-    key = RegionKey(f"{host.name}/owner", len(memory), "rw", secret)
-    region = Region(key, memoryview(memory), nothing)
+    return Region(RegionKey(f"{host.name}/owner", len(memory), "rw", secret), memory, Window)
+
+
+def expose(host, memory):
+    region = new_region(host, memory)
     return region, host.node.regions.expose(region)
 
 
@@ -33,7 +45,7 @@ class Errand:
     def __init__(self, source, owner, data, write):
         self.source, self.owner, self.data, self.write = source, owner, data, write
         self.local = bytearray(data if write else len(data))
-        self.remote = bytearray(len(data) if write else data)
+        self.remote = shared(bytes(len(data)) if write else data)
         self.region, self.key = expose(owner, self.remote)
         self.answers = []
         self.quieted = self.closed = self.cut_short = False
@@ -54,7 +66,7 @@ class Errand:
 
     def _done(self, error):
         self.answers.append(error)
-        intact = error or self.cut_short or self.local == self.remote == self.data
+        intact = error or self.cut_short or self.local == bytes(self.remote) == self.data
         assert intact, "a transfer is corrupt"
 
     def _quiet(self):
@@ -72,13 +84,97 @@ class Errand:
             assert len(self.answers) == 1 and self.quieted, f"answered {len(self.answers)} times"
             assert not self.local.strip(b"\0"), "local memory was touched late"
             (error,) = self.answers
-            excused = excuses & {self.source.name, self.owner.name, ("rma",)}
+            path = () if self.write else [("rma",)]  # a put outlives its path
+            excused = excuses & {self.source.name, self.owner.name, *path}
             denied = self.cut_short and isinstance(error, errors.AccessDenied)
             assert not error or excused or denied, f"a transfer failed without cause: {error}"
         if self.owner.running:
             assert self.closed, "a region never closed"
-            late = self.write and self.remote.strip(b"\0")
-            assert not late or self.region.in_doubt, "a closed region was touched"
+            late = self.write and bytes(self.remote).strip(b"\0")
+            assert not late, "a closed region was touched"
+
+
+class Baton:
+    """Clients use one word in turn, and often run out of patience. After a failure the next is on
+    the same node, unless that node has said that nothing can land any more."""
+
+    REUSED = 2**64 - 1  # what a client stores in its buffer as soon as it has it back
+
+    def __init__(self, scenario, owner):
+        self.scenario, self.world, self.owner = scenario, scenario.world, owner
+        self.region, self.key = expose(owner, shared(bytes(8)))
+        self.word = self.region.view.cast("Q")
+        self.expected = 0  # None after a failure
+        self.turns = self.successes = 0
+        self.returned = []  # buffers
+        self.anywhere()
+
+    def check(self):
+        assert self.expected in (None, self.word[0]), "a write that had failed landed late"
+        assert self.word[0] != self.REUSED, "a put read its buffer after it had failed"
+        assert all(each[0] == self.REUSED for each in self.returned), "a failed get wrote late"
+
+    def anywhere(self):
+        self.on(self.scenario.any_host())
+
+    def on(self, host):
+        if self.scenario.busy and self.owner.running:
+            if host.running or self.expected is None:
+                host.run(self._turn, host)
+            else:
+                self.world.after(0.1, self.anywhere)
+
+    def _turn(self, host):
+        self.check()
+        random, buffer = self.world.random, new_region(host, shared(bytes(8)))
+        words, kind = buffer.view.cast("Q"), random.choice(["put", "put", "add", "get"])
+        self.turns += 1
+        words[0] = value = self.turns << 32
+        over = []
+
+        def done(result):
+            if over:
+                return
+            over.append(True)
+            if isinstance(result, Exception):
+                self._failed(host, access, words)
+                return
+            if kind == "get":
+                assert self.expected in (None, words[0]), "a get is wrong"
+            else:
+                self.expected = value if kind == "put" else result + 1
+                self.successes += 1
+                self.check()
+            rest = random.choice([0, 0.05, 0.3]) * self.world.peer_timeout
+            self.world.after(rest, self.on if self.expected is None else self._pass, host)
+
+        if kind == "add":
+            access = Atomic(self.key, 0, None, 1, done, client=self.turns)
+        else:
+            local = Lent(buffer.view, buffer)
+            access = Transfer(self.key, 0, local, kind == "put", done, nothing, self.turns)
+            access.region = buffer, 0
+        if access.write:
+            self.expected = None
+        host.node.transfers.start(access)
+        patience = random.choice([0.001, 0.1, 0.3, 2]) * self.world.peer_timeout
+        self.world.after(patience, host.run, done, errors.Timeout())
+
+    def _pass(self, _):
+        self.anywhere()
+
+    def _failed(self, host, access, words):
+        def settled(error):
+            self.world.after(0.02, self.on if error else self._pass, host)
+
+        if not access.finished:
+            access.abandon()
+        words[0] = self.REUSED
+        self.returned.append(words)
+        if self.world.happens(0.5):
+            self.world.after(0.02, self.on, host)
+        else:
+            host.node.transfers.settle(self.owner.name, settled)
 
 
 @dataclass
@@ -96,11 +192,16 @@ class Regions(Scenario):
         super().__init__(seed)
         self.errands = []
         self.counters = {}  # by host
+        self.batons = {}  # likewise
         self.unanswered = {}  # atomics, each with its source and owner
 
     def act(self, host):
         owner = self.any_host()
         if owner.running and owner.daemon.paused_at is None:
+            if owner not in self.batons:
+                self.batons[owner] = Baton(self, owner)
+            for carrier in owner.carriers:
+                carrier.pins = self.seed % 4 == 1
             self.random.choice([self.transfer, self.count])(host, owner)
 
     def transfer(self, host, owner):
@@ -115,7 +216,7 @@ class Regions(Scenario):
 
     def count(self, host, owner):
         if owner not in self.counters:
-            self.counters[owner] = Counter(*expose(owner, bytearray(8)))
+            self.counters[owner] = Counter(*expose(owner, shared(bytes(8))))
         host.run(self._fetch_add, host, owner, self.counters[owner])
 
     def _fetch_add(self, host, owner, counter):
@@ -149,6 +250,9 @@ class Regions(Scenario):
         for errand in self.errands:
             errand.check(self.excuses)
         assert not any(source.running for source, _, _ in self.unanswered), "an atomic is stuck"
+        for owner, baton in self.batons.items():
+            baton.check()
+            owner.run(owner.node.regions.withdraw, baton.region, nothing)
         for owner, counter in self.counters.items():
             applied = counter.region.view.cast("Q")[0]
             assert len(set(counter.tickets)) == len(counter.tickets) <= applied <= counter.asked
@@ -158,5 +262,6 @@ class Regions(Scenario):
         return {
             "regions": host.node.regions.summary()["count"],
             "leases": host.node.transfers.dealings,
+            "writes": list(host.node.transfers.order),
             "conversations in use": host.conversations_in_use(),
         }
