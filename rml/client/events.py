@@ -65,11 +65,12 @@ class Events:
         return bool(self.waiters or self.unanswered)
 
     def _target(self, target: object) -> str:
-        if target == EVERY_NODE:
+        text = address.plain_text(target, "target")
+        if text == EVERY_NODE:
             return EVERY_NODE
-        if isinstance(target, str) and "/" in target:
-            return "/".join(address.split(target, self._core.node))
-        return address.check_node(target)
+        if "/" in text:
+            return "/".join(address.split(text, self._core.node))
+        return address.check_node(text)
 
     def watch(self, target: object) -> Operation[None]:
         checked = self._target(target)

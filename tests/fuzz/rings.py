@@ -35,9 +35,8 @@ def fuzz(data):
         memory[:] = bytes(len(memory))
     bell = Bell(_BELL, _SOCKETS[0].fileno())
     outbound, mail, notices, taken = (Ring(memory, bell) for memory in _RINGS)
-    port = Port(
-        outbound, mail, notices, taken, bell, _MARKS, bytes(512), {"a/*": ("a/", "")}, 128, 0.0
-    )
+    known = {"a/*": ("a/", "")}, {bytes}
+    port = Port(outbound, mail, notices, taken, bell, _MARKS, bytes(512), *known, 128, 0.0)
     daemon_outbound, daemon_mail, _, daemon_taken = (Ring(memory, bell) for memory in _RINGS)
     window = Window()
     window.limit, window.direct = 2**62, True
