@@ -5,7 +5,9 @@ import contextlib
 import json
 import os
 import random
+import re
 import resource
+import select
 import signal
 import subprocess
 from pathlib import Path
@@ -13,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from rml import files, testing
-from tests.client_rig import drain, program
+from tests.client_rig import drain, mailbox_of, program
 from tests.command_line import PATIENCE, Terminal, cli, on_terminal, started
 from tests.faces import in_background
 from tests.marks import slow_after
@@ -291,35 +293,161 @@ def test_a_send_that_times_out_says_if_its_message_still_travels(nodes, name):
     assert take(nodes[1], name).data == b"late"
 
 
-def test_a_file_that_shrinks_is_an_error_and_delivers_nothing(nodes, name, tmp_path):
-    path = tmp_path / "file"
-    path.write_bytes(bytes(32 * MIB))
+def overwrite(path):
+    with path.open("r+b") as file:
+        file.write(b"new")
+
+
+def append(path):
+    with path.open("ab") as file:
+        file.write(b"more")
+
+
+def cut_and_regrow(path):
+    before = path.stat()
+    os.truncate(path, before.st_size - 3)
+    os.truncate(path, before.st_size)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+CHANGES = {
+    "last bytes cut": (lambda path: os.truncate(path, 32 * MIB - 3), "was cut short"),
+    "emptied": (lambda path: os.truncate(path, 0), "was cut short"),
+    "cut, with the size and time put back": (cut_and_regrow, "was changed|was cut short"),
+    "grown": (append, "has grown"),
+    "rewritten": (overwrite, "was changed"),
+}
+
+
+@pytest.mark.parametrize("way", slow_after(1, ["--file", "standard input"]))
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_file_that_changes_is_an_error_and_delivers_nothing(nodes, name, tmp_path, change, way):
+    path, (act, complaint) = tmp_path / "file", CHANGES[change]
+    path.write_bytes(b"x" * 32 * MIB)
+    option = ["--file", path] if way == "--file" else []
     with (
+        path.open("rb") as file,
         nodes[1].connect(name) as receiver,
-        started(nodes[0], "send", f"b/{name}", "--file", path) as sending,
+        started(nodes[0], "send", f"b/{name}", *option, stdin=file) as sending,
     ):
         assert receiver.probe(timeout=PATIENCE).size == 32 * MIB
-        os.truncate(path, 0)
+        act(path)
         request = receiver.irecv()
         until(lambda: request.test() or sending.poll() is not None)
+        assert not request.test()
         assert sending.wait(PATIENCE) == 1
-        assert sending.stderr.read().startswith(b"rml-cli: the file was cut short")
+        said = sending.stderr.read().decode()
+        assert re.fullmatch(f"rml-cli: the file ({complaint}).* nothing was delivered.*\n", said)
         post(nodes[0], f"b/{name}", b"next")
         assert request.wait(PATIENCE).data == b"next"
 
 
-def test_a_file_that_loses_only_its_last_bytes_is_an_error_too(nodes, name, tmp_path):
-    path = tmp_path / "file"
-    path.write_bytes(b"x" * 32 * MIB)
+@pytest.mark.parametrize("size", [1000, 2 * MIB])
+@pytest.mark.parametrize("change", ["os.truncate(path, 900)", "mapped[-1] = 1"])
+def test_a_file_that_changes_as_it_is_first_read_is_not_sent(nodes, name, tmp_path, change, size):
+    source = f"""
+        import mmap
+        from rml_cli import main
+        path, sys.stderr = sys.argv[-1], sys.stdout
+        mapped = mmap.mmap(os.open(path, os.O_RDWR), 0)
+        mapped[-1] = 2  # later stores to this page leave no time stamp
+
+        def then_change(read):
+            def reading(fd, *more):
+                data = read(fd, *more)
+                if os.path.sameopenfile(fd, known) and data.endswith(b"\\2"):
+                    {change}
+                return data
+            return reading
+
+        known = os.open(path, os.O_RDONLY)
+        os.read, os.pread = then_change(os.read), then_change(os.pread)
+        main.main()
+    """
+    (tmp_path / "file").write_bytes(b"x" * size)
+    with program(nodes[0], source, "send", name, "--file", tmp_path / "file") as sending:
+        assert sending.wait(PATIENCE) == 1
+        assert "nothing was delivered" in sending.stdout.read()
+    post(nodes[0], name, b"next")
+    assert take(nodes[0], name).data == b"next"
+
+
+def test_a_file_that_is_only_replaced_arrives_as_it_was(nodes, name, tmp_path):
+    (path := tmp_path / "file").write_bytes(b"x" * 32 * MIB)
     with (
         nodes[1].connect(name) as receiver,
         started(nodes[0], "send", f"b/{name}", "--file", path) as sending,
     ):
         receiver.probe(timeout=PATIENCE)
-        os.truncate(path, 32 * MIB - 3)
-        assert receiver.recv(timeout=PATIENCE).data[-4:] == b"x\0\0\0"
-        assert sending.wait(PATIENCE) == 1
-        assert b"may end in zeros" in sending.stderr.read()
+        (tmp_path / "new").write_bytes(b"new")
+        os.replace(tmp_path / "new", path)
+        assert [receiver.recv(timeout=PATIENCE).data == b"x" * 32 * MIB] == [True]
+        assert sending.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("path", ["/sys/devices/system/cpu/possible", "/sys/kernel/btf/vmlinux"])
+def test_a_file_of_the_kernel_s_arrives_as_it_reads(nodes, name, path):
+    if not os.path.exists(path):
+        pytest.skip(f"there is no {path}")
+    with started(nodes[0], "send", name, "--file", path) as sending:
+        assert [take(nodes[0], name).data == Path(path).read_bytes()] == [True]
+        assert sending.wait(PATIENCE) == 0
+
+
+def test_a_pause_in_non_blocking_input_is_not_its_end(nodes, name):
+    reader, writer = os.pipe()
+    os.set_blocking(reader, False)
+    os.write(writer, b"first ")
+    with started(nodes[0], "send", name, stdin=reader) as sending:
+        until(lambda: not select.select([reader], [], [], 0)[0])
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            sending.wait(0.2)
+        os.write(writer, b"second")
+        os.close(writer)
+        assert sending.wait(PATIENCE) == 0
+    os.close(reader)
+    assert take(nodes[0], name).data == b"first second"
+
+
+def test_a_receiver_that_is_killed_as_it_writes_leaves_the_message(nodes, name):
+    post(nodes[0], name, b"x" * MIB)
+    with started(nodes[0], "recv", name) as process:
+        assert os.read(process.stdout.fileno(), 1) == b"x"
+    until(lambda: not mailbox_of(nodes[0], name)["pid"])
+    assert len(take(nodes[0], name).data) == MIB
+
+
+def test_a_message_that_can_be_neither_written_nor_saved_stays(nodes, name, tmp_path):
+    def no_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    post(nodes[0], name, bytes(100_000))
+    with open("/dev/full", "wb") as full:
+        options = {"stdout": full, "env": {"TMPDIR": str(tmp_path)}, "preexec_fn": no_room}
+        assert "was not taken" in cli(nodes[0], "recv", name, status=1, **options)
+    assert os.listdir(tmp_path) == []
+    until(lambda: not mailbox_of(nodes[0], name)["pid"])
+    assert len(take(nodes[0], name).data) == 100_000
+
+
+def test_a_message_stays_if_its_file_cannot_get_its_name(nodes, name, tmp_path):
+    with started(nodes[0], "recv", name, "--output", tmp_path / "out") as process:
+        until(lambda: os.listdir(tmp_path))
+        (tmp_path / "out").mkdir()
+        post(nodes[0], name, b"kept")
+        assert process.wait(PATIENCE) == 1
+    until(lambda: not mailbox_of(nodes[0], name)["pid"])
+    assert take(nodes[0], name).data == b"kept"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make another's file")
+def test_a_replaced_file_keeps_its_owner_and_group(nodes, name, tmp_path):
+    (path := tmp_path / "file").touch(mode=0o640)
+    os.chown(path, 12345, 23456)
+    post(nodes[0], name, b"for that group alone")
+    cli(nodes[0], "recv", name, "--output", path)
+    info = path.stat()
+    assert (info.st_uid, info.st_gid, info.st_mode & 0o777) == (12345, 23456, 0o640)
 
 
 def test_a_file_that_shrinks_gives_the_terminal_its_cursor_back(nodes, name, tmp_path):
@@ -345,7 +473,7 @@ def test_a_descriptor_that_is_only_readable_takes_no_message(nodes, name):
 
 def test_a_replaced_file_is_never_more_open_than_it_was(tmp_path, monkeypatch):
     (path := tmp_path / "file").touch(mode=0)
-    monkeypatch.setattr(files.FileOutput, "_mode_to_keep", lambda self: 0)  # as for root
+    monkeypatch.setattr(files.FileOutput, "_file_to_replace", lambda self: path.stat())  # as root
     monkeypatch.setattr(os, "fchmod", lambda *arguments: None)
     with contextlib.closing(files.open_output(str(path))):
         assert [each.stat().st_mode & 0o777 for each in tmp_path.iterdir()] == [0, 0]

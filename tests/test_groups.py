@@ -136,7 +136,7 @@ def test_a_root_that_runs_ahead_blocks_no_other_group(six, unique):
 def test_any_bytes_are_a_payload(six, unique):
     with attached(six[:2]) as clients:
         groups = form(clients, unique)
-        for data in b"", b"\xffknock", b"\xffknock3":
+        for data in b"", bytes(18), noise(32 * 1024), noise(32 * 1024 + 1):
             assert together(lambda group, data=data: group.broadcast(data), groups) == [data] * 2
 
 

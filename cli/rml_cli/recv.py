@@ -50,7 +50,7 @@ def recv(
     stop = Stop()
 
     with (
-        contextlib.closing(_open(path, as_json)) as out,
+        contextlib.closing(_open(path, count, as_json)) as out,
         rml.connect(name, socket=socket) as client,
     ):
         taken = 0
@@ -87,9 +87,9 @@ def _take(
             out.take(client, found, progress, stall)
 
 
-def _open(path: str | None, as_json: bool) -> files.Output:
+def _open(path: str | None, count: int | None, as_json: bool) -> files.Output:
     if path is not None and path != "-":
-        return files.open_output(path)
+        return files.open_output(path, count)
     if sys.__stdout__ is None:
         raise click.UsageError("Standard output is closed: give --output.")
     fd, name = os.dup(sys.stdout.fileno()), "standard output"
@@ -100,22 +100,22 @@ def _open(path: str | None, as_json: bool) -> files.Output:
     return files.StreamOutput(fd, name)
 
 
-def _for_terminal(message: rml.Message) -> bytes:
-    head = f"{message.source}, tag {message.tag}, {format_bytes(len(message.data))}"
-    return f"{head}: {printable(message.data)}\n".encode(sys.stdout.encoding, "backslashreplace")
+def _for_terminal(envelope: rml.Envelope, data: memoryview) -> bytes:
+    head = f"{envelope.source}, tag {envelope.tag}, {format_bytes(len(data))}"
+    return f"{head}: {printable(bytes(data))}\n".encode(sys.stdout.encoding, "backslashreplace")
 
 
-def _as_json(message: rml.Message) -> bytes:
+def _as_json(envelope: rml.Envelope, data: memoryview) -> bytes:
     try:
-        text = message.data.decode()
+        text = str(data, "utf-8")
     except UnicodeDecodeError:
         text = None
     fields = {
-        "source": message.source,
-        "tag": message.tag,
-        "size": len(message.data),
+        "source": envelope.source,
+        "tag": envelope.tag,
+        "size": len(data),
         "text": text,
-        "base64": base64.b64encode(message.data).decode(),
+        "base64": base64.b64encode(data).decode(),
     }
     return json.dumps(fields).encode() + b"\n"
 

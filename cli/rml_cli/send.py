@@ -11,10 +11,7 @@ from rml_cli.options import SECONDS, TAG, socket_option
 from rml_cli.output import json_option, print_json
 from rml_cli.progress import ProgressBar
 
-_CUT_SHORT = (
-    b"rml-cli: the file was cut short or became unreadable, and nothing was delivered; "
-    b"send it again once nothing writes to it"
-)
+_CUT_SHORT = f"rml-cli: the file was cut short or became unreadable, {files.NOT_SENT}".encode()
 _LEAVE_BAR = b"\n\x1b[?25h"  # a new line, and the cursor that the progress bar hides
 
 
@@ -42,7 +39,8 @@ def send(
     """Send one message: TEXT, a file, or standard input.
 
     ADDRESS is node/name, or a bare name on this node. The command ends when the message is on
-    that node. One that is larger than the mailbox waits for its receiver.
+    that node. One that is larger than the mailbox waits for its receiver. A file that changes
+    while it is being sent is not delivered.
     """
     if text is not None and path is not None:
         raise click.UsageError("Give TEXT or --file, not both.")
@@ -55,14 +53,13 @@ def send(
             click.echo(f"rml-cli: note: {note}", err=True)
         route = client if provider is None else client.conduit(provider=provider)
         exit_on_bus_error(_LEAVE_BAR + _CUT_SHORT if sys.stderr.isatty() else _CUT_SHORT)
-        data = _payload(text, path, client.message_limit)
-        with ProgressBar(path or address, len(data)) as progress:
-            files.finish(route.isend(address, tag, data), progress, timeout)
-            if files.has_shrunk(data):  # a cut within the last page raises no SIGBUS
-                raise rml.Error(
-                    "the file was cut short, and the message, which is on its way, may end in "
-                    "zeros; send it again once nothing writes to it"
-                )
+        source = os.fsencode(text) if text is not None else _open(path, client.message_limit)
+        size = len(source if isinstance(source, bytes) else source.data)
+        with ProgressBar(path or address, size) as progress:
+            if isinstance(source, bytes):
+                files.finish(route.isend(address, tag, source), progress, timeout)
+            else:
+                source.send(route, address, tag, progress, timeout)
             try:
                 client.flush(timeout=None if timeout is None else max(timeout, files.TICK))
             except rml.Timeout:
@@ -71,17 +68,16 @@ def send(
                     "daemon holds it and goes on trying, so do not send it again"
                 ) from None
         if as_json:
-            print_json(
-                {"source": client.address, "address": address, "tag": tag, "size": len(data)}
-            )
+            print_json({"source": client.address, "address": address, "tag": tag, "size": size})
 
 
-def _payload(text: str | None, path: str | None, limit: int) -> memoryview:
-    if text is not None:
-        return memoryview(os.fsencode(text))
-    if path in (None, "-"):
+def _open(path: str | None, limit: int) -> files.Input:
+    if path is None or path == "-":
         if sys.__stdin__ is None:
             raise click.UsageError("Standard input is closed: give TEXT or --file.")
-        return files.contents(sys.stdin.buffer, limit)
-    with open(str(path), "rb") as file:
-        return files.contents(file, limit)
+        return files.Input(sys.stdin.fileno(), limit)
+    try:
+        return files.Input(os.open(path, os.O_RDONLY), limit)  # open until the command ends
+    except OSError as error:
+        error.filename = error.filename or path
+        raise

@@ -1,14 +1,13 @@
 """Groups, and collectives as messages along a tree.
 
 The first member on each node speaks for it, and those members form a radix tree. So a payload
-crosses the fabric once for each node. The messages have a lane of their own, which all of a
-member's groups share. So that none fills it, a sender runs only a little ahead of a receiver,
-and then knocks and waits for an answer.
+crosses the fabric once for each node.
 """
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -16,30 +15,36 @@ from typing import TYPE_CHECKING, Any
 import msgpack
 
 from rml import address, errors, limits
-from rml.client import arguments
-from rml.client.operation import Operation, Steps, Task, outcome
+from rml.client import arguments, neighbours
+from rml.client.neighbours import Call, Disagreement, Exchange, Neighbour
+from rml.client.operation import Operation, Steps, Task
 from rml.client.sending import Destination
 from rml.fragment import radix, records
 
 if TYPE_CHECKING:
     from rml.client.core import Core
 
-_BARRIER, _BROADCAST, _ALLGATHER, _ANSWER = range(4)
-_KIND_BITS = 2
-_KNOCK = b"\xffknock"  # then the number of parts. A payload that begins so is knocked for too.
-_LEAD = limits.GROUP_LANE // 8  # bytes by which all of a member's neighbours may be ahead of it
-_PART = limits.GROUP_LANE // 4
-_OVERHEAD = 2 * limits.BATCH_OVERHEAD
-
 
 class Collective(Task[Any]):
     """It goes on when its caller times out, and the same call picks it up again."""
 
-    def __init__(self, team: "Team", call: tuple[int, int], steps: Steps[Any], what: str) -> None:
+    def __init__(self, team: "Team", call: Call, payload: bytes, steps: Steps[Any]) -> None:
         self.call = call
         self.attended = True
+        self._payload = payload
         self._team = team
-        super().__init__(team.core, steps, what)
+        super().__init__(team.core, steps, f"the others in {call}")
+
+    def pick_up(self, call: Call, payload: bytes) -> None:
+        if self.attended:
+            raise ValueError(f"another caller is still in this group's {self.call}; wait for it")
+        if (call, payload) != (self.call, self._payload):
+            differing = "with other data" if call == self.call else f"with {call}"
+            raise ValueError(
+                f"this group's {self.call} timed out or was cancelled, and cannot go on "
+                f"{differing}: call it again with the same arguments, or leave the group"
+            )
+        self.attended = True
 
     def collect(self) -> Any:
         self._team.running = None
@@ -49,174 +54,155 @@ class Collective(Task[Any]):
         self.attended = False
         if isinstance(error, errors.Closed):
             self.cancel(error)
+        elif isinstance(error, errors.Timeout):
+            self._team.exchange.spare_answers()
 
 
 class Team:
     """A group, or its part on one node, as one member sees it."""
 
-    def __init__(self, core: "Core", number: int, members: list[str], done: Callable[[], None]):
-        self.core = core
+    def __init__(self, seat: "Seat", number: int, members: list[str]) -> None:
+        self.core = core = seat.core
         self.number = number
         self.members = tuple(members)
         self.rank = members.index(f"{core.node}/{core.name}")
         self.finished = 0
         self.running: Collective | None = None
         self.departure: tuple[float, str] = (inf, "")
-        self._report = done
+        self._mismatch = ""  # as a reason it comes before the departures that it causes
+        self._report = seat.report
         self._parents = _parents(members)
+        fan, me = max(Counter(self._parents).values()), f"rank {self.rank} ({members[self.rank]})"
+        self.exchange = Exchange(core, me, fan, seat.remind)
         children = [rank for rank, parent in enumerate(self._parents) if parent == self.rank]
-        self._lead = _LEAD // (1 + max(Counter(self._parents).values()))
-        self._ahead: Counter[int] = Counter()  # by rank: bytes sent since the last knock
         # Other nodes come first: they are slower to reach, and have their own to pass it on to.
-        self._children = sorted(
-            children, key=lambda rank: members[rank].startswith(f"{core.node}/")
+        children.sort(key=lambda rank: members[rank].startswith(f"{core.node}/"))
+        self._children = [Neighbour(number, rank, members[rank], below=True) for rank in children]
+        above = self._parents[self.rank]
+        self._parent = (
+            None if above is None else Neighbour(number, above, members[above], below=False)
         )
+        self._neighbours = {each.rank: each for each in (self._parent, *self._children) if each}
 
     @property
     def broken(self) -> bool:
         return self.finished >= self.departure[0]
 
     def barrier(self) -> Collective:
-        return self._begin((_BARRIER, 0), self._barrier, "a barrier")
+        return self._begin(Call(neighbours.BARRIER), b"", self._barrier)
 
     def broadcast(self, data: object, root: object) -> Collective:
         origin = arguments.integer(root, "root", 0, len(self.members) - 1)
         payload = _own_copy(data) if origin == self.rank else b""
-        return self._begin(
-            (_BROADCAST, origin), lambda: self._broadcast(payload, origin), "a broadcast"
-        )
+        call = Call(neighbours.BROADCAST, origin)
+        return self._begin(call, payload, lambda: self._broadcast(payload, origin))
 
     def allgather(self, data: object) -> Collective:
         payload = _own_copy(data)
-        return self._begin((_ALLGATHER, 0), lambda: self._allgather(payload), "an allgather")
+        return self._begin(Call(neighbours.ALLGATHER), payload, lambda: self._allgather(payload))
 
-    def _begin(
-        self, call: tuple[int, int], steps: Callable[[], Steps[Any]], name: str
-    ) -> Collective:
+    def _begin(self, call: Call, payload: bytes, steps: Callable[[], Steps[Any]]) -> Collective:
         running = self.running
         if self.broken and (running is None or running.error is not None):
             raise self._broken()
         if running is not None:
-            if running.attended or running.call != call:
-                raise ValueError(
-                    "another collective of this group is unfinished; if it timed out, call it again"
-                )
-            running.attended = True
+            running.pick_up(call, payload)
             return running
-        self.running = Collective(self, call, self._counted(steps()), f"the others in {name}")
+        self.running = Collective(self, call, payload, self._counted(call, steps()))
         return self.running
 
-    def _counted(self, steps: Steps[Any]) -> Steps[Any]:
+    def _counted(self, call: Call, steps: Steps[Any]) -> Steps[Any]:
+        self.exchange.begin(call)
         try:
             result = yield from steps
+        except Disagreement as found:
+            self._disagreed(found)
+            raise self._broken() from None
         except Exception as error:
-            self.departure = min(self.departure, (self.finished, str(error)))
-            self.core.tell("spoil", self.number, self.finished, str(error)[: limits.LOG_LINE])
+            self._look_for_disagreement()
+            if self._mismatch:
+                raise self._broken() from None
+            self._spoil(self.finished, str(error))
             raise
+        if call.kind != neighbours.BROADCAST:
+            self.exchange.heard_from_all()
         self.finished += 1
         self._report()
         return result
 
+    def _spoil(self, finished: int, why: str) -> None:
+        self.departure = min(self.departure, (finished, why))
+        self.core.tell("spoil", self.number, finished, why[: limits.LOG_LINE])
+
+    def _disagreed(self, found: Disagreement) -> None:
+        self._mismatch = str(found)
+        self._spoil(found.serial, self._mismatch)
+
+    def _look_for_disagreement(self) -> None:
+        """A member that has gone may have left the evidence behind."""
+
+        def look() -> None:
+            try:
+                self.exchange.review(self._neighbours.values())
+            except Disagreement as found:
+                self._disagreed(found)
+
+        if not (self._mismatch or self.core.detached):
+            self.core.guard.whole(look)
+
     def departed(self, finished: int, why: str) -> None:
         self.departure = min(self.departure, (finished, why))
+        with suppress(ValueError):
+            self._mismatch = self._mismatch or why[why.index(neighbours.DISAGREEMENT) :]
         if self.running is not None and self.finished >= finished:
             self.running.cancel(self._broken())
 
-    def _broken(self) -> errors.PeerLost:
+    def _broken(self) -> errors.Error:
+        self._look_for_disagreement()
+        if self._mismatch:
+            return errors.Mismatch(f"{self._mismatch}; the group is broken")
         self.core.groups.tell_of_broken_group()
         why = self.departure[1]
         gone = next((word for word in why.split() if word in self.members), "")
         return errors.PeerLost(f"the group is broken: {why}", gone)
 
-    def _neighbours(self) -> list[int]:
-        parent = self._parents[self.rank]
-        return self._children if parent is None else [parent, *self._children]
-
-    def _send(self, kind: int, payloads: Iterable[tuple[int, bytes]]) -> Steps[None]:
-        sends, knocked = [], []
-        step = min(_PART, self.core.message_limit)
-        try:
-            for rank, payload in payloads:
-                self._ahead[rank] += len(payload) + _OVERHEAD
-                within = self._ahead[rank] <= self._lead and len(payload) <= step
-                if within and not payload.startswith(_KNOCK):
-                    sends.append(self._post(kind, rank, payload))
-                    continue
-                self._ahead[rank], view = 0, memoryview(payload)
-                parts = [view[start : start + step] for start in range(0, len(view), step)]
-                yield from outcome(self._post(kind, rank, _KNOCK + b"%d" % len(parts)))
-                knocked.append((rank, parts))
-            for rank, parts in knocked:
-                yield from self._take(_ANSWER, rank)
-                sends += [self._post(kind, rank, part) for part in parts]
-            for send in sends:
-                yield from outcome(send)
-        finally:
-            for send in reversed(sends):
-                send.cancel()
-
-    def _post(self, kind: int, rank: int, data: bytes | memoryview) -> Operation[None]:
-        node, _, name = self.members[rank].partition("/")
-        to = Destination(node, name, records.GROUP, None, self.number)
-        return self.core.sender.start(to, self._tag(kind), [memoryview(data)])
-
-    def _receive(self, kind: int, rank: int) -> Steps[bytes]:
-        data = yield from self._take(kind, rank)
-        if not data.startswith(_KNOCK):
-            return data
-        yield from outcome(self._post(_ANSWER, rank, b""))
-        parts = []
-        for _ in range(int(data.removeprefix(_KNOCK))):
-            parts.append((yield from self._take(kind, rank)))
-        return b"".join(parts)
-
-    def _take(self, kind: int, rank: int) -> Steps[bytes]:
-        receiver = self.core.receiver
-        node, _, name = self.members[rank].partition("/")
-        receive = receiver.start(receiver.group, (self._tag(kind), node, name), None)
-        if not receive.finished:
-            self.core.groups.sweep()
-        data: bytes = (yield from outcome(receive)).data
-        return data
-
-    def _tag(self, kind: int) -> int:
-        return self.number << _KIND_BITS | kind
-
     def _barrier(self) -> Steps[None]:
+        exchange = self.exchange
         for child in self._children:
-            yield from self._receive(_BARRIER, child)
-        if (parent := self._parents[self.rank]) is not None:
-            yield from self._send(_BARRIER, [(parent, b"")])
-            yield from self._receive(_BARRIER, parent)
-        yield from self._send(_BARRIER, [(child, b"") for child in self._children])
+            yield from exchange.receive(child)
+        if self._parent is not None:
+            yield from exchange.send([(self._parent, b"")])
+            yield from exchange.receive(self._parent)
+        yield from exchange.send([(child, b"") for child in self._children])
 
     def _broadcast(self, payload: bytes, root: int) -> Steps[bytes]:
         source = None if root == self.rank else self._towards(root)
         if source is not None:
-            payload = yield from self._receive(_BROADCAST, source)
-        onward = [(rank, payload) for rank in self._neighbours() if rank != source]
-        yield from self._send(_BROADCAST, onward)
+            payload = yield from self.exchange.receive(source)
+        if onward := [each for each in self._neighbours.values() if each is not source]:
+            self.exchange.review(onward)
+            yield from self.exchange.send([(each, payload) for each in onward])
         return payload
 
-    def _towards(self, rank: int) -> int | None:
+    def _towards(self, rank: int) -> Neighbour | None:
         """The neighbour on the way to another member."""
         while (parent := self._parents[rank]) not in (None, self.rank):
             assert parent is not None
             rank = parent
-        return self._parents[self.rank] if parent is None else rank
+        return self._parent if parent is None else self._neighbours[rank]
 
     def _allgather(self, payload: bytes) -> Steps[list[bytes]]:
-        known = {self.rank: payload}
-        has: dict[int, dict[int, bytes]] = {}
+        exchange, known = self.exchange, {self.rank: payload}
+        has: dict[Neighbour, dict[int, bytes]] = {}
         for child in self._children:
-            has[child] = _unpack((yield from self._receive(_ALLGATHER, child)))
+            has[child] = _unpack((yield from exchange.receive(child)))
             known |= has[child]
-        if (parent := self._parents[self.rank]) is not None:
-            yield from self._send(_ALLGATHER, [(parent, msgpack.packb(known))])
-            known |= _unpack((yield from self._receive(_ALLGATHER, parent)))
+        if self._parent is not None:
+            yield from exchange.send([(self._parent, msgpack.packb(known))])
+            known |= _unpack((yield from exchange.receive(self._parent)))
         for child, theirs in has.items():
             lacking = {rank: data for rank, data in known.items() if rank not in theirs}
-            yield from self._send(_ALLGATHER, [(child, msgpack.packb(lacking))])
+            yield from exchange.send([(child, msgpack.packb(lacking))])
         return [known[rank] for rank in range(len(self.members))]
 
 
@@ -253,6 +239,7 @@ class Seat(Operation["Seat"]):
         self.number = number
         self.name = name
         self.callers = 1  # of `world`, who share it
+        self._reminder_due = False
         self.what = f"{size} members to join the group {name!r}"
 
     def withdraw(self) -> bool:
@@ -266,6 +253,17 @@ class Seat(Operation["Seat"]):
 
     def report(self) -> None:
         self.core.tell("finished", self.number, self.whole.finished, self.local.finished)
+
+    def remind(self) -> None:
+        """A client has no clock of its own, so its daemon tells it when a while has passed."""
+        if not self._reminder_due:
+            self._reminder_due = True
+            self.core.tell("remind", self.number)
+
+    def reminded(self) -> None:
+        self._reminder_due = False
+        self.whole.exchange.reminded()
+        self.local.exchange.reminded()
 
 
 def bystander_tag(rank: int) -> int:
@@ -282,7 +280,7 @@ class Groups:
         self._numbers = count(1)
         self._world: Seat | None = None
         self._told_run = False
-        core.handlers.update(formed=self._formed, departed=self._departed)
+        core.handlers.update(formed=self._formed, departed=self._departed, reminder=self._reminder)
 
     def join(self, name: object, size: object, order: int = 0) -> Seat:
         checked = address.check_name(name, "group name")
@@ -351,7 +349,7 @@ class Groups:
         """Drops what was sent for collectives that will never finish, to keep the lane clear."""
         receiver = self._core.receiver
         for mail in list(receiver.group.backlog.all.values()):
-            number = mail.message.tag >> _KIND_BITS
+            number = neighbours.team_of(mail.message.tag)
             if number in self._left or (number in self._teams and self._teams[number].broken):
                 receiver.group.backlog.remove(mail.number)
                 receiver.mark_taken(mail)
@@ -365,10 +363,14 @@ class Groups:
             return
         group, members = result
         here = [member for member in members if member.startswith(f"{core.node}/")]
-        seat.whole = self._teams[group] = Team(core, group, members, seat.report)
-        seat.local = self._teams[group + 1] = Team(core, group + 1, here, seat.report)
+        seat.whole = self._teams[group] = Team(seat, group, members)
+        seat.local = self._teams[group + 1] = Team(seat, group + 1, here)
         seat.finish(seat)
 
     def _departed(self, group: int, finished: int, why: str) -> None:
         if group in self._teams:
             self._teams[group].departed(finished, why)
+
+    def _reminder(self, number: int) -> None:
+        if number in self._seats:
+            self._seats[number].reminded()

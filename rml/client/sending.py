@@ -53,6 +53,8 @@ class Route(Window):
 
 class Send(Operation[None]):
     flushed = True
+    # Sees each staged piece before the daemon does, and may give an error that cancels the send.
+    inspect: Callable[[memoryview], Exception | None] | None = None
 
     def __init__(
         self, core: "Core", destination: Destination, tag: int, parts: list[memoryview], size: int
@@ -256,6 +258,9 @@ class Sender:
                     return self._retry_later(route)
                 place = core.staging.view[send.piece : send.piece + size]
                 core.guard.copy(_gather, _take(send.parts, size), place)
+                if send.inspect and (objection := send.inspect(place)):
+                    send.cancel(objection)
+                    return False
             note = ("piece", 0, route.id) if send.begun else ("whole", 0, route.id, send.tag)
             if not core.notes.write_now((*note, send.piece, size)):
                 return self._retry_later(route)

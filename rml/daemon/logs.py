@@ -1,15 +1,23 @@
 """The daemon's log: one line a record on standard error, as text or JSON, never a flood."""
 
+import atexit
 import json
 import logging
 import sys
+import threading
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from rml import limits
+from rml.daemon import outlets
 from rml.daemon.settings import Settings
+
+Write = Callable[[str, int], None]  # a record's text, and for how many records it stands
+
+_logger = logging.getLogger("rml")
 
 
 def escape(text: str) -> str:
@@ -19,24 +27,46 @@ def escape(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def start(settings: Settings) -> None:
+    """From here to the exit, nothing that the process writes to its standard streams blocks it."""
+    streams = outlets.StandardStreams(_left_out_of_output, _left_out_of_log)
+    handler = RateLimitedHandler(streams.log)
+    # At exit, and not before, because the traceback of a bug comes after `main` has ended.
+    atexit.register(streams.close)
+    atexit.register(handler.close)
+    _logger.handlers = [handler]
+    _logger.setLevel(settings.log_level.upper())
+    _logger.propagate = False
+    configure(settings, settings.node or "")
+    streams.capture()
+    outlets.start_thread(handler.end_windows_on_time)
+
+
 def configure(settings: Settings, node: str) -> None:
-    handler = RateLimitedHandler()
-    handler.setFormatter(_Formatter(node, as_json=settings.log_format == "json"))
-    logger = logging.getLogger("rml")
-    logger.handlers = [handler]
-    logger.setLevel(settings.log_level.upper())
-    logger.propagate = False
+    """Once the node's name is known."""
+    for handler in _logger.handlers:
+        handler.setFormatter(_Formatter(node, as_json=settings.log_format == "json"))
 
 
 def last_words(settings: Settings, reason: str) -> None:
     """Why the daemon exits: a plain line, unless a program reads the log."""
-    logger = logging.getLogger("rml")
-    if settings.log_format != "json":
+    if settings.log_format == "json" and _logger.handlers:
+        _logger.error("exiting: %s", reason)
+    else:
         print(f"rmld: {escape(reason)}", file=sys.stderr)
-        return
-    if not logger.handlers:
-        configure(settings, settings.node or "")
-    logger.error("exiting: %s", reason)
+
+
+def _left_out_of_log(count: int) -> str:
+    """Whatever the log's level is."""
+    text = f"{count} lines of the log were left out, because standard error did not take them"
+    record = logging.LogRecord(__name__, logging.WARNING, "", 0, text, None, None)
+    record.left_out = count
+    return _logger.handlers[0].format(record) + "\n"
+
+
+def _left_out_of_output(count: int) -> str:
+    _logger.error("%d lines were left out, because standard output did not take them", count)
+    return ""
 
 
 @dataclass
@@ -50,17 +80,17 @@ class _Window:
 class RateLimitedHandler(logging.Handler):
     """Writes LOG_BURST records of one format string in LOG_WINDOW, and counts the rest.
 
-    The count goes out, on the last record left out, with the first line of any kind after the
-    window, or at exit.
+    The count goes out on the last record left out, when the window ends or at exit.
     """
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, write: Write) -> None:
         super().__init__()
-        self._clock = clock
+        self._write_text = write
         self._windows: dict[str, _Window] = {}  # oldest first
+        self._owing = threading.Event()  # a count
 
     def emit(self, record: logging.LogRecord) -> None:
-        now = self._clock()
+        now = time.monotonic()
         self._end_windows(now - limits.LOG_WINDOW)
         window = self._windows.setdefault(str(record.msg), _Window(now))
         if window.written < limits.LOG_BURST:
@@ -69,10 +99,27 @@ class RateLimitedHandler(logging.Handler):
         else:
             window.suppressed += 1
             window.last = record
+            self._owing.set()
+
+    def end_windows_on_time(self) -> None:
+        """For a thread: no later record may come to end them."""
+        while self._owing.wait():
+            with self._locked():
+                self._end_windows(time.monotonic() - limits.LOG_WINDOW)
+                start = next((each.start for each in self._windows.values()), 0)
+                if not any(each.last for each in self._windows.values()):
+                    self._owing.clear()
+                    continue
+            time.sleep(max(start + limits.LOG_WINDOW - time.monotonic(), 0))
 
     def close(self) -> None:
-        self._end_windows(self._clock())
+        with self._locked():
+            self._end_windows(time.monotonic())
         super().close()
+
+    def _locked(self) -> AbstractContextManager[object]:
+        assert self.lock is not None
+        return self.lock
 
     def _end_windows(self, begun_by: float) -> None:
         while self._windows:
@@ -86,9 +133,8 @@ class RateLimitedHandler(logging.Handler):
 
     def _write(self, record: logging.LogRecord) -> None:
         try:
-            sys.stderr.write(self.format(record) + "\n")
-            sys.stderr.flush()
-        except Exception:  # a full disk or a closed pipe must not stop the mail
+            self._write_text(self.format(record) + "\n", 1 + getattr(record, "suppressed", 0))
+        except Exception:  # a line that cannot be made must not stop the mail
             self.handleError(record)
 
 
@@ -109,7 +155,8 @@ class _Formatter(logging.Formatter):
         suppressed = getattr(record, "suppressed", 0)
         if self._as_json:
             always = {"time": when, "level": level, "node": self._node, "logger": record.name}
-            extras = {"suppressed": suppressed, "traceback": trace}
+            left_out = getattr(record, "left_out", 0)
+            extras = {"suppressed": suppressed, "left_out": left_out, "traceback": trace}
             present = {key: value for key, value in extras.items() if value}
             return json.dumps({**always, "message": message, **present})
         if suppressed:

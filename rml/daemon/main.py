@@ -29,6 +29,7 @@ def _run() -> int:
     settings = options.parse(sys.argv[1:])
     status = 0
     try:
+        logs.start(settings)
         from rml.daemon.startup import serve
 
         serve(settings)

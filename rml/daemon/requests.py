@@ -208,6 +208,9 @@ class Requests(RegionRequests):
     def do_finished(self, number: int, whole: int, local: int) -> None:
         self._seats[number].finished = (whole, local)
 
+    def do_remind(self, number: int) -> None:
+        self._node.groups.remind(self._seats[number], partial(self._notify, "reminder", number))
+
     def do_spoil(self, group: int, finished: int, why: str) -> None:
         member = f"{self._node.network.name}/{self._session.name}"
         self._node.groups.spoil(group, member, finished, why[: limits.LOG_LINE])

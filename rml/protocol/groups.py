@@ -21,6 +21,8 @@ from rml.protocol.post import PostOffice
 from rml.protocol.roster import Departure, Roster, hand_down
 from rml.protocol.timers import Alarm
 
+REMINDER = 0.1  # seconds between a member's asking for a reminder and its getting it
+
 
 @dataclass(eq=False)
 class Seat:
@@ -36,6 +38,7 @@ class Seat:
     objection: str | None = None  # it only calls the group off, and its size is 0
     groups: tuple["_Group", ...] = ()  # the whole group and its part on this node, once formed
     finished: tuple[int, int] = (0, 0)  # collectives, in each
+    reminder: Alarm | None = None
 
 
 class _Group:
@@ -241,10 +244,16 @@ class Groups:
                     seat.notify("departed", part.number, *part.departure)
             self._tie_up(part)
 
+    def remind(self, seat: Seat, action: Callable[[], None]) -> None:
+        seat.reminder = seat.reminder or Alarm(self._network.timers, action)
+        seat.reminder.within(REMINDER)
+
     # Parting.
 
     def leave(self, seat: Seat, why: str) -> None:
         self._stop_waiting(seat)
+        if seat.reminder is not None:
+            seat.reminder.cancel()
         flows = self._office.flows_from(seat.address.partition("/")[2])
         for group, finished in zip(seat.groups, seat.finished, strict=False):
             del group.seats[seat]

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 typedef struct {
@@ -84,6 +85,34 @@ PyObject *exit_on_bus_error(PyObject *Py_UNUSED(module), PyObject *line) {
         return NULL;
     snprintf(last_words, sizeof last_words, "%.1000s\n", text);
     signal(SIGBUS, say_last_words);
+    Py_RETURN_NONE;
+}
+
+static int captured_errors, real_errors;
+static struct sigaction former_actions[NSIG];
+
+static void pass_on_last_words(int number) {
+    alarm(1); /* ends the process if the real standard error is stuck */
+    /* A thread may have taken the words from the pipe already, and be about to write them. */
+    nanosleep(&(struct timespec){.tv_nsec = 100 * 1000 * 1000}, NULL);
+    dup2(real_errors, STDERR_FILENO);
+    char text[4096];
+    ssize_t size;
+    while ((size = read(captured_errors, text, sizeof text)) > 0 &&
+           write(STDERR_FILENO, text, size) > 0) {
+    }
+    sigaction(number, &former_actions[number], NULL);
+    raise(number);
+}
+
+/* What a library says as it aborts would die in the pipe that stands in for standard error. */
+PyObject *uncapture_on_crash(PyObject *Py_UNUSED(module), PyObject *args) {
+    static const int fatal[] = {SIGABRT, SIGSEGV, SIGBUS, SIGILL, SIGFPE};
+    if (!PyArg_ParseTuple(args, "ii", &captured_errors, &real_errors))
+        return NULL;
+    struct sigaction action = {.sa_handler = pass_on_last_words, .sa_flags = SA_ONSTACK};
+    for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++)
+        sigaction(fatal[i], &action, &former_actions[fatal[i]]);
     Py_RETURN_NONE;
 }
 
