@@ -1,4 +1,4 @@
-"""A Python that was built on an old system lacks some calls. scripts/test-matrix runs this on one."""
+"""A Python built on an old system lacks some calls. scripts/test-matrix runs this on one."""
 
 import ast
 import importlib

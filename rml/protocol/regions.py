@@ -157,7 +157,9 @@ class Regions:
     def _carriers(self, memory: memoryview) -> list[Carrier]:
         """Those by which peers may reach it."""
         network = self._network
-        return [each for each in network.carriers.values() if len(memory) and network.uses_rma(each)]
+        return [
+            each for each in network.carriers.values() if len(memory) and network.uses_rma(each)
+        ]
 
     def _keys(self, lease: _Lease, registrations: Registrations) -> dict[str, tuple[int, int]]:
         """Only for the providers on which that peer's frames need no seal."""
@@ -266,7 +268,9 @@ class Regions:
         region.leases[lease] = conversation.parties[lease] = None
         readable = self._keys(lease, region.registrations) if rma == "r" else {}
         lease.reads_by_rma = bool(readable)
-        respond([lease.number, self._keys(lease, self._open_gate(lease)) if rma == "w" else readable])
+        respond(
+            [lease.number, self._keys(lease, self._open_gate(lease)) if rma == "w" else readable]
+        )
 
     def _held(self, conversation: Conversation, number: int, verb: str) -> _Lease:
         lease = self._leases.get(number)

@@ -1,8 +1,8 @@
 """Real nodes on a simulated fabric, with the real membership protocol beside it.
 
 The carriers promise as little as providers do: frames are lost, repeated, delayed and reordered,
-sends are refused, and a transfer that has begun goes on after its registration is closed. A write may
-wait out a partition in a socket, and may land after its failure or its sender's death.
+sends are refused, and a transfer that has begun goes on after its registration is closed. A write
+may wait out a partition in a socket, and may land after its failure or its sender's death.
 """
 
 import itertools
@@ -87,9 +87,9 @@ class Transfer:
         host, to = self.carrier.host, self.to
         if not to.host.running or not (self.write or host.running):
             self._over()
-        elif host.daemon.paused_at is not None and host.running:
-            self._again(self._end, remote)
-        elif not self.world.passes(to.host.name, host.name, to.name):
+        elif (host.daemon.paused_at is not None and host.running) or not self.world.passes(
+            to.host.name, host.name, to.name
+        ):
             self._again(self._end, remote)
         elif self.cut:
             self._over()
