@@ -51,11 +51,12 @@ def drain(client):
 
 
 @contextlib.contextmanager
-def program(node, source, *arguments):
+def program(node, source, *arguments, stderr=None):
     """A Python process that finds the node's daemon by itself. It is killed at the end."""
     header = f"import os, sys, time, rml\nos.environ['RML_SOCKET'] = {node.socket!r}\n"
     command = [sys.executable, "-u", "-c", header + textwrap.dedent(source), *map(str, arguments)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
+    with subprocess.Popen(command, text=True, **pipes) as run:
         try:
             yield run
         finally:

@@ -211,6 +211,6 @@ def test_only_a_peer_that_may_use_rma_learns_a_providers_key(monkeypatch, trusti
     asker, owner, answers = rig.hosts["a"], rig.hosts["b"], []
     _, key = expose(owner, bytearray(8))
     assert bool(owner.carriers[0].registrations) == ("b" in trusting)
-    asker.run(asker.node.network.conversation("b").request, answers.append, "lease", key, True)
+    asker.run(asker.node.network.conversation("b").request, answers.append, "lease", key, "r")
     rig.until(lambda: answers)
     assert list(answers[0][1]) == ["rma"] * (trusting == "ab")

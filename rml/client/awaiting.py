@@ -51,8 +51,8 @@ class Opening(Coroutine[Any, Any, Opened]):
         self._opened: Opened = await self._opening
         return self._opened
 
-    async def __aexit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        await self._opened.__aexit__(kind, *rest)
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        await self._opened.__aexit__(kind, error, trace)
 
 
 class _Repeating(Generic[T]):
@@ -308,21 +308,23 @@ class Client(face.Face):
 
     async def close(self, timeout: Seconds = face.CLOSE_TIMEOUT) -> None:
         seconds = arguments.seconds(timeout)
-        if flush := self._within(calls.begin_closing, self._core):
+        if closing := self._within(calls.begin_closing, self._core):
+            flush, first = closing
             try:
                 with self._last_flush(seconds):
                     await self._await(flush, seconds)
             finally:
-                with self._parting() as farewell:
-                    await self._await(farewell, min(seconds, face.FAREWELL))
+                if first or flush.finished:  # a second, hastier close must not end the first
+                    with self._parting() as farewell:
+                        await self._await(farewell, min(seconds, face.FAREWELL))
 
     aclose = close
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        await self.close() if kind is None else self.abort()
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        await self.close() if face.ends_well(error) else self.abort()
 
 
 class Request(face.BaseRequest[T]):
@@ -376,8 +378,8 @@ class Region(face.BaseRegion[Client]):
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        await self.close() if kind is None else self._withdraw()
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        await self.close() if face.ends_well(error) else self._withdraw()
 
     def __enter__(self) -> Self:
         return self

@@ -268,19 +268,21 @@ class Client(face.Face):
     def close(self, timeout: Seconds = face.CLOSE_TIMEOUT) -> None:
         """Flushes and detaches. Raises if mail is unconfirmed."""
         seconds = arguments.seconds(timeout)
-        if flush := self._within(calls.begin_closing, self._core):
+        if closing := self._within(calls.begin_closing, self._core):
+            flush, first = closing
             try:
                 with self._last_flush(seconds):
                     self._await(flush, seconds)
             finally:
-                with self._parting() as farewell:
-                    self._await(farewell, min(seconds, face.FAREWELL))
+                if first or flush.finished:  # a second, hastier close must not end the first
+                    with self._parting() as farewell:
+                        self._await(farewell, min(seconds, face.FAREWELL))
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self.close() if kind is None else self.abort()
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.close() if face.ends_well(error) else self.abort()
 
 
 class Request(face.BaseRequest[T]):
@@ -329,8 +331,8 @@ class Region(face.BaseRegion[Client]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self.close() if kind is None else self._withdraw()
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.close() if face.ends_well(error) else self._withdraw()
 
 
 class Group(face.BaseGroup[Client]):

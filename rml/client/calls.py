@@ -45,17 +45,18 @@ def flush(core: Core, to: str | None, conduits: list[Providers] | None = None) -
     return _Flush(core, steps(), "earlier mail to reach its nodes")
 
 
-def begin_closing(core: Core) -> Operation[None] | None:
-    """The last flush; None if the client is closed already."""
+def begin_closing(core: Core) -> tuple[Operation[None], bool] | None:
+    """The last flush, and whether this call began it. None if the client is closed already."""
     if core.closing:
-        return None
+        return None if core.detached or core.last_flush is None else (core.last_flush, False)
     try:
         core.begin_closing()  # first, so that no receive takes mail which nobody will look at
         core.advance()
-        return flush(core, None)
+        core.last_flush = flush(core, None)
     except BaseException:
         core.abort()
         raise
+    return core.last_flush, True
 
 
 def untold(core: Core) -> list[BaseException]:
@@ -64,8 +65,7 @@ def untold(core: Core) -> list[BaseException]:
 
 def farewell(core: Core) -> Operation[None]:
     """Ends when the daemon has let go of the mailbox, which it shows by hanging up."""
-    core.abandon_operations(keep_sends=False)
-    core.tell("goodbye")
+    core.say_goodbye()
     hang_up = Operation[None](core)
     if core.detached:
         hang_up.finish(None)
@@ -76,7 +76,7 @@ def close_timeout(core: Core, seconds: float) -> errors.CloseTimeout:
     where, unconfirmed = core.sender.unconfirmed()
     unconfirmed += len(core.regions.puts(None))
     return errors.CloseTimeout(
-        f"closed after {seconds:g} s with up to {unconfirmed} messages or puts unconfirmed"
+        f"close gave up after {seconds:g} s with up to {unconfirmed} messages or puts unconfirmed"
         + (f", most of them to {where}" if where else ""),
         where,
         unconfirmed,

@@ -27,7 +27,7 @@ from rml.client.staging import Staging
 from rml.fragment import records
 from rml.ipc._native import Port
 from rml.ipc.notes import NoteReader, NoteWriter
-from rml.ipc.segment import STOPPING
+from rml.ipc.segment import STOPPING, UNSENT
 
 T = TypeVar("T")
 
@@ -55,6 +55,10 @@ class Core:
         self.concluded = False  # an operation has finished since the face last cleared this
         self.refusal: tuple[type[errors.Error], str] | None = None  # why no call is possible
         self.detached = False
+        self.daemon_vanished = False  # without the orderly stop in which it sends on our mail
+        self.last_flush: Operation[None] | None = None  # that of `close`
+        self.open_requests = 0  # isends and iputs
+        self._parted = False
         self.guard = Guard(self._break_down)
         self.being_told: set[BaseException] = set()  # failures that a flush is about to raise
         self.on_detach: Callable[[], None] = self.connection.close
@@ -176,9 +180,16 @@ class Core:
         if self.guard.at_work:  # this is a signal handler's call, and the work is not done
             return
         self.run_callbacks()
+        self._post_unsent()
         unfinished = self.notes.backlog or self.staging.blocked
         self.port.busy = self.receiver.unsettled() or bool(unfinished or self.refusal)
         self.guard.let_interrupt_through()
+
+    def _post_unsent(self) -> None:
+        """For the daemon's log, should this client end before its caller knows of them."""
+        if not self._parted:
+            failures = len(self.sender.failures) + len(self.regions.untold)
+            self.segment.words[UNSENT] = self.open_requests + failures
 
     def woken(self) -> None:
         """Reads the doorbells, and so learns if the daemon has gone."""
@@ -200,6 +211,7 @@ class Core:
 
     def _daemon_gone(self) -> None:
         if not self.daemon_stops:  # or it may still be reading them
+            self.daemon_vanished = not self.detached or self.daemon_vanished
             self.segment.discard_rings()
         self.detach(errors.DaemonUnavailable, self._gone)
 
@@ -230,6 +242,12 @@ class Core:
             if not (operation.finished or (keep_sends and operation.held and operation.flushed)):
                 operation.abandon(errors.Closed(CLOSED))
 
+    def say_goodbye(self) -> None:
+        self._post_unsent()
+        self._parted = True
+        self.abandon_operations(keep_sends=False)
+        self.tell("goodbye")
+
     def abort(self) -> None:
         self.detach(errors.Closed, CLOSED)
 
@@ -240,7 +258,8 @@ class Core:
         if self.detached:
             return
         self.notes.flush()
-        self.detached = True
+        self._post_unsent()
+        self.detached = self._parted = True
         self.segment.forget_socket()
         # Shutting down wakes a thread that sleeps on the socket, and tells the daemon even if a
         # child that was forked behind Python's back holds a copy.
@@ -259,7 +278,7 @@ class Core:
 
     def drop_after_fork(self) -> None:
         """In the child. Nothing that the parent can see is touched."""
-        self.port.busy = self.detached = True
+        self.port.busy = self.detached = self._parted = True
         self.refusal = errors.Closed, "this client belongs to the parent process; connect again"
         self.guard.forked()
         self.on_fork()

@@ -1,5 +1,6 @@
 """What the blocking and the async clients have in common: all that never waits."""
 
+import atexit
 import contextlib
 import copy
 import weakref
@@ -8,7 +9,7 @@ from itertools import count
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from rml import address, errors
-from rml.client import arguments, calls
+from rml.client import arguments, calls, last_words
 from rml.client.core import Core
 from rml.client.groups import Seat, Team
 from rml.client.operation import Operation
@@ -75,6 +76,29 @@ def check_match(client: "Face", tag: object, source: object, timeout: object) ->
         address.check_tag(tag)
 
 
+def ends_well(error: BaseException | None) -> bool:
+    """Whether a `with` block that ends on `error` has done its work."""
+    if isinstance(error, BaseExceptionGroup):  # as a nursery or a task group wraps an exit
+        return all(map(ends_well, error.exceptions))
+    return error is None or (isinstance(error, SystemExit) and error.code in (0, None))
+
+
+def _end_unclosed(core: Core) -> None:
+    try:
+        last_words.say(core)
+    finally:
+        core.abort()
+
+
+_faces: "weakref.WeakSet[Face]" = weakref.WeakSet()
+
+
+@atexit.register  # at import, so that it runs after a program's own handler that closes a client
+def _at_exit() -> None:
+    for client in list(_faces):
+        last_words.say(client._core)
+
+
 def region_may_end_with_client() -> contextlib.suppress:
     return contextlib.suppress(errors.Closed, errors.DaemonUnavailable)
 
@@ -89,7 +113,8 @@ class Face:
         self._routes = core.sender.spellings(None)
         self._port = core.port
         # The core is full of cycles: left to the collector, it would hold the name for long.
-        weakref.finalize(self, core.abort).atexit = False
+        weakref.finalize(self, _end_unclosed, core).atexit = False
+        _faces.add(self)
 
     def __repr__(self) -> str:
         return f"<rml client {self.address}{', closed' if self.closed else ''}>"
@@ -129,8 +154,9 @@ class Face:
             except errors.Timeout:
                 raise self._within(calls.close_timeout, self._core, seconds) from None
         except errors.Error as error:
-            for other in self._within(calls.untold, self._core):
-                error.add_note(str(other))
+            if not hasattr(error, "__notes__"):  # two closes raise the same one
+                for other in self._within(calls.untold, self._core):
+                    error.add_note(str(other))
             raise
 
     @contextlib.contextmanager

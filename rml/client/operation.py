@@ -34,6 +34,7 @@ class Operation(Generic[T]):
         return False
 
     def hold(self) -> None:
+        self.core.open_requests += self.flushed and not self.finished
         self.held = True
 
     def awaited(self) -> str:
@@ -59,6 +60,7 @@ class Operation(Generic[T]):
         self.finished = next(_order)
         core = self.core
         del core.pending[self]
+        core.open_requests -= self.flushed and self.held
         core.concluded = True
         core.callbacks += self.callbacks
         self.callbacks.clear()

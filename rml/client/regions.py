@@ -76,11 +76,11 @@ class Regions:
 
     def expose(self, size: object, access: object) -> Operation[Exposed]:
         length = arguments.integer(size, "size", 1, limits.REGION_SIZE)
-        if access not in ("r", "w", "rw"):
+        if not isinstance(access, str) or access not in ("r", "w", "rw"):
             raise ValueError(f"bad access {access!r}: use 'r', 'w' or 'rw'")
         if len(self._exposed) >= limits.REGIONS:
             raise errors.Error(f"a client may have {limits.REGIONS} regions; close some")
-        steps = self._expose(length, str(access))
+        steps = self._expose(length, address.plain_text(access, "access"))
         return _Exposing(self._core, steps, "the daemon to take the region")
 
     def _expose(self, size: int, access: str) -> Steps[Exposed]:

@@ -101,7 +101,7 @@ class Sender:
         self._by_id: dict[int, Route] = {}
         self._spellings: dict[Providers, dict[str, Route]] = {}
         self._unplaced: deque[Route] = deque()
-        self._failures: dict[Destination, errors.DeliveryError] = {}
+        self.failures: dict[Destination, errors.DeliveryError] = {}
         self._ids = count()
         self._tight = tight  # the daemon is short of room, so a new route waits for its window
         core.handlers.update(window=self._window, failed=self._failed)
@@ -137,7 +137,7 @@ class Sender:
 
     def _failure_at(self, destination: Destination) -> errors.DeliveryError | None:
         """It has to be told before anything more goes to that address."""
-        known = map(self._failures.get, self._on_any_conduit(destination) if self._failures else ())
+        known = map(self.failures.get, self._on_any_conduit(destination) if self.failures else ())
         return next(filter(None, known), None)
 
     def _enqueue(
@@ -217,7 +217,7 @@ class Sender:
             else:
                 route.ahead.append(send)
         in_use = route.opened and self._by_id.get(route.id) is route
-        route.direct = in_use and not (self._failures and self._failure_at(route.destination))
+        route.direct = in_use and not (self.failures and self._failure_at(route.destination))
         if self._unplaced and in_use and not route.settled:
             self._ask_when_settled(route)
 
@@ -326,7 +326,7 @@ class Sender:
             self._unstage(send)
             send.fail(error)
         if (unconfirmed or waiting) and route.destination.lane == records.MAIL:
-            self._failures[route.destination] = error
+            self.failures[route.destination] = error
             for other in filter(
                 None, map(self._routes.get, self._on_any_conduit(route.destination))
             ):
@@ -336,7 +336,7 @@ class Sender:
         self._place_routes()
 
     def told(self, error: BaseException) -> None:
-        self._failures = {to: each for to, each in self._failures.items() if each is not error}
+        self.failures = {to: each for to, each in self.failures.items() if each is not error}
 
     # Flushing.
 
@@ -358,12 +358,12 @@ class Sender:
         self._raise_failure(covered)
 
     def _raise_failure(self, covered: Callable[[Destination], bool]) -> None:
-        for destination, error in self._failures.items():
+        for destination, error in self.failures.items():
             if covered(destination) and error not in self._core.being_told:
                 raise error
 
     def untold(self) -> list[errors.DeliveryError]:
-        return list(self._failures.values())
+        return list(self.failures.values())
 
     def unconfirmed(self) -> tuple[str, int]:
         """One address with mail that is not known to be stored, and the count over all."""

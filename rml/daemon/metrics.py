@@ -31,6 +31,7 @@ STATES = ("up", "suspect", "lost", "left", "expected")
 COUNTERS = {
     "messages_sent": ("messages_sent", "Messages accepted from this node's clients."),
     "messages_delivered": ("messages_delivered", "Messages put into this node's mailboxes."),
+    "messages_dropped": ("messages_dropped", "Messages that ended with their mailbox or client."),
     "frames_rejected": ("frames_rejected", "Frames that were malformed or not from a member."),
     "frames_relayed": ("frames_relayed", "Frames forwarded between two other nodes."),
     "relay_drops": ("relay_drops", "Frames that this relay had no room for."),

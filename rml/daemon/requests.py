@@ -66,7 +66,7 @@ class Requests(RegionRequests):
 
     def close(self) -> None:
         for route in self.routes.values():
-            route.close()
+            route.abandon()
         for watch in self._watches.values():
             self._node.watches.remove(watch)
         why = "has closed" if self._session.said_goodbye else "is lost"

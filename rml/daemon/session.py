@@ -183,6 +183,7 @@ class Session:
         for descriptor in self._descriptors:
             if descriptor is not None:
                 os.close(descriptor)
+        self._log_undone()
         self._requests.close()
         node.office.detach(self.mailbox)
         self.reader.let_go()
@@ -190,3 +191,10 @@ class Session:
         self._connection.close()  # last: the client takes it to mean that all this is done
         # The mapping goes with its last reference, which must not wait for the collector.
         del self._segment, self._outbound, self._source, self._requests, self._routes
+
+    def _log_undone(self) -> None:
+        if unsent := self._segment.words[segment.UNSENT]:
+            log.warning(
+                "client %s (process %d) has ended with %d sends or puts unfinished or failed",
+                *(self.name, self.pid, unsent),
+            )

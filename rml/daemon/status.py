@@ -52,6 +52,7 @@ def report(node: Node, clients: Clients) -> dict[str, Any]:
         "counters": {
             "messages_sent": office.messages_sent,
             "messages_delivered": office.messages_delivered,
+            "messages_dropped": office.messages_dropped,
             "frames_rejected": network.frames_rejected,
             "frames_relayed": network.relay.frames,
             "relay_drops": network.relay.drops,

@@ -14,6 +14,7 @@ _CURSORS = 256
 # Words that the client writes.
 RUN = 0  # the latest messages taken: the first one's number << 16 | their count
 HUNGRY = 1  # a bit for each lane in which its last receive found nothing
+UNSENT = 2  # unfinished isends and iputs, and failures that no call has raised yet
 # Words that the daemon writes, a cache line further on.
 MORE = 8  # mail waits that the ring has no room for
 STALLED = 9  # senders wait for room, so the daemon wants to hear of what was taken

@@ -39,6 +39,14 @@ class FlowKey(NamedTuple):
     group: int = 0  # in the lane of collectives
 
 
+def log_unconfirmed(key: FlowKey, count: int, error: errors.DeliveryError) -> None:
+    if count > 0:
+        log.warning(
+            "%d messages from %s to %s/%s are unconfirmed, and their sender has gone: %s",
+            *(count, key.source, key.node, key.name, error),
+        )
+
+
 class _Batch(NamedTuple):
     data: bytes
     messages: int
@@ -93,6 +101,10 @@ class Outflow:
     def settled(self) -> bool:
         done = (self.stored, self.stored_count) == (self.accepted, self.accepted_count)
         return done and not self._queue and not self.unwritten
+
+    @property
+    def begun_count(self) -> int:
+        return self.accepted_count + bool(self.unwritten)
 
     @property
     def covered(self) -> int:
@@ -371,12 +383,7 @@ class Outflow:
         lost = (self.route.start_count if self.route else self.accepted_count) - self.stored_count
         if self.route is not None:
             self.route.fail(error)
-        if lost > 0:
-            key = self.key
-            log.warning(
-                "%d messages from %s to %s/%s are unconfirmed, and their sender has gone: %s",
-                *(lost, key.source, key.node, key.name, error),
-            )
+        log_unconfirmed(self.key, lost, error)
         while self._barriers:
             count, barrier = self._barriers.popleft()
             barrier(error if count > self.stored_count else None)

@@ -1,5 +1,6 @@
 """A node's mailboxes and flows, and the calls by which the two ends of a flow talk."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +19,8 @@ from rml.protocol.network import Network
 from rml.protocol.outflow import FlowKey, Outflow
 from rml.protocol.route import Route
 from rml.protocol.timers import Alarm
+
+log = logging.getLogger(__name__)
 
 HOUSEKEEPING = 1.0  # seconds between looks at mailboxes that nothing else calls attention to
 
@@ -42,7 +45,7 @@ class PostOffice:
         self.mailboxes: dict[str, Mailbox] = {}
         self.flows: dict[FlowKey, Outflow] = {}
         self.outbound = 0  # bytes of accepted mail that has no credit yet
-        self.messages_sent = self.messages_delivered = 0
+        self.messages_sent = self.messages_delivered = self.messages_dropped = 0
         self._by_source: dict[str, dict[Outflow, None]] = {}
         self._by_node: dict[str, dict[Outflow, None]] = {}
         self._in_use: dict[Mailbox, None] = {}  # attached, and with mail or flows lately
@@ -81,9 +84,18 @@ class PostOffice:
             if error := self._refusal(mailbox.name, inflow.origin.lane):
                 inflow.refuse(error)
         if not mailbox.keep:
-            mailbox.purge(None, (None, None))
+            self.dropped(mailbox.name, mailbox.purge(None, (None, None)), "ended with its client")
             mailbox.keep = True
         self.tidy(mailbox)
+
+    def dropped(self, name: str, count: int, why: str) -> None:
+        """With the total, as the log leaves out lines that come too fast."""
+        self.messages_dropped += count
+        if count:
+            log.warning(
+                "dropped %d messages that nobody had received: mailbox %s %s (%d dropped in all)",
+                *(count, name, why, self.messages_dropped),
+            )
 
     def purge(self, name: str, tag: int | None, source: address.Pattern) -> int:
         mailbox = self.mailboxes.get(name)
@@ -181,14 +193,14 @@ class PostOffice:
     def open_route(
         self, key: FlowKey, number: int, ahead: int, notify: Callable[..., None]
     ) -> Route:
-        route = Route(self, number, notify)
+        route = Route(self, key, number, notify)
         try:
             if self.network.state(key.node) != "expected":
                 self.network.conversation(key.node, key.providers)  # raises if there can be none
             if key.node == self.network.name and (error := self._refusal(key.name, key.lane)):
                 raise error
         except errors.DeliveryError as refusal:
-            notify("failed", number, errors.to_wire(refusal), 0)
+            route.fail(refusal)
         else:
             route.open(self.flow(key), min(ahead, limits.OPENING_WINDOW))
         return route

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from rml import errors, limits
 from rml.protocol.mover import Lent
-from rml.protocol.outflow import Outflow
+from rml.protocol.outflow import FlowKey, Outflow, log_unconfirmed
 
 if TYPE_CHECKING:
     from rml.protocol.post import PostOffice
@@ -23,8 +23,13 @@ class Route:
     A ValueError means that the client broke the rules.
     """
 
-    def __init__(self, office: "PostOffice", number: int, notify: Callable[..., None]) -> None:
+    def __init__(
+        self, office: "PostOffice", key: FlowKey, number: int, notify: Callable[..., None]
+    ) -> None:
         self._office = office
+        self._key = key
+        self._failure: errors.DeliveryError | None = None
+        self._unconfirmed = 0  # at the failure, and written since
         self._flow: Outflow | None = None  # without one, what the client writes is dropped
         self._number = number
         self._notify = notify
@@ -45,15 +50,22 @@ class Route:
 
     def send(self, count: int, data: bytes) -> None:
         flow = self._flow
-        if flow is not None:
-            if flow.accepted + len(data) > self._limit or flow.unwritten:
-                raise ValueError("it wrote beyond its window")
+        if flow is None:
+            self._dropped(count)
+        elif flow.accepted + len(data) > self._limit or flow.unwritten:
+            raise ValueError("it wrote beyond its window")
+        else:
             flow.send(count, data)
 
+    def _dropped(self, count: int) -> None:
+        self._unconfirmed += count
+
     def begin(self, tag: int, size: int) -> None:
-        if self._flow is not None:
-            if self._flow.unwritten or not 0 < size <= self._office.message_limit:
-                raise ValueError("it began a message out of turn, or one over the limit")
+        if self._flow is None:
+            self._dropped(1)
+        elif self._flow.unwritten or not 0 < size <= self._office.message_limit:
+            raise ValueError("it began a message out of turn, or one over the limit")
+        else:
             self._flow.begin(tag, size)
 
     def piece(self, piece: Lent) -> None:
@@ -66,9 +78,11 @@ class Route:
 
     def whole(self, tag: int, piece: Lent) -> None:
         flow, size = self._flow, len(piece.view)
-        if flow is not None:
-            if flow.unwritten or not 0 < size <= min(self._office.message_limit, limits.PIECE):
-                raise ValueError("it began a message out of turn, or one over the limit")
+        if flow is None:
+            self._dropped(1)
+        elif flow.unwritten or not 0 < size <= min(self._office.message_limit, limits.PIECE):
+            raise ValueError("it began a message out of turn, or one over the limit")
+        else:
             self._stage(flow.accepted + size)
             flow.whole(tag, piece)
 
@@ -139,10 +153,18 @@ class Route:
         self._notify("window", self._number, self._limit - self._start, *position, tight)
 
     def fail(self, error: errors.DeliveryError) -> None:
-        flow, self._flow = self._flow, None
+        flow, self._flow, self._failure = self._flow, None, error
+        stored = 0
         if flow is not None:
             stored = flow.stored_count - self.start_count
-            self._notify("failed", self._number, errors.to_wire(error), stored)
+            self._unconfirmed = flow.begun_count - max(flow.stored_count, self.start_count)
+        self._notify("failed", self._number, errors.to_wire(error), stored)
+
+    def abandon(self) -> None:
+        """The client has gone. It closes a route when it reads of its failure, so it has not."""
+        if self._failure is not None:
+            log_unconfirmed(self._key, self._unconfirmed, self._failure)
+        self.close()
 
     def close(self) -> None:
         self.abort()
