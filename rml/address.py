@@ -10,7 +10,7 @@ from rml import limits
 Pattern = tuple[str | None, str | None]
 
 EVERY_NODE = "*"  # as the target of a watch
-OWN_WATCH = "!"  # before a node that a client watches unasked, because a receive has named it
+OWN_WATCH = "!"  # before a target that a client watches unasked, because a receive has named it
 
 _PART = re.compile(rf"[A-Za-z0-9._:-]{{1,{limits.NAME_LENGTH}}}")
 _GENERATED = re.compile(r"anon-[0-9a-f]{16}-[0-9]+")

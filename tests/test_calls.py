@@ -13,7 +13,7 @@ from rml.fragment.shapes import checker
 from rml.protocol import calls
 
 JOIN = ("join", 1, "g", 5, 0, "a/x", None)
-WATCH = ("watch", 1, "x", "y")
+WATCH = ("watch", 1, "x", "y", False)
 OPEN = ("open", 1, "x", "y", 0, (0, 0))
 WRONG = {
     "a watch was begun twice": [WATCH, WATCH],

@@ -177,3 +177,18 @@ def test_a_relay_is_left_once_the_direct_way_is_open(lan):
             assert peer(a, "b")["via"] == "r"
             wall.close()
             until(lambda: peer(a, "b")["via"] is None)
+
+
+@pytest.mark.parametrize("target", ["a", "*"])
+def test_both_sides_watchers_hear_of_a_cut_that_only_one_side_sends_into(lan, target):
+    with cluster(providers=["tcp"], peer_timeout=2) as nodes:
+        a, b = lan.start(nodes, "ab")
+        with a.connect() as sender, b.connect() as watcher:
+            sender.ping("b")
+            watcher.watch(target)
+            news = (event.kind for event in watcher.events(PATIENCE) if event.target == "a")
+            assert next(news) == "up"
+            with blocked(lan, [a, b], ["tcp"]):
+                with pytest.raises(rml.PeerLost):
+                    sender.ping("b", PATIENCE)
+                assert next(news) == "lost"

@@ -23,6 +23,7 @@ from rml.client.receiving import Receiver
 from rml.client.regions import Regions
 from rml.client.results import ProviderInfo
 from rml.client.sending import Sender
+from rml.client.sources import Sources
 from rml.client.staging import Staging
 from rml.fragment import records
 from rml.ipc._native import Port
@@ -86,6 +87,7 @@ class Core:
         self.sender = Sender(self, tight=welcome["tight"])
         self.receiver = Receiver(self)
         self.events = Events(self)
+        self.sources = Sources(self)
         self.regions = Regions(self)
         self.groups = Groups(self)
         _open_cores.add(self)

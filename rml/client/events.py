@@ -1,13 +1,12 @@
-"""Watches and their events, and failing the receives that name someone who has gone."""
+"""The user's watches, and their events."""
 
 from collections import deque
 from itertools import count
 from typing import TYPE_CHECKING
 
 from rml import address, errors, limits
-from rml.address import EVERY_NODE, OWN_WATCH
+from rml.address import EVERY_NODE
 from rml.client.operation import Operation
-from rml.client.receiving import Receive
 from rml.client.results import Event
 
 if TYPE_CHECKING:
@@ -54,7 +53,6 @@ class Events:
         self._core = core
         self._watches: dict[str, int] = {}  # with serials, which tell a repeat from the former
         self._serials = count()
-        self._gone: dict[str, str] = {}  # a node or an address, with what became of it
         self._unread: deque[Event] = deque(maxlen=limits.EVENTS)
         self._overflowed = False
         core.handlers["event"] = self._event
@@ -99,7 +97,7 @@ class Events:
             del self._watches[target]
             self._answered(target)
             if "/" in target:
-                self._gone.pop(target, None)
+                self._core.sources.note(target, "up")  # for all that we know from now on
             self._core.tell("unwatch", target)
 
     def _answered(self, target: str) -> None:
@@ -133,48 +131,6 @@ class Events:
             return
         if kind != "up":
             self._core.receiver.pull(everything=True)  # its last mail comes first
-        if not watch.startswith(OWN_WATCH):
-            self.publish(Event(target, kind))
-        if "/" in target or watch.startswith(OWN_WATCH):
-            self._note_state(target, kind)
-
-    def _note_state(self, target: str, kind: str) -> None:
-        # A name that is absent may yet come, but a generated one never comes twice.
-        if kind == "up" or (
-            kind == "absent" and not address.is_generated(target.partition("/")[2])
-        ):
-            self._gone.pop(target, None)
-            return
-        self._gone[target] = "is lost" if kind == "lost" else "has left"
-        for receive in self._core.receiver.mail.posted:
-            if not receive.postponed:
-                self.check_source(receive, caught_up=True)
-
-    def check_source(self, receive: Receive, caught_up: bool = False) -> None:
-        """Fails a receive that has found no mail, if none can come."""
-        _, node, name = receive.key
-        if node is None or self._core.receiver.paused:
-            return
-        source = f"{node}/{name or '*'}"
-        for target, what in ((node, "node"), (source, "the client")):
-            if target in self._gone and (caught_up or not self._catch_up(receive)):
-                receive.cancel(errors.PeerLost(f"{what} {target} {self._gone[target]}", source))
-        if node != self._core.node and OWN_WATCH + node not in self._watches:
-            self._subscribe(OWN_WATCH + node)
-
-    def _catch_up(self, receive: Receive) -> bool:
-        """Postpones the check while the news of a return may still be behind other mail."""
-
-        def check_again() -> None:
-            receive.postponed = False
-            if not core.detached:
-                core.receiver.advance()
-            if receive.mail is None and not receive.finished:
-                self.check_source(receive, caught_up=True)
-
-        core = self._core
-        if not core.receiver.behind or (echo := core.ask("echo", True)).finished:
-            return False
-        echo.callbacks.append(check_again)
-        receive.postponed = True
-        return True
+        self.publish(Event(target, kind))
+        if "/" in target:
+            self._core.sources.note(target, kind)

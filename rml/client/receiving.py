@@ -91,6 +91,8 @@ class Receive(Operation[Any]):
 
     def last_chance(self, round_: int) -> Operation[None] | None:
         core = self.core
+        if not round_ and (answer := core.sources.first_answer(self)):
+            return answer  # it comes behind the mail, as an echo would
         behind = core.segment.words[segment.MORE] or core.receiver.paused
         if (behind or core.events.unanswered or self.postponed) and not round_:
             return core.ask("echo", True)
@@ -160,7 +162,7 @@ class Receiver:
             receive.lane.posted.add(receive)
             self.advance()
         if not receive.finished and receive.mail is None and receive.lane is self.mail:
-            self._core.events.check_source(receive)
+            self._core.sources.check(receive)
 
     def _search_backlog(self, receive: Receive) -> bool:
         mail = None if self.paused else receive.lane.backlog.oldest(receive.key)
@@ -363,7 +365,7 @@ class Receiver:
                     lane.posted.add(receive)
         self.advance()
         for receive in self.mail.posted:
-            self._core.events.check_source(receive)
+            self._core.sources.check(receive)
 
     def unsettled(self) -> bool:
         """Tells the fast paths what waits here. True if they may not run at all."""

@@ -58,10 +58,11 @@ class Reader:
             self.notices.write(notice)
             self._check_backlog()
 
-    def notify_after_mail(self, *notice: Any) -> None:
+    def notify_after_mail(self, notice: tuple[Any, ...], outdated: Callable[[], bool]) -> None:
         def notify() -> None:
             self._deferred -= 1
-            self.notify(*notice)
+            if not outdated():
+                self.notify(*notice)
 
         self._deferred += 1
         self._mailbox.after_mail(notify)

@@ -171,15 +171,23 @@ class Requests(RegionRequests):
     # Watches and groups.
 
     def do_watch(self, target: str, serial: int) -> None:
-        if len(self._watches) >= limits.WATCHES or target in self._watches:
+        if len(self._watches) >= limits.WATCHES + limits.OWN_WATCHES or target in self._watches:
             raise ValueError("it has too many watches")
         node, slash, name = target.removeprefix(OWN_WATCH).partition("/")
         checked = node if node == EVERY_NODE and not slash else address.check_node(node)
         checked += slash and slash + address.check_name(name)
-        tell = partial(self._session.reader.notify_after_mail, "event", target, serial)
-        self._watches[target] = self._node.watches.add(
-            self._session.name, checked, tell, blunt=target.startswith(OWN_WATCH)
-        )
+        blunt = target.startswith(OWN_WATCH)
+
+        def tell(subject: str, kind: str | None) -> None:
+            def outdated() -> bool:
+                """A death that waited behind mail must not fail a receive from the successor."""
+                watch = self._watches.get(target)
+                return bool(kind == "lost" and blunt and slash and watch and watch.alive)
+
+            notice = ("source" if blunt else "event", target, serial, subject, kind)
+            self._session.reader.notify_after_mail(notice, outdated)
+
+        self._watches[target] = self._node.watches.add(self._session.name, checked, tell, blunt)
 
     def do_unwatch(self, target: str) -> None:
         self._node.watches.remove(self._watches.pop(target))

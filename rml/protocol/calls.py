@@ -31,7 +31,7 @@ CALLS: dict[str, Any] = {
     "abort": tuple[int, int],
     "allow": tuple[int, int, int],
     **region_calls.CALLS,
-    "watch": tuple[int, str, str],
+    "watch": tuple[int, str, str, bool],
     "unwatch": tuple[int],
     "watching": tuple[int],
     "presence": tuple[int, int | None, Literal["left", "lost"]],
@@ -41,6 +41,7 @@ CALLS: dict[str, Any] = {
     "departed": tuple[int, int, str],
     "bowed_out": tuple[int],
     "moved": tuple[()],
+    "missed": tuple[()],
 }
 
 # By name, the arguments and the result.

@@ -65,6 +65,7 @@ class Network:
         self.window = limits.MAX_FRAME
         self.frames_rejected = 0
         self.on_change: Callable[[str], None] = lambda name: None
+        self.is_watched: Callable[[str], bool] = lambda name: False
         self.reopen: Callable[[Carrier], None] = lambda carrier: None
         self.loopback = Conversation(self.name, self.handlers, nothing)
         self._settings = settings

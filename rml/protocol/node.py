@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Sequence
+from math import inf
 
 from rml.protocol.carrier import Carrier
+from rml.protocol.conversation import Conversation
 from rml.protocol.groups import Groups
 from rml.protocol.membership import Membership
 from rml.protocol.mover import Mover
@@ -37,16 +39,41 @@ class Node:
         self.watches = Watches(network, self.office)
         self.groups = Groups(network, self.office)
         self._missed: dict[str, str] = {}  # each with the state that was logged
+        self._given_up: dict[str, bytes] = {}  # with the life that was
+        self._back_at: dict[str, float] = {}  # when each was last found again
         self._greeting = Alarm(timers, self._greet_parent)
         network.on_change = self._node_changed
+        network.handlers.calls["missed"] = self._was_missed
         network.handlers.requests["ping"] = lambda conversation, respond: respond(None)
 
     def _node_changed(self, name: str) -> None:
-        self._log_fate(name, self.network.state(name))
+        state, member = self.network.state(name), self.network.membership.get(name)
+        if member and state == "lost":
+            self._given_up[name] = member.ident
+        elif state != "suspect":
+            former = self._given_up.pop(name, None)
+            if member and state == "up" and member.ident == former:
+                self._welcome_back(name)
+        self._log_fate(name, state)
         self.office.node_changed(name)
         self.watches.node_changed(name)
         self.groups.node_changed(name)
         self._greeting.within(self.network.peer_timeout / 10)
+
+    def _welcome_back(self, name: str) -> None:
+        """A node that stood still may not know that we gave it up. Not every node says so, or one
+        return would open a link from each."""
+        network = self.network
+        self._back_at[name] = self.timers.now
+        if name in network.contacts or self.watches.covers(name):
+            network.conversation(name).call("missed")
+
+    def _was_missed(self, conversation: Conversation) -> None:
+        name = conversation.node
+        since = self.timers.now - self._back_at.get(name, -inf)
+        if name not in self._given_up and since > self.network.peer_timeout:  # or we have said so
+            log.warning("node %s had given this node up", name)
+            self.watches.interrupt(name)
 
     def _log_fate(self, name: str, state: str | None) -> None:
         """Once, although the fabric and the membership may each give a node up."""
@@ -59,6 +86,7 @@ class Node:
             log.info("node %s is back", name)
         elif state is None:
             self._missed.pop(name, None)
+            self._back_at.pop(name, None)
 
     def _greet_parent(self) -> None:
         """Tries the fabric once after joining, so that a closed port shows before any mail."""

@@ -98,7 +98,7 @@ class Pathfinder:
             self._proved()
         urgent = link.path is None or bool(link.sending.unacknowledged)
         self.alert = urgent
-        if not (urgent or link.conversation.in_use or link.forwarded or now < self._wanted_until):
+        if not (urgent or self._needed()):
             self.watching = False
             self._network.watched(link, False)
             return
@@ -112,6 +112,13 @@ class Pathfinder:
         self._look_for_better()
         calm = self.given_up or not (urgent or self.problem or self._fallback)
         self._alarm.within(self._timeout * SLOWEST_PROBES if calm else self._pace())
+
+    def _needed(self) -> bool:
+        """A watcher has to hear of a cut that only the other node's mail runs into."""
+        link = self._link
+        watched = link.provider is None and self._network.is_watched(link.peer.name)
+        in_use = link.conversation.in_use or bool(link.forwarded)
+        return watched or in_use or self._timers.now < self._wanted_until
 
     def _pace(self) -> float:
         return min(FIRST_PROBE, self._timeout * SLOWEST_PROBES)

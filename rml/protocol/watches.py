@@ -4,13 +4,13 @@ An event never overtakes mail. The watched client's daemon holds it until that c
 the watcher is stored, and the watcher's daemon until that mail has been shown.
 """
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
-from rml import errors
+from rml import address, errors, limits
 from rml.address import EVERY_NODE
 from rml.fragment.frame import MalformedFrame
 from rml.protocol.conversation import Conversation
@@ -43,6 +43,22 @@ class Watch:
         elif first and not again:
             self.tell(target, "absent")
 
+    def report_bluntly(self, life: object, gone: str) -> None:
+        """Of a name: also how its last holder ended, if that was before the watch began."""
+        self._lives[self.target] = life
+        self.tell(self.target, gone if life is None else "up")
+
+    @property
+    def alive(self) -> bool:
+        return self._lives.get(self.target) is not None
+
+    def interrupt(self, node: str) -> None:
+        """The target lives, but what it sent to us may be lost."""
+        target = self.target if self.name else node
+        if self._lives.get(target) is not None:
+            self.tell(target, "lost")
+            self.tell(target, "up")
+
     def ended(self, error: errors.DeliveryError) -> None:
         self.conversation = None
         self._watches.refresh(self, self.node)
@@ -61,6 +77,7 @@ class _Subscriber:
     def __init__(
         self, watches: "Watches", conversation: Conversation, number: int, name: str, watcher: str
     ) -> None:
+        self.blunt = False
         self.conversation = conversation
         self.number = number
         self.name = name
@@ -76,6 +93,8 @@ class _Subscriber:
             if life is None and (flow.key.node, flow.key.name) == watcher
         ]
         news = _News(life, gone, len(flows) + 1)
+        if self.blunt:  # only the latest counts: a receive waits for a successor
+            self.held.clear()
         self.held.append(news)
         for flow in flows:
             flow.when_stored(partial(self._stored, news))
@@ -100,7 +119,9 @@ class Watches:
         self._subscribers: dict[tuple[Conversation, int], _Subscriber] = {}
         self._by_name: dict[str, dict[_Subscriber, None]] = {}
         self._lives: dict[str, int] = {}  # of the attached clients
+        self._died: OrderedDict[str, None] = OrderedDict()  # names whose last holder did, oldest first
         self._numbers = count(1)
+        network.is_watched = self.covers
         network.handlers.calls.update(
             watch=self._subscribe,
             unwatch=self.unsubscribe,
@@ -111,7 +132,7 @@ class Watches:
     # The watcher's side.
 
     def add(self, watcher: str, target: str, tell: Tell, blunt: bool = False) -> Watch:
-        """A blunt watch calls a node that has gone lost, also if it never saw it up."""
+        """A blunt watch calls a node or a client that has gone lost, also if it never saw it up."""
         watch = Watch(self, watcher, target, tell)
         watch.blunt = blunt
         watch.number = next(self._numbers)
@@ -129,24 +150,38 @@ class Watches:
             watch.conversation.parties.pop(watch, None)
             watch.conversation.call("unwatch", watch.number)
 
+    def covers(self, node: str) -> bool:
+        return node in self._by_node or EVERY_NODE in self._by_node
+
+    def _on(self, node: str) -> list[Watch]:
+        return [*self._by_node.get(node, ()), *self._by_node.get(EVERY_NODE, ())]
+
     def node_changed(self, node: str) -> None:
-        for watch in [*self._by_node.get(node, ()), *self._by_node.get(EVERY_NODE, ())]:
+        for watch in self._on(node):
             self.refresh(watch, node)
+
+    def interrupt(self, node: str) -> None:
+        for watch in self._on(node):
+            watch.interrupt(node)
 
     def refresh(self, watch: Watch, node: str) -> None:
         network = self._network
         state = network.state(node)
-        if watch.blunt and state in ("lost", "left"):
+        if watch.blunt and watch.name and state not in ALIVE:
+            watch.tell(watch.target, None)  # the watch on its node has the news
+        elif watch.blunt and state in ("lost", "left"):
             watch.report(node, None, state, again=True)
         elif not watch.name:
             member = network.membership.get(node) if state in ALIVE else None
             watch.report(node, member and member.ident, "left" if state == "left" else "lost")
+            if member and node != network.name and (node == watch.node or node in network.contacts):
+                network.link(network.peer(node), None).pathfinder.watch()
         elif state not in ALIVE:
             watch.report(watch.target, None)
         elif watch.conversation is None:
             watch.conversation = network.conversation(node)
             watch.conversation.parties[watch] = None
-            watch.conversation.call("watch", watch.number, watch.name, watch.watcher)
+            watch.conversation.call("watch", watch.number, watch.name, watch.watcher, watch.blunt)
 
     def _watching(self, conversation: Conversation, number: int) -> None:
         watch = self._by_number.get(number)
@@ -157,28 +192,40 @@ class Watches:
         self, conversation: Conversation, number: int, life: int | None, gone: str
     ) -> None:
         watch, member = self._by_number.get(number), self._network.membership.get(conversation.node)
-        if watch is not None and watch.conversation is conversation and member is not None:
+        if watch is None or watch.conversation is not conversation or member is None:
+            return
+        if watch.blunt:
+            watch.report_bluntly(life, gone)
+        else:
             watch.report(watch.target, life and (member.ident, life), gone)
 
     # The watched side.
 
     def client_came(self, name: str) -> None:
         self._lives[name] = next(self._numbers)
+        self._died.pop(name, None)
         for subscriber in self._by_name.get(name, ()):
             subscriber.tell(self._lives[name], "lost")
 
     def client_went(self, name: str, cleanly: bool) -> None:
         del self._lives[name]
+        if not (cleanly or address.is_generated(name)):
+            self._died[name] = None
+            if len(self._died) > limits.DEAD_NAMES:
+                self._died.popitem(last=False)
         for subscriber in list(self._by_name.get(name, ())):
             subscriber.tell(None, "left" if cleanly else "lost")
 
-    def _subscribe(self, conversation: Conversation, number: int, name: str, watcher: str) -> None:
+    def _subscribe(
+        self, conversation: Conversation, number: int, name: str, watcher: str, blunt: bool
+    ) -> None:
         if (conversation, number) in self._subscribers:
             raise MalformedFrame("a watch was begun twice")
         subscriber = _Subscriber(self, conversation, number, name, watcher)
+        subscriber.blunt = blunt
         self._subscribers[conversation, number] = subscriber
         self._by_name.setdefault(name, {})[subscriber] = conversation.parties[subscriber] = None
-        subscriber.tell(self._lives.get(name), "lost")
+        subscriber.tell(self._lives.get(name), "left" if blunt and name not in self._died else "lost")
         if subscriber.held:  # the watcher has to get out of `watch` to make room for that mail
             conversation.call("watching", number)
 
