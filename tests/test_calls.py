@@ -14,7 +14,7 @@ from rml.protocol import calls
 
 JOIN = ("join", 1, "g", 5, 0, "a/x", None)
 WATCH = ("watch", 1, "x", "y", False)
-OPEN = ("open", 1, "x", "y", 0, (0, 0))
+OPEN = ("open", 1, "x", "y", 0, (0, 0), 1, [])
 WRONG = {
     "a watch was begun twice": [WATCH, WATCH],
     "it ends a watch that it has not begun": [("unwatch", 1)],
@@ -22,7 +22,7 @@ WRONG = {
     "or for another node's client": [("join", 1, "g", 5, 0, "b/x", None)],
     "it releases a lease that it does not hold": [("release", 1, False)],
     "it takes back more than it can have written": [OPEN, ("abort", 1, 2**64 - 1)],
-    "a flow begins beyond the last position": [("open", 1, "x", "y", 0, (2**64 - 1, 0))],
+    "a flow begins beyond the last position": [("open", 1, "x", "y", 0, (2**64 - 1, 0), 1, [])],
     "the call offer has wrong arguments": [OPEN, ("offer", 1, 8, "rma", -1, 0)],
     "the call presence has wrong arguments": [("presence", 1, None, "asleep")],
     "a call is garbled or unknown": [("no-such-call",)],

@@ -114,7 +114,8 @@ class Client(face.Face):
     ) -> Envelope:
         view = arguments.writable(buffer)
         received = self._port.recv(tag, source, timeout, view)
-        return Envelope(*(received or self._recv(tag, source, timeout, view)))
+        received = received or self._recv(tag, source, timeout, view)
+        return received if isinstance(received, Envelope) else Envelope(*received)
 
     def _recv(self, tag: object, source: object, timeout: Seconds, *into: memoryview) -> Any:
         spun, spent = self._core.port.spun, 0.0

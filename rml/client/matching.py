@@ -34,7 +34,10 @@ class Mail:
 
     def keep_copy(self, data: bytes) -> None:
         """Its bytes no longer depend on the arena."""
-        self.message, self.large = Message(self.message.source, self.message.tag, data), False
+        self.message, self.large = self.with_data(data), False
+
+    def with_data(self, data: bytes) -> Message:
+        return Message(self.message.source, self.message.tag, data, self.message.missed)
 
     def key(self, shape: Shape) -> Key:
         tag = self.message.tag if shape[0] else None

@@ -12,7 +12,7 @@ from rml.client import arguments
 from rml.client.guard import write_at
 from rml.client.matching import Backlog, Key, Mail, Posted
 from rml.client.operation import Operation
-from rml.client.results import Envelope
+from rml.client.results import envelope_of
 from rml.fragment import records
 from rml.ipc import segment
 from rml.ipc._native import Message, copy_piece
@@ -231,7 +231,7 @@ class Receiver:
         """True if the receive takes the mail."""
         message, into = mail.message, receive.into
         if receive.peek:
-            receive.finish(Envelope(message.source, message.tag, mail.size))
+            receive.finish(envelope_of(message, mail.size))
             return False
         if into is not None and len(into) < mail.size:
             text = f"the buffer holds {len(into)} bytes, and the message has {mail.size}"
@@ -271,9 +271,9 @@ class Receiver:
         message = mail.message
         receive.transferred = mail.size
         if receive.into is not None:
-            receive.finish(Envelope(message.source, message.tag, mail.size))
+            receive.finish(envelope_of(message, mail.size))
         else:
-            receive.finish(message if data is None else Message(message.source, message.tag, data))
+            receive.finish(message if data is None else mail.with_data(data))
         if receive.held:
             receive.collect()
 

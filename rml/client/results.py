@@ -2,6 +2,8 @@
 
 from typing import NamedTuple, Self
 
+from rml.ipc._native import Message
+
 
 class Envelope(NamedTuple):
     """A message without its bytes."""
@@ -9,6 +11,23 @@ class Envelope(NamedTuple):
     source: str
     tag: int
     size: int
+
+    @property
+    def missed(self) -> int:
+        """As a Message's. It is no field, as programs unpack an envelope into three."""
+        return 0
+
+
+class _AfterGap(Envelope):
+    missed = 0
+
+
+def envelope_of(message: Message, size: int) -> Envelope:
+    if not message.missed:
+        return Envelope(message.source, message.tag, size)
+    envelope = _AfterGap(message.source, message.tag, size)
+    envelope.missed = message.missed
+    return envelope
 
 
 class Event(NamedTuple):

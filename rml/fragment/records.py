@@ -5,9 +5,9 @@ from array import array
 from collections.abc import Iterable, Iterator
 from itertools import compress
 
-from rml.fragment.frame import PADDING
+from rml.fragment.frame import PADDING, Bytes
 
-# size, channel (it means nothing outside a client's outbound ring), tag
+# size, channel (the route in a client's outbound ring; see also AFTER_GAP), tag
 RECORD = struct.Struct("<IIQ")
 
 # Lanes of a mailbox. Each has credit of its own.
@@ -18,14 +18,15 @@ NOTE = 2
 # Bits of a batch's kind in the mail ring. Plain mail has neither.
 FOR_GROUP = 1
 LARGE = 2  # the one record describes a message that lies elsewhere
+AFTER_GAP = 4  # each record's channel says how many messages were lost before it
 
 
 def footprint(size: int) -> int:
     return RECORD.size + (size + 7 & ~7)
 
 
-def encode(tag: int, data: bytes) -> bytes:
-    return b"".join((RECORD.pack(len(data), 0, tag), data, PADDING[len(data) & 7]))
+def encode(tag: int, data: Bytes, missed: int = 0) -> bytes:
+    return b"".join((RECORD.pack(len(data), missed, tag), data, PADDING[len(data) & 7]))
 
 
 def label(source: str, lane: int) -> tuple[int, bytes]:
@@ -63,3 +64,11 @@ def tags(batch: bytes) -> list[int]:
 def select(batch: bytes, keep: Iterable[object]) -> bytes:
     """The batch with only the records for which `keep` is true."""
     return b"".join(batch[start:end] for _, start, end in compress(_spans(batch), keep))
+
+
+def after_gap(batch: bytes, missed: int) -> bytes:
+    marked = bytearray(batch)
+    for tag, start, _ in _spans(batch):
+        RECORD.pack_into(marked, start, RECORD.unpack_from(batch, start)[0], missed, tag)
+        missed = 0
+    return bytes(marked)

@@ -16,7 +16,7 @@ _Roster = tuple[int, list[str], list[int], list[str], list[int]]
 
 # By name, the arguments. Those about a flow begin with its number.
 CALLS: dict[str, Any] = {
-    "open": tuple[int, str, str, int, tuple[int, int]],
+    "open": tuple[int, str, str, int, tuple[int, int], int, list[tuple[int, int, int]]],
     "ask": tuple[int, int, int],
     "give_back": tuple[int, int],
     "sync": tuple[int],

@@ -15,6 +15,7 @@ from rml.fragment.records import RECORD
 from rml.protocol.arena import Piece
 from rml.protocol.assembly import Assembly, Fetch
 from rml.protocol.conversation import Conversation
+from rml.protocol.gaps import Claim
 from rml.protocol.mail import Entry, Origin, Parcel
 from rml.protocol.mailbox import Mailbox
 from rml.protocol.timers import Alarm
@@ -45,7 +46,11 @@ class Inflow:
         origin: Origin,
         mailbox: Mailbox,
         position: tuple[int, int],
+        identity: tuple[bytes, int],  # the life of its daemon, and its number there
+        claims: list[Claim],  # of a gap before it
     ) -> None:
+        self._identity = identity
+        self._claims = claims
         self.origin = origin
         self._office = office
         self._conversation = conversation
@@ -87,11 +92,28 @@ class Inflow:
             self._store(entry, size)
 
     def _store(self, entry: Entry, size: int) -> None:
+        if self._claims:
+            self._mark_gap(entry)
+            self._settle_gap()
         self._mailbox.deliver(entry)
         self._office.messages_delivered += entry.count
         self._stored_count += entry.count
         self._stored += size
         self._report_in_time()
+
+    def _mark_gap(self, entry: Entry) -> None:
+        for other in self._mailbox.inflows if self._claims else ():
+            if other.origin.address == self.origin.address:
+                other._note_receipt()  # on another conduit, it may not know that it has failed
+        if missed := self._office.receipts.missed(self._identity[0], self._claims):
+            entry.follow_gap(missed)
+
+    def _settle_gap(self) -> None:
+        self._office.receipts.settle(self._identity[0], self._claims)
+        self._claims = []
+
+    def _note_receipt(self) -> None:
+        self._office.receipts.note(*self._identity, self._stored_count)
 
     def _report_in_time(self) -> None:
         unreported = self._stored - self._reported
@@ -187,10 +209,14 @@ class Inflow:
             arriving.cost, arriving.allowed = cost, size
         elif streamed:
             self._streams[parcel] = None
-            entry = Entry(self.origin, 1, b"", 0, parcel)
-            self._then(partial(self._mailbox.announce, entry, parcel))
+            self._then(partial(self._announce, parcel))
         else:
             self._account.request(self, min(cost, self._account.limit))
+
+    def _announce(self, parcel: Parcel) -> None:
+        entry = Entry(self.origin, 1, b"", 0, parcel)
+        self._mark_gap(entry)
+        self._mailbox.announce(entry, parcel)
 
     def allow(self, parcel: Parcel, size: int) -> None:
         if self._arriving is not None and self._arriving.parcel is parcel:
@@ -264,6 +290,7 @@ class Inflow:
             self._ready(step)
 
     def _count_stream(self) -> None:
+        self._settle_gap()
         self._office.messages_delivered += 1
         self._stored_count += 1
         self.report()
@@ -304,10 +331,12 @@ class Inflow:
         self.refuse(errors.DeliveryError(f"node {self._office.network.name} is out of memory"))
 
     def refuse(self, error: errors.DeliveryError) -> None:
+        self._note_receipt()
         self._conversation.call("refused", self._id, errors.to_wire(error), self._stored_count)
         self.close()
 
     def ended(self, error: errors.DeliveryError) -> None:
+        self._note_receipt()
         self.close()
 
     def close(self) -> None:

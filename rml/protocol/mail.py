@@ -3,6 +3,7 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from itertools import compress
 from typing import Protocol
 
@@ -38,6 +39,7 @@ class Parcel:
     def __init__(self, tag: int, size: int, feed: Feed | None = None) -> None:
         self.tag = tag
         self.size = size
+        self.missed = 0
         self.feed = feed  # until its client is done with it
         self.streamed = feed is not None
         self.matched = False  # by a receive, if it is a stream
@@ -65,6 +67,16 @@ class Entry:
     @property
     def left(self) -> int:
         return self.count if self.gone is None else self.gone.count(0)
+
+    def follow_gap(self, missed: int) -> None:
+        """Its first message tells of so many that were lost before it."""
+        missed = min(missed, 2**32 - 1)
+        self.origin = copy(self.origin)
+        self.origin.channel |= records.AFTER_GAP
+        if self.parcel is None:
+            self.data = records.after_gap(self.data, missed)
+        else:
+            self.parcel.missed = missed
 
     def strike(self, start: int, end: int) -> bool:
         """Marks messages as gone. True once all are."""

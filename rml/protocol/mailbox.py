@@ -170,7 +170,7 @@ class Mailbox:
                 return False
             parcel.pieces = pieces
             extents = [each for piece in pieces for each in (piece.offset, len(piece.view))]
-        record = records.encode(parcel.tag, records.describe(parcel.size, extents))
+        record = records.encode(parcel.tag, records.describe(parcel.size, extents), parcel.missed)
         parcel.number, origin = self._shown.next_number, entry.origin
         return reader.show(origin.channel | records.LARGE, parcel.number, origin.label, record)
 

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from rml import errors, limits
-from rml.fragment import frame
+from rml.fragment import frame, records
+from rml.protocol import gaps
 from rml.protocol.conversation import Conversation
 from rml.protocol.loans import Loans
 from rml.protocol.mover import Lent
@@ -80,6 +81,8 @@ class Outflow:
         self.unwritten = 0  # bytes that the client still owes of a large message
         self.wanted = 0  # credit for a message that the client cannot write yet
         self.loans = Loans(office.mover)
+        self.debt = gaps.Debt(next(office.debts.flow_numbers), 0, 0)  # should it fail
+        self._untold: list[gaps.Debt] = []  # of earlier flows, until a message has carried them
         self._office = office
         self._conversation: Conversation | None = None
         self._id = 0
@@ -226,10 +229,10 @@ class Outflow:
         self._outbox = deque()
         conversation.outflows[self._id] = self
         conversation.parties[self] = None
-        position = (self.stored, self.stored_count)
-        conversation.call(
-            "open", self._id, key.source, key.name, key.lane, position, outbox=self._outbox
-        )
+        if key.lane == records.MAIL:
+            self._untold += self._office.debts.take(key[:3])
+        fields = (key.source, key.name, key.lane, (self.stored, self.stored_count), self.debt.flow)
+        conversation.call("open", self._id, *fields, gaps.claims(self._untold), outbox=self._outbox)
         self._idle_alarm.within(IDLE)
         return conversation
 
@@ -315,6 +318,8 @@ class Outflow:
     def _count_stored(self, count: int) -> None:
         if not self.stored_count <= count <= self.accepted_count:
             raise frame.MalformedFrame("it confirms mail that was never sent")
+        if self._untold and count > self.stored_count:
+            self._untold = []
         self._office.messages_sent += count - self.stored_count
         self.stored_count = count
 
@@ -352,6 +357,8 @@ class Outflow:
     def _leave(self, conversation: Conversation) -> None:
         del conversation.outflows[self._id]
         conversation.parties.pop(self, None)
+        self._office.debts.owe(self.key[:3], self._untold)
+        self._untold = []
         self._conversation = None
         self._credit = self._allowed = 0
         self._asked = self._used = False
@@ -380,6 +387,9 @@ class Outflow:
         while self._queue:
             self._dequeue(self._queue.pop())
         self.loans.cancel()
+        self.debt.sent, self.debt.confirmed = self.begun_count, self.stored_count
+        if self.key.lane == records.MAIL and not isinstance(error, errors.NoSuchAddress):
+            self._office.debts.owe(self.key[:3], [self.debt])
         lost = (self.route.start_count if self.route else self.accepted_count) - self.stored_count
         if self.route is not None:
             self.route.fail(error)

@@ -11,6 +11,7 @@ from rml.fragment import frame, records
 from rml.fragment.frame import Bytes
 from rml.protocol.conversation import Conversation, Respond
 from rml.protocol.credit import Pool
+from rml.protocol.gaps import Claim, Debts, Receipts
 from rml.protocol.inflow import Inflow
 from rml.protocol.mail import Origin
 from rml.protocol.mailbox import Mailbox, Reader
@@ -46,6 +47,7 @@ class PostOffice:
         self.flows: dict[FlowKey, Outflow] = {}
         self.outbound = 0  # bytes of accepted mail that has no credit yet
         self.messages_sent = self.messages_delivered = self.messages_dropped = 0
+        self.debts, self.receipts = Debts(), Receipts()
         self._by_source: dict[str, dict[Outflow, None]] = {}
         self._by_node: dict[str, dict[Outflow, None]] = {}
         self._in_use: dict[Mailbox, None] = {}  # attached, and with mail or flows lately
@@ -149,6 +151,8 @@ class PostOffice:
         name: str,
         lane: int,
         position: tuple[int, int],
+        number: int,
+        claims: list[Claim],
     ) -> None:
         named = address.is_name(source) and address.is_name(name)
         if flow in conversation.inflows or lane > records.NOTE or not named:
@@ -160,7 +164,9 @@ class PostOffice:
             return
         mailbox = self.mailbox(name)
         origin = Origin(f"{conversation.node}/{source}", lane, mailbox.account(lane))
-        Inflow(self, conversation, flow, origin, mailbox, position)
+        member = self.network.membership.get(conversation.node)
+        assert member is not None
+        Inflow(self, conversation, flow, origin, mailbox, position, (member.ident, number), claims)
         self._keep_an_eye_on(mailbox)
 
     def refuse_all(self) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rml import errors, limits
+from rml.protocol.gaps import Debt
 from rml.protocol.mover import Lent
 from rml.protocol.outflow import FlowKey, Outflow, log_unconfirmed
 
@@ -30,6 +31,7 @@ class Route:
         self._key = key
         self._failure: errors.DeliveryError | None = None
         self._unconfirmed = 0  # at the failure, and written since
+        self._debt = Debt(0, 0, 0)
         self._flow: Outflow | None = None  # without one, what the client writes is dropped
         self._number = number
         self._notify = notify
@@ -38,7 +40,7 @@ class Route:
         """The client may have written `ahead` bytes without waiting for its first window."""
         if flow.route is not None:
             raise ValueError("it opened a route twice")
-        self._flow = flow
+        self._flow, self._debt = flow, flow.debt
         self._start, self.start_count = flow.accepted, flow.accepted_count
         self._limit = flow.accepted + ahead
         self._wanted: int | None = None  # a limit for which the client waits
@@ -59,6 +61,7 @@ class Route:
 
     def _dropped(self, count: int) -> None:
         self._unconfirmed += count
+        self._debt.sent += count
 
     def begin(self, tag: int, size: int) -> None:
         if self._flow is None:
