@@ -127,6 +127,10 @@ MOST_CREDIT = 16 * MIB  # that one sender holds in advance
 ROUTE_WINDOW = 4 * MIB  # a client's bytes under way to one destination
 OPENING_WINDOW = 16 * KIB  # of those, before its daemon has answered
 STREAM_WINDOW = 4 * MIB
+SPARE_ROOM = 2 * ROUTE_WINDOW  # at least, for mail before a message that a receive waits for
+JAM_TIME = 0.25  # seconds for which a receive waits for room to come by itself
+SLOW_TIME = 0.5  # seconds after which a slow sender's room goes to those who wait
+SLOW_BYTES = 4 * MIB  # a large message is slow if it brings less in either time
 OUTBOUND_POOL = 64 * MIB  # accepted mail that its mailbox has no room for yet
 
 # Links.

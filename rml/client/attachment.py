@@ -13,6 +13,7 @@ class Attachment:
         if name is not None and address.is_generated(name := address.check_name(name)):
             raise ValueError(f"bad name {name!r}: only the daemon gives out names of that form")
         self.path = os.fspath(path or os.environ.get("RML_SOCKET") or address.default_socket())
+        self.keep = bool(keep) and name is not None
         self.connection = socket.socket(socket.AF_UNIX)
         self.welcome: dict[str, Any] = {}
         self._received = b""

@@ -342,7 +342,7 @@ async def wait_any(requests: Iterable[Request[Any]], timeout: Seconds = None) ->
     pumps = list({request._face._pump: None for request in listed})
     await pumps[0].loop.checkpoint()
     await pump.wait_for_any(pumps, [request._operation for request in listed], seconds)
-    return face.first_done(listed) or face.none_done(listed, seconds)
+    return face.pick_done(listed, seconds)
 
 
 class Conduit(face.BaseConduit[Client]):

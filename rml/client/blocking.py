@@ -300,7 +300,7 @@ def wait_any(requests: Iterable[Request[Any]], timeout: Seconds = None) -> Reque
     sleepers = list({request._face._sleeper: None for request in listed})
     done = partial(face.first_done, listed)
     sleeping.wait_on(sleepers, done, seconds)
-    return done() or face.none_done(listed, seconds)
+    return face.pick_done(listed, seconds)
 
 
 class Conduit(face.BaseConduit[Client]):

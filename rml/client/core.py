@@ -14,6 +14,7 @@ from itertools import count
 from typing import Any, TypeVar
 
 from rml import errors, limits
+from rml.client import returning
 from rml.client.attachment import Attachment
 from rml.client.events import Events
 from rml.client.groups import Groups
@@ -28,7 +29,7 @@ from rml.client.staging import Staging
 from rml.fragment import records
 from rml.ipc._native import Port
 from rml.ipc.notes import NoteReader, NoteWriter
-from rml.ipc.segment import STOPPING, UNSENT
+from rml.ipc.segment import ONLY_COPIES, STOPPING, UNSENT
 
 T = TypeVar("T")
 
@@ -56,6 +57,7 @@ class Core:
         self.concluded = False  # an operation has finished since the face last cleared this
         self.refusal: tuple[type[errors.Error], str] | None = None  # why no call is possible
         self.detached = False
+        self.mailbox_stays = attachment.keep  # with what no caller has had, when we end
         self.daemon_vanished = False  # without the orderly stop in which it sends on our mail
         self.last_flush: Operation[None] | None = None  # that of `close`
         self.open_requests = 0  # isends and iputs
@@ -128,8 +130,12 @@ class Core:
         self.advance()
         if self.refusal is not None:
             raise self.refusal[0](self.refusal[1])
-        if len(self.pending) >= limits.REQUESTS:
+        if len(self.pending) + len(self.receiver.uncollected) >= limits.REQUESTS:
             raise errors.Error(f"{limits.REQUESTS} requests are unfinished; wait for some")
+
+    @property
+    def expects_news(self) -> bool:
+        return bool(self.pending or self.notes.backlog or self.receiver.uncollected)
 
     def begin(self, start: Callable[..., Operation[T]], given: tuple[Any, ...]) -> Operation[T]:
         self.enter()
@@ -192,6 +198,7 @@ class Core:
         if not self._parted:
             failures = len(self.sender.failures) + len(self.regions.untold)
             self.segment.words[UNSENT] = self.open_requests + failures
+            self.segment.words[ONLY_COPIES] = len(self.receiver.only_copies)
 
     def woken(self) -> None:
         """Reads the doorbells, and so learns if the daemon has gone."""
@@ -212,8 +219,9 @@ class Core:
     # The end.
 
     def _daemon_gone(self) -> None:
+        if not self._parted:
+            self.mailbox_stays, self.daemon_vanished = False, not self.daemon_stops
         if not self.daemon_stops:  # or it may still be reading them
-            self.daemon_vanished = not self.detached or self.daemon_vanished
             self.segment.discard_rings()
         self.detach(errors.DaemonUnavailable, self._gone)
 
@@ -224,6 +232,7 @@ class Core:
 
     def _break_down(self, cause: BaseException) -> None:
         self.notes.backlog.clear()
+        self.receiver.streams.begun.clear()  # half a step may have spoilt them
         text = f"{type(cause).__name__} cut a step of this client short; connect again"
         for operation in list(self.pending):
             operation.drop(errors.Closed(text))
@@ -245,10 +254,18 @@ class Core:
                 operation.abandon(errors.Closed(CLOSED))
 
     def say_goodbye(self) -> None:
-        self._post_unsent()
-        self._parted = True
+        self._part()
         self.abandon_operations(keep_sends=False)
         self.tell("goodbye")
+
+    def _part(self) -> None:
+        """The last that the daemon hears before it lets go of the mailbox."""
+        if not self._parted:
+            self._post_unsent()
+            self._parted = True
+            if self.mailbox_stays:
+                self.receiver.end_streams(errors.Closed(CLOSED))
+                returning.hand_back(self)
 
     def abort(self) -> None:
         self.detach(errors.Closed, CLOSED)
@@ -259,9 +276,14 @@ class Core:
             self.refusal = kind, text
         if self.detached:
             return
+        try:
+            self._part()
+        finally:
+            self._hang_up(kind, text)
+
+    def _hang_up(self, kind: type[errors.Error], text: str) -> None:
         self.notes.flush()
-        self._post_unsent()
-        self.detached = self._parted = True
+        self.detached = True
         self.segment.forget_socket()
         # Shutting down wakes a thread that sleeps on the socket, and tells the daemon even if a
         # child that was forked behind Python's back holds a copy.

@@ -6,7 +6,7 @@ import copy
 import weakref
 from collections.abc import Callable, Iterator
 from itertools import count
-from typing import Any, Generic, NoReturn, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from rml import address, errors
 from rml.client import arguments, calls, last_words
@@ -35,7 +35,7 @@ def timed_out(operation: Operation[Any], seconds: float) -> errors.Timeout:
 def last_chances(operation: Operation[Any]) -> Iterator[Operation[Any]]:
     """Once the time is up: what to wait for, each for GRACE, as long as that may help."""
     yield from _queries(operation)
-    patience = _STREAM_PATIENCE if operation.transferred else 1
+    patience = _STREAM_PATIENCE if operation.moved else 1
     while operation.streaming and patience:
         before = operation.transferred
         yield operation
@@ -96,7 +96,10 @@ _faces: "weakref.WeakSet[Face]" = weakref.WeakSet()
 @atexit.register  # at import, so that it runs after a program's own handler that closes a client
 def _at_exit() -> None:
     for client in list(_faces):
-        last_words.say(client._core)
+        core = client._core
+        last_words.say(core)
+        if not core.detached and (core.receiver.only_copies or core.receiver.streams.begun):
+            client.abort()  # which hands them back
 
 
 def region_may_end_with_client() -> contextlib.suppress:
@@ -185,11 +188,18 @@ class BaseRequest(Generic[T]):
         """Whether it is done. `wait` then gives the result, or raises."""
         if not self._operation.finished:
             self._face._within(self._operation.core.advance)
-        return bool(self._operation.finished)
+        return self._noticed()
+
+    def _noticed(self) -> bool:
+        if finished := bool(self._operation.finished):
+            self._face._within(self._operation.noticed)
+        return finished
 
     def cancel(self) -> bool:
         """False if it is done, or too far along to be taken back."""
-        return self._face._within(self._operation.cancel)
+        cancelled = self._face._within(self._operation.cancel)
+        self._noticed()
+        return cancelled
 
 
 R = TypeVar("R", bound=BaseRequest[Any])
@@ -200,8 +210,11 @@ def first_done(requests: list[R]) -> R | None:
     return min(done, key=lambda request: request._operation.finished, default=None)
 
 
-def none_done(requests: list[R], seconds: float) -> NoReturn:
-    raise errors.Timeout(f"waited {seconds:g} s for any of {len(requests)} requests")
+def pick_done(requests: list[R], seconds: float) -> R:
+    if (request := first_done(requests)) is None:
+        raise errors.Timeout(f"waited {seconds:g} s for any of {len(requests)} requests")
+    request._noticed()
+    return request
 
 
 def check_requests(requests: list[Any], kind: type[BaseRequest[Any]]) -> None:

@@ -19,7 +19,7 @@ def shape_of(key: Key) -> Shape:
 class Mail:
     """A message that the daemon has shown us. A large one's bytes still lie in the arena."""
 
-    __slots__ = ("large", "message", "number", "size", "taken")
+    __slots__ = ("large", "lent", "message", "number", "size", "slow", "taken")
 
     def __init__(self, number: int, message: Message, size: int, large: bool = False) -> None:
         self.number = number
@@ -27,6 +27,13 @@ class Mail:
         self.size = size
         self.large = large  # then the message's data only says where the bytes are
         self.taken = False  # the daemon has been told that it may forget it
+        self.slow = False  # a stream that its sender holds up
+        self.lent: memoryview | None = None  # the buffer of a receive, which holds its bytes
+
+    @property
+    def data(self) -> bytes | memoryview:
+        """Once a receive has had it."""
+        return self.message.data if self.lent is None else self.lent
 
     @property
     def streamed(self) -> bool:
@@ -34,7 +41,7 @@ class Mail:
 
     def keep_copy(self, data: bytes) -> None:
         """Its bytes no longer depend on the arena."""
-        self.message, self.large = self.with_data(data), False
+        self.message, self.large, self.lent = self.with_data(data), False, None
 
     def with_data(self, data: bytes) -> Message:
         return Message(self.message.source, self.message.tag, data, self.message.missed)
@@ -145,6 +152,9 @@ class Posted(Generic[R]):
                 del index[receive.key]
                 if not index:
                     del self.shapes[shape]
+
+    def keys(self) -> list[Key]:
+        return [key for index in self.shapes.values() for key in index]
 
     def earliest(self, mail: Mail) -> R | None:
         earliest = None

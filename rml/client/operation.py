@@ -18,6 +18,7 @@ class Operation(Generic[T]):
     what = "the daemon to answer"  # for the text of a time-out
     finished = 0  # its place in the order of finishing, once it has
     transferred = 0
+    moved = False  # a stream has, since it began
     held = False  # by a request of the user's, and not by a call that is waiting for it
     flushed = False  # `close` lets it finish, if it is held
     error: BaseException | None = None
@@ -30,7 +31,7 @@ class Operation(Generic[T]):
 
     @property
     def streaming(self) -> bool:
-        """A time-out would discard a message that is on the move."""
+        """It runs past its time for as long as its message keeps coming."""
         return False
 
     def hold(self) -> None:
@@ -70,6 +71,9 @@ class Operation(Generic[T]):
         if self.error is not None:
             raise self.error
         return self._result
+
+    def noticed(self) -> None:
+        """The caller knows that it is done."""
 
     def withdraw(self) -> bool:
         """Undoes what has been begun. False if it is too late for that."""

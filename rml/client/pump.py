@@ -71,7 +71,7 @@ class Pump:
         """Sees to it that operations advance while the loop does other things."""
         core = self._core
         core.run_callbacks()
-        if (core.pending or core.notes.backlog) and not core.detached:
+        if core.expects_news and not core.detached:
             if not any(self._advance() for _ in range(_ADVANCES)):
                 # News keeps coming. The loop gets its turn, and the daemon calls us back.
                 while not core.bell.arm(core.bell.count()):
@@ -85,7 +85,7 @@ class Pump:
         core = self._core
         seen = core.bell.count()
         core.advance()
-        return core.detached or not (core.pending or core.notes.backlog) or core.bell.arm(seen)
+        return core.detached or not core.expects_news or core.bell.arm(seen)
 
     def _listen(self) -> None:
         running = self.loop.current()

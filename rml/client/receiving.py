@@ -1,7 +1,6 @@
 """Receiving. A message stays in its mailbox until it is marked taken here, and that happens
 only once the caller is sure to get it."""
 
-import io
 from collections import deque
 from functools import partial
 from itertools import count, takewhile
@@ -9,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from rml import address, errors, limits
 from rml.client import arguments
-from rml.client.guard import write_at
 from rml.client.matching import Backlog, Key, Mail, Posted
 from rml.client.operation import Operation
 from rml.client.results import envelope_of
+from rml.client.streams import Streams
 from rml.fragment import records
 from rml.ipc import segment
-from rml.ipc._native import Message, copy_piece
 
 if TYPE_CHECKING:
     from rml.client.core import Core
@@ -23,12 +21,26 @@ if TYPE_CHECKING:
 _A_RINGFUL = limits.MAIL_RING // records.RECORD.size
 _MARKS_BETWEEN_REMINDERS = 4096
 _KNOWN_PATTERNS = 4096
+_KEYS_IN_A_NOTE = 128
 
 
 class Lane:
     def __init__(self) -> None:
         self.backlog = Backlog()
+        self.slow = Backlog()  # streams that are taken only for want of other mail
         self.posted: Posted[Receive] = Posted()
+        self.restless: Posted[Receive] = Posted()  # these have such a stream
+
+    @property
+    def waits(self) -> bool:
+        return bool(self.posted.shapes or self.restless.shapes)
+
+    def keep(self, mail: Mail) -> None:
+        (self.slow if mail.slow else self.backlog).add(mail)
+
+    def forget(self, number: int) -> None:
+        self.backlog.remove(number)
+        self.slow.remove(number)
 
 
 class Receive(Operation[Any]):
@@ -47,47 +59,53 @@ class Receive(Operation[Any]):
         self.into = into
         self.peek = peek
         self.mail: Mail | None = None  # matched, and not yet marked taken
-        self.gathered: io.BytesIO | None = None  # of a stream, with no buffer to fill
+        self.gathering = False  # a stream
 
     @property
     def streaming(self) -> bool:
-        return self.gathered is not None and not (self.held or self.finished)
+        return self.gathering and not (self.held or self.finished)
 
     def awaited(self) -> str:
-        if not (self.streaming and self.transferred and self.mail):
+        if not (self.gathering and self.mail):
             return self.what
-        return f"the rest of a message from {self.mail.message.source}, which is now discarded"
+        return f"the rest of a message from {self.mail.message.source}"
 
     def hold(self) -> None:
         super().hold()
         if self.finished and self.error is None:
-            self.collect()
+            self.core.receiver.await_collection(self)
+
+    def noticed(self) -> None:
+        """Its buffer is the caller's again, and with it the message."""
+        if self.into is not None and self.error is None:
+            self._take()
 
     def collect(self) -> Any:
-        if self.mail is not None and self.error is None:
-            if self.core.closing:  # too late to mark it, so the next client gets it
-                self.error = errors.Closed("the client is closed")
-            elif self.mail.number in self.core.receiver.unconfirmed:
-                self.core.guard.whole(self._take)  # its sender's later mail waits for this
-            else:
-                self._take()
+        if self.error is None:
+            self._take()
         self.mail = self.into = None
         return super().collect()
 
     def _take(self) -> None:
-        mail, self.mail = self.mail, None
-        assert mail is not None
-        self.core.receiver.mark_taken(mail)
+        core, mail = self.core, self.mail
+        if mail is None:
+            return
+        if core.closing and core.mailbox_stays:
+            self.error = errors.Closed("the client is closed, and the message is in its mailbox")
+            return
+        self.mail = self.into = None
+        core.receiver.collected(self, mail)
 
     def withdraw(self) -> bool:
-        self.core.receiver.withdraw(self)
-        self.into = self.gathered = None
+        self.lane.posted.remove(self)
+        self.core.receiver.streams.unbind(self)
+        self.into = None
         return True
 
     def abandon(self, error: BaseException) -> None:
         if not self.cancel(error) and self.mail is not None and self.error is None:
             self.error = error
-            self.core.receiver.put_back(self, self._result)
+            self.core.receiver.put_back(self)
 
     def last_chance(self, round_: int) -> Operation[None] | None:
         core = self.core
@@ -109,14 +127,15 @@ class Receiver:
         self._guard = core.guard
         self._words = core.segment.words
         self._turns = count()
-        self._streams: dict[int, Receive] = {}
-        # Streams whose receive ended before their first piece, with the pieces shown since.
-        self._parked: dict[int, list[tuple[int, int]]] = {}
-        self.unconfirmed: set[int] = set()  # streams that are here, but not with a caller yet
+        self.streams = Streams(core, self)
+        self.uncollected: dict[Receive, None] = {}  # requests that are done
+        self._untaken: dict[Receive, None] = {}  # of those, whose mail still fills the mailbox
+        self.only_copies: dict[int, Mail] = {}  # taken, and with no caller yet
+        self._asked_for_wants = False
         self._owed_marks: deque[int] = deque()
         self._marks = 0
         self._reminded_at = -1
-        core.handlers.update(piece=self._piece, withdrawn=self._withdrawn)
+        core.handlers.update(wants=self._wants, withdrawn=self._withdrawn)
 
     @property
     def paused(self) -> bool:
@@ -165,28 +184,62 @@ class Receiver:
             self._core.sources.check(receive)
 
     def _search_backlog(self, receive: Receive) -> bool:
-        mail = None if self.paused else receive.lane.backlog.oldest(receive.key)
+        lane, key = receive.lane, receive.key
+        if self.paused:
+            return False
+        mail = lane.backlog.oldest(key) or (None if receive.gathering else lane.slow.oldest(key))
         if mail is not None:
             self._guard.whole(self._match_waiting, receive, mail)
         return mail is not None
 
     def _match_waiting(self, receive: Receive, mail: Mail) -> None:
         if self._match(receive, mail):
-            receive.lane.backlog.remove(mail.number)
+            receive.lane.forget(mail.number)
+
+    def look_elsewhere(self, receive: Receive) -> None:
+        """Its stream is slow, so it takes another sender's mail if there is any."""
+
+        def look() -> None:
+            if receive.gathering and receive.mail is not None and receive.mail.slow:
+                self._search_backlog(receive)
+
+        if None in receive.key[1:]:
+            receive.lane.restless.add(receive)
+            self._core.callbacks.append(look)
 
     def advance(self) -> None:
         while self._owed_marks and self._port.take(self._owed_marks[0]):
             self._owed_marks.popleft()
         awaited = self._core.events.awaited
-        if not (awaited or self.mail.posted.shapes or self.group.posted.shapes):
+        if not (awaited or self.mail.waits or self.group.waits or self._untaken):
             return
         if self._core.segment.mail.pending():
             self._guard.whole(self.pull, awaited)
-        for_user, for_group = bool(self.mail.posted.shapes), bool(self.group.posted.shapes)
+        if self._untaken and self._words[segment.STALLED]:
+            self._guard.whole(self._take_uncollected)
+        for_user, for_group = self.mail.waits, self.group.waits
         if for_user or for_group:
             self._words[segment.HUNGRY] = for_user << records.MAIL | for_group << records.GROUP
             if self._words[segment.STALLED]:
                 self._make_room()
+        if for_user and self._asked_for_wants and not self.paused:
+            self._guard.whole(self._tell_wants)
+
+    def _take_uncollected(self) -> None:
+        """Their caller may want the senders' next messages first."""
+        for receive in list(self._untaken):
+            self.take_early(receive)
+        self._core.tell("reap")
+
+    def _wants(self) -> None:
+        self._asked_for_wants = True
+
+    def _tell_wants(self) -> None:
+        self._asked_for_wants = False
+        keys = list({*self.mail.posted.keys(), *self.mail.restless.keys()})
+        for start in range(0, len(keys), _KEYS_IN_A_NOTE):
+            end = start + _KEYS_IN_A_NOTE
+            self._core.tell("wants", keys[start:end], end < len(keys))
 
     def _make_room(self) -> None:
         """Senders wait, and one of them may have what a receive is waiting for."""
@@ -208,7 +261,7 @@ class Receiver:
         """Reads the mail ring for as long as a receive waits, or to its end."""
         pull, for_user, for_group = self._port.pull, self.mail, self.group
         for _ in range(_A_RINGFUL):
-            if not (everything or for_user.posted.shapes or for_group.posted.shapes):
+            if not (everything or for_user.waits or for_group.waits):
                 return
             pulled = pull()
             if pulled is None:
@@ -221,15 +274,28 @@ class Receiver:
             self._offer(for_group if kind & records.FOR_GROUP else for_user, mail)
 
     def _offer(self, lane: Lane, mail: Mail) -> None:
-        while not self.paused and (receive := lane.posted.earliest(mail)):
+        while not self.paused and (receive := _taker(lane, mail)):
             lane.posted.remove(receive)
             if self._match(receive, mail):
                 return
-        lane.backlog.add(mail)
+        lane.keep(mail)
+
+    def offer_soon(self, lane: Lane, mail: Mail) -> None:
+        """Not in the middle of another match."""
+
+        def offer() -> None:
+            if mail.number in lane.backlog.all or mail.number in lane.slow.all:
+                lane.forget(mail.number)
+                self._offer(lane, mail)
+
+        lane.keep(mail)
+        self._core.callbacks.append(offer)
 
     def _match(self, receive: Receive, mail: Mail) -> bool:
         """True if the receive takes the mail."""
         message, into = mail.message, receive.into
+        if receive.gathering:
+            self.streams.unbind(receive)
         if receive.peek:
             receive.finish(envelope_of(message, mail.size))
             return False
@@ -241,15 +307,11 @@ class Receiver:
         if not mail.large:
             if into is not None:
                 into[: mail.size] = message.data
-            self._complete(receive, mail, None)
+            self.complete(receive, mail, None)
         elif not mail.streamed:
             return self._copy_out(receive, mail)
         else:
-            self._streams[mail.number] = receive
-            receive.transferred, receive.gathered = 0, io.BytesIO()
-            self._core.tell("stream", "accept", mail.number)
-            for offset, size in self._parked.pop(mail.number, ()):
-                self._piece(mail.number, offset, size)
+            self.streams.bind(receive, mail)
         return True
 
     def _copy_out(self, receive: Receive, mail: Mail) -> bool:
@@ -264,115 +326,99 @@ class Receiver:
             receive.mail = None
             receive.lane.posted.add(receive)
             return False
-        self._complete(receive, mail, data)
+        self.complete(receive, mail, data)
         return True
 
-    def _complete(self, receive: Receive, mail: Mail, data: bytes | None) -> None:
-        message = mail.message
+    def complete(self, receive: Receive, mail: Mail, data: bytes | None) -> None:
+        """From here on a large message's bytes are ours, as the daemon's may go."""
         receive.transferred = mail.size
         if receive.into is not None:
-            receive.finish(envelope_of(message, mail.size))
+            mail.lent = receive.into[: mail.size] if mail.large else None
+            receive.finish(envelope_of(mail.message, mail.size))
         else:
-            receive.finish(message if data is None else mail.with_data(data))
+            if data is not None:
+                mail.keep_copy(data)
+            receive.finish(mail.message)
         if receive.held:
-            receive.collect()
+            self.await_collection(receive)
+
+    def await_collection(self, receive: Receive) -> None:
+        self.uncollected[receive] = self._untaken[receive] = None
+
+    def take_early(self, receive: Receive) -> None:
+        """Frees the mailbox of a message that no caller has yet. We hand it back if we end."""
+        self._untaken.pop(receive, None)
+        if receive.mail is not None:
+            if receive.lane is self.mail:
+                self.only_copies[receive.mail.number] = receive.mail
+                self._words[segment.ONLY_COPIES] = len(self.only_copies)
+            self.mark_taken(receive.mail)
+
+    def collected(self, receive: Receive, mail: Mail) -> None:
+        self.mark_taken(mail)
+        if receive.held:
+            self.uncollected.pop(receive, None)
+            self._untaken.pop(receive, None)
+        if self.only_copies:
+            self.only_copies.pop(mail.number, None)
 
     def mark_taken(self, mail: Mail) -> None:
         if self._core.detached or mail.taken:
             return
         mail.taken = True
-        if mail.number in self.unconfirmed:
-            self.unconfirmed.remove(mail.number)
-            self._core.tell("stream", "consumed", mail.number)
         if self._owed_marks or not self._port.take(mail.number):
             self._owed_marks.append(mail.number)
         self._marks += 1
         if not self._marks % _MARKS_BETWEEN_REMINDERS:
             self._core.tell("reap")
 
-    def withdraw(self, receive: Receive) -> None:
-        receive.lane.posted.remove(receive)
-        mail, receive.mail = receive.mail, None
-        if mail is None or not self._streams.pop(mail.number, None):
-            return
-        if receive.transferred:
-            self._core.tell("stream", "discard", mail.number)
-        else:
-            self._parked[mail.number] = []
-            self._core.tell("stream", "unmatched", mail.number)
-            self._offer(receive.lane, mail)
-
-    def put_back(self, receive: Receive, result: Any) -> None:
+    def put_back(self, receive: Receive) -> None:
         """The caller was cancelled after its receive had matched."""
-        mail, receive.mail = receive.mail, None
+        mail, receive.mail, receive.into = receive.mail, None, None
         assert mail is not None
-        if mail.large:  # our copy is the one to keep: the daemon's may go
-            data = result.data if receive.into is None else bytes(receive.into[: mail.size])
-            mail.keep_copy(data)
-        if mail.number in self.unconfirmed:
-            self._core.tell("stream", "unmatched", mail.number)
-        receive.into = None
+        if mail.lent is not None:
+            mail.keep_copy(bytes(mail.lent))
         self._offer(receive.lane, mail)
 
-    def _piece(self, number: int, offset: int, size: int) -> None:
-        if number in self._parked:
-            self._parked[number].append((offset, size))
-        receive = self._streams.get(number)
-        if receive is None or receive.mail is None or receive.gathered is None:
-            return
-        piece = self._core.segment.arena[offset : offset + size]
-        if receive.into is None:
-            try:
-                self._guard.copy(write_at, receive.gathered, receive.transferred, piece)
-            except MemoryError as error:
-                receive.transferred += size  # so that it is discarded: this piece is gone
-                receive.cancel(error)
-                return
-        else:
-            self._guard.copy(copy_piece, receive.into[receive.transferred :], piece)
-        receive.transferred += size
-        if receive.transferred < receive.mail.size:
-            self._core.tell("stream", "consumed", number)
-        else:
-            self._finish_streams()
-
-    def _finish_streams(self) -> None:
-        for number, receive in [] if self.paused else list(self._streams.items()):
-            if receive.mail and receive.gathered and receive.transferred == receive.mail.size:
-                del self._streams[number]
-                self.unconfirmed.add(number)
-                data, receive.gathered = receive.gathered.getvalue(), None
-                self._complete(receive, receive.mail, data)
+    def end_streams(self, error: errors.Error) -> None:
+        self.mail.posted = Posted()  # so that none takes them up again
+        for stream in list(self.streams.begun.values()):
+            if stream.receive is not None:
+                stream.receive.cancel(error)
 
     def _withdrawn(self, runs: list[list[int]]) -> None:
         self.pull(everything=True)
         for start, end in runs:
             for number in range(start, end):
-                self.mail.backlog.remove(number)
-                self.group.backlog.remove(number)
-                self._parked.pop(number, None)
-                self.unconfirmed.discard(number)
-                if receive := self._streams.pop(number, None):
-                    receive.mail, receive.gathered, receive.transferred = None, None, 0
-                    receive.lane.posted.add(receive)
+                self.mail.forget(number)
+                self.group.forget(number)
+                self.streams.withdrawn(number)
         self._port.withdrawals += 1
-        self._finish_streams()
+        self.streams.resume()
         # Every receive sees what gathered during the pause before any of them sees newer mail.
         for lane in (self.mail, self.group):
             for receive in lane.posted:
                 lane.posted.remove(receive)
                 if not self._search_backlog(receive):
                     lane.posted.add(receive)
+            for receive in lane.restless:
+                self._search_backlog(receive)
         self.advance()
         for receive in self.mail.posted:
             self._core.sources.check(receive)
 
     def unsettled(self) -> bool:
         """Tells the fast paths what waits here. True if they may not run at all."""
-        self._port.posted = bool(self.mail.posted.shapes or self.group.posted.shapes)
-        self._port.backlog = bool(self.mail.backlog.all)
-        return bool(self._owed_marks)
+        self._port.posted = self.mail.waits or self.group.waits
+        self._port.backlog = bool(self.mail.backlog.all or self.mail.slow.all)
+        return bool(self._owed_marks or (self._untaken and self._words[segment.STALLED]))
 
     def clear(self) -> None:
         self.mail, self.group = Lane(), Lane()
-        self._streams.clear()
+        for held in (self.streams.begun, self.uncollected, self._untaken, self.only_copies):
+            held.clear()
+
+
+def _taker(lane: Lane, mail: Mail) -> Receive | None:
+    receive = lane.posted.earliest(mail)
+    return receive if receive or mail.slow else lane.restless.earliest(mail)

@@ -1,7 +1,7 @@
 """Sending: a route for each destination, the sends that wait on it, and what has gone wrong."""
 
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
@@ -104,7 +104,7 @@ class Sender:
         self.failures: dict[Destination, errors.DeliveryError] = {}
         self._ids = count()
         self._tight = tight  # the daemon is short of room, so a new route waits for its window
-        core.handlers.update(window=self._window, failed=self._failed)
+        core.handlers.update(window=self._window, failed=self._failed, seek=self._seek)
 
     def spellings(self, providers: Providers) -> dict[str, Route]:
         """Routes by their addresses as the caller writes them, for the fast path."""
@@ -308,6 +308,11 @@ class Sender:
             self._close(route)
             self._place_routes()
 
+    def _seek(self, number: int, tags: list[int] | None) -> None:
+        """A receive waits for such a message. Says how much room the sends before it need."""
+        if route := self._by_id.get(number):
+            self._core.tell("found", number, _cost_before(route.queue, tags and set(tags)))
+
     def _failed(self, number: int, reason: list[str], stored_count: int) -> None:
         route = self._by_id.get(number)
         if route is None:
@@ -372,6 +377,17 @@ class Sender:
             if to.lane == records.MAIL:
                 counts[str(to)] += route.sent - route.stored_count + len(route.queue)
         return max(counts, key=counts.__getitem__, default=""), sum(counts.values())
+
+
+def _cost_before(queue: deque[Send], tags: Container[int] | None) -> int | None:
+    cost = 0
+    for send in queue:
+        if send.begun:  # the daemons know of that one
+            continue
+        if tags is None or send.tag in tags:
+            return cost
+        cost += records.footprint(send.size)
+    return None
 
 
 def _take(parts: deque[memoryview], size: int) -> list[memoryview]:

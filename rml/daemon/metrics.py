@@ -42,6 +42,8 @@ MEMORY = {
     "mail_limit": ("mail_limit_bytes", "The bound on all waiting mail."),
     "unattended": ("unattended_bytes", "Mail in mailboxes that have no client."),
     "unattended_limit": ("unattended_limit_bytes", "The bound on mail with no client."),
+    "aside": ("aside_bytes", "Unfinished messages of slow senders that gave up their room."),
+    "returned": ("returned_bytes", "Mail that ending clients handed back."),
     "outbound": ("outbound_bytes", "Mail accepted and not yet confirmed by its destination."),
 }
 PEER_COUNTERS = {

@@ -11,6 +11,7 @@ from rml.daemon.windows import Window
 from rml.fragment import records
 from rml.fragment.region_key import SECRET_SIZE, RegionKey
 from rml.ipc import abandons, segment
+from rml.ipc._native import Mapping
 from rml.protocol.conversation import Respond
 from rml.protocol.mover import Lent
 from rml.protocol.node import Node
@@ -53,16 +54,19 @@ class RegionRequests:
             raise ValueError("it names memory outside its staging area")
         return Lent(staging.view[offset : offset + size], staging)
 
-    def do_expose(self, respond: Respond, number: int, inode: int, size: int, access: str) -> None:
+    def _map(self, inode: int, size: int, what: str) -> Mapping:
         descriptor = self._session.take_descriptor(inode)
         if descriptor is None:
             raise errors.Error("the daemon is out of descriptors; raise its limit with ulimit -n")
         try:
-            mapping = segment.map_sealed(descriptor, max(size, 1))
+            return segment.map_sealed(descriptor, max(size, 1))
         except OSError as error:
-            raise errors.Error(f"the daemon cannot map the region: {error.strerror}") from None
+            raise errors.Error(f"the daemon cannot map {what}: {error.strerror}") from None
         finally:
             os.close(descriptor)
+
+    def do_expose(self, respond: Respond, number: int, inode: int, size: int, access: str) -> None:
+        mapping = self._map(inode, size, "the region")
         full = len(self._regions) >= limits.REGIONS
         if full or not number or number in self._regions or access not in ("r", "w", "rw"):
             raise ValueError("it exposed a region that it may not")

@@ -5,6 +5,7 @@ With a serial other than 0 it is answered, and the method takes `respond` first.
 the answer; any other exception shows that the client broke a rule.
 """
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from functools import partial
@@ -14,12 +15,14 @@ from typing import TYPE_CHECKING, Any
 from rml import address, errors, limits
 from rml.address import EVERY_NODE, OWN_WATCH
 from rml.daemon.region_requests import RegionRequests
-from rml.fragment import records
+from rml.fragment import records, returns
 from rml.fragment.shapes import Check, checker
+from rml.ipc import segment
 from rml.protocol.conversation import Respond
 from rml.protocol.groups import Seat
 from rml.protocol.outflow import FlowKey
 from rml.protocol.route import Route
+from rml.protocol.search import Key
 from rml.protocol.watches import Watch
 
 if TYPE_CHECKING:
@@ -125,6 +128,9 @@ class Requests(RegionRequests):
     def do_want(self, number: int, size: int) -> None:
         self.routes[number].want(size)
 
+    def do_found(self, number: int, ahead: int | None) -> None:
+        self.routes[number].found(ahead)
+
     def do_settle(self, number: int) -> None:
         self.routes[number].tell_when_settled()
 
@@ -147,8 +153,21 @@ class Requests(RegionRequests):
     # Receiving.
 
     def do_reap(self) -> None:
-        self._session.mailbox.reap()
-        self._session.mailbox.serve()
+        mailbox = self._session.mailbox
+        mailbox.reap()
+        mailbox.serve()
+        if mailbox.search is not None:
+            mailbox.search.stir()
+
+    def do_wants(self, keys: list[Key], more: bool) -> None:
+        if search := self._session.mailbox.search:
+            search.wants(keys, more)
+
+    def do_hand_back(self, inode: int, size: int, index_size: int) -> None:
+        """If this fails, the log counts the mail as dropped."""
+        with contextlib.suppress(errors.Error):
+            memory = segment.view_of(self._map(inode, size, "the mail"))
+            self._session.handed_back = list(returns.decode(memory, index_size))
 
     def do_stream(self, action: str, number: int) -> None:
         mailbox = self._session.mailbox
@@ -162,7 +181,7 @@ class Requests(RegionRequests):
         elif action == "consumed":
             mailbox.streams.consumed(parcel)
         else:
-            parcel.feed.discard(parcel, "its receive was cancelled after it had begun to move")
+            parcel.feed.discard(parcel, "its receiver ran out of memory")
 
     def do_purge(self, respond: Respond, name: str, tag: int | None, source: str | None) -> None:
         wanted = address.pattern(source, self._node.network.name)

@@ -15,6 +15,7 @@ from rml import limits
 from rml.daemon.progress import Source
 from rml.daemon.reader import Reader
 from rml.daemon.requests import Requests
+from rml.fragment.returns import Return
 from rml.ipc import handshake, segment
 from rml.ipc._native import Mapping
 from rml.ipc.notes import NoteReader
@@ -45,6 +46,7 @@ class Session:
         self.pid = handshake.credentials(connection)[0]
         self.closed = False
         self.said_goodbye = False
+        self.handed_back: list[Return] = []
         self._clients = clients
         self._connection = connection
         self._segment = shared = segment.Segment(mapping, connection.fileno(), daemon=True)
@@ -185,7 +187,8 @@ class Session:
                 os.close(descriptor)
         self._log_undone()
         self._requests.close()
-        node.office.detach(self.mailbox)
+        node.office.detach(self.mailbox, self.handed_back)
+        self.handed_back = []
         self.reader.let_go()
         self._clients.forget(self)
         self._connection.close()  # last: the client takes it to mean that all this is done
@@ -198,3 +201,5 @@ class Session:
                 "client %s (process %d) has ended with %d sends or puts unfinished or failed",
                 *(self.name, self.pid, unsent),
             )
+        lost = self._segment.words[segment.ONLY_COPIES] - sum(b.whole for b in self.handed_back)
+        self.mailbox.dropped(min(max(lost, 0), 2**32), "lost them with its client's requests")

@@ -46,6 +46,8 @@ def report(node: Node, clients: Clients) -> dict[str, Any]:
             "mail_limit": office.pool.limit,
             "unattended": office.pool.unattended,
             "unattended_limit": office.pool.unattended_limit,
+            "aside": office.pool.aside,
+            "returned": office.returns_pool.used,
             "outbound": office.outbound,
         },
         "regions": node.regions.summary(),

@@ -72,3 +72,7 @@ def after_gap(batch: bytes, missed: int) -> bytes:
         RECORD.pack_into(marked, start, RECORD.unpack_from(batch, start)[0], missed, tag)
         missed = 0
     return bytes(marked)
+
+
+def split(batch: bytes) -> list[bytes]:
+    return [batch[start:end] for _, start, end in _spans(batch)]

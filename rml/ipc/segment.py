@@ -15,6 +15,7 @@ _CURSORS = 256
 RUN = 0  # the latest messages taken: the first one's number << 16 | their count
 HUNGRY = 1  # a bit for each lane in which its last receive found nothing
 UNSENT = 2  # unfinished isends and iputs, and failures that no call has raised yet
+ONLY_COPIES = 3  # messages that it has taken, and given to no caller yet
 # Words that the daemon writes, a cache line further on.
 MORE = 8  # mail waits that the ring has no room for
 STALLED = 9  # senders wait for room, so the daemon wants to hear of what was taken
@@ -29,7 +30,8 @@ ARENA_START = STAGING_START + limits.STAGING_AREA
 
 def size_for(mailbox_limit: int) -> int:
     streams = limits.STREAMS * limits.STREAM_WINDOW
-    return ARENA_START + whole_pages(mailbox_limit) + limits.GROUP_LANE + 2 * streams
+    overdrawn = 2 * mailbox_limit + max(mailbox_limit, limits.SPARE_ROOM)
+    return ARENA_START + whole_pages(overdrawn) + limits.GROUP_LANE + 2 * streams
 
 
 def create(name: str, size: int) -> int:

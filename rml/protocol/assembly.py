@@ -21,9 +21,11 @@ class Assembly:
     def __init__(self, serial: int, parcel: Parcel, allocate: Allocate) -> None:
         self.serial = serial
         self.parcel = parcel
-        self.cost = 0  # of the room that has been set aside for it
+        self.cost = 0  # of the room that is reserved for it
+        self.aside = 0  # or, having lost that by being slow, the bytes that it may hold without
         self.allowed = 0
         self.left = parcel.size
+        self.timed = (0.0, 0)  # when its pace was last looked at, and what was left then
         self._allocate = allocate
         self._piece: Piece | None = None  # the one that fragments are filling
         self._filled = 0
@@ -33,7 +35,20 @@ class Assembly:
             raise MalformedFrame("a piece came that was not allowed")
         self.allowed -= size
         self.left -= size
-        return self._allocate(size)
+        return Piece.private(size) if self.aside else self._allocate(size)
+
+    def slow(self, now: float) -> bool:
+        since, left = self.timed
+        if now - since < limits.SLOW_TIME:
+            return False
+        self.timed = now, self.left
+        return left - self.left < limits.SLOW_BYTES
+
+    def leave_arena(self) -> None:
+        self.parcel.pieces = [
+            Piece(memoryview(bytes(piece.view))) if piece.arena else piece
+            for piece in self.parcel.pieces
+        ]
 
     def fill(self, piece_size: int, body: Bytes) -> Piece | None:
         """The piece, once this fragment has made it whole."""

@@ -30,6 +30,8 @@ CALLS: dict[str, Any] = {
     "whole": tuple[int, int, int, str, int, int],
     "abort": tuple[int, int],
     "allow": tuple[int, int, int],
+    "seek": tuple[int, int, list[int] | None],
+    "found": tuple[int, int, int, int],
     **region_calls.CALLS,
     "watch": tuple[int, str, str, bool],
     "unwatch": tuple[int],

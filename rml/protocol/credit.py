@@ -1,7 +1,8 @@
 """Who may use the room in a mailbox.
 
 Room is promised before mail travels, so mail that arrives always fits. Senders that must wait
-are served in turn. While any waits, nobody gets credit in advance, and idle credit is recalled.
+are served in turn. While any waits, nobody gets credit in advance, and idle credit is recalled, and
+the room of slow senders goes to the others.
 """
 
 from collections import OrderedDict
@@ -21,6 +22,7 @@ FLOOR = 2 * limits.FRAME_PAYLOAD
 class Holder(Protocol):
     def granted(self, amount: int) -> None: ...
     def recall(self) -> None: ...
+    def hurry(self) -> None: ...
 
 
 class Pool:
@@ -31,6 +33,10 @@ class Pool:
         self.unattended_limit = limit // 2
         self.used = 0
         self.unattended = 0
+        self.orphaned = 0  # of that, what clients left behind; the living get as much again
+        self.aside = 0  # not in `used`: what slow senders have brought or may bring without room
+        self.unfinished: dict[Holder, Account] = {}  # these hold room for a large message
+        self.short = False  # since the last review, an account has waited for the pool's room
         self.timers = timers
         # Accounts on which senders wait, in turn; those with a client are under True.
         self.starved: dict[bool, OrderedDict[Account, None]] = {
@@ -42,6 +48,10 @@ class Pool:
 
     def _review(self) -> None:
         self.refresh()
+        short, self.short = self.short, False
+        for holder, account in list(self.unfinished.items()):
+            if short or account.waiting:
+                holder.hurry()
         for starved in self.starved.values():
             in_vain = 0
             while in_vain < min(len(starved), _REVIEWED_IN_VAIN):
@@ -55,8 +65,8 @@ class Account:
     """One lane of one mailbox."""
 
     __slots__ = (
-        *("_overtaken", "_owner", "_pool", "_released", "_serving", "_waiters", "attended"),
-        *("holders", "limit", "stalled_since", "used"),
+        *("_orphaned", "_overtaken", "_owner", "_released", "_serving", "_waiters", "attended"),
+        *("holders", "limit", "pool", "stalled_since", "used"),
     )
 
     def __init__(self, pool: Pool, limit: int, owner: "Owner") -> None:
@@ -65,9 +75,10 @@ class Account:
         self.attended = False
         self.holders: dict[Holder, None] = {}
         self.stalled_since: float | None = None
-        self._pool = pool
+        self.pool = pool
         self._owner = owner
         self._waiters: dict[Holder, int] = {}
+        self._orphaned = 0
         self._overtaken = 0  # bytes that went ahead of the first waiter
         self._released = self._serving = False
 
@@ -79,17 +90,23 @@ class Account:
         used = self.used
         self._charge(-used)
         if self._waiters:
-            self._pool.starved[self.attended].pop(self, None)
-        self.attended = attended
+            self.pool.starved[self.attended].pop(self, None)
+        left_behind, self.attended = self.attended and not attended, attended
         self._charge(used)
+        if left_behind:
+            self._orphaned = used
+            self.pool.orphaned += used
         self.serve()
 
     def _charge(self, amount: int) -> None:
         before, self.used = self.used, self.used + amount
         amount += limits.MAILBOX_OVERHEAD * (bool(self.used) - bool(before))
-        self._pool.used += amount
+        self.pool.used += amount
         if not self.attended:
-            self._pool.unattended += amount
+            self.pool.unattended += amount
+            if self._orphaned > self.used:
+                self.pool.orphaned -= self._orphaned - self.used
+                self._orphaned = self.used
 
     def release(self, amount: int) -> None:
         self._charge(-amount)
@@ -98,10 +115,11 @@ class Account:
             self.serve()
 
     def _pool_room(self) -> int:
-        pool = self._pool
-        room = pool.limit - pool.used
+        pool = self.pool
+        excused = min(pool.orphaned, pool.limit)
+        room = pool.limit - pool.used + excused
         if not self.attended:
-            room = min(room, pool.unattended_limit - pool.unattended)
+            room = min(room, pool.unattended_limit - pool.unattended + excused)
         return room - (0 if self.used else limits.MAILBOX_OVERHEAD)
 
     def _fits(self, need: int) -> bool:
@@ -114,6 +132,30 @@ class Account:
         # A client that waits for mail gets a large message too, from one mailbox's worth extra.
         fits_extra = self.used <= FLOOR and need <= self._pool_room() + self.limit
         return fits_extra and self._owner.hungry(self)
+
+    def may_overdraw(self, ahead: int, need: int) -> bool:
+        """For a message that a receive waits for, or the first of the `ahead` bytes before it.
+
+        Room for the message itself is kept apart, so that what lies before others cannot use it."""
+        spare, pool = max(self.limit, limits.SPARE_ROOM), self.pool
+        if ahead:
+            return max(ahead, need) <= spare + min(self.limit - self.used, self._pool_room())
+        in_all = need <= FLOOR or pool.used + need <= 2 * pool.limit + spare + self.limit
+        return in_all and self.used + need <= 2 * self.limit + spare
+
+    def overdraw(self, holder: Holder, amount: int) -> None:
+        """In place of what `holder` has asked for."""
+        self._charge(amount)
+        self.withdraw(holder)
+
+    def take_if_free(self, amount: int) -> bool:
+        """For mail that is here already, and so cannot wait."""
+        free = self.pool.used + amount <= self.pool.limit + limits.MIB  # and the overheads
+        self._charge(amount * free)
+        return free
+
+    def need_of(self, holder: Holder) -> int | None:
+        return self._waiters.get(holder)
 
     def advance(self, holder: Holder, wanted: int) -> int:
         """Credit in advance: a part of `wanted`, if there is plenty of room."""
@@ -130,7 +172,7 @@ class Account:
 
     def lend(self, holder: Holder) -> None:
         """Notes that `holder` has credit that can be recalled."""
-        self.holders[holder] = self._pool.lending[self] = None
+        self.holders[holder] = self.pool.lending[self] = None
 
     def request(self, holder: Holder, need: int) -> None:
         """`holder.granted` is called once `need` fits."""
@@ -144,8 +186,9 @@ class Account:
 
     def forget(self, holder: Holder) -> None:
         self.holders.pop(holder, None)
+        self.pool.unfinished.pop(holder, None)
         if not self.holders:
-            self._pool.lending.pop(self, None)
+            self.pool.lending.pop(self, None)
         self.withdraw(holder)
 
     def serve(self) -> None:
@@ -156,7 +199,7 @@ class Account:
         if self._waiters and self._owner.compact():
             self._grant_what_fits()
         self._serving = False
-        pool = self._pool
+        pool = self.pool
         if self._waiters:
             self._recall()
             pool.starved[self.attended][self] = None
@@ -179,14 +222,15 @@ class Account:
                 continue
             self._overtaken = 0 if first else self._overtaken + need
             if self.stalled_since is not None:
-                self.stalled_since = self._pool.timers.now
+                self.stalled_since = self.pool.timers.now
             del self._waiters[holder]
             self._charge(need)
             holder.granted(need)
 
     def _recall(self) -> None:
-        pool = self._pool
+        pool = self.pool
         pool_is_short = self.used + next(iter(self._waiters.values())) <= self.limit
+        pool.short |= pool_is_short
         for account in list(pool.lending) if pool_is_short else [self]:
             pool.lending.pop(account, None)
             holders, account.holders = account.holders, {}

@@ -68,7 +68,7 @@ class Inflow:
         self._steps: deque[_Step] = deque()
         self._arriving: Assembly | None = None
         self._streams: dict[Parcel, _Step | None] = {}  # with the step that waits for the client
-        self._closed = False
+        self._overdrawn = self._closed = False
         conversation.inflows[flow] = self
         conversation.parties[self] = mailbox.inflows[self] = None
 
@@ -96,6 +96,8 @@ class Inflow:
             self._mark_gap(entry)
             self._settle_gap()
         self._mailbox.deliver(entry)
+        if self._overdrawn:
+            self._end_overdraft()
         self._office.messages_delivered += entry.count
         self._stored_count += entry.count
         self._stored += size
@@ -170,15 +172,24 @@ class Inflow:
         self._account.release(credit)
 
     def ask(self, need: int, returned: int) -> None:
+        if self._arriving is not None:
+            raise MalformedFrame("it asks for room in the middle of a message")
         self.give_back(returned)
+        self._request(need)
+
+    def _request(self, need: int) -> None:
         self._account.request(self, need)
+        self._note_wait()
+
+    def _note_wait(self) -> None:
+        if self._mailbox.search is not None and self.need is not None:
+            self._mailbox.search.note(self)
 
     def granted(self, amount: int) -> None:
         arriving = self._arriving
         if arriving is not None and not arriving.cost and not arriving.parcel.streamed:
-            arriving.cost = amount
-            self._reserved += amount
-            self.allow(arriving.parcel, arriving.parcel.size)
+            self._reserve(arriving, amount)
+            self._allow_ahead(arriving)
             spendable = 0
         else:
             self._credit += amount
@@ -191,6 +202,104 @@ class Inflow:
         if self._credit:
             self._appetite = 1
             self._conversation.call("recall", self._id)
+
+    # When a receive waits and there is no room.
+
+    @property
+    def need(self) -> int | None:
+        """The room for want of which this flow stands still."""
+        parcel = self._arriving.parcel if self._arriving else None
+        if parcel and not parcel.asked and self._mailbox.unmatched(parcel):
+            return parcel.size + limits.PARCEL_OVERHEAD
+        return self._account.need_of(self)
+
+    def seek(self, round_: int, tags: list[int] | None) -> None:
+        parcel = self._arriving.parcel if self._arriving else None
+        if parcel is None or not (tags is None or parcel.tag in tags):
+            self._conversation.call("seek", self._id, round_, tags)
+        elif not parcel.streamed and self._mailbox.search is not None and self.need:
+            self._mailbox.search.found(self, round_, 0, self.need)
+
+    def found(self, round_: int, ahead: int, need: int) -> None:
+        waited_for = self.need
+        if self._arriving is not None and waited_for:
+            ahead, need = ahead + waited_for, waited_for
+        if self._mailbox.search is not None and waited_for and need:
+            self._mailbox.search.found(self, round_, ahead, need)
+
+    def overdraw(self, amount: int) -> None:
+        arriving = self._arriving
+        if arriving is not None and arriving.parcel.streamed:  # it waits in the mailbox after all
+            stream, arriving.parcel = arriving.parcel, Parcel(arriving.parcel.tag, arriving.left)
+            self._withdraw_stream(stream)
+        self._overdrawn = True
+        self._account.overdraw(self, amount)
+        self.granted(amount)
+
+    def _end_overdraft(self) -> None:
+        self._overdrawn = False
+        if self._mailbox.search is not None:
+            self._mailbox.search.stored(self)
+
+    # Room for a large message. It is allowed in steps, so that a slow one can give its room up.
+
+    def _reserve(self, arriving: Assembly, cost: int) -> None:
+        self._end_aside(arriving)
+        arriving.cost, arriving.timed = cost, (self._office.timers.now, arriving.left)
+        self._reserved += cost
+        if arriving is self._arriving:
+            self._account.pool.unfinished[self] = self._account
+
+    def _allow_ahead(self, arriving: Assembly) -> None:
+        lead = limits.ROUTE_WINDOW * (1 if arriving.left == arriving.parcel.size else 2)
+        more = min(lead, arriving.left) - arriving.allowed
+        if more > 0 and (more >= lead // 2 or arriving.left <= lead):
+            self.allow(arriving.parcel, more)
+
+    def _room_for(self, parcel: Parcel) -> int:
+        return min(parcel.size + limits.PARCEL_OVERHEAD, max(self._account.limit, parcel.size))
+
+    def hurry(self) -> None:
+        """Others wait for room."""
+        arriving, pool = self._arriving, self._account.pool
+        if arriving is None or not arriving.cost or not arriving.slow(self._office.timers.now):
+            return
+        aside = arriving.parcel.size - arriving.left + arriving.allowed
+        if pool.aside + aside > pool.limit // 2:
+            return
+        try:
+            arriving.leave_arena()
+        except MemoryError:
+            return
+        del pool.unfinished[self]
+        cost, arriving.cost, arriving.aside = arriving.cost, 0, aside
+        pool.aside += aside
+        self._reserved -= cost
+        self._account.release(cost)
+
+    def _end_aside(self, arriving: Assembly) -> None:
+        self._account.pool.aside -= arriving.aside
+        arriving.aside = 0
+
+    def _end_arrival(self) -> Assembly | None:
+        arriving, self._arriving = self._arriving, None
+        self._account.pool.unfinished.pop(self, None)
+        if arriving is not None:
+            self._end_aside(arriving)
+        return arriving
+
+    def _make_way(self, arriving: Assembly) -> None:
+        """A piece has come: sees to room for the next, or for the whole."""
+        room = self._room_for(arriving.parcel)
+        if not arriving.left:
+            self._end_arrival()
+            if not (arriving.cost or arriving.parcel.streamed):
+                self._reserve(arriving, room)
+                self._account.overdraw(self, room)
+        elif arriving.cost:
+            self._allow_ahead(arriving)
+        elif arriving.aside and self.need is None:
+            self._request(room)
 
     # Large messages.
 
@@ -205,18 +314,19 @@ class Inflow:
         arriving = self._arriving = Assembly(serial, parcel, self._mailbox.allocate)
         if paid:
             self._spend(cost)
-            self._reserved += cost
-            arriving.cost, arriving.allowed = cost, size
+            self._reserve(arriving, cost)
+            arriving.allowed = size
         elif streamed:
             self._streams[parcel] = None
             self._then(partial(self._announce, parcel))
         else:
-            self._account.request(self, min(cost, self._account.limit))
+            self._request(self._room_for(parcel))
 
     def _announce(self, parcel: Parcel) -> None:
         entry = Entry(self.origin, 1, b"", 0, parcel)
         self._mark_gap(entry)
         self._mailbox.announce(entry, parcel)
+        self._note_wait()
 
     def allow(self, parcel: Parcel, size: int) -> None:
         if self._arriving is not None and self._arriving.parcel is parcel:
@@ -267,10 +377,9 @@ class Inflow:
         self._announced += size
         last = not arriving.left
         step = self._then(lambda: self._store_piece(arriving, piece(), last), ready=False)
-        if last:
-            self._arriving = None
-            if arriving.parcel in self._streams:
-                self._streams[arriving.parcel] = self._then(self._count_stream, ready=False)
+        self._make_way(arriving)
+        if last and arriving.parcel in self._streams:
+            self._streams[arriving.parcel] = self._then(self._count_stream, ready=False)
         return step
 
     def _store_piece(self, arriving: Assembly, piece: Piece, last: bool) -> None:
@@ -278,8 +387,12 @@ class Inflow:
         self._stored += len(piece.view)
         if not parcel.streamed:
             parcel.pieces.append(piece)
-        elif parcel in self._streams and self._mailbox.streams is not None:
-            self._mailbox.streams.forward(parcel, piece)
+            if self._mailbox.search is not None:
+                self._mailbox.search.landed += len(piece.view)
+        elif parcel in self._streams:
+            parcel.ahead.append(piece)
+            if self._mailbox.streams is not None:
+                self._mailbox.streams.pump(parcel)
         if last and not parcel.streamed:
             self._store_reserved(Entry(self.origin, 1, b"", arriving.cost, parcel), 0)
         else:
@@ -299,7 +412,7 @@ class Inflow:
         """The sender has taken back its latest message, of which `skipped` bytes never left."""
         if self._announced + skipped > limits.FLOW_POSITION:
             raise MalformedFrame("it takes back more than it can have written")
-        arriving, self._arriving = self._arriving, None
+        arriving = self._end_arrival()
         self._announced += skipped
         self._account.withdraw(self)
 
@@ -316,9 +429,7 @@ class Inflow:
     def _withdraw_stream(self, parcel: Parcel) -> None:
         if parcel in self._streams:
             del self._streams[parcel]
-            if self._mailbox.streams is not None:
-                self._mailbox.streams.forget(parcel)
-            self._mailbox.remove_parcel(parcel)
+            self._mailbox.withdraw_stream(parcel)
 
     def discard(self, parcel: Parcel, reason: str) -> None:
         if parcel in self._streams:
@@ -347,7 +458,7 @@ class Inflow:
         for step in self._steps:  # a stranded read holds its step, but must not hold the message
             step.action = lambda: None
         self._steps.clear()
-        self._arriving = None
+        self._end_arrival()
         del self._conversation.inflows[self._id], self._mailbox.inflows[self]
         self._conversation.parties.pop(self, None)
         self._account.forget(self)

@@ -2,6 +2,7 @@
 
 from array import array
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from itertools import compress
@@ -11,6 +12,8 @@ from rml import limits
 from rml.fragment import records
 from rml.protocol.arena import Piece
 from rml.protocol.credit import Account
+
+_NOTHING = memoryview(b"")
 
 
 class Origin:
@@ -45,7 +48,10 @@ class Parcel:
         self.matched = False  # by a receive, if it is a stream
         self.pieces: list[Piece] = []
         self.number: int | None = None  # under which a stream's client knows it
-        self.forwarded = self.consumed = 0  # bytes of a stream
+        self.asked = self.forwarded = self.consumed = 0  # bytes of a stream
+        self.saved = _NOTHING  # its first bytes, as an earlier client has handed them back
+        if feed is not None:
+            self.ahead: deque[Piece] = deque()  # not forwarded yet
 
 
 class Entry:

@@ -3,15 +3,18 @@ client had only been shown is simply still here."""
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from rml import address, limits
 from rml.fragment import records
+from rml.fragment.returns import Return
+from rml.protocol import returns
 from rml.protocol.arena import Arena, Piece
 from rml.protocol.credit import Account
 from rml.protocol.mail import Entry, Ledger, Parcel
+from rml.protocol.search import Search
 from rml.protocol.streams import Streams
 from rml.protocol.timers import Alarm
 
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+RETURNED = records.NOTE + 1  # the account of mail that a client has handed back
 STALL = 2.0  # seconds for which senders wait in vain before it is called a stall
 
 
@@ -44,6 +48,7 @@ class Mailbox:
         self.keep = True
         self.reader: Reader | None = None
         self.streams: Streams | None = None
+        self.search: Search | None = None
         self.inflows: dict[Inflow, None] = {}
         self.accounts: dict[int, Account] = {}
         self._office = office
@@ -63,23 +68,59 @@ class Mailbox:
     def attach(self, reader: Reader, keep: bool) -> None:
         self.reader, self.keep = reader, keep
         self.streams = Streams(reader, self._office.timers, self.strike)
+        self.search = Search(self, reader, self._office.timers)
+        for inflow in self.inflows:
+            self.search.note(inflow)
         for account in list(self.accounts.values()):
             account.attend(True)
         self.show_waiting()
 
-    def detach(self) -> None:
+    def detach(self, handed_back: Sequence[Return]) -> None:
         self.reap()
-        entries = [entry for entry in self._entries() if entry.origin.lane != records.GROUP]
-        dropped = [entry for entry in self._entries() if entry.origin.lane == records.GROUP]
-        streams, self.streams, self.reader = self.streams, None, None
+        whole = [back for back in handed_back if back.whole]
+        for back in whole:  # its mark may not have fitted into the ring
+            self.strike(back.number, back.number + 1)
+        assert self.streams is not None and self.search is not None
+        self.streams.abandon()
+        self.search.end()
+        self.streams = self.search = self.reader = None
+        broken = self._rewind_streams({back.number: back for back in handed_back})
+        waiting = (entry for entry in self._waiting if isinstance(entry, Entry))
+        entries = [*returns.weave(self._shown, self._take_back(whole)), *waiting]
+        dropped = [entry for entry in entries if entry.origin.lane == records.GROUP]
+        entries = [entry for entry in entries if entry.origin.lane != records.GROUP]
         self._shown, self._waiting = Ledger(), deque(entries)
         self._count = sum(entry.left for entry in entries)
-        self._release((entry.origin.account, entry.renumber()) for entry in entries)
-        self._drop(dropped)
-        if streams is not None:
-            streams.abandon()
         for account in list(self.accounts.values()):
             account.attend(False)
+        self._release((entry.origin.account, entry.renumber()) for entry in entries)
+        self._drop(dropped)
+        for parcel in broken:
+            if parcel.feed is not None:
+                parcel.feed.discard(parcel, "its receiver went away in the middle of it")
+
+    def _rewind_streams(self, handed_back: dict[int, Return]) -> list[Parcel]:
+        """Gives those that cannot start again."""
+        broken = []
+        for number, entry in self._shown:
+            if entry.parcel is not None and entry.parcel.asked:
+                self._held -= entry.cost
+                if not returns.rewind(entry, handed_back.get(number), self.account(RETURNED)):
+                    broken.append(entry.parcel)
+                self._held += entry.cost
+        return broken
+
+    def _take_back(self, whole: list[Return]) -> list[returns.Numbered]:
+        made = (
+            (back.number, returns.entry_for(back, self, self.account(RETURNED))) for back in whole
+        )
+        kept = [(number, entry) for number, entry in made if entry is not None]
+        self._held += sum(entry.cost for _, entry in kept)
+        self.dropped(len(whole) - len(kept), "had no room for what its client handed back")
+        return kept
+
+    def dropped(self, count: int, why: str) -> None:
+        self._office.dropped(self.name, count, why)
 
     @property
     def holds_mail(self) -> bool:
@@ -93,10 +134,6 @@ class Mailbox:
     def serve(self) -> None:
         for account in list(self.accounts.values()):
             account.serve()
-
-    def _entries(self) -> Iterator[Entry]:
-        yield from (entry for _, entry in self._shown)
-        yield from (entry for entry in self._waiting if isinstance(entry, Entry))
 
     def messages(self) -> int:
         self.reap()
@@ -119,12 +156,17 @@ class Mailbox:
 
     def await_match(self, stream: Parcel) -> None:
         stream.matched = False
+        if isinstance(stream.feed, returns.Kept):
+            return
         if stream not in self._announced or self._stalled(self._announced[stream]):
             self._announced[stream] = self._office.timers.now
             Alarm(self._office.timers, partial(self._check_match, stream)).within(STALL)
 
+    def unmatched(self, stream: Parcel) -> bool:
+        return stream in self._announced and not stream.matched
+
     def _check_match(self, stream: Parcel) -> None:
-        if stream in self._announced and not stream.matched:
+        if self.unmatched(stream):
             log.warning(
                 "mailbox %s is stalled: no receive matches a message of %d MiB with tag %d, which "
                 "is larger than the mailbox, and its sender's later mail waits behind it",
@@ -227,8 +269,11 @@ class Mailbox:
 
         return self._remove(doomed)
 
-    def remove_parcel(self, parcel: Parcel) -> None:
-        self._remove(lambda entry: [0] if entry.parcel is parcel else [])
+    def withdraw_stream(self, parcel: Parcel) -> int:
+        if self.streams is not None:
+            self.streams.forget(parcel)
+        parcel.ahead.clear()
+        return self._remove(lambda entry: [0] if entry.parcel is parcel else [])
 
     def _remove(self, doomed: Callable[[Entry], list[int]]) -> int:
         self.reap()
@@ -259,9 +304,14 @@ class Mailbox:
     # What the accounts ask.
 
     def hungry(self, account: Account) -> bool:
-        """Whether a receive waits for what this account holds. Notes come as mail."""
-        lane = records.GROUP if account is self.accounts.get(records.GROUP) else records.MAIL
-        return self.reader is not None and self.reader.waits_for(lane)
+        """Whether its client can go on only if this account takes mail. Notes come as mail.
+
+        A client that waits to send may be swapping messages with one that does the same."""
+        if self.reader is None:
+            return False
+        if account is self.accounts.get(records.GROUP):
+            return self.reader.waits_for(records.GROUP)
+        return self.reader.waits_for(records.MAIL) or self._office.waits_to_send(self.name)
 
     @property
     def waiting_senders(self) -> int:

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rml import errors, limits
 from rml.fragment import frame, records
-from rml.protocol import gaps
+from rml.protocol import gaps, waiting
 from rml.protocol.conversation import Conversation
 from rml.protocol.loans import Loans
 from rml.protocol.mover import Lent
 from rml.protocol.multiplexer import Outbox
 from rml.protocol.timers import Alarm
+from rml.protocol.waiting import Abort, Batch, Begin, Item, Part
 
 if TYPE_CHECKING:
     from rml.protocol.post import PostOffice
@@ -48,30 +49,6 @@ def log_unconfirmed(key: FlowKey, count: int, error: errors.DeliveryError) -> No
         )
 
 
-class _Batch(NamedTuple):
-    data: bytes
-    messages: int
-
-
-class _Begin(NamedTuple):
-    data: bytes  # always empty: every item has the `data` that it takes up
-    tag: int
-    size: int
-
-
-class _Piece(NamedTuple):
-    data: memoryview
-    lent: Lent
-
-
-class _Abort(NamedTuple):
-    data: bytes
-    skipped: int
-
-
-_Item = _Batch | _Begin | _Piece | _Abort
-
-
 class Outflow:
     def __init__(self, office: "PostOffice", key: FlowKey) -> None:
         self.key = key
@@ -87,7 +64,7 @@ class Outflow:
         self._conversation: Conversation | None = None
         self._id = 0
         self._outbox: Outbox = deque()
-        self._queue: deque[_Item] = deque()  # mail without credit
+        self._queue: deque[Item] = deque()  # mail without credit
         self.dispatched = 0
         self._used = False  # something has been dispatched since the flow opened on the link
         self._credit = 0
@@ -134,20 +111,20 @@ class Outflow:
                 self._conversation.outgoing.post(self._outbox, chunk)
             return
         last = self._queue[-1] if self._queue else None
-        if isinstance(last, _Batch) and len(last.data) + size < _MERGE_BELOW:
+        if isinstance(last, Batch) and len(last.data) + size < _MERGE_BELOW:
             self._dequeue(self._queue.pop())
             data, count = last.data + data, last.messages + count
-        self._enqueue(_Batch(data, count))
+        self._enqueue(Batch(data, count))
 
     def begin(self, tag: int, size: int) -> None:
         self.unwritten = size
-        self._enqueue(_Begin(b"", tag, size))
+        self._enqueue(Begin(b"", tag, size))
 
     def piece(self, piece: Lent) -> None:
         self.accepted += len(piece.view)
         self.unwritten -= len(piece.view)
         self.accepted_count += not self.unwritten
-        self._enqueue(_Piece(piece.view, piece))
+        self._enqueue(Part(piece.view, piece))
 
     def whole(self, tag: int, piece: Lent) -> None:
         """A large message of one piece."""
@@ -170,13 +147,13 @@ class Outflow:
     def abort(self) -> None:
         """Takes back a large message that has not been written whole."""
         self.unwritten = skipped = 0
-        while self._queue and isinstance(self._queue[-1], _Piece):
+        while self._queue and isinstance(self._queue[-1], Part):
             skipped += self._dequeue(self._queue.pop())
-        if self._queue and isinstance(self._queue[-1], _Begin):
+        if self._queue and isinstance(self._queue[-1], Begin):
             self._dequeue(self._queue.pop())
             if not skipped:
                 return
-        self._enqueue(_Abort(b"", skipped))
+        self._enqueue(Abort(b"", skipped))
 
     def want(self, size: int) -> None:
         self.wanted = size + limits.BATCH_OVERHEAD if size and not self.unwritten else 0
@@ -190,13 +167,13 @@ class Outflow:
             self._barriers.append((self.accepted_count, barrier))
             self.advance()
 
-    def _enqueue(self, item: _Item) -> None:
+    def _enqueue(self, item: Item) -> None:
         self._queue.append(item)
         self._office.outbound += len(item.data) + _ITEM_OVERHEAD
         self.wanted = 0
         self.advance()
 
-    def _dequeue(self, item: _Item) -> int:
+    def _dequeue(self, item: Item) -> int:
         self._office.outbound -= len(item.data) + _ITEM_OVERHEAD
         return len(item.data)
 
@@ -236,21 +213,21 @@ class Outflow:
         self._idle_alarm.within(IDLE)
         return conversation
 
-    def _dispatch(self, conversation: Conversation, item: _Item) -> bool:
-        if isinstance(item, _Batch):
-            cost = len(item.data) + limits.BATCH_OVERHEAD
+    def _dispatch(self, conversation: Conversation, item: Item) -> bool:
+        if isinstance(item, Batch):
+            cost = item.cost
             if cost > self._credit:
                 self._ask(conversation, cost)
                 return False
             self._credit -= cost
             chunk = (frame.RECORDS, self._id, item.messages, item.data)
             conversation.outgoing.post(self._outbox, chunk)
-        elif isinstance(item, _Piece):
+        elif isinstance(item, Part):
             if len(item.data) > self._allowed:
                 return False
             self._allowed -= len(item.data)
             self._send_piece(conversation, item.lent)
-        elif isinstance(item, _Begin):
+        elif isinstance(item, Begin):
             self._announce(conversation, item)
         else:
             self._serial += 1
@@ -273,7 +250,7 @@ class Outflow:
             returned, self._credit, self._asked = self._credit, 0, True
             conversation.call("ask", self._id, need, returned, outbox=self._outbox)
 
-    def _announce(self, conversation: Conversation, begin: _Begin) -> None:
+    def _announce(self, conversation: Conversation, begin: Begin) -> None:
         cost = begin.size + limits.PARCEL_OVERHEAD
         paid = cost <= self._credit
         returned = 0 if paid else self._credit
@@ -300,6 +277,28 @@ class Outflow:
         if self._conversation is not None and self._credit:
             self._conversation.call("give_back", self._id, self._credit, outbox=self._outbox)
             self._credit = 0
+
+    def seek(self, round_: int, tags: list[int] | None) -> None:
+        """A receive waits for such a message, and the mailbox has no room."""
+        ahead, found = self._cost_before(None if tags is None else frozenset(tags))
+        if found or (self.route is None and self._barriers):  # the news of a death comes last
+            self._found(round_, ahead)
+        elif self.route is not None:
+            self.route.seek(round_, tags)
+
+    def _cost_before(self, tags: waiting.Tags) -> tuple[int, bool]:
+        items = len(self._queue)
+        result = waiting.cost_before(self._queue, tags)
+        self._office.outbound += (len(self._queue) - items) * _ITEM_OVERHEAD
+        return result
+
+    def found_by_client(self, round_: int, ahead: int) -> None:
+        self._found(round_, self._cost_before(frozenset())[0] + ahead)
+
+    def _found(self, round_: int, ahead: int) -> None:
+        if self._conversation is not None:
+            need = waiting.leading_cost(self._queue, ahead) or self.wanted
+            self._conversation.call("found", self._id, round_, ahead, need, outbox=self._outbox)
 
     def confirm(self, stored: int, count: int, credit: int) -> None:
         if not self.stored <= stored <= self.dispatched:

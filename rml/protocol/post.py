@@ -1,7 +1,7 @@
 """A node's mailboxes and flows, and the calls by which the two ends of a flow talk."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,12 +9,13 @@ from typing import Any
 from rml import address, errors, limits
 from rml.fragment import frame, records
 from rml.fragment.frame import Bytes
+from rml.fragment.returns import Return
 from rml.protocol.conversation import Conversation, Respond
 from rml.protocol.credit import Pool
 from rml.protocol.gaps import Claim, Debts, Receipts
 from rml.protocol.inflow import Inflow
 from rml.protocol.mail import Origin
-from rml.protocol.mailbox import Mailbox, Reader
+from rml.protocol.mailbox import RETURNED, Mailbox, Reader
 from rml.protocol.mover import Mover
 from rml.protocol.network import Network
 from rml.protocol.outflow import FlowKey, Outflow
@@ -25,8 +26,8 @@ log = logging.getLogger(__name__)
 
 HOUSEKEEPING = 1.0  # seconds between looks at mailboxes that nothing else calls attention to
 
-_TO_INFLOW = ("ask", "give_back", "sync", "begin", "offer", "whole", "abort", "close")
-_TO_OUTFLOW = {"grant": "grant", "allow": "allow", "recall": "recall", "stored": "confirm"}
+_TO_INFLOW = ("ask", "give_back", "sync", "begin", "offer", "whole", "abort", "found", "close")
+_TO_OUTFLOW = {name: name for name in ("grant", "allow", "recall", "seek")} | {"stored": "confirm"}
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class PostOffice:
         self._by_node: dict[str, dict[Outflow, None]] = {}
         self._in_use: dict[Mailbox, None] = {}  # attached, and with mail or flows lately
         self._side_pool = Pool(self.timers, limits.SIDE_POOL)
+        self.returns_pool = Pool(self.timers, max(bounds.message, bounds.daemon))
         self._side_pool.refresh = self.pool.refresh = self._reap
         self._bounds = bounds
         self._closing: errors.DeliveryError | None = None
@@ -68,6 +70,8 @@ class PostOffice:
     def room(self, lane: int) -> tuple[Pool, int]:
         if lane == records.MAIL:
             return self.pool, self._bounds.mailbox
+        if lane == RETURNED:
+            return self.returns_pool, self.returns_pool.limit
         return self._side_pool, limits.GROUP_LANE if lane == records.GROUP else limits.NOTE_LANE
 
     def mailbox(self, name: str) -> Mailbox:
@@ -79,8 +83,8 @@ class PostOffice:
         mailbox.attach(reader, keep)
         self._keep_an_eye_on(mailbox)
 
-    def detach(self, mailbox: Mailbox) -> None:
-        mailbox.detach()
+    def detach(self, mailbox: Mailbox, returns: Sequence[Return] = ()) -> None:
+        mailbox.detach(returns)
         self._in_use.pop(mailbox, None)
         for inflow in list(mailbox.inflows):
             if error := self._refusal(mailbox.name, inflow.origin.lane):
@@ -187,6 +191,9 @@ class PostOffice:
 
     def flows_from(self, source: str) -> list[Outflow]:
         return list(self._by_source.get(source, ()))
+
+    def waits_to_send(self, source: str) -> bool:
+        return any(flow.unwritten or flow.wanted for flow in self._by_source.get(source, ()))
 
     def forget_flow(self, flow: Outflow) -> None:
         if self.flows.get(flow.key) is flow:

@@ -32,6 +32,7 @@ class Route:
         self._failure: errors.DeliveryError | None = None
         self._unconfirmed = 0  # at the failure, and written since
         self._debt = Debt(0, 0, 0)
+        self._seeking: int | None = None
         self._flow: Outflow | None = None  # without one, what the client writes is dropped
         self._number = number
         self._notify = notify
@@ -107,6 +108,17 @@ class Route:
             self.update()
             if self._wanted is not None and size <= limits.FRAME_PAYLOAD:
                 flow.want(size)
+
+    def seek(self, round_: int, tags: list[int] | None) -> None:
+        """Among the sends that wait in the client. One that makes no call is asked only once."""
+        if self._wanted is not None and self._seeking is None:
+            self._seeking = round_
+            self._notify("seek", self._number, tags)
+
+    def found(self, ahead: int | None) -> None:
+        round_, self._seeking = self._seeking, None
+        if self._flow is not None and round_ is not None and ahead is not None:
+            self._flow.found_by_client(round_, min(ahead, limits.FLOW_POSITION))
 
     def tell_when_settled(self) -> None:
         self._tell_when_settled = True

@@ -1,5 +1,5 @@
-"""Messages larger than their mailbox. Each moves once a receive has matched it, a window at a
-time, and the client copies the pieces out as they come."""
+"""Messages that do not wait in their mailbox. Each moves once a receive has matched it, a window
+at a time, and the client copies the pieces out as they come."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from rml import limits
 from rml.protocol.arena import Piece
 from rml.protocol.mail import Parcel
-from rml.protocol.timers import Timers
+from rml.protocol.timers import Alarm, Timers
 
 if TYPE_CHECKING:
     from rml.protocol.mailbox import Reader
@@ -23,38 +23,69 @@ class Streams:
         self._reader = reader
         self._strike = strike
         self._accepted: dict[Parcel, bool] = {}  # in turn, with whether each has begun
+        self._paces: dict[Parcel, tuple[float, int]] = {}  # when to look, and how far it was
+        self._pace_alarm = Alarm(timers, self._check_paces)
 
     def accept(self, parcel: Parcel) -> None:
         parcel.matched = True
         self._accepted.setdefault(parcel, False)
+        self._time(parcel)
         self._begin_those_in_turn()
 
     def _begin_those_in_turn(self) -> None:
         for parcel, begun in list(islice(self._accepted.items(), limits.STREAMS)):
-            if not begun and parcel.feed is not None:
+            if not begun and parcel in self._accepted:
                 self._accepted[parcel] = True
-                parcel.feed.allow(parcel, limits.STREAM_WINDOW)
+                self.pump(parcel)
 
-    def forward(self, parcel: Parcel, piece: Piece) -> None:
-        if parcel.feed is None:
-            return
+    def pump(self, parcel: Parcel) -> None:
+        """Shows the pieces that the window has room for, and asks for those that it lacks."""
+        reach = min(parcel.consumed + limits.STREAM_WINDOW, parcel.size)
+        while self._accepted.get(parcel) and parcel.ahead and parcel.forwarded < reach:
+            self._forward(parcel, parcel.ahead.popleft())
+        if self._accepted.get(parcel) and parcel.feed is not None and parcel.asked < reach:
+            more, parcel.asked = reach - parcel.asked, reach
+            parcel.feed.allow(parcel, more)
+
+    def _forward(self, parcel: Parcel, piece: Piece) -> None:
+        assert parcel.feed is not None
         parts = self._reader.arena.adopt([piece])
         if parts is None:
             parcel.feed.discard(parcel, "the receiver's shared memory is full")
             return
+        self._time(parcel)
         parcel.forwarded += len(piece.view)
         for part in parts:
             parcel.pieces.append(part)
             self._reader.notify("piece", parcel.number, part.offset, len(part.view))
 
+    def _time(self, parcel: Parcel) -> None:
+        if parcel not in self._paces:
+            self._paces[parcel] = self._timers.now + limits.JAM_TIME, parcel.forwarded
+            self._pace_alarm.within(limits.JAM_TIME)
+
+    def _check_paces(self) -> None:
+        """A receive that could take other mail should not sit on a slow sender's."""
+        for parcel, (due, before) in list(self._paces.items()):
+            if due > self._timers.now:
+                self._pace_alarm.within(due - self._timers.now)
+                continue
+            del self._paces[parcel]
+            if parcel.pieces:  # it is the client that holds it up
+                continue
+            if parcel.forwarded - before < limits.SLOW_BYTES:
+                self._reader.notify("slow", parcel.number)
+            else:
+                self._time(parcel)
+
     def consumed(self, parcel: Parcel) -> None:
         """The client has copied the oldest piece."""
         if parcel.feed is None or parcel.number is None or not parcel.pieces:
             return
-        size = len(parcel.pieces.pop(0).view)
-        parcel.consumed += size
+        parcel.consumed += len(parcel.pieces.pop(0).view)
         if parcel.consumed < parcel.size:
-            parcel.feed.allow(parcel, size)
+            self._time(parcel)
+            self.pump(parcel)
         else:
             self._strike(parcel.number, parcel.number + 1)
 
@@ -69,11 +100,12 @@ class Streams:
             self._timers.soon(partial(feed.discard, parcel, "its receiver dropped it"))
 
     def forget(self, parcel: Parcel) -> None:
+        self._paces.pop(parcel, None)
         if self._accepted.pop(parcel, False):
             self._begin_those_in_turn()
 
     def abandon(self) -> None:
-        for parcel, begun in self._accepted.items():
+        self._pace_alarm.cancel()
+        for parcel in self._accepted:
             parcel.matched = False
-            if begun and parcel.feed is not None:
-                parcel.feed.discard(parcel, "its receiver went away in the middle of it")
+        self._accepted.clear()

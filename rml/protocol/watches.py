@@ -119,7 +119,9 @@ class Watches:
         self._subscribers: dict[tuple[Conversation, int], _Subscriber] = {}
         self._by_name: dict[str, dict[_Subscriber, None]] = {}
         self._lives: dict[str, int] = {}  # of the attached clients
-        self._died: OrderedDict[str, None] = OrderedDict()  # names whose last holder did, oldest first
+        self._died: OrderedDict[str, None] = (
+            OrderedDict()
+        )  # names whose last holder did, oldest first
         self._numbers = count(1)
         network.is_watched = self.covers
         network.handlers.calls.update(
@@ -225,7 +227,9 @@ class Watches:
         subscriber.blunt = blunt
         self._subscribers[conversation, number] = subscriber
         self._by_name.setdefault(name, {})[subscriber] = conversation.parties[subscriber] = None
-        subscriber.tell(self._lives.get(name), "left" if blunt and name not in self._died else "lost")
+        subscriber.tell(
+            self._lives.get(name), "left" if blunt and name not in self._died else "lost"
+        )
         if subscriber.held:  # the watcher has to get out of `watch` to make room for that mail
             conversation.call("watching", number)
 

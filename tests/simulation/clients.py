@@ -5,6 +5,7 @@ import mmap
 import random
 from collections import deque
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from rml import limits
 from rml.fragment import records
@@ -297,6 +298,26 @@ class Client:
     def cancel_receive(self, number):
         del self.inbox[number]
         self.tell(self._stream, "discard", number)
+
+    def _on_slow(self, number):
+        pass
+
+    def _on_wants(self):
+        """Whatever comes, or else one letter that is still on its way."""
+        here = (self.host.name, self.name)
+        due = [each.tag for each in self.letters if not each.fate and each.run.key[1:3] == here]
+        tag = self.world.random.choice([None, *due[-20:]])
+        self.tell(self._wants, [(tag, None, None)])
+
+    def _wants(self, keys):
+        self.mailbox.search.wants(keys, False)
+
+    def _on_seek(self, run, tags):
+        waiting = [letter for letter in run.queue if not letter.begun]
+        before = list(takewhile(lambda each: tags and each.tag not in tags, waiting))
+        ahead = sum(records.footprint(letter.size) for letter in before)
+        if self.runs.get(run.key) is run:
+            self._on_route(run, "found", ahead if before != waiting else None)
 
     def _stream(self, action, number):
         parcel = self.mailbox.parcel(number)

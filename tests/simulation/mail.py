@@ -8,6 +8,7 @@ memory are back. A receiver that drops a stream adds (the sender's node, the flo
 from rml import limits
 from rml.fragment import records
 from rml.protocol.credit import FLOOR
+from rml.protocol.mailbox import RETURNED
 from rml.protocol.post import Bounds
 
 from .clients import LARGEST, Client
@@ -112,14 +113,17 @@ class Mail(Scenario):
 
     def check_bounds(self, host):
         office, bounds = host.office, self.world.bounds
-        total = 0
+        total, aside = 0, bounds.daemon // 2
+        overdrawn = 2 * bounds.mailbox + max(bounds.mailbox, limits.SPARE_ROOM) + aside
         for mailbox in office.mailboxes.values():
             assert (mailbox.messages() != 0) == mailbox.holds_mail, "mail is miscounted"
             used = mailbox.account(records.MAIL).used
-            assert 0 <= mailbox.held() <= used <= bounds.mailbox, "a mailbox is over its bound"
+            returned = mailbox.account(RETURNED).used
+            assert 0 <= mailbox.held() - returned <= used <= overdrawn, "a mailbox is overfull"
             total += used and used + limits.MAILBOX_OVERHEAD
         assert office.pool.used == total, "the daemon's account is not the sum of its mailboxes"
-        assert total <= bounds.daemon + bounds.mailbox + len(NAMES) * FLOOR
+        assert total <= 2 * bounds.daemon + overdrawn + len(NAMES) * FLOOR
+        assert 0 <= office.pool.aside <= aside
         assert 0 <= office.outbound <= len(office.flows) * 2 * limits.ROUTE_WINDOW
 
     def check_nothing_waits_on(self, dead):
@@ -162,7 +166,9 @@ class Mail(Scenario):
     def holdings(self, host):
         office = host.office
         return {
-            "credit": office.pool.used or office.pool.unattended,
+            "credit": office.pool.used or office.pool.unattended or office.pool.orphaned,
+            "unfinished mail": office.pool.aside or office.pool.unfinished,
+            "returned mail": office.returns_pool.used,
             "outbound mail": office.outbound,
             "flows": office.flows,
             "mailboxes": office.mailboxes,
