@@ -17,6 +17,7 @@ from typing import Any, Protocol
 
 import rml
 from rml import limits, stdio
+from rml.client.receiving import Receive
 from rml.client.sending import Send
 
 Progress = Callable[[int], None]  # is told the bytes moved so far
@@ -201,6 +202,8 @@ def _received(
 ) -> Iterator[memoryview]:
     """Gives the filled part of `into`. The message is collected only if the block ends well."""
     request = client.irecv(envelope.tag, envelope.source, into=into)
+    assert isinstance(request._operation, Receive)
+    request._operation.taken_on_sight = False
     on_its_way = not request.test()
     if on_its_way:
         client.watch(envelope.source)  # a sender that dies must end this wait, but no later one

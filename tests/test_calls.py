@@ -8,7 +8,8 @@ from simulation.groups import Member
 from simulation.regions import Errand
 from simulation.rig import Rig
 
-from rml import errors
+from rml import errors, limits
+from rml.fragment import frame
 from rml.fragment.shapes import checker
 from rml.protocol import calls
 
@@ -129,3 +130,13 @@ def test_the_table_of_calls_is_what_is_handled_and_documented():
 def test_shapes(shape, right, wrong):
     assert checker(shape)(right)
     assert not any(map(checker(shape), wrong))
+
+
+def test_a_peer_cannot_leave_any_number_of_calls_unfinished(caplog):
+    rig = Rig()
+    speaker, ended = conversation(rig, "a", "b"), conversation(rig, "b", "a")
+    for serial in range(1, limits.PARTIAL_CALLS + 2):
+        part = (frame.CALL, serial, True, bytes(8))
+        rig.hosts["a"].run(speaker.outgoing.post, speaker.outgoing.control, part)
+    rig.until(lambda: ended.over)
+    assert "too many calls are unfinished" in caplog.text

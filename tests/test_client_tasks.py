@@ -10,7 +10,7 @@ import rml
 import rml.asyncio
 import rml.testing
 import rml.trio
-from tests.client_rig import PATIENCE, STREAM, mailbox_of, payload
+from tests.client_rig import PATIENCE, STREAM, payload
 from tests.faces import in_background
 from tests.waiting import until
 
@@ -45,28 +45,17 @@ async def put_back_a_stream(client, node):
 
 @pytest.mark.xdist_group("cramped")
 @pytest.mark.parametrize("then", ["receive again", "close"])
-def test_a_stream_whose_receive_is_cancelled_at_its_very_end_is_not_lost(cramped, then):
+def test_a_stream_whose_receive_is_cancelled_at_its_very_end_is_not_lost(cramped, unique, then):
     async def main():
-        async with rml.asyncio.connect(socket=cramped[1].socket) as client:
+        async with rml.asyncio.connect(unique, socket=cramped[1].socket) as client:
             sending = await put_back_a_stream(client, cramped[0])
+            sending.result(PATIENCE)
             if then == "receive again":
-                assert [(await client.recv(timeout=0)).data == payload(STREAM)] == [True]
-        return sending.exception(PATIENCE)
+                return await client.recv(timeout=0)
+        with cramped[1].connect(unique) as successor:
+            return successor.recv(timeout=0)
 
-    assert isinstance(asyncio.run(main()), rml.DeliveryError) == (then == "close")
-
-
-@pytest.mark.xdist_group("cramped")
-def test_a_stream_that_was_put_back_is_named_as_a_stall(cramped):
-    async def main():
-        async with rml.asyncio.connect(socket=cramped[1].socket) as client:
-            sending = await put_back_a_stream(client, cramped[0])
-            until(lambda: mailbox_of(cramped[1], client.name)["stalled"])
-            await client.recv(timeout=0)
-            until(lambda: not mailbox_of(cramped[1], client.name)["stalled"])
-        sending.result(PATIENCE)
-
-    asyncio.run(main())
+    assert [asyncio.run(main()).data == payload(STREAM)] == [True]
 
 
 def test_cancelling_one_task_undoes_no_other_s_watch_or_world(monkeypatch):

@@ -263,19 +263,6 @@ def half_sent(sender, to, receive):
     return send
 
 
-def test_cancelling_the_receive_of_a_moving_stream_tells_the_sender(cramped, y):
-    with cramped[0].connect() as sender:
-        receive = y.irecv()
-        send = half_sent(sender, y.address, receive)
-        assert receive.cancel()
-        with pytest.raises(rml.DeliveryError, match="discarded") as caught:
-            send.wait(PATIENCE)
-            sender.flush()
-        assert caught.value.address == y.address
-        sender.send(y.address, 2, b"next")
-        assert y.recv(timeout=PATIENCE).tag == 2
-
-
 def test_a_receive_outlives_a_stream_that_its_sender_cancels(cramped, y):
     with cramped[0].connect() as sender:
         receive = y.irecv()

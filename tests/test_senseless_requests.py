@@ -30,14 +30,15 @@ VALUES = {  # by the name of the argument
     "numbers": [[], [1], [1, 1]],
     "providers": [None, None, None, [], ["tcp"], ["none"]],
     "action": ["accept", "unmatched", "consumed", "discard"],
-    "after_mail": [False, True],
+    **dict.fromkeys(("after_mail", "more"), (False, True)),
+    "keys": [[], [[None, None, None]], [[1, "a", "x"]]],
     "why": ["so"],
     "note": [b""],
 }
 METHODS = {
     name.removeprefix("do_"): list(inspect.signature(method).parameters)[1:]
     for name, method in inspect.getmembers(Requests, inspect.isfunction)
-    if name.startswith("do_") and name != "do_expose"  # that takes a descriptor
+    if name.startswith("do_") and name not in ("do_expose", "do_hand_back")  # need a descriptor
 }
 LAST = 2**40  # the serial number of the echo that follows each request
 

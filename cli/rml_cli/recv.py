@@ -67,10 +67,17 @@ def recv(
                 try:
                     _take(out, client, envelope, path, stall)
                     taken += 1
+                    _warn_of_gap(envelope)
                 except rml.PeerLost as error:
                     if count == 1 or (source is not None and "*" not in source):
                         raise
                     click.echo(f"rml-cli: {printable(str(error))}; going on", err=True)
+
+
+def _warn_of_gap(envelope: rml.Envelope) -> None:
+    if envelope.missed:
+        lost = plural(envelope.missed, "message")
+        click.echo(f"rml-cli: lost {lost} from {envelope.source} before this one", err=True)
 
 
 def _take(
@@ -114,6 +121,7 @@ def _as_json(envelope: rml.Envelope, data: memoryview) -> bytes:
         "source": envelope.source,
         "tag": envelope.tag,
         "size": len(data),
+        **({"missed": envelope.missed} if envelope.missed else {}),
         "text": text,
         "base64": base64.b64encode(data).decode(),
     }

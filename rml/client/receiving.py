@@ -48,6 +48,7 @@ class Receive(Operation[Any]):
 
     what = "a matching message"
     postponed = False  # its source had gone, but may be back
+    taken_on_sight = True  # a filled buffer is collected once its caller knows that it is done
 
     def __init__(
         self, core: "Core", lane: Lane, key: Key, turn: int, into: memoryview | None, peek: bool
@@ -76,8 +77,7 @@ class Receive(Operation[Any]):
             self.core.receiver.await_collection(self)
 
     def noticed(self) -> None:
-        """Its buffer is the caller's again, and with it the message."""
-        if self.into is not None and self.error is None:
+        if self.taken_on_sight and self.into is not None and self.error is None:
             self._take()
 
     def collect(self) -> Any:

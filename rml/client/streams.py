@@ -111,7 +111,7 @@ class Streams:
 
     def _finish(self, stream: Stream, receive: "Receive") -> None:
         """It is taken at once, as its sender's later mail waits for that."""
-        data = stream.own and stream.own.getvalue()
+        data = None if stream.own is None else stream.own.getvalue()
         if data is not None and receive.into is not None:
             self._core.guard.copy(copy_piece, receive.into, data)
         del self.begun[stream.mail.number]

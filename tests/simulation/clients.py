@@ -233,7 +233,8 @@ class Client:
             assert (run.key.node, run.key.name) == (self.host.name, self.name), "wrong mailbox"
             assert letter.fate not in ("taken", "purged"), f"letter {tag} came again"
             channel_key = (run.source.name, run.key)
-            assert tag > self._latest.get(channel_key, -1), f"letter {tag} is out of order"
+            again = letter.size > self.world.bounds.mailbox  # a stream may come to be stored
+            assert tag + again > self._latest.get(channel_key, -1), f"letter {tag} is out of order"
             self._latest[channel_key] = tag
             if channel & records.LARGE:
                 words = memoryview(data).cast("Q")
