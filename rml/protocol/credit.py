@@ -186,7 +186,6 @@ class Account:
 
     def forget(self, holder: Holder) -> None:
         self.holders.pop(holder, None)
-        self.pool.unfinished.pop(holder, None)
         if not self.holders:
             self.pool.lending.pop(self, None)
         self.withdraw(holder)

@@ -18,6 +18,7 @@ from rml.protocol.conversation import Conversation
 from rml.protocol.gaps import Claim
 from rml.protocol.mail import Entry, Origin, Parcel
 from rml.protocol.mailbox import Mailbox
+from rml.protocol.room import Room
 from rml.protocol.timers import Alarm
 
 if TYPE_CHECKING:
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 REPORT_DELAY = 0.05  # seconds until the sender hears what has been stored
 _REPORT_BYTES = 512 * limits.KIB
 _REPORT_WHILE_BUSY = limits.ROUTE_WINDOW // 2  # more pieces are being read
-_FIRST_ADVANCE = 4 * limits.KIB
 
 
 class _Step:
@@ -62,20 +62,15 @@ class Inflow:
         self._reported = self._stored
         self._report_due = False
         self._report_alarm = Alarm(office.timers, self.report)
-        self._credit = 0  # the sender's, as far as we know
-        self._reserved = 0  # for mail that is on its way, or waits as a step
-        self._appetite = 0  # how much credit the sender should hold
+        self._room = Room(origin.account, self._tell, self._note_wait)
         self._steps: deque[_Step] = deque()
-        self._arriving: Assembly | None = None
         self._streams: dict[Parcel, _Step | None] = {}  # with the step that waits for the client
         self._overdrawn = self._closed = False
         conversation.inflows[flow] = self
         conversation.parties[self] = mailbox.inflows[self] = None
 
-    def _spend(self, cost: int) -> None:
-        if cost > self._credit:
-            raise MalformedFrame("mail came without credit")
-        self._credit -= cost
+    def _tell(self, name: str, *arguments: object) -> None:
+        self._conversation.call(name, self._id, *arguments)
 
     def records(self, count: int, body: Bytes) -> None:
         size = len(body)
@@ -83,10 +78,10 @@ class Inflow:
             raise MalformedFrame("a batch cannot hold its messages")
         cost = size + limits.BATCH_OVERHEAD
         entry = Entry(self.origin, count, bytes(body), cost)
-        self._spend(cost)
+        self._room.spend(cost)
         self._announced += size
         if self._steps:
-            self._reserved += cost
+            self._room.reserved += cost
             self._then(partial(self._store_reserved, entry, size))
         else:
             self._store(entry, size)
@@ -120,7 +115,7 @@ class Inflow:
     def _report_in_time(self) -> None:
         unreported = self._stored - self._reported
         if unreported >= (_REPORT_WHILE_BUSY if self._steps else _REPORT_BYTES) or (
-            self._credit < self._appetite >> 2
+            self._room.credit < self._room.appetite >> 2
         ):
             self.report()
         elif not self._report_due:
@@ -128,7 +123,7 @@ class Inflow:
             self._report_alarm.within(REPORT_DELAY)
 
     def _store_reserved(self, entry: Entry, size: int) -> None:
-        self._reserved -= entry.cost
+        self._room.reserved -= entry.cost
         self._store(entry, size)
 
     def _then(self, action: Callable[[], None], ready: bool = True) -> _Step:
@@ -153,174 +148,73 @@ class Inflow:
             return
         self._report_due = False
         self._reported = self._stored
-        advance = self._advance(0) if self._credit < self._appetite >> 1 else 0
-        self._conversation.call("stored", self._id, self._stored, self._stored_count, advance)
-
-    def _advance(self, need: int) -> int:
-        first = not self._appetite
-        wanted = _FIRST_ADVANCE if first else min(4 * max(self._appetite, need), limits.MOST_CREDIT)
-        amount = self._account.advance(self, wanted - self._credit)
-        self._credit += amount
-        self._appetite = max(self._credit, 1)
-        return amount
+        advance = self._room.advance(0) if self._room.credit < self._room.appetite >> 1 else 0
+        self._tell("stored", self._stored, self._stored_count, advance)
 
     def sync(self) -> None:
         self._then(self.report)
 
     def give_back(self, credit: int) -> None:
-        self._spend(credit)
-        self._account.release(credit)
+        self._room.give_back(credit)
 
     def ask(self, need: int, returned: int) -> None:
-        if self._arriving is not None:
+        if self._room.arriving is not None:
             raise MalformedFrame("it asks for room in the middle of a message")
         self.give_back(returned)
-        self._request(need)
+        self._room.request(need)
 
-    def _request(self, need: int) -> None:
-        self._account.request(self, need)
-        self._note_wait()
+    # When a receive waits and there is no room.
 
     def _note_wait(self) -> None:
         if self._mailbox.search is not None and self.need is not None:
             self._mailbox.search.note(self)
 
-    def granted(self, amount: int) -> None:
-        arriving = self._arriving
-        if arriving is not None and not arriving.cost and not arriving.parcel.streamed:
-            self._reserve(arriving, amount)
-            self._allow_ahead(arriving)
-            spendable = 0
-        else:
-            self._credit += amount
-            self._account.lend(self)
-            spendable = amount
-        if spendable := spendable + self._advance(amount):
-            self._conversation.call("grant", self._id, spendable)
-
-    def recall(self) -> None:
-        if self._credit:
-            self._appetite = 1
-            self._conversation.call("recall", self._id)
-
-    # When a receive waits and there is no room.
-
     @property
     def need(self) -> int | None:
         """The room for want of which this flow stands still."""
-        parcel = self._arriving.parcel if self._arriving else None
+        parcel = self._room.arriving.parcel if self._room.arriving else None
         if parcel and not parcel.asked and self._mailbox.unmatched(parcel):
             return parcel.size + limits.PARCEL_OVERHEAD
-        return self._account.need_of(self)
+        return self._account.need_of(self._room)
 
     def seek(self, round_: int, tags: list[int] | None) -> None:
-        parcel = self._arriving.parcel if self._arriving else None
+        parcel = self._room.arriving.parcel if self._room.arriving else None
         if parcel is None or not (tags is None or parcel.tag in tags):
-            self._conversation.call("seek", self._id, round_, tags)
+            self._tell("seek", round_, tags)
         elif not parcel.streamed and self._mailbox.search is not None and self.need:
             self._mailbox.search.found(self, round_, 0, self.need)
 
     def found(self, round_: int, ahead: int, need: int) -> None:
         waited_for = self.need
-        if self._arriving is not None and waited_for:
+        if self._room.arriving is not None and waited_for:
             ahead, need = ahead + waited_for, waited_for
         if self._mailbox.search is not None and waited_for and need:
             self._mailbox.search.found(self, round_, ahead, need)
 
     def overdraw(self, amount: int) -> None:
-        arriving = self._arriving
+        arriving = self._room.arriving
         if arriving is not None and arriving.parcel.streamed:  # it waits in the mailbox after all
             stream, arriving.parcel = arriving.parcel, Parcel(arriving.parcel.tag, arriving.left)
             self._withdraw_stream(stream)
         self._overdrawn = True
-        self._account.overdraw(self, amount)
-        self.granted(amount)
+        self._room.overdraw(amount)
 
     def _end_overdraft(self) -> None:
         self._overdrawn = False
         if self._mailbox.search is not None:
             self._mailbox.search.stored(self)
 
-    # Room for a large message. It is allowed in steps, so that a slow one can give its room up.
-
-    def _reserve(self, arriving: Assembly, cost: int) -> None:
-        self._end_aside(arriving)
-        arriving.cost, arriving.timed = cost, (self._office.timers.now, arriving.left)
-        self._reserved += cost
-        if arriving is self._arriving:
-            self._account.pool.unfinished[self] = self._account
-
-    def _allow_ahead(self, arriving: Assembly) -> None:
-        lead = limits.ROUTE_WINDOW * (1 if arriving.left == arriving.parcel.size else 2)
-        more = min(lead, arriving.left) - arriving.allowed
-        if more > 0 and (more >= lead // 2 or arriving.left <= lead):
-            self.allow(arriving.parcel, more)
-
-    def _room_for(self, parcel: Parcel) -> int:
-        return min(parcel.size + limits.PARCEL_OVERHEAD, max(self._account.limit, parcel.size))
-
-    def hurry(self) -> None:
-        """Others wait for room."""
-        arriving, pool = self._arriving, self._account.pool
-        if arriving is None or not arriving.cost or not arriving.slow(self._office.timers.now):
-            return
-        aside = arriving.parcel.size - arriving.left + arriving.allowed
-        if pool.aside + aside > pool.limit // 2:
-            return
-        try:
-            arriving.leave_arena()
-        except MemoryError:
-            return
-        del pool.unfinished[self]
-        cost, arriving.cost, arriving.aside = arriving.cost, 0, aside
-        pool.aside += aside
-        self._reserved -= cost
-        self._account.release(cost)
-
-    def _end_aside(self, arriving: Assembly) -> None:
-        self._account.pool.aside -= arriving.aside
-        arriving.aside = 0
-
-    def _end_arrival(self) -> Assembly | None:
-        arriving, self._arriving = self._arriving, None
-        self._account.pool.unfinished.pop(self, None)
-        if arriving is not None:
-            self._end_aside(arriving)
-        return arriving
-
-    def _make_way(self, arriving: Assembly) -> None:
-        """A piece has come: sees to room for the next, or for the whole."""
-        room = self._room_for(arriving.parcel)
-        if not arriving.left:
-            self._end_arrival()
-            if not (arriving.cost or arriving.parcel.streamed):
-                self._reserve(arriving, room)
-                self._account.overdraw(self, room)
-        elif arriving.cost:
-            self._allow_ahead(arriving)
-        elif arriving.aside and self.need is None:
-            self._request(room)
-
     # Large messages.
 
     def begin(self, serial: int, tag: int, size: int, paid: bool, returned: int) -> None:
-        if self._arriving is not None or not size:
+        if self._room.arriving is not None or not size:
             raise MalformedFrame("a message began out of turn")
-        self._account.withdraw(self)
-        self.give_back(returned)
-        cost = size + limits.PARCEL_OVERHEAD
         streamed = not paid and size > self._account.limit
         parcel = Parcel(tag, size, self if streamed else None)
-        arriving = self._arriving = Assembly(serial, parcel, self._mailbox.allocate)
-        if paid:
-            self._spend(cost)
-            self._reserve(arriving, cost)
-            arriving.allowed = size
-        elif streamed:
+        self._room.begin(Assembly(serial, parcel, self._mailbox.allocate), paid, returned)
+        if streamed:
             self._streams[parcel] = None
             self._then(partial(self._announce, parcel))
-        else:
-            self._request(self._room_for(parcel))
 
     def _announce(self, parcel: Parcel) -> None:
         entry = Entry(self.origin, 1, b"", 0, parcel)
@@ -329,14 +223,12 @@ class Inflow:
         self._note_wait()
 
     def allow(self, parcel: Parcel, size: int) -> None:
-        if self._arriving is not None and self._arriving.parcel is parcel:
-            self._arriving.allowed += size
-            self._conversation.call("allow", self._id, self._arriving.serial, size)
+        self._room.allow(parcel, size)
 
     def _assembly(self) -> Assembly:
-        if self._arriving is None:
+        if self._room.arriving is None:
             raise MalformedFrame("a piece came that belongs to no message")
-        return self._arriving
+        return self._room.arriving
 
     def fragment(self, piece_size: int, body: Bytes) -> None:
         arriving = self._assembly()
@@ -352,11 +244,11 @@ class Inflow:
 
     def whole(self, size: int, tag: int, provider: str, key: int, base: int) -> None:
         """`begin` and `offer` at once, for a message of one piece whose sender had the credit."""
-        if self._arriving is not None or not 0 < size <= limits.PIECE:
+        if self._room.arriving is not None or not 0 < size <= limits.PIECE:
             raise MalformedFrame("a message began out of turn")
         cost = size + limits.PARCEL_OVERHEAD
-        self._spend(cost)
-        self._reserved += cost
+        self._room.spend(cost)
+        self._room.reserved += cost
         fetch = self._fetch(self._mailbox.allocate(size))
         self._announced += size
         step = _Step(partial(self._store_whole, fetch, tag, size, cost), ready=False)
@@ -377,7 +269,7 @@ class Inflow:
         self._announced += size
         last = not arriving.left
         step = self._then(lambda: self._store_piece(arriving, piece(), last), ready=False)
-        self._make_way(arriving)
+        self._room.make_way(arriving)
         if last and arriving.parcel in self._streams:
             self._streams[arriving.parcel] = self._then(self._count_stream, ready=False)
         return step
@@ -412,15 +304,14 @@ class Inflow:
         """The sender has taken back its latest message, of which `skipped` bytes never left."""
         if self._announced + skipped > limits.FLOW_POSITION:
             raise MalformedFrame("it takes back more than it can have written")
-        arriving = self._end_arrival()
+        arriving = self._room.end_arrival()
         self._announced += skipped
-        self._account.withdraw(self)
+        self._account.withdraw(self._room)
 
         def forget() -> None:
             self._stored += skipped
             if arriving is not None:
-                self._reserved -= arriving.cost
-                self._account.release(arriving.cost)
+                self._room.release(arriving)
                 self._withdraw_stream(arriving.parcel)
             self.report()
 
@@ -443,7 +334,7 @@ class Inflow:
 
     def refuse(self, error: errors.DeliveryError) -> None:
         self._note_receipt()
-        self._conversation.call("refused", self._id, errors.to_wire(error), self._stored_count)
+        self._tell("refused", errors.to_wire(error), self._stored_count)
         self.close()
 
     def ended(self, error: errors.DeliveryError) -> None:
@@ -458,11 +349,9 @@ class Inflow:
         for step in self._steps:  # a stranded read holds its step, but must not hold the message
             step.action = lambda: None
         self._steps.clear()
-        self._end_arrival()
         del self._conversation.inflows[self._id], self._mailbox.inflows[self]
         self._conversation.parties.pop(self, None)
-        self._account.forget(self)
-        self._account.release(self._credit + self._reserved)
+        self._room.close()
         for parcel in list(self._streams):
             self._withdraw_stream(parcel)
         self._office.tidy(self._mailbox)
