@@ -7,7 +7,7 @@ import pytest
 
 import rml
 import rml.testing
-from rml.limits import KIB, MIB
+from rml.limits import KIB, MIB, STREAMS
 from tests.client_rig import PATIENCE, STREAM, fill, mailbox_of, payload, program
 from tests.faces import in_background
 from tests.waiting import until
@@ -85,7 +85,7 @@ def test_a_slow_or_stopped_sender_holds_up_no_receive(pair, tmp_path, size, how)
 def swap(one, other, size):
     def exchange(me, peer):
         me.send(peer.address, 0, payload(size), timeout=PATIENCE)
-        return me.recv(timeout=PATIENCE).data == payload(size)
+        return me.recv(0, timeout=PATIENCE).data == payload(size)
 
     there = in_background(exchange, one, other)
     return exchange(other, one) and there.result(PATIENCE)
@@ -101,6 +101,8 @@ def test_mail_for_the_dead_is_kept_and_holds_up_no_swap(dead):
             one.flush(timeout=PATIENCE)
             worker.abort()
         with node.connect() as other:
+            for client in (one, other):  # neither mailbox is empty
+                client.send(client.address, 1, bytes(MIB), timeout=PATIENCE)
             assert swap(one, other, 8 * MIB)
         if dead == 4:
             one.send("not-yet-started", 0, data, timeout=PATIENCE)
@@ -170,3 +172,49 @@ def test_a_receive_for_what_nobody_sends_lets_nothing_in(cramped, attach):
     with jammed(cramped, attach) as (receiver, _):
         assert receiver.probe(1000, timeout=0.6) is None
         assert mailbox_of(cramped[1], receiver.name)["bytes"] <= MIB
+
+
+def test_a_receive_that_leaves_an_idle_stream_keeps_its_turn(cramped):
+    with cramped[0].connect() as idle, cramped[0].connect() as other, cramped[1].connect() as sink:
+        first = sink.irecv()
+        stream = idle.isend(sink.address, 1, bytes(STREAM))
+        until(lambda: first.test() or sink._core.receiver.mail.restless.shapes)
+        second = sink.irecv()
+        other.send(sink.address, 2, b"")
+        assert first.wait(PATIENCE).tag == 2
+        sending = in_background(stream.wait)
+        assert second.wait(PATIENCE).tag == 1
+        sending.result(PATIENCE)
+
+
+def test_idle_streams_give_up_their_turns(cramped):
+    data = payload(2 * MIB)
+    with cramped[0].connect() as other, cramped[1].connect() as sink:
+        idlers = [cramped[0].connect() for _ in range(STREAMS + 1)]
+        sends = [idle.isend(sink.address, 1, data) for idle in idlers]
+        requests = [sink.irecv(1, idle.address) for idle in idlers]
+        until(lambda: sink.probe(3) or len(sink._core.receiver.streams.begun) == len(idlers))
+        sending = in_background(other.send, sink.address, 2, data)
+        assert [sink.recv(2, timeout=PATIENCE).data == data] == [True]
+        sending.result(PATIENCE)
+        until(lambda: all([each.test() for each in sends + requests]))  # noqa: C419 - all must move
+        assert all(request.wait().data == data for request in requests)
+        for idle in idlers:
+            idle.close()
+
+
+def test_small_mail_passes_more_stopped_senders_than_can_be_put_aside():
+    data = payload(32 * MIB)
+    with rml.testing.cluster(1, **LIMITS) as (node,), node.connect() as sink:
+        idlers = [node.connect() for _ in range(5)]
+        for idle in idlers:
+            send = idle.isend(sink.address, 1, data)
+            until(lambda: sink.probe(1) or send.test() or send.transferred > 20 * MIB)  # noqa: B023
+        with node.connect() as bystander:
+            bystander.send(sink.address, 2, b"x")
+            bystander.flush(timeout=PATIENCE)
+            sending = in_background(bystander.send, sink.address, 3, data)
+            assert [sink.recv(3, timeout=PATIENCE).data == data] == [True]
+            sending.result(PATIENCE)
+        for idle in idlers:
+            idle.abort()

@@ -1,5 +1,6 @@
 """The first message after lost mail says how many are missing."""
 
+import contextlib
 import pickle
 
 import pytest
@@ -85,3 +86,15 @@ def test_a_send_that_timed_out_leaves_no_gap(cramped, unique):
             sender.send(receiver.address, 0, bytes(12 * MIB), timeout=0.05)
         sender.send(receiver.address, 1, b"")
         assert receiver.recv(1, timeout=PATIENCE).missed == 0
+
+
+def test_mail_that_ended_with_the_senders_daemon_leaves_a_gap_too():
+    with rml.testing.cluster(2, mailbox_limit="1MiB") as nodes, nodes[1].connect() as receiver:
+        with contextlib.suppress(rml.DaemonUnavailable), nodes[0].connect("source") as sender:
+            fill(sender, receiver.address)
+            nodes[0].kill()
+        nodes[0].restart()
+        nodes.wait_up()
+        with nodes[0].connect("source") as sender:
+            sender.send(receiver.address, 1000, b"")
+            assert receiver.recv(1000, timeout=PATIENCE).missed == 1

@@ -1,12 +1,13 @@
 """What no caller has had stays in its mailbox, in its place."""
 
 import random
+import time
 
 import pytest
 
 import rml
 import rml.testing
-from rml.limits import KIB, MIB
+from rml.limits import JAM_TIME, KIB, MIB, STREAMS
 from tests.client_rig import PATIENCE, STREAM, drain, payload, program
 from tests.faces import in_background
 from tests.waiting import until
@@ -35,12 +36,14 @@ def test_an_uncollected_irecv_leaves_its_message_in_its_place(nodes, attach, uni
 def test_what_was_collected_does_not_come_again(nodes, attach, unique):
     receiver, buffer = attach(nodes[0], unique), bytearray(4)
     waited, filled, unseen = receiver.irecv(), receiver.irecv(into=buffer), bytearray(4)
-    receiver.irecv(into=unseen)
+    forgotten = receiver.irecv(into=unseen)
     for tag in range(4):
         receiver.send(unique, tag, b"data")
     assert receiver.recv(timeout=PATIENCE).tag == 3
     assert waited.wait().tag == 0 and filled.test() and buffer == b"data"
     receiver.close()
+    with pytest.raises(rml.Closed):
+        forgotten.wait()
     assert [each.tag for each in drain(attach(nodes[0], unique))] == [2]
 
 
@@ -154,3 +157,47 @@ def test_uncollected_requests_keep_no_sender_waiting(cramped, attach):
         )
         assert all(len(each.wait(PATIENCE).data) == 100 * KIB for each in reversed(requests))
         sending.result(PATIENCE)
+
+
+def test_closing_while_senders_begin_to_wait_loses_nothing(cramped, unique):
+    with cramped[0].connect() as sender:
+        for round_ in range(20):
+            with cramped[0].connect(unique) as receiver:
+                request = receiver.irecv()
+                sender.send(unique, round_, bytes(700 * KIB))
+                until(request.test)
+                cramped[0].pause()  # so that it learns of the next sender and the goodbye at once
+                second = sender.isend(unique, 100, bytes(700 * KIB))
+                cramped[0].resume()
+            sending = in_background(second.wait)
+            with cramped[0].connect(unique) as successor:
+                assert [successor.recv(timeout=PATIENCE).tag for _ in "12"] == [round_, 100]
+            sending.result(PATIENCE)
+
+
+def test_more_handed_back_than_can_move_at_once_keeps_its_order(cramped, unique):
+    count, data = 2 * STREAMS, bytes(200 * KIB)
+    with cramped[0].connect() as sender:
+        with cramped[0].connect(unique) as receiver:
+            requests = [receiver.irecv() for _ in range(count)]
+            sending = in_background(lambda: [sender.send(unique, n, data) for n in range(count)])
+            until(requests[-1].test)
+        sending.result(PATIENCE)
+    with cramped[0].connect(unique) as successor:
+        requests = [successor.irecv() for _ in range(STREAMS + 8)]
+        time.sleep(2 * JAM_TIME)  # computing, for longer than makes a stream slow
+        tags = [request.wait(PATIENCE).tag for request in requests]
+        assert tags + [each.tag for each in drain(successor)] == list(range(count))
+
+
+def test_buffers_whose_requests_were_dropped_count_once_a_later_one_is_collected(nodes, unique):
+    with nodes[0].connect(unique) as receiver:
+        buffers = [bytearray(1) for _ in range(4)]
+        last = [receiver.irecv(into=buffer) for buffer in buffers][2]
+        for tag in range(3):
+            receiver.send(unique, tag, b"x")
+        last.wait(PATIENCE)
+        receiver.send(unique, 3, b"x")
+        until(lambda: receiver.probe() or buffers == [b"x"] * 4)
+    with nodes[0].connect(unique) as successor:
+        assert [each.tag for each in drain(successor)] == [3]

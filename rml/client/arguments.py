@@ -20,7 +20,7 @@ Data: TypeAlias = "Readable | Sequence[Readable]"
 
 _DLPACK_HOST_DEVICES = (1, 3)  # plain and pinned memory
 # In a buffer's format: objects, C strings, pointers and functions. `Zd` is a complex number.
-_POINTERS = re.compile(r"[Oz&X]|Z(?![fdg])")
+_POINTERS = re.compile(r"[OPz&X]|Z(?![fdg])")
 
 
 def seconds(timeout: object) -> float:

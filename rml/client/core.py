@@ -131,7 +131,9 @@ class Core:
         if self.refusal is not None:
             raise self.refusal[0](self.refusal[1])
         if len(self.pending) + len(self.receiver.uncollected) >= limits.REQUESTS:
-            raise errors.Error(f"{limits.REQUESTS} requests are unfinished; wait for some")
+            raise errors.Error(
+                f"{limits.REQUESTS} requests are unfinished or uncollected; wait for some"
+            )
 
     @property
     def expects_news(self) -> bool:
@@ -264,7 +266,7 @@ class Core:
             self._post_unsent()
             self._parted = True
             if self.mailbox_stays:
-                self.receiver.end_streams(errors.Closed(CLOSED))
+                self.receiver.take_no_more(errors.Closed(CLOSED))
                 returning.hand_back(self)
 
     def abort(self) -> None:

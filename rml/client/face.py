@@ -179,6 +179,9 @@ class BaseRequest(Generic[T]):
         self._face = client
         self._operation = operation
 
+    def __del__(self) -> None:
+        self._operation.dropped()
+
     @property
     def transferred(self) -> int:
         """How many bytes have moved so far."""

@@ -72,6 +72,9 @@ class Operation(Generic[T]):
             raise self.error
         return self._result
 
+    def dropped(self) -> None:
+        """Its request is gone. Any thread may call this, at any moment."""
+
     def noticed(self) -> None:
         """The caller knows that it is done."""
 

@@ -48,6 +48,7 @@ class Receive(Operation[Any]):
 
     what = "a matching message"
     postponed = False  # its source had gone, but may be back
+    unowned = False  # it has a buffer, and its request is gone
     taken_on_sight = True  # a filled buffer is collected once its caller knows that it is done
 
     def __init__(
@@ -80,9 +81,16 @@ class Receive(Operation[Any]):
         if self.taken_on_sight and self.into is not None and self.error is None:
             self._take()
 
+    def dropped(self) -> None:
+        self.unowned = self.into is not None
+        if self.unowned and self.finished and self.error is None:
+            self.core.receiver.unowned.append(self)
+
     def collect(self) -> Any:
         if self.error is None:
             self._take()
+            if self.core.receiver.unowned:
+                self.core.receiver.collect_unowned()
         self.mail = self.into = None
         return super().collect()
 
@@ -130,6 +138,7 @@ class Receiver:
         self.streams = Streams(core, self)
         self.uncollected: dict[Receive, None] = {}  # requests that are done
         self._untaken: dict[Receive, None] = {}  # of those, whose mail still fills the mailbox
+        self.unowned: deque[Receive] = deque()  # and done
         self.only_copies: dict[int, Mail] = {}  # taken, and with no caller yet
         self._asked_for_wants = False
         self._owed_marks: deque[int] = deque()
@@ -344,6 +353,8 @@ class Receiver:
 
     def await_collection(self, receive: Receive) -> None:
         self.uncollected[receive] = self._untaken[receive] = None
+        if receive.unowned:
+            self.unowned.append(receive)
 
     def take_early(self, receive: Receive) -> None:
         """Frees the mailbox of a message that no caller has yet. We hand it back if we end."""
@@ -353,6 +364,11 @@ class Receiver:
                 self.only_copies[receive.mail.number] = receive.mail
                 self._words[segment.ONLY_COPIES] = len(self.only_copies)
             self.mark_taken(receive.mail)
+
+    def collect_unowned(self) -> None:
+        """Their caller goes by a later receive to know that their buffers are filled."""
+        while self.unowned:
+            self.unowned.popleft().noticed()
 
     def collected(self, receive: Receive, mail: Mail) -> None:
         self.mark_taken(mail)
@@ -380,8 +396,10 @@ class Receiver:
             mail.keep_copy(bytes(mail.lent))
         self._offer(receive.lane, mail)
 
-    def end_streams(self, error: errors.Error) -> None:
-        self.mail.posted = Posted()  # so that none takes them up again
+    def take_no_more(self, error: errors.Error) -> None:
+        """What we hold now is handed back, and anything taken after that would be lost."""
+        self._untaken.clear()
+        self.mail.posted = Posted()
         for stream in list(self.streams.begun.values()):
             if stream.receive is not None:
                 stream.receive.cancel(error)
@@ -415,10 +433,13 @@ class Receiver:
 
     def clear(self) -> None:
         self.mail, self.group = Lane(), Lane()
+        self.unowned.clear()
         for held in (self.streams.begun, self.uncollected, self._untaken, self.only_copies):
             held.clear()
 
 
 def _taker(lane: Lane, mail: Mail) -> Receive | None:
     receive = lane.posted.earliest(mail)
-    return receive if receive or mail.slow else lane.restless.earliest(mail)
+    if lane.restless.shapes and not mail.slow and (other := lane.restless.earliest(mail)):
+        return other if receive is None or other.turn < receive.turn else receive
+    return receive

@@ -4,6 +4,7 @@ The client watches every node and address on which a receive has waited. An addr
 afresh after its holder's death, as a successor may have come of whom we have yet to hear.
 """
 
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,7 @@ class Sources:
         self._core = core
         self._watches: dict[str, int] = {}  # with serials, which tell a repeat from the former
         self._unanswered: dict[str, Operation[None] | None] = {}
+        self._naming: dict[str, dict[Receive, None]] = {}  # by address, receives that have waited
         self._serials = count()
         self._gone: dict[str, str] = {}  # nodes, and addresses that the user watches
         self._crowded_at = limits.SOURCES
@@ -40,6 +42,16 @@ class Sources:
             self._watch(node)
         if name is not None and not receive.finished:
             self._watch(_source(receive))
+            naming = self._naming.setdefault(_source(receive), {})
+            if receive not in naming:
+                naming[receive] = None
+                receive.callbacks.append(partial(self._finished, receive))
+
+    def _finished(self, receive: Receive) -> None:
+        naming = self._naming[_source(receive)]
+        del naming[receive]
+        if not naming:
+            del self._naming[_source(receive)]
 
     def _watch(self, target: str) -> None:
         if target not in self._watches:
@@ -84,9 +96,8 @@ class Sources:
             self.note(target, kind)
         elif kind == "lost" or _never_comes_again(target, kind):
             self._forget(target)
-            for receive in self._waiting_after_last_mail():
-                if _source(receive) == target:
-                    _fail(receive, target, kind)
+            for receive in self._waiting_after_last_mail(target):
+                _fail(receive, target, kind)
 
     def note(self, target: str, kind: str) -> None:
         """News that holds until the next."""
@@ -94,15 +105,16 @@ class Sources:
             self._gone.pop(target, None)
             return
         self._gone[target] = kind
-        for receive in self._waiting_after_last_mail():
+        for receive in self._waiting_after_last_mail(target):
             if not receive.postponed:
                 self.check(receive, caught_up=True)
 
-    def _waiting_after_last_mail(self) -> list[Receive]:
+    def _waiting_after_last_mail(self, target: str) -> list[Receive]:
         """None during a pause: all are checked again after it."""
         receiver = self._core.receiver
         receiver.pull(everything=True)
-        return [] if receiver.paused else list(receiver.mail.posted)
+        named = self._naming.get(target, ()) if "/" in target else receiver.mail.posted
+        return [] if receiver.paused else [r for r in named if not (r.mail or r.finished)]
 
     def _catch_up(self, receive: Receive) -> bool:
         """Postpones the check while the news of a return may still be behind other mail."""

@@ -20,6 +20,9 @@ class Piece:
     def private(cls, size: int) -> "Piece":
         return cls(memoryview(bytearray(size)))
 
+    def outside_arena(self) -> "Piece":
+        return self if self.arena is None else Piece(memoryview(bytes(self.view)))
+
     def __del__(self) -> None:
         if self.arena is not None:
             self.arena.give_back(self.offset, len(self.view))

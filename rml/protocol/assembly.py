@@ -23,6 +23,7 @@ class Assembly:
         self.parcel = parcel
         self.cost = 0  # of the room that is reserved for it
         self.aside = 0  # or, having lost that by being slow, the bytes that it may hold without
+        self.stuck = 0  # its cost, if it is slow and cannot be put aside
         self.allowed = 0
         self.left = parcel.size
         self.timed = (0.0, 0)  # when its pace was last looked at, and what was left then
@@ -45,10 +46,7 @@ class Assembly:
         return left - self.left < limits.SLOW_BYTES
 
     def leave_arena(self) -> None:
-        self.parcel.pieces = [
-            Piece(memoryview(bytes(piece.view))) if piece.arena else piece
-            for piece in self.parcel.pieces
-        ]
+        self.parcel.pieces = [piece.outside_arena() for piece in self.parcel.pieces]
 
     def fill(self, piece_size: int, body: Bytes) -> Piece | None:
         """The piece, once this fragment has made it whole."""

@@ -66,12 +66,13 @@ class Account:
 
     __slots__ = (
         *("_orphaned", "_overtaken", "_owner", "_released", "_serving", "_waiters", "attended"),
-        *("holders", "limit", "pool", "stalled_since", "used"),
+        *("holders", "limit", "pool", "stalled_since", "stuck", "used"),
     )
 
     def __init__(self, pool: Pool, limit: int, owner: "Owner") -> None:
         self.limit = limit
         self.used = 0  # held or promised
+        self.stuck = 0  # of that, to slow senders who could not be made to give it up
         self.attended = False
         self.holders: dict[Holder, None] = {}
         self.stalled_since: float | None = None
@@ -123,14 +124,16 @@ class Account:
         return room - (0 if self.used else limits.MAILBOX_OVERHEAD)
 
     def _fits(self, need: int) -> bool:
-        if self.used + need > self.limit:
+        used = self.used - self.stuck * (need <= FLOOR)
+        if used + need > self.limit:
             return False
         if need <= self._pool_room():
             return True
-        if self.attended and self.used + need <= FLOOR:
+        if self.attended and used + need <= FLOOR:
             return True
         # A client that waits for mail gets a large message too, from one mailbox's worth extra.
-        fits_extra = self.used <= FLOOR and need <= self._pool_room() + self.limit
+        blameless = used <= FLOOR or self.pool.orphaned > self.pool.limit
+        fits_extra = blameless and need <= self._pool_room() + self.limit
         return fits_extra and self._owner.hungry(self)
 
     def may_overdraw(self, ahead: int, need: int) -> bool:
@@ -141,7 +144,7 @@ class Account:
         if ahead:
             return max(ahead, need) <= spare + min(self.limit - self.used, self._pool_room())
         in_all = need <= FLOOR or pool.used + need <= 2 * pool.limit + spare + self.limit
-        return in_all and self.used + need <= 2 * self.limit + spare
+        return in_all and self.used - self.stuck + need <= 2 * self.limit + spare
 
     def overdraw(self, holder: Holder, amount: int) -> None:
         """In place of what `holder` has asked for."""

@@ -47,25 +47,58 @@ def claims(debts: list[Debt]) -> list[Claim]:
 
 
 class Receipts:
-    """The receiver's side: what broken flows had stored, by their daemon's life and number."""
+    """The receiver's side."""
 
     def __init__(self) -> None:
-        self._stored: OrderedDict[tuple[bytes, int], int] = OrderedDict()
+        # What broken flows had stored, by their daemon's life and their number.
+        self.stored: OrderedDict[tuple[bytes, int], int] = OrderedDict()
+        # Sources and mailboxes between which mail was under way, with the life of its daemon.
+        self.cut_off: OrderedDict[tuple[str, str], bytes] = OrderedDict()
 
-    def note(self, life: bytes, flow: int, stored: int) -> None:
-        if flow:
-            _remember(self._stored, (life, flow), max(stored, self._stored.get((life, flow), 0)))
 
-    def missed(self, life: bytes, claimed: list[Claim]) -> int:
-        return sum(
-            max(sent - max(confirmed, self._stored.get((life, flow), 0)), 0)
-            for flow, sent, confirmed in claimed
+class Gap:
+    """What may be missing before one flow's first message."""
+
+    def __init__(
+        self,
+        receipts: Receipts,
+        ends: tuple[str, str],
+        life: bytes,
+        flow: int,
+        claimed: list[Claim],
+    ) -> None:
+        self._receipts = receipts
+        self._ends = ends
+        self._life = life
+        self._flow = flow
+        self._claimed = claimed
+        self.untold = bool(claimed) or ends in receipts.cut_off
+
+    def size(self) -> int:
+        """A daemon that has ended took its count along, and we know only of one message."""
+        stored, life = self._receipts.stored, self._life
+        return (self._receipts.cut_off.get(self._ends, life) != life) + sum(
+            max(sent - max(confirmed, stored.get((life, flow), 0)), 0)
+            for flow, sent, confirmed in self._claimed
         )
 
-    def settle(self, life: bytes, claimed: list[Claim]) -> None:
-        """The gap has been told. The sender may not hear that, and claim it again."""
-        for flow, sent, _ in claimed:
-            self.note(life, flow, sent)
+    def told(self) -> None:
+        """The sender may not hear that, and claim it again."""
+        for flow, sent, _ in self._claimed:
+            self._note(flow, sent)
+        self._receipts.cut_off.pop(self._ends, None)
+        self._claimed, self.untold = [], False
+
+    def leave_receipt(self, stored: int, more_was_coming: bool = False) -> None:
+        """For the flow that follows this one, should it fail."""
+        self._note(self._flow, stored)
+        if more_was_coming and self._ends not in self._receipts.cut_off:
+            _remember(self._receipts.cut_off, self._ends, self._life)
+
+    def _note(self, flow: int, count: int) -> None:
+        stored, key = self._receipts.stored, (self._life, flow)
+        if flow:
+            _remember(stored, key, max(count, stored.get(key, 0)))
 
 
 def _remember(table: OrderedDict[K, V], key: K, value: V) -> None:

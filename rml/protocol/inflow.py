@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from rml import errors, limits
 from rml.fragment.frame import Bytes, MalformedFrame
-from rml.fragment.records import RECORD
+from rml.fragment.records import MAIL, RECORD
 from rml.protocol.arena import Piece
 from rml.protocol.assembly import Assembly, Fetch
 from rml.protocol.conversation import Conversation
-from rml.protocol.gaps import Claim
+from rml.protocol.gaps import Gap
 from rml.protocol.mail import Entry, Origin, Parcel
 from rml.protocol.mailbox import Mailbox
 from rml.protocol.room import Room
@@ -46,11 +46,9 @@ class Inflow:
         origin: Origin,
         mailbox: Mailbox,
         position: tuple[int, int],
-        identity: tuple[bytes, int],  # the life of its daemon, and its number there
-        claims: list[Claim],  # of a gap before it
+        gap: Gap,
     ) -> None:
-        self._identity = identity
-        self._claims = claims
+        self._gap = gap
         self.origin = origin
         self._office = office
         self._conversation = conversation
@@ -87,9 +85,9 @@ class Inflow:
             self._store(entry, size)
 
     def _store(self, entry: Entry, size: int) -> None:
-        if self._claims:
+        if self._gap.untold:
             self._mark_gap(entry)
-            self._settle_gap()
+            self._gap.told()
         self._mailbox.deliver(entry)
         if self._overdrawn:
             self._end_overdraft()
@@ -99,18 +97,12 @@ class Inflow:
         self._report_in_time()
 
     def _mark_gap(self, entry: Entry) -> None:
-        for other in self._mailbox.inflows if self._claims else ():
+        for other in self._mailbox.inflows:
             if other.origin.address == self.origin.address:
-                other._note_receipt()  # on another conduit, it may not know that it has failed
-        if missed := self._office.receipts.missed(self._identity[0], self._claims):
+                # On another conduit, it may not know yet that it has failed.
+                other._gap.leave_receipt(other._stored_count)
+        if missed := self._gap.size():
             entry.follow_gap(missed)
-
-    def _settle_gap(self) -> None:
-        self._office.receipts.settle(self._identity[0], self._claims)
-        self._claims = []
-
-    def _note_receipt(self) -> None:
-        self._office.receipts.note(*self._identity, self._stored_count)
 
     def _report_in_time(self) -> None:
         unreported = self._stored - self._reported
@@ -218,7 +210,8 @@ class Inflow:
 
     def _announce(self, parcel: Parcel) -> None:
         entry = Entry(self.origin, 1, b"", 0, parcel)
-        self._mark_gap(entry)
+        if self._gap.untold:
+            self._mark_gap(entry)
         self._mailbox.announce(entry, parcel)
         self._note_wait()
 
@@ -284,7 +277,7 @@ class Inflow:
         elif parcel in self._streams:
             parcel.ahead.append(piece)
             if self._mailbox.streams is not None:
-                self._mailbox.streams.pump(parcel)
+                self._mailbox.streams.arrived(parcel)
         if last and not parcel.streamed:
             self._store_reserved(Entry(self.origin, 1, b"", arriving.cost, parcel), 0)
         else:
@@ -295,7 +288,8 @@ class Inflow:
             self._ready(step)
 
     def _count_stream(self) -> None:
-        self._settle_gap()
+        if self._gap.untold:
+            self._gap.told()
         self._office.messages_delivered += 1
         self._stored_count += 1
         self.report()
@@ -333,12 +327,13 @@ class Inflow:
         self.refuse(errors.DeliveryError(f"node {self._office.network.name} is out of memory"))
 
     def refuse(self, error: errors.DeliveryError) -> None:
-        self._note_receipt()
+        self._gap.leave_receipt(self._stored_count)
         self._tell("refused", errors.to_wire(error), self._stored_count)
         self.close()
 
     def ended(self, error: errors.DeliveryError) -> None:
-        self._note_receipt()
+        coming = bool(self._steps or self._room.arriving or self.need)
+        self._gap.leave_receipt(self._stored_count, coming and self.origin.lane == MAIL)
         self.close()
 
     def close(self) -> None:

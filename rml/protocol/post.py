@@ -12,7 +12,7 @@ from rml.fragment.frame import Bytes
 from rml.fragment.returns import Return
 from rml.protocol.conversation import Conversation, Respond
 from rml.protocol.credit import Pool
-from rml.protocol.gaps import Claim, Debts, Receipts
+from rml.protocol.gaps import Claim, Debts, Gap, Receipts
 from rml.protocol.inflow import Inflow
 from rml.protocol.mail import Origin
 from rml.protocol.mailbox import RETURNED, Mailbox, Reader
@@ -170,7 +170,9 @@ class PostOffice:
         origin = Origin(f"{conversation.node}/{source}", lane, mailbox.account(lane))
         member = self.network.membership.get(conversation.node)
         assert member is not None
-        Inflow(self, conversation, flow, origin, mailbox, position, (member.ident, number), claims)
+        ends = (origin.address, name if lane == records.MAIL else "")
+        gap = Gap(self.receipts, ends, member.ident, number, claims)
+        Inflow(self, conversation, flow, origin, mailbox, position, gap)
         self._keep_an_eye_on(mailbox)
 
     def refuse_all(self) -> None:

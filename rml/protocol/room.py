@@ -126,11 +126,14 @@ class Room:
         if arriving is None or not arriving.cost or not arriving.slow(pool.timers.now):
             return
         aside = arriving.parcel.size - arriving.left + arriving.allowed
-        if pool.aside + aside > pool.limit // 2:
-            return
         try:
             arriving.leave_arena()
         except MemoryError:
+            return
+        self._end_aside(arriving)
+        if pool.aside + aside > pool.limit // 2:
+            arriving.stuck = arriving.cost
+            self._account.stuck += arriving.stuck
             return
         del pool.unfinished[self]
         pool.aside += aside
@@ -144,7 +147,8 @@ class Room:
 
     def _end_aside(self, arriving: Assembly) -> None:
         self._pool.aside -= arriving.aside
-        arriving.aside = 0
+        self._account.stuck -= arriving.stuck
+        arriving.aside = arriving.stuck = 0
 
     def end_arrival(self) -> Assembly | None:
         arriving, self.arriving = self.arriving, None

@@ -23,22 +23,37 @@ class Streams:
         self._reader = reader
         self._strike = strike
         self._accepted: dict[Parcel, bool] = {}  # in turn, with whether each has begun
+        self._dormant: set[Parcel] = set()  # slow, and out of turn until a piece comes
         self._paces: dict[Parcel, tuple[float, int]] = {}  # when to look, and how far it was
         self._pace_alarm = Alarm(timers, self._check_paces)
 
     def accept(self, parcel: Parcel) -> None:
         parcel.matched = True
-        self._accepted.setdefault(parcel, False)
+        if parcel not in self._dormant:
+            self._accepted.setdefault(parcel, False)
         self._time(parcel)
         self._begin_those_in_turn()
+
+    def arrived(self, parcel: Parcel) -> None:
+        """A piece has joined those ahead."""
+        if parcel in self._dormant:
+            self._dormant.remove(parcel)
+            self._accepted[parcel] = False
+            self._begin_those_in_turn()
+        if self._accepted.get(parcel):
+            self._pump(parcel)
+        elif parcel.ahead:  # the arena is for those in turn
+            parcel.ahead.append(parcel.ahead.pop().outside_arena())
 
     def _begin_those_in_turn(self) -> None:
         for parcel, begun in list(islice(self._accepted.items(), limits.STREAMS)):
             if not begun and parcel in self._accepted:
                 self._accepted[parcel] = True
-                self.pump(parcel)
+                self._paces.pop(parcel, None)  # its time starts now
+                self._time(parcel)
+                self._pump(parcel)
 
-    def pump(self, parcel: Parcel) -> None:
+    def _pump(self, parcel: Parcel) -> None:
         """Shows the pieces that the window has room for, and asks for those that it lacks."""
         reach = min(parcel.consumed + limits.STREAM_WINDOW, parcel.size)
         while self._accepted.get(parcel) and parcel.ahead and parcel.forwarded < reach:
@@ -60,13 +75,15 @@ class Streams:
             self._reader.notify("piece", parcel.number, part.offset, len(part.view))
 
     def _time(self, parcel: Parcel) -> None:
-        if parcel not in self._paces:
+        if parcel not in self._paces and len(parcel.saved) < parcel.size:
             self._paces[parcel] = self._timers.now + limits.JAM_TIME, parcel.forwarded
             self._pace_alarm.within(limits.JAM_TIME)
 
     def _check_paces(self) -> None:
         """A receive that could take other mail should not sit on a slow sender's."""
         for parcel, (due, before) in list(self._paces.items()):
+            if parcel not in self._paces:
+                continue
             if due > self._timers.now:
                 self._pace_alarm.within(due - self._timers.now)
                 continue
@@ -75,6 +92,9 @@ class Streams:
                 continue
             if parcel.forwarded - before < limits.SLOW_BYTES:
                 self._reader.notify("slow", parcel.number)
+                if self._accepted.get(parcel):
+                    self.forget(parcel)
+                    self._dormant.add(parcel)
             else:
                 self._time(parcel)
 
@@ -85,7 +105,7 @@ class Streams:
         parcel.consumed += len(parcel.pieces.pop(0).view)
         if parcel.consumed < parcel.size:
             self._time(parcel)
-            self.pump(parcel)
+            self._pump(parcel)
         else:
             self._strike(parcel.number, parcel.number + 1)
 
@@ -101,11 +121,12 @@ class Streams:
 
     def forget(self, parcel: Parcel) -> None:
         self._paces.pop(parcel, None)
+        self._dormant.discard(parcel)
         if self._accepted.pop(parcel, False):
             self._begin_those_in_turn()
 
     def abandon(self) -> None:
         self._pace_alarm.cancel()
-        for parcel in self._accepted:
+        for parcel in (*self._accepted, *self._dormant):
             parcel.matched = False
         self._accepted.clear()

@@ -118,8 +118,12 @@ class Mail(Scenario):
         for mailbox in office.mailboxes.values():
             assert (mailbox.messages() != 0) == mailbox.holds_mail, "mail is miscounted"
             used = mailbox.account(records.MAIL).used
+            stuck = mailbox.account(records.MAIL).stuck
+            assert 0 <= stuck <= used
             returned = mailbox.account(RETURNED).used
-            assert 0 <= mailbox.held() - returned <= used <= overdrawn, "a mailbox is overfull"
+            assert 0 <= mailbox.held() - returned <= used <= overdrawn + stuck, (
+                "a mailbox is overfull"
+            )
             total += used and used + limits.MAILBOX_OVERHEAD
         assert office.pool.used == total, "the daemon's account is not the sum of its mailboxes"
         assert total <= 2 * bounds.daemon + overdrawn + len(NAMES) * FLOOR

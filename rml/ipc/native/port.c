@@ -202,7 +202,7 @@ static bool put_buffer(Port *self, Window *window, uint64_t tag, PyObject *data)
         PyErr_Clear();
         return false;
     }
-    bool pointers = view.format && strpbrk(view.format, "OzZ&X"); /* or may be: Python decides */
+    bool pointers = view.format && strpbrk(view.format, "OPzZ&X"); /* or may be: Python decides */
     bool done = !pointers && put(self, window, tag, view.buf, view.len);
     PyBuffer_Release(&view);
     return done;
