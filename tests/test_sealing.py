@@ -13,7 +13,7 @@ from rml.fragment import frame, seal
 from tests import netns
 from tests.marks import slow_after
 from tests.simulation.fabric import Weather
-from tests.simulation.regions import expose
+from tests.simulation.regions import expose, shared
 from tests.simulation.rig import Rig
 from tests.test_network_faults import BOTH, apart, blocked
 from tests.test_strangers import forged, send_frames
@@ -195,13 +195,14 @@ def test_a_key_is_out_of_use_long_before_256_gb(monkeypatch):
     monkeypatch.setattr(seal, "AESGCM", Spy)
     direction, odometer = seal.Direction(b"secret", b"ident", b"a", b"b"), seal.Odometer()
     for _ in range(1000):
-        direction.seal([bytes(frame.HEADER_SIZE)], odometer)
+        direction.seal([bytes(frame.HEADER_SIZE)], "tcp", odometer)
         odometer.advance(10**9)
     assert max(Counter(keys).values()) < 128
 
 
+@pytest.mark.parametrize("access", "rw")
 @pytest.mark.parametrize("trusting", ["", "a", "b", "ab"])
-def test_only_a_peer_that_may_use_rma_learns_a_providers_key(monkeypatch, trusting):
+def test_only_a_peer_that_may_use_rma_learns_a_providers_key(monkeypatch, trusting, access):
     monkeypatch.setattr(Rig, "encrypt", None)
     rig = Rig("")
     for name in "ab":
@@ -209,8 +210,61 @@ def test_only_a_peer_that_may_use_rma_learns_a_providers_key(monkeypatch, trusti
         table.advertise(each._replace(trusted=name in trusting) for each in table.me.endpoints)
     rig.until(rig.all_up)
     asker, owner, answers = rig.hosts["a"], rig.hosts["b"], []
-    _, key = expose(owner, bytearray(8))
+    _, key = expose(owner, shared(bytes(8)))
     assert bool(owner.carriers[0].registrations) == ("b" in trusting)
-    asker.run(asker.node.network.conversation("b").request, answers.append, "lease", key, "r")
+    asker.run(asker.node.network.conversation("b").request, answers.append, "lease", key, access)
     rig.until(lambda: answers)
     assert list(answers[0][1]) == ["rma"] * (trusting == "ab")
+    # A gate costs a mapping, and the loss of its peer breaks every other peer's connection.
+    assert len(owner.carriers[0].registrations) == ("b" in trusting) + (
+        trusting == "ab" and access == "w"
+    )
+
+
+def record(rig):
+    """A list that fills with the frames which node a sends."""
+    frames = []
+    rig.on_frame = lambda sender, _, data: sender.host.name == "a" and frames.append(data)
+    return frames
+
+
+def count_notes(host):
+    """A list that grows by one for each call of the simplest kind that the host takes."""
+    notes = []
+    host.node.network.handlers.calls["missed"] = notes.append
+    return notes
+
+
+def test_a_frame_counts_only_on_the_provider_that_it_was_sealed_for(monkeypatch):
+    """Each conduit's link numbers its frames from 0, so another one would take it for new."""
+    monkeypatch.setattr(Rig, "encrypt", None)
+    rig = Rig(providers=["one", "other"])
+    a, b = rig.hosts.values()
+    frames, notes = record(rig), count_notes(b)
+    a.run(a.node.network.conversation("b", ["one"]).call, "missed")
+    rig.until(lambda: notes)
+    for data in list(frames):
+        for carrier in b.carriers:
+            b.run(carrier.receive, data)
+    assert len(notes) == 1
+    assert b.node.network.frames_rejected == len(frames)
+
+
+def test_old_frames_mean_nothing_after_their_sender_was_forgotten(monkeypatch):
+    monkeypatch.setattr(Rig, "encrypt", None)
+    monkeypatch.setattr(limits, "DEAD_RECORD_AGE", 5)
+    rig = Rig()
+    a, b = rig.hosts.values()
+    frames, notes = record(rig), count_notes(b)
+    a.run(a.node.network.conversation("b").call, "missed")
+    rig.until(lambda: notes)
+    old = list(frames)
+    rig.cut |= {("a", "b"), ("b", "a")}
+    rig.until(lambda: not (a.node.network.contacts or b.node.network.contacts), 200)
+    rig.cut.clear()
+    rig.until(lambda: a.node.network.state("b") == b.node.network.state("a") == "up")
+    for data in old:
+        b.run(b.carriers[0].receive, data)
+    assert len(notes) == 1
+    a.run(a.node.network.conversation("b").call, "missed")
+    rig.until(lambda: len(notes) == 2)

@@ -11,6 +11,7 @@ from rml.fragment.frame import HEADER_SIZE, SEAL_SIZE, Bytes, MalformedFrame
 
 KEY_LIFE = 64 * limits.GIB  # bytes that a node seals before all its keys are replaced
 FIRST_KEY_LIFE = limits.MIB  # short, so that replacing keys is no rare event that fails unseen
+RELAYED = ""  # the way of a frame inside an envelope
 
 _COUNTER_SIZE = 8
 _SECRET_SIZE = 16
@@ -51,16 +52,21 @@ class Direction:
     def _key(self, number: int) -> AESGCM:
         return AESGCM(self._derive(b"rml seal" + number.to_bytes(8, "little")))
 
-    def seal(self, parts: Sequence[Bytes], odometer: Odometer) -> list[Bytes]:
-        """The header stays readable, and is authenticated."""
+    def seal(self, parts: Sequence[Bytes], way: str, odometer: Odometer) -> list[Bytes]:
+        """The header stays readable. It is authenticated, and so is `way`.
+
+        That is the provider, or RELAYED. Each provider can have a link that numbers its frames
+        from 0, and would take a copy of another's for new.
+        """
         header, body = parts[0], b"".join(parts[1:])
         reading = odometer.advance(len(body))
         if (number := reading // KEY_LIFE) != self._key_number:
             self._key_number, self._cipher = number, self._key(number)
         nonce = _nonce(reading)
-        return [header, nonce[:_COUNTER_SIZE], self._cipher.encrypt(nonce, body, header)]
+        sealed = self._cipher.encrypt(nonce, body, bytes(header) + way.encode())
+        return [header, nonce[:_COUNTER_SIZE], sealed]
 
-    def open(self, frame: memoryview) -> memoryview:
+    def open(self, frame: memoryview, way: str) -> memoryview:
         if len(frame) < HEADER_SIZE + SEAL_SIZE:
             raise MalformedFrame("it is too short to have a seal")
         header = bytes(frame[:HEADER_SIZE])
@@ -68,7 +74,7 @@ class Direction:
         number = reading // KEY_LIFE
         cipher = self._cipher if number == self._key_number else self._key(number)
         try:
-            body = cipher.decrypt(_nonce(reading), frame[_SEALED_START:], header)
+            body = cipher.decrypt(_nonce(reading), frame[_SEALED_START:], header + way.encode())
         except InvalidTag:
             raise MalformedFrame("its seal is broken") from None
         self._key_number, self._cipher = number, cipher

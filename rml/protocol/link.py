@@ -43,7 +43,7 @@ class Link:
     def __init__(self, network: "Network", peer: Peer, provider: str | None) -> None:
         self.peer = peer
         self.provider = provider  # None on the default link, which takes any path
-        self.epoch = 0
+        self.epoch = network.first_epoch
         self.traffic = Traffic()
         self.forwarded: deque[tuple[bytes, int]] = deque()  # others' frames, with their hops
         self.forwarded_bytes = 0

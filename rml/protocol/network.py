@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from rml import errors, limits
 from rml.fragment import frame
 from rml.fragment.frame import HEADER, HEADER_SIZE, IDENT_SIZE, MalformedFrame
-from rml.fragment.seal import Odometer
+from rml.fragment.seal import RELAYED, Odometer
 from rml.protocol import sealing
 from rml.protocol.carrier import Carrier
 from rml.protocol.conversation import Conversation, Handlers
@@ -64,6 +64,7 @@ class Network:
         self.carriers = {carrier.name: carrier for carrier in carriers}
         self.window = limits.MAX_FRAME
         self.frames_rejected = 0
+        self.first_epoch = 0  # of a new link
         self.on_change: Callable[[str], None] = lambda name: None
         self.is_watched: Callable[[str], bool] = lambda name: False
         self.reopen: Callable[[Carrier], None] = lambda carrier: None
@@ -186,7 +187,7 @@ class Network:
         peer = contact.peer
         if header[4] != peer.inward.token:
             try:
-                data = peer.inward.open(data)
+                data = peer.inward.open(data, RELAYED if hop else carrier.name)
             except MalformedFrame as error:
                 self._reject(carrier, str(error))
                 return
@@ -254,6 +255,9 @@ class Network:
             peer.update(self.membership.me, member)
         else:
             del self.contacts[peer.name]
+            if member is None:  # that life may yet return, and its old frames must stay old
+                ended = (link.epoch + 1 for link in contact.links.values())
+                self.first_epoch = max([self.first_epoch, *ended])
             del self._by_token[peer.inward.token], self._by_token[peer.inward.sealed_token]
         if gone:
             fate = "has left" if contact.state == "left" else "is lost"

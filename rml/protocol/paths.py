@@ -6,7 +6,7 @@ from typing import Any
 from rml import limits
 from rml.fragment import frame
 from rml.fragment.frame import Bytes
-from rml.fragment.seal import Direction, Odometer
+from rml.fragment.seal import RELAYED, Direction, Odometer
 from rml.protocol.carrier import Carrier
 from rml.protocol.member import Advert, Member
 from rml.protocol.sealing import is_sealed
@@ -31,8 +31,8 @@ class Peer:
     def token(self, sealed: bool) -> bytes:
         return self.outward.sealed_token if sealed else self.outward.token
 
-    def seal(self, parts: Sequence[Bytes]) -> list[Bytes]:
-        return self.outward.seal(parts, self._odometer)
+    def seal(self, parts: Sequence[Bytes], way: str) -> list[Bytes]:
+        return self.outward.seal(parts, way, self._odometer)
 
 
 class Path:
@@ -58,14 +58,14 @@ class Path:
     def wrap(self, parts: list[Bytes]) -> list[Bytes]:
         """One of our own frames, ready for the carrier."""
         if self.sealed:
-            parts = self.peer.seal(parts)
+            parts = self.peer.seal(parts, self.carrier.name if self.via is None else RELAYED)
         return parts if self.via is None else self.envelop(parts, 0)
 
     def envelop(self, parts: Sequence[Bytes], hops: int) -> list[Bytes]:
         token = self.hop.token(self._sealed_envelopes)
         header = frame.HEADER.pack(limits.WIRE_VERSION, frame.ENVELOPE, 0, 0, token, hops, 0, 0)
         envelope = [header, self.peer.member.ident, *parts]
-        return self.hop.seal(envelope) if self._sealed_envelopes else envelope
+        return self.hop.seal(envelope, self.carrier.name) if self._sealed_envelopes else envelope
 
     def __str__(self) -> str:
         relay = f"the relay {self.via}, on " if self.via else ""
