@@ -156,8 +156,9 @@ def test_top_prints_once_into_a_pipe_and_runs_until_q_on_a_terminal(nodes):
 
 def test_ping_shows_the_path(nodes):
     assert cli(nodes[0], "ping", "B", "--count", 2).count(b"over tcp, direct") == 2
-    report = cli_json(nodes[0], "ping", "b", "--count", 3, "--provider", "tcp;ofi_rxm")
-    assert (report["provider"], report["via"], len(report["seconds"])) == ("tcp;ofi_rxm", None, 3)
+    worst = nodes[0].status()["providers"][-1]["provider"]
+    report = cli_json(nodes[0], "ping", "b", "--count", 3, "--provider", worst)
+    assert (report["provider"], report["via"], len(report["seconds"])) == (worst, None, 3)
     assert 0 < report["min"] <= report["median"] <= report["max"]
 
 
