@@ -32,7 +32,9 @@ def hosts_of(node):
 
 
 def test_a_seed_that_guessed_wrongly_moves_to_where_its_first_peer_found_it(lan, tmp_path):
-    with cluster(listen="0.0.0.0", fabric_ports="7500-7501") as nodes:
+    with cluster(
+        listen="0.0.0.0", fabric_ports="7500-7501", providers=["tcp", "tcp;ofi_rxm"]
+    ) as nodes:
         prefix = cluttered(lan["a"], "a", "10.1.0.9 a", tmp_path)
         a = nodes.add("a", prefix=prefix, address_file=tmp_path / "address")
         assert hosts_of(a) == {"10.1.0.9"}

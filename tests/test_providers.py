@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from rml.errors import SetupError
-from rml.providers.discovery import FabricRequest, open_endpoints
+from rml.providers.discovery import FabricRequest, library_version, open_endpoints
 from rml.providers.offers import REQUIRED, ask
 from rml.providers.pyfabric.library import FabricError
 from rml.providers.pyfabric.objects import (
@@ -40,7 +40,7 @@ def python(*arguments, **variables):
 
 def test_only_the_safe_providers_open_by_default_and_on_the_asked_address():
     places = opened()
-    assert list(places) == ["tcp", "tcp;ofi_rxm"]
+    assert list(places) == ["tcp"] + ["tcp;ofi_rxm"] * library_version().startswith("1.")
     assert all(place.startswith("127.0.0.1:") for place in places.values())
 
 
@@ -71,7 +71,8 @@ def test_a_provider_that_fails_is_logged_and_the_rest_go_on(caplog):
 def test_endpoints_keep_to_the_port_range(caplog):
     host = "127.0.0.77"  # an address of its own, on which no other test takes ports
     with socket.create_server((host, 27101)):
-        assert opened(host, ports=(27101, 27102)) == {"tcp": f"{host}:27102"}
+        both = ("tcp", "tcp;ofi_rxm")
+        assert opened(host, ports=(27101, 27102), providers=both) == {"tcp": f"{host}:27102"}
         assert "tcp;ofi_rxm is not used: every port of --fabric-ports" in caplog.text
         with pytest.raises(SetupError, match="widen the range"):
             opened(host, ports=(27101, 27101))

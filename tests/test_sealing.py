@@ -69,7 +69,7 @@ def readable(host, a, b, device="eth0"):
             (TRUST, {}, True),
             (TRUST, {"trusted_providers": ["tcp;ofi_rxm"]}, True),
             (TRUST, {**TRUST, "encrypt": True}, True),
-            ({"providers": ["tcp;ofi_rxm"]}, {}, True),
+            ({"providers": ["tcp;ofi_rxm"]}, {"providers": BOTH}, True),
         ],
     ),
 )

@@ -5,6 +5,7 @@ import random
 import socket
 import ssl
 import struct
+from functools import partial
 
 import pytest
 
@@ -13,11 +14,13 @@ from rml.bootstrap.ports import reserve_port
 from rml.daemon import keyfile
 from rml.daemon.interface import parse_host_port
 from rml.fragment import frame
+from rml.providers import transmit
 from tests.fabric_rig import Rig
 from tests.marks import slow_after
 from tests.traffic import PATIENCE, both_ways, cluster
 from tests.waiting import until
 
+BOTH = ["tcp", "tcp;ofi_rxm"]
 JUNK = [
     b"GET / HTTP/1.1\r\n\r\n",
     b"\x03",
@@ -32,7 +35,7 @@ pytestmark = pytest.mark.xdist_group("strangers")
 
 @pytest.fixture(scope="module")
 def pair():
-    with cluster(1) as nodes, reserve_port("127.0.0.1") as held:
+    with cluster(1, providers=BOTH) as nodes, reserve_port("127.0.0.1") as held:
         nodes.metrics = held.getsockname()
         nodes.add(metrics=nodes.metrics)
         yield nodes
@@ -49,14 +52,19 @@ def rejected(node):
     return node.status()["counters"]["frames_rejected"]
 
 
+def aim(rig, node):
+    """A new endpoint, and the node's port on that provider as its destination."""
+    endpoint = rig.open()
+    host, port = fabric_port(node, rig.provider)
+    place = struct.pack("!H", port) + socket.inet_aton(host)
+    return endpoint, endpoint.destination(endpoint.address[:2] + place + endpoint.address[8:])
+
+
 def send_frames(node, provider, frames):
     """Sends them from a real endpoint, until the node has rejected them all."""
     goal = rejected(node) + len(frames)
     with Rig(provider) as rig:
-        endpoint = rig.open()
-        host, port = fabric_port(node, provider)
-        place = struct.pack("!H", port) + socket.inet_aton(host)
-        destination = endpoint.destination(endpoint.address[:2] + place + endpoint.address[8:])
+        endpoint, destination = aim(rig, node)
         for each in frames:
             rig.until(lambda each=each: endpoint.send(0, destination, [each]))
         rig.until(lambda: rejected(node) >= goal)
@@ -99,6 +107,31 @@ def test_frames_without_the_secret_are_counted_and_dropped(pair, provider):
     frames += [noise(size) for size in (8, 48, 56, 1024, limits.MAX_FRAME)]
     with both_ways(a, b):
         send_frames(b, provider, frames)
+
+
+def test_oversized_messages_harm_no_provider_that_opens_by_default(monkeypatch):
+    """From libfabric 2.0 on, rxm writes them past the end of its buffer."""
+    size = 8 * limits.MIB
+    monkeypatch.setattr(transmit, "MAX_FRAME", size)
+    with cluster(2) as (a, b), both_ways(a, b):
+        for index, opened in enumerate(b.status()["providers"]):
+            for count in 1, 2, 3:
+                with Rig(opened["provider"]) as rig:
+                    endpoint, destination = aim(rig, b)
+                    rig.until(partial(endpoint.send, 0, destination, [bytes(size)]))
+                    rig.until(partial(has_errors, b, index, count))
+
+
+def has_errors(node, index, count):
+    return node.status()["providers"][index]["counters"]["errors"] >= count
+
+
+def test_rxm_opens_where_it_is_safe_or_trusted():
+    with cluster(1) as nodes:
+        plain, trusting = nodes[0].status(), nodes.add(trusted_providers=BOTH).status()
+    safe = plain["libfabric"].startswith("1.")
+    assert [each["provider"] for each in plain["providers"]] == (BOTH if safe else ["tcp"])
+    assert [each["provider"] for each in trusting["providers"]] == BOTH
 
 
 def test_the_control_port_says_nothing_without_the_key(pair):

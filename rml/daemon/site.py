@@ -8,7 +8,7 @@ import socket
 import tempfile
 from collections.abc import Sequence
 
-from rml.address import format_host_port, provider_name
+from rml.address import format_host_port
 from rml.daemon import interface
 from rml.daemon.settings import Settings
 from rml.errors import SetupError
@@ -36,7 +36,6 @@ class Site:
         return self.host, self.listener.getsockname()[1]
 
     def adverts(self) -> list[Advert]:
-        trusted = set(map(provider_name, self._settings.trusted_providers))
         return [
             Advert(
                 each.name,
@@ -44,7 +43,7 @@ class Site:
                 each.address,
                 each.where,
                 loopback=self._on_loopback(each),
-                trusted=each.name in trusted,
+                trusted=each.trusted,
             )
             for each in self.endpoints
         ]

@@ -34,7 +34,8 @@ def look(request: FabricRequest) -> dict[str, Any]:
         try:
             if named and name not in named:
                 raise Unusable("the providers setting does not name it")
-            choose_site(offers, request.host, request.domain, named=bool(named))
+            trusted = request.trusts(name)
+            choose_site(offers, request.host, request.domain, named=bool(named), trusted=trusted)
         except Unusable as reason:
             unused[name] = str(reason)
     return {

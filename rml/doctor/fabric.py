@@ -104,7 +104,9 @@ def _judge_usable(name: str, trip: Answer, unused: str | None, named: bool) -> F
     result = f"round trip {trip['seconds'] * 1e6:.0f} us within this machine"
     if unused:
         remedy = f"to use it, give rmld --provider '{name}'"
-        if named or quirks_of(name).hardware:
+        if "--trusted-provider" in unused:
+            remedy = f"where no stranger can reach it, give rmld --trusted-provider '{name}'"
+        elif named or quirks_of(name).hardware:
             remedy += " and its --fabric-interface or --fabric-domain"
         text = f"works ({result}) but is not used: {unused}"
         return Finding("warning" if named else "note", subject, text, remedy)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rml.address import provider_name
 from rml.errors import Error, SetupError
 from rml.providers.endpoint import Endpoint
-from rml.providers.offers import Unusable, choose_site, usable_offers
+from rml.providers.offers import Unusable, choose_site, usable_offers, why_not_by_default
 from rml.providers.pyfabric import library
 from rml.providers.pyfabric.info import Info
 from rml.providers.quirks import known_names, quirks_of
@@ -32,14 +32,17 @@ def open_endpoints(request: FabricRequest) -> list[Endpoint]:
 
     endpoints, failures = [], []
     for name in named or offers:
+        trusted = request.trusts(name)
         try:
             if name not in offers:
                 raise Unusable(why_unusable(name))
-            site = choose_site(offers[name], host, request.domain, named=bool(named))
+            site = choose_site(
+                offers[name], host, request.domain, named=bool(named), trusted=trusted
+            )
             endpoints.append(Endpoint(site, request))
         except (Error, OSError) as error:
             quirks = quirks_of(name)
-            expected = not named and (quirks.only_when_named or quirks.never)
+            expected = not named and (why_not_by_default(name, trusted) or quirks.never)
             # Whoever has such a card should learn why it lies idle.
             quiet = logging.INFO if quirks.hardware else logging.DEBUG
             level = quiet if expected else logging.WARNING

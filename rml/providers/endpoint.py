@@ -71,8 +71,8 @@ class Endpoint:
             self._port.detach()
             self._fabric.close()
             raise
-        trusted = self.name in map(provider_name, request.trusted)
-        self.rma = info.has_rma and (self._registrar.secret_keys or trusted)
+        self.trusted = request.trusts(self.name)
+        self.rma = info.has_rma and (self._registrar.secret_keys or self.trusted)
 
     def _build(self, domain: Domain, request: FabricRequest) -> None:
         """The parts that outlive a reopening."""

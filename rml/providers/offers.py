@@ -44,6 +44,23 @@ def usable_offers() -> dict[str, list[Info]]:
     return found
 
 
+def version() -> tuple[int, ...]:
+    return tuple(map(int, library.version().split(".")))
+
+
+def why_not_by_default(provider: str, trusted: bool = False) -> str | None:
+    """Why it opens only when named, if so. `trusted` says that no stranger can reach it."""
+    quirks = quirks_of(provider)
+    if quirks.only_when_named:
+        return f"opens only when named with --provider: {quirks.only_when_named}"
+    if quirks.overruns_from and version() >= quirks.overruns_from and not trusted:
+        return (
+            "opens only when named with --provider or --trusted-provider: on libfabric "
+            f"{library.version()} a stranger's oversized message overwrites the daemon's memory"
+        )
+    return None
+
+
 def disqualification(offer: Info) -> str | None:
     """Why an offer that meets our requirements is of no use all the same."""
     if reason := quirks_of(offer.provider).never:
@@ -80,13 +97,15 @@ class Site:
         return info.address_format()
 
 
-def choose_site(offers: list[Info], host: str, domain: str | None, *, named: bool) -> Site:
+def choose_site(
+    offers: list[Info], host: str, domain: str | None, *, named: bool, trusted: bool = False
+) -> Site:
     """Where the provider that made `offers` opens: on `domain` if it has it, else on `host`."""
     provider, quirks = offers[0].provider, quirks_of(offers[0].provider)
     if quirks.never:
         raise Unusable(quirks.never)
-    if quirks.only_when_named and not named:
-        raise Unusable(f"opens only when named with --provider: {quirks.only_when_named}")
+    if not named and (reason := why_not_by_default(provider, trusted)):
+        raise Unusable(reason)
 
     hints = replace(REQUIRED, provider=provider)
     if not quirks.safe_virtual_addresses:

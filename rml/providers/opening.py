@@ -8,8 +8,7 @@ from collections.abc import Container, Iterable
 from contextlib import ExitStack, suppress
 
 from rml.limits import MAX_FRAME
-from rml.providers.offers import Site, Unusable
-from rml.providers.pyfabric import library
+from rml.providers.offers import Site, Unusable, version
 from rml.providers.pyfabric.library import FabricError
 from rml.providers.pyfabric.objects import AddressVector, CompletionQueue, Domain, RawEndpoint
 from rml.providers.pyfabric.port import Port
@@ -84,8 +83,7 @@ def _open(
     info = site.offer(port)
     if info is None:
         raise Unusable(f"it is no longer available on {site.host or domain.info.domain}")
-    version = tuple(map(int, library.version().split(".")))
-    early = version >= site.quirks.minimum_before_enable
+    early = version() >= site.quirks.minimum_before_enable
     with ExitStack() as undo:
         queue = CompletionQueue(domain, _QUEUE_SIZE, waitable=site.quirks.waitable)
         undo.enter_context(queue)

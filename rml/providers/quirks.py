@@ -34,6 +34,9 @@ class Quirks:
     transport: Transport = "fabric"
     hardware: bool = True
     only_when_named: str = ""  # the reason, if so
+    # The first library version in which a message longer than the buffer is written past its end.
+    # Whoever reaches the port can send one, and no guard page helps: the next lands further on.
+    overruns_from: tuple[int, int] | None = None
     never: str = ""  # why it is not opened even then
     waitable: bool = False  # its CQ has a descriptor that is worth sleeping on
     longest_sleep: float = 0.002
@@ -65,7 +68,8 @@ _TCP = Quirks(
     hang_up_before_close=True,
 )
 _RXM_ORDER = (2, 0)  # shm's and efa's too
-_TCP_RXM = replace(_TCP, rank=71, minimum_before_enable=_RXM_ORDER)
+_RXM_OVERRUNS = (2, 0)
+_TCP_RXM = replace(_TCP, rank=71, minimum_before_enable=_RXM_ORDER, overruns_from=_RXM_OVERRUNS)
 _ABORTS = "a send to a dead peer aborts the daemon"
 
 # By the name that libfabric reports.
@@ -80,6 +84,7 @@ _TABLE = {
         waitable=True,
         longest_sleep=0.1,
         minimum_before_enable=_RXM_ORDER,
+        overruns_from=_RXM_OVERRUNS,
         never_reconnects=True,
         quiet_before_close=True,
     ),

@@ -8,6 +8,7 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
+from rml.address import provider_name
 from rml.errors import SetupError
 from rml.limits import MIB
 
@@ -25,6 +26,9 @@ class FabricRequest:
     receive_buffers: int = 8
     receive_buffer_size: int = MIB
     transmit_slots: int = 8
+
+    def trusts(self, provider: str) -> bool:
+        return provider in map(provider_name, self.trusted)
 
     def source_address(self) -> str:
         """The numeric address that endpoints are to be opened on."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rml.providers.offers import REQUIRED, ask, disqualification, usable_offers
+from rml.providers.offers import REQUIRED, ask, disqualification, usable_offers, why_not_by_default
 from rml.providers.pyfabric.info import Capability, Hints, Info
 from rml.providers.quirks import quirks_of
 from rml.providers.reasons import all_names, why_unusable
@@ -45,13 +45,14 @@ def _describe(name: str, offers: list[Info]) -> Entry:
     hints = replace(REQUIRED, provider=provider)
     hints = replace(hints, capabilities=hints.capabilities | Capability.RMA)
     fullest = next((each for each in ask(hints) if each.domain == domain), offers[0])
+    note = why_not_by_default(provider)
     return Entry(
         provider=name,
         domain=domain,
         usable=reason is None,
         reason=reason,
-        default=reason is None and not quirks.only_when_named,
-        note=f"opens only when named: {quirks.only_when_named}" if quirks.only_when_named else None,
+        default=reason is None and note is None,
+        note=note,
         transport=quirks.transport,
         addresses=list(dict.fromkeys(offer.host for offer in offers if offer.host)),
         details=_details(fullest) | {"waiting": "descriptor" if quirks.waitable else "polling"},
