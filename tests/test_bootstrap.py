@@ -118,6 +118,13 @@ def test_ranks_from_the_environment():
     assert default_node_name({"SLURMD_NODENAME": "GPU1.example"}) == "gpu1.example"
 
 
+def test_ranks_of_a_nameless_job_do_not_meet_in_the_folder_that_all_jobs_share(tmp_path):
+    env = {"HOME": str(tmp_path), "PMI_RANK": "0", "PMI_SIZE": "2"}
+    assert "set PMI_JOBID" in finish([*python(MEET), "auto", "0.1"], env=env).stderr
+    named = finish([*python(MEET), "auto", "0.1"], env=env | {"PMI_JOBID": "mine"})
+    assert f"waiting for rank 1 in {tmp_path}/.cache/rml-mine" in named.stderr
+
+
 def pmi_against(replies):
     ours, theirs = socket.socketpair()
     theirs.sendall("".join(f"{reply}\n" for reply in replies).encode())

@@ -119,6 +119,11 @@ def open_launcher(spec: str, timeout: float) -> Launcher:
         )
     if place.size == 1:
         return Launcher(_Alone(), place, host)
+    if spec == "auto" and not place.job:
+        raise SetupError(
+            "the launcher does not name this job, so its ranks could meet those of another: "
+            "set PMI_JOBID to a name of its own, or give it a folder with --bootstrap dir:PATH"
+        )
     # The home folder is the one place that a cluster's nodes nearly always share.
     folder = os.path.expanduser("~/.cache") if spec == "auto" else spec.removeprefix("dir:")
     return Launcher(FolderChannel(folder, place, timeout), place, host)
