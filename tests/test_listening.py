@@ -8,12 +8,16 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from rml.daemon.keyfile import generate
 from rml.providers.quirks import quirks_of
 from tests import netns
+from tests.launching import RUN, finish
+from tests.test_addresses import cluttered
 from tests.traffic import both_ways, cluster, peer
 
 # psm3 finds its cards in /sys, which shows those of the namespace that mounted it.
@@ -48,9 +52,12 @@ def start(lan, nodes, prefixes, **settings):
 
 def listening(host, kind="--tcp"):
     """The addresses of the host's listening sockets. Only its daemon runs there."""
-    rows = host.run("ss", "--listening", "--numeric", "--no-header", kind).splitlines()
-    places = [row.split()[3].rpartition(":")[0] for row in rows]
-    return sorted(place.strip("[]").removeprefix("::ffff:") for place in places)
+    return places(host.run("ss", "--listening", "--numeric", "--no-header", kind))
+
+
+def places(table):
+    hosts = [row.split()[3].rpartition(":")[0] for row in table.splitlines()]
+    return sorted(host.strip("[]").removeprefix("::ffff:") for host in hosts)
 
 
 def providers(node):
@@ -67,6 +74,49 @@ def test_by_default_every_port_is_on_the_address_given_or_else_on_loopback(lan):
             assert listening(lan[node.name], "--udp") == []
 
 
+def entries(lan, me):
+    """An /etc/hosts as Debian writes it."""
+    return "\n".join(f"{'127.0.1.1' if each == me else lan[each].address} {each}" for each in "ab")
+
+
+@pytest.mark.parametrize("how", ["host list", "launcher", "own name"])
+def test_no_port_is_opened_on_an_interface_that_no_peer_dials(lan, tmp_path, how):
+    (tmp_path / "list").write_text("a\nb\n")
+    with cluster() as nodes:
+        for rank, name in enumerate("ab"):
+            settings = {
+                "host list": {"hostfile": tmp_path / "list"},
+                "launcher": {"bootstrap": f"dir:{tmp_path}"},
+                "own name": {"listen": name, "join": ["ba"[rank]]},
+            }[how]
+            prefix = cluttered(lan[name], name, entries(lan, name), tmp_path)
+            prefix += ["env", f"PMI_RANK={rank}", "PMI_SIZE=2"]
+            nodes.add(name, False, prefix, **{"listen": None, "join": [], **settings})
+        nodes.wait_up()
+        for name in "ab":
+            assert set(listening(lan[name])) == {lan[name].address}
+
+
+def test_a_job_on_two_hosts_listens_only_between_them(lan, tmp_path):
+    generate(tmp_path / "key")
+    options = [f"--bootstrap=dir:{tmp_path}", f"--key-file={tmp_path}/key"]
+    with ThreadPoolExecutor(2) as pool:
+        commands = [
+            cluttered(lan[name], name, entries(lan, name), tmp_path)
+            + ["env", f"PMI_RANK={rank}", "PMI_SIZE=2", *RUN, *options, "--", "ss", "-tlnH"]
+            for rank, name in enumerate("ab")
+        ]
+        for name, done in zip("ab", pool.map(finish, commands), strict=True):
+            assert (done.returncode, done.stderr) == (0, "")
+            assert set(places(done.stdout)) == {lan[name].address}
+
+
+def test_a_daemon_that_cannot_tell_where_it_will_be_dialled_says_so(lan, tmp_path):
+    with cluster() as nodes:
+        prefix = cluttered(lan["a"], "a", "127.0.1.1 a", tmp_path)
+        assert "open on every interface" in nodes.add("a", True, prefix, listen="a").log()
+
+
 def test_psm3_stays_shut_unasked_so_a_killed_peer_harms_nobody(lan, psm3):
     command = [*psm3["a"], sys.executable, "-m", "rml_cli", "providers", "--json"]
     entries = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
@@ -75,10 +125,10 @@ def test_psm3_stays_shut_unasked_so_a_killed_peer_harms_nobody(lan, psm3):
     }
     with cluster(peer_timeout=3) as nodes:
         a, b = start(lan, nodes, psm3)
-        assert providers(a) == ["tcp", "tcp;ofi_rxm"]
+        assert providers(a) == ["tcp"]
         assert "provider psm3 is not used: opens only when named" in a.log()
         with both_ways(a, b, breakable=True) as (out, _):
-            assert listening(lan["a"]) == [lan["a"].address] * 3
+            assert listening(lan["a"]) == [lan["a"].address] * 2
             assert listening(lan["a"], "--udp") == []
             b.kill()
             out.breaks()

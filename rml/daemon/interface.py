@@ -66,6 +66,31 @@ def choose(listen_host: str, advertise: str | None, hints: Sequence[str]) -> Cho
     return choice
 
 
+def sole_address(
+    advertise: str | None, hints: Sequence[str], name: str | None = None
+) -> str | None:
+    """The one address of this machine that its peers will dial, if that can be told.
+
+    With `name` they dial that first, and the advertised address later.
+    """
+    advertised = _advertised(advertise) if advertise else None
+    dialled = [advertised.address] if advertised else []
+    if name or not advertised:
+        named = _resolve(name) if name else []
+        if named and not _is_own_name_on_loopback(name or "", named):
+            dialled.append(_best(named))
+        elif not (routed := _by_listener("0.0.0.0", hints)).guessed:
+            dialled.append(routed.address)
+        else:
+            return None
+    return dialled[0] if len(set(dialled)) == 1 and is_own(dialled[0]) else None
+
+
+def is_own(address: str) -> bool:
+    """An advertised address may be that of a gateway in front of this machine."""
+    return _is_loopback(address) or any(address == own for _, own in _interfaces())
+
+
 def towards(targets: Sequence[str]) -> str | None:
     """The address from which this machine reaches `targets`, if any is known."""
     sources = [source for _, source in _routes(targets, socket.AF_UNSPEC)]
@@ -81,6 +106,12 @@ def resolve_listen_host(host: str) -> str:
             "give one of this machine's addresses, or 0.0.0.0"
         )
     return "0.0.0.0" if _is_own_name_on_loopback(host, addresses) else _best(addresses)
+
+
+def means_any_outward(host: str) -> bool:
+    """Whether it is this machine's name, and that says nothing of where other hosts find it."""
+    addresses = _addresses_of(host)
+    return bool(addresses) and _is_own_name_on_loopback(host, addresses)
 
 
 def _advertised(advertise: str) -> Choice | None:

@@ -5,17 +5,34 @@ import os
 from collections.abc import Sequence
 
 from rml.bootstrap import Launcher, default_node_name
+from rml.bootstrap.hostlist import read_hostfile
 from rml.bootstrap.launcher import numbered_node
 from rml.daemon import interface
 from rml.daemon.settings import Settings
 
+EVERYWHERE = "0.0.0.0"  # only where nothing shows which address the peers will dial
 
-def listen_address(settings: Settings) -> tuple[str, int]:
+
+def listed_hosts(settings: Settings) -> list[str]:
+    hosts = read_hostfile(settings.hostfile) if settings.hostfile else []
+    return [each.host.lower() for each in hosts]
+
+
+def listen_address(settings: Settings, name: str, listed: Sequence[str]) -> tuple[str, int]:
+    """`listed` are the hosts of the host list, by whose names they dial each other."""
     if settings.listen:
         return settings.listen
     if settings.hostfile and not settings.join:
-        return "0.0.0.0", interface.DEFAULT_PORT
+        others = [host for host in listed if host != name]
+        sole = interface.sole_address(settings.advertise, others, name if name in listed else None)
+        return sole or EVERYWHERE, interface.DEFAULT_PORT
     return _near(settings.join), 0
+
+
+def _towards_ranks(settings: Settings, launcher: Launcher) -> str:
+    if launcher.peer_hint is None:
+        return _near(settings.join)
+    return interface.sole_address(settings.advertise, [launcher.peer_hint]) or EVERYWHERE
 
 
 def _near(targets: Sequence[str]) -> str:
@@ -29,7 +46,7 @@ def place(settings: Settings, launcher: Launcher) -> Settings:
     or a metrics port, none.
     """
     node = settings.node or default_node_name(os.environ)
-    host, port = settings.listen or (_near(settings.join) if launcher.one_host else "0.0.0.0", 0)
+    host, port = settings.listen or (_towards_ranks(settings, launcher), 0)
     has_node, has_socket, has_port, writes_address, serves_metrics = launcher.firsts(
         node,
         (launcher.machine, os.path.abspath(settings.socket)),

@@ -13,12 +13,11 @@ import trio
 from rml import limits
 from rml.address import format_host_port
 from rml.bootstrap import default_node_name, open_launcher
-from rml.bootstrap.hostlist import read_hostfile
 from rml.bootstrap.launcher import Launcher
 from rml.daemon import control, interface, keyfile, logs, metrics, signals
 from rml.daemon.daemon import Daemon
 from rml.daemon.listener import Door
-from rml.daemon.placement import listen_address, place
+from rml.daemon.placement import EVERYWHERE, listed_hosts, listen_address, place
 from rml.daemon.settings import Settings
 from rml.daemon.site import Site
 
@@ -27,15 +26,17 @@ log = logging.getLogger(__name__)
 
 def serve(settings: Settings) -> None:
     with contextlib.ExitStack() as stack:
-        launcher = None
+        launcher, asked = None, settings.listen
         if settings.bootstrap is not None:
             launcher = open_launcher(settings.bootstrap, settings.join_timeout)
             stack.callback(launcher.close)
             settings = place(settings, launcher)
-        _serve(settings, launcher, stack)
+        _serve(settings, launcher, stack, asked[0] if asked else None)
 
 
-def _serve(settings: Settings, launcher: Launcher | None, stack: contextlib.ExitStack) -> None:
+def _serve(
+    settings: Settings, launcher: Launcher | None, stack: contextlib.ExitStack, asked: str | None
+) -> None:
     name = settings.node or default_node_name(os.environ)
     logs.configure(settings, name)
     _raise_descriptor_limit()
@@ -44,13 +45,20 @@ def _serve(settings: Settings, launcher: Launcher | None, stack: contextlib.Exit
     key = keyfile.load(settings.key_file)
     listed = _listed_hosts(settings, name)
 
-    host, port = listen_address(settings)
+    host, port = listen_address(settings, name, listed)
     by_list = bool(listed) and not settings.join and launcher is None
     targets = _seeds(listed, name, port) if by_list else list(settings.join)
+    hints = [*targets, launcher.peer_hint] if launcher and launcher.peer_hint else targets
+    if interface.means_any_outward(host):
+        host = interface.sole_address(settings.advertise, hints, host) or EVERYWHERE
+    if host == EVERYWHERE != asked:
+        log.warning(
+            "the control port is open on every interface, since nothing shows which one the "
+            "other nodes will dial: give --listen that one's address"
+        )
     listener = stack.enter_context(control.listen(host, port))
     metrics_listener = _listen_for_metrics(settings, stack)
 
-    hints = [*targets, launcher.peer_hint] if launcher and launcher.peer_hint else targets
     site = Site(settings, listener, interface.choose(host, settings.advertise, hints))
     stack.callback(site.close)
     signals.exit_at_once()  # some providers install handlers of their own as they open
@@ -68,10 +76,8 @@ def _serve(settings: Settings, launcher: Launcher | None, stack: contextlib.Exit
 
 
 def _listed_hosts(settings: Settings, name: str) -> list[str]:
-    if settings.hostfile is None:
-        return []
-    listed = [each.host.lower() for each in read_hostfile(settings.hostfile)]
-    if name not in listed:
+    listed = listed_hosts(settings)
+    if settings.hostfile and name not in listed:
         log.warning(
             "%s does not list this node as %s: if it has another name there, give --node that one",
             settings.hostfile,

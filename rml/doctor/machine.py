@@ -10,9 +10,10 @@ from itertools import islice
 from pathlib import Path
 
 import rml
+from rml.bootstrap import default_node_name
 from rml.daemon import control, keyfile
 from rml.daemon.interface import choose_address
-from rml.daemon.placement import listen_address
+from rml.daemon.placement import listed_hosts, listen_address
 from rml.daemon.settings import Settings
 from rml.doctor.finding import Finding, from_error
 from rml.errors import Error, SetupError
@@ -41,7 +42,10 @@ def rdma_devices(classes: Path = Path("/sys/class")) -> list[Device]:
 def check_interface(settings: Settings) -> tuple[str, Finding]:
     """The address that the fabric would open on; loopback if the settings give none that works."""
     try:
-        host = choose_address(listen_address(settings)[0], settings.advertise, settings.join)
+        name = settings.node or default_node_name(os.environ)
+        listed = listed_hosts(settings)
+        host, _ = listen_address(settings, name, listed)
+        host = choose_address(host, settings.advertise, settings.join)
         host = FabricRequest(host, interface=settings.fabric_interface).source_address()
     except SetupError as error:
         return LOOPBACK, from_error("interface", error)

@@ -14,8 +14,8 @@ from rml.bootstrap import Launcher, default_node_name, open_launcher
 from rml.bootstrap.launcher import numbered_node, parent_rank
 from rml.bootstrap.ports import reserve_port
 from rml.daemon import keyfile, sources
-from rml.daemon.interface import choose_address, parse_host_port, resolve_listen_host
-from rml.daemon.placement import place
+from rml.daemon.interface import choose_address, is_own, parse_host_port, resolve_listen_host
+from rml.daemon.placement import EVERYWHERE, place
 from rml.daemon.settings import Settings
 from rml.errors import SetupError
 
@@ -82,11 +82,14 @@ def planned(settings: Settings, count: int, per_node: int, folder: Path) -> Iter
         launcher = open_launcher(settings.bootstrap or "auto", settings.join_timeout)
         stack.callback(launcher.close)
         settings, token, copies = _agree(settings, launcher, count, per_node, folder)
+        asked = settings.listen[0] if settings.listen else None
         settings = place(settings, launcher)
         assert settings.node and settings.listen
         host, port = resolve_listen_host(settings.listen[0]), settings.listen[1]
         hints = [launcher.peer_hint] if launcher.peer_hint else settings.join
         reachable = choose_address(host, settings.advertise, hints)
+        if host == EVERYWHERE != asked and is_own(reachable):
+            host = reachable  # a job's daemons never move, so nobody dials another address
         holders = [stack.enter_context(reserve_port(host, 0 if n else port)) for n in range(count)]
         ports = [holder.getsockname()[1] for holder in holders]
         addresses = [format_host_port(reachable, port) for port in ports]
