@@ -16,12 +16,12 @@ class Case(NamedTuple):
     goals: Sequence[Goal] = ()
 
 
-RML, INTO, SEALED = "rml", "rml recv_into", "rml --encrypt"
+RML, INTO, SEALED = "rml", "rml recv_into", "rml sealed"
 DIRECT, RELAYED, MPI = "pyzmq direct", "pyzmq relayed", "mpi4py"
 PAIRS = {
     RML: pairs.rml(),
     INTO: pairs.rml(into=True),
-    SEALED: pairs.rml(encrypt=True),
+    SEALED: pairs.rml(sealed=True),
     "rml trio": pairs.rml("async_links:rml_trio"),
     "rml asyncio": pairs.rml("async_links:rml_asyncio"),
     "rml one node": pairs.rml(nodes=1),
@@ -33,7 +33,7 @@ PAIRS = {
     MPI: pairs.mpi,
     "fi_pingpong": pairs.fi_pingpong,
 }
-EVERYONE = [RML, DIRECT, RELAYED, "NATS", MPI, SEALED]
+EVERYONE = [RML, SEALED, DIRECT, RELAYED, "NATS", MPI]
 
 # Where the way of moving a message changes, the sweep has a size on either side.
 SEAMS = (limits.EAGER_LIMIT, limits.FRAME_PAYLOAD, limits.PIECE)
@@ -46,6 +46,17 @@ SWEEP = sorted(
 
 def among(names: Sequence[str], kind: str, *sizes: int, **job: Any) -> dict[str, Contender]:
     return {name: contenders.exchange(PAIRS[name], kind, sizes, **job) for name in names}
+
+
+def sealing_columns(name: str) -> dict[str, tuple[Contender, str]]:
+    pair, sealed = PAIRS[name], name == SEALED
+    return {
+        "round trip us": (contenders.exchange(pair, "latency", [64]), "median us"),
+        "M messages/s": (contenders.exchange(pair, "rate", [64]), "M messages/s"),
+        "send GB/s": (contenders.exchange(pair, "bandwidth", [MIB]), "GB/s"),
+        "put GB/s": (contenders.transfers(MIB, 8, sealed=sealed), "GB/s"),
+        "get GB/s": (contenders.transfers(MIB, 8, get=True, sealed=sealed), "GB/s"),
+    }
 
 
 ONE_PAIR = [*among([RML], "latency", 64).values(), *among([RML], "rate", 64).values()]
@@ -83,17 +94,28 @@ CASES = {
     ),
     "large": Case(
         "64 MiB messages, one way",
-        among([RML, INTO, DIRECT, RELAYED, MPI], "bandwidth", 64 * MIB, stretch=1.5),
-        [ratio("GB/s", RML, RELAYED, ">=", 2.5), ratio("GB/s", INTO, RELAYED, ">=", 2.5)],
+        among([RML, SEALED, INTO, DIRECT, RELAYED, MPI], "bandwidth", 64 * MIB, stretch=1.5),
+        [
+            ratio("GB/s", RML, RELAYED, ">=", 2.5),
+            ratio("GB/s", INTO, RELAYED, ">=", 2.5),
+            ratio("GB/s", SEALED, RML),
+        ],
     ),
     "put": Case(
         "1 MiB puts between regions on two nodes",
         {f"put, {depth} in flight": contenders.transfers(MIB, depth) for depth in (1, 8)}
+        | {"put sealed, 8 in flight": contenders.transfers(MIB, 8, sealed=True)}
         | among([DIRECT], "bandwidth", MIB),
         [
             ratio("GB/s", "put, 8 in flight", DIRECT, ">=", 0.9),
             ratio("GB/s", "put, 1 in flight", DIRECT),
+            ratio("GB/s", "put sealed, 8 in flight", "put, 8 in flight"),
         ],
+    ),
+    "sealing": Case(
+        "Sealed, as between hosts, and clear, as with --trusted-provider; 64 B and 1 MiB",
+        {name: contenders.side_by_side(sealing_columns(name)) for name in (RML, SEALED)},
+        [ratio(figure, SEALED, RML) for figure in sealing_columns(RML)],
     ),
     "regions": Case(
         "Puts and gets, by size and by requests in flight",

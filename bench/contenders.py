@@ -69,15 +69,24 @@ def beside_idle_clients(count: int, *contenders: Contender) -> Contender:
     return measure
 
 
-def load(function: str, nodes: int = 2, **arguments: Any) -> Contender:
-    return lambda rig: figures(
-        worker(f"loads:{function}", sockets=list(rig.cluster(nodes).sockets), **arguments)
-    )
+def side_by_side(columns: dict[str, tuple[Contender, str]]) -> Contender:
+    """By the name that it is given here, one figure of each contender."""
+    return lambda rig: {name: each(rig)[figure] for name, (each, figure) in columns.items()}
 
 
-def transfers(size: int, depth: int, get: bool = False, stretch: float = 1) -> Contender:
+def load(function: str, sealed: bool = False, **arguments: Any) -> Contender:
+    def measure(rig: Rig) -> Figures:
+        sockets = list(rig.sealed_or_clear(2, sealed).sockets)
+        return figures(worker(f"loads:{function}", sockets=sockets, **arguments))
+
+    return measure
+
+
+def transfers(
+    size: int, depth: int, get: bool = False, stretch: float = 1, sealed: bool = False
+) -> Contender:
     return lambda rig: load(
-        "transfers", size=size, depth=depth, get=get, seconds=rig.seconds * stretch
+        "transfers", sealed, size=size, depth=depth, get=get, seconds=rig.seconds * stretch
     )(rig)
 
 

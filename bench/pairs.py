@@ -52,10 +52,10 @@ def _names() -> tuple[str, str]:
 
 
 def rml(
-    transport: str = "blocking_links:rml", *, nodes: int = 2, encrypt: bool = False, **where: Any
+    transport: str = "blocking_links:rml", *, nodes: int = 2, sealed: bool = False, **where: Any
 ) -> Pair:
     def pair(rig: Rig, job: Job) -> Figures:
-        cluster = rig.cluster(nodes, encrypt=True) if encrypt else rig.cluster(nodes)
+        cluster = rig.sealed_or_clear(nodes, sealed)
         here, there = cluster[0], cluster[nodes - 1]
         leader, follower = _names()
         return _play(

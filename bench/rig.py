@@ -48,6 +48,13 @@ class Rig(contextlib.ExitStack):
             self._clusters[key] = self.enter_context(testing.cluster(size, **settings))
         return self._clusters[key]
 
+    def sealed_or_clear(self, size: int, sealed: bool) -> testing.Cluster:
+        """Loopback is clear by default, by the same code as a provider that both ends trust."""
+        cluster = self.cluster(size, encrypt=True) if sealed else self.cluster(size)
+        if any(peer["sealed"] is not sealed for peer in cluster[0].status()["peers"]):
+            raise Failed(f"the link is not {'sealed' if sealed else 'clear'}")
+        return cluster
+
 
 def worker(function: str, **arguments: Any) -> list[str]:
     """The command that calls `function`, "module:name" in this package."""

@@ -35,6 +35,13 @@ def test_a_goal_with_a_side_left_out_is_not_judged(tmp_path):
 
 
 @pytest.mark.slow
+def test_sealed_figures_stand_beside_the_clear_ones(tmp_path):
+    case = bench(tmp_path, "--only", "sealing")["sealing"]
+    assert list(case["medians"]) == ["rml", "rml sealed"]
+    assert [goal["value"] > 0 for goal in case["goals"]] == [True] * 5
+
+
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_every_case(tmp_path):
     for name, case in bench(tmp_path).items():
