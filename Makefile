@@ -27,7 +27,7 @@ test-slow: ## The tests that take minutes: packaging, huge messages
 	@scripts/setup test
 	$(BIN)/python -m pytest -m slow $(PARALLEL) $(ARGS)
 
-test-matrix: ## libfabric 2.x, a mixed cluster, and verbs in an emulated guest
+test-matrix: ## Other libfabrics and Pythons; ARGS picks from latest mixed 2.0 psm3 conda verbs
 	@scripts/setup test
 	scripts/test-matrix $(ARGS)
 
@@ -60,7 +60,7 @@ format: ## Let ruff lay out the Python
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: ## rml beside ZeroMQ, NATS, MPI and fi_pingpong; about five minutes
+bench: ## rml, clear and sealed, beside ZeroMQ, NATS, MPI and fi_pingpong; about six minutes
 	@scripts/setup bench
 	$(BIN)/python -m bench $(ARGS)
 
