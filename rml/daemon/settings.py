@@ -30,7 +30,8 @@ class Settings:
         None,
         values.endpoint(DEFAULT_PORT),
         f"Where other nodes join: port {DEFAULT_PORT} unless given, 0 for a free one. "
-        "Unset, it follows --join or --hostfile, or serves this machine alone.",
+        "Unset, it is the address that leads to the hosts of --join, --hostfile or the launcher, "
+        "or else loopback.",
     )
     advertise: str | None = _setting(
         None, values.word("HOST"), "The address that peers are told, if the choice is wrong."
@@ -40,7 +41,7 @@ class Settings:
         metadata={"kind": values.PATH, "about": "The Unix socket for clients.", "flag": None},
     )
     socket_group: str | None = _setting(
-        None, values.word("GROUP"), "Also admit the members of this Unix group as clients."
+        None, values.word("GROUP"), "Also admit this Unix group's members, who can take any mail."
     )
 
     # Forming a cluster
@@ -58,13 +59,16 @@ class Settings:
     encrypt: bool | None = _setting(
         None,
         values.SWITCH,
-        "Seal every frame, or none, which every node must then say. "
-        "Unset, frames are sealed except on loopback and on a provider that both ends trust.",
+        "Unset, frames are sealed except on loopback and on a provider that both ends trust. "
+        "--encrypt seals those too. --no-encrypt seals none, and every node must then say so.",
     )
 
     # The fabric
     providers: tuple[str, ...] = _setting(
-        (), values.PROVIDERS, "The libfabric providers to open, best first.", flag="--provider"
+        (),
+        values.PROVIDERS,
+        "The libfabric providers to open, best first; else those that are safe unasked.",
+        flag="--provider",
     )
     trusted_providers: tuple[str, ...] = _setting(
         (),
@@ -117,7 +121,7 @@ class Settings:
     metrics: tuple[str, int] | None = _setting(
         None,
         values.endpoint(limits.METRICS_PORT),
-        f"Serve Prometheus metrics here: port {limits.METRICS_PORT} unless given.",
+        f"Serve Prometheus metrics here, to whoever asks: port {limits.METRICS_PORT} unless given.",
     )
     log_level: str = _setting(
         "info", values.choice("debug", "info", "warning", "error"), "The least that is logged."
