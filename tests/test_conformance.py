@@ -169,9 +169,11 @@ def test_a_conduit_and_ping_use_the_provider(pair, provider):
     assert sender.trace("b", timeout=PATIENCE).provider == provider
 
 
-@pytest.mark.xdist_group("nodes")
-def test_conduits_choose_among_the_default_providers(nodes):
-    with ends(nodes, "another node") as (sender, receiver):
+def test_conduits_choose_among_the_open_providers():
+    with (
+        rml.testing.cluster(2, providers=["tcp", "tcp;ofi_rxm"]) as nodes,
+        ends(nodes, "another node") as (sender, receiver),
+    ):
         best, *others = opened = sender.providers()
         assert sender.trace("b").provider == best
         assert sender.conduit(exclude=[best]).providers == tuple(others)
