@@ -100,12 +100,12 @@ def test_no_port_is_opened_on_an_interface_that_no_peer_dials(lan, tmp_path, how
 def test_a_job_on_two_hosts_listens_only_between_them(lan, tmp_path):
     generate(tmp_path / "key")
     options = [f"--bootstrap=dir:{tmp_path}", f"--key-file={tmp_path}/key"]
+    job = ["PMI_SIZE=2", *RUN, *options, "--", "ss", "-tlnH"]
+    commands = [
+        [*cluttered(lan[name], name, entries(lan, name), tmp_path), "env", f"PMI_RANK={rank}", *job]
+        for rank, name in enumerate("ab")
+    ]
     with ThreadPoolExecutor(2) as pool:
-        commands = [
-            cluttered(lan[name], name, entries(lan, name), tmp_path)
-            + ["env", f"PMI_RANK={rank}", "PMI_SIZE=2", *RUN, *options, "--", "ss", "-tlnH"]
-            for rank, name in enumerate("ab")
-        ]
         for name, done in zip("ab", pool.map(finish, commands), strict=True):
             assert (done.returncode, done.stderr) == (0, "")
             assert set(places(done.stdout)) == {lan[name].address}
