@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rml
+import rml.testing
 from rml import limits
 from rml.limits import KIB, MIB
 from tests.client_rig import PATIENCE, payload
