@@ -72,6 +72,12 @@ HOST_SLOTS = 1 * MIB
 LOG_BURST = 10  # lines of one kind in LOG_WINDOW
 LOG_WINDOW = 10.0  # seconds
 LOG_LINE = 2 * KIB  # characters of a message
+LOG_BACKLOG = 1 * MIB  # unwritten, for each stream; then the oldest lines are left out
+LOG_COURTESY = 0.02  # seconds in each second for which the daemon waits for its lines to be out
+LOG_RETRY = 1.0  # seconds after a failed write
+LOG_FAREWELL = 1.0  # seconds at exit for the backlog, and then again for the last of it
+LOG_TAIL = 4 * KIB  # that last of it
+FOREIGN_LINE = 64 * KIB  # a library's longer line goes out in pieces
 PMI_LINE = 64 * KIB
 RANK_RADIX = 8  # of the tree along which a launcher's ranks join and report
 LOCAL_DAEMONS = 1024  # that one `rml-cli run` starts
@@ -84,6 +90,7 @@ STOP_GRACE = 5.0  # seconds between asking a copy to stop and killing it
 # then moved in pieces.
 EAGER_LIMIT = 120 * KIB
 PIECE = 1 * MIB
+SPOOL_IN_MEMORY = 64 * MIB  # more than this of a pipe's message waits in a temporary file
 PAGE = 4 * KIB
 
 # While large messages or transfers move, polling goes on for this many hot windows.
@@ -114,6 +121,8 @@ NOTICES = 4 * EVENTS  # waiting in the daemon
 STREAMS = 32  # messages larger than the mailbox, moving at once
 NOTE_SIZE = 64 * KIB
 GROUP_SIZE = 1 << 20
+REMINDER = 0.1  # seconds between a member's asking for a reminder and its getting it
+ANSWER_PATIENCE = 5  # reminders, after which a root goes on without an answer that it can spare
 REGION_SIZE = 1024 * GIB
 
 # Credit. The overheads are what the daemon's own records of an item cost.
@@ -146,5 +155,9 @@ RELAY_POOL = 32 * MIB
 RELAY_HOPS = 4
 TRANSFER_WINDOW = 8 * MIB  # of puts and gets, to one node
 TRANSFER_STEPS = 64
+LEASE_IDLE = 5.0  # seconds before an unused lease on a region is given back
+GATES = 16384  # mappings through which peers write by RMA; beyond them, puts come in frames
+GATE_SPACE = 16 * REGION_SIZE  # bytes of address space for those
+REST_AFTER_FENCE = 1.0  # seconds in frames, so that RMA which always fails costs few gates
 REOPEN_PAUSE = 1.0  # seconds between reopenings of one endpoint
 BURIED_MAPPINGS = 1024  # kept for transfers that a lost peer never finished

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from rml import files, testing
+from rml import testing
+from rml.files import output
 from tests.client_rig import drain, mailbox_of, program
 from tests.command_line import PATIENCE, Terminal, cli, on_terminal, started
 from tests.faces import in_background
@@ -473,7 +474,7 @@ def test_a_descriptor_that_is_only_readable_takes_no_message(nodes, name):
 
 def test_a_replaced_file_is_never_more_open_than_it_was(tmp_path, monkeypatch):
     (path := tmp_path / "file").touch(mode=0)
-    monkeypatch.setattr(files.FileOutput, "_file_to_replace", lambda self: path.stat())  # as root
+    monkeypatch.setattr(output.FileOutput, "_file_to_replace", lambda self: path.stat())  # as root
     monkeypatch.setattr(os, "fchmod", lambda *arguments: None)
-    with contextlib.closing(files.open_output(str(path))):
+    with contextlib.closing(output.open_output(str(path))):
         assert [each.stat().st_mode & 0o777 for each in tmp_path.iterdir()] == [0, 0]

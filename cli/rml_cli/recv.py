@@ -7,7 +7,7 @@ import sys
 import click
 
 import rml
-from rml import files
+from rml.files.output import Output, StreamOutput, open_output
 from rml_cli.options import SECONDS, TAG, complete_mailbox, socket_option
 from rml_cli.output import format_bytes, json_option, plural, printable
 from rml_cli.progress import ProgressBar
@@ -81,7 +81,7 @@ def _warn_of_gap(envelope: rml.Envelope) -> None:
 
 
 def _take(
-    out: files.Output,
+    out: Output,
     client: rml.Client,
     found: rml.Envelope,
     path: str | None,
@@ -94,17 +94,17 @@ def _take(
             out.take(client, found, progress, stall)
 
 
-def _open(path: str | None, count: int | None, as_json: bool) -> files.Output:
+def _open(path: str | None, count: int | None, as_json: bool) -> Output:
     if path is not None and path != "-":
-        return files.open_output(path, count)
+        return open_output(path, count)
     if sys.__stdout__ is None:
         raise click.UsageError("Standard output is closed: give --output.")
     fd, name = os.dup(sys.stdout.fileno()), "standard output"
     if as_json:
-        return files.StreamOutput(fd, name, _as_json)
+        return StreamOutput(fd, name, _as_json)
     if os.isatty(fd):
-        return files.StreamOutput(fd, name, _for_terminal)
-    return files.StreamOutput(fd, name)
+        return StreamOutput(fd, name, _for_terminal)
+    return StreamOutput(fd, name)
 
 
 def _for_terminal(envelope: rml.Envelope, data: memoryview) -> bytes:

@@ -4,14 +4,15 @@ import sys
 import click
 
 import rml
-from rml import files
 from rml.address import split
+from rml.files.input import NOT_SENT, Input
+from rml.files.waiting import TICK, finish
 from rml.ipc._native import exit_on_bus_error
 from rml_cli.options import SECONDS, TAG, socket_option
 from rml_cli.output import json_option, print_json
 from rml_cli.progress import ProgressBar
 
-_CUT_SHORT = f"rml-cli: the file was cut short or became unreadable, {files.NOT_SENT}".encode()
+_CUT_SHORT = f"rml-cli: the file was cut short or became unreadable, {NOT_SENT}".encode()
 _LEAVE_BAR = b"\n\x1b[?25h"  # a new line, and the cursor that the progress bar hides
 
 
@@ -57,11 +58,11 @@ def send(
         size = len(source if isinstance(source, bytes) else source.data)
         with ProgressBar(path or address, size) as progress:
             if isinstance(source, bytes):
-                files.finish(route.isend(address, tag, source), progress, timeout)
+                finish(route.isend(address, tag, source), progress, timeout)
             else:
                 source.send(route, address, tag, progress, timeout)
             try:
-                client.flush(timeout=None if timeout is None else max(timeout, files.TICK))
+                client.flush(timeout=None if timeout is None else max(timeout, TICK))
             except rml.Timeout:
                 raise rml.Timeout(
                     f"the message has not reached {address} after {timeout:g} s; this node's "
@@ -71,13 +72,13 @@ def send(
             print_json({"source": client.address, "address": address, "tag": tag, "size": size})
 
 
-def _open(path: str | None, limit: int) -> files.Input:
+def _open(path: str | None, limit: int) -> Input:
     if path is None or path == "-":
         if sys.__stdin__ is None:
             raise click.UsageError("Standard input is closed: give TEXT or --file.")
-        return files.Input(sys.stdin.fileno(), limit)
+        return Input(sys.stdin.fileno(), limit)
     try:
-        return files.Input(os.open(path, os.O_RDONLY), limit)  # open until the command ends
+        return Input(os.open(path, os.O_RDONLY), limit)  # open until the command ends
     except OSError as error:
         error.filename = error.filename or path
         raise

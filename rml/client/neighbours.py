@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from rml.client.core import Core
 
 INLINE = 32 * limits.KIB  # a longer payload follows its head, and so is not copied to join it
-ANSWER_PATIENCE = 5  # reminders, after which a sender goes on without an answer that it can spare
 
 BARRIER, BROADCAST, ALLGATHER = range(3)
 DISAGREEMENT = "members disagree about collective"  # marks the reason why a group broke
@@ -171,7 +170,7 @@ class Exchange:
         """The next payload's head; or with `_KNOCK` or `_QUERY`, the answer to that."""
         while True:
             receive = self._take(source.heads)
-            if wanted == _QUERY and self._reminders >= ANSWER_PATIENCE:
+            if wanted == _QUERY and self._reminders >= limits.ANSWER_PATIENCE:
                 receive.cancel()
             if not receive.finished and wanted != _KNOCK:  # a knock has said what we wait for
                 self._waiting = receive, source, wanted
@@ -189,7 +188,8 @@ class Exchange:
             return
         receive, source, wanted = self._waiting
         self._reminders += 1
-        if self._reminders < (ANSWER_PATIENCE if wanted == _QUERY else 2):  # the first comes early
+        patience = limits.ANSWER_PATIENCE if wanted == _QUERY else 2  # the first may come early
+        if self._reminders < patience:
             self._remind()
             return
         self._waiting = None
@@ -201,7 +201,7 @@ class Exchange:
     def spare_answers(self) -> None:
         """The caller's time is up, which is no failure if all the data has gone out."""
         if self._waiting is not None and self._waiting[2] == _QUERY:
-            self._reminders = ANSWER_PATIENCE
+            self._reminders = limits.ANSWER_PATIENCE
             self._waiting[0].cancel()
             self._core.run_callbacks()
 

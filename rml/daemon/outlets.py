@@ -17,12 +17,6 @@ from collections.abc import Callable
 from rml import errors, limits
 from rml.ipc._native import uncapture_on_crash
 
-LOG_BACKLOG = 1 * limits.MIB  # unwritten, for each stream; then the oldest lines are left out
-LOG_COURTESY = 0.02  # seconds in each second for which the daemon waits for its lines to be out
-LOG_RETRY = 1.0  # seconds after a failed write
-LOG_FAREWELL = 1.0  # seconds at exit for the backlog, and then again for the last of it
-LOG_TAIL = 4 * limits.KIB  # that last of it
-FOREIGN_LINE = 64 * limits.KIB  # a library's longer line goes out in pieces
 _OVERHEAD = 100  # bytes that it costs to keep a line
 
 Notice = Callable[[int], str]  # is told how many lines were left out, and gives what to write
@@ -60,7 +54,7 @@ class Outlet:
         with self._changed:
             self._lines.append((line, weight))
             self._size += len(line) + _OVERHEAD
-            self._trim(LOG_BACKLOG)
+            self._trim(limits.LOG_BACKLOG)
             self._changed.notify_all()
 
     def _trim(self, most: int) -> None:
@@ -86,10 +80,10 @@ class Outlet:
         with self._changed:
             self._failing = False  # it gets one more try
             self._hurry.set()
-        if not self.wait(LOG_FAREWELL):
+        if not self.wait(limits.LOG_FAREWELL):
             with self._changed:
-                self._trim(LOG_TAIL)
-            self.wait(LOG_FAREWELL)
+                self._trim(limits.LOG_TAIL)
+            self.wait(limits.LOG_FAREWELL)
 
     def _write_all(self) -> None:
         while True:
@@ -103,7 +97,7 @@ class Outlet:
                 self._writing, self._failing = False, not written
                 self._left_out += 0 if written else weight
                 self._changed.notify_all()
-            if not written and self._hurry.wait(LOG_RETRY):
+            if not written and self._hurry.wait(limits.LOG_RETRY):
                 self._hurry.clear()
 
     def _write(self, line: bytes) -> bool:
@@ -141,7 +135,7 @@ class _Capture:
             with contextlib.suppress(BlockingIOError):
                 self._unended += os.read(self.pipe, limits.MIB)  # more than a pipe holds
             *lines, self._unended = self._unended.split(b"\n")
-            if self._unended and (last or len(self._unended) > FOREIGN_LINE):
+            if self._unended and (last or len(self._unended) > limits.FOREIGN_LINE):
                 lines.append(self._unended)
                 self._unended = b""
             for line in lines:
@@ -183,8 +177,8 @@ class StandardStreams:
         outlet.put(text.encode(sys.stderr.encoding, "backslashreplace"), weight)
         if int(began) != self._second:
             self._second, self._waited = int(began), 0.0
-        if keeps_up and self._waited < LOG_COURTESY:
-            outlet.wait(LOG_COURTESY - self._waited)
+        if keeps_up and self._waited < limits.LOG_COURTESY:
+            outlet.wait(limits.LOG_COURTESY - self._waited)
             self._waited += time.monotonic() - began
 
     def close(self) -> None:

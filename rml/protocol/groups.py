@@ -12,7 +12,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from rml import errors
+from rml import errors, limits
 from rml.fragment import radix
 from rml.protocol.conversation import Conversation, Respond
 from rml.protocol.meetings import Meetings
@@ -20,8 +20,6 @@ from rml.protocol.network import ALIVE, Network
 from rml.protocol.post import PostOffice
 from rml.protocol.roster import Departure, Roster, hand_down
 from rml.protocol.timers import Alarm
-
-REMINDER = 0.1  # seconds between a member's asking for a reminder and its getting it
 
 
 @dataclass(eq=False)
@@ -246,7 +244,7 @@ class Groups:
 
     def remind(self, seat: Seat, action: Callable[[], None]) -> None:
         seat.reminder = seat.reminder or Alarm(self._network.timers, action)
-        seat.reminder.within(REMINDER)
+        seat.reminder.within(limits.REMINDER)
 
     # Parting.
 

@@ -1,6 +1,4 @@
-"""Messages from and to files. Files are mapped, so their size does not matter to memory."""
-
-from __future__ import annotations
+"""Files and streams that take messages. One leaves its mailbox only once it is stored."""
 
 import contextlib
 import errno
@@ -10,164 +8,15 @@ import os
 import select
 import stat
 import tempfile
-import time
-import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 import rml
-from rml import limits, stdio
+from rml import stdio
 from rml.client.receiving import Receive
-from rml.client.sending import Send
+from rml.files.waiting import Progress, see_through
 
-Progress = Callable[[int], None]  # is told the bytes moved so far
 Render = Callable[[rml.Envelope, memoryview], bytes | memoryview]
-
-TICK = 0.1  # seconds between reports of progress
-READ_SIZE = 1 * limits.MIB
-SPOOL_IN_MEMORY = 64 * limits.MIB  # more than this from a pipe waits in a temporary file
-
-NOT_SENT = "and nothing was delivered; send it again once nothing writes to it"
-
-
-class Input:
-    """The rest of an open file, as one message. It is sent as it was at one moment, or not at all.
-
-    Time stamps miss some writes, such as those through a mapping. So a file is read twice, and the
-    two readings must agree.
-    """
-
-    def __init__(self, fd: int, limit: int) -> None:
-        self._fd, self._limit = fd, limit
-        self._before = info = os.fstat(fd)
-        self._regular = stat.S_ISREG(info.st_mode)
-        self._start = os.lseek(fd, 0, os.SEEK_CUR) if self._regular else 0
-        self._expected: int | None = None  # the checksum of a mapped file's first reading
-        self._sent = self._checksum = 0
-        size = info.st_size - self._start
-        if self._regular and size > READ_SIZE and (mapped := self._map(size)):
-            self.data, self._expected = mapped, self._checksum_of_file()
-        else:
-            self.data = self._read_to_end()
-            # Files in /proc and /sys misstate their size, and are made anew for each reading.
-            stored = self._regular and (info.st_blocks or 0 < size == len(self.data))
-            if stored and self._checksum_of_file() != zlib.crc32(self.data):
-                raise self._change() or _changed("was changed")
-        if error := self._change():
-            raise error
-
-    def _map(self, size: int) -> memoryview | None:
-        """None if the file system maps no files, or the file has shrunk already."""
-        self._check_size(size)
-        try:
-            return _map_for_reading(self._fd, self._start + size)[self._start :]
-        except (OSError, ValueError):
-            return None
-
-    def _read_to_end(self) -> memoryview:
-        """A message starts with its size, so a pipe cannot be passed on as it comes."""
-        with tempfile.SpooledTemporaryFile(SPOOL_IN_MEMORY) as spool:
-            while chunk := _read(self._fd):
-                self._check_size(spool.tell() + len(chunk))
-                spool.write(chunk)
-            size = spool.tell()
-            spool.seek(0)
-            if size > SPOOL_IN_MEMORY:
-                return _map_for_reading(spool.fileno(), size)
-            return memoryview(spool.read())
-
-    def _check_size(self, size: int) -> None:
-        if size > self._limit:
-            raise self._change() or ValueError(
-                f"the input is over the message limit of {self._limit} bytes: "
-                "split it, or raise rmld's --message-limit"
-            )
-
-    def _checksum_of_file(self) -> int:
-        checksum, offset, end = 0, self._start, self._before.st_size
-        while chunk := os.pread(self._fd, min(READ_SIZE, max(end - offset, 0)), offset):
-            checksum, offset = zlib.crc32(chunk, checksum), offset + len(chunk)
-        return checksum
-
-    def _change(self) -> rml.Error | None:
-        before, now = self._before, os.fstat(self._fd)
-        if not self._regular:
-            return None
-        if now.st_size != before.st_size:
-            return _changed("was cut short" if now.st_size < before.st_size else "has grown")
-        return _changed("was changed") if now.st_mtime_ns != before.st_mtime_ns else None
-
-    def _inspect(self, piece: memoryview) -> rml.Error | None:
-        """Sees each piece once it is copied. Until the last has left, nothing is delivered."""
-        self._sent += len(piece)
-        self._checksum = zlib.crc32(piece, self._checksum)
-        differs = self._sent == len(self.data) and self._checksum != self._expected
-        return self._change() or (_changed("was changed") if differs else None)
-
-    def send(
-        self,
-        route: rml.Client | rml.Conduit,
-        address: str,
-        tag: int,
-        progress: Progress,
-        timeout: float | None,
-    ) -> None:
-        """`route` has sent nothing to `address` yet, so no piece leaves before `isend` returns."""
-
-        def watch(moved: int) -> None:
-            progress(moved)
-            if (error := self._change()) and request.cancel():
-                raise error
-
-        request = route.isend(address, tag, self.data)
-        if self._expected is not None:
-            assert isinstance(request._operation, Send) and not request.transferred
-            request._operation.inspect = self._inspect
-        finish(request, watch, timeout)
-
-
-def _changed(how: str) -> rml.Error:
-    return rml.Error(f"the file {how} while it was being sent, {NOT_SENT}")
-
-
-def _read(fd: int) -> bytes:
-    while True:
-        try:
-            return os.read(fd, READ_SIZE)
-        except BlockingIOError:  # whoever shares the descriptor made it non-blocking
-            select.select([fd], [], [])
-
-
-def _map_for_reading(fd: int, size: int) -> memoryview:
-    mapping = mmap.mmap(fd, size, access=mmap.ACCESS_READ)
-    mapping.madvise(mmap.MADV_SEQUENTIAL)
-    return memoryview(mapping)
-
-
-def finish(request: rml.Request[None], progress: Progress, timeout: float | None) -> None:
-    _see_through(request, progress, timeout)
-    request.wait()
-
-
-def _see_through(request: rml.Request[Any], progress: Progress, timeout: float | None) -> None:
-    """Waits, and leaves the result uncollected. Cancels once nothing has moved for `timeout`."""
-    moved, moved_at = 0, time.monotonic()
-    try:
-        while True:
-            with contextlib.suppress(rml.Timeout):
-                rml.wait_any([request], TICK)
-                return
-            if request.transferred != moved:
-                moved, moved_at = request.transferred, time.monotonic()
-            progress(moved)
-            if timeout is not None and time.monotonic() - moved_at > timeout and request.cancel():
-                raise rml.Timeout(
-                    f"nothing moved for {timeout:g} s, after {moved} bytes: "
-                    "check that the other end is running"
-                )
-    except BaseException:
-        request.cancel()
-        raise
 
 
 class Output(Protocol):
@@ -208,7 +57,7 @@ def _received(
     if on_its_way:
         client.watch(envelope.source)  # a sender that dies must end this wait, but no later one
     try:
-        _see_through(request, progress, timeout)
+        see_through(request, progress, timeout)
         if request._operation.error is None:
             yield into[: request.transferred]
         request.wait()

@@ -1,0 +1,131 @@
+"""A file or a pipe as one message."""
+
+import mmap
+import os
+import select
+import stat
+import tempfile
+import zlib
+
+import rml
+from rml import limits
+from rml.client.sending import Send
+from rml.files.waiting import Progress, finish
+
+READ_SIZE = 1 * limits.MIB
+
+NOT_SENT = "and nothing was delivered; send it again once nothing writes to it"
+
+
+class Input:
+    """The rest of an open file, as one message. It is sent as it was at one moment, or not at all.
+
+    Time stamps miss some writes, such as those through a mapping. So a file is read twice, and the
+    two readings must agree.
+    """
+
+    def __init__(self, fd: int, limit: int) -> None:
+        self._fd, self._limit = fd, limit
+        self._before = info = os.fstat(fd)
+        self._regular = stat.S_ISREG(info.st_mode)
+        self._start = os.lseek(fd, 0, os.SEEK_CUR) if self._regular else 0
+        self._expected: int | None = None  # the checksum of a mapped file's first reading
+        self._sent = self._checksum = 0
+        size = info.st_size - self._start
+        if self._regular and size > READ_SIZE and (mapped := self._map(size)):
+            self.data, self._expected = mapped, self._checksum_of_file()
+        else:
+            self.data = self._read_to_end()
+            # Files in /proc and /sys misstate their size, and are made anew for each reading.
+            stored = self._regular and (info.st_blocks or 0 < size == len(self.data))
+            if stored and self._checksum_of_file() != zlib.crc32(self.data):
+                raise self._change() or _changed("was changed")
+        if error := self._change():
+            raise error
+
+    def _map(self, size: int) -> memoryview | None:
+        """None if the file system maps no files, or the file has shrunk already."""
+        self._check_size(size)
+        try:
+            return _map_for_reading(self._fd, self._start + size)[self._start :]
+        except (OSError, ValueError):
+            return None
+
+    def _read_to_end(self) -> memoryview:
+        """A message starts with its size, so a pipe cannot be passed on as it comes."""
+        with tempfile.SpooledTemporaryFile(limits.SPOOL_IN_MEMORY) as spool:
+            while chunk := _read(self._fd):
+                self._check_size(spool.tell() + len(chunk))
+                spool.write(chunk)
+            size = spool.tell()
+            spool.seek(0)
+            if size > limits.SPOOL_IN_MEMORY:
+                return _map_for_reading(spool.fileno(), size)
+            return memoryview(spool.read())
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            raise self._change() or ValueError(
+                f"the input is over the message limit of {self._limit} bytes: "
+                "split it, or raise rmld's --message-limit"
+            )
+
+    def _checksum_of_file(self) -> int:
+        checksum, offset, end = 0, self._start, self._before.st_size
+        while chunk := os.pread(self._fd, min(READ_SIZE, max(end - offset, 0)), offset):
+            checksum, offset = zlib.crc32(chunk, checksum), offset + len(chunk)
+        return checksum
+
+    def _change(self) -> rml.Error | None:
+        before, now = self._before, os.fstat(self._fd)
+        if not self._regular:
+            return None
+        if now.st_size != before.st_size:
+            return _changed("was cut short" if now.st_size < before.st_size else "has grown")
+        return _changed("was changed") if now.st_mtime_ns != before.st_mtime_ns else None
+
+    def _inspect(self, piece: memoryview) -> rml.Error | None:
+        """Sees each piece once it is copied. Until the last has left, nothing is delivered."""
+        self._sent += len(piece)
+        self._checksum = zlib.crc32(piece, self._checksum)
+        differs = self._sent == len(self.data) and self._checksum != self._expected
+        return self._change() or (_changed("was changed") if differs else None)
+
+    def send(
+        self,
+        route: rml.Client | rml.Conduit,
+        address: str,
+        tag: int,
+        progress: Progress,
+        timeout: float | None,
+    ) -> None:
+        """`route` has sent nothing to `address` yet, so no piece leaves before `isend` returns."""
+
+        def watch(moved: int) -> None:
+            progress(moved)
+            if (error := self._change()) and request.cancel():
+                raise error
+
+        request = route.isend(address, tag, self.data)
+        if self._expected is not None:
+            assert isinstance(request._operation, Send) and not request.transferred
+            request._operation.inspect = self._inspect
+        finish(request, watch, timeout)
+
+
+def _changed(how: str) -> rml.Error:
+    return rml.Error(f"the file {how} while it was being sent, {NOT_SENT}")
+
+
+def _read(fd: int) -> bytes:
+    while True:
+        try:
+            return os.read(fd, READ_SIZE)
+        except BlockingIOError:  # whoever shares the descriptor made it non-blocking
+            select.select([fd], [], [])
+
+
+def _map_for_reading(fd: int, size: int) -> memoryview:
+    mapping = mmap.mmap(fd, size, access=mmap.ACCESS_READ)
+    mapping.madvise(mmap.MADV_SEQUENTIAL)
+    return memoryview(mapping)
