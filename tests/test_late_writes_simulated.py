@@ -4,7 +4,7 @@ import pytest
 from simulation.regions import Regions
 
 from rml.daemon.windows import Window
-from rml.protocol import order, regions, transfers
+from rml.protocol import dealings, order, regions, transfers
 from tests.marks import slow_after
 
 
@@ -26,7 +26,7 @@ def end_like_any_other(self, lease):
 
 PLANTED = {
     "clients overtake each other": (order.Order, "obstacle", do_nothing),
-    "a write is repeated without a fence": (transfers._Dealings, "fence", repeat_at_once),
+    "a write is repeated without a fence": (dealings.Dealings, "fence", repeat_at_once),
     "a gate only loses its keys": (Window, "blank", do_nothing),
     "a failed transfer keeps its buffer": (Window, "sever", do_nothing),
     "flush does not wait": (transfers.Transfers, "settle", answer_at_once),

@@ -6,7 +6,7 @@ from simulation.mail import Mail
 from simulation.regions import Regions
 from simulation.watches import Watches
 
-from rml.protocol import groups, meetings, regions, transfers, watches
+from rml.protocol import groups, meetings, regions, steps, watches
 from rml.protocol.credit import Account
 from rml.protocol.link import Link
 from rml.protocol.mail import Entry
@@ -71,7 +71,7 @@ PLANTED = {
     "received mail is shown to the next client": (Mail, Entry, "renumber", do_nothing),
     "an epoch is used twice": (Mail, Link, "restart", reuse_the_epoch),
     "a region closes under its leases": (Regions, regions.Regions, "withdraw", close_at_once),
-    "a stranded transfer waits on": (Regions, transfers._Step, "given_up", do_nothing),
+    "a stranded transfer waits on": (Regions, steps.Step, "given_up", do_nothing),
     "a watch ends with its link": (Watches, watches.Watches, "node_changed", do_nothing),
     "a departure is not passed on": (Groups, groups.Groups, "_departed", do_nothing),
     "a node that the roster missed waits on": (Groups, meetings, "_handed_down", do_nothing),

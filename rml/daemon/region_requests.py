@@ -12,14 +12,14 @@ from rml.fragment import records
 from rml.fragment.region_key import SECRET_SIZE, RegionKey
 from rml.ipc import abandons, segment
 from rml.ipc._native import Mapping
+from rml.protocol.accesses import Access, Atomic, Transfer
 from rml.protocol.conversation import Respond
 from rml.protocol.mover import Lent
 from rml.protocol.node import Node
-from rml.protocol.order import Access, after_all
+from rml.protocol.order import after_all
 from rml.protocol.outflow import FlowKey
 from rml.protocol.regions import Region
 from rml.protocol.timers import nothing
-from rml.protocol.transfers import Atomic, Transfer
 
 if TYPE_CHECKING:
     from rml.daemon.session import Session, Staging

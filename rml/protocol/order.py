@@ -8,43 +8,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
 
-from rml import errors
-from rml.fragment.region_key import RegionKey
+from rml.protocol.accesses import Access
 from rml.protocol.timers import Timers
-
-
-class Access:
-    """A put, a get or an atomic. Once it has finished, no later one can overtake it."""
-
-    atomic = False
-    in_line = False  # it is an atomic that has been sent, which no later atomic can overtake
-    finished = False
-    serial = 0
-    error: Exception | None = None
-
-    def __init__(self, client: object, key: bytes, offset: int, size: int, write: bool) -> None:
-        fields = RegionKey.decode(key)
-        fields.check("rw" if self.atomic else "w" if write else "r", offset, size)
-        self.node = fields.node
-        self.client = client
-        self.key = key
-        self.offset = offset
-        self.size = size
-        self.write = write
-        self.followers: list[Callable[[], None]] = []  # are called when it has finished
-
-    @property
-    def pinned(self) -> bool:
-        """Whether a device may touch the client's memory, whatever the daemon does."""
-        return False
-
-    def abandon(self) -> None:
-        """No more of it begins, and it finishes when what is under way has ended."""
-        self.error = self.error or errors.Error("the transfer was abandoned")
-
-    def end(self, error: Exception) -> None:
-        """Tells the client that it could not begin."""
-        raise NotImplementedError
 
 
 def after_all(accesses: list[Access], action: Callable[[], object]) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-_Keys = dict[str, tuple[int, int]]  # by provider: its key, and the address of the region's start
+Keys = dict[str, tuple[int, int]]  # by provider: its key, and the address of the region's start
 
 CALLS: dict[str, Any] = {
     "release": tuple[int, bool],
@@ -10,8 +10,8 @@ CALLS: dict[str, Any] = {
 }
 
 REQUESTS: dict[str, tuple[Any, Any]] = {
-    "lease": (tuple[bytes, Literal["r", "w", ""]], tuple[int, _Keys]),  # with the access for RMA
-    "fence": (tuple[int], _Keys),
+    "lease": (tuple[bytes, Literal["r", "w", ""]], tuple[int, Keys]),  # with the access for RMA
+    "fence": (tuple[int], Keys),
     "settle": (tuple[()], None),
     "read": (tuple[int, int, int, int], None),
     "written": (tuple[int], None),

@@ -24,11 +24,9 @@ from rml.protocol.carrier import Carrier, Registration
 from rml.protocol.conversation import Conversation, Respond
 from rml.protocol.mover import Mover
 from rml.protocol.network import Network
+from rml.protocol.region_calls import Keys
 
 log = logging.getLogger(__name__)
-
-GATES = 16384  # of one daemon. Beyond either limit, puts come in frames.
-GATE_SPACE = 16 * limits.REGION_SIZE  # bytes of address space
 
 _WORD = struct.Struct("=Q")
 
@@ -161,7 +159,7 @@ class Regions:
             each for each in network.carriers.values() if len(memory) and network.uses_rma(each)
         ]
 
-    def _keys(self, lease: _Lease, registrations: Registrations) -> dict[str, tuple[int, int]]:
+    def _keys(self, lease: _Lease, registrations: Registrations) -> Keys:
         """Only for the providers on which that peer's frames need no seal."""
         network, node = self._network, lease.conversation.node
         return {
@@ -184,7 +182,7 @@ class Regions:
         size = len(region.view)
         if not self._carriers(region.view):
             return None
-        if self._gates >= GATES or self._gate_space + size > GATE_SPACE:
+        if self._gates >= limits.GATES or self._gate_space + size > limits.GATE_SPACE:
             log.warning("puts come in frames instead of by RMA: too many peers write to regions")
             return None
         window = region.map_again(region.view)

@@ -12,10 +12,10 @@ from functools import partial
 from rml import errors, limits
 from rml.daemon.windows import Window
 from rml.fragment.region_key import SECRET_SIZE, RegionKey
+from rml.protocol.accesses import Atomic, Transfer
 from rml.protocol.mover import Lent
 from rml.protocol.regions import Region
 from rml.protocol.timers import nothing
-from rml.protocol.transfers import Atomic, Transfer
 
 from .clients import NOISE
 from .scenario import Scenario
@@ -225,7 +225,7 @@ class Regions(Scenario):
         self.unanswered[request] = None
         answered = partial(self._counted, request, counter)
         try:
-            host.node.transfers.atomic(answered, counter.key, 0, None, 1)
+            host.node.transfers.start(Atomic(counter.key, 0, None, 1, answered))
         except errors.Error as error:
             answered(error)
 
