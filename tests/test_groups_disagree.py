@@ -24,6 +24,12 @@ def deep():
         yield cluster
 
 
+@pytest.fixture(scope="module")
+def pair(deep):
+    """Two nodes on which no other module's mail is counted."""
+    return deep[:2]
+
+
 def spelled(call):
     return call if isinstance(call, str) else f"broadcast(root={call})"
 
@@ -202,3 +208,32 @@ def test_a_root_keeps_nothing_of_what_waiting_members_told_it(nodes, unique):
         root.broadcast(b"at last")
         assert other.broadcast(timeout=PATIENCE) == b"at last"
         assert held() == 0
+
+
+@pytest.mark.parametrize(
+    ("calls", "size", "messages"),
+    [([BARRIER], 0, 2), ([0], 100_000, 1), ([1, BARRIER], 0, 3), ([1, ALLGATHER], 0, 3)],
+)
+def test_the_check_costs_members_that_agree_no_messages(calls, size, messages, pair, unique):
+    def delivered():
+        return sum(node.status()["counters"]["messages_delivered"] for node in pair)
+
+    rounds = 30
+    with attached(pair) as clients:
+        groups, before = form(clients, unique), delivered()
+        assert together(lambda group: play(group, rounds * calls, size), groups) == [None, None]
+        assert delivered() - before < rounds * (messages + 0.5)  # a long wait costs one
+
+
+def test_a_root_that_has_gone_is_sent_no_answer(pair, unique):
+    with attached(pair) as clients:
+        other, root = form(clients, unique)
+        sent = [root.broadcast(data, root.rank, 0.1) for data in (b"one", b"two")]
+        clients[0].watch(clients[1].address)
+        clients[1].close()
+        assert any(event.kind == "left" for event in clients[0].events(PATIENCE))
+        assert [other.broadcast(None, root.rank, PATIENCE) for _ in sent] == sent
+        clients[0].close()
+        with pair[0].connect() as later:
+            later.ping("b", PATIENCE)
+        assert clients[1].address not in pair[0].log()

@@ -6,7 +6,7 @@ So if any two members disagree, two neighbours do, and one of them finds out:
 - If one sends and the other receives, the receiver reads the wrong name.
 - If both receive, neither would hear anything. So whoever has waited for a while says for what.
 - If both send, the next receive on that edge finds the stale message. In case both only go on
-  sending, whoever has turned the edge's direction asks for an answer in its next call.
+  sending, whoever has turned the edge's direction asks for an answer in its next broadcast.
 
 The messages have a lane of their own, which all of a member's groups share. So that none fills it,
 a sender runs only a little ahead of a receiver, and then knocks and waits for an answer.
@@ -26,8 +26,6 @@ from rml.fragment import records
 if TYPE_CHECKING:
     from rml.client.core import Core
 
-INLINE = 32 * limits.KIB  # a longer payload follows its head, and so is not copied to join it
-
 BARRIER, BROADCAST, ALLGATHER = range(3)
 DISAGREEMENT = "members disagree about collective"  # marks the reason why a group broke
 
@@ -37,6 +35,7 @@ _OVERHEAD = 2 * limits.BATCH_OVERHEAD
 
 # The call's place among the group's, its kind and root, a word, and how many parts follow.
 _HEAD = struct.Struct("<QBIBI")
+_INLINE = limits.EAGER_LIMIT - _HEAD.size  # a longer payload follows its head, to spare a copy
 # The first three bring a payload. A query also asks for an answer, and a knock's parts wait for it.
 _DATA, _QUERY, _KNOCK, _ANSWER, _WAITING = range(5)
 
@@ -69,6 +68,7 @@ class Neighbour:
         self.ahead = 0  # bytes sent since the last knock
         self.outward = below  # the last payload went from here to there
         self.turned = False  # and nothing has shown yet that the other end expected that
+        self.gone = False
 
 
 class Exchange:
@@ -99,7 +99,7 @@ class Exchange:
         sends: list[Operation[None]] = []
         knocked, queried = [], []
         step = min(_PART, self._core.message_limit)
-        inline = min(INLINE, step - _HEAD.size)
+        inline = min(_INLINE, step - _HEAD.size)
         try:
             for to, payload in payloads:
                 word = self._word_for(to, len(payload), step)
@@ -129,8 +129,9 @@ class Exchange:
                 send.cancel()
 
     def _word_for(self, to: Neighbour, size: int, step: int) -> int:
-        doubted = to.turned
-        to.turned = not to.outward and self._calls[-1][1].kind == BROADCAST
+        one_way = self._calls[-1][1].kind == BROADCAST  # the other calls also receive on each edge
+        doubted = one_way and to.turned
+        to.turned = one_way and not to.outward
         to.outward = True
         to.ahead += size + _OVERHEAD
         if to.ahead <= self._lead and size <= step:
@@ -150,8 +151,8 @@ class Exchange:
         source.outward = source.turned = False
         if word == _KNOCK:
             yield from outcome(self._say(source, _ANSWER))
-        elif word == _QUERY:
-            self._say(source, _ANSWER)  # it may have gone on, and gone, without
+        elif word == _QUERY and not source.gone:  # or the daemon would log the answer as lost
+            self._say(source, _ANSWER)
         if not count:
             return data[_HEAD.size :]
         parts = []
