@@ -315,7 +315,7 @@ CHANGES = {
     "last bytes cut": (lambda path: os.truncate(path, 32 * MIB - 3), "was cut short"),
     "emptied": (lambda path: os.truncate(path, 0), "was cut short"),
     "cut, with the size and time put back": (cut_and_regrow, "was changed|was cut short"),
-    "grown": (append, "has grown"),
+    "rewritten and grown": (lambda path: (overwrite(path), append(path)), "was changed"),
     "rewritten": (overwrite, "was changed"),
 }
 
@@ -373,15 +373,20 @@ def test_a_file_that_changes_as_it_is_first_read_is_not_sent(nodes, name, tmp_pa
     assert take(nodes[0], name).data == b"next"
 
 
-def test_a_file_that_is_only_replaced_arrives_as_it_was(nodes, name, tmp_path):
+def replace(path):
+    path.with_name("new").write_bytes(b"new")
+    os.replace(path.with_name("new"), path)
+
+
+@pytest.mark.parametrize("change", [replace, append, os.utime])
+def test_a_file_whose_bytes_stay_arrives_as_it_was(nodes, name, tmp_path, change):
     (path := tmp_path / "file").write_bytes(b"x" * 32 * MIB)
     with (
         nodes[1].connect(name) as receiver,
         started(nodes[0], "send", f"b/{name}", "--file", path) as sending,
     ):
         receiver.probe(timeout=PATIENCE)
-        (tmp_path / "new").write_bytes(b"new")
-        os.replace(tmp_path / "new", path)
+        change(path)
         assert [receiver.recv(timeout=PATIENCE).data == b"x" * 32 * MIB] == [True]
         assert sending.wait(PATIENCE) == 0
 
@@ -439,6 +444,32 @@ def test_a_message_stays_if_its_file_cannot_get_its_name(nodes, name, tmp_path):
         assert process.wait(PATIENCE) == 1
     until(lambda: not mailbox_of(nodes[0], name)["pid"])
     assert take(nodes[0], name).data == b"kept"
+
+
+def test_a_stream_stays_if_its_file_cannot_get_its_name(nodes, name, tmp_path):
+    data = random.Random(0).randbytes(12 * MIB)
+    with started(nodes[0], "recv", name, "--output", tmp_path / "out") as process:
+        until(lambda: os.listdir(tmp_path))
+        (tmp_path / "out").mkdir()
+        post(nodes[0], name, data)
+        assert process.wait(PATIENCE) == 1
+    until(lambda: not (mailbox_of(nodes[0], name) or {}).get("pid"))
+    assert [take(nodes[0], name).data == data] == [True]
+
+
+def test_a_stream_that_recv_gives_up_on_stays(nodes, name, tmp_path):
+    data = random.Random(0).randbytes(32 * MIB)
+    with nodes[0].connect() as sender:
+        stream = sender.isend(f"b/{name}", 0, data)
+        with started(nodes[1], "recv", name, "--output", tmp_path / "out") as process:
+            until(lambda: stream.test() or stream.transferred > 12 * MIB)
+            process.terminate()
+            assert process.wait(PATIENCE) == 128 + signal.SIGTERM
+        assert os.listdir(tmp_path) == []
+        until(lambda: not mailbox_of(nodes[1], name)["pid"])
+        taking = in_background(take, nodes[1], name)
+        stream.wait(PATIENCE)
+        assert [taking.result(PATIENCE).data == data] == [True]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can make another's file")

@@ -40,8 +40,8 @@ def send(
     """Send one message: TEXT, a file, or standard input.
 
     ADDRESS is node/name, or a bare name on this node. The command ends when the message is on
-    that node. One that is larger than the mailbox waits for its receiver. A file that changes
-    while it is being sent is not delivered.
+    that node. One that is larger than the mailbox waits for its receiver. A file arrives as it
+    was when the command read it, or not at all.
     """
     if text is not None and path is not None:
         raise click.UsageError("Give TEXT or --file, not both.")

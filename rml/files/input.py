@@ -20,27 +20,28 @@ NOT_SENT = "and nothing was delivered; send it again once nothing writes to it"
 class Input:
     """The rest of an open file, as one message. It is sent as it was at one moment, or not at all.
 
-    Time stamps miss some writes, such as those through a mapping. So a file is read twice, and the
-    two readings must agree.
+    Time stamps miss some writes, such as those through a mapping, and show harmless ones, such as
+    appending. So a file is read twice, and the two readings must agree.
     """
 
     def __init__(self, fd: int, limit: int) -> None:
         self._fd, self._limit = fd, limit
-        self._before = info = os.fstat(fd)
+        info = os.fstat(fd)
+        self._end = info.st_size
         self._regular = stat.S_ISREG(info.st_mode)
         self._start = os.lseek(fd, 0, os.SEEK_CUR) if self._regular else 0
         self._expected: int | None = None  # the checksum of a mapped file's first reading
         self._sent = self._checksum = 0
         size = info.st_size - self._start
         if self._regular and size > READ_SIZE and (mapped := self._map(size)):
-            self.data, self._expected = mapped, self._checksum_of_file()
+            self.data, self._expected = mapped, self._checksum_of_file(size)
         else:
             self.data = self._read_to_end()
             # Files in /proc and /sys misstate their size, and are made anew for each reading.
             stored = self._regular and (info.st_blocks or 0 < size == len(self.data))
-            if stored and self._checksum_of_file() != zlib.crc32(self.data):
-                raise self._change() or _changed("was changed")
-        if error := self._change():
+            if stored and self._checksum_of_file(len(self.data)) != zlib.crc32(self.data):
+                raise self._cut() or _changed("was changed")
+        if error := self._cut():
             raise error
 
     def _map(self, size: int) -> memoryview | None:
@@ -65,31 +66,27 @@ class Input:
 
     def _check_size(self, size: int) -> None:
         if size > self._limit:
-            raise self._change() or ValueError(
+            raise self._cut() or ValueError(
                 f"the input is over the message limit of {self._limit} bytes: "
                 "split it, or raise rmld's --message-limit"
             )
 
-    def _checksum_of_file(self) -> int:
-        checksum, offset, end = 0, self._start, self._before.st_size
-        while chunk := os.pread(self._fd, min(READ_SIZE, max(end - offset, 0)), offset):
+    def _checksum_of_file(self, size: int) -> int:
+        checksum, offset, end = 0, self._start, self._start + size
+        while chunk := os.pread(self._fd, min(READ_SIZE, end - offset), offset):
             checksum, offset = zlib.crc32(chunk, checksum), offset + len(chunk)
         return checksum
 
-    def _change(self) -> rml.Error | None:
-        before, now = self._before, os.fstat(self._fd)
-        if not self._regular:
-            return None
-        if now.st_size != before.st_size:
-            return _changed("was cut short" if now.st_size < before.st_size else "has grown")
-        return _changed("was changed") if now.st_mtime_ns != before.st_mtime_ns else None
+    def _cut(self) -> rml.Error | None:
+        shrunk = self._regular and os.fstat(self._fd).st_size < self._end
+        return _changed("was cut short") if shrunk else None
 
     def _inspect(self, piece: memoryview) -> rml.Error | None:
         """Sees each piece once it is copied. Until the last has left, nothing is delivered."""
         self._sent += len(piece)
         self._checksum = zlib.crc32(piece, self._checksum)
         differs = self._sent == len(self.data) and self._checksum != self._expected
-        return self._change() or (_changed("was changed") if differs else None)
+        return self._cut() or (_changed("was changed") if differs else None)
 
     def send(
         self,
@@ -103,7 +100,7 @@ class Input:
 
         def watch(moved: int) -> None:
             progress(moved)
-            if (error := self._change()) and request.cancel():
+            if (error := self._cut()) and request.cancel():
                 raise error
 
         request = route.isend(address, tag, self.data)
