@@ -195,7 +195,10 @@ class Regions:
         self._gate_space += size
 
     def _open_gate(self, lease: _Lease) -> Registrations:
-        region = lease.region
+        region, network = lease.region, self._network
+        node = lease.conversation.node
+        if not any(network.uses_rma(each, node) for each in network.carriers.values()):
+            return {}  # its puts come sealed, and losing it need not break others' connections
         try:
             lease.gate = region.spare_gates.pop() if region.spare_gates else self._new_gate(region)
         except errors.Error as error:
