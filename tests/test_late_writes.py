@@ -8,7 +8,9 @@ import pytest
 import rml
 from rml import limits
 from tests import netns
-from tests.regions_rig import MIB, PATIENCE, own_cluster, paused, peer_status
+from tests.faces import CUT_SHORT
+from tests.marks import slow_after
+from tests.regions_rig import MIB, PATIENCE, own_cluster, paused, peer_status, region_mappings
 from tests.traffic import cluster, peer, until_state
 from tests.waiting import until
 
@@ -182,6 +184,36 @@ def drain(lan, client, node):
 
     until(lambda: not unsent())
     until(answers)
+
+
+def test_a_sealed_writer_gets_no_mapping_of_its_own(lan):
+    """It would pin the region once more, and its loss would reset everybody's connections."""
+    with cluster(providers=["tcp"]) as nodes:
+        (a,) = lan.start(nodes, "a")
+        (b,) = lan.start(nodes, "b", trusted_providers=["tcp"])
+        with a.connect() as client, b.connect() as owner, owner.expose(8) as region:
+            before = region_mappings(b.pid)
+            client.put(region.key, word(1))
+            assert (bytes(region.buffer), region_mappings(b.pid)) == (word(1), before)
+
+
+@pytest.mark.parametrize(
+    ("face", "encrypt"),
+    slow_after(1, [("blocking", None), ("blocking", False), ("trio", None), ("asyncio", False)]),
+    indirect=["face"],
+)
+def test_a_later_put_of_the_same_client_stands(lan, attach, face, encrypt):
+    with cluster(providers=BOTH, peer_timeout=4, encrypt=encrypt) as nodes:
+        a, b = lan.start(nodes, "ab")
+        with b.connect() as owner, owner.expose(8) as region, a.connect() as observer:
+            client = attach(a)
+            client.put(region.key, word(1))
+            with stalled(lan, a, b):
+                assert face.cut_short(0.2, client.put, region.key, word(2)) is CUT_SHORT
+                client.put(region.key, word(3), timeout=PATIENCE)
+                assert bytes(region.buffer) == word(3)
+            drain(lan, observer, "b")
+            assert bytes(region.buffer) == word(3)
 
 
 @pytest.mark.parametrize("encrypt", [False, pytest.param(True, marks=slow)])
