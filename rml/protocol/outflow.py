@@ -42,7 +42,8 @@ class FlowKey(NamedTuple):
 
 
 def log_unconfirmed(key: FlowKey, count: int, error: errors.DeliveryError) -> None:
-    if count > 0:
+    # Whoever needs a collective's message gets PeerLost, and a late answer is needed by nobody.
+    if count > 0 and key.lane != records.GROUP:
         log.warning(
             "%d messages from %s to %s/%s are unconfirmed, and their sender has gone: %s",
             *(count, key.source, key.node, key.name, error),
