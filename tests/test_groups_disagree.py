@@ -225,7 +225,7 @@ def test_the_check_costs_members_that_agree_no_messages(calls, size, messages, p
         assert delivered() - before < rounds * (messages + 0.5)  # a long wait costs one
 
 
-def test_a_root_that_has_gone_is_sent_no_answer(pair, unique):
+def test_an_answer_to_a_root_that_has_gone_is_not_logged_as_lost_mail(pair, unique):
     with attached(pair) as clients:
         other, root = form(clients, unique)
         sent = [root.broadcast(data, root.rank, 0.1) for data in (b"one", b"two")]

@@ -152,8 +152,6 @@ class Team:
 
     def departed(self, finished: int, why: str) -> None:
         self.departure = min(self.departure, (finished, why))
-        for neighbour in self._neighbours.values():
-            neighbour.gone |= why.startswith(f"{neighbour.address} ")
         with suppress(ValueError):
             self._mismatch = self._mismatch or why[why.index(neighbours.DISAGREEMENT) :]
         if self.running is not None and self.finished >= finished:

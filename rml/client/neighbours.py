@@ -68,7 +68,6 @@ class Neighbour:
         self.ahead = 0  # bytes sent since the last knock
         self.outward = below  # the last payload went from here to there
         self.turned = False  # and nothing has shown yet that the other end expected that
-        self.gone = False
 
 
 class Exchange:
@@ -151,8 +150,8 @@ class Exchange:
         source.outward = source.turned = False
         if word == _KNOCK:
             yield from outcome(self._say(source, _ANSWER))
-        elif word == _QUERY and not source.gone:  # or the daemon would log the answer as lost
-            self._say(source, _ANSWER)
+        elif word == _QUERY:
+            self._say(source, _ANSWER)  # it may have gone on, and gone, without
         if not count:
             return data[_HEAD.size :]
         parts = []
