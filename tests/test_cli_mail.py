@@ -14,12 +14,14 @@ from pathlib import Path
 
 import pytest
 
+import rml
 from rml import testing
 from rml.files import output
-from tests.client_rig import drain, mailbox_of, program
+from tests.client_rig import drain, fill, mailbox_of, program
 from tests.command_line import PATIENCE, Terminal, cli, on_terminal, started
 from tests.faces import in_background
 from tests.marks import slow_after
+from tests.regions_rig import paused
 from tests.waiting import until
 
 MIB = 1 << 20
@@ -292,6 +294,25 @@ def test_a_send_that_times_out_says_if_its_message_still_travels(nodes, name):
         nodes[1].resume()
     assert "do not send it again" in complaint
     assert take(nodes[1], name).data == b"late"
+
+
+def test_recv_tells_of_lost_mail_with_the_next_message(name):
+    with testing.cluster(2, peer_timeout=1, mailbox_limit=MIB) as pair:
+        a, b = pair
+        with a.connect("sender") as sender:
+            sent = fill(sender, f"b/{name}")
+            with paused(b), pytest.raises(rml.PeerLost):
+                sender.flush(timeout=PATIENCE)
+            pair.wait_up()
+            until(lambda: sender.ping("b"))
+            with b.connect(name) as receiver:
+                lost = sent - len(drain(receiver))
+            for text in b"first", b"second":
+                sender.send(f"b/{name}", 0, text)
+        with started(b, "recv", name, "--count", 2, "--json") as process:
+            out, err = process.communicate(timeout=PATIENCE)
+    assert [json.loads(line).get("missed") for line in out.splitlines()] == [lost, None]
+    assert err.decode() == f"rml-cli: lost {lost} messages from a/sender before this one\n"
 
 
 def overwrite(path):

@@ -63,11 +63,11 @@ def recv(
                     f"timed out after {timeout:g} s with {taken} of {plural(count, 'message')} "
                     f"for {client.address}: {_advice(client)}"
                 )
+            _warn_of_gap(envelope)  # first, as taking it may end the command
             with stop.postponed():
                 try:
                     _take(out, client, envelope, path, stall)
                     taken += 1
-                    _warn_of_gap(envelope)
                 except rml.PeerLost as error:
                     if count == 1 or (source is not None and "*" not in source):
                         raise
