@@ -315,8 +315,10 @@ def test_recv_tells_of_lost_mail_with_the_next_message(name):
     assert err.decode() == f"rml-cli: lost {lost} messages from a/sender before this one\n"
 
 
-def overwrite(path):
+def overwrite(path, offset=31 * MIB):
+    """By default, beyond what a sender can have copied before its message is received."""
     with path.open("r+b") as file:
+        file.seek(offset)
         file.write(b"new")
 
 
@@ -392,6 +394,19 @@ def test_a_file_that_changes_as_it_is_first_read_is_not_sent(nodes, name, tmp_pa
         assert "nothing was delivered" in sending.stdout.read()
     post(nodes[0], name, b"next")
     assert take(nodes[0], name).data == b"next"
+
+
+def test_a_change_to_bytes_that_have_left_does_not_show(nodes, name, tmp_path):
+    (path := tmp_path / "file").write_bytes(b"x" * 32 * MIB)
+    with (
+        nodes[1].connect(name) as receiver,
+        started(nodes[0], "send", f"b/{name}", "--file", path) as sending,
+    ):
+        request = receiver.irecv()
+        until(lambda: request.test() or request.transferred)
+        overwrite(path, 0)
+        assert [request.wait(PATIENCE).data == b"x" * 32 * MIB] == [True]
+        assert sending.wait(PATIENCE) == 0
 
 
 def replace(path):
