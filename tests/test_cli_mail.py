@@ -14,11 +14,14 @@ from pathlib import Path
 
 import pytest
 
-from rml import files, testing
-from tests.client_rig import drain, mailbox_of, program
+import rml
+from rml import testing
+from rml.files import output
+from tests.client_rig import drain, fill, mailbox_of, program
 from tests.command_line import PATIENCE, Terminal, cli, on_terminal, started
 from tests.faces import in_background
 from tests.marks import slow_after
+from tests.regions_rig import paused
 from tests.waiting import until
 
 MIB = 1 << 20
@@ -293,8 +296,29 @@ def test_a_send_that_times_out_says_if_its_message_still_travels(nodes, name):
     assert take(nodes[1], name).data == b"late"
 
 
-def overwrite(path):
+def test_recv_tells_of_lost_mail_with_the_next_message(name):
+    with testing.cluster(2, peer_timeout=1, mailbox_limit=MIB) as pair:
+        a, b = pair
+        with a.connect("sender") as sender:
+            sent = fill(sender, f"b/{name}")
+            with paused(b), pytest.raises(rml.PeerLost):
+                sender.flush(timeout=PATIENCE)
+            pair.wait_up()
+            until(lambda: sender.ping("b"))
+            with b.connect(name) as receiver:
+                lost = sent - len(drain(receiver))
+            for text in b"first", b"second":
+                sender.send(f"b/{name}", 0, text)
+        with started(b, "recv", name, "--count", 2, "--json") as process:
+            out, err = process.communicate(timeout=PATIENCE)
+    assert [json.loads(line).get("missed") for line in out.splitlines()] == [lost, None]
+    assert err.decode() == f"rml-cli: lost {lost} messages from a/sender before this one\n"
+
+
+def overwrite(path, offset=31 * MIB):
+    """By default, beyond what a sender can have copied before its message is received."""
     with path.open("r+b") as file:
+        file.seek(offset)
         file.write(b"new")
 
 
@@ -314,7 +338,7 @@ CHANGES = {
     "last bytes cut": (lambda path: os.truncate(path, 32 * MIB - 3), "was cut short"),
     "emptied": (lambda path: os.truncate(path, 0), "was cut short"),
     "cut, with the size and time put back": (cut_and_regrow, "was changed|was cut short"),
-    "grown": (append, "has grown"),
+    "rewritten and grown": (lambda path: (overwrite(path), append(path)), "was changed"),
     "rewritten": (overwrite, "was changed"),
 }
 
@@ -372,15 +396,33 @@ def test_a_file_that_changes_as_it_is_first_read_is_not_sent(nodes, name, tmp_pa
     assert take(nodes[0], name).data == b"next"
 
 
-def test_a_file_that_is_only_replaced_arrives_as_it_was(nodes, name, tmp_path):
+def test_a_change_to_bytes_that_have_left_does_not_show(nodes, name, tmp_path):
+    (path := tmp_path / "file").write_bytes(b"x" * 32 * MIB)
+    with (
+        nodes[1].connect(name) as receiver,
+        started(nodes[0], "send", f"b/{name}", "--file", path) as sending,
+    ):
+        request = receiver.irecv()
+        until(lambda: request.test() or request.transferred)
+        overwrite(path, 0)
+        assert [request.wait(PATIENCE).data == b"x" * 32 * MIB] == [True]
+        assert sending.wait(PATIENCE) == 0
+
+
+def replace(path):
+    path.with_name("new").write_bytes(b"new")
+    os.replace(path.with_name("new"), path)
+
+
+@pytest.mark.parametrize("change", [replace, append, os.utime])
+def test_a_file_whose_bytes_stay_arrives_as_it_was(nodes, name, tmp_path, change):
     (path := tmp_path / "file").write_bytes(b"x" * 32 * MIB)
     with (
         nodes[1].connect(name) as receiver,
         started(nodes[0], "send", f"b/{name}", "--file", path) as sending,
     ):
         receiver.probe(timeout=PATIENCE)
-        (tmp_path / "new").write_bytes(b"new")
-        os.replace(tmp_path / "new", path)
+        change(path)
         assert [receiver.recv(timeout=PATIENCE).data == b"x" * 32 * MIB] == [True]
         assert sending.wait(PATIENCE) == 0
 
@@ -440,6 +482,32 @@ def test_a_message_stays_if_its_file_cannot_get_its_name(nodes, name, tmp_path):
     assert take(nodes[0], name).data == b"kept"
 
 
+def test_a_stream_stays_if_its_file_cannot_get_its_name(nodes, name, tmp_path):
+    data = random.Random(0).randbytes(12 * MIB)
+    with started(nodes[0], "recv", name, "--output", tmp_path / "out") as process:
+        until(lambda: os.listdir(tmp_path))
+        (tmp_path / "out").mkdir()
+        post(nodes[0], name, data)
+        assert process.wait(PATIENCE) == 1
+    until(lambda: not (mailbox_of(nodes[0], name) or {}).get("pid"))
+    assert [take(nodes[0], name).data == data] == [True]
+
+
+def test_a_stream_that_recv_gives_up_on_stays(nodes, name, tmp_path):
+    data = random.Random(0).randbytes(32 * MIB)
+    with nodes[0].connect() as sender:
+        stream = sender.isend(f"b/{name}", 0, data)
+        with started(nodes[1], "recv", name, "--output", tmp_path / "out") as process:
+            until(lambda: stream.test() or stream.transferred > 12 * MIB)
+            process.terminate()
+            assert process.wait(PATIENCE) == 128 + signal.SIGTERM
+        assert os.listdir(tmp_path) == []
+        until(lambda: not mailbox_of(nodes[1], name)["pid"])
+        taking = in_background(take, nodes[1], name)
+        stream.wait(PATIENCE)
+        assert [taking.result(PATIENCE).data == data] == [True]
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can make another's file")
 def test_a_replaced_file_keeps_its_owner_and_group(nodes, name, tmp_path):
     (path := tmp_path / "file").touch(mode=0o640)
@@ -473,7 +541,7 @@ def test_a_descriptor_that_is_only_readable_takes_no_message(nodes, name):
 
 def test_a_replaced_file_is_never_more_open_than_it_was(tmp_path, monkeypatch):
     (path := tmp_path / "file").touch(mode=0)
-    monkeypatch.setattr(files.FileOutput, "_file_to_replace", lambda self: path.stat())  # as root
+    monkeypatch.setattr(output.FileOutput, "_file_to_replace", lambda self: path.stat())  # as root
     monkeypatch.setattr(os, "fchmod", lambda *arguments: None)
-    with contextlib.closing(files.open_output(str(path))):
+    with contextlib.closing(output.open_output(str(path))):
         assert [each.stat().st_mode & 0o777 for each in tmp_path.iterdir()] == [0, 0]

@@ -6,7 +6,7 @@ So if any two members disagree, two neighbours do, and one of them finds out:
 - If one sends and the other receives, the receiver reads the wrong name.
 - If both receive, neither would hear anything. So whoever has waited for a while says for what.
 - If both send, the next receive on that edge finds the stale message. In case both only go on
-  sending, whoever has turned the edge's direction asks for an answer in its next call.
+  sending, whoever has turned the edge's direction asks for an answer in its next broadcast.
 
 The messages have a lane of their own, which all of a member's groups share. So that none fills it,
 a sender runs only a little ahead of a receiver, and then knocks and waits for an answer.
@@ -26,9 +26,6 @@ from rml.fragment import records
 if TYPE_CHECKING:
     from rml.client.core import Core
 
-INLINE = 32 * limits.KIB  # a longer payload follows its head, and so is not copied to join it
-ANSWER_PATIENCE = 5  # reminders, after which a sender goes on without an answer that it can spare
-
 BARRIER, BROADCAST, ALLGATHER = range(3)
 DISAGREEMENT = "members disagree about collective"  # marks the reason why a group broke
 
@@ -38,6 +35,7 @@ _OVERHEAD = 2 * limits.BATCH_OVERHEAD
 
 # The call's place among the group's, its kind and root, a word, and how many parts follow.
 _HEAD = struct.Struct("<QBIBI")
+_INLINE = limits.EAGER_LIMIT - _HEAD.size  # a longer payload follows its head, to spare a copy
 # The first three bring a payload. A query also asks for an answer, and a knock's parts wait for it.
 _DATA, _QUERY, _KNOCK, _ANSWER, _WAITING = range(5)
 
@@ -100,7 +98,7 @@ class Exchange:
         sends: list[Operation[None]] = []
         knocked, queried = [], []
         step = min(_PART, self._core.message_limit)
-        inline = min(INLINE, step - _HEAD.size)
+        inline = min(_INLINE, step - _HEAD.size)
         try:
             for to, payload in payloads:
                 word = self._word_for(to, len(payload), step)
@@ -130,8 +128,9 @@ class Exchange:
                 send.cancel()
 
     def _word_for(self, to: Neighbour, size: int, step: int) -> int:
-        doubted = to.turned
-        to.turned = not to.outward and self._calls[-1][1].kind == BROADCAST
+        one_way = self._calls[-1][1].kind == BROADCAST  # the other calls also receive on each edge
+        doubted = one_way and to.turned
+        to.turned = one_way and not to.outward
         to.outward = True
         to.ahead += size + _OVERHEAD
         if to.ahead <= self._lead and size <= step:
@@ -171,7 +170,7 @@ class Exchange:
         """The next payload's head; or with `_KNOCK` or `_QUERY`, the answer to that."""
         while True:
             receive = self._take(source.heads)
-            if wanted == _QUERY and self._reminders >= ANSWER_PATIENCE:
+            if wanted == _QUERY and self._reminders >= limits.ANSWER_PATIENCE:
                 receive.cancel()
             if not receive.finished and wanted != _KNOCK:  # a knock has said what we wait for
                 self._waiting = receive, source, wanted
@@ -189,7 +188,8 @@ class Exchange:
             return
         receive, source, wanted = self._waiting
         self._reminders += 1
-        if self._reminders < (ANSWER_PATIENCE if wanted == _QUERY else 2):  # the first comes early
+        patience = limits.ANSWER_PATIENCE if wanted == _QUERY else 2  # the first may come early
+        if self._reminders < patience:
             self._remind()
             return
         self._waiting = None
@@ -201,7 +201,7 @@ class Exchange:
     def spare_answers(self) -> None:
         """The caller's time is up, which is no failure if all the data has gone out."""
         if self._waiting is not None and self._waiting[2] == _QUERY:
-            self._reminders = ANSWER_PATIENCE
+            self._reminders = limits.ANSWER_PATIENCE
             self._waiting[0].cancel()
             self._core.run_callbacks()
 
