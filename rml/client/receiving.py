@@ -1,5 +1,5 @@
-"""Receiving. A message stays in its mailbox until it is marked taken here, and that happens
-only once the caller is sure to get it."""
+"""Receiving. A message stays in its mailbox until it is marked taken here. That happens once the
+caller has it, or else sooner, with the duty to hand it back."""
 
 from collections import deque
 from functools import partial
