@@ -34,17 +34,18 @@ def test_a_daemon_out_of_memory_refuses_the_mail_and_goes_on():
 @pytest.mark.slow
 def test_notes_that_nobody_receives_are_bounded():
     note = bytes(limits.NOTE_SIZE)
-    most = (limits.NOTE_LANE + 2 * limits.OUTBOUND_POOL) // len(note) + 1
-    with rml.testing.cluster(1) as (node,), node.connect() as owner, node.connect() as putter:
-        key = owner.expose(8).key
+    count = (limits.NOTE_LANE + 2 * limits.OUTBOUND_POOL) // len(note) // 3 + 20
+    with rml.testing.cluster(1) as (node,), node.connect() as owner:
+        key, putters = owner.expose(8).key, [node.connect() for _ in range(3)]
+        for putter in putters:  # one alone may not have so many under way
+            for _ in range(count):
+                request = putter.iput(key, b"", notify=1, note=note)
+                putter.nodes()  # so that the daemon has each before the next
         with pytest.raises(rml.Error, match="has not received the notes"):
-            for _ in range(most + 100):
-                try:
-                    putter.put(key, b"", notify=1, note=note, timeout=0)
-                except rml.Timeout:
-                    continue
+            request.wait(PATIENCE)
         assert node.status()["memory"]["outbound"] < 2 * limits.OUTBOUND_POOL + MIB
-        putter.abort()
+        for putter in putters:
+            putter.abort()
 
 
 def test_a_descriptor_whose_request_never_came_does_not_become_a_region(nodes, monkeypatch):
