@@ -14,7 +14,7 @@ from rml.limits import MIB
 from tests.client_rig import program
 from tests.command_line import PATIENCE, started
 from tests.marks import slow_after
-from tests.test_cli_mail import take
+from tests.test_cli_mail import post, take
 from tests.waiting import until
 
 pytestmark = pytest.mark.xdist_group("cli_changing_files")

@@ -79,8 +79,14 @@ def run_main_job(folder):
     assert "every message arrived intact" in run("env/bin/python", "demo.py", cwd=folder)
 
 
-@pytest.mark.parametrize("form", ["sdist", "wheel", "git"])
-@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
+# The one wheel has to serve every Python, and each of those has to build from source.
+@pytest.mark.parametrize(
+    ("version", "form"),
+    [
+        *((version, "wheel") for version in ("3.11", "3.12", "3.13")),
+        *(("3.11", "sdist"), ("3.12", "git"), ("3.13", "sdist")),
+    ],
+)
 def test_it_installs_and_runs(sources, tmp_path, form, version):
     python = find_python(version) or pytest.skip(f"no Python {version} on PATH or in pyenv")
     install(tmp_path, sources[form], python)

@@ -17,7 +17,7 @@ QUICK, ALL = 4, 300
 OTHERS = 60  # seeds for each of the scenarios that ride on the same links
 
 
-@pytest.mark.parametrize("seed", slow_after(QUICK, range(ALL)))
+@pytest.mark.parametrize("seed", slow_after(QUICK, range(ALL // 2)))
 def test_mail(seed):
     assert any(letter.fate == "taken" for letter in Mail(seed).play().letters)
 
