@@ -8,6 +8,7 @@ from rml import limits
 
 # (node, name), where None matches any.
 Pattern = tuple[str | None, str | None]
+Key = tuple[int | None, str | None, str | None]  # tag, node, name; in a receive, None matches any
 
 EVERY_NODE = "*"  # as the target of a watch
 OWN_WATCH = "!"  # before a target that a client watches unasked, because a receive has named it

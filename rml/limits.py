@@ -161,3 +161,12 @@ GATE_SPACE = 16 * REGION_SIZE  # bytes of address space for those
 REST_AFTER_FENCE = 1.0  # seconds in frames, so that RMA which always fails costs few gates
 REOPEN_PAUSE = 1.0  # seconds between reopenings of one endpoint
 BURIED_MAPPINGS = 1024  # kept for transfers that a lost peer never finished
+
+
+def spare_room(mailbox_limit: int) -> int:
+    return max(mailbox_limit, SPARE_ROOM)
+
+
+def overdrawn(mailbox_limit: int) -> int:
+    """A mailbox at its fullest: with its spare room, and the message that a receive waits for."""
+    return 2 * mailbox_limit + spare_room(mailbox_limit)

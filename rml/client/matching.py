@@ -4,11 +4,10 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Generic, Protocol, TypeVar
 
+from rml.address import Key
 from rml.fragment import records
 from rml.ipc._native import Message
 
-# tag, node, name. In what a receive asks for, None matches any.
-Key = tuple[int | None, str | None, str | None]
 Shape = tuple[bool, bool, bool]  # which of the three a key names
 
 
@@ -41,10 +40,9 @@ class Mail:
 
     def keep_copy(self, data: bytes) -> None:
         """Its bytes no longer depend on the arena."""
-        self.message, self.large, self.lent = self.with_data(data), False, None
-
-    def with_data(self, data: bytes) -> Message:
-        return Message(self.message.source, self.message.tag, data, self.message.missed)
+        shown = self.message
+        self.message = Message(shown.source, shown.tag, data, shown.missed)
+        self.large, self.lent = False, None
 
     def key(self, shape: Shape) -> Key:
         tag = self.message.tag if shape[0] else None

@@ -7,8 +7,9 @@ from itertools import count, takewhile
 from typing import TYPE_CHECKING, Any
 
 from rml import address, errors, limits
+from rml.address import Key
 from rml.client import arguments
-from rml.client.matching import Backlog, Key, Mail, Posted
+from rml.client.matching import Backlog, Mail, Posted
 from rml.client.operation import Operation
 from rml.client.results import envelope_of
 from rml.client.streams import Streams

@@ -13,7 +13,7 @@ from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
 from rml import address, errors, limits
-from rml.address import EVERY_NODE, OWN_WATCH
+from rml.address import EVERY_NODE, OWN_WATCH, Key
 from rml.daemon.region_requests import RegionRequests
 from rml.fragment import records, returns
 from rml.fragment.shapes import Check, checker
@@ -22,7 +22,6 @@ from rml.protocol.conversation import Respond
 from rml.protocol.groups import Seat
 from rml.protocol.outflow import FlowKey
 from rml.protocol.route import Route
-from rml.protocol.search import Key
 from rml.protocol.watches import Watch
 
 if TYPE_CHECKING:

@@ -30,7 +30,7 @@ ARENA_START = STAGING_START + limits.STAGING_AREA
 
 def size_for(mailbox_limit: int) -> int:
     streams = limits.STREAMS * limits.STREAM_WINDOW
-    overdrawn = 2 * mailbox_limit + max(mailbox_limit, limits.SPARE_ROOM)
+    overdrawn = limits.overdrawn(mailbox_limit)
     return ARENA_START + whole_pages(overdrawn) + limits.GROUP_LANE + 2 * streams
 
 

@@ -1,7 +1,7 @@
 """Who may use the room in a mailbox.
 
 Room is promised before mail travels, so mail that arrives always fits. Senders that must wait
-are served in turn. While any waits, nobody gets credit in advance, and idle credit is recalled, and
+are served in turn. While any waits, nobody gets credit in advance, idle credit is recalled, and
 the room of slow senders goes to the others.
 """
 
@@ -140,11 +140,11 @@ class Account:
         """For a message that a receive waits for, or the first of the `ahead` bytes before it.
 
         Room for the message itself is kept apart, so that what lies before others cannot use it."""
-        spare, pool = max(self.limit, limits.SPARE_ROOM), self.pool
+        spare, pool = limits.spare_room(self.limit), self.pool
         if ahead:
             return max(ahead, need) <= spare + min(self.limit - self.used, self._pool_room())
         in_all = need <= FLOOR or pool.used + need <= 2 * pool.limit + spare + self.limit
-        return in_all and self.used - self.stuck + need <= 2 * self.limit + spare
+        return in_all and self.used - self.stuck + need <= limits.overdrawn(self.limit)
 
     def overdraw(self, holder: Holder, amount: int) -> None:
         """In place of what `holder` has asked for."""

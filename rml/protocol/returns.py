@@ -84,12 +84,8 @@ def weave(shown: Iterable[Numbered], returned: list[Numbered]) -> list[Entry]:
     for first, entry in shown:
         straddles = bisect(numbers, first) < bisect(numbers, first + entry.count - 1)
         woven += (straddles and _cut(first, entry, numbers)) or [(first, entry)]
-    return [entry for _, entry in sorted(woven, key=_place)]
-
-
-def _place(numbered: Numbered) -> int:
-    """The sort is stable, so a returned first message stays before the rest of its batch."""
-    return numbered[0]
+    # The sort is stable, so a returned first message stays before the rest of its batch.
+    return [entry for _, entry in sorted(woven, key=itemgetter(0))]
 
 
 def _cut(first: int, entry: Entry, numbers: list[int]) -> list[Numbered]:

@@ -9,15 +9,13 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from rml import limits
-from rml.address import Pattern
+from rml.address import Key, Pattern
 from rml.fragment import records
 from rml.protocol.timers import Alarm, Timers
 
 if TYPE_CHECKING:
     from rml.protocol.inflow import Inflow
     from rml.protocol.mailbox import Mailbox, Reader
-
-Key = tuple[int | None, str | None, str | None]  # tag, node, name; None matches any
 
 
 class Search:

@@ -75,9 +75,15 @@ class _Subscriber:
     """The far end of a watch on one of this node's names."""
 
     def __init__(
-        self, watches: "Watches", conversation: Conversation, number: int, name: str, watcher: str
+        self,
+        watches: "Watches",
+        conversation: Conversation,
+        number: int,
+        name: str,
+        watcher: str,
+        blunt: bool,
     ) -> None:
-        self.blunt = False
+        self._blunt = blunt
         self.conversation = conversation
         self.number = number
         self.name = name
@@ -93,7 +99,7 @@ class _Subscriber:
             if life is None and (flow.key.node, flow.key.name) == watcher
         ]
         news = _News(life, gone, len(flows) + 1)
-        if self.blunt:  # only the latest counts: a receive waits for a successor
+        if self._blunt:  # only the latest counts: a receive waits for a successor
             self.held.clear()
         self.held.append(news)
         for flow in flows:
@@ -119,9 +125,7 @@ class Watches:
         self._subscribers: dict[tuple[Conversation, int], _Subscriber] = {}
         self._by_name: dict[str, dict[_Subscriber, None]] = {}
         self._lives: dict[str, int] = {}  # of the attached clients
-        self._died: OrderedDict[str, None] = (
-            OrderedDict()
-        )  # names whose last holder did, oldest first
+        self._died: OrderedDict[str, None] = OrderedDict()  # names whose last holder did
         self._numbers = count(1)
         network.is_watched = self.covers
         network.handlers.calls.update(
@@ -223,8 +227,7 @@ class Watches:
     ) -> None:
         if (conversation, number) in self._subscribers:
             raise MalformedFrame("a watch was begun twice")
-        subscriber = _Subscriber(self, conversation, number, name, watcher)
-        subscriber.blunt = blunt
+        subscriber = _Subscriber(self, conversation, number, name, watcher, blunt)
         self._subscribers[conversation, number] = subscriber
         self._by_name.setdefault(name, {})[subscriber] = conversation.parties[subscriber] = None
         subscriber.tell(
