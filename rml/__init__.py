@@ -7,9 +7,9 @@ import importlib
 from collections.abc import Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, overload
 
-from rml.client import blocking
-from rml.client.blocking import Client, Conduit, Group, Region, Request, connect
-from rml.client.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
+from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
+from rml.client.faces import blocking
+from rml.client.faces.blocking import Client, Conduit, Group, Region, Request, connect
 from rml.errors import (
     AccessDenied,
     Cancelled,
@@ -27,7 +27,7 @@ from rml.errors import (
 from rml.ipc._native import Message
 
 if TYPE_CHECKING:
-    from rml.client import awaiting
+    from rml.client.faces import awaiting
 
 __version__ = "0.1.0"
 
@@ -70,7 +70,7 @@ def wait_any(requests: Iterable[Any], timeout: float | None = None) -> Any:
     """The first of the requests to be done. For those of async clients it is awaited."""
     listed = list(requests)
     if listed and hasattr(listed[0], "cancel") and not isinstance(listed[0], Request):
-        from rml.client import awaiting
+        from rml.client.faces import awaiting
 
         return awaiting.wait_any(listed, timeout)
     return blocking.wait_any(listed, timeout)

@@ -21,9 +21,9 @@ from typing import Any, overload
 import rml
 from rml.address import check_node, format_host_port
 from rml.bootstrap.ports import reserve_port
-from rml.daemon import keyfile, sources
-from rml.daemon.listener import folder_for_sockets
-from rml.daemon.settings import to_flags
+from rml.daemon.config import keyfile, sources
+from rml.daemon.config.settings import to_flags
+from rml.daemon.sessions.listener import folder_for_sockets
 from rml.errors import DaemonUnavailable, SetupError, Timeout
 
 # Seconds for a daemon to start or stop, or for a cluster to form.

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from rml.client import awaiting, face
-from rml.client.awaiting import Client, Conduit, Group, Region, Request, wait_any
-from rml.client.pump import Action
+from rml.client.faces import awaiting, face
+from rml.client.faces.awaiting import Client, Conduit, Group, Region, Request, wait_any
+from rml.client.faces.task_wait import Action
 
 __all__ = ["Client", "Conduit", "Group", "Region", "Request", "connect", "wait_any"]
 

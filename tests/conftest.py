@@ -15,8 +15,8 @@ from hypothesis import settings
 
 import rml.testing
 from rml.address import provider_name
+from rml.providers.inventory import survey
 from rml.providers.quirks import quirks_of
-from rml.providers.survey import survey
 from tests.faces import FACES
 
 # Seeded, and with no deadline: a loaded machine must not fail a test.

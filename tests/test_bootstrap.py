@@ -12,8 +12,8 @@ from rml.bootstrap import Launcher, default_node_name
 from rml.bootstrap.folder import FolderChannel
 from rml.bootstrap.pmi import PmiChannel
 from rml.bootstrap.ranks import Place, find_place, is_launched
-from rml.daemon.placement import place
-from rml.daemon.settings import Settings
+from rml.daemon.config.placement import place
+from rml.daemon.config.settings import Settings
 from rml.errors import SetupError
 from tests.launching import finish, launcher, python
 from tests.marks import slow_after
@@ -21,8 +21,8 @@ from tests.marks import slow_after
 MEET = """
 import json, os, sys
 from rml.bootstrap import open_launcher
-from rml.daemon.placement import place
-from rml.daemon.settings import Settings
+from rml.daemon.config.placement import place
+from rml.daemon.config.settings import Settings
 from rml.errors import SetupError
 try:
     launcher = open_launcher(sys.argv[1], float(sys.argv[2]))

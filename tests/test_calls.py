@@ -9,9 +9,9 @@ from simulation.regions import Errand
 from simulation.rig import Rig
 
 from rml import errors, limits
+from rml.formats.shapes import checker
 from rml.fragment import frame
-from rml.fragment.shapes import checker
-from rml.protocol import calls
+from rml.protocol.links import calls
 
 JOIN = ("join", 1, "g", 5, 0, "a/x", None)
 WATCH = ("watch", 1, "x", "y", False)

@@ -10,8 +10,8 @@ import sys
 import pytest
 from rich.console import Console
 
-from rml import survey, testing
-from rml_cli.top import fitted
+from rml import cluster_status, testing
+from rml_cli.cluster.top import fitted
 from tests.command_line import (
     CLI,
     PATIENCE,
@@ -214,7 +214,9 @@ def test_top_keeps_a_stall_on_a_small_screen_although_long_names_wrap(nodes):
     box = {"name": "full", "pid": 1, "messages": 1, "bytes": 1, "waiting_senders": 1}
     status |= {"mailboxes": [box | {"stalled": True}], "mailbox_count": 1}
     screen = Console(width=80, height=24)
-    view = fitted(survey.with_rates(status, status | {"uptime": status["uptime"] + 1}), screen)
+    view = fitted(
+        cluster_status.with_rates(status, status | {"uptime": status["uptime"] + 1}), screen
+    )
     lines = ["".join(part.text for part in line) for line in screen.render_lines(view)]
     assert len(lines) <= 24
     assert re.search(r"(?s)a/full is stalled.*more peers.*\nfull ", "\n".join(lines))

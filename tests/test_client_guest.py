@@ -73,7 +73,7 @@ def test_a_forked_child_drops_the_client_and_the_parent_s_is_unharmed(nodes, uni
 def test_a_child_forked_during_another_thread_s_send_has_its_collector_and_can_connect(nodes):
     source = """
         import contextlib, gc, threading
-        from rml.client import sending
+        from rml.client.mail import sending
         at_work, forked, gather = threading.Event(), threading.Event(), sending._gather
         sending._gather = lambda *copy: (at_work.set(), forked.wait(), gather(*copy))
         with rml.connect() as parent:

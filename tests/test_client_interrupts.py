@@ -13,7 +13,7 @@ import threading
 import pytest
 
 import rml
-from rml.client import sending
+from rml.client.mail import sending
 from rml.limits import KIB, MIB
 from tests.client_rig import PATIENCE, drain, payload
 from tests.faces import in_background

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rml.daemon import sources
+from rml.daemon.config import sources
 
 CONF = Path(__file__).parent.parent / "conf"
 

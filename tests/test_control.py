@@ -12,24 +12,25 @@ import trio
 import trio.testing
 
 from rml import limits
-from rml.daemon import control, keyfile
-from rml.daemon.tls import TlsStream
+from rml.daemon.config import keyfile
+from rml.daemon.control import plane
+from rml.daemon.control.tls import TlsStream
 from rml.errors import SetupError
-from rml.protocol import gossip
-from rml.protocol.member import Advert, Member
-from rml.protocol.membership import Membership
+from rml.protocol.membership import messages
+from rml.protocol.membership.member import Advert, Member
+from rml.protocol.membership.table import Membership
 
 
 class Node:
     def __init__(self, name, key, *, port=0, encrypt=None, peer_timeout=30, incarnation=None):
-        self.listener = control.listen("127.0.0.1", port)
+        self.listener = plane.listen("127.0.0.1", port)
         self.port = self.listener.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
         advert = Advert("tcp", "ipv4", name.encode(), self.address)
         incarnation = time.time_ns() if incarnation is None else incarnation
         me = Member.new(name, incarnation, ("127.0.0.1", self.port), [advert], os.urandom, encrypt)
         self.table = Membership(me, peer_timeout)
-        self.plane = control.ControlPlane(self.table, key, self.listener, clock=time.monotonic)
+        self.plane = plane.ControlPlane(self.table, key, self.listener, clock=time.monotonic)
         self.scope = trio.CancelScope()
         self.ended = trio.Event()
         self.refusal = None
@@ -192,7 +193,7 @@ async def say_with_key(key, node, data):
 @pytest.mark.parametrize(
     ("data", "logged"),
     [
-        (gossip.encode(gossip.ForeignHello(99)), "it speaks wire version 99"),
+        (messages.encode(messages.ForeignHello(99)), "it speaks wire version 99"),
         (struct.pack("<I", limits.CONTROL_MESSAGE + 1), "over the limit"),
         (b"\x02\0\0\0\xc1\xc1", "a malformed message"),
     ],
@@ -233,7 +234,7 @@ async def test_running_out_of_descriptors_is_a_refusal_and_a_recovery(start, cap
 
 
 def test_listening_names_what_is_wrong():
-    with control.listen("127.0.0.1", 0) as taken, pytest.raises(SetupError, match="in use"):
-        control.listen(*taken.getsockname())
+    with plane.listen("127.0.0.1", 0) as taken, pytest.raises(SetupError, match="in use"):
+        plane.listen(*taken.getsockname())
     with pytest.raises(SetupError, match="no such address"):
-        control.listen("203.0.113.7", 0)
+        plane.listen("203.0.113.7", 0)

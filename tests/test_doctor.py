@@ -7,8 +7,8 @@ import socket
 import subprocess
 import sys
 
-from rml.daemon import keyfile
-from rml.daemon.settings import Settings
+from rml.daemon.config import keyfile
+from rml.daemon.config.settings import Settings
 from rml.doctor import fabric, machine
 
 # Stands in for a provider's crash, in the one child that tries shm.

@@ -7,10 +7,10 @@ from simulation.regions import Errand
 from simulation.rig import Rig
 
 from rml import limits
-from rml.fragment.records import GROUP, MAIL
+from rml.formats.records import GROUP, MAIL
 from rml.limits import KIB, MIB
-from rml.protocol.credit import REVIEW_INTERVAL, Account
-from rml.protocol.post import Bounds
+from rml.protocol.flows.post import Bounds
+from rml.protocol.mailboxes.credit import REVIEW_INTERVAL, Account
 
 ROOMY = Bounds(mailbox=8 * MIB, daemon=32 * MIB)
 

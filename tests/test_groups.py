@@ -419,7 +419,7 @@ def test_the_end_of_a_member_s_former_life_costs_its_new_group_nothing(six, uniq
 def test_a_collective_s_mail_that_is_refused_after_its_send_breaks_the_group():
     without_memory = """if True:
         import runpy, sys
-        from rml.protocol.inflow import Inflow
+        from rml.protocol.flows.inflow import Inflow
         Inflow.records = lambda self, *batch: self.out_of_memory()
         del sys.argv[: sys.argv.index("rml.daemon")]
         runpy.run_module("rml.daemon")

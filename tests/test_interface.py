@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from rml.address import format_host_port
-from rml.daemon.interface import choose_address, parse_host_port
+from rml.daemon.config.interface import choose_address, parse_host_port
 from rml.errors import SetupError
 from tests import netns
 
@@ -51,7 +51,7 @@ up docker0; up eth0; up ib0; ip address add fd00:2::7/64 dev ib0 nodad
 """
 ASK = """
 import json, sys
-from rml.daemon.interface import choose_address
+from rml.daemon.config.interface import choose_address
 print(json.dumps([choose_address(*case) for case in json.loads(sys.argv[1])]))
 """
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from cryptography import x509
 
-from rml.daemon import keyfile
+from rml.daemon.config import keyfile
 from rml.errors import SetupError
 
 

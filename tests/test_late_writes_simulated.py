@@ -3,8 +3,8 @@
 import pytest
 from simulation.regions import Regions
 
-from rml.daemon.windows import Window
-from rml.protocol import dealings, order, regions, transfers
+from rml.daemon.sessions.windows import Window
+from rml.protocol.regions import initiator, leases, order, owner
 from tests.marks import slow_after
 
 
@@ -26,11 +26,11 @@ def end_like_any_other(self, lease):
 
 PLANTED = {
     "clients overtake each other": (order.Order, "obstacle", do_nothing),
-    "a write is repeated without a fence": (dealings.Dealings, "fence", repeat_at_once),
+    "a write is repeated without a fence": (leases.Dealings, "fence", repeat_at_once),
     "a gate only loses its keys": (Window, "blank", do_nothing),
     "a failed transfer keeps its buffer": (Window, "sever", do_nothing),
-    "flush does not wait": (transfers.Transfers, "settle", answer_at_once),
-    "a lost peer keeps its gate": (regions.Regions, "lose", end_like_any_other),
+    "flush does not wait": (initiator.Transfers, "settle", answer_at_once),
+    "a lost peer keeps its gate": (owner.Regions, "lose", end_like_any_other),
 }
 
 

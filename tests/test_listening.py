@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from rml.daemon.keyfile import generate
+from rml.daemon.config.keyfile import generate
 from rml.providers.quirks import quirks_of
 from tests import netns
 from tests.launching import RUN, finish

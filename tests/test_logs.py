@@ -19,7 +19,8 @@ import pytest
 
 import rml
 from rml import limits
-from rml.daemon import keyfile, systemd
+from rml.daemon import systemd
+from rml.daemon.config import keyfile
 from tests.traffic import PATIENCE
 from tests.waiting import until
 

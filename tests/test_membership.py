@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rml import limits
-from rml.protocol import gossip
-from rml.protocol.gossip import News
-from rml.protocol.member import Advert, Member
-from rml.protocol.membership import Membership
+from rml.protocol.membership import messages
+from rml.protocol.membership.member import Advert, Member
+from rml.protocol.membership.messages import News
+from rml.protocol.membership.table import Membership
 
 TIMEOUT = 10.0
 
@@ -129,26 +129,26 @@ def test_the_dead_are_bounded_in_number_and_age(table):
 
 
 def test_messages_survive_encoding_in_pieces(b):
-    messages = [
-        gossip.Hello(b, 15.0, False, "a", None),
-        gossip.ForeignHello(limits.WIRE_VERSION + 1),
-        gossip.Welcome(2**64 - 1),
-        gossip.Taken(b, False),
+    sent = [
+        messages.Hello(b, 15.0, False, "a", None),
+        messages.ForeignHello(limits.WIRE_VERSION + 1),
+        messages.Welcome(2**64 - 1),
+        messages.Taken(b, False),
         *(News(up=[b]), News(suspect=[(b, 1.5)]), News(lost=[(b, 0.0)]), News(left=[(b, 2.0)])),
-        gossip.Beat(True),
-        gossip.Goodbye(True),
+        messages.Beat(True),
+        messages.Goodbye(True),
     ]
-    decoder = gossip.Decoder()
-    data = b"".join(map(gossip.encode, messages))
+    decoder = messages.Decoder()
+    data = b"".join(map(messages.encode, sent))
     decoded = [message for byte in data for message in decoder.feed(bytes([byte]))]
-    assert [(type(each), each) for each in decoded] == [(type(each), each) for each in messages]
+    assert [(type(each), each) for each in decoded] == [(type(each), each) for each in sent]
 
 
 def test_the_largest_table_is_cut_into_messages_that_fit():
     field = "\U0001f600" * 100
     advert = Advert(field, field, bytes(limits.ADVERT_FIELD), field)
     fat = replace(member("n" * limits.NAME_LENGTH), endpoints=(advert,) * limits.MAX_ENDPOINTS)
-    parts = list(gossip.Decoder().feed(gossip.encode(News(up=[fat] * 200))))
+    parts = list(messages.Decoder().feed(messages.encode(News(up=[fat] * 200))))
     assert [record for part in parts for record in part.up] == [fat] * 200
 
 
@@ -158,13 +158,13 @@ def test_the_largest_table_is_cut_into_messages_that_fit():
     value=st.none() | st.integers(-1, 2**64 - 1) | st.text() | st.binary() | st.lists(st.text()),
 )
 def test_a_damaged_record_is_garbled_or_fit_to_pass_on(position, value):
-    kind, (fields,) = msgpack.unpackb(gossip.encode(News(up=[member("b")]))[4:])
+    kind, (fields,) = msgpack.unpackb(messages.encode(News(up=[member("b")]))[4:])
     fields[position] = value
     body = msgpack.packb([kind, [fields]])
     try:
-        (news,) = gossip.Decoder().feed(len(body).to_bytes(4, "little") + body)
-    except gossip.Garbled:
+        (news,) = messages.Decoder().feed(len(body).to_bytes(4, "little") + body)
+    except messages.Garbled:
         return
     table = Membership(member("the-reader"), TIMEOUT)
     passed_on = table.report(table.merge(news, 0), 0)
-    assert list(gossip.Decoder().feed(gossip.encode(passed_on))) == [news]
+    assert list(messages.Decoder().feed(messages.encode(passed_on))) == [news]

@@ -3,8 +3,8 @@
 import pytest
 from simulation import membership, membership_scale
 
-from rml.protocol.lookout import Lookout
-from rml.protocol.membership import Membership
+from rml.protocol.membership.failure_detector import Lookout
+from rml.protocol.membership.table import Membership
 from tests.marks import slow_after
 
 

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from rml import limits, testing
 from rml.bootstrap.ports import reserve_port
-from rml.daemon.status import LISTED_MAILBOXES
+from rml.daemon.observe.status import LISTED_MAILBOXES
 
 pytestmark = pytest.mark.xdist_group("metrics")
 

@@ -10,7 +10,7 @@ from simulation.rig import Rig
 from rml import errors, limits
 from rml.fragment import frame
 from rml.limits import FRAME_PAYLOAD, KIB, MIB
-from rml.protocol.post import Bounds
+from rml.protocol.flows.post import Bounds
 
 
 @pytest.fixture

@@ -9,13 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rml import limits
-from rml.fragment import frame, records
-from rml.fragment.extents import Extents, whole_pages
+from rml.formats import records
+from rml.formats.extents import Extents, whole_pages
+from rml.fragment import frame
+from rml.fragment.sequence import Receiving
 from rml.ipc._native import Ring, copy_piece
-from rml.protocol.arena import Piece
-from rml.protocol.assembly import Assembly
-from rml.protocol.mail import Entry, Ledger, Parcel
-from rml.protocol.sequence import Receiving
+from rml.protocol.flows.reassembly import Assembly
+from rml.protocol.mailboxes.arena import Piece
+from rml.protocol.mailboxes.mail import Entry, Ledger, Parcel
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 words = st.integers(0, 2**64 - 1)

@@ -12,7 +12,7 @@ import rml
 import rml.asyncio
 import rml.trio
 from rml import limits
-from rml.fragment.region_key import RegionKey
+from rml.formats.region_key import RegionKey
 from tests.regions_rig import (
     MIB,
     PATIENCE,

@@ -8,7 +8,7 @@ import pytest
 
 import rml.testing
 from rml import limits
-from rml.daemon.requests import Requests
+from rml.daemon.sessions.requests import Requests
 from rml.ipc.notes import NoteReader
 from tests.client_rig import PATIENCE
 from tests.marks import slow_after

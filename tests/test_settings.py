@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from rml.daemon import options, sources
-from rml.daemon.settings import OPTIONS, Settings, to_flags
+from rml.daemon.config import options, sources
+from rml.daemon.config.settings import OPTIONS, Settings, to_flags
 
 ROOT = Path(__file__).parent.parent
 

@@ -6,11 +6,13 @@ from simulation.mail import Mail
 from simulation.regions import Regions
 from simulation.watches import Watches
 
-from rml.protocol import groups, meetings, regions, steps, watches
-from rml.protocol.credit import Account
-from rml.protocol.link import Link
-from rml.protocol.mail import Entry
-from rml.protocol.sequence import Receiving, Sending
+from rml.fragment.sequence import Receiving, Sending
+from rml.protocol import watches
+from rml.protocol.groups import rendezvous, seats
+from rml.protocol.links.link import Link
+from rml.protocol.mailboxes.credit import Account
+from rml.protocol.mailboxes.mail import Entry
+from rml.protocol.regions import owner, steps
 from tests.marks import slow_after
 
 QUICK, ALL = 4, 300
@@ -55,7 +57,7 @@ def reuse_the_epoch(self, error, epoch=None, restart=Link.restart):
     restart(self, error, 0)
 
 
-def close_at_once(self, region, closed, withdraw=regions.Regions.withdraw):
+def close_at_once(self, region, closed, withdraw=owner.Regions.withdraw):
     withdraw(self, region, do_nothing)
     closed()
 
@@ -70,11 +72,11 @@ PLANTED = {
     "credit leaks": (Mail, Account, "release", leak_credit),
     "received mail is shown to the next client": (Mail, Entry, "renumber", do_nothing),
     "an epoch is used twice": (Mail, Link, "restart", reuse_the_epoch),
-    "a region closes under its leases": (Regions, regions.Regions, "withdraw", close_at_once),
+    "a region closes under its leases": (Regions, owner.Regions, "withdraw", close_at_once),
     "a stranded transfer waits on": (Regions, steps.Step, "given_up", do_nothing),
     "a watch ends with its link": (Watches, watches.Watches, "node_changed", do_nothing),
-    "a departure is not passed on": (Groups, groups.Groups, "_departed", do_nothing),
-    "a node that the roster missed waits on": (Groups, meetings, "_handed_down", do_nothing),
+    "a departure is not passed on": (Groups, seats.Groups, "_departed", do_nothing),
+    "a node that the roster missed waits on": (Groups, rendezvous, "_handed_down", do_nothing),
 }
 
 

@@ -11,8 +11,8 @@ import pytest
 
 from rml import limits
 from rml.bootstrap.ports import reserve_port
-from rml.daemon import keyfile
-from rml.daemon.interface import parse_host_port
+from rml.daemon.config import keyfile
+from rml.daemon.config.interface import parse_host_port
 from rml.fragment import frame
 from rml.providers import transmit
 from tests.fabric_rig import Rig

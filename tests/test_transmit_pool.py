@@ -7,7 +7,7 @@ from simulation.rig import Rig
 from rml import limits
 from rml.fragment import frame
 from rml.limits import MIB
-from rml.protocol.post import Bounds
+from rml.protocol.flows.post import Bounds
 
 
 def hub_and_peers(count, slots):

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from rml.daemon import values
-from rml.daemon.settings import OPTIONS, Option
+from rml.daemon.config import values
+from rml.daemon.config.settings import OPTIONS, Option
 
 
 def add_to(command: click.Command) -> None:

@@ -12,11 +12,14 @@ from rml.errors import Error
 from rml.stdio import drop_unwritable_output, plug_closed_streams
 from rml_cli.output import printable
 
-# Each is a module of this package that has a command of the same name.
-COMMANDS = (
-    *("providers", "doctor", "keygen", "hosts", "run", "wait"),
-    *("status", "top", "ping", "send", "recv", "purge", "bench", "completion"),
-)
+# Each command has the name of its module, in one of these packages.
+COMMANDS = {
+    **dict.fromkeys(("providers", "doctor", "keygen", "hosts", "run"), "setup"),
+    **dict.fromkeys(("wait", "status", "top", "ping"), "cluster"),
+    **dict.fromkeys(("send", "recv", "purge"), "mail"),
+    "bench": "cluster",
+    "completion": "setup",
+}
 
 FAILED = 1
 WRONG_USAGE = 2
@@ -31,7 +34,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = importlib.import_module(f"rml_cli.{cmd_name}")
+        module = importlib.import_module(f"rml_cli.{COMMANDS[cmd_name]}.{cmd_name}")
         command: click.Command = getattr(module, cmd_name)
         return command
 

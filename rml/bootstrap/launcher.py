@@ -12,7 +12,7 @@ from rml.bootstrap.folder import FolderChannel
 from rml.bootstrap.pmi import PmiChannel
 from rml.bootstrap.ranks import Place, find_place, is_launched, without_pmi
 from rml.errors import SetupError
-from rml.fragment import radix
+from rml.formats import radix
 
 
 class Channel(Protocol):

@@ -5,7 +5,7 @@ import gc
 import time
 
 from rml import limits
-from rml.protocol.post import PostOffice
+from rml.protocol.flows.post import PostOffice
 
 _TRIM_INTERVAL = 1.0
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

@@ -12,23 +12,24 @@ from typing import Any
 import trio
 
 import rml
-from rml.daemon import metrics, signals, status, systemd
+from rml.daemon import signals, systemd
 from rml.daemon.allocator import Allocator
-from rml.daemon.clients import Clients
 from rml.daemon.clock import PatientClock
-from rml.daemon.control import ControlPlane
+from rml.daemon.config.keyfile import ClusterKey
+from rml.daemon.config.settings import Settings
+from rml.daemon.control.plane import ControlPlane
 from rml.daemon.drain import drain
 from rml.daemon.fabric import Fabric
-from rml.daemon.keyfile import ClusterKey
-from rml.daemon.listener import Door
+from rml.daemon.observe import metrics, status
 from rml.daemon.progress import Progress
-from rml.daemon.settings import Settings
+from rml.daemon.sessions.clients import Clients
+from rml.daemon.sessions.listener import Door
 from rml.daemon.site import Site
-from rml.protocol.member import Member
-from rml.protocol.membership import Membership
-from rml.protocol.network import NetworkSettings
+from rml.protocol.flows.post import Bounds
+from rml.protocol.links.network import NetworkSettings
+from rml.protocol.membership.member import Member
+from rml.protocol.membership.table import Membership
 from rml.protocol.node import Node
-from rml.protocol.post import Bounds
 from rml.protocol.timers import Timers
 from rml.providers.discovery import library_version
 from rml.providers.quirks import known_names

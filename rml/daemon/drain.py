@@ -7,8 +7,8 @@ import trio
 
 from rml.daemon.progress import Progress
 from rml.errors import DeliveryError
+from rml.protocol.flows.post import PostOffice
 from rml.protocol.node import Node
-from rml.protocol.post import PostOffice
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from rml.daemon.progress import Progress, Source
 from rml.daemon.site import Site
 from rml.errors import Error
 from rml.limits import REOPEN_PAUSE
-from rml.protocol.carrier import Carrier
-from rml.protocol.network import Network
+from rml.protocol.links.carrier import Carrier
+from rml.protocol.links.network import Network
 from rml.protocol.timers import Alarm
 from rml.providers.endpoint import Endpoint
 

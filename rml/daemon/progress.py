@@ -16,7 +16,7 @@ import trio
 from rml.daemon.clock import PatientClock
 from rml.ipc._native import Bell, Spinner
 from rml.limits import BULK_PATIENCE
-from rml.protocol.network import Network
+from rml.protocol.links.network import Network
 
 TURN = 0.005  # seconds for which trio's other tasks may be kept waiting, if they have had work
 _TURNS_A_SLEEP = 25  # otherwise turns grow, up to this part of the clock's longest sleep

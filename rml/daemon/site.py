@@ -9,10 +9,10 @@ import tempfile
 from collections.abc import Sequence
 
 from rml.address import format_host_port
-from rml.daemon import interface
-from rml.daemon.settings import Settings
+from rml.daemon.config import interface
+from rml.daemon.config.settings import Settings
 from rml.errors import SetupError
-from rml.protocol.member import Advert
+from rml.protocol.membership.member import Advert
 from rml.providers.discovery import FabricRequest, open_endpoints
 from rml.providers.endpoint import Endpoint
 from rml.providers.quirks import quirks_of

@@ -14,11 +14,14 @@ from rml import limits
 from rml.address import format_host_port
 from rml.bootstrap import default_node_name, open_launcher
 from rml.bootstrap.launcher import Launcher
-from rml.daemon import control, interface, keyfile, logs, metrics, signals
+from rml.daemon import signals
+from rml.daemon.config import interface, keyfile
+from rml.daemon.config.placement import EVERYWHERE, listed_hosts, listen_address, place
+from rml.daemon.config.settings import Settings
+from rml.daemon.control import plane
 from rml.daemon.daemon import Daemon
-from rml.daemon.listener import Door
-from rml.daemon.placement import EVERYWHERE, listed_hosts, listen_address, place
-from rml.daemon.settings import Settings
+from rml.daemon.observe import logs, metrics
+from rml.daemon.sessions.listener import Door
 from rml.daemon.site import Site
 
 log = logging.getLogger(__name__)
@@ -56,7 +59,7 @@ def _serve(
             "the control port is open on every interface, since nothing shows which one the "
             "other nodes will dial: give --listen that one's address"
         )
-    listener = stack.enter_context(control.listen(host, port))
+    listener = stack.enter_context(plane.listen(host, port))
     metrics_listener = _listen_for_metrics(settings, stack)
 
     site = Site(settings, listener, interface.choose(host, settings.advertise, hints))
@@ -98,7 +101,7 @@ def _listen_for_metrics(settings: Settings, stack: contextlib.ExitStack) -> sock
     if settings.metrics is None:
         return None
     metrics.require()
-    listener = stack.enter_context(control.listen(*settings.metrics, "--metrics"))
+    listener = stack.enter_context(plane.listen(*settings.metrics, "--metrics"))
     log.info("metrics at http://%s/metrics", format_host_port(*listener.getsockname()[:2]))
     return listener
 

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 
-from rml.daemon import sources
-from rml.daemon.settings import Settings, to_flags
+from rml.daemon.config import sources
+from rml.daemon.config.settings import Settings, to_flags
 from rml.doctor import fabric, machine
 from rml.doctor.finding import Finding, from_error
 from rml.errors import SetupError

@@ -25,9 +25,9 @@ PATIENCE = 20.0  # seconds for all of them
 
 def look(request: FabricRequest) -> dict[str, Any]:
     """The library, its providers, and what keeps rmld from using each one."""
+    from rml.providers.inventory import survey
     from rml.providers.offers import Unusable, choose_site, usable_offers
     from rml.providers.pyfabric import library
-    from rml.providers.survey import survey
 
     named, unused = [provider_name(name) for name in request.providers], {}
     for name, offers in usable_offers().items():

@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from rml.address import provider_name
-from rml.daemon.settings import Settings
+from rml.daemon.config.settings import Settings
 from rml.doctor import machine
 from rml.doctor.finding import Finding
 from rml.providers.quirks import quirks_of

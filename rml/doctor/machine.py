@@ -11,10 +11,11 @@ from pathlib import Path
 
 import rml
 from rml.bootstrap import default_node_name
-from rml.daemon import control, keyfile
-from rml.daemon.interface import choose_address
-from rml.daemon.placement import listed_hosts, listen_address
-from rml.daemon.settings import Settings
+from rml.daemon.config import keyfile
+from rml.daemon.config.interface import choose_address
+from rml.daemon.config.placement import listed_hosts, listen_address
+from rml.daemon.config.settings import Settings
+from rml.daemon.control import plane
 from rml.doctor.finding import Finding, from_error
 from rml.errors import Error, SetupError
 from rml.limits import MIB
@@ -70,7 +71,7 @@ def check_ports(settings: Settings, fabric_host: str, providers: int) -> Iterato
 
 def _obstacle(host: str, port: int, flag: str) -> SetupError | None:
     try:
-        control.listen(host, port, flag).close()
+        plane.listen(host, port, flag).close()
     except SetupError as error:
         return error
     return None

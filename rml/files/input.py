@@ -9,7 +9,7 @@ import zlib
 
 import rml
 from rml import limits
-from rml.client.sending import Send
+from rml.client.mail.sending import Send
 from rml.files.waiting import Progress, finish
 
 READ_SIZE = 1 * limits.MIB

@@ -1,1 +1,1 @@
-"""The formats of frames and records. No I/O."""
+"""Frames: their format and seal, their numbering, and how senders share them. No I/O."""

@@ -4,7 +4,7 @@ import os
 from itertools import accumulate
 
 from rml import limits
-from rml.fragment.extents import whole_pages
+from rml.formats.extents import whole_pages
 from rml.ipc import _native
 
 _BELL = 128

@@ -16,11 +16,11 @@ import trio
 import rml.trio
 from rml import limits
 from rml.bootstrap.ranks import without_pmi
-from rml.client.groups import bystander_tag
+from rml.client.groups.groups import bystander_tag
 from rml.daemon import signals
-from rml.daemon.logs import escape
-from rml.daemon.settings import Settings, to_flags
-from rml.daemon.sources import without_settings
+from rml.daemon.config.settings import Settings, to_flags
+from rml.daemon.config.sources import without_settings
+from rml.daemon.observe.logs import escape
 from rml.errors import DaemonUnavailable, Error, SetupError
 from rml.launch import keeper
 from rml.launch.output import Output

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from rml.daemon import signals
-from rml.daemon.listener import folder_for_sockets
+from rml.daemon.sessions.listener import folder_for_sockets
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU)  # of batch systems

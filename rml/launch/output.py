@@ -7,7 +7,7 @@ from collections.abc import Callable
 import trio
 
 from rml import limits
-from rml.daemon.logs import escape
+from rml.daemon.observe.logs import escape
 
 STDOUT, STDERR = 1, 2
 _NAMES = {STDOUT: "standard output", STDERR: "standard error"}

@@ -13,10 +13,10 @@ from rml.address import format_host_port
 from rml.bootstrap import Launcher, default_node_name, open_launcher
 from rml.bootstrap.launcher import numbered_node, parent_rank
 from rml.bootstrap.ports import reserve_port
-from rml.daemon import keyfile, sources
-from rml.daemon.interface import choose_address, is_own, parse_host_port, resolve_listen_host
-from rml.daemon.placement import EVERYWHERE, place
-from rml.daemon.settings import Settings
+from rml.daemon.config import keyfile, sources
+from rml.daemon.config.interface import choose_address, is_own, parse_host_port, resolve_listen_host
+from rml.daemon.config.placement import EVERYWHERE, place
+from rml.daemon.config.settings import Settings
 from rml.errors import SetupError
 
 # These usually describe the host's resident daemon, so a job takes them from its flags alone.

@@ -4,16 +4,16 @@ import logging
 from collections.abc import Sequence
 from math import inf
 
-from rml.protocol.carrier import Carrier
-from rml.protocol.conversation import Conversation
-from rml.protocol.groups import Groups
-from rml.protocol.membership import Membership
-from rml.protocol.mover import Mover
-from rml.protocol.network import ALIVE, Network, NetworkSettings
-from rml.protocol.post import Bounds, PostOffice
-from rml.protocol.regions import Regions
+from rml.protocol.flows.post import Bounds, PostOffice
+from rml.protocol.groups.seats import Groups
+from rml.protocol.links.carrier import Carrier
+from rml.protocol.links.conversation import Conversation
+from rml.protocol.links.network import ALIVE, Network, NetworkSettings
+from rml.protocol.links.rma import Mover
+from rml.protocol.membership.table import Membership
+from rml.protocol.regions.initiator import Transfers
+from rml.protocol.regions.owner import Regions
 from rml.protocol.timers import Alarm, Timers
-from rml.protocol.transfers import Transfers
 from rml.protocol.watches import Watches
 
 log = logging.getLogger(__name__)

@@ -13,9 +13,9 @@ from itertools import count
 from rml import address, errors, limits
 from rml.address import EVERY_NODE
 from rml.fragment.frame import MalformedFrame
-from rml.protocol.conversation import Conversation
-from rml.protocol.network import ALIVE, Network
-from rml.protocol.post import PostOffice
+from rml.protocol.flows.post import PostOffice
+from rml.protocol.links.conversation import Conversation
+from rml.protocol.links.network import ALIVE, Network
 
 Tell = Callable[[str, str | None], None]  # target, kind; None while the first one is behind mail
 

@@ -13,9 +13,8 @@ spec.loader.exec_module(sys.modules[spec.name])
 logging.disable(logging.WARNING)  # the targets look at errors
 
 # Membership only sets the stage, and would cost most of the time.
-STAGE = ("admission", "connector", "dialer", "gossip", "lookout", "membership", "overlay", "tree")
 with atheris.instrument_imports(
-    include=["rml.protocol", "rml.fragment"], exclude=[f"rml.protocol.{name}" for name in STAGE]
+    include=["rml.protocol", "rml.fragment", "rml.formats"], exclude=["rml.protocol.membership"]
 ):
     fuzz = importlib.import_module(f"tests.fuzz.{target}").fuzz
 

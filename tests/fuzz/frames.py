@@ -12,8 +12,9 @@ from typing import Literal, get_args, get_origin
 import msgpack
 
 from rml import limits
-from rml.fragment import frame, records
-from rml.protocol import calls
+from rml.formats import records
+from rml.fragment import frame
+from rml.protocol.links import calls
 
 from ..simulation.clients import Client
 from ..simulation.groups import Member

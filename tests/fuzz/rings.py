@@ -7,7 +7,7 @@ import contextlib
 import ctypes
 import socket
 
-from rml.fragment import records
+from rml.formats import records
 from rml.ipc._native import Bell, Port, Ring, Window
 
 from .choices import Choices

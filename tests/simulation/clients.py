@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from rml import limits
-from rml.fragment import records
-from rml.fragment.extents import whole_pages
-from rml.protocol.arena import Arena
-from rml.protocol.mover import Lent
-from rml.protocol.outflow import FlowKey
+from rml.formats import records
+from rml.formats.extents import whole_pages
+from rml.protocol.flows.outflow import FlowKey
+from rml.protocol.links.rma import Lent
+from rml.protocol.mailboxes.arena import Arena
 
 LARGEST = 7 * limits.MIB
 NOISE = memoryview(random.Random(0).randbytes(limits.MIB + 7) * 8)

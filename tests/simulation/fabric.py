@@ -10,10 +10,10 @@ import math
 from dataclasses import dataclass
 
 from rml import limits
-from rml.protocol.member import Advert
-from rml.protocol.network import NetworkSettings
+from rml.protocol.flows.post import Bounds
+from rml.protocol.links.network import NetworkSettings
+from rml.protocol.membership.member import Advert
 from rml.protocol.node import Node
-from rml.protocol.post import Bounds
 from rml.protocol.timers import Timers
 
 from .membership_network import Network

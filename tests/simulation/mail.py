@@ -6,10 +6,10 @@ memory are back. A receiver that drops a stream adds (the sender's node, the flo
 """
 
 from rml import limits
-from rml.fragment import records
-from rml.protocol.credit import FLOOR
-from rml.protocol.mailbox import RETURNED
-from rml.protocol.post import Bounds
+from rml.formats import records
+from rml.protocol.flows.post import Bounds
+from rml.protocol.mailboxes.credit import FLOOR
+from rml.protocol.mailboxes.mailbox import RETURNED
 
 from .clients import LARGEST, Client
 from .scenario import Scenario

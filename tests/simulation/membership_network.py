@@ -10,12 +10,11 @@ import itertools
 import math
 import random
 
-from rml.protocol import gossip
-from rml.protocol.admission import Cause, Failure
-from rml.protocol.connector import Close, Dial, Send
-from rml.protocol.member import Advert, Member
-from rml.protocol.membership import Membership
-from rml.protocol.overlay import Overlay
+from rml.protocol.membership.admission import Cause, Failure
+from rml.protocol.membership.connector import Close, Dial, Send
+from rml.protocol.membership.member import Advert, Member
+from rml.protocol.membership.overlay import Overlay
+from rml.protocol.membership.table import Membership
 
 HANG_UP = Failure(Cause.UNREACHABLE, "it closed the connection")
 REFUSED = Failure(Cause.REFUSED, "nothing listens there")
@@ -167,11 +166,11 @@ class Network:
 
     def send(self, end, message):
         if self.rounds or isinstance(message, Failure):
-            messages = [message]
+            read = [message]
         else:
-            messages = gossip.Decoder().feed(gossip.encode(message))
+            read = messages.Decoder().feed(messages.encode(message))
         idle = not end.outbox
-        end.outbox.extend((self.now + self._delay(), each) for each in messages)
+        end.outbox.extend((self.now + self._delay(), each) for each in read)
         if idle and end.outbox:
             self.at(end.outbox[0][0], self._transmit, end, FIRST_RETRY)
 

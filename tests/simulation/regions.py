@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from rml import errors, limits
-from rml.daemon.windows import Window
-from rml.fragment.region_key import SECRET_SIZE, RegionKey
-from rml.protocol.accesses import Atomic, Transfer
-from rml.protocol.mover import Lent
-from rml.protocol.regions import Region
+from rml.daemon.sessions.windows import Window
+from rml.formats.region_key import SECRET_SIZE, RegionKey
+from rml.protocol.links.rma import Lent
+from rml.protocol.regions.accesses import Atomic, Transfer
+from rml.protocol.regions.owner import Region
 from rml.protocol.timers import nothing
 
 from .clients import NOISE

@@ -106,7 +106,7 @@ static PyObject *message_reduce(Message *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyObject *message_obj(Message *self, PyObject *Py_UNUSED(unused)) {
-    PyObject *codec = PyImport_ImportModule("rml.fragment.objects");
+    PyObject *codec = PyImport_ImportModule("rml.formats.objects");
     PyObject *result = codec ? PyObject_CallMethod(codec, "decode", "O", self->data) : NULL;
     Py_XDECREF(codec);
     return result;

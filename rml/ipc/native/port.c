@@ -37,7 +37,7 @@ typedef struct {
     _Atomic uint64_t withdrawals, stopping;
 } Marks;
 
-/* Bits of a batch's kind, as in rml/fragment/records.py. */
+/* Bits of a batch's kind, as in rml/formats/records.py. */
 #define LARGE 2
 #define AFTER_GAP 4
 

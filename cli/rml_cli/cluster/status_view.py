@@ -1,0 +1,172 @@
+"""A daemon's status as text and tables, for `status` and `top`."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from rml.cluster_status import PEER_BYTES, Status, Unanswered
+from rml_cli.output import format_bytes, format_seconds, plural, printable, table
+
+Entry = dict[str, Any]
+
+STATE_STYLES = {"up": "green", "suspect": "yellow", "lost": "red"}
+_SEALING = {
+    None: "sealed unless on loopback or trusted",
+    True: "always sealed",
+    False: "never sealed",
+}
+_ROUTE = ("peer", "state", "provider", "path", "sealed")
+
+
+def node_view(status: Status) -> RenderableType:
+    peers = _section(
+        (*_ROUTE, "sent", "received", "by RMA", "queued", "replays"),
+        [
+            (
+                *_route(peer),
+                *(format_bytes(peer[key]) for key in (*PEER_BYTES, "queued")),
+                peer["replays"],
+            )
+            for peer in status["peers"]
+        ],
+    )
+    return Group(
+        *_summary(status),
+        *_providers(status),
+        *peers,
+        *_mailboxes(status, status["mailboxes"]),
+        *_problems(status),
+    )
+
+
+def live_view(status: Status, most_rows: int | None) -> RenderableType:
+    """For a status with rates. What is troubled or busy comes first, so it fits on the screen."""
+    peers = sorted(status["peers"], key=_peer_urgency, reverse=True)[:most_rows]
+    boxes = sorted(status["mailboxes"], key=lambda b: (b["stalled"], b["bytes"]), reverse=True)
+    rates = status["rates"]
+    return Group(
+        *_summary(status),
+        _line(
+            f"messages a second: {rates['messages_sent']:,.0f} sent, "
+            f"{rates['messages_delivered']:,.0f} delivered; "
+            f"{rates['frames_relayed']:,.0f} frames relayed"
+        ),
+        *islice(_problems(status), most_rows),
+        *_providers(status),
+        *_section(
+            (*_ROUTE, "out", "in", "by RMA", "queued", "replays"),
+            [
+                (
+                    *_route(peer),
+                    *(f"{format_bytes(peer['rates'][key])}/s" for key in PEER_BYTES),
+                    format_bytes(peer["queued"]),
+                    peer["replays"],
+                )
+                for peer in peers
+            ],
+        ),
+        *_omitted(len(status["peers"]) - len(peers), "peers"),
+        *_mailboxes(status, boxes[:most_rows]),
+    )
+
+
+def cluster_view(answers: Sequence[Status], unanswered: Sequence[Unanswered]) -> RenderableType:
+    columns = ("node", "address", "uptime", "providers", "peers up", "clients", "mail")
+    rows = [
+        (
+            status["node"],
+            status["address"],
+            format_seconds(status["uptime"]),
+            ", ".join(provider["provider"] for provider in status["providers"]),
+            f"{sum(peer['state'] == 'up' for peer in status['peers'])}/{len(status['peers'])}",
+            status["clients"],
+            format_bytes(status["memory"]["mail"]),
+        )
+        for status in answers
+    ]
+    return Group(
+        table(columns, rows),
+        *(line for status in answers for line in _problems(status)),
+        *(_line(f"{n.node} did not answer ({n.state}): {n.reason}", "red") for n in unanswered),
+    )
+
+
+def _summary(status: Status) -> list[RenderableType]:
+    memory, regions = status["memory"], status["regions"]
+    return [
+        _line(
+            f"node {status['node']} at {status['address']}, pid {status['pid']}, "
+            f"up {format_seconds(status['uptime'])}",
+            "bold",
+        ),
+        _line(
+            f"rml {status['version']}, libfabric {status['libfabric']}, "
+            f"frames {_SEALING[status['encrypt']]}"
+        ),
+        _line(
+            f"{plural(status['clients'], 'client')}; mail {format_bytes(memory['mail'])} of "
+            f"{format_bytes(memory['mail_limit'])}; outbound {format_bytes(memory['outbound'])}; "
+            f"{plural(regions['count'], 'region')}, {format_bytes(regions['bytes'])}"
+        ),
+    ]
+
+
+def _providers(status: Status) -> list[RenderableType]:
+    keys = ("provider", "domain", "address", "transport", "rma")
+    return _section(keys, [[entry[key] for key in keys] for entry in status["providers"]])
+
+
+def _route(peer: Entry) -> tuple[object, ...]:
+    state = Text(printable(peer["state"]), style=STATE_STYLES.get(peer["state"], ""))
+    direct = "direct" if peer["provider"] else None
+    path = f"via {peer['via']}" if peer["via"] else direct
+    return peer["node"], state, peer["provider"], path, peer["sealed"]
+
+
+def _peer_urgency(peer: Entry) -> tuple[bool, float]:
+    return peer["state"] == "suspect", sum(peer["rates"][key] for key in PEER_BYTES)
+
+
+def _mailboxes(status: Status, shown: Sequence[Entry]) -> list[RenderableType]:
+    rows = [
+        (
+            box["name"],
+            box["pid"],
+            box["messages"],
+            format_bytes(box["bytes"]),
+            box["waiting_senders"],
+            Text("yes", style="red") if box["stalled"] else "no",
+        )
+        for box in shown
+    ]
+    columns = ("mailbox", "client pid", "messages", "size", "senders waiting", "stalled")
+    return _section(columns, rows) + _omitted(status["mailbox_count"] - len(rows), "mailboxes")
+
+
+def _problems(status: Status) -> Iterable[RenderableType]:
+    node = status["node"]
+    for peer in status["peers"]:
+        if peer["problem"]:
+            yield _line(f"{node} to {peer['node']}: {peer['problem']}", "yellow")
+    for box in status["mailboxes"]:
+        if box["stalled"]:
+            yield _line(
+                f"{node}/{box['name']} is stalled: it is full of mail that nobody takes. "
+                f"Receive it, or run `rml-cli purge {box['name']}` on {node}.",
+                "yellow",
+            )
+
+
+def _section(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> list[RenderableType]:
+    return [Text(), table(columns, rows)] if rows else []
+
+
+def _omitted(count: int, what: str) -> list[RenderableType]:
+    return [_line(f"and {count:,} more {what}", "dim")] if count > 0 else []
+
+
+def _line(text: str, style: str = "") -> Text:
+    return Text(printable(text), style=style)

@@ -1,0 +1,135 @@
+import base64
+import contextlib
+import json
+import os
+import sys
+
+import click
+
+import rml
+from rml.files.output import Output, StreamOutput, open_output
+from rml_cli.mail.progress import ProgressBar
+from rml_cli.options import SECONDS, TAG, complete_mailbox, socket_option
+from rml_cli.output import format_bytes, json_option, plural, printable
+from rml_cli.stop import Stop
+
+SHORTEST_STALL = 1.0  # `--timeout 0` means "only what is there", not "drop what is moving"
+
+
+@click.command()
+@click.argument("name", shell_complete=complete_mailbox)
+@click.option("--tag", type=TAG, help="Only mail with this tag.")
+@click.option("--source", metavar="ADDRESS", help="Only mail from here; * matches either part.")
+@click.option("--count", type=click.IntRange(min=1), metavar="N", help="Take N messages, not one.")
+@click.option("--follow", is_flag=True, help="Take messages until stopped, or until --timeout.")
+@click.option("--timeout", type=SECONDS, help="Give up when nothing has come for this long.")
+@click.option("--output", "path", type=click.Path(readable=False), help="Write to this file.")
+@socket_option
+@json_option
+def recv(
+    name: str,
+    tag: int | None,
+    source: str | None,
+    count: int | None,
+    follow: bool,
+    timeout: float | None,
+    path: str | None,
+    socket: str | None,
+    as_json: bool,
+) -> None:
+    """Receive from the mailbox NAME.
+
+    A pipe or file gets the exact bytes. A terminal gets each message's source and tag, and its
+    bytes with control characters escaped. --json prints a line for each message.
+    """
+    if as_json and path is not None:
+        raise click.UsageError("Give --json or --output, not both.")
+    if count is None and not follow:
+        count = 1
+    stall = None if timeout is None else max(timeout, SHORTEST_STALL)
+    stop = Stop()
+
+    with (
+        contextlib.closing(_open(path, count, as_json)) as out,
+        rml.connect(name, socket=socket) as client,
+    ):
+        taken = 0
+        while taken != count:
+            envelope = client.probe(tag, source, timeout=timeout)
+            if envelope is None:
+                if count is None:
+                    return
+                raise rml.Timeout(
+                    f"timed out after {timeout:g} s with {taken} of {plural(count, 'message')} "
+                    f"for {client.address}: {_advice(client)}"
+                )
+            _warn_of_gap(envelope)  # first, as taking it may end the command
+            with stop.postponed():
+                try:
+                    _take(out, client, envelope, path, stall)
+                    taken += 1
+                except rml.PeerLost as error:
+                    if count == 1 or (source is not None and "*" not in source):
+                        raise
+                    click.echo(f"rml-cli: {printable(str(error))}; going on", err=True)
+
+
+def _warn_of_gap(envelope: rml.Envelope) -> None:
+    if envelope.missed:
+        lost = plural(envelope.missed, "message")
+        click.echo(f"rml-cli: lost {lost} from {envelope.source} before this one", err=True)
+
+
+def _take(
+    out: Output,
+    client: rml.Client,
+    found: rml.Envelope,
+    path: str | None,
+    stall: float | None,
+) -> None:
+    if path is None:  # the bar would run into the message
+        out.take(client, found, lambda moved: None, stall)
+    else:
+        with ProgressBar(path, found.size) as progress:
+            out.take(client, found, progress, stall)
+
+
+def _open(path: str | None, count: int | None, as_json: bool) -> Output:
+    if path is not None and path != "-":
+        return open_output(path, count)
+    if sys.__stdout__ is None:
+        raise click.UsageError("Standard output is closed: give --output.")
+    fd, name = os.dup(sys.stdout.fileno()), "standard output"
+    if as_json:
+        return StreamOutput(fd, name, _as_json)
+    if os.isatty(fd):
+        return StreamOutput(fd, name, _for_terminal)
+    return StreamOutput(fd, name)
+
+
+def _for_terminal(envelope: rml.Envelope, data: memoryview) -> bytes:
+    head = f"{envelope.source}, tag {envelope.tag}, {format_bytes(len(data))}"
+    return f"{head}: {printable(bytes(data))}\n".encode(sys.stdout.encoding, "backslashreplace")
+
+
+def _as_json(envelope: rml.Envelope, data: memoryview) -> bytes:
+    try:
+        text = str(data, "utf-8")
+    except UnicodeDecodeError:
+        text = None
+    fields = {
+        "source": envelope.source,
+        "tag": envelope.tag,
+        "size": len(data),
+        **({"missed": envelope.missed} if envelope.missed else {}),
+        "text": text,
+        "base64": base64.b64encode(data).decode(),
+    }
+    return json.dumps(fields).encode() + b"\n"
+
+
+def _advice(client: rml.Client) -> str:
+    other = client.probe()
+    if other is None:
+        return "check the sender's address and tag"
+    return f"mail from {other.source} with tag {other.tag} waits, but does not match"

@@ -1,0 +1,1 @@
+"""What every call needs: the connection to the daemon, and operations."""

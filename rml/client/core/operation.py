@@ -1,0 +1,156 @@
+"""Something that a client has begun. The faces wait for operations; operations never wait."""
+
+from collections.abc import Callable, Generator
+from itertools import count
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from rml import errors
+
+if TYPE_CHECKING:
+    from rml.client.engine import Core
+
+T = TypeVar("T")
+
+_order = count(1)
+
+
+class Operation(Generic[T]):
+    what = "the daemon to answer"  # for the text of a time-out
+    finished = 0  # its place in the order of finishing, once it has
+    transferred = 0
+    moved = False  # a stream has, since it began
+    held = False  # by a request of the user's, and not by a call that is waiting for it
+    flushed = False  # `close` lets it finish, if it is held
+    error: BaseException | None = None
+    _result: T
+
+    def __init__(self, core: "Core") -> None:
+        self.core = core
+        self.callbacks: list[Callable[[], None]] = []
+        core.pending[self] = None
+
+    @property
+    def streaming(self) -> bool:
+        """It runs past its time for as long as its message keeps coming."""
+        return False
+
+    def hold(self) -> None:
+        self.core.open_requests += self.flushed and not self.finished
+        self.held = True
+
+    def awaited(self) -> str:
+        return self.what
+
+    def finish(self, result: T) -> None:
+        if not self.finished:
+            self._result = result
+            self._conclude()
+
+    def fail(self, error: BaseException) -> None:
+        if not self.finished:
+            self.error = error
+            self._conclude()
+
+    def drop(self, error: BaseException) -> None:
+        """As `fail`, without a subclass's tidying: its state may be only half made."""
+        if not self.finished:
+            self.error = error
+        Operation._conclude(self)
+
+    def _conclude(self) -> None:
+        self.finished = next(_order)
+        core = self.core
+        del core.pending[self]
+        core.open_requests -= self.flushed and self.held
+        core.concluded = True
+        core.callbacks += self.callbacks
+        self.callbacks.clear()
+
+    def collect(self) -> T:
+        """Hands the outcome to the caller."""
+        if self.error is not None:
+            raise self.error
+        return self._result
+
+    def dropped(self) -> None:
+        """Its request is gone. Any thread may call this, at any moment."""
+
+    def noticed(self) -> None:
+        """The caller knows that it is done."""
+
+    def withdraw(self) -> bool:
+        """Undoes what has been begun. False if it is too late for that."""
+        return True
+
+    def cancel(self, error: BaseException | None = None) -> bool:
+        return not self.finished and self.core.guard.undisturbed(self._cancel, error)
+
+    def _cancel(self, error: BaseException | None) -> bool:
+        if self.finished or not self.withdraw():
+            return False
+        self.fail(error or errors.Cancelled("the request was cancelled"))
+        return True
+
+    def abandon(self, error: BaseException) -> None:
+        """The call that waited for it has timed out or been interrupted."""
+        if not self.cancel(error):
+            self.fail(error)
+
+    def last_chance(self, round_: int) -> "Operation[None] | None":
+        """Time is up. Gives a query if the daemon's prompt answer might still finish this."""
+        return None if round_ else self.core.ask("echo", False)
+
+
+class Query(Operation[T]):
+    """A request to the daemon. `convert` makes the result from its answer."""
+
+    def __init__(self, core: "Core", convert: Callable[[Any], T]) -> None:
+        super().__init__(core)
+        self._convert = convert
+
+    def answered(self, error: Exception | None, answer: Any) -> None:
+        if error is not None:
+            self.fail(error)
+        elif not self.finished:
+            self.finish(self._convert(answer))
+
+
+Steps = Generator[Operation[Any], None, T]
+
+
+class Task(Operation[T]):
+    """Runs a generator, which is resumed when the operation that it yielded has finished."""
+
+    def __init__(self, core: "Core", steps: Steps[T], what: str) -> None:
+        super().__init__(core)
+        self.what = what
+        self._steps = steps
+        core.guard.whole(self._resume)
+
+    def _resume(self) -> None:
+        if self.finished:
+            return
+        try:
+            while (awaited := next(self._steps)).finished:
+                pass
+        except StopIteration as end:
+            self.finish(end.value)
+        except Exception as error:
+            if self.finished:  # a signal handler's, over which the client has ended
+                raise
+            self.fail(error)
+        else:
+            awaited.callbacks.append(self._resume)
+
+    def withdraw(self) -> bool:
+        self._steps.close()
+        return True
+
+
+def outcome(operation: Operation[T]) -> Steps[T]:
+    """Within a task: waits for `operation`, which is cancelled with the task."""
+    try:
+        yield operation
+    finally:
+        operation.cancel()
+    return operation.collect()

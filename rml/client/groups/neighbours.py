@@ -1,0 +1,234 @@
+"""What a member and its neighbours in a group's tree say to each other.
+
+Every collective uses every edge of the tree, and every message names the call that it belongs to.
+So if any two members disagree, two neighbours do, and one of them finds out:
+
+- If one sends and the other receives, the receiver reads the wrong name.
+- If both receive, neither would hear anything. So whoever has waited for a while says for what.
+- If both send, the next receive on that edge finds the stale message. In case both only go on
+  sending, whoever has turned the edge's direction asks for an answer in its next broadcast.
+
+The messages have a lane of their own, which all of a member's groups share. So that none fills it,
+a sender runs only a little ahead of a receiver, and then knocks and waits for an answer.
+"""
+
+import struct
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rml import errors, limits
+from rml.client.core.operation import Operation, Steps, outcome
+from rml.client.mail.sending import Destination
+from rml.formats import records
+
+if TYPE_CHECKING:
+    from rml.client.engine import Core
+
+BARRIER, BROADCAST, ALLGATHER = range(3)
+DISAGREEMENT = "members disagree about collective"  # marks the reason why a group broke
+
+_LEAD = limits.GROUP_LANE // 8  # bytes by which all of a member's neighbours may be ahead of it
+_PART = limits.GROUP_LANE // 4
+_OVERHEAD = 2 * limits.BATCH_OVERHEAD
+
+# The call's place among the group's, its kind and root, a word, and how many parts follow.
+_HEAD = struct.Struct("<QBIBI")
+_INLINE = limits.EAGER_LIMIT - _HEAD.size  # a longer payload follows its head, to spare a copy
+# The first three bring a payload. A query also asks for an answer, and a knock's parts wait for it.
+_DATA, _QUERY, _KNOCK, _ANSWER, _WAITING = range(5)
+
+
+class Call(NamedTuple):
+    kind: int
+    root: int = 0
+
+    def __str__(self) -> str:
+        return ("barrier()", f"broadcast(root={self.root})", "allgather()")[self.kind]
+
+
+class Disagreement(Exception):
+    def __init__(self, serial: int, text: str) -> None:
+        super().__init__(text)
+        self.serial = serial
+
+
+def team_of(tag: int) -> int:
+    return tag >> 1
+
+
+class Neighbour:
+    def __init__(self, team: int, rank: int, address: str, *, below: bool) -> None:
+        node, _, name = address.partition("/")
+        self.rank = rank
+        self.address = address
+        self.destination = Destination(node, name, records.GROUP, None, team)
+        self.heads, self.parts = (team << 1, node, name), (team << 1 | 1, node, name)
+        self.ahead = 0  # bytes sent since the last knock
+        self.outward = below  # the last payload went from here to there
+        self.turned = False  # and nothing has shown yet that the other end expected that
+
+
+class Exchange:
+    """One member's side of all its edges. `remind` asks for `reminded` to be called in a while."""
+
+    def __init__(self, core: "Core", me: str, fan: int, remind: Callable[[], None]) -> None:
+        self._core = core
+        self._me = me
+        self._lead = _LEAD // (1 + fan)
+        self._remind = remind
+        self._serial = -1
+        # Each from the serial at which it took over. No unread message is older than a knock.
+        self._calls: deque[tuple[int, Call]] = deque(maxlen=_LEAD // _OVERHEAD)
+        self._reminders = 0  # during this call
+        self._waiting: tuple[Operation[Any], Neighbour, int] | None = None  # and for which word
+
+    def begin(self, call: Call) -> None:
+        self._serial += 1
+        self._reminders = 0
+        if not self._calls or self._calls[-1][1] != call:
+            self._calls.append((self._serial, call))
+
+    def heard_from_all(self) -> None:
+        while len(self._calls) > 1:
+            self._calls.popleft()
+
+    def send(self, payloads: Iterable[tuple[Neighbour, bytes]]) -> Steps[None]:
+        sends: list[Operation[None]] = []
+        knocked, queried = [], []
+        step = min(_PART, self._core.message_limit)
+        inline = min(_INLINE, step - _HEAD.size)
+        try:
+            for to, payload in payloads:
+                word = self._word_for(to, len(payload), step)
+                if word == _QUERY:
+                    queried.append(to)
+                if word != _KNOCK and len(payload) <= inline:
+                    sends.append(self._say(to, word, 0, payload))
+                    continue
+                view = memoryview(payload)
+                parts = [view[start : start + step] for start in range(0, len(view), step)]
+                sends.append(self._say(to, word, len(parts)))
+                if word == _KNOCK:
+                    yield from outcome(sends[-1])
+                    knocked.append((to, parts))
+                else:
+                    sends += self._post_parts(to, parts)
+            for to, parts in knocked:
+                yield from self._hear(to, _KNOCK)
+                sends += self._post_parts(to, parts)
+            for send in sends:
+                yield from outcome(send)
+            for to in queried:
+                with suppress(errors.Cancelled):  # it is late, and will find our message first
+                    yield from self._hear(to, _QUERY)
+        finally:
+            for send in reversed(sends):
+                send.cancel()
+
+    def _word_for(self, to: Neighbour, size: int, step: int) -> int:
+        one_way = self._calls[-1][1].kind == BROADCAST  # the other calls also receive on each edge
+        doubted = one_way and to.turned
+        to.turned = one_way and not to.outward
+        to.outward = True
+        to.ahead += size + _OVERHEAD
+        if to.ahead <= self._lead and size <= step:
+            return _QUERY if doubted else _DATA
+        to.ahead, to.turned = 0, False
+        return _KNOCK
+
+    def _say(self, to: Neighbour, word: int, parts: int = 0, data: bytes = b"") -> Operation[None]:
+        head = _HEAD.pack(self._serial, *self._calls[-1][1], word, parts)
+        return self._core.sender.start(to.destination, to.heads[0], [memoryview(head + data)])
+
+    def _post_parts(self, to: Neighbour, parts: list[memoryview]) -> list[Operation[None]]:
+        return [self._core.sender.start(to.destination, to.parts[0], [part]) for part in parts]
+
+    def receive(self, source: Neighbour) -> Steps[bytes]:
+        word, count, data = yield from self._hear(source, _DATA)
+        source.outward = source.turned = False
+        if word == _KNOCK:
+            yield from outcome(self._say(source, _ANSWER))
+        elif word == _QUERY:
+            self._say(source, _ANSWER)  # it may have gone on, and gone, without
+        if not count:
+            return data[_HEAD.size :]
+        parts = []
+        for _ in range(count):
+            parts.append((yield from outcome(self._take(source.parts))).data)
+        return b"".join(parts)
+
+    def _take(self, key: tuple[int, str, str]) -> Operation[Any]:
+        receiver = self._core.receiver
+        receive = receiver.start(receiver.group, key, None)
+        if not receive.finished:
+            self._core.groups.sweep()
+        return receive
+
+    def _hear(self, source: Neighbour, wanted: int) -> Steps[tuple[int, int, bytes]]:
+        """The next payload's head; or with `_KNOCK` or `_QUERY`, the answer to that."""
+        while True:
+            receive = self._take(source.heads)
+            if wanted == _QUERY and self._reminders >= limits.ANSWER_PATIENCE:
+                receive.cancel()
+            if not receive.finished and wanted != _KNOCK:  # a knock has said what we wait for
+                self._waiting = receive, source, wanted
+                self._remind()
+            try:
+                data = (yield from outcome(receive)).data
+            finally:
+                self._waiting = None
+            serial, word, count = self._check(source, data)
+            if serial == self._serial and word != _WAITING:
+                return word, count, data
+
+    def reminded(self) -> None:
+        if self._waiting is None:
+            return
+        receive, source, wanted = self._waiting
+        self._reminders += 1
+        patience = limits.ANSWER_PATIENCE if wanted == _QUERY else 2  # the first may come early
+        if self._reminders < patience:
+            self._remind()
+            return
+        self._waiting = None
+        if wanted == _QUERY:
+            receive.cancel()
+        else:
+            self._say(source, _WAITING)
+
+    def spare_answers(self) -> None:
+        """The caller's time is up, which is no failure if all the data has gone out."""
+        if self._waiting is not None and self._waiting[2] == _QUERY:
+            self._reminders = limits.ANSWER_PATIENCE
+            self._waiting[0].cancel()
+            self._core.run_callbacks()
+
+    def review(self, neighbours: Iterable[Neighbour]) -> None:
+        """Checks what these have sent so far, without waiting. Payloads stay where they are."""
+        receiver = self._core.receiver
+        if self._core.segment.mail.pending():
+            receiver.pull(everything=True)
+        backlog = receiver.group.backlog
+        for source in neighbours if backlog.all and not receiver.paused else ():
+            while mail := backlog.oldest(source.heads):
+                if self._check(source, mail.message.data)[1] not in (_ANSWER, _WAITING):
+                    break
+                backlog.remove(mail.number)
+                receiver.mark_taken(mail)
+
+    def _check(self, source: Neighbour, data: bytes) -> tuple[int, int, int]:
+        """A head's serial, word and number of parts."""
+        serial, kind, root, word, count = _HEAD.unpack_from(data)
+        if serial <= self._serial:
+            for since, ours in reversed(self._calls):
+                if since <= serial:
+                    if ours != (kind, root):
+                        raise Disagreement(
+                            serial,
+                            f"{DISAGREEMENT} {serial + 1}: {self._me} called {ours}, "
+                            f"and rank {source.rank} ({source.address}) called {Call(kind, root)}",
+                        )
+                    break
+        return serial, word, count

@@ -1,0 +1,1 @@
+"""Exposing memory, and reaching that of others."""

@@ -1,0 +1,1 @@
+"""Settings, and the files and places that they name."""

@@ -1,0 +1,206 @@
+"""The daemon's settings. This one table gives the flags, variables, TOML keys and help."""
+
+import os
+import re
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from rml import limits
+from rml.address import default_socket
+from rml.daemon.config import values
+from rml.daemon.config.interface import DEFAULT_PORT
+from rml.daemon.config.values import Kind
+from rml.errors import SetupError
+from rml.limits import GIB, KIB, MIB
+
+_T = TypeVar("_T")
+
+
+def _setting(default: _T, kind: Kind, about: str, flag: str | None = None) -> _T:
+    return field(default=default, metadata={"kind": kind, "about": about, "flag": flag})
+
+
+@dataclass(frozen=True)
+class Settings:
+    # Who and where
+    node: str | None = _setting(
+        None, values.NODE, "This node's name; else the batch system's name for the host."
+    )
+    listen: tuple[str, int] | None = _setting(
+        None,
+        values.endpoint(DEFAULT_PORT),
+        f"Where other nodes join: port {DEFAULT_PORT} unless given, 0 for a free one. "
+        "Unset, it is the address that leads to the hosts of --join, --hostfile or the launcher, "
+        "or else loopback.",
+    )
+    advertise: str | None = _setting(
+        None, values.word("HOST"), "The address that peers are told, if the choice is wrong."
+    )
+    socket: str = field(
+        default_factory=default_socket,
+        metadata={"kind": values.PATH, "about": "The Unix socket for clients.", "flag": None},
+    )
+    socket_group: str | None = _setting(
+        None, values.word("GROUP"), "Also admit this Unix group's members, who can take any mail."
+    )
+
+    # Forming a cluster
+    join: tuple[str, ...] = _setting(
+        (), values.JOIN, "Any member of the cluster, or @ and a member's address file."
+    )
+    address_file: str | None = _setting(None, values.PATH, "Write this node's HOST:PORT here.")
+    hostfile: str | None = _setting(None, values.PATH, "A list of the hosts to join and expect.")
+    bootstrap: str | None = _setting(
+        None, values.BOOTSTRAP, "Find the other daemons through the launcher that started them."
+    )
+    key_file: str | None = _setting(
+        None, values.PATH, "The cluster's key; else cluster.key in ~/.config/rml, made if missing."
+    )
+    encrypt: bool | None = _setting(
+        None,
+        values.SWITCH,
+        "Unset, frames are sealed except on loopback and on a provider that both ends trust. "
+        "--encrypt seals those too. --no-encrypt seals none, and every node must then say so.",
+    )
+
+    # The fabric
+    providers: tuple[str, ...] = _setting(
+        (),
+        values.PROVIDERS,
+        "The libfabric providers to open, best first; else those that are safe unasked.",
+        flag="--provider",
+    )
+    trusted_providers: tuple[str, ...] = _setting(
+        (),
+        values.PROVIDERS,
+        "Providers whose network nobody else can read or write. Between nodes that both name one, "
+        "frames are not sealed, and RMA is used even if its keys can be guessed.",
+        flag="--trusted-provider",
+    )
+    fabric_interface: str | None = _setting(
+        None, values.word("NAME"), "The fabric's interface or address, if not the one listened on."
+    )
+    fabric_domain: str | None = _setting(
+        None, values.word("NAME"), "The libfabric domain to open, such as mlx5_0."
+    )
+    fabric_ports: tuple[int, int] | None = _setting(
+        None, values.PORTS, "Keep the fabric's endpoints to these ports."
+    )
+
+    # Time
+    peer_timeout: float = _setting(
+        limits.PEER_TIMEOUT, values.seconds(0.1), "A node that is silent for this long is lost."
+    )
+    join_timeout: float = _setting(
+        60.0, values.seconds(0.1), "How long a listed node or a launcher's rank is waited for."
+    )
+    drain_timeout: float = _setting(
+        10.0, values.seconds(0), "How long a stopping daemon goes on delivering accepted mail."
+    )
+    hot_window: float = _setting(
+        0.0002, values.seconds(0, 1), "How long to poll after work before sleeping; 0 for never."
+    )
+
+    # Memory
+    message_limit: int = _setting(limits.MESSAGE_LIMIT, values.size(KIB), "The largest message.")
+    mailbox_limit: int = _setting(
+        limits.MAILBOX_LIMIT, values.size(MIB), "The mail that one mailbox holds."
+    )
+    daemon_limit: int = _setting(
+        limits.DAEMON_LIMIT, values.size(2 * MIB), "The mail that all mailboxes hold together."
+    )
+    max_clients: int = _setting(4096, values.count(1, 1 << 20), "Clients attached at one time.")
+    receive_buffers: int = _setting(8, values.count(4, 1024), "Receive buffers of each provider.")
+    receive_buffer_size: int = _setting(MIB, values.size(MIB, GIB), "The size of each of them.")
+    transmit_slots: int = _setting(8, values.count(1, 1024), "Peers being sent to at one time.")
+    transmit_quota: int = _setting(
+        MIB, values.size(KIB), "What a peer sends before it yields its slot to one that waits."
+    )
+
+    # Watching it
+    metrics: tuple[str, int] | None = _setting(
+        None,
+        values.endpoint(limits.METRICS_PORT),
+        f"Serve Prometheus metrics here, to whoever asks: port {limits.METRICS_PORT} unless given.",
+    )
+    log_level: str = _setting(
+        "info", values.choice("debug", "info", "warning", "error"), "The least that is logged."
+    )
+    log_format: str = _setting("text", values.choice("text", "json"), "The form of log lines.")
+
+
+@dataclass(frozen=True)
+class Option:
+    """One row of the table."""
+
+    key: str
+    flag: str
+    kind: Kind
+    about: str
+
+    @property
+    def variable(self) -> str:
+        return f"RML_{self.key.upper()}"
+
+    def read(self, raw: object) -> Any:
+        if not self.kind.many:
+            return self.kind.read(raw)
+        if isinstance(raw, list | tuple):
+            return tuple(dict.fromkeys(item for each in raw for item in self.read(each)))
+        if not isinstance(raw, str) or raw.startswith("@"):  # a path may hold spaces and commas
+            return (self.kind.read(raw),)
+        return tuple(self.kind.read(item) for item in re.findall(r"[^\s,]+", raw))
+
+    def show(self, value: Any) -> list[str]:
+        """The value as text: one item for each use of the flag."""
+        items = value if self.kind.many else [] if value is None else [value]
+        return [self.kind.show(item) for item in items]
+
+
+OPTIONS = {
+    row.name: Option(
+        row.name,
+        row.metadata["flag"] or "--" + row.name.replace("_", "-"),
+        row.metadata["kind"],
+        row.metadata["about"],
+    )
+    for row in fields(Settings)
+}
+
+
+def check_relations(settings: Settings, origins: dict[str, str]) -> None:
+    """Refuse values that are each right but do not fit together."""
+
+    def told(key: str) -> str:
+        value = ", ".join(OPTIONS[key].show(getattr(settings, key)))
+        return f"{key} = {value} ({origins[key]})"
+
+    if settings.daemon_limit < settings.mailbox_limit:
+        raise SetupError(
+            f"{told('daemon_limit')} is less than {told('mailbox_limit')}: "
+            "raise the first or lower the second"
+        )
+    if settings.hot_window > settings.peer_timeout / 10:
+        raise SetupError(
+            f"{told('hot_window')} is over a tenth of {told('peer_timeout')}: "
+            "lower the first or raise the second"
+        )
+    if settings.metrics and settings.metrics == settings.listen and settings.metrics[1]:
+        raise SetupError(f"{told('metrics')} and {told('listen')} need different ports")
+    if len(os.fsencode(settings.socket)) > limits.SOCKET_PATH:
+        raise SetupError(
+            f"{told('socket')} is longer than the {limits.SOCKET_PATH} bytes that the system "
+            "allows a socket's path: choose a shorter one"
+        )
+
+
+def to_flags(chosen: dict[str, Any]) -> list[str]:
+    """rmld's flags for settings that have been read already."""
+    flags = []
+    for key, value in chosen.items():
+        option = OPTIONS[key]
+        if option.kind is values.SWITCH and value is not None:
+            flags.append(option.flag if value else f"--no-{option.flag[2:]}")
+        else:
+            flags += [f"{option.flag}={text}" for text in option.show(value)]
+    return flags

@@ -1,0 +1,126 @@
+"""Where a setting comes from: a flag, else an RML_* variable, the TOML file or its default."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from rml.bootstrap.textfile import read_text
+from rml.daemon.config.settings import OPTIONS, Option, Settings, check_relations
+from rml.errors import SetupError
+
+FLAG, DEFAULT = "flag", "default"
+CONFIG_VARIABLE = "RML_CONFIG"
+
+# A list answers to its flag's name as well: provider, and providers.
+_BY_NAME = {option.flag[2:].replace("-", "_"): option for option in OPTIONS.values()} | OPTIONS
+
+
+class Loaded(NamedTuple):
+    settings: Settings
+    origins: dict[str, str]  # by key: FLAG, the variable, the file or DEFAULT
+
+
+class _Given(NamedTuple):
+    option: Option
+    raw: object
+    origin: str
+    label: str  # how an error names it
+    folder: str = ""  # what a relative path starts from
+
+
+def load(flags: Mapping[str, object], env: Mapping[str, str], config: str | None = None) -> Loaded:
+    """Combine the sources. A wrong value is refused even where another source overrides it."""
+    config = config or env.get(CONFIG_VARIABLE)
+    chosen: dict[str, Any] = {}
+    origins = dict.fromkeys(OPTIONS, DEFAULT)
+    for given in (*(_from_file(config) if config else ()), *_from_env(env), *_from_flags(flags)):
+        chosen[given.option.key] = _read(given)
+        origins[given.option.key] = given.origin
+    settings = Settings(**chosen)
+    check_relations(settings, origins)
+    return Loaded(settings, origins)
+
+
+def without_settings(env: Mapping[str, str]) -> dict[str, str]:
+    """The environment for a daemon whose settings all come from flags."""
+    ours = {CONFIG_VARIABLE, *(f"RML_{name.upper()}" for name in _BY_NAME)}
+    return {name: value for name, value in env.items() if name not in ours}
+
+
+def nearest(word: str, valid: Iterable[str]) -> str:
+    return difflib.get_close_matches(word, list(valid), n=1, cutoff=0)[0]
+
+
+def _read(given: _Given) -> Any:
+    option = given.option
+    try:
+        value = option.read(given.raw)
+    except ValueError as error:
+        raw = given.raw[0] if isinstance(given.raw, list) and len(given.raw) == 1 else given.raw
+        raise SetupError(f"{given.label}: {raw!r:.200} will not do: {error}") from None
+    if option.kind.is_path:
+        return os.path.join(given.folder, value)
+    if option.key == "join":
+        return tuple(_anchor(target, "@", given.folder) for target in value)
+    if option.key == "bootstrap":
+        return _anchor(value, "dir:", given.folder)
+    return value
+
+
+def _anchor(text: str, prefix: str, folder: str) -> str:
+    if not text.startswith(prefix):
+        return text
+    return prefix + os.path.join(folder, text.removeprefix(prefix))
+
+
+def _from_flags(flags: Mapping[str, object]) -> Iterator[_Given]:
+    for key, raw in flags.items():
+        if key not in _BY_NAME:
+            raise SetupError(f"there is no setting {key!r}: the nearest is {nearest(key, OPTIONS)}")
+        yield _Given(_BY_NAME[key], raw, FLAG, _BY_NAME[key].flag)
+
+
+def _from_env(env: Mapping[str, str]) -> Iterator[_Given]:
+    for variable, raw in sorted(env.items()):
+        if not variable.startswith("RML_") or not raw.strip():
+            continue
+        name = variable.removeprefix("RML_").lower()
+        if name in _BY_NAME:
+            yield _Given(_BY_NAME[name], raw, variable, variable)
+        # Jobs and builds have RML_* variables of their own, so only a near miss is an error.
+        elif difflib.get_close_matches(name, OPTIONS, n=1, cutoff=0.9):
+            meant = OPTIONS[nearest(name, OPTIONS)].variable
+            raise SetupError(f"{variable} is not a setting: unset it, or use {meant}")
+
+
+def _from_file(path: str) -> Iterator[_Given]:
+    folder = os.path.dirname(os.path.abspath(path))
+    seen: dict[str, str] = {}
+    for key, raw in _parse_toml(path).items():
+        name = key.lower().replace("-", "_")
+        if isinstance(raw, dict):
+            raise SetupError(f"{path}: settings have no sections: remove the heading [{key!s:.80}]")
+        if name not in _BY_NAME:
+            close = nearest(name, OPTIONS)
+            raise SetupError(f"{path}: unknown key {key!r:.80}: the nearest valid key is {close}")
+        option = _BY_NAME[name]
+        if seen.setdefault(option.key, key) != key:
+            raise SetupError(f"{path}: {seen[option.key]} and {key} are one setting: keep one")
+        yield _Given(option, raw, path, f"{path}: {key}", folder)
+
+
+def _parse_toml(path: str) -> dict[str, Any]:
+    text = read_text(path, "settings file")
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        place = re.search(r"at line (\d+)", str(error))
+        lines = text.split("\n")
+        line = lines[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        raise SetupError(
+            f"{path}: not TOML: {error}: {line.strip()!r:.120}; "
+            'write each setting once, as key = "value"'
+        ) from None

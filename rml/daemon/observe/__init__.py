@@ -1,0 +1,1 @@
+"""The log, the status and the metrics."""

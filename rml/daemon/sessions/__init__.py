@@ -1,0 +1,1 @@
+"""Clients, as their daemon sees them."""

@@ -1,0 +1,224 @@
+"""A client's requests about regions: its own, and those that it puts to and gets from."""
+
+import os
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from rml import address, errors, limits
+from rml.daemon.sessions.windows import Window
+from rml.formats import records
+from rml.formats.region_key import SECRET_SIZE, RegionKey
+from rml.ipc import abandons, segment
+from rml.ipc._native import Mapping
+from rml.protocol.flows.outflow import FlowKey
+from rml.protocol.links.conversation import Respond
+from rml.protocol.links.rma import Lent
+from rml.protocol.node import Node
+from rml.protocol.regions.accesses import Access, Atomic, Transfer
+from rml.protocol.regions.order import after_all
+from rml.protocol.regions.owner import Region
+from rml.protocol.timers import nothing
+
+if TYPE_CHECKING:
+    from rml.daemon.sessions.session import Session, Staging
+
+
+class RegionRequests:
+    def __init__(self, session: "Session", node: Node, staging: "Staging") -> None:
+        self._session = session
+        self._node = node
+        self._notify = session.reader.notify
+        self._staging: Staging | None = staging
+        self._regions: dict[int, Region] = {}
+        self._accesses: dict[int, list[Access]] = {}  # by number, the unfinished parts
+        self._abandons = abandons.counter(staging.view)
+        self._abandons_heard = 0
+        self._held: list[Access] = []  # until we have heard of all
+        # By node. Notes go out in the order in which their puts were made.
+        self._puts: dict[str, deque[list[Callable[[], None]]]] = {}
+
+    def close(self) -> None:
+        for number in self._accesses:
+            self._abandon(number)
+        self._start_held()
+        while self._regions:
+            self._node.regions.withdraw(self._regions.popitem()[1], nothing)
+        self._staging = None
+        self._abandons.release()
+
+    def _staged(self, offset: int, size: int) -> Lent:
+        staging = self._staging
+        if staging is None or offset + size > len(staging.view):
+            raise ValueError("it names memory outside its staging area")
+        return Lent(staging.view[offset : offset + size], staging)
+
+    def _map(self, inode: int, size: int, what: str) -> Mapping:
+        descriptor = self._session.take_descriptor(inode)
+        if descriptor is None:
+            raise errors.Error("the daemon is out of descriptors; raise its limit with ulimit -n")
+        try:
+            return segment.map_sealed(descriptor, max(size, 1))
+        except OSError as error:
+            raise errors.Error(f"the daemon cannot map {what}: {error.strerror}") from None
+        finally:
+            os.close(descriptor)
+
+    def do_expose(self, respond: Respond, number: int, inode: int, size: int, access: str) -> None:
+        mapping = self._map(inode, size, "the region")
+        full = len(self._regions) >= limits.REGIONS
+        if full or not number or number in self._regions or access not in ("r", "w", "rw"):
+            raise ValueError("it exposed a region that it may not")
+        owner = f"{self._node.network.name}/{self._session.name}"
+        key = RegionKey(owner, size, access, os.urandom(SECRET_SIZE))
+        region = Region(key, segment.view_of(mapping)[:size], Window)
+        encoded = self._node.regions.expose(region)
+        self._regions[number] = region
+        respond(encoded)
+
+    def do_withdraw(self, respond: Respond, number: int) -> None:
+        if region := self._regions.pop(number, None):
+            self._node.regions.withdraw(region, partial(respond, None))
+        else:
+            respond(None)
+
+    def _local(self, region: int, offset: int, size: int) -> Lent:
+        """Memory in one of the client's regions, or with region 0 in its staging area."""
+        if not region:
+            return self._staged(offset, size)
+        owner = self._regions.get(region)
+        if owner is None:
+            raise errors.AccessDenied("the region that holds the local buffer has been closed")
+        if offset + size > len(owner.view):
+            raise ValueError("it names memory outside its region")
+        return Lent(owner.view[offset : offset + size], owner)
+
+    def _transfer(
+        self,
+        respond: Respond,
+        number: int,
+        key: bytes,
+        offset: int,
+        place: tuple[int, int, int],
+        write: bool,
+    ) -> None:
+        def done(error: Exception | None) -> None:
+            self._forget_finished(number)
+            respond(error)
+
+        region, start, size = place
+        # Staging pages are the client's again only when it is told: a failure may not be the end.
+        quiet = partial(self._notify, "unstaged", start) if size and not region else nothing
+        try:
+            transfer = Transfer(key, offset, self._local(*place), write, done, quiet, self)
+            if region:
+                transfer.region = self._regions[region], start
+            self._start(number, transfer)
+        except errors.Error as error:
+            done(error)
+            quiet()
+
+    def _start(self, number: int, access: Access) -> None:
+        self._accesses.setdefault(number, []).append(access)
+        if len(self._accesses[number]) > limits.TRANSFER_STEPS:
+            raise ValueError("one of its transfers has too many parts")
+        self._held.append(access)
+        if self._abandons[0] == self._abandons_heard:
+            self._start_held()
+
+    def _start_held(self) -> None:
+        held, self._held = self._held, []
+        for access in held:
+            self._node.transfers.start(access)
+
+    def _forget_finished(self, number: int) -> None:
+        if unfinished := [each for each in self._accesses.pop(number, ()) if not each.finished]:
+            self._accesses[number] = unfinished
+
+    def _abandon(self, number: int) -> None:
+        for access in self._accesses.get(number, ()):
+            access.abandon()
+
+    def do_abandon(self, number: int) -> None:
+        self._abandon(number)
+        self._abandons_heard += 1
+        if self._abandons[0] == self._abandons_heard:
+            self._start_held()
+
+    def do_fence(self, respond: Respond, node: str) -> None:
+        ours = (each for parts in self._accesses.values() for each in parts)
+        pinned = [each for each in ours if each.error and each.pinned and each.node == node]
+        after_all(pinned, partial(self._node.transfers.settle, node, respond))
+
+    def do_get(
+        self,
+        respond: Respond,
+        number: int,
+        key: bytes,
+        offset: int,
+        region: int,
+        start: int,
+        size: int,
+    ) -> None:
+        self._transfer(respond, number, key, offset, (region, start, size), write=False)
+
+    def do_put(
+        self,
+        respond: Respond,
+        number: int,
+        key: bytes,
+        offset: int,
+        region: int,
+        start: int,
+        size: int,
+        tag: int | None,
+        note: bytes,
+    ) -> None:
+        if tag is None:
+            self._transfer(respond, number, key, offset, (region, start, size), write=True)
+            return
+        node, name = address.split(RegionKey.decode(key).owner, self._node.network.name)
+        if len(note) > limits.NOTE_SIZE:
+            raise ValueError("its note is too long")
+        flow = self._node.office.flows.get(self._note_flow(node, name))
+        if flow and not flow.settled and self._node.office.outbound > 2 * limits.OUTBOUND_POOL:
+            if size and not region:
+                self._notify("unstaged", start)
+            raise errors.Error(f"{node}/{name} has not received the notes of earlier puts")
+        turns = self._puts.setdefault(node, deque())
+        turn: list[Callable[[], None]] = []
+        turns.append(turn)
+
+        def written(error: Exception | None) -> None:
+            tell = partial(self._send_note, respond, node, name, records.encode(tag, note))
+            turn.append(partial(respond, error) if error else tell)
+            while turns and turns[0]:
+                turns.popleft()[0]()
+            if not turns:
+                self._puts.pop(node, None)
+
+        self._transfer(written, number, key, offset, (region, start, size), write=True)
+
+    def _note_flow(self, node: str, name: str) -> FlowKey:
+        return FlowKey(self._session.name, node, name, records.NOTE, None)
+
+    def _send_note(self, respond: Respond, node: str, name: str, record: bytes) -> None:
+        flow = self._node.office.flow(self._note_flow(node, name))
+        flow.send(1, record)
+        flow.when_stored(respond)
+
+    def do_atomic(
+        self,
+        respond: Respond,
+        number: int,
+        key: bytes,
+        offset: int,
+        expected: int | None,
+        value: int,
+    ) -> None:
+        def done(result: object) -> None:
+            self._forget_finished(number)
+            respond(result)
+
+        self._start(number, Atomic(key, offset, expected, value, done, self))

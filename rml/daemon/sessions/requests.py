@@ -1,0 +1,288 @@
+"""What a client can ask of its daemon.
+
+A request is a list: its name, a serial number, and the arguments of the method of that name.
+With a serial other than 0 it is answered, and the method takes `respond` first. An rml.Error is
+the answer; any other exception shows that the client broke a rule.
+"""
+
+import contextlib
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any
+
+from rml import address, errors, limits
+from rml.address import EVERY_NODE, OWN_WATCH, Key
+from rml.daemon.sessions.region_requests import RegionRequests
+from rml.formats import records, returns
+from rml.formats.shapes import Check, checker
+from rml.ipc import segment
+from rml.protocol.flows.outflow import FlowKey
+from rml.protocol.flows.route import Route
+from rml.protocol.groups.seats import Seat
+from rml.protocol.links.conversation import Respond
+from rml.protocol.watches import Watch
+
+if TYPE_CHECKING:
+    from rml.daemon.sessions.clients import Clients
+    from rml.daemon.sessions.session import Session, Staging
+
+_PREFIX = "do_"
+Providers = list[str] | None
+_Method = tuple[Callable[..., None], Check, bool]  # the check of its arguments; if it answers
+
+
+class Requests(RegionRequests):
+    def __init__(self, session: "Session", clients: "Clients", staging: "Staging") -> None:
+        super().__init__(session, clients.node, staging)
+        self.routes: dict[int, Route] = {}
+        self._clients = clients
+        self._watches: dict[str, Watch] = {}
+        self._seats: dict[int, Seat] = {}
+        self._unanswered = 0
+
+    def handle(self, request: Any) -> None:
+        name, serial, *arguments = request
+        method, fits, answers = _METHODS[name]
+        if bool(serial) != answers or not fits(arguments):
+            raise ValueError(f"its request {name} is malformed")
+        if not answers:
+            method(self, *arguments)
+            return
+        self._unanswered += 1
+        if self._unanswered > limits.QUERIES:
+            raise ValueError("it has too many requests under way")
+        respond = partial(self._answer, serial)
+        try:
+            method(self, respond, *arguments)
+        except errors.Error as error:
+            respond(error)
+
+    def _answer(self, serial: int, result: Any) -> None:
+        self._unanswered -= 1
+        if isinstance(result, Exception):
+            self._notify("answer", serial, errors.to_wire(result), None)
+        else:
+            self._notify("answer", serial, None, result)
+
+    def close(self) -> None:
+        for route in self.routes.values():
+            route.abandon()
+        for watch in self._watches.values():
+            self._node.watches.remove(watch)
+        why = "has closed" if self._session.said_goodbye else "is lost"
+        for seat in self._seats.values():
+            self._node.groups.leave(seat, why)
+        self.routes.clear()
+        self._watches.clear()
+        self._seats.clear()
+        super().close()
+
+    def do_goodbye(self) -> None:
+        self._session.said_goodbye = True
+
+    def do_ring(self) -> None:
+        self._session.reader.ring()
+
+    def do_echo(self, respond: Respond, after_mail: bool) -> None:
+        if after_mail:
+            self._session.mailbox.after_mail(partial(respond, None))
+        else:
+            respond(None)
+
+    # Sending.
+
+    def do_open(
+        self,
+        number: int,
+        node: str,
+        name: str,
+        lane: int,
+        providers: Providers,
+        group: int,
+        ahead: int,
+    ) -> None:
+        if number in self.routes or len(self.routes) >= limits.ROUTES or lane > records.GROUP:
+            raise ValueError("it opened a route that it may not")
+        node, name = address.check_node(node), address.check_name(name)
+        key = FlowKey(self._session.name, node, name, lane, _conduit(providers), group)
+        self.routes[number] = self._node.office.open_route(key, number, ahead, self._notify)
+
+    def do_close(self, number: int) -> None:
+        self.routes.pop(number).close()
+
+    def do_begin(self, number: int, tag: int, size: int) -> None:
+        self.routes[number].begin(tag, size)
+
+    def do_piece(self, number: int, offset: int, size: int) -> None:
+        self.routes[number].piece(self._staged(offset, size))
+
+    def do_whole(self, number: int, tag: int, offset: int, size: int) -> None:
+        self.routes[number].whole(tag, self._staged(offset, size))
+
+    def do_abort(self, number: int) -> None:
+        self.routes[number].abort()
+
+    def do_want(self, number: int, size: int) -> None:
+        self.routes[number].want(size)
+
+    def do_found(self, number: int, ahead: int | None) -> None:
+        self.routes[number].found(ahead)
+
+    def do_settle(self, number: int) -> None:
+        self.routes[number].tell_when_settled()
+
+    def do_flush(self, respond: Respond, numbers: list[int], node: str | None) -> None:
+        routes = [self.routes[number] for number in numbers]
+        left = len(routes) + 1
+
+        def one_done() -> None:
+            nonlocal left
+            left -= 1
+            if not left:
+                network = self._node.network
+                waits = node is None or network.state(node) == "expected"
+                respond(None if node is None or waits else network.obstacle(node))
+
+        for route in routes:
+            route.when_stored(one_done)
+        one_done()
+
+    # Receiving.
+
+    def do_reap(self) -> None:
+        mailbox = self._session.mailbox
+        mailbox.reap()
+        mailbox.serve()
+        if mailbox.search is not None:
+            mailbox.search.stir()
+
+    def do_wants(self, keys: list[Key], more: bool) -> None:
+        if search := self._session.mailbox.search:
+            search.wants(keys, more)
+
+    def do_hand_back(self, inode: int, size: int, index_size: int) -> None:
+        """If this fails, the log counts the mail as dropped."""
+        with contextlib.suppress(errors.Error):
+            memory = segment.view_of(self._map(inode, size, "the mail"))
+            self._session.handed_back = list(returns.decode(memory, index_size))
+
+    def do_stream(self, action: str, number: int) -> None:
+        mailbox = self._session.mailbox
+        parcel = mailbox.parcel(number)
+        if parcel is None or parcel.feed is None or mailbox.streams is None:
+            return
+        if action == "accept":
+            mailbox.streams.accept(parcel)
+        elif action == "unmatched":
+            mailbox.await_match(parcel)
+        elif action == "consumed":
+            mailbox.streams.consumed(parcel)
+        else:
+            parcel.feed.discard(parcel, "its receiver ran out of memory")
+
+    def do_purge(self, respond: Respond, name: str, tag: int | None, source: str | None) -> None:
+        wanted = address.pattern(source, self._node.network.name)
+        respond(self._node.office.purge(name, tag, wanted))
+
+    # Watches and groups.
+
+    def do_watch(self, target: str, serial: int) -> None:
+        if len(self._watches) >= limits.WATCHES + limits.OWN_WATCHES or target in self._watches:
+            raise ValueError("it has too many watches")
+        node, slash, name = target.removeprefix(OWN_WATCH).partition("/")
+        checked = node if node == EVERY_NODE and not slash else address.check_node(node)
+        checked += slash and slash + address.check_name(name)
+        blunt = target.startswith(OWN_WATCH)
+
+        def tell(subject: str, kind: str | None) -> None:
+            def outdated() -> bool:
+                """A death that waited behind mail must not fail a receive from the successor."""
+                watch = self._watches.get(target)
+                return bool(kind == "lost" and blunt and slash and watch and watch.alive)
+
+            notice = ("source" if blunt else "event", target, serial, subject, kind)
+            self._session.reader.notify_after_mail(notice, outdated)
+
+        self._watches[target] = self._node.watches.add(self._session.name, checked, tell, blunt)
+
+    def do_unwatch(self, target: str) -> None:
+        self._node.watches.remove(self._watches.pop(target))
+
+    def do_join(self, number: int, name: str, size: int, order: int) -> None:
+        self._take_seat(number, name, size, order, None)
+
+    def do_call_off(self, number: int, name: str, why: str) -> None:
+        self._take_seat(number, name, 0, 0, why[: limits.LOG_LINE])
+
+    def _take_seat(self, number: int, name: str, size: int, order: int, why: str | None) -> None:
+        if len(self._seats) >= limits.GROUPS or number in self._seats or size > limits.GROUP_SIZE:
+            raise ValueError("it joined a group that it may not")
+
+        def formed(result: Any) -> None:
+            failed = isinstance(result, Exception)
+            outcome = (errors.to_wire(result), None) if failed else (None, result)
+            self._notify("formed", number, *outcome)
+
+        me = f"{self._node.network.name}/{self._session.name}"
+        name = address.check_name(name)
+        self._seats[number] = self._node.groups.join(
+            name, size, me, order, formed, self._notify, why
+        )
+
+    def do_finished(self, number: int, whole: int, local: int) -> None:
+        self._seats[number].finished = (whole, local)
+
+    def do_remind(self, number: int) -> None:
+        self._node.groups.remind(self._seats[number], partial(self._notify, "reminder", number))
+
+    def do_spoil(self, group: int, finished: int, why: str) -> None:
+        member = f"{self._node.network.name}/{self._session.name}"
+        self._node.groups.spoil(group, member, finished, why[: limits.LOG_LINE])
+
+    def do_leave(self, number: int) -> None:
+        self._node.groups.leave(self._seats.pop(number), "has left it")
+
+    # Asking about the cluster.
+
+    def do_ping(self, respond: Respond, node: str, providers: Providers) -> None:
+        conversation = self._node.network.conversation(node, _conduit(providers))
+        clock = self._clients.clock
+
+        def answered(since: float | None, result: object) -> None:
+            path = conversation.path
+            if isinstance(result, Exception):
+                respond(result)
+            elif since is None:  # that one only opened the link
+                conversation.request(partial(answered, clock.now()), "ping")
+            else:
+                respond([clock.now() - since, path and path.carrier.name, path and path.via])
+
+        conversation.request(partial(answered, clock.now() if conversation.path else None), "ping")
+
+    def do_nodes(self, respond: Respond) -> None:
+        network = self._node.network
+        respond([[name, network.state(name)] for name in sorted(network.membership.states())])
+
+    def do_status(self, respond: Respond, node: str) -> None:
+        self._node.network.conversation(node).request(respond, "status")
+
+
+def _conduit(providers: Providers) -> tuple[str, ...] | None:
+    return None if providers is None else tuple(providers)
+
+
+def _methods() -> dict[str, _Method]:
+    methods: dict[str, _Method] = {}
+    for name, method in inspect.getmembers(Requests, inspect.isfunction):
+        if name.startswith(_PREFIX):
+            parameters = dict(inspect.signature(method).parameters)
+            del parameters["self"]
+            answers = parameters.pop("respond", None) is not None
+            shape = GenericAlias(tuple, tuple(each.annotation for each in parameters.values()))
+            methods[name.removeprefix(_PREFIX)] = (method, checker(shape), answers)
+    return methods
+
+
+_METHODS = _methods()

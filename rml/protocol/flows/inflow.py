@@ -1,0 +1,352 @@
+"""The receiving end of a flow: the messages from one address to one mailbox over one conduit.
+
+Chunks are dealt with as they come, but reach the mailbox in order: whatever follows a piece that
+is still being read, or a stream that is still being received, waits as a step.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from rml import errors, limits
+from rml.formats.records import MAIL, RECORD
+from rml.fragment.frame import Bytes, MalformedFrame
+from rml.protocol.flows.gaps import Gap
+from rml.protocol.flows.reassembly import Assembly, Fetch
+from rml.protocol.flows.room import Room
+from rml.protocol.links.conversation import Conversation
+from rml.protocol.mailboxes.arena import Piece
+from rml.protocol.mailboxes.mail import Entry, Origin, Parcel
+from rml.protocol.mailboxes.mailbox import Mailbox
+from rml.protocol.timers import Alarm
+
+if TYPE_CHECKING:
+    from rml.protocol.flows.post import PostOffice
+
+REPORT_DELAY = 0.05  # seconds until the sender hears what has been stored
+_REPORT_BYTES = 512 * limits.KIB
+_REPORT_WHILE_BUSY = limits.ROUTE_WINDOW // 2  # more pieces are being read
+
+
+class _Step:
+    __slots__ = ("action", "ready")
+
+    def __init__(self, action: Callable[[], None], ready: bool) -> None:
+        self.action = action
+        self.ready = ready
+
+
+class Inflow:
+    def __init__(
+        self,
+        office: "PostOffice",
+        conversation: Conversation,
+        flow: int,
+        origin: Origin,
+        mailbox: Mailbox,
+        position: tuple[int, int],
+        gap: Gap,
+    ) -> None:
+        self._gap = gap
+        self.origin = origin
+        self._office = office
+        self._conversation = conversation
+        self._id = flow
+        self._mailbox = mailbox
+        self._account = origin.account
+        self._stored, self._stored_count = position
+        self._announced = self._stored  # bytes, up to and with the latest whole piece or batch
+        self._reported = self._stored
+        self._report_due = False
+        self._report_alarm = Alarm(office.timers, self.report)
+        self._room = Room(origin.account, self._tell, self._note_wait)
+        self._steps: deque[_Step] = deque()
+        self._streams: dict[Parcel, _Step | None] = {}  # with the step that waits for the client
+        self._overdrawn = self._closed = False
+        conversation.inflows[flow] = self
+        conversation.parties[self] = mailbox.inflows[self] = None
+
+    def _tell(self, name: str, *arguments: object) -> None:
+        self._conversation.call(name, self._id, *arguments)
+
+    def records(self, count: int, body: Bytes) -> None:
+        size = len(body)
+        if not 0 < count * RECORD.size <= size <= limits.FRAME_PAYLOAD:
+            raise MalformedFrame("a batch cannot hold its messages")
+        cost = size + limits.BATCH_OVERHEAD
+        entry = Entry(self.origin, count, bytes(body), cost)
+        self._room.spend(cost)
+        self._announced += size
+        if self._steps:
+            self._room.reserved += cost
+            self._then(partial(self._store_reserved, entry, size))
+        else:
+            self._store(entry, size)
+
+    def _store(self, entry: Entry, size: int) -> None:
+        if self._gap.untold:
+            self._mark_gap(entry)
+            self._gap.told()
+        self._mailbox.deliver(entry)
+        if self._overdrawn:
+            self._end_overdraft()
+        self._office.messages_delivered += entry.count
+        self._stored_count += entry.count
+        self._stored += size
+        self._report_in_time()
+
+    def _mark_gap(self, entry: Entry) -> None:
+        for other in self._mailbox.inflows:
+            if other.origin.address == self.origin.address:
+                # On another conduit, it may not know yet that it has failed.
+                other._gap.leave_receipt(other._stored_count)
+        if missed := self._gap.size():
+            entry.follow_gap(missed)
+
+    def _report_in_time(self) -> None:
+        unreported = self._stored - self._reported
+        if unreported >= (_REPORT_WHILE_BUSY if self._steps else _REPORT_BYTES) or (
+            self._room.credit < self._room.appetite >> 2
+        ):
+            self.report()
+        elif not self._report_due:
+            self._report_due = True
+            self._report_alarm.within(REPORT_DELAY)
+
+    def _store_reserved(self, entry: Entry, size: int) -> None:
+        self._room.reserved -= entry.cost
+        self._store(entry, size)
+
+    def _then(self, action: Callable[[], None], ready: bool = True) -> _Step:
+        step = _Step(action, ready)
+        self._steps.append(step)
+        self._take_steps()
+        return step
+
+    def _ready(self, step: _Step) -> None:
+        step.ready = True
+        self._take_steps()
+
+    def _take_steps(self) -> None:
+        while self._steps and self._steps[0].ready:
+            self._steps.popleft().action()
+
+    # Credit.
+
+    def report(self) -> None:
+        """Tells the sender what is in the mailbox, and tops up its credit."""
+        if self._closed:
+            return
+        self._report_due = False
+        self._reported = self._stored
+        advance = self._room.advance(0) if self._room.credit < self._room.appetite >> 1 else 0
+        self._tell("stored", self._stored, self._stored_count, advance)
+
+    def sync(self) -> None:
+        self._then(self.report)
+
+    def give_back(self, credit: int) -> None:
+        self._room.give_back(credit)
+
+    def ask(self, need: int, returned: int) -> None:
+        if self._room.arriving is not None:
+            raise MalformedFrame("it asks for room in the middle of a message")
+        self.give_back(returned)
+        self._room.request(need)
+
+    # When a receive waits and there is no room.
+
+    def _note_wait(self) -> None:
+        if self._mailbox.search is not None and self.need is not None:
+            self._mailbox.search.note(self)
+
+    @property
+    def need(self) -> int | None:
+        """The room for want of which this flow stands still."""
+        parcel = self._room.arriving.parcel if self._room.arriving else None
+        if parcel and not parcel.asked and self._mailbox.unmatched(parcel):
+            return parcel.size + limits.PARCEL_OVERHEAD
+        return self._account.need_of(self._room)
+
+    def seek(self, round_: int, tags: list[int] | None) -> None:
+        parcel = self._room.arriving.parcel if self._room.arriving else None
+        if parcel is None or not (tags is None or parcel.tag in tags):
+            self._tell("seek", round_, tags)
+        elif not parcel.streamed and self._mailbox.search is not None and self.need:
+            self._mailbox.search.found(self, round_, 0, self.need)
+
+    def found(self, round_: int, ahead: int, need: int) -> None:
+        waited_for = self.need
+        if self._room.arriving is not None and waited_for:
+            ahead, need = ahead + waited_for, waited_for
+        if self._mailbox.search is not None and waited_for and need:
+            self._mailbox.search.found(self, round_, ahead, need)
+
+    def overdraw(self, amount: int) -> None:
+        arriving = self._room.arriving
+        if arriving is not None and arriving.parcel.streamed:  # it waits in the mailbox after all
+            stream, arriving.parcel = arriving.parcel, Parcel(arriving.parcel.tag, arriving.left)
+            self._withdraw_stream(stream)
+        self._overdrawn = True
+        self._room.overdraw(amount)
+
+    def _end_overdraft(self) -> None:
+        self._overdrawn = False
+        if self._mailbox.search is not None:
+            self._mailbox.search.stored(self)
+
+    # Large messages.
+
+    def begin(self, serial: int, tag: int, size: int, paid: bool, returned: int) -> None:
+        if self._room.arriving is not None or not size:
+            raise MalformedFrame("a message began out of turn")
+        streamed = not paid and size > self._account.limit
+        parcel = Parcel(tag, size, self if streamed else None)
+        self._room.begin(Assembly(serial, parcel, self._mailbox.allocate), paid, returned)
+        if streamed:
+            self._streams[parcel] = None
+            self._then(partial(self._announce, parcel))
+
+    def _announce(self, parcel: Parcel) -> None:
+        entry = Entry(self.origin, 1, b"", 0, parcel)
+        if self._gap.untold:
+            self._mark_gap(entry)
+        self._mailbox.announce(entry, parcel)
+        self._note_wait()
+
+    def allow(self, parcel: Parcel, size: int) -> None:
+        self._room.allow(parcel, size)
+
+    def _assembly(self) -> Assembly:
+        if self._room.arriving is None:
+            raise MalformedFrame("a piece came that belongs to no message")
+        return self._room.arriving
+
+    def fragment(self, piece_size: int, body: Bytes) -> None:
+        arriving = self._assembly()
+        self._conversation.bulk_bytes["messages"] += len(body)
+        if piece := arriving.fill(piece_size, body):
+            self._ready(self._expect(arriving, len(piece.view), lambda: piece))
+
+    def offer(self, size: int, provider: str, key: int, base: int) -> None:
+        arriving = self._assembly()
+        fetch = self._fetch(arriving.next_piece(size))
+        step = self._expect(arriving, size, lambda: fetch.piece)
+        fetch.take_up(provider, key, base, partial(self._ready, step))
+
+    def whole(self, size: int, tag: int, provider: str, key: int, base: int) -> None:
+        """`begin` and `offer` at once, for a message of one piece whose sender had the credit."""
+        if self._room.arriving is not None or not 0 < size <= limits.PIECE:
+            raise MalformedFrame("a message began out of turn")
+        cost = size + limits.PARCEL_OVERHEAD
+        self._room.spend(cost)
+        self._room.reserved += cost
+        fetch = self._fetch(self._mailbox.allocate(size))
+        self._announced += size
+        step = _Step(partial(self._store_whole, fetch, tag, size, cost), ready=False)
+        self._steps.append(step)
+        fetch.take_up(provider, key, base, partial(self._ready, step))
+
+    def _store_whole(self, fetch: Fetch, tag: int, size: int, cost: int) -> None:
+        parcel = Parcel(tag, size)
+        parcel.pieces.append(fetch.piece)
+        self._store_reserved(Entry(self.origin, 1, b"", cost, parcel), size)
+
+    def _fetch(self, piece: Piece) -> Fetch:
+        place = (self._id, self._announced)
+        return Fetch(self._office.mover, self._conversation, self._mailbox.allocate, piece, place)
+
+    def _expect(self, arriving: Assembly, size: int, piece: Callable[[], Piece]) -> _Step:
+        """The step that stores a piece, with those that follow from it being the last."""
+        self._announced += size
+        last = not arriving.left
+        step = self._then(lambda: self._store_piece(arriving, piece(), last), ready=False)
+        self._room.make_way(arriving)
+        if last and arriving.parcel in self._streams:
+            self._streams[arriving.parcel] = self._then(self._count_stream, ready=False)
+        return step
+
+    def _store_piece(self, arriving: Assembly, piece: Piece, last: bool) -> None:
+        parcel = arriving.parcel
+        self._stored += len(piece.view)
+        if not parcel.streamed:
+            parcel.pieces.append(piece)
+            if self._mailbox.search is not None:
+                self._mailbox.search.landed += len(piece.view)
+        elif parcel in self._streams:
+            parcel.ahead.append(piece)
+            if self._mailbox.streams is not None:
+                self._mailbox.streams.arrived(parcel)
+        if last and not parcel.streamed:
+            self._store_reserved(Entry(self.origin, 1, b"", arriving.cost, parcel), 0)
+        else:
+            self._report_in_time()
+
+    def consumed(self, parcel: Parcel) -> None:
+        if step := self._streams.pop(parcel, None):
+            self._ready(step)
+
+    def _count_stream(self) -> None:
+        if self._gap.untold:
+            self._gap.told()
+        self._office.messages_delivered += 1
+        self._stored_count += 1
+        self.report()
+
+    def abort(self, skipped: int) -> None:
+        """The sender has taken back its latest message, of which `skipped` bytes never left."""
+        if self._announced + skipped > limits.FLOW_POSITION:
+            raise MalformedFrame("it takes back more than it can have written")
+        arriving = self._room.end_arrival()
+        self._announced += skipped
+        self._account.withdraw(self._room)
+
+        def forget() -> None:
+            self._stored += skipped
+            if arriving is not None:
+                self._room.release(arriving)
+                self._withdraw_stream(arriving.parcel)
+            self.report()
+
+        self._then(forget)
+
+    def _withdraw_stream(self, parcel: Parcel) -> None:
+        if parcel in self._streams:
+            del self._streams[parcel]
+            self._mailbox.withdraw_stream(parcel)
+
+    def discard(self, parcel: Parcel, reason: str) -> None:
+        if parcel in self._streams:
+            text = f"a message of {parcel.size} bytes was discarded: {reason}"
+            self.refuse(errors.DeliveryError(text))
+
+    # The end.
+
+    def out_of_memory(self) -> None:
+        self.refuse(errors.DeliveryError(f"node {self._office.network.name} is out of memory"))
+
+    def refuse(self, error: errors.DeliveryError) -> None:
+        self._gap.leave_receipt(self._stored_count)
+        self._tell("refused", errors.to_wire(error), self._stored_count)
+        self.close()
+
+    def ended(self, error: errors.DeliveryError) -> None:
+        coming = bool(self._steps or self._room.arriving or self.need)
+        self._gap.leave_receipt(self._stored_count, coming and self.origin.lane == MAIL)
+        self.close()
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._report_alarm.cancel()
+        for step in self._steps:  # a stranded read holds its step, but must not hold the message
+            step.action = lambda: None
+        self._steps.clear()
+        del self._conversation.inflows[self._id], self._mailbox.inflows[self]
+        self._conversation.parties.pop(self, None)
+        self._room.close()
+        for parcel in list(self._streams):
+            self._withdraw_stream(parcel)
+        self._office.tidy(self._mailbox)

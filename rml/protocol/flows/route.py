@@ -1,0 +1,191 @@
+"""One client's use of a flow: how far it may write, and what it is told.
+
+A client only writes what the daemon has agreed to hold. So its ring can always be drained, and
+a destination that does not read holds up no other.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from rml import errors, limits
+from rml.protocol.flows.gaps import Debt
+from rml.protocol.flows.outflow import FlowKey, Outflow, log_unconfirmed
+from rml.protocol.links.rma import Lent
+
+if TYPE_CHECKING:
+    from rml.protocol.flows.post import PostOffice
+
+_WORTH_TELLING = 256 * limits.KIB
+
+
+class Route:
+    """Positions that the client sees start at zero, although the flow may be older.
+
+    A ValueError means that the client broke the rules.
+    """
+
+    def __init__(
+        self, office: "PostOffice", key: FlowKey, number: int, notify: Callable[..., None]
+    ) -> None:
+        self._office = office
+        self._key = key
+        self._failure: errors.DeliveryError | None = None
+        self._unconfirmed = 0  # at the failure, and written since
+        self._debt = Debt(0, 0, 0)
+        self._seeking: int | None = None
+        self._flow: Outflow | None = None  # without one, what the client writes is dropped
+        self._number = number
+        self._notify = notify
+
+    def open(self, flow: Outflow, ahead: int) -> None:
+        """The client may have written `ahead` bytes without waiting for its first window."""
+        if flow.route is not None:
+            raise ValueError("it opened a route twice")
+        self._flow, self._debt = flow, flow.debt
+        self._start, self.start_count = flow.accepted, flow.accepted_count
+        self._limit = flow.accepted + ahead
+        self._wanted: int | None = None  # a limit for which the client waits
+        self._staged = 0  # the position of the last piece, whose pages the client wants back
+        self._tell_when_settled = False
+        self._told_stored = flow.stored
+        flow.route = self
+        self._tell(flow)
+
+    def send(self, count: int, data: bytes) -> None:
+        flow = self._flow
+        if flow is None:
+            self._dropped(count)
+        elif flow.accepted + len(data) > self._limit or flow.unwritten:
+            raise ValueError("it wrote beyond its window")
+        else:
+            flow.send(count, data)
+
+    def _dropped(self, count: int) -> None:
+        self._unconfirmed += count
+        self._debt.sent += count
+
+    def begin(self, tag: int, size: int) -> None:
+        if self._flow is None:
+            self._dropped(1)
+        elif self._flow.unwritten or not 0 < size <= self._office.message_limit:
+            raise ValueError("it began a message out of turn, or one over the limit")
+        else:
+            self._flow.begin(tag, size)
+
+    def piece(self, piece: Lent) -> None:
+        flow = self._flow
+        if flow is not None:
+            if not 0 < len(piece.view) == min(flow.unwritten, limits.PIECE):
+                raise ValueError("a piece has the wrong size")
+            self._stage(flow.accepted + len(piece.view))
+            flow.piece(piece)
+
+    def whole(self, tag: int, piece: Lent) -> None:
+        flow, size = self._flow, len(piece.view)
+        if flow is None:
+            self._dropped(1)
+        elif flow.unwritten or not 0 < size <= min(self._office.message_limit, limits.PIECE):
+            raise ValueError("it began a message out of turn, or one over the limit")
+        else:
+            self._stage(flow.accepted + size)
+            flow.whole(tag, piece)
+
+    def _stage(self, position: int) -> None:
+        if position > self._limit:
+            raise ValueError("it wrote beyond its window")
+        self._staged = position
+
+    def abort(self) -> None:
+        if self._flow is not None and self._flow.unwritten:
+            self._flow.abort()
+
+    def want(self, size: int) -> None:
+        flow = self._flow
+        if flow is not None:
+            if not 0 < size <= limits.PIECE:
+                raise ValueError("it asked for too much room")
+            self._wanted = flow.accepted + size
+            self.update()
+            if self._wanted is not None and size <= limits.FRAME_PAYLOAD:
+                flow.want(size)
+
+    def seek(self, round_: int, tags: list[int] | None) -> None:
+        """Among the sends that wait in the client. One that makes no call is asked only once."""
+        if self._wanted is not None and self._seeking is None:
+            self._seeking = round_
+            self._notify("seek", self._number, tags)
+
+    def found(self, ahead: int | None) -> None:
+        round_, self._seeking = self._seeking, None
+        if self._flow is not None and round_ is not None and ahead is not None:
+            self._flow.found_by_client(round_, min(ahead, limits.FLOW_POSITION))
+
+    def tell_when_settled(self) -> None:
+        self._tell_when_settled = True
+        self.update()
+
+    def when_stored(self, done: Callable[[], None]) -> None:
+        """By the time of `done` the client has been told of the outcome."""
+
+        def tell(error: errors.DeliveryError | None) -> None:
+            if self._flow is not None:
+                self._tell(self._flow)
+            done()
+
+        if self._flow is None:
+            done()
+        else:
+            self._flow.when_stored(tell)
+
+    def _reach(self, flow: Outflow) -> int:
+        room = flow.covered + self._office.allowance()
+        return max(min(room, flow.stored + limits.ROUTE_WINDOW), self._limit)
+
+    def update(self) -> None:
+        flow = self._flow
+        if flow is None:
+            return
+        reach = self._reach(flow)
+        # While plenty is under way the window opens in big steps, so that all work in batches.
+        under_way = flow.dispatched - flow.stored
+        step = limits.ROUTE_WINDOW // 2 if under_way >= limits.ROUTE_WINDOW // 2 else 0
+        opened = reach - self._limit
+        if (
+            opened >= max(step, _WORTH_TELLING)
+            or (self._wanted is not None and reach >= self._wanted and opened >= step)
+            or self._told_stored < min(self._staged, flow.stored - step)
+            or (self._tell_when_settled and flow.settled)
+        ):
+            self._tell(flow)
+
+    def _tell(self, flow: Outflow) -> None:
+        self._limit, self._told_stored = self._reach(flow), flow.stored
+        if self._wanted is not None and self._limit >= self._wanted:
+            self._wanted, flow.wanted = None, 0
+        self._tell_when_settled &= not flow.settled
+        position = (flow.stored - self._start, flow.stored_count - self.start_count)
+        tight = not self._office.allowance()  # so new routes should wait for their first window
+        self._notify("window", self._number, self._limit - self._start, *position, tight)
+
+    def fail(self, error: errors.DeliveryError) -> None:
+        flow, self._flow, self._failure = self._flow, None, error
+        stored = 0
+        if flow is not None:
+            stored = flow.stored_count - self.start_count
+            self._unconfirmed = flow.begun_count - max(flow.stored_count, self.start_count)
+        self._notify("failed", self._number, errors.to_wire(error), stored)
+
+    def abandon(self) -> None:
+        """The client has gone. It closes a route when it reads of its failure, so it has not."""
+        if self._failure is not None:
+            log_unconfirmed(self._key, self._unconfirmed, self._failure)
+        self.close()
+
+    def close(self) -> None:
+        self.abort()
+        flow, self._flow = self._flow, None
+        if flow is not None:
+            flow.route = None
+            flow.want(0)
+            if flow.settled:
+                flow.close()

@@ -1,0 +1,1 @@
+"""Forming groups, and telling their members when one has gone."""

@@ -1,0 +1,129 @@
+"""At the root of the membership tree: the clients that wait for their groups to fill."""
+
+import hashlib
+from functools import partial
+from typing import NamedTuple
+
+from rml import errors
+from rml.fragment.frame import MalformedFrame
+from rml.protocol.groups.roster import Roster, hand_down
+from rml.protocol.links.conversation import Conversation
+from rml.protocol.links.network import Network
+
+
+class _Applicant(NamedTuple):
+    order: int
+    address: str
+    ticket: int
+    size: int
+    objection: str | None  # it wants no place, but calls the group off
+
+
+_Meeting = dict[tuple[Conversation, int], _Applicant]
+
+
+class _Lobby:
+    """The tickets that came by one conversation."""
+
+    def __init__(self, meetings: "Meetings", conversation: Conversation) -> None:
+        self.tickets: dict[int, str] = {}
+        self._conversation = conversation
+        self._meetings = meetings
+
+    def ended(self, error: errors.DeliveryError) -> None:
+        for ticket in list(self.tickets):
+            self._meetings.unjoin(self._conversation, ticket)
+
+
+class Meetings:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._lobbies: dict[Conversation, _Lobby] = {}
+        self._meetings: dict[str, _Meeting] = {}
+        network.handlers.calls.update(join=self._join, unjoin=self.unjoin)
+
+    def _join(
+        self,
+        conversation: Conversation,
+        ticket: int,
+        name: str,
+        size: int,
+        order: int,
+        address: str,
+        objection: str | None,
+    ) -> None:
+        lobby = self._lobbies.get(conversation)
+        if (lobby and ticket in lobby.tickets) or not address.startswith(f"{conversation.node}/"):
+            raise MalformedFrame("a seat was asked for twice, or for another node's client")
+        applicant = _Applicant(order, address, ticket, size, objection)
+        others = self._meetings.get(name, {})
+        first = next(iter(others.values()), applicant)
+        if objection is None and (error := _refusal(name, applicant, first)):
+            conversation.call("unfit", ticket, errors.to_wire(error))
+            return
+        if objection is not None and first.objection is None:
+            for asker, asked in list(others):
+                asker.call("unfit", asked, errors.to_wire(_called_off(name, applicant)))
+                self.unjoin(asker, asked)
+        meeting = self._meetings.setdefault(name, {})
+        meeting[conversation, ticket] = applicant
+        if conversation not in self._lobbies:
+            lobby = self._lobbies[conversation] = _Lobby(self, conversation)
+            conversation.parties[lobby] = None
+        self._lobbies[conversation].tickets[ticket] = name
+        if len(meeting) == size:
+            self._form(name, dict(meeting))
+
+    def unjoin(self, conversation: Conversation, ticket: int) -> None:
+        lobby = self._lobbies.get(conversation)
+        name = lobby.tickets.pop(ticket, None) if lobby else None
+        if lobby is None or name is None:
+            return
+        del self._meetings[name][conversation, ticket]
+        if not self._meetings[name]:
+            del self._meetings[name]
+        if not lobby.tickets:
+            del self._lobbies[conversation]
+            conversation.parties.pop(lobby, None)
+
+    def _form(self, name: str, meeting: _Meeting) -> None:
+        by_node: dict[str, list[_Applicant]] = {}
+        for (conversation, ticket), applicant in meeting.items():
+            by_node.setdefault(conversation.node, []).append(applicant)
+            self.unjoin(conversation, ticket)
+        nodes = sorted(by_node, key=lambda node: min(by_node[node]))
+        ranked = [applicant for node in nodes for applicant in sorted(by_node[node])]
+        lives = [self._network.membership.get(node) for node in nodes]
+        # Two roots that form the same group during a hand-over give it the same number.
+        identity = (name, ranked, [life and life.ident for life in lives])
+        digest = hashlib.blake2b(repr(identity).encode(), digest_size=7).digest()
+        roster = Roster(
+            int.from_bytes(digest, "little") << 1,
+            [applicant.address for applicant in ranked],
+            [applicant.ticket for applicant in ranked],
+            nodes,
+            [life.incarnation if life else 0 for life in lives],
+        )
+        hand_down(self._network, roster, [0], None, partial(_handed_down, name, meeting))
+
+
+def _handed_down(name: str, meeting: _Meeting, reached_all: bool) -> None:
+    """A node that the roster missed may be alive, and still count on its tickets."""
+    if not reached_all:
+        error = errors.PeerLost(f"group {name!r} broke as it formed: a node was out of reach")
+        for conversation, ticket in meeting:
+            conversation.call("unfit", ticket, errors.to_wire(error))
+
+
+def _refusal(name: str, applicant: _Applicant, first: _Applicant) -> Exception | None:
+    if first.objection is not None:
+        return _called_off(name, first)
+    if applicant.size != first.size:
+        return ValueError(
+            f"group {name!r} is being formed with {first.size} members, not {applicant.size}"
+        )
+    return None
+
+
+def _called_off(name: str, by: _Applicant) -> Exception:
+    return errors.PeerLost(f"group {name!r} cannot form: {by.objection}", by.address)

@@ -1,0 +1,1 @@
+"""Chunks between two nodes, once and in order, over whichever path works."""

@@ -1,0 +1,254 @@
+"""Keeps one link on a path that works, or gives the peer up.
+
+While something waits on the link, silence leads from one step to the next: a probe on the
+present path, probes on the other providers, probes through relays, giving up. A probe travels
+behind the data, so when its answer acknowledges nothing new, frames were lost and are replayed.
+"""
+
+import logging
+from math import inf
+from typing import TYPE_CHECKING
+
+from rml.errors import PeerLost
+from rml.fragment import frame
+from rml.protocol.links.paths import Path
+from rml.protocol.timers import Alarm
+
+if TYPE_CHECKING:
+    from rml.protocol.links.link import Link
+    from rml.protocol.links.network import Network
+
+log = logging.getLogger(__name__)
+
+FIRST_PROBE = 0.05  # seconds
+# The rest are shares of the peer time-out.
+KEEPALIVE = 1 / 10
+SLOWEST_PROBES = 1 / 20
+OTHER_PROVIDERS = 1 / 6
+RELAYS = 1 / 4
+SECOND_THOUGHTS = 1 / 30  # a worse path has answered: the better ones get this long to follow
+REOPEN = 1 / 8
+BETTER_PATHS = 1 / 2
+GIVE_UP = 0.9
+
+_REMEMBERED_PROBES = 256
+
+
+class Pathfinder:
+    def __init__(self, link: "Link", network: "Network") -> None:
+        self.problem: str | None = None  # why the peer cannot be reached
+        self.given_up = False
+        self.watching = False
+        self.alert = False  # watching closely, because frames are in flight
+        self._link = link
+        self._network = network
+        self._timers = network.timers
+        self._timeout = network.peer_timeout
+        self._alarm = Alarm(network.timers, self._check)
+        self._probes: dict[int, tuple[Path, int, int]] = {}  # with the frames sent and acknowledged
+        self._last_probe = 0
+        self._round = 0
+        self._wanted_until = 0.0
+        self._reopen_at = inf
+        self.restart()
+
+    def restart(self) -> None:
+        self._probes.clear()
+        self._acknowledged = 0
+        self._fallback: tuple[Path, float] | None = None
+        self._proved_at = self._probed_at = self._compared_at = self._timers.now
+
+    def stop(self) -> None:
+        self.watching = self.alert = self.given_up = False
+        self.problem = None
+        self._wanted_until = 0.0
+
+    def watch(self) -> None:
+        """Something may have begun to wait on the link."""
+        if not self.watching:
+            self.watching = True
+            self._network.watched(self._link, True)
+            self._proved_at = self._timers.now
+            self._probed_at = -inf
+        if not self.alert:
+            self.alert = True
+            self._alarm.within(0 if self._link.path is None else self._pace())
+
+    def want(self) -> None:
+        """Finds a path and keeps it for a while, although no conversation needs it."""
+        self._wanted_until = self._timers.now + self._timeout * KEEPALIVE
+        self.watch()
+
+    @property
+    def stalled(self) -> bool:
+        return self._timers.now - self._proved_at > self._timeout * OTHER_PROVIDERS
+
+    def peer_returned(self) -> None:
+        """The control plane hears the peer again, so the fabric deserves a fresh start."""
+        if self.watching:
+            self._proved_at = self._timers.now
+            self._reopen_at = self._timers.now + self._timeout * REOPEN
+            self._alarm.within(0)
+
+    def _check(self) -> None:
+        link, now = self._link, self._timers.now
+        if not self.watching:
+            return
+        if link.sending.acknowledged != self._acknowledged:
+            self._proved()
+        urgent = link.path is None or bool(link.sending.unacknowledged)
+        self.alert = urgent
+        if not (urgent or self._needed()):
+            self.watching = False
+            self._network.watched(link, False)
+            return
+        silence = now - self._proved_at
+        if self._fallback and now >= self._fallback[1]:
+            self._settle_on(self._fallback[0])
+        elif silence >= self._timeout * GIVE_UP and not self.given_up:
+            self._give_up()
+        elif urgent or silence >= self._timeout * KEEPALIVE:
+            self._probe_in_turn(silence)
+        self._look_for_better()
+        calm = self.given_up or not (urgent or self.problem or self._fallback)
+        self._alarm.within(self._timeout * SLOWEST_PROBES if calm else self._pace())
+
+    def _needed(self) -> bool:
+        """A watcher has to hear of a cut that only the other node's mail runs into."""
+        link = self._link
+        watched = link.provider is None and self._network.is_watched(link.peer.name)
+        in_use = link.conversation.in_use or bool(link.forwarded)
+        return watched or in_use or self._timers.now < self._wanted_until
+
+    def _pace(self) -> float:
+        return min(FIRST_PROBE, self._timeout * SLOWEST_PROBES)
+
+    def _proved(self) -> None:
+        self._acknowledged = self._link.sending.acknowledged
+        self._proved_at = self._timers.now
+        self._fallback = self.problem = None
+        self._reopen_at = inf
+        self._network.heard(self._link.peer)
+
+    def _probe_in_turn(self, silence: float) -> None:
+        link, now = self._link, self._timers.now
+        interval = min(max(silence / 2, FIRST_PROBE), self._timeout * SLOWEST_PROBES)
+        fresh = link.path is not None and silence < self._pace()
+        if fresh or now - self._probed_at < interval:
+            return
+        self._probed_at = now
+        self._round += 1
+        direct = self._network.direct_paths(link.peer, link.provider)
+        paths = [link.path] if link.path else direct[:1]
+        if now >= self._reopen_at:
+            # TCP backs off for as long as the partition lasted. A new connection does not wait.
+            self._reopen_at = inf
+            for path in paths:
+                self._network.reopen(path.carrier)
+        if self.stalled or self.given_up:
+            self._complain(direct)
+            paths += direct
+        hopeless = self.given_up or not direct or silence >= self._timeout * RELAYS
+        if link.provider is None and hopeless:
+            paths += self._network.relay.paths(link.peer, self._round)
+        for path in {path.key: path for path in paths}.values():
+            self._probe(path)
+
+    def _complain(self, direct: list[Path]) -> None:
+        link = self._link
+        link.drop_forwarded()
+        if self.given_up:
+            return
+        self._network.doubt(link.peer, self._proved_at)
+        if self.problem is None:
+            tried = " or ".join(map(str, [link.path] if link.path else direct))
+            self.problem = (
+                f"no answer over {tried}; if its daemon runs, open that port to this node"
+                if tried
+                else "it shares no provider with this node, and no relay answers"
+            )
+            log.warning("cannot reach node %s: %s", link.peer.name, self.problem)
+
+    def _look_for_better(self) -> None:
+        link, now = self._link, self._timers.now
+        if link.path is not None and now - self._compared_at >= self._timeout * BETTER_PATHS:
+            self._compared_at = now
+            for path in self._network.direct_paths(link.peer, link.provider):
+                if path.key == link.path.key:
+                    break
+                self._probe(path)
+
+    def _probe(self, path: Path) -> None:
+        self._last_probe = self._last_probe % 0xFFFF + 1
+        sending = self._link.sending
+        self._probes[self._last_probe] = (path, sending.next_number, sending.acknowledged)
+        if len(self._probes) > _REMEMBERED_PROBES:
+            del self._probes[next(iter(self._probes))]
+        self._link.signal(path, frame.PROBE, self._last_probe)
+
+    def probed(self, arrival: Path) -> None:
+        """The peer is looking for a path. Ours is likely to be the same, so try it at once."""
+        if self._link.path is None:
+            self.watch()
+            if all(path.key != arrival.key for path, _, _ in self._probes.values()):
+                self._probed_at = self._timers.now
+                self._probe(arrival)
+
+    def answered(self, probe: int) -> None:
+        if probe not in self._probes:
+            return
+        path, sent, acknowledged = self._probes.pop(probe)
+        link = self._link
+        if link.path is not None and path.key == link.path.key:
+            lost = link.sending.acknowledged == acknowledged < sent and not link.sending.unsent
+            if lost or path is not link.path:
+                self._probes.clear()  # their answers would only ask for the same replay
+                link.use(path)
+            self._proved()
+        elif self._rank(path) < (self._rank(link.path) if link.path else 1):
+            self._settle_on(path)
+        elif self._fallback is None:
+            if link.path is None or self.stalled:
+                self._fallback = (path, self._timers.now + self._timeout * SECOND_THOUGHTS)
+        elif self._rank(path) < self._rank(self._fallback[0]):
+            self._fallback = (path, self._fallback[1])
+
+    def _rank(self, path: Path) -> int:
+        keys = [each.key for each in self._network.direct_paths(path.peer, self._link.provider)]
+        return keys.index(path.key) if path.key in keys else len(keys)
+
+    def follow(self, path: Path) -> None:
+        """The peer has left its path for this one, which spares us finding out for ourselves."""
+        if self._link.path is not None and self._link.path.key != path.key:
+            self._probe(path)
+            self._proved_at = min(
+                self._proved_at, self._timers.now - self._timeout * OTHER_PROVIDERS
+            )
+
+    def _settle_on(self, path: Path) -> None:
+        link, former = self._link, self._link.path
+        if former is not None:
+            log.warning("the link to node %s moves from %s to %s", link.peer.name, former, path)
+            link.conversation.call("moved")
+        elif self.problem or path.via:
+            log.info("reached node %s over %s", link.peer.name, path)
+        self._probes.clear()
+        self._compared_at = self._timers.now
+        self._proved()
+        link.use(path)
+        if self.given_up:
+            self.given_up = False
+            self._network.on_change(link.peer.name)
+
+    def _give_up(self) -> None:
+        link = self._link
+        error = PeerLost(f"node {link.peer.name} is lost: {self.problem}", link.peer.name)
+        log.warning("%s", error)
+        # The default link stands for the node, and goes on looking for it.
+        self.given_up = link.provider is None
+        if not self.given_up:
+            self.stop()
+            self._network.watched(link, False)
+        link.restart(error)
+        if self.given_up:
+            self._network.on_change(link.peer.name)

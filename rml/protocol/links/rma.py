@@ -1,0 +1,230 @@
+"""Moves bytes to and from another daemon's memory: by RMA, or in frames where that will not do.
+
+RMA is outside replay, and to the provider a dead peer looks like a slow one. So an operation
+can be *stranded*: its link has moved or ended, but the provider may still touch the memory.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from rml import errors, limits
+from rml.fragment import frame
+from rml.fragment.frame import Bytes
+from rml.fragment.multiplexer import Outbox
+from rml.protocol.links.carrier import Registration
+from rml.protocol.links.conversation import Conversation, Respond
+from rml.protocol.links.network import Network
+from rml.protocol.links.paths import Path
+from rml.protocol.timers import Alarm
+
+log = logging.getLogger(__name__)
+
+_RETRY = 0.001  # seconds, when the provider is busy or still connecting
+_NEXT_TURN = 1e-6
+
+
+class Buffer(Protocol):
+    """Memory that stays valid for as long as this object is held."""
+
+    @property
+    def view(self) -> memoryview: ...
+
+
+class Lent(NamedTuple):
+    """A client's memory."""
+
+    view: memoryview
+    owner: object  # keeps the pages from being discarded
+
+
+class Rma:
+    """One read or write. A subclass says what follows from it."""
+
+    stranded = _started = _finished = False
+    patience = 0.0  # seconds in which it may still finish on a path that its link has left
+
+    def __init__(self, mover: "Mover", conversation: Conversation) -> None:
+        self.mover = mover
+        self.conversation = conversation
+
+    def start(self, buffer: Buffer, remote: tuple[int, int], write: bool) -> None:
+        conversation = self.conversation
+        assert conversation.path is not None
+        self.path = conversation.path
+        self._buffer = buffer
+        self._remote = remote
+        self._write = write
+        conversation.parties[self] = conversation.on_path[self] = None
+        self.mover.submit(self)
+
+    def done(self, ok: bool) -> None:
+        """The provider has let go of the memory."""
+        raise NotImplementedError
+
+    def given_up(self) -> None:
+        """It is stranded, so there is no point in waiting for `done`."""
+        raise NotImplementedError
+
+    def attempt(self) -> bool:
+        """False if the provider cannot take it now."""
+        if not self._finished:
+            path = self.path
+            move = path.carrier.write if self._write else path.carrier.read
+            try:
+                self._started = move(path.destination, self._buffer.view, *self._remote, self._end)
+            except errors.Error as error:
+                self._end(str(error))
+        return self._started or self._finished
+
+    def _leave(self) -> None:
+        self.conversation.parties.pop(self, None)
+        self.conversation.on_path.pop(self, None)
+
+    def _end(self, error: str | None) -> None:
+        self._finished = True
+        self._leave()
+        self.mover.made_room()
+        if error is None:
+            self.conversation.bulk_bytes["rma"] += len(self._buffer.view)
+        else:
+            log.warning("RMA with node %s failed: %s", self.conversation.node, error)
+        self.done(error is None)
+
+    def moved(self) -> None:
+        if self._started and self.patience:
+            self.strand_within(self.patience)
+        else:
+            self._strand()
+
+    def strand_within(self, seconds: float) -> None:
+        Alarm(self.mover.timers, self._strand).within(seconds)
+
+    def _strand(self) -> None:
+        if self._finished or self.stranded:
+            return
+        if self._started:
+            self._leave()
+            self.stranded = True
+            self.given_up()
+        else:
+            self._end("its path has gone")
+
+    def ended(self, error: errors.DeliveryError) -> None:
+        self._strand()
+
+
+class Mover:
+    def __init__(self, network: Network) -> None:
+        self.timers = network.timers
+        self._network = network
+        self._refused: dict[Conversation, deque[Rma]] = {}
+        self._room_made = False
+        self._retry = Alarm(network.timers, self._try_again)
+        self._buried: dict[int, object] = {}
+        network.handlers.chunks[frame.FILL] = _fill
+
+    def submit(self, operation: Rma) -> None:
+        if operation.conversation in self._refused or not self._try(operation):
+            self._refused.setdefault(operation.conversation, deque()).append(operation)
+            self._retry.within(_RETRY)
+
+    def _try(self, operation: Rma) -> bool:
+        # A provider may take one thing at a time, and a link whose probes never leave takes its
+        # peer for dead.
+        self._network.pool.signal_first(operation.path)
+        return operation.attempt()
+
+    def made_room(self) -> None:
+        if self._refused:
+            self._room_made = True
+            self._retry.within(_NEXT_TURN)
+
+    def _try_again(self) -> None:
+        if self._room_made:  # mail that waits gets the first turn at it
+            self._room_made = False
+            self._retry.within(_NEXT_TURN)
+            return
+        for conversation, operations in list(self._refused.items()):
+            while operations and self._try(operations[0]):
+                operations.popleft()
+            if not operations:
+                del self._refused[conversation]
+        if self._refused:
+            self._retry.within(_RETRY)
+
+    def lend(self, path: Path | None, view: memoryview) -> Registration | None:
+        """Lets the peer read `view`, if the path allows."""
+        if path is None or not path.rma:
+            return None
+        try:
+            return path.carrier.register(view, "r")
+        except errors.Error as error:
+            log.warning("a large message goes in frames instead of by RMA: %s", error)
+            return None
+
+    def fetch(
+        self, conversation: Conversation, into: Buffer, done: Respond, name: str, *arguments: Any
+    ) -> None:
+        """Makes a request that the peer answers with `fill`."""
+        sink = next(conversation.serials)
+        conversation.sinks[sink] = into.view
+
+        def answered(result: object) -> None:
+            conversation.sinks.pop(sink, None)
+            if not isinstance(result, Exception):
+                conversation.bulk_bytes["messages"] += len(into.view)
+            done(result)
+
+        conversation.request(answered, name, sink, *arguments)
+
+    def fill(
+        self, conversation: Conversation, respond: Callable[..., None], sink: int, view: memoryview
+    ) -> None:
+        outbox: Outbox = deque()
+        for offset, part in frame.fragments(view):
+            conversation.outgoing.post(outbox, (frame.FILL, sink, offset, part))
+        respond(None, outbox)
+
+    def bury(self, view: memoryview, registration: Registration) -> None:
+        """Withdraws memory that a peer may still be using. Its addresses stay mapped, until so
+        many have piled up that the endpoints are reopened, which ends every operation."""
+        registration.close()
+        self.keep_mapped(view.obj)
+
+    def keep_mapped(self, memory: object) -> None:
+        self._buried[id(memory)] = memory
+        if len(self._buried) > limits.BURIED_MAPPINGS:
+            self._network.timers.soon(self._reopen)
+
+    def cut_off(self, providers: Iterable[str], then: Callable[[], None]) -> None:
+        """Ends every operation on those providers, also those that peers have begun."""
+        carriers = self._network.carriers
+        waiting = [name for name in providers if name in carriers]
+
+        def reopened(name: str) -> None:
+            waiting.remove(name)
+            if not waiting:
+                then()
+
+        if not waiting:
+            then()
+        for name in list(waiting):
+            carriers[name].when_reopened(partial(reopened, name))
+            self._network.reopen(carriers[name])
+
+    def _reopen(self) -> None:
+        if len(self._buried) > limits.BURIED_MAPPINGS:
+            for carrier in self._network.carriers.values():
+                self._network.reopen(carrier)
+            buried, self._buried = self._buried, {}
+            Alarm(self._network.timers, buried.clear).within(2 * limits.REOPEN_PAUSE)
+
+
+def _fill(conversation: Conversation, sink: int, offset: int, body: Bytes) -> None:
+    view = conversation.sinks.get(sink)
+    if view is None or offset + len(body) > len(view):
+        raise frame.MalformedFrame("data came that nobody had asked for")
+    view[offset : offset + len(body)] = body

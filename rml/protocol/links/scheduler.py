@@ -1,0 +1,198 @@
+"""The transmit pool: a fixed number of slots serves all links.
+
+A link keeps its slot until it has drained, and while others wait, for a quota of bytes at most.
+Small frames, which include all keepalives and grants, need no slot. Frames are put together
+at the moment they can go, so whatever piled up meanwhile shares one.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rml.fragment.frame import FRAME_CAPACITY, SMALL_CAPACITY, Chunk
+from rml.protocol.links.carrier import Carrier
+from rml.protocol.links.link import ACK_BYTES, Link
+from rml.protocol.links.paths import Path
+from rml.protocol.timers import Alarm, Timers
+
+if TYPE_CHECKING:
+    from rml.protocol.links.relay import Relay
+
+STUCK = 0.25  # seconds for which a slot may do nothing while others wait
+SIGNAL_LIFE = 1.0
+QUICKEST_RETRY = 0.0005
+SLOWEST_RETRY = 0.05
+
+
+@dataclass(slots=True)
+class _Tenancy:
+    slot: int
+    carrier: Carrier
+    active_at: float
+    used: int = 0
+
+
+@dataclass(slots=True)
+class _Signal:
+    path: Path
+    data: bytes
+    since: float
+
+
+class Scheduler:
+    def __init__(self, timers: Timers, relay: "Relay", slots: int, quota: int) -> None:
+        self.awake: dict[Link, None] = {}  # these may have something to send
+        self.blocked: dict[Link, None] = {}  # these wait for a slot or its buffers, in turn
+        self._timers = timers
+        self._relay = relay
+        self._quota = quota
+        self._free = list(reversed(range(slots)))
+        self._tenants: dict[Link, _Tenancy] = {}
+        self._waiting: dict[Link, None] = {}
+        self._refused: dict[Link, float] = {}  # by the carrier, since when
+        self.signals: dict[Hashable, _Signal] = {}
+        self._retry = Alarm(timers, self._try_again)
+
+    def signal(self, key: Hashable, path: Path, data: bytes) -> None:
+        """Sends a small frame, soon if not now. A later one with the same key replaces it."""
+        if path.carrier.send_small(path.destination, data):
+            self.signals.pop(key, None)
+        else:
+            self.signals[key] = _Signal(path, data, self._timers.now)
+            self._retry.within(QUICKEST_RETRY)
+
+    def signal_first(self, path: Path) -> None:
+        """Lets waiting signals go before other work on `path`, which could starve them."""
+        for key, signal in list(self.signals.items()) if self.signals else ():
+            if signal.path is path and path.carrier.send_small(path.destination, signal.data):
+                del self.signals[key]
+
+    def flush(self) -> None:
+        awake = self.awake
+        if self.blocked:
+            awake.update(self.blocked)
+            self.blocked.clear()
+        while awake:
+            link = next(iter(awake))
+            del awake[link]
+            self._pump(link)
+
+    def _pump(self, link: Link) -> None:
+        path, sending, outgoing = link.path, link.sending, link.conversation.outgoing
+        if not link.pathfinder.alert and outgoing.queued:
+            link.pathfinder.watch()
+        if path is not None and self.signals:
+            self.signal_first(path)
+        if path is None:
+            self._waiting.pop(link, None)
+        elif (
+            0 < outgoing.queued <= SMALL_CAPACITY
+            and sending.in_flight < sending.window
+            and not sending.unsent
+            and not link.forwarded
+        ):
+            self._waiting.pop(link, None)
+            self._send_small(link, path, outgoing.take(SMALL_CAPACITY))
+        else:
+            self._pump_in_bulk(link, path)
+        if link.receiving.owed >= ACK_BYTES:
+            link.acknowledge_now()
+
+    def _pump_in_bulk(self, link: Link, path: Path) -> None:
+        sending, outgoing = link.sending, link.conversation.outgoing
+        while self._has_frames(link) and (tenancy := self._tenancy(link, path.carrier)):
+            size = self._send_one(link, path, tenancy.slot)
+            if not size:
+                self._refuse(link)
+                return
+            tenancy.used += size
+            tenancy.active_at = self._timers.now
+        if self._has_frames(link):
+            self.blocked[link] = None
+            self._retry.within(SLOWEST_RETRY / 10)
+        else:
+            self._waiting.pop(link, None)
+        # Control goes without a slot, and beyond the window: the peer may be waiting for it.
+        while not sending.unsent and (chunks := outgoing.take(SMALL_CAPACITY, control_only=True)):
+            self._send_small(link, path, chunks)
+
+    def _send_small(self, link: Link, path: Path, chunks: list[Chunk]) -> None:
+        numbered = link.sending.add(chunks)
+        if not link.transmit(path, numbered, None):
+            link.sending.unsent.append(numbered)
+            self._refuse(link)
+
+    @staticmethod
+    def _has_frames(link: Link) -> bool:
+        sending = link.sending
+        fresh = link.conversation.outgoing.queued and sending.in_flight < sending.window
+        return bool(fresh or sending.unsent or link.forwarded)
+
+    def _send_one(self, link: Link, path: Path, slot: int) -> int:
+        """The size of the frame that went, or 0."""
+        sending, outgoing = link.sending, link.conversation.outgoing
+        if not sending.unsent and outgoing.queued and sending.in_flight < sending.window:
+            sending.unsent.append(sending.add(outgoing.take(FRAME_CAPACITY)))
+        size = 0
+        if sending.unsent:
+            small = sending.unsent[0][1] <= SMALL_CAPACITY
+            if not link.transmit(path, sending.unsent[0], None if small else slot):
+                return 0
+            size = sending.unsent.popleft()[1]
+        if link.forwarded:
+            size += self._relay.forward_one(link, path, slot)
+        if size:
+            self._refused.pop(link, None)
+        return size
+
+    def _tenancy(self, link: Link, carrier: Carrier) -> _Tenancy | None:
+        """The link's slot, if it has or can get one with a free buffer."""
+        tenancy = self._tenants.get(link)
+        if tenancy and tenancy.used >= self._quota and self._waiting:
+            self._evict(link)
+            tenancy = None
+        if tenancy is None:
+            self._waiting[link] = None
+            if not self._free:
+                self._reclaim()
+            if not self._free or next(iter(self._waiting)) is not link:
+                return None
+            del self._waiting[link]
+            tenancy = self._tenants[link] = _Tenancy(self._free.pop(), carrier, self._timers.now)
+            if self._waiting and self._free:
+                self.awake[next(iter(self._waiting))] = None
+        tenancy.carrier = carrier
+        return tenancy if carrier.slot_ready(tenancy.slot) else None
+
+    def _reclaim(self) -> None:
+        for link, tenancy in list(self._tenants.items()):
+            drained = not self._has_frames(link) and tenancy.carrier.slot_idle(tenancy.slot)
+            if drained or self._timers.now - tenancy.active_at > STUCK:
+                self._evict(link)
+
+    def _evict(self, link: Link) -> None:
+        self._free.append(self._tenants.pop(link).slot)
+        if self._waiting:
+            self.awake[next(iter(self._waiting))] = None
+
+    def _refuse(self, link: Link) -> None:
+        self._waiting.pop(link, None)
+        self._retry_after(self._refused.setdefault(link, self._timers.now))
+
+    def _retry_after(self, since: float) -> None:
+        waited = self._timers.now - since
+        self._retry.within(min(max(waited / 4, QUICKEST_RETRY), SLOWEST_RETRY))
+
+    def _try_again(self) -> None:
+        for link in list(self._refused):
+            if link.path is None or not self._has_frames(link):
+                del self._refused[link]
+            self.awake[link] = None
+        self.awake.update(self.blocked)
+        for key, signal in list(self.signals.items()):
+            path = signal.path
+            expired = self._timers.now - signal.since > SIGNAL_LIFE
+            if expired or path.carrier.send_small(path.destination, signal.data):
+                del self.signals[key]
+            else:
+                self._retry_after(signal.since)

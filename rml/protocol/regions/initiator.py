@@ -1,0 +1,94 @@
+"""Starts the puts, gets and atomics of this node's clients, and knows which may yet land.
+
+A put finishes only when it can write no more, or when its conversation has ended. The owner sees
+to it that nothing of an ended conversation lands after anything of the next.
+"""
+
+from functools import partial
+
+from rml import errors
+from rml.protocol.links.conversation import Conversation, Respond
+from rml.protocol.links.network import Network
+from rml.protocol.links.rma import Mover
+from rml.protocol.regions.accesses import Access, Atomic, Transfer
+from rml.protocol.regions.leases import Dealings
+from rml.protocol.regions.order import Order, after_all
+
+
+class Transfers:
+    def __init__(self, network: Network, mover: Mover) -> None:
+        self.network = network
+        self.mover = mover
+        self.dealings: dict[Conversation, Dealings] = {}
+        self.order = Order(network.timers)
+        self._unsettled: set[str] = set()  # nodes with which a conversation ended in mid-write
+        network.handlers.calls.update(revoke=self._revoke)
+
+    def start(self, access: Access) -> None:
+        if access.write:
+            self.order.enter(access)
+        self._begin(access)
+
+    def _begin(self, access: Access) -> None:
+        if access.error is None:
+            if access.write and (earlier := self.order.obstacle(access)):
+                earlier.followers.append(partial(self._begin, access))
+                return
+            try:
+                conversation = self.network.conversation(access.node)
+            except errors.NoSuchAddress:
+                access.error = errors.AccessDenied(
+                    f"the key names {access.node!r}, an unknown node"
+                )
+            except errors.Error as error:
+                access.error = error.with_traceback(None)
+            else:
+                self._send(access, conversation)
+                return
+        self.finish(access, None)
+        access.end(access.error)
+
+    def _send(self, access: Access, conversation: Conversation) -> None:
+        if isinstance(access, Transfer):
+            if conversation not in self.dealings:
+                self.dealings[conversation] = Dealings(self, conversation)
+            self.dealings[conversation].add(access)
+        elif isinstance(access, Atomic):
+            access.in_line = True
+            answered = partial(self._applied, access, conversation)
+            conversation.request(answered, "atomic", access.key, access.offset, *access.operands)
+
+    def _applied(self, atomic: Atomic, conversation: Conversation, result: object) -> None:
+        self.finish(atomic, conversation)
+        atomic.done(result)
+
+    def finish(self, access: Access, sent_in: Conversation | None) -> None:
+        if sent_in and sent_in.over and access.write:
+            self._unsettled = {node for node in self._unsettled if self.network.state(node)}
+            self._unsettled.add(sent_in.node)
+        self.order.finish(access)
+
+    def settle(self, node: str, done: Respond) -> None:
+        """Answers once no write to `node` that has failed can land, or with why that is unsure."""
+        failed = [each for each in self.order if each.error and each.node == node]
+        after_all(failed, partial(self._ask_owner, node, done))
+
+    def _ask_owner(self, node: str, done: Respond) -> None:
+        def answered(error: object) -> None:
+            if isinstance(error, Exception):
+                text = f"a put or an atomic that failed may yet land, as {error}"
+                done(errors.PeerLost(text, node))
+            else:
+                self._unsettled.discard(node)
+                done(None)
+
+        if node not in self._unsettled or self.network.state(node) == "left":
+            answered(None)
+        elif obstacle := self.network.obstacle(node):
+            answered(obstacle)
+        else:
+            self.network.conversation(node).request(answered, "settle")
+
+    def _revoke(self, conversation: Conversation, number: int) -> None:
+        if conversation in self.dealings:
+            self.dealings[conversation].revoke(number)
