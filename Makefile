@@ -41,11 +41,11 @@ fuzz: ## The ring reader and the frame parser, under ASan and UBSan
 
 soak: ## Ten minutes of checked traffic under random faults; needs root
 	@scripts/setup test
-	$(BIN)/python -m tests.soak $(ARGS)
+	$(BIN)/python -m tests.cluster.soak $(ARGS)
 
 scale: ## 64 real daemons, beside 8
 	@scripts/setup test
-	$(BIN)/python -m tests.scale $(ARGS)
+	$(BIN)/python -m tests.cluster.scale $(ARGS)
 
 lint: ## ruff, mypy, the layers' import rules, and C warnings
 	@scripts/setup dev

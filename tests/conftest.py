@@ -17,7 +17,7 @@ import rml.testing
 from rml.address import provider_name
 from rml.providers.inventory import survey
 from rml.providers.quirks import quirks_of
-from tests.faces import FACES
+from tests.support.faces import FACES
 
 # Seeded, and with no deadline: a loaded machine must not fail a test.
 settings.register_profile("rml", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -10,6 +10,7 @@ import itertools
 import math
 import random
 
+from rml.protocol.membership import messages
 from rml.protocol.membership.admission import Cause, Failure
 from rml.protocol.membership.connector import Close, Dial, Send
 from rml.protocol.membership.member import Advert, Member

@@ -1,0 +1,109 @@
+import json
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rml.bootstrap.hostlist import batch_hosts, parse_hosts, read_hostfile
+from rml.daemon.startup import _seeds
+from rml.errors import SetupError
+from tests.support.launching import finish
+
+
+def brief(hosts):
+    return " ".join(f"{host}={slots}" for host, slots in hosts)
+
+
+@pytest.mark.parametrize(
+    ("text", "hosts"),
+    [
+        ("b slots=4 max_slots=8\nme@a  SLOTS = 2\nc max-slots=3\nd", "b=4 a=2 c=3 d=1"),
+        ("b:4\na:2 ifhn=a-ib binding=user:0,1\n10.0.0.1:3", "b=4 a=2 10.0.0.1=3"),
+        ("b\nb\na\nB\n", "b=3 a=1"),
+        ("b 4 a 2", "b=4 a=2"),
+        ("b 4 all.q@b UNDEFINED\na 2 all.q@a 0,1:0,2", "b=4 a=2"),
+        ("b 4 all.q@b\na 8 x.q@a NULL", "b=4 a=8"),
+        ("b*4\nn[1-2]*2", "b=4 n1=2 n2=2"),
+        ("b // c\n/* d\n# e */ a/**/slots=2 # /*\nf", "b=1 a=2 f=1"),
+        ("gpu[001-003,007]", "gpu001=1 gpu002=1 gpu003=1 gpu007=1"),
+        ("n[9-10],login,m[2, 1]-ib.x", "n9=1 n10=1 login=1 m2-ib.x=1 m1-ib.x=1"),
+        ("r[1-2]n[08-09]:2", "r1n08=2 r1n09=2 r2n08=2 r2n09=2"),
+        ("n[1-2] slots=3\nn1", "n1=4 n2=3"),
+        ("fd00::1\n[fd00::2]:4\nfd00::3 slots=2", "fd00::1=1 fd00::2=4 fd00::3=2"),
+        ("# all\n\n \ta # first [\n", "a=1"),
+    ],
+)
+def test_each_dialect(text, hosts):
+    assert brief(parse_hosts(text, "f")) == hosts
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_file_from_any_editor(tmp_path, encoding, end):
+    path = tmp_path / "hosts"
+    path.write_bytes(end.join(["B\xa0slots=2 # café", "", "a:3"]).encode(encoding))
+    assert brief(read_hostfile(path)) == "b=2 a=3"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("n[1-", "brackets"),
+        ("n1]", "brackets"),
+        ("n[[1]]", "brackets"),
+        ("n[]", "no range"),
+        ("n[a-c]", "no range"),
+        ("n[5-1]", "backwards"),
+        ("n[0-999999999999]", "too large"),
+        ("a[0-999]b[0-999]c[0-999]", "too large"),
+        ("a[1-60000],b[1-60000]", "too long"),
+        ("n:0", "slots"),
+        ("/* never closed", "slots"),
+        ("n:x", "slots"),
+        ("n slots=-1", "slots"),
+        ("n slot=4", "slots=N"),
+        ("n:2 slots=4", "twice"),
+        ("slots=4", "begin the line with a host"),
+        ("-oProxyCommand", "no host name"),
+        ("n\x1b;reboot", "no host name"),
+    ],
+)
+def test_a_bad_line_is_refused_by_its_number(line, cause):
+    with pytest.raises(SetupError, match=f"^hosts, line 3: .*{cause}") as refusal:
+        parse_hosts(f"good /*\n*/\n{line}\n", "hosts")
+    assert str(refusal.value).isprintable()
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(st.text("ab019[],-:=@#/* \n", max_size=14))
+def test_any_text_is_refused_or_reads_back_the_same(text):
+    try:
+        hosts = parse_hosts(text, "f")
+    except SetupError:
+        return
+    assert parse_hosts("\n".join(f"{host} slots={slots}" for host, slots in hosts), "f") == hosts
+
+
+def test_batch_systems(tmp_path):
+    slurm = {"SLURM_JOB_NODELIST": "n[1-3]", "SLURM_JOB_CPUS_PER_NODE": "8(x3)"}
+    assert brief(batch_hosts(slurm | {"SLURM_TASKS_PER_NODE": "4(x2),1"})) == "n1=4 n2=4 n3=1"
+    assert brief(batch_hosts(slurm | {"SLURM_TASKS_PER_NODE": "1"})) == "n1=8 n2=8 n3=8"
+    assert brief(batch_hosts({"LSB_MCPU_HOSTS": "b 1 a 16 "})) == "b=1 a=16"
+    (tmp_path / "nodes").write_text("a\na\nb\n")
+    assert brief(batch_hosts({"PBS_NODEFILE": str(tmp_path / "nodes")})) == "a=2 b=1"
+    with pytest.raises(SetupError, match="name a host file"):
+        batch_hosts({})
+
+
+def test_the_command():
+    command = [sys.executable, "-m", "rml_cli", "hosts", "--json", "-"]
+    found = json.loads(finish(command, input="b:2\na\n").stdout)
+    assert found == [{"host": "b", "slots": 2}, {"host": "a", "slots": 1}]
+    refused = finish(command, input="# nothing\n")
+    assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
+
+
+def test_listed_nodes_meet_through_the_first_few_hosts():
+    listed = [f"n{number}" for number in range(100)]
+    assert _seeds(listed, "n1", 7437) == [f"n{number}:7437" for number in (0, 2, 3, 4, 5, 6, 7)]

@@ -1,0 +1,108 @@
+"""Daemons on hosts with bridges, several addresses, IPv6 and odd host entries find each other."""
+
+import shlex
+
+import pytest
+
+from tests.support import netns
+from tests.support.traffic import PATIENCE, both_ways, cluster, peer
+
+
+@pytest.fixture
+def lan():
+    netns.require()
+    with netns.Lan() as made:
+        yield made
+
+
+def cluttered(host, name, hosts, folder):
+    """Gives the host a container bridge, a second network and its own /etc/hosts.
+    Returns the prefix for its commands."""
+    host.add_dead_end("docker0", "172.17.0.1/16")
+    host.add_dead_end("storage", "10.1.0.9/24")
+    path = folder / f"hosts-{name}"
+    path.write_text(f"127.0.0.1 localhost\n{hosts}\n")
+    script = f'hostname {name} && mount --bind {shlex.quote(str(path))} /etc/hosts && exec "$@"'
+    return [*host.prefix, "unshare", "--mount", "--uts", "sh", "-c", script, "sh"]
+
+
+def hosts_of(node):
+    status = node.status()
+    return {each["address"].rpartition(":")[0] for each in [status, *status["providers"]]}
+
+
+def test_a_seed_that_guessed_wrongly_moves_to_where_its_first_peer_found_it(lan, tmp_path):
+    with cluster(
+        listen="0.0.0.0", fabric_ports="7500-7501", providers=["tcp", "tcp;ofi_rxm"]
+    ) as nodes:
+        prefix = cluttered(lan["a"], "a", "10.1.0.9 a", tmp_path)
+        a = nodes.add("a", prefix=prefix, address_file=tmp_path / "address")
+        assert hosts_of(a) == {"10.1.0.9"}
+        with a.connect("early") as early:
+            prefix = cluttered(lan["b"], "b", "127.0.1.1 b", tmp_path)
+            b = nodes.add("b", prefix=prefix, join=[lan["a"].address])
+            assert (hosts_of(a), hosts_of(b)) == ({lan["a"].address}, {lan["b"].address})
+            with both_ways(a, b), b.connect() as client:
+                client.send("a/early", 0, b"still attached")
+                assert early.recv(timeout=PATIENCE).data == b"still attached"
+                assert client.trace("a", "tcp;ofi_rxm", timeout=PATIENCE).via is None
+        assert (tmp_path / "address").read_text() == f"{lan['a'].address}:7437\n"
+        assert f"will reach this node at {lan['a'].address}" in a.log()
+
+
+@pytest.mark.slow
+def test_a_seed_with_a_region_keeps_its_endpoints_and_names_the_remedy(lan, tmp_path):
+    with cluster(listen="0.0.0.0") as nodes:
+        a = nodes.add("a", prefix=cluttered(lan["a"], "a", "10.1.0.9 a", tmp_path))
+        with a.connect() as client, client.expose(4096):
+            nodes.add("b", prefix=lan["b"].prefix, join=[lan["a"].address])
+        assert hosts_of(a) == {"10.1.0.9"}
+        assert f"met its first peer at {lan['a'].address}" in a.log()
+
+
+@pytest.mark.slow
+def test_a_host_list_is_all_that_a_cluster_needs(lan, tmp_path):
+    (tmp_path / "list").write_text("a\nb\nc\n")
+    with cluster(listen=None, join=[], hostfile=tmp_path / "list") as nodes:
+        for name in "cab":
+            entries = (
+                f"{'127.0.1.1' if each == name else lan[each].address} {each}" for each in "abc"
+            )
+            prefix = cluttered(lan[name], name, "\n".join(entries), tmp_path)
+            nodes.add(name, False, prefix, node=None)
+        nodes.wait_up()
+        with both_ways(nodes["b"], nodes["c"]):
+            assert all(hosts_of(node) == {lan[node.name].address} for node in nodes)
+
+
+@pytest.mark.slow
+def test_a_cluster_on_ipv6(lan):
+    with cluster(listen="[::]") as nodes:
+        a = nodes.add("a", False, lan["a"].prefix)
+        b = nodes.add("b", True, lan["b"].prefix, join=[f"[{lan['a'].address6}]"])
+        with both_ways(a, b):
+            assert hosts_of(a) == {f"[{lan['a'].address6}]"}
+            assert hosts_of(b) == {f"[{lan['b'].address6}]"}
+
+
+@pytest.mark.slow
+def test_settings_override_the_choice(lan):
+    for number, name in enumerate("ab", 1):
+        lan[name].ip(*(f"address add 10.{net}.0.{number}/24 dev eth0" for net in (78, 79)))
+    with cluster(listen="0.0.0.0") as nodes:
+        a = nodes.add(
+            "a", False, lan["a"].prefix, advertise="10.78.0.1", fabric_interface="10.79.0.1"
+        )
+        b = nodes.add("b", True, lan["b"].prefix, join=[lan["a"].address], advertise="10.79.0.2")
+        with both_ways(a, b):
+            assert (hosts_of(a), hosts_of(b)) == ({"10.78.0.1", "10.79.0.1"}, {"10.79.0.2"})
+            assert peer(a, "b")["via"] is None
+
+
+def test_a_daemon_that_only_names_whom_to_join_listens_on_the_way_there(lan):
+    with cluster() as nodes:
+        a = nodes.add("a", prefix=lan["a"].prefix, listen=lan["a"].address)
+        b = nodes.add("b", prefix=lan["b"].prefix, listen=None, join=[lan["a"].address])
+        assert hosts_of(b) == {lan["b"].address}
+        with a.connect() as client:
+            assert client.trace("b", timeout=PATIENCE).via is None

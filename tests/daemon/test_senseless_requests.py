@@ -1,0 +1,112 @@
+"""Clients whose requests have the right types and make no sense. At worst they are dropped."""
+
+import contextlib
+import inspect
+import random
+
+import pytest
+
+import rml.testing
+from rml import limits
+from rml.daemon.sessions.requests import Requests
+from rml.ipc.notes import NoteReader
+from tests.support.client_rig import PATIENCE
+from tests.support.marks import slow_after
+from tests.support.raw_client import RawClient, hung_up
+from tests.support.traffic import bugs_logged
+from tests.support.waiting import until
+
+NAMES = ["x", "y"]
+SIZES = [0, 1, 2, 8, 8, 4096, limits.MIB, limits.MIB, 2 * limits.MIB, 2**64 - 1]
+NUMBERS = [1, 1, 1, 1, 2, 0]
+VALUES = {  # by the name of the argument
+    **dict.fromkeys(("size", "tag", "ahead", "value", "finished", "whole", "local"), SIZES),
+    **dict.fromkeys(("offset", "start", "region", "group", "lane"), (0, 0, 0, 0, 0, 1, 2**64 - 1)),
+    **dict.fromkeys(("number", "order", "serial", "expected"), NUMBERS),
+    "node": ["a", "b", "a", "b", "nowhere"],
+    "name": NAMES,
+    "source": [None, "a/x"],
+    "target": ["a", "b", "*", "!b", "a/x", "b/y"],
+    "numbers": [[], [1], [1, 1]],
+    "providers": [None, None, None, [], ["tcp"], ["none"]],
+    "action": ["accept", "unmatched", "consumed", "discard"],
+    **dict.fromkeys(("after_mail", "more"), (False, True)),
+    "keys": [[], [[None, None, None]], [[1, "a", "x"]]],
+    "why": ["so"],
+    "note": [b""],
+}
+METHODS = {
+    name.removeprefix("do_"): list(inspect.signature(method).parameters)[1:]
+    for name, method in inspect.getmembers(Requests, inspect.isfunction)
+    if name.startswith("do_") and name not in ("do_expose", "do_hand_back")  # need a descriptor
+}
+LAST = 2**40  # the serial number of the echo that follows each request
+
+
+def request(chance, name, keys):
+    values = VALUES | {"key": keys} | ({"size": [0, 1, 2, 2]} if name == "join" else {})
+    arguments = [chance.choice(values[each]) for each in METHODS[name] if each != "respond"]
+    return [name, int("respond" in METHODS[name]), *arguments]
+
+
+class Fool(RawClient):
+    def __init__(self, node, name):
+        super().__init__(node, name)
+        self.connection.settimeout(0)
+        self.notices = NoteReader(limits.MIB)
+        self.dropped = False
+
+    def ask(self, note):
+        with contextlib.suppress(ConnectionError):
+            self.notes.write(note)
+            self.notes.write(["echo", LAST, False])
+        until(self.was_heard)
+
+    def was_heard(self):
+        while record := self.shared.notices.read():
+            if (self.notices.feed(record[2]) or [])[:2] == ["answer", LAST]:
+                return True
+        with contextlib.suppress(BlockingIOError):
+            hung_up(self.connection)
+            self.dropped = True
+        return self.dropped
+
+
+def play(cluster, chance, keys):
+    fools = {}
+    for _ in range(400):
+        place = chance.choice(cluster), chance.choice(NAMES)
+        if place not in fools:
+            fools[place] = Fool(*place)
+            name = "open"
+        else:
+            name = chance.choice([*METHODS, "begin", "piece", "whole", "join"])
+        fools[place].ask(request(chance, name, keys))
+        if fools[place].dropped:
+            fools.pop(place).close()
+    for fool in fools.values():
+        fool.close()
+
+
+def is_clear(node):
+    with node.connect() as client:
+        for name in NAMES:
+            client.purge(name)
+    memory = node.status()["memory"]
+    return memory["mail"] == memory["outbound"] == 0
+
+
+@pytest.mark.parametrize("seed", slow_after(1, range(6)))
+def test_no_daemon_is_harmed(seed):
+    with (
+        rml.testing.cluster(2, mailbox_limit="1MiB") as cluster,
+        cluster[0].connect() as first,
+        cluster[1].connect() as second,
+    ):
+        with first.expose(limits.MIB) as here, second.expose(8, "r") as there:
+            play(list(cluster), random.Random(seed), [here.key, there.key, b""])
+        until(lambda: all([is_clear(node) for node in cluster]))  # noqa: C419 - both must purge
+        first.send(second.address, 0, b"after")
+        assert second.recv(tag=0, source=first.address, timeout=PATIENCE).data == b"after"
+        assert cluster[0].status()["counters"]["clients_dropped"]
+        assert not bugs_logged(*cluster)

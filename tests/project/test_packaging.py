@@ -1,0 +1,146 @@
+"""Each way of installing, into a clean environment outside the checkout, without root."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+# Root's files stay readable there, as the interpreters may be among them, but its powers are gone.
+UNPRIVILEGED = ["unshare", "--map-user=1000", "--map-group=1000"] if os.geteuid() == 0 else []
+
+WHERE_IS_LIBFABRIC = """
+from rml.testing import cluster
+with cluster(1) as (node,):
+    print(open(f"/proc/{node.pid}/maps").read())
+"""
+
+
+def run(*command, cwd, check=True, prefix=UNPRIVILEGED, **variables):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(
+        [*prefix, *map(str, command)],
+        cwd=cwd,
+        env=env | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert (done.returncode == 0) == check, done.stdout
+    return done.stdout
+
+
+@functools.cache
+def find_python(version):
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    installed = sorted(pyenv.glob(f"versions/{version}.*/bin/python"))
+    probe = f"import ensurepip, sys; assert sys.version.startswith('{version}.')"
+    for python in filter(None, [sys.executable, shutil.which(f"python{version}"), *installed]):
+        if subprocess.run([python, "-c", probe], capture_output=True).returncode == 0:
+            return python
+    return None
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """The checkout's present files as a repository, and an sdist and a wheel made from it."""
+    if UNPRIVILEGED and subprocess.run([*UNPRIVILEGED, "true"]).returncode:
+        pytest.skip("running as root, with no right to make a user namespace")
+    folder = tmp_path_factory.mktemp("sources")
+    clone = folder / "clone"
+    listed = run("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=ROOT, prefix=[])
+    for name in filter(lambda name: (ROOT / name).is_file(), listed.split("\0")):
+        (clone / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, clone / name)
+    author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for step in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "Snapshot"]):
+        run("git", *step, cwd=clone)
+    run(sys.executable, "-m", "build", "--outdir", folder, clone, cwd=folder)
+    (sdist,), (wheel,) = folder.glob("*.tar.gz"), folder.glob("*.whl")
+    return {"git": f"git+file://{clone}", "sdist": sdist, "wheel": wheel}
+
+
+def install(folder, source, python=sys.executable, **options):
+    run(python, "-m", "venv", "env", cwd=folder)
+    # Dependencies may come from the cache, but a wheel built for another test must not.
+    fresh = shutil.copy(source, folder) if isinstance(source, Path) else source
+    return run("env/bin/pip", "install", fresh, cwd=folder, **options)
+
+
+def run_main_job(folder):
+    shutil.copy(ROOT / "examples/demo.py", folder)
+    assert "every message arrived intact" in run("env/bin/python", "demo.py", cwd=folder)
+
+
+# The one wheel has to serve every Python, and each of those has to build from source.
+@pytest.mark.parametrize(
+    ("version", "form"),
+    [
+        *((version, "wheel") for version in ("3.11", "3.12", "3.13")),
+        *(("3.11", "sdist"), ("3.12", "git"), ("3.13", "sdist")),
+    ],
+)
+def test_it_installs_and_runs(sources, tmp_path, form, version):
+    python = find_python(version) or pytest.skip(f"no Python {version} on PATH or in pyenv")
+    install(tmp_path, sources[form], python)
+    run_main_job(tmp_path)
+    assert "tcp" in run("env/bin/rml-cli", "providers", cwd=tmp_path)
+    assert "peer_timeout" in run("env/bin/rmld", "--check", cwd=tmp_path)
+
+
+def test_the_wheel_is_typed_and_holds_only_our_two_packages(sources):
+    assert "-cp311-abi3-" in sources["wheel"].name
+    names = zipfile.ZipFile(sources["wheel"]).namelist()
+    assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"rml", "rml_cli"}
+    assert "rml/py.typed" in names
+    extensions = [name for name in names if name.endswith(".abi3.so")]
+    assert len(extensions) == 2
+    assert all(name.replace(".abi3.so", ".pyi") in names for name in extensions)
+
+
+def test_metrics_without_their_extra_say_what_to_install(sources, tmp_path):
+    install(tmp_path, sources["wheel"])
+    command = ["env/bin/rmld", "--metrics", "127.0.0.1:9437", "--socket", "rmld.sock"]
+    (line,) = run(*command, cwd=tmp_path, check=False, XDG_CONFIG_HOME=str(tmp_path)).splitlines()
+    assert "prometheus-client" in line
+
+
+def test_libfabric_under_another_prefix(sources, tmp_path):
+    libraries = sorted(Path("/usr").glob("lib*/**/libfabric.so*"))
+    if not libraries:
+        pytest.skip("no libfabric under /usr to copy")
+    prefix = tmp_path / "libfabric"
+    shutil.copytree("/usr/include/rdma", prefix / "include/rdma")
+    (prefix / "lib").mkdir()
+    for library in libraries:
+        shutil.copy(library, prefix / "lib", follow_symlinks=False)
+    install(tmp_path, sources["sdist"], LIBFABRIC_PREFIX=str(prefix))
+    run_main_job(tmp_path)
+    maps = run("env/bin/python", "-c", WHERE_IS_LIBFABRIC, cwd=tmp_path, LD_LIBRARY_PATH="")
+    assert f"{prefix}/lib/libfabric.so" in maps
+
+
+def test_missing_headers_say_what_to_install(sources, tmp_path):
+    hide = 'mount -t tmpfs none /usr/include/rdma && exec "$@"'
+    hidden = ["unshare", "--map-root-user", "--mount", "sh", "-c", hide, "-"]
+    if subprocess.run([*hidden, "true"], capture_output=True).returncode:
+        pytest.skip("no right to make a mount namespace, in which to hide the headers")
+    complaint = install(tmp_path, sources["sdist"], prefix=hidden, check=False, LIBFABRIC_PREFIX="")
+    assert "install libfabric-dev" in complaint
+
+
+def test_make_demo_sets_up_a_fresh_clone_and_rebuilds_after_a_change(sources, tmp_path):
+    run("git", "clone", sources["git"].removeprefix("git+"), ".", cwd=tmp_path)
+    assert "every message arrived intact" in run("make", "demo", cwd=tmp_path)
+    assert run("make", "--silent", "setup", cwd=tmp_path) == ""
+    with next(tmp_path.glob("rml/ipc/native/*.c")).open("a") as source:
+        source.write("#error this change was compiled\n")
+    assert "this change was compiled" in run("make", "setup", cwd=tmp_path, check=False)

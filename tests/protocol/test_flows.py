@@ -1,0 +1,173 @@
+"""Corner cases of flows and credit, scripted on simulated nodes."""
+
+from unittest.mock import Mock
+
+import pytest
+
+from rml import limits
+from rml.formats.records import GROUP, MAIL
+from rml.limits import KIB, MIB
+from rml.protocol.flows.post import Bounds
+from rml.protocol.mailboxes.credit import REVIEW_INTERVAL, Account
+from tests.simulation.regions import Errand
+from tests.simulation.rig import Rig
+
+ROOMY = Bounds(mailbox=8 * MIB, daemon=32 * MIB)
+
+
+def fill(rig, sender, name="x"):
+    """Sends until the mailbox is full and some mail waits at the sender's daemon."""
+    letters = [sender.send("b", name, 100 * KIB) for _ in range(14)]
+    rig.run_for(0.5)
+    return letters
+
+
+def test_a_cancelled_message_does_not_shift_the_pieces_before_it():
+    rig = Rig(providers=["rma"])
+    sender = rig.client("a")
+    sender.send("b", "x", MIB)
+    rig.run_for(0.5)
+    waiting = [sender.send("b", "x", 200 * KIB) for _ in range(4)]
+    cancelled = sender.send("b", "x", 3 * MIB)
+    rig.run_for(0.5)
+    assert cancelled.written
+    sender.cancel_send(cancelled.run)
+    rig.run_for(0.1)
+    # Reads fail, so pieces are asked for by their position.
+    rig.hosts["b"].carriers[0].read = lambda *arguments: arguments[-1]("it failed") or True
+    rig.client("b", reading=True)
+    rig.until_taken(*waiting, sender.send("b", "x", 0))
+
+
+def test_a_stream_whose_mark_is_seen_before_its_last_receipt_is_confirmed():
+    rig = Rig()
+    sender = rig.client("a")
+    letter = sender.send("b", "x", 2 * MIB)
+    receiver = rig.client("b", reading=True)
+    tell = receiver.tell
+
+    def reap_first(call, *arguments):
+        tell(receiver.mailbox.reap)
+        tell(call, *arguments)
+
+    receiver.tell = reap_first
+    rig.until_taken(letter)
+    sender.flush(letter.run)
+    rig.until(lambda: letter.run.confirmed or letter.run.failure)
+    assert letter.run.failure is None
+
+
+def test_a_read_that_outlasts_its_sender_s_patience_is_not_delivered():
+    rig = Rig(providers=["rma"], bounds=ROOMY)
+    sender, receiver = rig.client("a"), rig.client("b", reading=True)
+    rig.until_taken(sender.send("b", "x", 1))
+    rig.transfer_time = 0.03
+    letter = sender.send("b", "x", MIB)
+    rig.run_for(0.02)
+    rig.hosts["b"].pause()
+    rig.until(lambda: letter.run.failure)  # and the sender uses its memory again
+    rig.hosts["b"].resume()
+    rig.run_for(2)
+    assert letter.fate is None and not receiver.inbox
+
+
+def test_waiting_mail_does_not_skip_to_a_restarted_node():
+    rig = Rig()
+    letters = fill(rig, rig.client("a"))
+    rig.hosts["b"].daemon.kill()
+    rig.boot("b")
+    rig.client("b", reading=True)
+    rig.until(lambda: letters[0].run.failure)
+    assert letters[0].run.failure[0] == "PeerLost"
+    assert not any(letter.fate for letter in letters)
+
+
+def test_an_idle_route_goes_on_to_a_restarted_node():
+    rig = Rig()
+    sender = rig.client("a")
+    rig.client("b", reading=True)
+    rig.until_taken(sender.send("b", "x", 1))
+    rig.run_for(0.1)
+    rig.hosts["b"].daemon.kill()
+    rig.boot("b")
+    rig.until(rig.all_up)
+    rig.client("b", reading=True)
+    rig.until_taken(sender.send("b", "x", 1))
+
+
+def test_a_full_mailbox_delays_nobody_else_and_is_called_stalled():
+    rig = Rig()
+    sender = rig.client("a")
+    letters = fill(rig, sender)
+    rig.client("b", "y", reading=True)
+    rig.until_taken(sender.send("b", "y", 1), sender.send("b", "y", 3 * MIB), seconds=0.2)
+    rig.until(lambda: rig.hosts["b"].office.mailboxes["x"].stalled)
+    rig.client("b", reading=True)
+    rig.until_taken(*letters)
+
+
+def test_senders_to_a_full_mailbox_take_turns():
+    rig = Rig()
+    senders = [rig.client("a", f"s{n}") for n in range(20)]
+    for sender in senders:
+        for _ in range(20):
+            sender.send("b", "x", 100 * KIB)
+    rig.run_for(0.5)
+    receiver = rig.client("b")
+    for _ in range(200):
+        rig.run_for(0.01)
+        receiver.take(min(receiver.inbox))
+        receiver.tell(receiver.mailbox.reap)
+    shares = [
+        sum(x.fate == "taken" for x in rig.letters if x.run.key.source == sender.name)
+        for sender in senders
+    ]
+    assert min(shares) >= 5, shares
+
+
+def test_many_stalled_names_keep_their_bound_cost_little_and_stop_no_reader(monkeypatch):
+    rig = Rig()
+    sender, pool = rig.client("a"), rig.hosts["b"].office.pool
+    for number in range(1500):
+        sender.send("b", f"nobody{number}", 8 * KIB)
+    rig.run_for(0.3)
+    assert pool.unattended_limit - 32 * KIB < pool.unattended <= pool.unattended_limit
+    reviews = []
+    monkeypatch.setattr(Account, "review", lambda self: reviews.append(self) or self.serve())
+    rig.run_for(2 * REVIEW_INTERVAL)
+    assert 0 < len(reviews) < 500
+    rig.client("b", reading=True)
+    letters = [sender.send("b", "x", size) for size in (1, limits.EAGER_LIMIT, MIB)]
+    rig.until_taken(*letters, seconds=1)
+
+
+@pytest.mark.parametrize(("lane", "other"), [(MAIL, GROUP), (GROUP, MAIL)], ids=["mail", "group"])
+def test_only_a_wait_in_its_own_lane_lets_a_large_message_past_the_daemon_s_bound(lane, other):
+    rig, sender = Rig(bounds=ROOMY), Mock()
+    receiver = rig.client("b")
+    pool, _ = rig.hosts["b"].office.room(lane)
+    pool.used = pool.limit
+    receiver.waits_for = lambda asked: asked == other
+    receiver.tell(receiver.mailbox.account(lane).request, sender, 3 * MIB)
+    rig.run_for(3 * REVIEW_INTERVAL)
+    assert receiver.mailbox.waiting_senders == 1
+    receiver.waits_for = lambda asked: asked == lane
+    rig.until(lambda: sender.granted.called)
+
+
+def test_puts_survive_the_return_to_a_better_provider():
+    def provider():
+        errands.append(Errand(a, b, b"data", write=True))
+        a.run(errands[-1].start)
+        path = a.node.network.conversation("b").path
+        return path and path.carrier.name
+
+    rig, errands = Rig(providers=("rma", "rma too")), []
+    a, b = rig.hosts.values()
+    rig.transfer_time = 0.1
+    rig.blocked = {("a", "b", "rma"), ("b", "a", "rma")}
+    rig.until(lambda: provider() == "rma too")
+    rig.blocked.clear()
+    rig.until(lambda: provider() == "rma")
+    rig.until(lambda: all(errand.answers for errand in errands))
+    assert [errand.answers for errand in errands] == [[None]] * len(errands)

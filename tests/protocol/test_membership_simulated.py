@@ -1,0 +1,85 @@
+"""The membership protocol under seeded faults. $RML_SEEDS says how many seeds."""
+
+import pytest
+
+from rml.protocol.membership.failure_detector import Lookout
+from rml.protocol.membership.table import Membership
+from tests.simulation import membership, membership_scale
+from tests.support.marks import slow_after
+
+
+@pytest.mark.parametrize("seed", slow_after(6, membership.seeds()))
+def test_faults(seed):
+    membership.simulate(seed)
+
+
+def never_refute(monkeypatch):
+    merge = Membership.merge
+
+    def deaf_to_itself(self, news, now):
+        others = [record for record in news.suspect if record[0].name != self.me.name]
+        return merge(self, news._replace(suspect=others), now)
+
+    monkeypatch.setattr(Membership, "merge", deaf_to_itself)
+
+
+def trust_other_verdicts(monkeypatch):
+    merge = Membership.merge
+
+    def gullible(self, news, now):
+        return merge(self, news._replace(left=[*news.left, *news.lost]), now)
+
+    monkeypatch.setattr(Membership, "merge", gullible)
+
+
+def watch_nobody(monkeypatch):
+    monkeypatch.setattr(Lookout, "heard", lambda self, peer, now: None)
+
+
+@pytest.mark.parametrize("plant", slow_after(1, [never_refute, trust_other_verdicts, watch_nobody]))
+def test_the_simulator_catches_a_planted_bug(monkeypatch, plant):
+    plant(monkeypatch)
+    with pytest.raises(AssertionError, match=r"seed \d+ failed"):
+        for seed in range(50):
+            membership.simulate(seed)
+
+
+def test_idle_cost_does_not_grow_and_a_tenth_may_die():
+    idle = {}
+    for size in (8, 64):
+        cluster = membership_scale.Cluster(size)
+        cluster.form()
+        cluster.settle()
+        idle[size] = cluster.idle().messages
+        killed = cluster.kill_a_tenth()
+        assert killed.seconds < cluster.network.peer_timeout
+        assert killed.false_losses == 0
+    assert max(idle[64]) <= 1.5 * max(idle[8])
+    assert sum(idle[64]) / 64 <= 1.5 * sum(idle[8]) / 8
+
+
+@pytest.mark.slow
+def test_a_node_cut_off_from_a_large_cluster_loses_everyone_in_time():
+    cluster = membership_scale.Cluster(100)
+    cluster.form()
+    cluster.settle()
+    *rest, alone = sorted(cluster.daemons, key=lambda daemon: daemon.table.me.seniority)
+    cluster.network.partition([alone], rest)
+    cluster.network.run_for(cluster.network.peer_timeout)
+    assert alone.table.alive() == [alone.table.me]
+    assert all(len(daemon.table.alive()) == 99 for daemon in rest)
+
+
+def test_a_doubt_has_a_distant_node_checked():
+    cluster = membership_scale.Cluster(30)
+    cluster.form()
+    cluster.settle()
+    *_, asker, _, _, _, _, distant = sorted(cluster.daemons, key=lambda d: d.table.me.seniority)
+    changes = []
+    asker.table.on_change = changes.append
+    cluster.idle()
+    asker.table.doubt(distant.name, asker.now - 5, asker.now)
+    cluster.network.run_for(1)
+    assert asker.table.last_heard(distant.name) > asker.now - 1
+    cluster.idle()
+    assert changes == []
