@@ -26,7 +26,8 @@ from rml.client.mail.receiving import Receiver
 from rml.client.mail.sending import Sender
 from rml.client.mail.sources import Sources
 from rml.client.regions.regions import Regions
-from rml.formats import records
+from rml.formats import notes, records
+from rml.formats.notes import Command, Notice
 from rml.ipc._native import Port
 from rml.ipc.notes import NoteReader, NoteWriter
 from rml.ipc.segment import ONLY_COPIES, STOPPING, UNSENT
@@ -67,7 +68,7 @@ class Core:
         self.on_detach: Callable[[], None] = self.connection.close
         self.on_fork: Callable[[], None] = lambda: None
         self.notes = NoteWriter(shared.outbound)
-        self.handlers: dict[str, Callable[..., None]] = {"answer": self._answer}
+        self.handlers: dict[int, Callable[..., None]] = {Notice.ANSWER: self._answer}
         self.patterns: dict[str, tuple[str, str]] = {}
         self.plain_buffers: set[type] = {bytes}  # types that `arguments.flat` has let through
         self.port = Port(
@@ -96,29 +97,29 @@ class Core:
 
     # Talking to the daemon.
 
-    def tell(self, name: str, *arguments: Any) -> None:
+    def tell(self, command: Command, *arguments: Any) -> None:
         if not self.detached:
-            self.notes.write((name, 0, *arguments))
+            self.notes.write(command, arguments)
 
-    def call(self, answered: Answered, name: str, *arguments: Any) -> None:
+    def call(self, answered: Answered, command: Command, *arguments: Any) -> None:
         if len(self._asked) >= limits.QUERIES:
             raise errors.Error(f"the daemon has {limits.QUERIES} requests of this client to answer")
         serial = next(self._serials)
-        self.notes.write((name, serial, *arguments))
+        self.notes.write(command, (serial, *arguments))
         self._asked[serial] = answered
 
-    def query(self, convert: Callable[[Any], T], name: str, *arguments: Any) -> Query[T]:
+    def query(self, convert: Callable[[Any], T], command: Command, *arguments: Any) -> Query[T]:
         query = Query(self, convert)
         try:
             if self.detached:
                 raise errors.DaemonUnavailable(self._gone)
-            self.call(query.answered, name, *arguments)
+            self.call(query.answered, command, *arguments)
         except errors.Error as error:
             query.fail(error)
         return query
 
-    def ask(self, name: str, *arguments: Any) -> Query[Any]:
-        return self.query(lambda answer: answer, name, *arguments)
+    def ask(self, command: Command, *arguments: Any) -> Query[Any]:
+        return self.query(lambda answer: answer, command, *arguments)
 
     def _answer(self, serial: int, error: list[str] | None, result: Any) -> None:
         self._asked.pop(serial)(errors.from_wire(error) if error else None, result)
@@ -177,7 +178,7 @@ class Core:
         while left > 0 and (record := read()):
             left -= records.footprint(len(record[2]))
             if notice := self._notices.feed(record[2]):
-                self.handlers[notice[0]](*notice[1:])
+                self.handlers[notice[0]](*notes.unpack(*notice))
 
     def run_callbacks(self) -> None:
         while self.callbacks:
@@ -258,7 +259,7 @@ class Core:
     def say_goodbye(self) -> None:
         self._part()
         self.abandon_operations(keep_sends=False)
-        self.tell("goodbye")
+        self.tell(Command.GOODBYE)
 
     def _part(self) -> None:
         """The last that the daemon hears before it lets go of the mailbox."""

@@ -5,7 +5,8 @@ from array import array
 from collections.abc import Iterable, Iterator
 from itertools import compress
 
-from rml.fragment.frame import PADDING, Bytes
+Bytes = bytes | memoryview
+PADDING = [bytes(-size % 8) for size in range(8)]
 
 # size, channel (the route in a client's outbound ring; see also AFTER_GAP), tag
 RECORD = struct.Struct("<IIQ")

@@ -1,16 +1,14 @@
 """What an ending client hands back: mail of which it has the only copy, and no caller has had."""
 
-from collections.abc import Iterator, Sequence
+import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
-import msgpack
-
 from rml import address, limits
-from rml.formats.shapes import checker
-from rml.fragment.frame import Bytes
+from rml.formats.records import Bytes
 
-_fits = checker(list[tuple[int, str, int, int, bool, int]])
-_LONGEST_INDEX = 2 * limits.REQUESTS * (2 * limits.NAME_LENGTH + 64)
+# number, tag, missed, whole, and the sizes of the source and the data, which follow
+_HEAD = struct.Struct("<QQI?HQ")
 
 
 class Return(NamedTuple):
@@ -21,20 +19,19 @@ class Return(NamedTuple):
     whole: bool  # or else the first part of a stream
     data: Bytes
 
-
-def index(returns: Sequence[Return]) -> bytes:
-    """It is followed by each one's data."""
-    packed: bytes = msgpack.packb([(*each[:-1], len(each.data)) for each in returns])
-    return packed
+    def encode(self) -> tuple[bytes, Bytes]:
+        fields = self.number, self.tag, self.missed, self.whole, len(self.source), len(self.data)
+        return _HEAD.pack(*fields) + self.source.encode(), self.data
 
 
-def decode(memory: memoryview, index_size: int) -> Iterator[Return]:
-    rows = msgpack.unpackb(memory[: min(index_size, _LONGEST_INDEX)])
-    if not _fits(rows):
-        raise ValueError("the mail that it hands back is malformed")
-    start = index_size
-    for number, source, tag, missed, whole, size in rows:
-        data, start = memory[start : start + size], start + size
+def decode(memory: memoryview) -> Iterator[Return]:
+    for _ in range(2 * limits.REQUESTS):
+        number, tag, missed, whole, length, size = _HEAD.unpack_from(memory)
+        source, memory = bytes(memory[_HEAD.size :][:length]), memory[_HEAD.size + length :]
+        data, memory = memory[:size], memory[size:]
         if len(data) < size:
             raise ValueError("the mail that it hands back is cut short")
-        yield Return(number, "/".join(address.split(source, "")), tag, missed, whole, data)
+        yield Return(number, "/".join(address.split(source.decode(), "")), tag, missed, whole, data)
+        if not memory:
+            return
+    raise ValueError("it hands back more mail than it can hold")

@@ -4,8 +4,7 @@ import struct
 from collections.abc import Iterator
 
 from rml import limits
-
-Bytes = bytes | memoryview
+from rml.formats.records import PADDING, Bytes
 
 # version, kind, probe number, epoch, token, sequence number, acknowledgement, window
 HEADER = struct.Struct("<BBHI24sQQI4x")
@@ -38,8 +37,6 @@ ENVELOPE_SIZE = HEADER_SIZE + IDENT_SIZE + SEAL_SIZE
 WRAPPING = ENVELOPE_SIZE + SEAL_SIZE  # the most that is added to a frame on its way
 FRAME_CAPACITY = limits.MAX_FRAME - WRAPPING - HEADER.size
 SMALL_CAPACITY = limits.SMALL_FRAME - WRAPPING - HEADER.size
-
-PADDING = [bytes(-size % 8) for size in range(8)]
 
 
 class MalformedFrame(ValueError):

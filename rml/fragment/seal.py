@@ -7,7 +7,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from rml import limits
-from rml.fragment.frame import HEADER_SIZE, SEAL_SIZE, Bytes, MalformedFrame
+from rml.formats.records import Bytes
+from rml.fragment.frame import HEADER_SIZE, SEAL_SIZE, MalformedFrame
 
 KEY_LIFE = 64 * limits.GIB  # bytes that a node seals before all its keys are replaced
 FIRST_KEY_LIFE = limits.MIB  # short, so that replacing keys is no rare event that fails unseen

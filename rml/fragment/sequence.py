@@ -3,8 +3,9 @@
 from collections import deque
 
 from rml import limits
+from rml.formats.records import Bytes
 from rml.fragment import frame
-from rml.fragment.frame import Bytes, Chunk
+from rml.fragment.frame import Chunk
 
 Frame = tuple[int, int, list[Bytes]]  # number, size, parts; the first is the header's place
 

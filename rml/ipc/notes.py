@@ -1,15 +1,15 @@
-"""Requests and notices: lists in MessagePack, as records on channel 0 of a ring."""
+"""Notes as records on channel 0 of a ring. A long one travels in parts."""
 
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
-import msgpack
-
 from rml import limits
+from rml.formats import notes
 from rml.ipc import _native
 
-_pack = msgpack.Packer().pack  # packb makes a packer, and its buffer, for every call
-_LAST, _MORE = b"\0", b"\1"
+_HEAD = 8  # bytes: the kind, or zeros in every part but the last
+_MORE = bytes(_HEAD)
 
 
 class NoteWriter:
@@ -17,19 +17,23 @@ class NoteWriter:
         self.backlog: deque[tuple[bytes, bytes]] = deque()  # parts that the ring had no room for
         self._ring = ring
 
-    def write(self, note: Any) -> None:
-        packed = _pack(note)
-        step = limits.CONTROL_RECORD
-        if len(packed) <= step and not self.backlog and self._ring.write(0, 0, _LAST, packed):
+    def write(self, kind: int, fields: Sequence[Any]) -> None:
+        head, body, step = (
+            kind.to_bytes(_HEAD, "little"),
+            notes.pack(kind, fields),
+            limits.CONTROL_RECORD,
+        )
+        if len(body) <= step and not self.backlog and self._ring.write(0, 0, head, body):
             return
-        for start in range(0, len(packed), step):
-            flag = _MORE if start + step < len(packed) else _LAST
-            self.backlog.append((flag, packed[start : start + step]))
+        for start in range(0, len(body), step):
+            last = start + step >= len(body)
+            self.backlog.append((head if last else _MORE, body[start : start + step]))
         self.flush()
 
-    def write_now(self, note: Any) -> bool:
+    def write_now(self, kind: int, fields: Sequence[Any]) -> bool:
         """Writes a short note, unless it would have to wait."""
-        return not self.backlog and self._ring.write(0, 0, _LAST, _pack(note))
+        head = kind.to_bytes(_HEAD, "little")
+        return not self.backlog and self._ring.write(0, 0, head, notes.pack(kind, fields))
 
     def flush(self) -> bool:
         """True once nothing is left over."""
@@ -44,14 +48,15 @@ class NoteReader:
         self._longest = longest
         self._parts = bytearray()
 
-    def feed(self, record: bytes) -> Any:
-        """The note, or None if more of it is to come."""
-        if record[:1] == _LAST and not self._parts:
-            return msgpack.unpackb(record[1:])
-        self._parts += record[1:]
-        if record[:1] not in (_LAST, _MORE) or len(self._parts) > self._longest:
-            raise ValueError("a request is malformed or too long")
-        if record[:1] == _MORE:
+    def feed(self, record: bytes) -> tuple[int, bytes] | None:
+        """A note's kind and its packed fields, or None if more of it is to come."""
+        kind = int.from_bytes(record[:_HEAD], "little")
+        if kind and not self._parts:
+            return kind, record[_HEAD:]
+        self._parts += record[_HEAD:]
+        if len(record) <= _HEAD or len(self._parts) > self._longest:
+            raise ValueError("a command is malformed or too long")
+        if not kind:
             return None
-        whole, self._parts = self._parts, bytearray()
-        return msgpack.unpackb(whole)
+        body, self._parts = bytes(self._parts), bytearray()
+        return kind, body

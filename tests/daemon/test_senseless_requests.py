@@ -8,7 +8,9 @@ import pytest
 
 import rml.testing
 from rml import limits
-from rml.daemon.sessions.requests import Requests
+from rml.daemon.sessions.requests import HANDLERS
+from rml.formats import notes
+from rml.formats.notes import Command, Notice
 from rml.ipc.notes import NoteReader
 from tests.support.client_rig import PATIENCE
 from tests.support.marks import slow_after
@@ -29,24 +31,23 @@ VALUES = {  # by the name of the argument
     "target": ["a", "b", "*", "!b", "a/x", "b/y"],
     "numbers": [[], [1], [1, 1]],
     "providers": [None, None, None, [], ["tcp"], ["none"]],
-    "action": ["accept", "unmatched", "consumed", "discard"],
-    **dict.fromkeys(("after_mail", "more"), (False, True)),
+    "respond": [1],
+    **dict.fromkeys(("after_mail", "more", "mismatch"), (False, True)),
     "keys": [[], [[None, None, None]], [[1, "a", "x"]]],
     "why": ["so"],
     "note": [b""],
 }
 METHODS = {
-    name.removeprefix("do_"): list(inspect.signature(method).parameters)[1:]
-    for name, method in inspect.getmembers(Requests, inspect.isfunction)
-    if name.startswith("do_") and name not in ("do_expose", "do_hand_back")  # need a descriptor
+    command: list(inspect.signature(method).parameters)[1:]
+    for command, method in HANDLERS.items()
+    if command not in (Command.EXPOSE, Command.HAND_BACK)  # they need a descriptor
 }
 LAST = 2**40  # the serial number of the echo that follows each request
 
 
-def request(chance, name, keys):
-    values = VALUES | {"key": keys} | ({"size": [0, 1, 2, 2]} if name == "join" else {})
-    arguments = [chance.choice(values[each]) for each in METHODS[name] if each != "respond"]
-    return [name, int("respond" in METHODS[name]), *arguments]
+def request(chance, command, keys):
+    values = VALUES | {"key": keys} | ({"size": [0, 1, 2, 2]} if command is Command.JOIN else {})
+    return command, [chance.choice(values[each]) for each in METHODS[command]]
 
 
 class Fool(RawClient):
@@ -58,13 +59,14 @@ class Fool(RawClient):
 
     def ask(self, note):
         with contextlib.suppress(ConnectionError):
-            self.notes.write(note)
-            self.notes.write(["echo", LAST, False])
+            self.notes.write(*note)
+            self.notes.write(Command.ECHO, [LAST, False])
         until(self.was_heard)
 
     def was_heard(self):
         while record := self.shared.notices.read():
-            if (self.notices.feed(record[2]) or [])[:2] == ["answer", LAST]:
+            notice = self.notices.feed(record[2])
+            if notice and (notice[0], *notes.unpack(*notice)[:1]) == (Notice.ANSWER, LAST):
                 return True
         with contextlib.suppress(BlockingIOError):
             hung_up(self.connection)
@@ -78,10 +80,11 @@ def play(cluster, chance, keys):
         place = chance.choice(cluster), chance.choice(NAMES)
         if place not in fools:
             fools[place] = Fool(*place)
-            name = "open"
+            command = Command.OPEN
         else:
-            name = chance.choice([*METHODS, "begin", "piece", "whole", "join"])
-        fools[place].ask(request(chance, name, keys))
+            often = Command.BEGIN, Command.PIECE, Command.WHOLE, Command.JOIN
+            command = chance.choice([*METHODS, *often])
+        fools[place].ask(request(chance, command, keys))
         if fools[place].dropped:
             fools.pop(place).close()
     for fool in fools.values():

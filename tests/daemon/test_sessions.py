@@ -17,6 +17,7 @@ import pytest
 import rml
 import rml.testing
 from rml import limits
+from rml.formats.notes import Command
 from rml.ipc import handshake, segment
 from rml.limits import KIB
 from tests.support.client_rig import PATIENCE, STREAM, drain, output_of, payload, program
@@ -165,39 +166,40 @@ def test_a_receiver_killed_in_the_middle_of_a_stream(cramped, unique):
             assert successor.recv(timeout=PATIENCE).data == b"next"
 
 
-OPEN = ["open", 0, 1, "a", "sink", 0, None, 0, 1024]
+OPEN = [Command.OPEN, 1, "a", "sink", 0, None, 0, 1024]
 BAD_REQUESTS = [
-    [7],
-    [[]],
-    [["no-such-request", 0]],
-    [["nodes", 0]],
-    [["close", 0, 5]],
-    [["open", 0, 1, "a", "bad name", 0, None, 0, 0]],
-    [["open", 0, -1, "a", "sink", 0, None, 0, 0]],
+    [[99]],
+    [[Command.NODES]],
+    [[Command.NODES, -1]],
+    [[Command.CLOSE, 5]],
+    [[Command.OPEN, 1, "a", "bad name", 0, None, 0, 0]],
+    [[Command.OPEN, -1, "a", "sink", 0, None, 0, 0]],
     [OPEN, OPEN],
-    [OPEN, ["begin", 0, 1, 0, 2**63]],
-    [OPEN, ["begin", 0, 1, 0, 100], ["piece", 0, 1, 2**40, 100]],
-    [OPEN, ["whole", 0, 1, 0, 0, 2**21]],
-    [OPEN, ["begin", 0, 1, 0, 100], ["whole", 0, 1, 0, 0, 100]],
-    [OPEN, ["want", 0, 1, 2**40]],
-    [["flush", 1, [[]], None]],
-    [["watch", 0, "a/b/c", 1]],
-    [["purge", 1, "x", None, "//"]],
-    [["expose", 1, 1, 1, 4096, "rw"]],
-    [["watch", 0, "x" * 200_000, 1]],
+    [OPEN, [Command.BEGIN, 1, 0, 2**63]],
+    [OPEN, [Command.BEGIN, 1, 0, 100], [Command.PIECE, 1, 2**40, 100]],
+    [OPEN, [Command.WHOLE, 1, 0, 0, 2**21]],
+    [OPEN, [Command.BEGIN, 1, 0, 100], [Command.WHOLE, 1, 0, 0, 100]],
+    [OPEN, [Command.WANT, 1, 2**40]],
+    [[Command.FLUSH, 1, [[]], None]],
+    [[Command.WATCH, "a/b/c", 1]],
+    [[Command.PURGE, 1, "x", None, "//"]],
+    [[Command.EXPOSE, 1, 1, 1, 4096, "rw"]],
+    [[Command.WATCH, "x" * 200_000, 1]],
 ]
 
 
 @pytest.mark.usefixtures("unharmed")
 def test_garbage_drops_that_client_alone(pair):
     def requests(notes):
-        return lambda raw: [raw.notes.write(note) for note in notes]
+        return lambda raw: [raw.notes.write(kind, fields) for kind, *fields in notes]
 
     misdeeds = [
         *map(requests, BAD_REQUESTS),
         lambda raw: raw.connection.sendall(b"garbage"),
         lambda raw: socket.send_fds(raw.connection, [handshake.DOORBELL], [0]),
         lambda raw: raw.shared.outbound.write(0, 0, b"\0", b"\xc1"),
+        lambda raw: raw.shared.outbound.write(0, 0, struct.pack("<Q", Command.CLOSE), b"\xc1"),
+        lambda raw: raw.shared.outbound.write(0, 0, struct.pack("<Q", Command.WANT), bytes(8)),
         lambda raw: raw.shared.outbound.write(9, 0, b"", b"on no route"),
     ]
     before = pair[0].status()["counters"]["clients_dropped"]

@@ -1,6 +1,7 @@
 """Simulated clients. They talk to the real routes and mailboxes as sessions do, late and in
 bursts, and check every byte and the order of all that they are shown."""
 
+import enum
 import mmap
 import random
 from collections import deque
@@ -14,6 +15,7 @@ from rml.protocol.flows.outflow import FlowKey
 from rml.protocol.links.rma import Lent
 from rml.protocol.mailboxes.arena import Arena
 
+Own = enum.Enum("Own", "FLUSHED MAIL")
 LARGEST = 7 * limits.MIB
 NOISE = memoryview(random.Random(0).randbytes(limits.MIB + 7) * 8)
 
@@ -185,7 +187,7 @@ class Client:
         def check():
             assert run.failure or run.confirmed >= covered, "a flush returned too early"
 
-        self._on_route(run, "when_stored", lambda: self.notify("flushed", check))
+        self._on_route(run, "when_stored", lambda: self.notify(Own.FLUSHED, check))
 
     def _on_flushed(self, check):
         check()
@@ -218,7 +220,7 @@ class Client:
     def _read_notices(self):
         while self._notices and not self.closed and self.host.running:
             kind, *arguments = self._notices.popleft()
-            getattr(self, f"_on_{kind}")(*arguments)
+            getattr(self, f"_on_{kind.name.lower()}")(*arguments)
 
     def show(self, channel, number, label, batch):
         if not self.ring_room:
@@ -245,7 +247,7 @@ class Client:
             start += records.footprint(size)
             number += 1
         if self.greedy:
-            self.notify("mail")
+            self.notify(Own.MAIL)
         return True
 
     def waits_for(self, lane):
@@ -265,7 +267,7 @@ class Client:
 
     def set_stalled(self, stalled):
         if self.greedy:
-            self.notify("mail")
+            self.notify(Own.MAIL)
 
     # Receiving.
 

@@ -42,9 +42,9 @@ class Member:
         assert self.outcome is None, f"{self.address} was answered twice"
         self.outcome = outcome
 
-    def _notify(self, notice, number, finished, why):
+    def _notify(self, notice, number, departure):
         if self.formed and number == self.outcome[0]:
-            self.broken = why
+            self.broken = departure.why
 
 
 class Groups(Scenario):

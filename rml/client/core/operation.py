@@ -5,6 +5,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from rml import errors
+from rml.formats.notes import Command
 
 if TYPE_CHECKING:
     from rml.client.engine import Core
@@ -98,7 +99,7 @@ class Operation(Generic[T]):
 
     def last_chance(self, round_: int) -> "Operation[None] | None":
         """Time is up. Gives a query if the daemon's prompt answer might still finish this."""
-        return None if round_ else self.core.ask("echo", False)
+        return None if round_ else self.core.ask(Command.ECHO, False)
 
 
 class Query(Operation[T]):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rml import limits
 from rml.formats.extents import Extents
+from rml.formats.notes import Notice
 from rml.ipc import abandons
 from rml.ipc.segment import STAGING_START
 
@@ -27,7 +28,7 @@ class Staging:
         self._sizes: dict[int, int] = {}
         self._shares: Counter[str] = Counter()  # by node: bytes of transfers under way
         self._turns: dict[str, dict[Callable[[], None], None]] = {}  # those beyond a share
-        core.handlers["unstaged"] = self.release
+        core.handlers[Notice.UNSTAGED] = self.release
 
     def allocate(self, size: int) -> int | None:
         offset = self._extents.allocate(size)

@@ -8,6 +8,7 @@ from rml.client.core.operation import Operation, Steps, Task
 from rml.client.core.results import NodeInfo, ProviderInfo, RoundTrip
 from rml.client.engine import Core
 from rml.client.mail.sending import Providers
+from rml.formats.notes import Command
 
 Names = str | Iterable[str] | None
 
@@ -85,21 +86,21 @@ def close_timeout(core: Core, seconds: float) -> errors.CloseTimeout:
 
 def trace(core: Core, node: str, providers: Providers) -> Operation[RoundTrip]:
     checked = address.check_node(node)
-    query = core.query(RoundTrip._make, "ping", checked, providers)
+    query = core.query(RoundTrip._make, Command.PING, checked, providers)
     query.what = f"node {checked} to answer"
     return query
 
 
 def nodes(core: Core) -> Operation[list[NodeInfo]]:
-    return core.query(lambda rows: [NodeInfo(*row) for row in rows], "nodes")
+    return core.query(lambda rows: [NodeInfo(*row) for row in rows], Command.NODES)
 
 
 def providers(core: Core) -> Operation[list[ProviderInfo]]:
-    return core.query(lambda _: list(core.providers), "echo", False)
+    return core.query(lambda _: list(core.providers), Command.ECHO, False)
 
 
 def status(core: Core, node: str | None) -> Operation[dict[str, Any]]:
-    return core.ask("status", core.node if node is None else address.check_node(node))
+    return core.ask(Command.STATUS, core.node if node is None else address.check_node(node))
 
 
 def purge(core: Core, name: str, tag: int | None, source: str | None) -> Operation[int]:
@@ -107,7 +108,7 @@ def purge(core: Core, name: str, tag: int | None, source: str | None) -> Operati
     if node != core.node:
         raise ValueError(f"cannot purge {name}: only a client on node {node} can")
     address.pattern(source, core.node)
-    return core.ask("purge", mailbox, None if tag is None else address.check_tag(tag), source)
+    return core.ask(Command.PURGE, mailbox, None if tag is None else address.check_tag(tag), source)
 
 
 def choose_providers(

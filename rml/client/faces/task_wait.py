@@ -11,6 +11,7 @@ from rml.client.core.attachment import Attachment
 from rml.client.core.operation import Operation
 from rml.client.engine import Core
 from rml.client.faces.face import GRACE, last_chances
+from rml.formats.notes import Command
 
 T = TypeVar("T")
 Action = Callable[[], None]
@@ -76,7 +77,7 @@ class Pump:
                 # News keeps coming. The loop gets its turn, and the daemon calls us back.
                 while not core.bell.arm(core.bell.count()):
                     pass
-                core.tell("ring")
+                core.tell(Command.RING)
             self._listen()
         core.leave()
 

@@ -11,6 +11,7 @@ from rml.client.core.attachment import Attachment
 from rml.client.core.operation import Operation
 from rml.client.engine import Core
 from rml.client.faces.face import GRACE, last_chances
+from rml.formats.notes import Command
 from rml.ipc.segment import STALLED
 
 T = TypeVar("T")
@@ -58,7 +59,9 @@ class Sleeper:
                 if self._followers:
                     self._turn.notify_all()
                 if self._asleep:
-                    core.tell("ring")  # the sleeper's own operation may be the one that finished
+                    core.tell(
+                        Command.RING
+                    )  # the sleeper's own operation may be the one that finished
 
     def doze(self) -> bool:
         """A short sleep with no receive posted, which spares a receive most of its cost. That is
@@ -70,7 +73,7 @@ class Sleeper:
         core.port.doze(DOZE)
         if self._asleep:  # a thread unknown to `threading`, whose doorbell we may have had
             core.bell.arm(core.bell.count())
-            self.within(core.tell, "ring")
+            self.within(core.tell, Command.RING)
         return True
 
     def wait(self, operation: Operation[Any], seconds: float, spun: bool = False) -> bool:

@@ -7,7 +7,6 @@ crosses the fabric once for each node.
 import os
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import count
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -21,6 +20,7 @@ from rml.client.groups import neighbours
 from rml.client.groups.neighbours import Call, Disagreement, Exchange, Neighbour
 from rml.client.mail.sending import Destination
 from rml.formats import radix, records
+from rml.formats.notes import Command, Notice
 
 if TYPE_CHECKING:
     from rml.client.engine import Core
@@ -69,7 +69,7 @@ class Team:
         self.rank = members.index(f"{core.node}/{core.name}")
         self.finished = 0
         self.running: Collective | None = None
-        self.departure: tuple[float, str] = (inf, "")
+        self.departure: tuple[float, str, str] = (inf, "", "")  # from when, why, and who has gone
         self._mismatch = ""  # as a reason it comes before the departures that it causes
         self._report = seat.report
         self._parents = _parents(members)
@@ -123,7 +123,7 @@ class Team:
             self._look_for_disagreement()
             if self._mismatch:
                 raise self._broken() from None
-            self._spoil(self.finished, str(error))
+            self._spoil(self.finished, str(error), getattr(error, "address", ""))
             raise
         if call.kind != neighbours.BROADCAST:
             self.exchange.heard_from_all()
@@ -131,9 +131,10 @@ class Team:
         self._report()
         return result
 
-    def _spoil(self, finished: int, why: str) -> None:
-        self.departure = min(self.departure, (finished, why))
-        self.core.tell("spoil", self.number, finished, why[: limits.LOG_LINE])
+    def _spoil(self, finished: int, why: str, gone: str = "") -> None:
+        self.departure = min(self.departure, (finished, why, gone))
+        mismatch = bool(self._mismatch)
+        self.core.tell(Command.SPOIL, self.number, finished, why[: limits.LOG_LINE], mismatch)
 
     def _disagreed(self, found: Disagreement) -> None:
         self._mismatch = str(found)
@@ -151,10 +152,10 @@ class Team:
         if not (self._mismatch or self.core.detached):
             self.core.guard.whole(look)
 
-    def departed(self, finished: int, why: str) -> None:
-        self.departure = min(self.departure, (finished, why))
-        with suppress(ValueError):
-            self._mismatch = self._mismatch or why[why.index(neighbours.DISAGREEMENT) :]
+    def departed(self, finished: int, why: str, gone: str = "", mismatch: bool = False) -> None:
+        self.departure = min(self.departure, (finished, why, gone))
+        if mismatch:
+            self._mismatch = self._mismatch or why
         if self.running is not None and self.finished >= finished:
             self.running.cancel(self._broken())
 
@@ -163,9 +164,8 @@ class Team:
         if self._mismatch:
             return errors.Mismatch(f"{self._mismatch}; the group is broken")
         self.core.groups.tell_of_broken_group()
-        why = self.departure[1]
-        gone = next((word for word in why.split() if word in self.members), "")
-        return errors.PeerLost(f"the group is broken: {why}", gone)
+        _, why, gone = self.departure
+        return errors.PeerLost(f"the group is broken: {why}", gone if gone in self.members else "")
 
     def _barrier(self) -> Steps[None]:
         exchange = self.exchange
@@ -253,13 +253,13 @@ class Seat(Operation["Seat"]):
             self.core.groups.leave(self)
 
     def report(self) -> None:
-        self.core.tell("finished", self.number, self.whole.finished, self.local.finished)
+        self.core.tell(Command.FINISHED, self.number, self.whole.finished, self.local.finished)
 
     def remind(self) -> None:
         """A client has no clock of its own, so its daemon tells it when a while has passed."""
         if not self._reminder_due:
             self._reminder_due = True
-            self.core.tell("remind", self.number)
+            self.core.tell(Command.REMIND, self.number)
 
     def reminded(self) -> None:
         self._reminder_due = False
@@ -281,7 +281,13 @@ class Groups:
         self._numbers = count(1)
         self._world: Seat | None = None
         self._told_run = False
-        core.handlers.update(formed=self._formed, departed=self._departed, reminder=self._reminder)
+        core.handlers.update(
+            {
+                Notice.FORMED: self._formed,
+                Notice.DEPARTED: self._departed,
+                Notice.REMINDER: self._reminder,
+            }
+        )
 
     def join(self, name: object, size: object, order: int = 0) -> Seat:
         checked = address.check_name(name, "group name")
@@ -291,7 +297,7 @@ class Groups:
             raise ValueError(f"this client is already joining the group {checked!r}")
         seat = Seat(self._core, next(self._numbers), checked, members, order)
         self._seats[seat.number] = seat
-        self._core.tell("join", seat.number, checked, members, order)
+        self._core.tell(Command.JOIN, seat.number, checked, members, order)
         return seat
 
     def call_off(self, name: object, why: str) -> None:
@@ -300,7 +306,7 @@ class Groups:
         if checked not in self._called_off:
             self._check_room()
             self._called_off.add(checked)
-            self._core.tell("call_off", next(self._numbers), checked, why[: limits.LOG_LINE])
+            self._core.tell(Command.CALL_OFF, next(self._numbers), checked, why[: limits.LOG_LINE])
 
     def _check_room(self) -> None:
         if len(self._seats) + len(self._called_off) >= limits.GROUPS:
@@ -330,7 +336,7 @@ class Groups:
     def leave(self, seat: Seat) -> None:
         if self._seats.pop(seat.number, None) is None:
             return
-        self._core.tell("leave", seat.number)
+        self._core.tell(Command.LEAVE, seat.number)
         for team in (seat.whole, seat.local) if hasattr(seat, "whole") else ():
             del self._teams[team.number]
             team.departed(0, "this member has left it")
@@ -368,9 +374,9 @@ class Groups:
         seat.local = self._teams[group + 1] = Team(seat, group + 1, here)
         seat.finish(seat)
 
-    def _departed(self, group: int, finished: int, why: str) -> None:
+    def _departed(self, group: int, departure: list[Any]) -> None:
         if group in self._teams:
-            self._teams[group].departed(finished, why)
+            self._teams[group].departed(*departure)
 
     def _reminder(self, number: int) -> None:
         if number in self._seats:

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from rml.client.engine import Core
 
 BARRIER, BROADCAST, ALLGATHER = range(3)
-DISAGREEMENT = "members disagree about collective"  # marks the reason why a group broke
 
 _LEAD = limits.GROUP_LANE // 8  # bytes by which all of a member's neighbours may be ahead of it
 _PART = limits.GROUP_LANE // 4
@@ -227,7 +226,8 @@ class Exchange:
                     if ours != (kind, root):
                         raise Disagreement(
                             serial,
-                            f"{DISAGREEMENT} {serial + 1}: {self._me} called {ours}, "
+                            f"members disagree about collective {serial + 1}: "
+                            f"{self._me} called {ours}, "
                             f"and rank {source.rank} ({source.address}) called {Call(kind, root)}",
                         )
                     break

@@ -8,6 +8,7 @@ from rml import address, errors, limits
 from rml.address import EVERY_NODE
 from rml.client.core.operation import Operation
 from rml.client.core.results import Event
+from rml.formats.notes import Command, Notice
 
 if TYPE_CHECKING:
     from rml.client.engine import Core
@@ -43,7 +44,7 @@ class NextEvent(Operation[Event]):
             self.core.events.publish(self._result, first=True)
 
     def last_chance(self, round_: int) -> Operation[None] | None:
-        return None if round_ else self.core.ask("echo", True)
+        return None if round_ else self.core.ask(Command.ECHO, True)
 
 
 class Events:
@@ -55,7 +56,7 @@ class Events:
         self._serials = count()
         self._unread: deque[Event] = deque(maxlen=limits.EVENTS)
         self._overflowed = False
-        core.handlers["event"] = self._event
+        core.handlers[Notice.EVENT] = self._event
 
     @property
     def awaited(self) -> bool:
@@ -86,11 +87,11 @@ class Events:
             raise errors.Error(f"a client may have {limits.WATCHES} watches; unwatch some")
         serial = self._watches[target] = next(self._serials)
         self.unanswered[target] = []
-        self._core.tell("watch", target, serial)
+        self._core.tell(Command.WATCH, target, serial)
 
     def unwatch(self, target: object) -> Operation[None]:
         self.forget(self._target(target))
-        return self._core.ask("echo", False)
+        return self._core.ask(Command.ECHO, False)
 
     def forget(self, target: str) -> None:
         if target in self._watches:
@@ -98,7 +99,7 @@ class Events:
             self._answered(target)
             if "/" in target:
                 self._core.sources.note(target, "up")  # for all that we know from now on
-            self._core.tell("unwatch", target)
+            self._core.tell(Command.UNWATCH, target)
 
     def _answered(self, target: str) -> None:
         for watching in self.unanswered.pop(target, ()):

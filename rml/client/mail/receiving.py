@@ -14,6 +14,7 @@ from rml.client.core.results import envelope_of
 from rml.client.mail.matching import Backlog, Mail, Posted
 from rml.client.mail.streams import Streams
 from rml.formats import records
+from rml.formats.notes import Command, Notice
 from rml.ipc import segment
 
 if TYPE_CHECKING:
@@ -122,7 +123,7 @@ class Receive(Operation[Any]):
             return answer  # it comes behind the mail, as an echo would
         behind = core.segment.words[segment.MORE] or core.receiver.paused
         if (behind or core.events.unanswered or self.postponed) and not round_:
-            return core.ask("echo", True)
+            return core.ask(Command.ECHO, True)
         core.advance()  # the daemon may have caught up since the last look
         return None
 
@@ -145,7 +146,7 @@ class Receiver:
         self._owed_marks: deque[int] = deque()
         self._marks = 0
         self._reminded_at = -1
-        core.handlers.update(wants=self._wants, withdrawn=self._withdrawn)
+        core.handlers.update({Notice.WANTS: self._wants, Notice.WITHDRAWN: self._withdrawn})
 
     @property
     def paused(self) -> bool:
@@ -239,7 +240,7 @@ class Receiver:
         """Their caller may want the senders' next messages first."""
         for receive in list(self._untaken):
             self.take_early(receive)
-        self._core.tell("reap")
+        self._core.tell(Command.REAP)
 
     def _wants(self) -> None:
         self._asked_for_wants = True
@@ -249,7 +250,7 @@ class Receiver:
         keys = list({*self.mail.posted.keys(), *self.mail.restless.keys()})
         for start in range(0, len(keys), _KEYS_IN_A_NOTE):
             end = start + _KEYS_IN_A_NOTE
-            self._core.tell("wants", keys[start:end], end < len(keys))
+            self._core.tell(Command.WANTS, keys[start:end], end < len(keys))
 
     def _make_room(self) -> None:
         """Senders wait, and one of them may have what a receive is waiting for."""
@@ -257,7 +258,7 @@ class Receiver:
             self._guard.whole(self._take_in_early_group_mail)
         if self._reminded_at != self._port.number + self._marks:
             self._reminded_at = self._port.number + self._marks
-            self._core.tell("reap")
+            self._core.tell(Command.REAP)
 
     def _take_in_early_group_mail(self) -> None:
         """Each group runs only a little ahead, but many together can fill their lane."""
@@ -387,7 +388,7 @@ class Receiver:
             self._owed_marks.append(mail.number)
         self._marks += 1
         if not self._marks % _MARKS_BETWEEN_REMINDERS:
-            self._core.tell("reap")
+            self._core.tell(Command.REAP)
 
     def put_back(self, receive: Receive) -> None:
         """The caller was cancelled after its receive had matched."""

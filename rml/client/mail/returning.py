@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from rml.client.mail.matching import Mail
 from rml.formats import returns
-from rml.fragment.frame import Bytes
+from rml.formats.notes import Command
+from rml.formats.records import Bytes
 from rml.ipc import handshake, segment
 
 if TYPE_CHECKING:
@@ -34,10 +35,10 @@ def hand_back(core: "Core") -> None:
     """If this fails, the daemon tells of the loss: in its log, or to a stream's sender."""
     if not (mail := owed(core)):
         return
-    index = returns.index(mail)
-    size = len(index) + sum(len(each.data) for each in mail)
+    parts = [part for each in mail for part in each.encode()]
+    size = sum(map(len, parts))
     with contextlib.suppress(OSError), open(segment.create("rml:returns", size), "wb") as file:
-        file.writelines([index, *(each.data for each in mail)])
+        file.writelines(parts)
         file.flush()
         socket.send_fds(core.connection, [handshake.DESCRIPTOR], [file.fileno()])
-        core.tell("hand_back", os.fstat(file.fileno()).st_ino, size, len(index))
+        core.tell(Command.HAND_BACK, os.fstat(file.fileno()).st_ino, size)

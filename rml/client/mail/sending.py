@@ -10,6 +10,7 @@ from rml import address, errors, limits
 from rml.client.core import arguments
 from rml.client.core.operation import Operation, Steps, outcome
 from rml.formats import records
+from rml.formats.notes import Command, Notice
 from rml.ipc._native import Window
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ class Send(Operation[None]):
     def last_chance(self, round_: int) -> Operation[None] | None:
         route = self.route
         ring_is_full = route is not None and route.opened and route.wanted <= route.limit
-        return self.core.ask("echo", False) if not round_ or ring_is_full else None
+        return self.core.ask(Command.ECHO, False) if not round_ or ring_is_full else None
 
 
 class Sender:
@@ -104,7 +105,9 @@ class Sender:
         self.failures: dict[Destination, errors.DeliveryError] = {}
         self._ids = count()
         self._tight = tight  # the daemon is short of room, so a new route waits for its window
-        core.handlers.update(window=self._window, failed=self._failed, seek=self._seek)
+        core.handlers.update(
+            {Notice.WINDOW: self._window, Notice.FAILED: self._failed, Notice.SEEK: self._seek}
+        )
 
     def spellings(self, providers: Providers) -> dict[str, Route]:
         """Routes by their addresses as the caller writes them, for the fast path."""
@@ -179,7 +182,7 @@ class Sender:
     def _ask_when_settled(self, route: Route) -> None:
         if route.asked_at != route.written:
             route.asked_at = route.written
-            self._core.tell("settle", route.id)
+            self._core.tell(Command.SETTLE, route.id)
 
     def _place_routes(self) -> None:
         while self._unplaced and len(self._by_id) < limits.ROUTES:
@@ -188,7 +191,7 @@ class Sender:
                 route.id = next(self._ids) % 2**32
             self._by_id[route.id] = route
             route.limit = 0 if self._tight else limits.OPENING_WINDOW
-            self._core.tell("open", route.id, *route.destination, route.limit)
+            self._core.tell(Command.OPEN, route.id, *route.destination, route.limit)
             self._write(route)
 
     def _close(self, route: Route) -> None:
@@ -198,7 +201,7 @@ class Sender:
             del self._spellings[route.destination.providers][spelling]
         while route.staged:
             self._core.staging.release(route.staged.popleft()[1])
-        self._core.tell("close", route.id)
+        self._core.tell(Command.CLOSE, route.id)
 
     def _write(self, route: Route) -> None:
         """Writes the route's sends in order, as far as there is room."""
@@ -226,7 +229,7 @@ class Sender:
             return True
         if route.wanted != route.written + size:
             route.wanted = route.written + size
-            self._core.tell("want", route.id, size)
+            self._core.tell(Command.WANT, route.id, size)
         return False
 
     def _retry_later(self, route: Route) -> bool:
@@ -250,7 +253,7 @@ class Sender:
             flowing = room or route.limit >= route.stored + limits.ROUTE_WINDOW
             if not (send.begun or (size == send.size and flowing)):
                 send.begun = True
-                core.tell("begin", route.id, send.tag, send.size)
+                core.tell(Command.BEGIN, route.id, send.tag, send.size)
             if not (room or self._has_window(route, size)):
                 return False
             if send.piece is None:
@@ -262,8 +265,8 @@ class Sender:
                 if send.inspect and (objection := send.inspect(place)):
                     send.cancel(objection)
                     return False
-            note = ("piece", 0, route.id) if send.begun else ("whole", 0, route.id, send.tag)
-            if not core.notes.write_now((*note, send.piece, size)):
+            command, *tag = (Command.PIECE,) if send.begun else (Command.WHOLE, send.tag)
+            if not core.notes.write_now(command, (route.id, *tag, send.piece, size)):
                 return self._retry_later(route)
             route.written += size
             route.staged.append((route.written, send.piece))
@@ -280,7 +283,7 @@ class Sender:
         route.queue.remove(send)
         self._unstage(send)
         if send.begun:
-            self._core.tell("abort", route.id)
+            self._core.tell(Command.ABORT, route.id)
         route.wanted = 0
         self._write(route)
         return True
@@ -297,7 +300,7 @@ class Sender:
         if route is None:
             return
         route.opened, self._tight = True, tight
-        route.limit, route.stored, route.stored_count = limit, max(stored, 0), max(count, 0)
+        route.limit, route.stored, route.stored_count = limit, stored, count
         while route.staged and route.staged[0][0] <= stored:
             self._core.staging.release(route.staged.popleft()[1])
         for send in route.ahead:
@@ -311,7 +314,7 @@ class Sender:
     def _seek(self, number: int, tags: list[int] | None) -> None:
         """A receive waits for such a message. Says how much room the sends before it need."""
         if route := self._by_id.get(number):
-            self._core.tell("found", number, _cost_before(route.queue, tags and set(tags)))
+            self._core.tell(Command.FOUND, number, _cost_before(route.queue, tags and set(tags)))
 
     def _failed(self, number: int, reason: list[str], stored_count: int) -> None:
         route = self._by_id.get(number)
@@ -337,7 +340,7 @@ class Sender:
             ):
                 other.direct = False
         elif unconfirmed and not isinstance(error, errors.PeerLost):  # that is news of its own
-            self._core.tell("spoil", route.destination.group, 0, text)
+            self._core.tell(Command.SPOIL, route.destination.group, 0, text, False)
         self._place_routes()
 
     def told(self, error: BaseException) -> None:
@@ -356,7 +359,7 @@ class Sender:
         numbers = [r.id for r in routes if self._by_id.get(r.id) is r and not r.settled]
         try:
             if numbers or to:
-                yield from outcome(self._core.ask("flush", numbers, to and to[0]))
+                yield from outcome(self._core.ask(Command.FLUSH, numbers, to and to[0]))
         except errors.DeliveryError as error:
             self._raise_failure(covered)
             raise type(error)(str(error), "/".join(to or ())) from None

@@ -12,6 +12,7 @@ from rml import address, errors, limits
 from rml.address import OWN_WATCH
 from rml.client.core.operation import Operation
 from rml.client.mail.receiving import Receive
+from rml.formats.notes import Command, Notice
 
 if TYPE_CHECKING:
     from rml.client.engine import Core
@@ -28,7 +29,7 @@ class Sources:
         self._serials = count()
         self._gone: dict[str, str] = {}  # nodes, and addresses that the user watches
         self._crowded_at = limits.SOURCES
-        core.handlers["source"] = self._news
+        core.handlers[Notice.SOURCE] = self._news
 
     def check(self, receive: Receive, caught_up: bool = False) -> None:
         """Fails a receive that has found no mail, if none can come."""
@@ -59,7 +60,7 @@ class Sources:
                 self._forget_idle()
             serial = self._watches[target] = next(self._serials)
             self._unanswered[target] = None
-            self._core.tell("watch", OWN_WATCH + target, serial)
+            self._core.tell(Command.WATCH, OWN_WATCH + target, serial)
 
     def first_answer(self, receive: Receive) -> Operation[None] | None:
         """Whether its source lives. Only one call waits for that, as its node may be silent."""
@@ -80,7 +81,7 @@ class Sources:
         self._answered(target)
         if "/" not in target:
             self._gone.pop(target, None)
-        self._core.tell("unwatch", OWN_WATCH + target)
+        self._core.tell(Command.UNWATCH, OWN_WATCH + target)
 
     def _answered(self, target: str) -> None:
         if answer := self._unanswered.pop(target, None):
@@ -127,7 +128,7 @@ class Sources:
                 self.check(receive, caught_up=True)
 
         core = self._core
-        if not core.receiver.behind or (echo := core.ask("echo", True)).finished:
+        if not core.receiver.behind or (echo := core.ask(Command.ECHO, True)).finished:
             return False
         echo.callbacks.append(check_again)
         receive.postponed = True

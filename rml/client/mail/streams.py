@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rml.client.core.guard import write_at
 from rml.client.mail.matching import Mail
+from rml.formats.notes import Command, Notice
 from rml.ipc._native import copy_piece
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class Streams:
         self.begun: dict[int, Stream] = {}
         self._core = core
         self._receiver = receiver
-        core.handlers.update(piece=self._piece, slow=self._slow)
+        core.handlers.update({Notice.PIECE: self._piece, Notice.SLOW: self._slow})
 
     def bind(self, receive: "Receive", mail: Mail) -> None:
         stream = self.begun.setdefault(mail.number, Stream(mail, receive.lane))
@@ -37,7 +38,7 @@ class Streams:
         receive.transferred, receive.gathering = stream.copied, True
         if receive.into is None and stream.own is None:
             stream.own = io.BytesIO()
-        self._core.tell("stream", "accept", mail.number)
+        self._core.tell(Command.ACCEPT, mail.number)
         if mail.slow:
             self._receiver.look_elsewhere(receive)
         self._core.callbacks.append(lambda: self._copy_shown(stream))  # once it is off the backlog
@@ -55,9 +56,9 @@ class Streams:
                 stream.own = self._core.guard.copy(io.BytesIO, receive.into[: stream.copied])
             except MemoryError:
                 del self.begun[stream.mail.number]
-                self._core.tell("stream", "discard", stream.mail.number)
+                self._core.tell(Command.DISCARD, stream.mail.number)
                 return
-        self._core.tell("stream", "unmatched", stream.mail.number)
+        self._core.tell(Command.UNMATCHED, stream.mail.number)
         self._receiver.offer_soon(stream.lane, stream.mail)
 
     def _piece(self, number: int, offset: int, size: int) -> None:
@@ -96,7 +97,7 @@ class Streams:
                 receive.transferred = stream.copied = stream.copied + size
                 receive.moved = True
                 if stream.copied < stream.mail.size:
-                    core.tell("stream", "consumed", stream.mail.number)
+                    core.tell(Command.CONSUMED, stream.mail.number)
         except MemoryError as error:
             receive.cancel(error)
             return
@@ -119,7 +120,7 @@ class Streams:
         stream.mail.slow = receive.gathering = False
         self._receiver.complete(receive, stream.mail, data)
         self._receiver.take_early(receive)
-        self._core.tell("stream", "consumed", stream.mail.number)
+        self._core.tell(Command.CONSUMED, stream.mail.number)
 
     def resume(self) -> None:
         """After a pause."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from rml import errors, limits
 from rml.client.core.guard import write_at
 from rml.client.core.operation import Operation
+from rml.formats.notes import Command
 from rml.formats.region_key import RegionKey
 from rml.ipc._native import copy_piece
 
@@ -58,7 +59,7 @@ class Transfer(Operation[Any]):
         self._given_up = True
         self.core.regions.stragglers[self] = None
         self.core.staging.abandons[0] += 1
-        self.core.tell("abandon", self._number)
+        self.core.tell(Command.ABANDON, self._number)
 
     def last_chance(self, round_: int) -> Operation[None] | None:
         if self.held:
@@ -169,10 +170,10 @@ class Put(Transfer):
     def _verb(self, size: int) -> tuple[Any, ...]:
         # It goes with the whole of the data, or after all the parts on its own.
         if self.notice is None or size not in (0, self._size) or not self._may_notify():
-            return "put", None, b""
+            return Command.PUT, None, b""
         notice = self.notice
         self._pass_turn()
-        return "put", *notice
+        return Command.PUT, *notice
 
     def announce(self, tag: int, note: bytes) -> None:
         self.notice = (tag, note)
@@ -228,7 +229,7 @@ class Get(Transfer):
         self._gathered = io.BytesIO()
 
     def _verb(self, size: int) -> tuple[Any, ...]:
-        return ("get",)
+        return (Command.GET,)
 
     def _after(self, position: int, staged: memoryview) -> None:
         if self._view is None:
@@ -252,7 +253,7 @@ class Atomic(Transfer):
     def _begin(self) -> None:
         place = self._key, self._offset
         try:
-            self.core.call(self._applied, "atomic", self._number, *place, *self._operands)
+            self.core.call(self._applied, Command.ATOMIC, self._number, *place, *self._operands)
         except errors.Error as error:
             self.fail(error)
         else:

@@ -12,6 +12,7 @@ from rml import address, errors, limits
 from rml.client.core import arguments
 from rml.client.core.operation import Operation, Steps, Task, outcome
 from rml.client.regions.put_get import WORD, Atomic, Get, Put, Transfer
+from rml.formats.notes import Command
 from rml.formats.region_key import RegionKey
 from rml.ipc import handshake, segment
 from rml.ipc._native import address_of
@@ -96,7 +97,7 @@ class Regions:
         exposed = Exposed(next(self.numbers), buffer, access)
         insort(self._exposed, exposed, key=_start)
         try:
-            taking = self._core.ask("expose", exposed.number, inode, size, access)
+            taking = self._core.ask(Command.EXPOSE, exposed.number, inode, size, access)
             exposed.key = yield from outcome(taking)
         except BaseException:
             self.withdraw(exposed)
@@ -108,7 +109,7 @@ class Regions:
         if exposed in self._exposed:
             self._exposed.remove(exposed)
         self._by_key.pop(exposed.key, None)
-        withdrawal = self._core.ask("withdraw", exposed.number)
+        withdrawal = self._core.ask(Command.WITHDRAW, exposed.number)
         withdrawal.what = "the nodes that use the region to let go of it"
         return withdrawal
 
@@ -228,7 +229,7 @@ class Regions:
         for node, doubt in self._doubts.items():
             if only in (None, node):
                 if doubt.query is None or doubt.query.error:
-                    doubt.query = self._core.ask("fence", node)
+                    doubt.query = self._core.ask(Command.FENCE, node)
                 asked.append((node, doubt, doubt.query))
         for node, doubt, query in asked:
             yield query

@@ -6,6 +6,7 @@ from typing import Any
 
 from rml import limits
 from rml.formats.extents import whole_pages
+from rml.formats.notes import Notice
 from rml.ipc import segment
 from rml.ipc._native import Mapping
 from rml.ipc.notes import NoteWriter
@@ -53,9 +54,9 @@ class Reader:
             if (start := known_end if start == known_start else start) < end:
                 yield start, end
 
-    def notify(self, *notice: Any) -> None:
+    def notify(self, notice: Notice, *fields: Any) -> None:
         if not self._closed:
-            self.notices.write(notice)
+            self.notices.write(notice, fields)
             self._check_backlog()
 
     def notify_after_mail(self, notice: tuple[Any, ...], outdated: Callable[[], bool]) -> None:
@@ -74,7 +75,7 @@ class Reader:
 
     def withdraw(self, runs: list[tuple[int, int]]) -> None:
         self._words[segment.WITHDRAWALS] = (self._words[segment.WITHDRAWALS] + 1) % 2**64
-        self.notify("withdrawn", runs)
+        self.notify(Notice.WITHDRAWN, runs)
 
     def set_more(self, more: bool) -> None:
         self._words[segment.MORE] = self.more = more

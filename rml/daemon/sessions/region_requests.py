@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from rml import address, errors, limits
 from rml.daemon.sessions.windows import Window
 from rml.formats import records
+from rml.formats.notes import Notice
 from rml.formats.region_key import SECRET_SIZE, RegionKey
 from rml.ipc import abandons, segment
 from rml.ipc._native import Mapping
@@ -19,6 +20,7 @@ from rml.protocol.node import Node
 from rml.protocol.regions.accesses import Access, Atomic, Transfer
 from rml.protocol.regions.order import after_all
 from rml.protocol.regions.owner import Region
+from rml.protocol.shapes import Natural
 from rml.protocol.timers import nothing
 
 if TYPE_CHECKING:
@@ -65,7 +67,9 @@ class RegionRequests:
         finally:
             os.close(descriptor)
 
-    def do_expose(self, respond: Respond, number: int, inode: int, size: int, access: str) -> None:
+    def do_expose(
+        self, respond: Respond, number: Natural, inode: Natural, size: Natural, access: str
+    ) -> None:
         mapping = self._map(inode, size, "the region")
         full = len(self._regions) >= limits.REGIONS
         if full or not number or number in self._regions or access not in ("r", "w", "rw"):
@@ -77,7 +81,7 @@ class RegionRequests:
         self._regions[number] = region
         respond(encoded)
 
-    def do_withdraw(self, respond: Respond, number: int) -> None:
+    def do_withdraw(self, respond: Respond, number: Natural) -> None:
         if region := self._regions.pop(number, None):
             self._node.regions.withdraw(region, partial(respond, None))
         else:
@@ -109,7 +113,7 @@ class RegionRequests:
 
         region, start, size = place
         # Staging pages are the client's again only when it is told: a failure may not be the end.
-        quiet = partial(self._notify, "unstaged", start) if size and not region else nothing
+        quiet = partial(self._notify, Notice.UNSTAGED, start) if size and not region else nothing
         try:
             transfer = Transfer(key, offset, self._local(*place), write, done, quiet, self)
             if region:
@@ -140,7 +144,7 @@ class RegionRequests:
         for access in self._accesses.get(number, ()):
             access.abandon()
 
-    def do_abandon(self, number: int) -> None:
+    def do_abandon(self, number: Natural) -> None:
         self._abandon(number)
         self._abandons_heard += 1
         if self._abandons[0] == self._abandons_heard:
@@ -154,25 +158,25 @@ class RegionRequests:
     def do_get(
         self,
         respond: Respond,
-        number: int,
+        number: Natural,
         key: bytes,
-        offset: int,
-        region: int,
-        start: int,
-        size: int,
+        offset: Natural,
+        region: Natural,
+        start: Natural,
+        size: Natural,
     ) -> None:
         self._transfer(respond, number, key, offset, (region, start, size), write=False)
 
     def do_put(
         self,
         respond: Respond,
-        number: int,
+        number: Natural,
         key: bytes,
-        offset: int,
-        region: int,
-        start: int,
-        size: int,
-        tag: int | None,
+        offset: Natural,
+        region: Natural,
+        start: Natural,
+        size: Natural,
+        tag: Natural | None,
         note: bytes,
     ) -> None:
         if tag is None:
@@ -184,7 +188,7 @@ class RegionRequests:
         flow = self._node.office.flows.get(self._note_flow(node, name))
         if flow and not flow.settled and self._node.office.outbound > 2 * limits.OUTBOUND_POOL:
             if size and not region:
-                self._notify("unstaged", start)
+                self._notify(Notice.UNSTAGED, start)
             raise errors.Error(f"{node}/{name} has not received the notes of earlier puts")
         turns = self._puts.setdefault(node, deque())
         turn: list[Callable[[], None]] = []
@@ -211,11 +215,11 @@ class RegionRequests:
     def do_atomic(
         self,
         respond: Respond,
-        number: int,
+        number: Natural,
         key: bytes,
-        offset: int,
-        expected: int | None,
-        value: int,
+        offset: Natural,
+        expected: Natural | None,
+        value: Natural,
     ) -> None:
         def done(result: object) -> None:
             self._forget_finished(number)

@@ -1,8 +1,7 @@
 """What a client can ask of its daemon.
 
-A request is a list: its name, a serial number, and the arguments of the method of that name.
-With a serial other than 0 it is answered, and the method takes `respond` first. An rml.Error is
-the answer; any other exception shows that the client broke a rule.
+A method that takes `respond` answers its command, with an rml.Error too. Any other exception shows
+that the client broke a rule.
 """
 
 import contextlib
@@ -12,25 +11,28 @@ from functools import partial
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from rml import address, errors, limits
-from rml.address import EVERY_NODE, OWN_WATCH, Key
+from rml.address import EVERY_NODE, OWN_WATCH
 from rml.daemon.sessions.region_requests import RegionRequests
 from rml.formats import records, returns
-from rml.formats.shapes import Check, checker
+from rml.formats.notes import LAYOUTS, Command, Notice
 from rml.ipc import segment
 from rml.protocol.flows.outflow import FlowKey
 from rml.protocol.flows.route import Route
 from rml.protocol.groups.seats import Seat
 from rml.protocol.links.conversation import Respond
+from rml.protocol.mailboxes.mail import Parcel
+from rml.protocol.mailboxes.streams import Streams
+from rml.protocol.shapes import Natural
 from rml.protocol.watches import Watch
 
 if TYPE_CHECKING:
     from rml.daemon.sessions.clients import Clients
     from rml.daemon.sessions.session import Session, Staging
 
-_PREFIX = "do_"
 Providers = list[str] | None
-_Method = tuple[Callable[..., None], Check, bool]  # the check of its arguments; if it answers
 
 
 class Requests(RegionRequests):
@@ -42,29 +44,27 @@ class Requests(RegionRequests):
         self._seats: dict[int, Seat] = {}
         self._unanswered = 0
 
-    def handle(self, request: Any) -> None:
-        name, serial, *arguments = request
-        method, fits, answers = _METHODS[name]
-        if bool(serial) != answers or not fits(arguments):
-            raise ValueError(f"its request {name} is malformed")
+    def handle(self, command: int, body: bytes) -> None:
+        method, decode, answers = _METHODS[command]
+        arguments = decode(body)
         if not answers:
             method(self, *arguments)
             return
         self._unanswered += 1
         if self._unanswered > limits.QUERIES:
             raise ValueError("it has too many requests under way")
-        respond = partial(self._answer, serial)
+        respond = partial(self._answer, arguments[0])
         try:
-            method(self, respond, *arguments)
+            method(self, respond, *arguments[1:])
         except errors.Error as error:
             respond(error)
 
     def _answer(self, serial: int, result: Any) -> None:
         self._unanswered -= 1
         if isinstance(result, Exception):
-            self._notify("answer", serial, errors.to_wire(result), None)
+            self._notify(Notice.ANSWER, serial, errors.to_wire(result), None)
         else:
-            self._notify("answer", serial, None, result)
+            self._notify(Notice.ANSWER, serial, None, result)
 
     def close(self) -> None:
         for route in self.routes.values():
@@ -95,13 +95,13 @@ class Requests(RegionRequests):
 
     def do_open(
         self,
-        number: int,
+        number: Natural,
         node: str,
         name: str,
-        lane: int,
+        lane: Natural,
         providers: Providers,
-        group: int,
-        ahead: int,
+        group: Natural,
+        ahead: Natural,
     ) -> None:
         if number in self.routes or len(self.routes) >= limits.ROUTES or lane > records.GROUP:
             raise ValueError("it opened a route that it may not")
@@ -109,31 +109,31 @@ class Requests(RegionRequests):
         key = FlowKey(self._session.name, node, name, lane, _conduit(providers), group)
         self.routes[number] = self._node.office.open_route(key, number, ahead, self._notify)
 
-    def do_close(self, number: int) -> None:
+    def do_close(self, number: Natural) -> None:
         self.routes.pop(number).close()
 
-    def do_begin(self, number: int, tag: int, size: int) -> None:
+    def do_begin(self, number: Natural, tag: Natural, size: Natural) -> None:
         self.routes[number].begin(tag, size)
 
-    def do_piece(self, number: int, offset: int, size: int) -> None:
+    def do_piece(self, number: Natural, offset: Natural, size: Natural) -> None:
         self.routes[number].piece(self._staged(offset, size))
 
-    def do_whole(self, number: int, tag: int, offset: int, size: int) -> None:
+    def do_whole(self, number: Natural, tag: Natural, offset: Natural, size: Natural) -> None:
         self.routes[number].whole(tag, self._staged(offset, size))
 
-    def do_abort(self, number: int) -> None:
+    def do_abort(self, number: Natural) -> None:
         self.routes[number].abort()
 
-    def do_want(self, number: int, size: int) -> None:
+    def do_want(self, number: Natural, size: Natural) -> None:
         self.routes[number].want(size)
 
-    def do_found(self, number: int, ahead: int | None) -> None:
+    def do_found(self, number: Natural, ahead: Natural | None) -> None:
         self.routes[number].found(ahead)
 
-    def do_settle(self, number: int) -> None:
+    def do_settle(self, number: Natural) -> None:
         self.routes[number].tell_when_settled()
 
-    def do_flush(self, respond: Respond, numbers: list[int], node: str | None) -> None:
+    def do_flush(self, respond: Respond, numbers: list[Natural], node: str | None) -> None:
         routes = [self.routes[number] for number in numbers]
         left = len(routes) + 1
 
@@ -158,37 +158,48 @@ class Requests(RegionRequests):
         if mailbox.search is not None:
             mailbox.search.stir()
 
-    def do_wants(self, keys: list[Key], more: bool) -> None:
+    def do_wants(
+        self, keys: list[tuple[Natural | None, str | None, str | None]], more: bool
+    ) -> None:
         if search := self._session.mailbox.search:
             search.wants(keys, more)
 
-    def do_hand_back(self, inode: int, size: int, index_size: int) -> None:
+    def do_hand_back(self, inode: Natural, size: Natural) -> None:
         """If this fails, the log counts the mail as dropped."""
         with contextlib.suppress(errors.Error):
             memory = segment.view_of(self._map(inode, size, "the mail"))
-            self._session.handed_back = list(returns.decode(memory, index_size))
+            self._session.handed_back = list(returns.decode(memory))
 
-    def do_stream(self, action: str, number: int) -> None:
+    def _stream(self, number: int) -> tuple[Streams, Parcel] | None:
         mailbox = self._session.mailbox
         parcel = mailbox.parcel(number)
-        if parcel is None or parcel.feed is None or mailbox.streams is None:
-            return
-        if action == "accept":
-            mailbox.streams.accept(parcel)
-        elif action == "unmatched":
-            mailbox.await_match(parcel)
-        elif action == "consumed":
-            mailbox.streams.consumed(parcel)
-        else:
-            parcel.feed.discard(parcel, "its receiver ran out of memory")
+        return (mailbox.streams, parcel) if parcel and parcel.feed and mailbox.streams else None
 
-    def do_purge(self, respond: Respond, name: str, tag: int | None, source: str | None) -> None:
+    def do_accept(self, number: Natural) -> None:
+        if stream := self._stream(number):
+            Streams.accept(*stream)
+
+    def do_unmatched(self, number: Natural) -> None:
+        if stream := self._stream(number):
+            self._session.mailbox.await_match(stream[1])
+
+    def do_consumed(self, number: Natural) -> None:
+        if stream := self._stream(number):
+            Streams.consumed(*stream)
+
+    def do_discard(self, number: Natural) -> None:
+        if (stream := self._stream(number)) and stream[1].feed:
+            stream[1].feed.discard(stream[1], "its receiver ran out of memory")
+
+    def do_purge(
+        self, respond: Respond, name: str, tag: Natural | None, source: str | None
+    ) -> None:
         wanted = address.pattern(source, self._node.network.name)
         respond(self._node.office.purge(name, tag, wanted))
 
     # Watches and groups.
 
-    def do_watch(self, target: str, serial: int) -> None:
+    def do_watch(self, target: str, serial: Natural) -> None:
         if len(self._watches) >= limits.WATCHES + limits.OWN_WATCHES or target in self._watches:
             raise ValueError("it has too many watches")
         node, slash, name = target.removeprefix(OWN_WATCH).partition("/")
@@ -202,7 +213,7 @@ class Requests(RegionRequests):
                 watch = self._watches.get(target)
                 return bool(kind == "lost" and blunt and slash and watch and watch.alive)
 
-            notice = ("source" if blunt else "event", target, serial, subject, kind)
+            notice = (Notice.SOURCE if blunt else Notice.EVENT, target, serial, subject, kind)
             self._session.reader.notify_after_mail(notice, outdated)
 
         self._watches[target] = self._node.watches.add(self._session.name, checked, tell, blunt)
@@ -210,10 +221,10 @@ class Requests(RegionRequests):
     def do_unwatch(self, target: str) -> None:
         self._node.watches.remove(self._watches.pop(target))
 
-    def do_join(self, number: int, name: str, size: int, order: int) -> None:
+    def do_join(self, number: Natural, name: str, size: Natural, order: Natural) -> None:
         self._take_seat(number, name, size, order, None)
 
-    def do_call_off(self, number: int, name: str, why: str) -> None:
+    def do_call_off(self, number: Natural, name: str, why: str) -> None:
         self._take_seat(number, name, 0, 0, why[: limits.LOG_LINE])
 
     def _take_seat(self, number: int, name: str, size: int, order: int, why: str | None) -> None:
@@ -223,7 +234,7 @@ class Requests(RegionRequests):
         def formed(result: Any) -> None:
             failed = isinstance(result, Exception)
             outcome = (errors.to_wire(result), None) if failed else (None, result)
-            self._notify("formed", number, *outcome)
+            self._notify(Notice.FORMED, number, *outcome)
 
         me = f"{self._node.network.name}/{self._session.name}"
         name = address.check_name(name)
@@ -231,17 +242,19 @@ class Requests(RegionRequests):
             name, size, me, order, formed, self._notify, why
         )
 
-    def do_finished(self, number: int, whole: int, local: int) -> None:
+    def do_finished(self, number: Natural, whole: Natural, local: Natural) -> None:
         self._seats[number].finished = (whole, local)
 
-    def do_remind(self, number: int) -> None:
-        self._node.groups.remind(self._seats[number], partial(self._notify, "reminder", number))
+    def do_remind(self, number: Natural) -> None:
+        self._node.groups.remind(
+            self._seats[number], partial(self._notify, Notice.REMINDER, number)
+        )
 
-    def do_spoil(self, group: int, finished: int, why: str) -> None:
+    def do_spoil(self, group: Natural, finished: Natural, why: str, mismatch: bool) -> None:
         member = f"{self._node.network.name}/{self._session.name}"
-        self._node.groups.spoil(group, member, finished, why[: limits.LOG_LINE])
+        self._node.groups.spoil(group, member, finished, why[: limits.LOG_LINE], mismatch)
 
-    def do_leave(self, number: int) -> None:
+    def do_leave(self, number: Natural) -> None:
         self._node.groups.leave(self._seats.pop(number), "has left it")
 
     # Asking about the cluster.
@@ -273,16 +286,56 @@ def _conduit(providers: Providers) -> tuple[str, ...] | None:
     return None if providers is None else tuple(providers)
 
 
-def _methods() -> dict[str, _Method]:
-    methods: dict[str, _Method] = {}
-    for name, method in inspect.getmembers(Requests, inspect.isfunction):
-        if name.startswith(_PREFIX):
-            parameters = dict(inspect.signature(method).parameters)
-            del parameters["self"]
-            answers = parameters.pop("respond", None) is not None
-            shape = GenericAlias(tuple, tuple(each.annotation for each in parameters.values()))
-            methods[name.removeprefix(_PREFIX)] = (method, checker(shape), answers)
-    return methods
+HANDLERS: dict[Command, Callable[..., None]] = {
+    Command.GOODBYE: Requests.do_goodbye,
+    Command.RING: Requests.do_ring,
+    Command.ECHO: Requests.do_echo,
+    Command.OPEN: Requests.do_open,
+    Command.CLOSE: Requests.do_close,
+    Command.BEGIN: Requests.do_begin,
+    Command.PIECE: Requests.do_piece,
+    Command.WHOLE: Requests.do_whole,
+    Command.ABORT: Requests.do_abort,
+    Command.WANT: Requests.do_want,
+    Command.FOUND: Requests.do_found,
+    Command.SETTLE: Requests.do_settle,
+    Command.FLUSH: Requests.do_flush,
+    Command.REAP: Requests.do_reap,
+    Command.WANTS: Requests.do_wants,
+    Command.HAND_BACK: Requests.do_hand_back,
+    Command.ACCEPT: Requests.do_accept,
+    Command.UNMATCHED: Requests.do_unmatched,
+    Command.CONSUMED: Requests.do_consumed,
+    Command.DISCARD: Requests.do_discard,
+    Command.PURGE: Requests.do_purge,
+    Command.WATCH: Requests.do_watch,
+    Command.UNWATCH: Requests.do_unwatch,
+    Command.JOIN: Requests.do_join,
+    Command.CALL_OFF: Requests.do_call_off,
+    Command.FINISHED: Requests.do_finished,
+    Command.REMIND: Requests.do_remind,
+    Command.SPOIL: Requests.do_spoil,
+    Command.LEAVE: Requests.do_leave,
+    Command.PING: Requests.do_ping,
+    Command.NODES: Requests.do_nodes,
+    Command.STATUS: Requests.do_status,
+    Command.EXPOSE: Requests.do_expose,
+    Command.WITHDRAW: Requests.do_withdraw,
+    Command.ABANDON: Requests.do_abandon,
+    Command.FENCE: Requests.do_fence,
+    Command.GET: Requests.do_get,
+    Command.PUT: Requests.do_put,
+    Command.ATOMIC: Requests.do_atomic,
+}
 
 
-_METHODS = _methods()
+def _prepare(command: Command) -> tuple[Callable[..., None], Callable[[bytes], Any], bool]:
+    """Its method, a decoder for that method's arguments, and whether it is answered."""
+    _, *parameters = inspect.signature(HANDLERS[command]).parameters.values()
+    types = tuple(Natural if each.name == "respond" else each.annotation for each in parameters)
+    decode = msgspec.msgpack.Decoder(GenericAlias(tuple, types)).decode
+    answers = bool(parameters) and parameters[0].name == "respond"
+    return HANDLERS[command], LAYOUTS[command].unpack if command in LAYOUTS else decode, answers
+
+
+_METHODS: dict[int, Any] = {command: _prepare(command) for command in Command}

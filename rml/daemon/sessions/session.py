@@ -92,7 +92,7 @@ class Session:
                 if count > _STREAMING and len(data) < limits.FRAME_PAYLOAD // 2:
                     self._clients.progress.expect_more(self._outbound.pending)
             elif (note := self._notes.feed(data)) is not None:
-                self._requests.handle(note)
+                self._requests.handle(*note)
 
     def read_socket(self) -> None:
         try:

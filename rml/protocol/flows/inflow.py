@@ -10,8 +10,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from rml import errors, limits
-from rml.formats.records import MAIL, RECORD
-from rml.fragment.frame import Bytes, MalformedFrame
+from rml.formats.records import MAIL, RECORD, Bytes
+from rml.fragment.frame import MalformedFrame
 from rml.protocol.flows.gaps import Gap
 from rml.protocol.flows.reassembly import Assembly, Fetch
 from rml.protocol.flows.room import Room

@@ -8,9 +8,9 @@ from typing import Any
 
 from rml import address, errors, limits
 from rml.formats import records
+from rml.formats.records import Bytes
 from rml.formats.returns import Return
 from rml.fragment import frame
-from rml.fragment.frame import Bytes
 from rml.protocol.flows.gaps import Claim, Debts, Gap, Receipts
 from rml.protocol.flows.inflow import Inflow
 from rml.protocol.flows.outflow import FlowKey, Outflow

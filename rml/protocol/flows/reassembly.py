@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from rml import limits
-from rml.fragment.frame import Bytes, MalformedFrame
+from rml.formats.records import Bytes
+from rml.fragment.frame import MalformedFrame
 from rml.protocol.links.conversation import Conversation
 from rml.protocol.links.rma import Mover, Rma
 from rml.protocol.mailboxes.arena import Piece

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rml import errors, limits
+from rml.formats.notes import Notice
 from rml.protocol.flows.gaps import Debt
 from rml.protocol.flows.outflow import FlowKey, Outflow, log_unconfirmed
 from rml.protocol.links.rma import Lent
@@ -113,7 +114,7 @@ class Route:
         """Among the sends that wait in the client. One that makes no call is asked only once."""
         if self._wanted is not None and self._seeking is None:
             self._seeking = round_
-            self._notify("seek", self._number, tags)
+            self._notify(Notice.SEEK, self._number, tags)
 
     def found(self, ahead: int | None) -> None:
         round_, self._seeking = self._seeking, None
@@ -163,9 +164,9 @@ class Route:
         if self._wanted is not None and self._limit >= self._wanted:
             self._wanted, flow.wanted = None, 0
         self._tell_when_settled &= not flow.settled
-        position = (flow.stored - self._start, flow.stored_count - self.start_count)
+        position = max(flow.stored - self._start, 0), max(flow.stored_count - self.start_count, 0)
         tight = not self._office.allowance()  # so new routes should wait for their first window
-        self._notify("window", self._number, self._limit - self._start, *position, tight)
+        self._notify(Notice.WINDOW, self._number, self._limit - self._start, *position, tight)
 
     def fail(self, error: errors.DeliveryError) -> None:
         flow, self._flow, self._failure = self._flow, None, error
@@ -173,7 +174,7 @@ class Route:
         if flow is not None:
             stored = flow.stored_count - self.start_count
             self._unconfirmed = flow.begun_count - max(flow.stored_count, self.start_count)
-        self._notify("failed", self._number, errors.to_wire(error), stored)
+        self._notify(Notice.FAILED, self._number, errors.to_wire(error), stored)
 
     def abandon(self) -> None:
         """The client has gone. It closes a route when it reads of its failure, so it has not."""

@@ -6,8 +6,14 @@ from typing import NamedTuple
 from rml.formats import radix
 from rml.fragment.frame import MalformedFrame
 from rml.protocol.links.network import ALIVE, Network
+from rml.protocol.shapes import Natural
 
-Departure = tuple[int, str]  # the first collective that cannot complete, and why
+
+class Departure(NamedTuple):
+    finished: Natural  # collectives that can still complete
+    why: str
+    member: str = ""  # who has gone or failed, if a member has
+    mismatch: bool = False  # members disagreed about a collective
 
 
 class Roster(NamedTuple):
@@ -54,7 +60,7 @@ def hand_down(
                 note(result)
             else:
                 orphans, broken = radix.children(place, len(roster.nodes)), f"node {node} is lost"
-                hand_down(network, roster, orphans, (0, broken), lambda _: note(False))
+                hand_down(network, roster, orphans, Departure(0, broken), lambda _: note(False))
 
         if network.state(node) in ALIVE:
             network.conversation(node).request(answered, "formed", roster, departure)

@@ -14,6 +14,7 @@ from typing import Any
 
 from rml import errors, limits
 from rml.formats import radix
+from rml.formats.notes import Notice
 from rml.protocol.flows.post import PostOffice
 from rml.protocol.groups.rendezvous import Meetings
 from rml.protocol.groups.roster import Departure, Roster, hand_down
@@ -47,21 +48,21 @@ class _Group:
         self.departure: Departure | None = None
         self.loose_ends = len(seats) + 1  # seats, their unstored mail, and passing on the roster
 
-    def depart(self, finished: int, why: str, heard_by: Conversation | None = None) -> None:
-        if self.departure is not None and finished >= self.departure[0]:
+    def depart(self, departure: Departure, heard_by: Conversation | None = None) -> None:
+        if self.departure is not None and departure.finished >= self.departure.finished:
             return
-        self.departure = (finished, why)
+        self.departure = departure
         for seat in self.seats:
-            seat.notify("departed", self.number, finished, why)
+            seat.notify(Notice.DEPARTED, self.number, departure)
         for conversation in self.neighbours:
             if conversation is not heard_by:
-                conversation.call("departed", self.number, finished, why)
+                conversation.call("departed", self.number, departure)
 
     def link(self, conversation: Conversation) -> None:
         neighbour = self.neighbours.setdefault(conversation, _Neighbour(self, conversation))
         conversation.parties[neighbour] = None
         if self.departure is not None:  # it may have broken as it formed
-            conversation.call("departed", self.number, *self.departure)
+            conversation.call("departed", self.number, self.departure)
 
     def unlink(self, conversation: Conversation) -> None:
         if neighbour := self.neighbours.pop(conversation, None):
@@ -75,7 +76,7 @@ class _Neighbour:
 
     def ended(self, error: errors.DeliveryError) -> None:
         self.group.unlink(self.conversation)
-        self.group.depart(0, str(error))
+        self.group.depart(Departure(0, str(error)))
 
 
 class Groups:
@@ -175,7 +176,7 @@ class Groups:
         known = roster.number in self._groups
         parts = (self._groups[roster.number],) if known else self._take_seats(roster)
         if departure is not None:
-            parts[0].depart(*departure, conversation)
+            parts[0].depart(Departure(*departure), conversation)
         place = roster.nodes.index(here)
         above = radix.parent(place)
         if above is not None and roster.nodes[above] == conversation.node:
@@ -201,7 +202,7 @@ class Groups:
         for part in parts:
             self._groups.setdefault(part.number, part)  # a former local part may still be parting
             if len(seats) < len(ours):
-                part.depart(0, f"a member on {here} gave up joining")
+                part.depart(Departure(0, f"a member on {here} gave up joining"))
         return parts
 
     def _when_heard_of(self, roster: Roster, places: list[int], then: Callable[[], None]) -> None:
@@ -229,7 +230,7 @@ class Groups:
         children = [roster.nodes[place] for place in below]
         for node in children:
             if error := network.obstacle(node):
-                whole.depart(0, str(error))
+                whole.depart(Departure(0, str(error)))
         hand_down(network, roster, below, whole.departure, respond)
         for node in children:
             if network.state(node) in ALIVE:
@@ -239,7 +240,7 @@ class Groups:
         for part in parts:
             if part.departure is not None:
                 for seat in part.seats:
-                    seat.notify("departed", part.number, *part.departure)
+                    seat.notify(Notice.DEPARTED, part.number, part.departure)
             self._tie_up(part)
 
     def remind(self, seat: Seat, action: Callable[[], None]) -> None:
@@ -255,7 +256,7 @@ class Groups:
         flows = self._office.flows_from(seat.address.partition("/")[2])
         for group, finished in zip(seat.groups, seat.finished, strict=False):
             del group.seats[seat]
-            group.depart(finished, f"{seat.address} {why}")
+            group.depart(Departure(finished, f"{seat.address} {why}", seat.address))
             for flow in flows:
                 if flow.key.group == group.number:
                     group.loose_ends += 1
@@ -265,7 +266,7 @@ class Groups:
     def _mail_stored(self, group: _Group, sender: str, error: errors.DeliveryError | None) -> None:
         # A receiver that has gone, or whose conversation has ended, is news in its own right.
         if error is not None and not isinstance(error, errors.PeerLost):
-            group.depart(0, f"{sender} had mail under way, and {error}")
+            group.depart(Departure(0, f"{sender} had mail under way, and {error}", sender))
         self._tie_up(group)
 
     def _tie_up(self, group: _Group) -> None:
@@ -277,15 +278,16 @@ class Groups:
                 conversation.call("bowed_out", group.number)
                 group.unlink(conversation)
 
-    def spoil(self, number: int, address: str, finished: int, why: str) -> None:
+    def spoil(self, number: int, address: str, finished: int, why: str, mismatch: bool) -> None:
         """A collective has failed in one member, for a reason that the others may not see."""
         group = self._groups.get(number)
         if group is not None and any(seat.address == address for seat in group.seats):
-            group.depart(finished, f"{address} failed: {why}")
+            why = why if mismatch else f"{address} failed: {why}"
+            group.depart(Departure(finished, why, address, mismatch))
 
-    def _departed(self, conversation: Conversation, number: int, finished: int, why: str) -> None:
+    def _departed(self, conversation: Conversation, number: int, departure: Departure) -> None:
         if number in self._groups:
-            self._groups[number].depart(finished, why, conversation)
+            self._groups[number].depart(Departure(*departure), conversation)
 
     def _bowed_out(self, conversation: Conversation, number: int) -> None:
         if number in self._groups:

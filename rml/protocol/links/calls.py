@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 import msgpack
 
+from rml.formats.records import Bytes
 from rml.formats.shapes import checker
-from rml.fragment.frame import Bytes, MalformedFrame
+from rml.fragment.frame import MalformedFrame
 from rml.protocol.regions import messages
 
 _Error = tuple[str, str, str]
@@ -40,7 +41,7 @@ CALLS: dict[str, Any] = {
     "join": tuple[int, str, int, int, str, str | None],
     "unjoin": tuple[int],
     "unfit": tuple[int, _Error],
-    "departed": tuple[int, int, str],
+    "departed": tuple[int, tuple[int, str, str, bool]],
     "bowed_out": tuple[int],
     "moved": tuple[()],
     "missed": tuple[()],
@@ -50,7 +51,7 @@ CALLS: dict[str, Any] = {
 REQUESTS: dict[str, tuple[Any, Any]] = {
     "refetch": (tuple[int, int, int], None),
     **messages.REQUESTS,
-    "formed": (tuple[_Roster, tuple[int, str] | None], bool),
+    "formed": (tuple[_Roster, tuple[int, str, str, bool] | None], bool),
     "ping": (tuple[()], None),
     "status": (tuple[()], dict),
 }

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from rml.fragment.frame import Bytes
+from rml.formats.records import Bytes
 
 Done = Callable[[str | None], None]  # called with the error, if there was one
 

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import msgpack
 
 from rml import errors, limits
+from rml.formats.records import Bytes
 from rml.fragment import frame
-from rml.fragment.frame import Bytes, Chunk, MalformedFrame
+from rml.fragment.frame import Chunk, MalformedFrame
 from rml.fragment.multiplexer import Multiplexer, Outbox
 from rml.protocol.links import calls
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from rml import limits
+from rml.formats.records import Bytes
 from rml.fragment import frame
-from rml.fragment.frame import Bytes
 from rml.fragment.seal import RELAYED, Direction, Odometer
 from rml.protocol.links.carrier import Carrier
 from rml.protocol.membership.member import Advert, Member

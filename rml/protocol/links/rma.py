@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from rml import errors, limits
+from rml.formats.records import Bytes
 from rml.fragment import frame
-from rml.fragment.frame import Bytes
 from rml.fragment.multiplexer import Outbox
 from rml.protocol.links.carrier import Registration
 from rml.protocol.links.conversation import Conversation, Respond

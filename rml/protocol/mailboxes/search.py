@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from rml import limits
 from rml.address import Key, Pattern
 from rml.formats import records
+from rml.formats.notes import Notice
 from rml.protocol.timers import Alarm, Timers
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ class Search:
             self._mailbox.after_mail(self._tell_client)
 
     def _tell_client(self) -> None:
-        self._reader.notify("wants")
+        self._reader.notify(Notice.WANTS)
 
     def wants(self, keys: list[Key], more: bool) -> None:
         """The client's answer, which comes in parts."""

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from rml import limits
+from rml.formats.notes import Notice
 from rml.protocol.mailboxes.arena import Piece
 from rml.protocol.mailboxes.mail import Parcel
 from rml.protocol.timers import Alarm, Timers
@@ -72,7 +73,7 @@ class Streams:
         parcel.forwarded += len(piece.view)
         for part in parts:
             parcel.pieces.append(part)
-            self._reader.notify("piece", parcel.number, part.offset, len(part.view))
+            self._reader.notify(Notice.PIECE, parcel.number, part.offset, len(part.view))
 
     def _time(self, parcel: Parcel) -> None:
         if parcel not in self._paces and len(parcel.saved) < parcel.size:
@@ -91,7 +92,7 @@ class Streams:
             if parcel.pieces:  # it is the client that holds it up
                 continue
             if parcel.forwarded - before < limits.SLOW_BYTES:
-                self._reader.notify("slow", parcel.number)
+                self._reader.notify(Notice.SLOW, parcel.number)
                 if self._accepted.get(parcel):
                     self.forget(parcel)
                     self._dormant.add(parcel)

@@ -17,9 +17,9 @@ from itertools import count
 from typing import Any, NamedTuple, Protocol
 
 from rml import errors, limits
+from rml.formats.records import Bytes
 from rml.formats.region_key import RegionKey
 from rml.fragment import frame
-from rml.fragment.frame import Bytes
 from rml.protocol.links.carrier import Carrier, Registration
 from rml.protocol.links.conversation import Conversation, Respond
 from rml.protocol.links.network import Network

@@ -1,0 +1,53 @@
+"""What a client and its daemon tell each other, apart from mail.
+
+A note is its kind, and then its fields: 64-bit words for the kinds that every large message needs,
+and a MessagePack list for the rest. The method that handles a kind names its fields.
+"""
+
+import struct
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any
+
+import msgpack
+
+
+class Command(IntEnum):
+    """From a client. The first field of one that is answered is a number for the answer."""
+
+    GOODBYE, RING, ECHO, PING, NODES, STATUS = range(1, 7)
+    OPEN, CLOSE, BEGIN, PIECE, WHOLE, ABORT, WANT, FOUND, SETTLE, FLUSH = range(10, 20)
+    REAP, WANTS, HAND_BACK, PURGE, ACCEPT, UNMATCHED, CONSUMED, DISCARD = range(30, 38)
+    EXPOSE, WITHDRAW, PUT, GET, ATOMIC, ABANDON, FENCE = range(40, 47)
+    WATCH, UNWATCH, JOIN, CALL_OFF, FINISHED, REMIND, SPOIL, LEAVE = range(50, 58)
+
+
+class Notice(IntEnum):
+    """From its daemon."""
+
+    ANSWER, UNSTAGED, EVENT, SOURCE = range(101, 105)
+    WINDOW, FAILED, SEEK = range(110, 113)
+    WANTS, WITHDRAWN, PIECE, SLOW = range(120, 124)
+    FORMED, DEPARTED, REMINDER = range(130, 133)
+
+
+LAYOUTS: dict[int, struct.Struct] = {
+    Command.BEGIN: struct.Struct("<3Q"),  # route, tag, size
+    Command.PIECE: struct.Struct("<3Q"),  # route, offset in the staging area, size
+    Command.WHOLE: struct.Struct("<4Q"),  # route, tag, offset, size
+    Command.WANT: struct.Struct("<2Q"),  # route, size
+    Command.CONSUMED: struct.Struct("<Q"),  # the stream's number
+    Notice.WINDOW: struct.Struct("<5Q"),  # route, limit, bytes and messages stored, room is short
+    Notice.PIECE: struct.Struct("<3Q"),  # the stream's number, offset in the arena, size
+}
+
+_pack = msgpack.Packer().pack  # packb makes a packer, and its buffer, for every call
+
+
+def pack(kind: int, fields: Sequence[Any]) -> bytes:
+    return LAYOUTS[kind].pack(*fields) if kind in LAYOUTS else _pack(fields)
+
+
+def unpack(kind: int, body: bytes) -> Sequence[Any]:
+    """Without a check of the fields' types, as a client trusts its daemon."""
+    return LAYOUTS[kind].unpack(body) if kind in LAYOUTS else msgpack.unpackb(body)
