@@ -11,9 +11,8 @@ import pytest
 
 from rml import testing
 from rml.limits import MIB
-from tests.cli.test_cli_mail import post, take
 from tests.support.client_rig import program
-from tests.support.command_line import PATIENCE, started
+from tests.support.command_line import PATIENCE, post, started, take
 from tests.support.marks import slow_after
 from tests.support.waiting import until
 

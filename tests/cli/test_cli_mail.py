@@ -16,7 +16,7 @@ import rml
 from rml import testing
 from rml.files import output
 from tests.support.client_rig import drain, fill, mailbox_of, program
-from tests.support.command_line import PATIENCE, Terminal, cli, on_terminal, started
+from tests.support.command_line import PATIENCE, Terminal, cli, on_terminal, post, started, take
 from tests.support.faces import in_background
 from tests.support.marks import slow_after
 from tests.support.regions_rig import paused
@@ -36,17 +36,6 @@ def nodes():
 @pytest.fixture
 def name():
     return f"box-{os.urandom(4).hex()}"
-
-
-def post(node, name, *payloads, tag=0):
-    with node.connect() as client:
-        for payload in payloads:
-            client.send(name, tag, payload)
-
-
-def take(node, name):
-    with node.connect(name) as client:
-        return client.recv(timeout=PATIENCE)
 
 
 def test_text_and_standard_input_come_out_as_the_exact_bytes(nodes, name):

@@ -79,3 +79,14 @@ def on_terminal(node, *arguments, columns=100, env=None):
         shown = terminal.read_to_end()
         assert process.wait(PATIENCE) == 0, shown
     return shown
+
+
+def post(node, name, *payloads, tag=0):
+    with node.connect() as client:
+        for payload in payloads:
+            client.send(name, tag, payload)
+
+
+def take(node, name):
+    with node.connect(name) as client:
+        return client.recv(timeout=PATIENCE)

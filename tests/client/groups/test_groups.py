@@ -1,7 +1,6 @@
 """Groups and their collectives, on a tree of nodes that is three levels deep."""
 
 import asyncio
-import contextlib
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +16,7 @@ from tests.simulation.groups import Member
 from tests.simulation.rig import Rig
 from tests.support.client_rig import fill, mailbox_of
 from tests.support.faces import in_background
+from tests.support.groups_rig import attached, form, together
 from tests.support.regions_rig import MIB, PATIENCE, noise
 from tests.support.waiting import until
 
@@ -27,28 +27,6 @@ pytestmark = pytest.mark.xdist_group("groups")
 def six():
     with rml.testing.cluster(6, providers=["tcp"], mailbox_limit="1MiB") as cluster:
         yield cluster
-
-
-def together(action, items):
-    with ThreadPoolExecutor(len(items)) as pool:
-        return list(pool.map(action, items))
-
-
-@contextlib.contextmanager
-def attached(nodes):
-    clients = [node.connect() for node in nodes]
-    try:
-        yield clients
-    finally:
-        for client in clients:
-            client.abort()
-
-
-def form(clients, name):
-    """The groups by rank. `clients` is put in the same order."""
-    groups = together(lambda client: client.group(name, len(clients), PATIENCE), clients)
-    clients.sort(key=lambda client: groups[0].members.index(client.address))
-    return sorted(groups, key=lambda group: group.rank)
 
 
 def all_raise(groups):

@@ -7,8 +7,8 @@ import pytest
 
 import rml
 import rml.testing
-from tests.client.groups.test_groups import attached, form, together
 from tests.support.faces import CUT_SHORT, in_background
+from tests.support.groups_rig import attached, form, together
 from tests.support.marks import slow_after
 from tests.support.regions_rig import MIB, PATIENCE
 

@@ -1,0 +1,28 @@
+"""What the tests of groups share."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support.regions_rig import PATIENCE
+
+
+def together(action, items):
+    with ThreadPoolExecutor(len(items)) as pool:
+        return list(pool.map(action, items))
+
+
+@contextlib.contextmanager
+def attached(nodes):
+    clients = [node.connect() for node in nodes]
+    try:
+        yield clients
+    finally:
+        for client in clients:
+            client.abort()
+
+
+def form(clients, name):
+    """The groups by rank. `clients` is put in the same order."""
+    groups = together(lambda client: client.group(name, len(clients), PATIENCE), clients)
+    clients.sort(key=lambda client: groups[0].members.index(client.address))
+    return sorted(groups, key=lambda group: group.rank)
