@@ -17,6 +17,7 @@ import rml.testing
 from rml.address import provider_name
 from rml.providers.inventory import survey
 from rml.providers.quirks import quirks_of
+from tests.support import netns
 from tests.support.faces import FACES
 
 # Seeded, and with no deadline: a loaded machine must not fail a test.
@@ -115,3 +116,11 @@ def attach(face):
             return client
 
         yield connect
+
+
+@pytest.fixture
+def lan():
+    """Hosts in network namespaces, each made on first use."""
+    netns.require()
+    with netns.Lan() as made:
+        yield made

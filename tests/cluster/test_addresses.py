@@ -1,29 +1,9 @@
 """Daemons on hosts with bridges, several addresses, IPv6 and odd host entries find each other."""
 
-import shlex
-
 import pytest
 
-from tests.support import netns
+from tests.support.netns import cluttered
 from tests.support.traffic import PATIENCE, both_ways, cluster, peer
-
-
-@pytest.fixture
-def lan():
-    netns.require()
-    with netns.Lan() as made:
-        yield made
-
-
-def cluttered(host, name, hosts, folder):
-    """Gives the host a container bridge, a second network and its own /etc/hosts.
-    Returns the prefix for its commands."""
-    host.add_dead_end("docker0", "172.17.0.1/16")
-    host.add_dead_end("storage", "10.1.0.9/24")
-    path = folder / f"hosts-{name}"
-    path.write_text(f"127.0.0.1 localhost\n{hosts}\n")
-    script = f'hostname {name} && mount --bind {shlex.quote(str(path))} /etc/hosts && exec "$@"'
-    return [*host.prefix, "unshare", "--mount", "--uts", "sh", "-c", script, "sh"]
 
 
 def hosts_of(node):

@@ -7,47 +7,13 @@ import time
 import pytest
 
 import rml
-from tests.support import netns
 from tests.support.marks import slow_after
-from tests.support.traffic import PATIENCE, Stream, both_ways, cluster, peer, until_state
+from tests.support.netns import apart, blocked
+from tests.support.traffic import BOTH, PATIENCE, Stream, both_ways, cluster, peer, until_state
 from tests.support.waiting import until
 
 slow = pytest.mark.slow
-BOTH = ["tcp", "tcp;ofi_rxm"]
 each_provider = pytest.mark.parametrize("only", ["tcp", pytest.param(BOTH[1], marks=slow)])
-
-
-@pytest.fixture
-def lan():
-    netns.require()
-    with netns.Lan() as made:
-        yield made
-
-
-def port_of(node, provider):
-    (where,) = (
-        each["address"] for each in node.status()["providers"] if each["provider"] == provider
-    )
-    return where.rpartition(":")[2]
-
-
-@contextlib.contextmanager
-def blocked(lan, nodes, providers):
-    """Connections are used both ways, so each node's port is closed."""
-    with contextlib.ExitStack() as stack:
-        for node in nodes:
-            rules = [f"tcp dport {port_of(node, each)} drop" for each in providers]
-            stack.enter_context(lan[node.name].filtering(*rules))
-        yield
-
-
-@contextlib.contextmanager
-def apart(lan, one, other):
-    with (
-        lan[one].filtering(f"ip saddr {lan[other].address} drop"),
-        lan[other].filtering(f"ip saddr {lan[one].address} drop"),
-    ):
-        yield
 
 
 @pytest.mark.parametrize(("only", "encrypt"), slow_after(1, itertools.product(BOTH, [None, False])))

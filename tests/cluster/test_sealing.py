@@ -10,26 +10,18 @@ import pytest
 
 from rml import limits
 from rml.fragment import frame, seal
-from tests.cluster.test_network_faults import BOTH, apart, blocked
-from tests.cluster.test_strangers import forged, send_frames
 from tests.simulation.fabric import Weather
 from tests.simulation.regions import expose, shared
 from tests.simulation.rig import Rig
-from tests.support import netns
+from tests.support.forging import forged, send_frames
 from tests.support.marks import slow_after
-from tests.support.traffic import PATIENCE, both_ways, cluster, peer
+from tests.support.netns import apart, blocked
+from tests.support.traffic import BOTH, PATIENCE, both_ways, cluster, peer
 from tests.support.waiting import until
 
 slow = pytest.mark.slow
 KINDS = {"mail", "large", "put", "get"}
 TRUST = {"trusted_providers": ["tcp"]}
-
-
-@pytest.fixture
-def lan():
-    netns.require()
-    with netns.Lan() as made:
-        yield made
 
 
 def secret(kind, size=16):

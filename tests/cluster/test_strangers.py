@@ -13,14 +13,13 @@ from rml import limits
 from rml.bootstrap.ports import reserve_port
 from rml.daemon.config import keyfile
 from rml.daemon.config.interface import parse_host_port
-from rml.fragment import frame
 from rml.providers import transmit
 from tests.support.fabric_rig import Rig
+from tests.support.forging import aim, forged, send_frames
 from tests.support.marks import slow_after
-from tests.support.traffic import PATIENCE, both_ways, cluster
+from tests.support.traffic import BOTH, PATIENCE, both_ways, cluster, fabric_port
 from tests.support.waiting import until
 
-BOTH = ["tcp", "tcp;ofi_rxm"]
 JUNK = [
     b"GET / HTTP/1.1\r\n\r\n",
     b"\x03",
@@ -39,40 +38,6 @@ def pair():
         nodes.metrics = held.getsockname()
         nodes.add(metrics=nodes.metrics)
         yield nodes
-
-
-def fabric_port(node, provider):
-    (where,) = (
-        each["address"] for each in node.status()["providers"] if each["provider"] == provider
-    )
-    return parse_host_port(where, 0)
-
-
-def rejected(node):
-    return node.status()["counters"]["frames_rejected"]
-
-
-def aim(rig, node):
-    """A new endpoint, and the node's port on that provider as its destination."""
-    endpoint = rig.open()
-    host, port = fabric_port(node, rig.provider)
-    place = struct.pack("!H", port) + socket.inet_aton(host)
-    return endpoint, endpoint.destination(endpoint.address[:2] + place + endpoint.address[8:])
-
-
-def send_frames(node, provider, frames):
-    """Sends them from a real endpoint, until the node has rejected them all."""
-    goal = rejected(node) + len(frames)
-    with Rig(provider) as rig:
-        endpoint, destination = aim(rig, node)
-        for each in frames:
-            rig.until(lambda each=each: endpoint.send(0, destination, [each]))
-        rig.until(lambda: rejected(node) >= goal)
-        assert not endpoint.frames
-
-
-def forged(token, kind=frame.DATA, epoch=0):
-    return frame.HEADER.pack(limits.WIRE_VERSION, kind, 1, epoch, token, 0, 0, 0) + bytes(64)
 
 
 @pytest.mark.parametrize("port", slow_after(3, ["control", "metrics", "tcp", "tcp;ofi_rxm"]))

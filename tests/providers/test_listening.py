@@ -15,9 +15,8 @@ import pytest
 
 from rml.daemon.config.keyfile import generate
 from rml.providers.quirks import quirks_of
-from tests.cluster.test_addresses import cluttered
-from tests.support import netns
 from tests.support.launching import RUN, finish
+from tests.support.netns import cluttered
 from tests.support.traffic import both_ways, cluster, peer
 
 # psm3 finds its cards in /sys, which shows those of the namespace that mounted it.
@@ -25,12 +24,10 @@ OWN_SYSFS = ["unshare", "--mount", "sh", "-c", 'mount -t sysfs sysfs /sys && exe
 
 
 @pytest.fixture
-def lan():
-    netns.require()
-    with netns.Lan() as made:
-        for name in "ab":
-            made[name].add_dead_end("aaa0", "10.66.0.1/24")
-        yield made
+def lan(lan):
+    for name in "ab":
+        lan[name].add_dead_end("aaa0", "10.66.0.1/24")
+    return lan
 
 
 @pytest.fixture

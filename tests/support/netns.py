@@ -9,6 +9,7 @@ import ctypes
 import functools
 import os
 import select
+import shlex
 import shutil
 import socket
 import subprocess
@@ -16,6 +17,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
+from tests.support.traffic import fabric_port
 
 _CLONE_NEWNET = 0x40000000
 _SO_RCVBUFFORCE = 33
@@ -190,3 +193,33 @@ class Lan(contextlib.ExitStack):
             cluster.add(name, wait=False, prefix=host.prefix, **given)
         cluster.wait_up()
         return [cluster[name] for name in names]
+
+
+def cluttered(host, name, hosts, folder):
+    """Gives the host a container bridge, a second network and its own /etc/hosts.
+    Returns the prefix for its commands."""
+    host.add_dead_end("docker0", "172.17.0.1/16")
+    host.add_dead_end("storage", "10.1.0.9/24")
+    path = folder / f"hosts-{name}"
+    path.write_text(f"127.0.0.1 localhost\n{hosts}\n")
+    script = f'hostname {name} && mount --bind {shlex.quote(str(path))} /etc/hosts && exec "$@"'
+    return [*host.prefix, "unshare", "--mount", "--uts", "sh", "-c", script, "sh"]
+
+
+@contextlib.contextmanager
+def blocked(lan, nodes, providers):
+    """Connections are used both ways, so each node's port is closed."""
+    with contextlib.ExitStack() as stack:
+        for node in nodes:
+            rules = [f"tcp dport {fabric_port(node, each)[1]} drop" for each in providers]
+            stack.enter_context(lan[node.name].filtering(*rules))
+        yield
+
+
+@contextlib.contextmanager
+def apart(lan, one, other):
+    with (
+        lan[one].filtering(f"ip saddr {lan[other].address} drop"),
+        lan[other].filtering(f"ip saddr {lan[one].address} drop"),
+    ):
+        yield

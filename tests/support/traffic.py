@@ -10,10 +10,12 @@ import pytest
 
 import rml
 import rml.testing
+from rml.daemon.config.interface import parse_host_port
 from rml.limits import EAGER_LIMIT, MIB
 from tests.support.waiting import until
 
 PATIENCE = 60  # seconds; only a guard against hangs
+BOTH = ["tcp", "tcp;ofi_rxm"]  # the two providers over TCP
 SIZES = [4, 64, 1000, 20_000] * 5 + [EAGER_LIMIT, EAGER_LIMIT + 1, 2 * MIB + 5]
 _NOISE = random.Random(0).randbytes(3 * MIB)
 _FLUSH_EVERY = 100
@@ -33,6 +35,13 @@ def is_intact(number, data):
 def peer(node, name):
     """What `node` reports of another."""
     return next((each for each in node.status()["peers"] if each["node"] == name), {})
+
+
+def fabric_port(node, provider):
+    (where,) = (
+        each["address"] for each in node.status()["providers"] if each["provider"] == provider
+    )
+    return parse_host_port(where, 0)
 
 
 def until_state(node, name, state):

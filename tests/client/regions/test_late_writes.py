@@ -7,7 +7,6 @@ import pytest
 
 import rml
 from rml import limits
-from tests.support import netns
 from tests.support.faces import CUT_SHORT
 from tests.support.marks import slow_after
 from tests.support.regions_rig import (
@@ -18,11 +17,10 @@ from tests.support.regions_rig import (
     peer_status,
     region_mappings,
 )
-from tests.support.traffic import cluster, peer, until_state
+from tests.support.traffic import BOTH, cluster, peer, until_state
 from tests.support.waiting import until
 
 slow = pytest.mark.slow
-BOTH = ["tcp", "tcp;ofi_rxm"]
 word = struct.Struct("=Q").pack
 
 
@@ -160,13 +158,6 @@ def test_shutting_a_lost_writer_out_costs_the_others_no_put(way):
 
 
 # Networks that hold packets back.
-
-
-@pytest.fixture
-def lan():
-    netns.require()
-    with netns.Lan() as made:
-        yield made
 
 
 def stalled(lan, source, target, after=0):
