@@ -1,5 +1,6 @@
 """Transfers whose daemons pause or die, and a message far larger than any daemon's memory."""
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -21,14 +22,21 @@ from tests.support.regions_rig import (
 from tests.support.waiting import until
 
 
-def test_puts_to_a_paused_node_hold_up_neither_mail_nor_puts_to_others():
+@contextlib.contextmanager
+def two_regions(size):
+    """A client on a and an owner on b, each with a region. b may pause without being lost."""
     with (
         own_cluster(2, "tcp", peer_timeout=120) as (a, b),
         a.connect() as client,
         b.connect() as owner,
-        owner.expose(4 * MIB) as region,
-        client.expose(4 * MIB) as ours,
+        owner.expose(size) as region,
+        client.expose(size) as ours,
     ):
+        yield b, client, owner, region, ours
+
+
+def test_puts_to_a_paused_node_hold_up_neither_mail_nor_puts_to_others():
+    with two_regions(4 * MIB) as (b, client, _, region, ours):
         data = b"\1" * (4 * MIB)
         with paused(b):
             puts = [client.iput(region.key, data) for _ in range(limits.STAGING_AREA // len(data))]
@@ -40,13 +48,7 @@ def test_puts_to_a_paused_node_hold_up_neither_mail_nor_puts_to_others():
 
 
 def test_transfers_to_a_paused_node():
-    with (
-        own_cluster(2, "tcp", peer_timeout=120) as (a, b),
-        a.connect() as client,
-        b.connect() as owner,
-        owner.expose(32 * MIB) as region,
-        client.expose(32 * MIB) as ours,
-    ):
+    with two_regions(32 * MIB) as (b, client, owner, region, ours):
         key, tail = region.key, region.size - 4
         client.put(key, b"x")
 
