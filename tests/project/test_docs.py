@@ -31,11 +31,21 @@ def test_example_runs(code, tmp_path):
     assert bool(ended.stdout) == ("print(" in code)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
-    targets = [
-        page.parent / target
+    links = [
+        (page.parent / target if target else page, anchor)
         for page in PAGES
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text())
     ]
-    assert targets
-    assert [str(target) for target in targets if not target.exists()] == []
+    assert links
+    broken = [
+        f"{target}#{anchor}"
+        for target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
