@@ -30,7 +30,7 @@ class Node:
         incarnation = time.time_ns() if incarnation is None else incarnation
         me = Member.new(name, incarnation, ("127.0.0.1", self.port), [advert], os.urandom, encrypt)
         self.table = Membership(me, peer_timeout)
-        self.plane = plane.ControlPlane(self.table, key, self.listener, clock=time.monotonic)
+        self.plane = plane.ControlPlane(self.table, key, self.listener, clock=trio.current_time)
         self.scope = trio.CancelScope()
         self.ended = trio.Event()
         self.refusal = None
@@ -74,10 +74,14 @@ async def start(nursery, key):
     return start
 
 
-async def until(condition):
+async def until(condition, hurried=None):
+    """A `hurried` clock skips ahead, but only while no node has anything to do."""
     with trio.fail_after(30):
         while not condition():
             await trio.sleep(0.01)
+            if hurried:
+                await trio.testing.wait_all_tasks_blocked()
+                hurried.jump(0.2)
 
 
 async def all_up(*nodes):
@@ -89,16 +93,17 @@ async def all_up(*nodes):
 
 
 @pytest.mark.trio
-async def test_a_cluster_forms_and_outlives_the_node_that_it_joined_through(start):
+async def test_a_cluster_forms_and_outlives_the_node_that_it_joined_through(start, mock_clock):
+    mock_clock.rate = 1
     # All eight share one thread, so the time to refute a suspicion has to cover all their work.
     seed = start("n0", peer_timeout=10)
     rest = [start(f"n{i}", seed.address, peer_timeout=10) for i in range(1, 8)]
     await all_up(seed, *rest)
-    tree = [4, 4, 1, 1, 1, 1, 1, 1]
-    await until(lambda: [node.plane.stats()["connections"] for node in [seed, *rest]] == tree)
+    nodes, tree = [seed, *rest], [4, 4, 1, 1, 1, 1, 1, 1]
+    await until(lambda: [node.plane.stats()["connections"] for node in nodes] == tree, mock_clock)
 
     await seed.kill()
-    await until(lambda: all(node.table.state("n0") == "lost" for node in rest))
+    await until(lambda: all(node.table.state("n0") == "lost" for node in rest), mock_clock)
     assert {node.table.root() for node in rest} == {"n1"}
 
     rest[-1].table.advertise([Advert("shm", "here", b"new", "elsewhere")])
