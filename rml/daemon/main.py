@@ -24,10 +24,10 @@ def main() -> None:
 
 def _run() -> int:
     # Imported late, so that a signal is handled, and --help answered, as soon as can be.
-    from rml.daemon.config import options
+    from rml.daemon import command
     from rml.daemon.observe import logs
 
-    settings = options.parse(sys.argv[1:])
+    settings = command.parse(sys.argv[1:])
     status = 0
     try:
         logs.start(settings)

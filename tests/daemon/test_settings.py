@@ -5,7 +5,8 @@ import tomllib
 
 import pytest
 
-from rml.daemon.config import options, sources
+from rml.daemon import command
+from rml.daemon.config import sources
 from rml.daemon.config.settings import OPTIONS, Settings, to_flags
 from tests.support import ROOT
 
@@ -30,7 +31,7 @@ def config(tmp_path):
 def refusal(capsys):
     def refuse(*argv):
         with pytest.raises(SystemExit) as stop:
-            options.parse(list(argv))
+            command.parse(list(argv))
         assert stop.value.code == 2
         (line,) = capsys.readouterr().err.splitlines()
         return line
@@ -39,7 +40,7 @@ def refusal(capsys):
 
 
 def test_nothing_given_means_the_defaults():
-    assert options.parse([]) == Settings()
+    assert command.parse([]) == Settings()
 
 
 def test_flag_beats_variable_beats_file_and_check_says_which(config, monkeypatch, capsys):
@@ -47,7 +48,7 @@ def test_flag_beats_variable_beats_file_and_check_says_which(config, monkeypatch
     monkeypatch.setenv("RML_PEER_TIMEOUT", "2")
     monkeypatch.setenv("RML_JOIN_TIMEOUT", "2")
     with pytest.raises(SystemExit) as stop:
-        options.parse(["--config", path, "--peer-timeout", "3", "--check"])
+        command.parse(["--config", path, "--peer-timeout", "3", "--check"])
     assert stop.value.code == 0
     rows = {key: rest for key, *rest in map(str.split, capsys.readouterr().out.splitlines())}
     assert list(rows) == list(OPTIONS)
@@ -59,15 +60,15 @@ def test_flag_beats_variable_beats_file_and_check_says_which(config, monkeypatch
 
 def test_a_flag_replaces_a_list_and_can_switch_off(config):
     path = config('providers = ["shm"]\nencrypt = true')
-    settings = options.parse(["--config", path, "--provider", "tcp", "--no-encrypt"])
+    settings = command.parse(["--config", path, "--provider", "tcp", "--no-encrypt"])
     assert (settings.providers, settings.encrypt) == (("tcp",), False)
 
 
 def test_a_file_that_switches_the_seal_off_still_does_unless_overridden(config, monkeypatch):
     path = config("encrypt = false")
-    assert options.parse(["--config", path]).encrypt is False
+    assert command.parse(["--config", path]).encrypt is False
     monkeypatch.setenv("RML_ENCRYPT", "auto")
-    assert options.parse(["--config", path]).encrypt is None
+    assert command.parse(["--config", path]).encrypt is None
 
 
 @pytest.mark.parametrize(
@@ -94,20 +95,20 @@ def test_a_file_that_switches_the_seal_off_still_does_unless_overridden(config, 
 def test_values_as_people_write_them_survive_a_trip_through_flags(variable, text, key, value):
     settings = sources.load({}, {variable: text}).settings
     assert getattr(settings, key) == value
-    assert options.parse(to_flags(dataclasses.asdict(settings))) == settings
+    assert command.parse(to_flags(dataclasses.asdict(settings))) == settings
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_a_file_from_any_editor(config, encoding, end):
     text = end.join(["# café", "", 'Log-Level = "DEBUG"  ', "provider = 'tcp'"])
-    settings = options.parse(["--config", config(text.encode(encoding))])
+    settings = command.parse(["--config", config(text.encode(encoding))])
     assert settings == Settings(log_level="debug", providers=("tcp",))
 
 
 def test_paths_in_a_file_start_from_its_folder(config, tmp_path, monkeypatch):
     monkeypatch.setenv("RML_CONFIG", config('key_file = "k"\njoin = "@a"\nbootstrap = "dir:d"'))
-    settings = options.parse([])
+    settings = command.parse([])
     assert settings.key_file == f"{tmp_path}/k"
     assert settings.join == (f"@{tmp_path}/a",)
     assert settings.bootstrap == f"dir:{tmp_path}/d"
@@ -168,14 +169,14 @@ def test_a_misspelt_variable_is_refused_but_a_job_s_own_are_not(monkeypatch, ref
         "NODES_WANTED",
     ):
         monkeypatch.setenv(f"RML_{name}", "1")
-    assert options.parse([]) == Settings()
+    assert command.parse([]) == Settings()
     monkeypatch.setenv("RML_PEER_TIMOUT", "3")
     assert "RML_PEER_TIMEOUT" in refusal()
 
 
 def test_help_has_every_flag(capsys):
     with pytest.raises(SystemExit):
-        options.parse(["--help"])
+        command.parse(["--help"])
     flags = set(re.findall(r"--[\w-]+", capsys.readouterr().out))
     assert flags >= {option.flag for option in OPTIONS.values()}
 
@@ -185,9 +186,9 @@ def test_the_example_file_has_every_setting_and_true_defaults(config):
     assert tomllib.loads(text) == {}
     lines = re.findall(r"^#(\w+ = .*)", text, re.MULTILINE)
     assert [line.split()[0] for line in lines] == list(OPTIONS)
-    options.parse(["--config", config("\n".join(lines))])
+    command.parse(["--config", config("\n".join(lines))])
     defaults = [line for line in lines if not line.endswith("# example")]
-    assert options.parse(["--config", config("\n".join(defaults))]) == Settings()
+    assert command.parse(["--config", config("\n".join(defaults))]) == Settings()
 
 
 def test_the_manual_has_every_setting_and_true_defaults():

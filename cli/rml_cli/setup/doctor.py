@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from rml_cli import daemon_flags
+from rml.daemon.config import flags as daemon_flags
 from rml_cli.output import console, json_option, print_json, printable
 
 _STYLES = {"ok": "green", "note": "dim", "warning": "yellow", "problem": "bold red"}

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from rml import limits
+from rml.daemon.config import flags as daemon_flags
 from rml.errors import SetupError
-from rml_cli import daemon_flags
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
