@@ -57,6 +57,11 @@ class Mismatch(Error):
 class SetupError(Error):
     """The daemon or a job cannot start. The text is one line with the cause and the remedy."""
 
+    def __init__(self, cause: str, remedy: str | None = None) -> None:
+        super().__init__(f"{cause}: {remedy}" if remedy else cause)
+        self.cause = cause
+        self.remedy = remedy
+
 
 _BY_NAME: dict[str, type[Exception]] = {
     kind.__name__: kind

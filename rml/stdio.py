@@ -2,10 +2,29 @@
 
 import os
 import re
+import select
 import sys
 
 _DESCRIPTOR_PATH = re.compile(r"(?:/dev|/proc/self)/fd/([0-9]{1,9})")
 _STANDARD_STREAMS = {"/dev/stdin": 0, "/dev/stdout": 1, "/dev/stderr": 2}
+
+
+def printable(text: str | bytes) -> str:
+    """`text` on one line, with whatever a terminal could act on written as an escape."""
+    if not isinstance(text, str):
+        text = text.decode("utf-8", "backslashreplace")
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def write_some(fd: int, data: bytes | memoryview) -> int:
+    """os.write, which waits even if whoever shares the descriptor has made it non-blocking."""
+    while True:
+        try:
+            return os.write(fd, data)
+        except BlockingIOError:
+            select.select([], [fd], [])
 
 
 def descriptor_named(path: str) -> int | None:

@@ -9,8 +9,7 @@ from typing import NoReturn
 import click
 
 from rml.errors import Error
-from rml.stdio import drop_unwritable_output, plug_closed_streams
-from rml_cli.output import printable
+from rml.stdio import drop_unwritable_output, plug_closed_streams, printable
 
 # Each command has the name of its module, in one of these packages.
 COMMANDS = {

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from rml.stdio import printable
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
@@ -64,15 +66,6 @@ def _cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return printable(value if isinstance(value, bytes) else str(value))
-
-
-def printable(text: str | bytes) -> str:
-    """`text` on one line, with whatever a terminal could act on written as an escape."""
-    if not isinstance(text, str):
-        text = text.decode("utf-8", "backslashreplace")
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def format_bytes(count: float) -> str:

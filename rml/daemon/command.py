@@ -1,61 +1,75 @@
 """rmld's command line."""
 
-import argparse
+import contextlib
+import itertools
 import os
 import sys
-from typing import NoReturn
+from collections.abc import Iterator
+from typing import Any
+
+import click
 
 from rml.bootstrap.hostlist import read_hostfile
-from rml.daemon.config import sources, values
-from rml.daemon.config.settings import OPTIONS, Option, Settings
-from rml.daemon.observe.logs import escape
+from rml.daemon.config import sources
+from rml.daemon.config.flags import add_flags, given
+from rml.daemon.config.settings import OPTIONS, Settings
 from rml.daemon.sessions.listener import find_group
 from rml.errors import SetupError
 from rml.providers.request import FabricRequest
-from rml.stdio import drop_unwritable_output, is_stream
+from rml.stdio import drop_unwritable_output, is_stream, printable
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise SetupError(f"{message}; see rmld --help")
+@click.command(
+    context_settings={"help_option_names": ["-h", "--help"], "allow_extra_args": True},
+    epilog="A setting such as --peer-timeout is also the variable RML_PEER_TIMEOUT and the key "
+    "peer_timeout. A flag overrides a variable, and a variable overrides the file.",
+)
+@click.version_option(package_name="rml-ofi", message="rmld %(version)s")
+@click.option("--config", metavar="FILE", help="A TOML file of settings (RML_CONFIG).")
+@click.option("--check", is_flag=True, help="Print each setting with its origin, and exit.")
+def rmld(config: str | None, check: bool, **flags: Any) -> Settings:
+    """The rml daemon: one for each node. It runs in the foreground, logs to standard error, and
+    stops cleanly on SIGTERM or SIGINT."""
+    loaded = sources.load(given(flags), os.environ, config)
+    if check:
+        _check_what_they_name(loaded.settings)
+        _print_origins(loaded)
+        raise SystemExit(0)
+    return loaded.settings
+
+
+add_flags(rmld, Settings())
 
 
 def parse(argv: list[str]) -> Settings:
     """The settings to run with. Exits after --help, --version, --check or a mistake."""
     try:
-        return _parse(argv)
+        _refuse_flags_as_values(argv)
+        with _printing():
+            context = rmld.make_context("rmld", list(argv))
+        if context.args:
+            raise SetupError(f"unknown argument {context.args[0]!r:.80}", "see rmld --help")
+        settings: Settings = rmld.invoke(context)
+        return settings
+    except click.exceptions.Exit:
+        raise SystemExit(0) from None
+    except click.NoSuchOption as error:
+        close = sources.nearest(error.option_name, (each.opts[0] for each in rmld.params))
+        text = f"unknown argument {error.option_name!r:.80}: the nearest option is {close}"
+    except click.UsageError as error:
+        text = f"{error.format_message().removesuffix('.')}; see rmld --help"
     except SetupError as error:
-        print(f"rmld: {escape(str(error))}", file=sys.stderr)
-        raise SystemExit(2) from None
+        text = str(error)
+    print(f"rmld: {printable(text)}", file=sys.stderr)
+    raise SystemExit(2)
 
 
-def describe(option: Option) -> str:
-    """An option's help, with its default."""
-    default = ", ".join(option.show(getattr(Settings(), option.key)))
-    if option.kind.many:
-        return f"{option.about} May be repeated."
-    return f"{option.about} Default: {default}." if default else option.about
-
-
-def _parse(argv: list[str]) -> Settings:
-    arguments, extra = _parser().parse_known_args(argv)
-    if extra:
-        flags = ["--config", "--check", "--version", *(each.flag for each in OPTIONS.values())]
-        close = sources.nearest(extra[0].partition("=")[0], flags)
-        hint = f"the nearest option is {close}" if extra[0].startswith("-") else "see rmld --help"
-        raise SetupError(f"unknown argument {extra[0]!r:.80}: {hint}")
-    if arguments.version:
-        from importlib.metadata import version  # slow to import
-
-        print(f"rmld {version('rml-ofi')}")
-        raise SystemExit(0)
-    given = {key: raw for key in OPTIONS if (raw := getattr(arguments, key)) is not None}
-    loaded = sources.load(given, os.environ, arguments.config)
-    if arguments.check:
-        _check_what_they_name(loaded.settings)
-        _print_origins(loaded)
-        raise SystemExit(0)
-    return loaded.settings
+def _refuse_flags_as_values(argv: list[str]) -> None:
+    """click would start a daemon named --check for `--node $UNSET --check`."""
+    valued = {each.opts[0] for each in rmld.params if each.metavar}
+    for flag, value in itertools.pairwise(argv):
+        if flag in valued and value.startswith(("--", "-h")):
+            raise click.UsageError(f"Option {flag!r} requires an argument")
 
 
 def _check_what_they_name(settings: Settings) -> None:
@@ -85,48 +99,25 @@ def _check_what_they_name(settings: Settings) -> None:
         )
 
 
-def _parser() -> _Parser:
-    parser = _Parser(
-        prog="rmld",
-        usage="rmld [OPTION]...",
-        description="The rml daemon: one for each node. It runs in the foreground, logs to "
-        "standard error, and stops cleanly on SIGTERM or SIGINT.",
-        epilog="A setting such as --peer-timeout is also the variable RML_PEER_TIMEOUT and the key "
-        "peer_timeout. A flag overrides a variable, and a variable overrides the file.",
-        allow_abbrev=False,
-    )
-    parser.add_argument("--version", action="store_true", help="Print the version and exit.")
-    parser.add_argument("--config", metavar="FILE", help="A TOML file of settings (RML_CONFIG).")
-    parser.add_argument(
-        "--check", action="store_true", help="Print each setting with its origin, and exit."
-    )
-    group = parser.add_argument_group("settings")
-    for key, option in OPTIONS.items():
-        about = describe(option).replace("%", "%%")
-        if option.kind is values.SWITCH:
-            group.add_argument(
-                option.flag, dest=key, action=argparse.BooleanOptionalAction, help=about
-            )
-        else:
-            action = "append" if option.kind.many else "store"
-            group.add_argument(
-                option.flag, dest=key, action=action, metavar=option.kind.metavar, help=about
-            )
-    return parser
-
-
 def _print_origins(loaded: sources.Loaded) -> None:
     rows = [
         (key, ", ".join(option.show(getattr(loaded.settings, key))) or "(unset)")
         for key, option in OPTIONS.items()
     ]
     key_width, value_width = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = (
-        f"{key:{key_width}}  {value:{value_width}}  {loaded.origins[key]}" for key, value in rows
-    )
+    with _printing():
+        for key, value in rows:
+            click.echo(
+                printable(f"{key:{key_width}}  {value:{value_width}}  {loaded.origins[key]}")
+            )
+
+
+@contextlib.contextmanager
+def _printing() -> Iterator[None]:
     try:
-        print("\n".join(map(escape, lines)), flush=True)
+        yield
     except OSError as error:
         drop_unwritable_output()
-        if not isinstance(error, BrokenPipeError):
-            raise SetupError(f"cannot write standard output: {error.strerror}") from None
+        if isinstance(error, BrokenPipeError):
+            raise SystemExit(0) from None
+        raise SetupError(f"cannot write standard output: {error.strerror}") from None

@@ -176,7 +176,9 @@ class StreamOutput:
         room, failure = memoryview(bytearray(envelope.size)), None
         with _received(client, envelope, room, progress, timeout) as data:
             try:
-                self._write(memoryview(self._render(envelope, data)))
+                rest = memoryview(self._render(envelope, data))
+                while rest:
+                    rest = rest[stdio.write_some(self._fd, rest) :]
             except (OSError, KeyboardInterrupt, SystemExit) as error:
                 cause = error.strerror if isinstance(error, OSError) else "stopped by a signal"
                 failure = f"cannot write to {self._name}: {cause}; "
@@ -189,13 +191,6 @@ class StreamOutput:
         poller.register(self._fd, 0)  # errors and hang-ups are reported unasked
         if poller.poll(0):
             raise rml.Error(f"{self._name} is closed; the next message stays in its mailbox")
-
-    def _write(self, data: memoryview) -> None:
-        while data:
-            try:
-                data = data[os.write(self._fd, data) :]
-            except BlockingIOError:  # whoever shares the descriptor made it non-blocking
-                select.select([], [self._fd], [])
 
     def close(self) -> None:
         os.close(self._fd)

@@ -20,13 +20,13 @@ from rml.client.groups.groups import bystander_tag
 from rml.daemon import signals
 from rml.daemon.config.settings import Settings, to_flags
 from rml.daemon.config.sources import without_settings
-from rml.daemon.observe.logs import escape
 from rml.errors import DaemonUnavailable, Error, SetupError
 from rml.launch import keeper
 from rml.launch.output import Output
 from rml.launch.peers import Peers
 from rml.launch.plan import Plan, planned
 from rml.launch.processes import Child, Processes, all_ended
+from rml.stdio import printable
 
 NOT_FOUND, NOT_RUNNABLE = 127, 126  # as a shell has them
 _POLL = 0.02
@@ -42,7 +42,7 @@ def run(command: Sequence[str], settings: Settings, *, per_node: int, local_daem
             with planned(settings, local_daemons, per_node, folder) as plan:
                 return trio.run(_Job(plan, command).run, signals.hold(keeper.heeded_stops()))
         except (Error, OSError) as error:
-            print(f"rml-cli: {escape(str(error))}", file=sys.stderr, flush=True)
+            print(f"rml-cli: {printable(str(error))}", file=sys.stderr, flush=True)
             return 1
 
     return keeper.run_kept(in_keeper)

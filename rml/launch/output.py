@@ -1,13 +1,12 @@
 """Forwarding many processes' output so that no line is cut by another."""
 
-import os
 import select
 from collections.abc import Callable
 
 import trio
 
 from rml import limits
-from rml.daemon.observe.logs import escape
+from rml.stdio import printable, write_some
 
 STDOUT, STDERR = 1, 2
 _NAMES = {STDOUT: "standard output", STDERR: "standard error"}
@@ -36,7 +35,7 @@ class Output:
             await self._write(target, held + b"\n")
 
     async def say(self, text: str) -> None:
-        await self._write(STDERR, f"rml-cli: {escape(text)}\n".encode())
+        await self._write(STDERR, f"rml-cli: {printable(text)}\n".encode())
 
     async def _write(self, target: int, data: bytes) -> bool:
         # In a thread: the descriptor is shared with other processes, so it has to stay blocking.
@@ -56,7 +55,4 @@ def _write_lines(target: int, data: bytes) -> None:
     while start < len(data):
         end = data.rfind(b"\n", start, start + select.PIPE_BUF) + 1
         end = end or data.find(b"\n", start) + 1 or len(data)
-        try:
-            start += os.write(target, memoryview(data)[start:end])
-        except BlockingIOError:
-            select.select([], [target], [])
+        start += write_some(target, memoryview(data)[start:end])

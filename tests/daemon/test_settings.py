@@ -146,6 +146,10 @@ def test_a_wrong_setting_is_one_line_that_names_the_file(config, refusal, text, 
 def test_wrong_usage(refusal, tmp_path):
     assert "nearest option is --peer-timeout" in refusal("--peer-timout=3")
     assert "--node" in refusal("--node")
+    assert "--node" in refusal("--node", "--check")
+    assert "unknown argument 'stray'" in refusal("stray")
+    assert "unknown argument '--peer'" in refusal("--peer", "3")
+    assert "--join: 'a:0' will not do" in refusal("--join", "a:0")
     assert "dir:PATH" in refusal("--bootstrap", "pmix")
     assert "No such file" in refusal("--config", str(tmp_path / "none"))
     assert "No such file" in refusal("--check", "--hostfile", str(tmp_path / "none"))

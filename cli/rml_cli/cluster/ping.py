@@ -4,8 +4,9 @@ import time
 import click
 
 import rml
+from rml.stdio import printable
 from rml_cli.options import SECONDS, answer_timeout_option, complete_node, socket_option
-from rml_cli.output import format_seconds, json_option, print_json, printable
+from rml_cli.output import format_seconds, json_option, print_json
 
 
 @click.command()

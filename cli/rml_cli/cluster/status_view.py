@@ -8,7 +8,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from rml.cluster_status import PEER_BYTES, Status, Unanswered
-from rml_cli.output import format_bytes, format_seconds, plural, printable, table
+from rml.stdio import printable
+from rml_cli.output import format_bytes, format_seconds, plural, table
 
 Entry = dict[str, Any]
 

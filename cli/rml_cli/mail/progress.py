@@ -6,7 +6,8 @@ import os
 import sys
 from typing import TYPE_CHECKING, Self
 
-from rml_cli.output import console, printable
+from rml.stdio import printable
+from rml_cli.output import console
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -8,9 +8,10 @@ import click
 
 import rml
 from rml.files.output import Output, StreamOutput, open_output
+from rml.stdio import printable
 from rml_cli.mail.progress import ProgressBar
 from rml_cli.options import SECONDS, TAG, complete_mailbox, socket_option
-from rml_cli.output import format_bytes, json_option, plural, printable
+from rml_cli.output import format_bytes, json_option, plural
 from rml_cli.stop import Stop
 
 SHORTEST_STALL = 1.0  # `--timeout 0` means "only what is there", not "drop what is moving"

@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
-from rml.daemon.config import flags as daemon_flags
-from rml_cli.output import console, json_option, print_json, printable
+from rml.daemon.config.flags import add_flags, given
+from rml.stdio import printable
+from rml_cli.output import console, json_option, print_json
 
 _STYLES = {"ok": "green", "note": "dim", "warning": "yellow", "problem": "bold red"}
 
@@ -25,7 +26,7 @@ def doctor(config: str | None, as_json: bool, **flags: Any) -> int:
     from rml.doctor import examine
 
     findings = []
-    for finding in examine(config, daemon_flags.given(flags)):
+    for finding in examine(config, given(flags)):
         findings.append(finding)
         if not as_json:
             level = (f"{finding.level:9}", _STYLES[finding.level])
@@ -37,4 +38,4 @@ def doctor(config: str | None, as_json: bool, **flags: Any) -> int:
     return 1 if any(finding.level == "problem" for finding in findings) else 0
 
 
-daemon_flags.add_to(doctor)
+add_flags(doctor)

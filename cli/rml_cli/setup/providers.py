@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rml_cli.output import console, json_option, print_json, print_table, printable
+from rml.stdio import printable
+from rml_cli.output import console, json_option, print_json, print_table
 
 if TYPE_CHECKING:
     from rml.providers.inventory import Entry

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from rml import limits
-from rml.daemon.config import flags as daemon_flags
+from rml.daemon.config.flags import add_flags, given
 from rml.errors import SetupError
 
 
@@ -38,10 +38,10 @@ def run(
     from rml.launch import job, plan  # slow to import, and `rml-cli --help` loads this module
 
     try:
-        settings = plan.job_settings(daemon_flags.given(flags), config)
+        settings = plan.job_settings(given(flags), config)
     except SetupError as error:
         raise ValueError(str(error)) from None
     return job.run(command, settings, per_node=per_node, local_daemons=local_daemons)
 
 
-daemon_flags.add_to(run)
+add_flags(run)

@@ -59,7 +59,9 @@ def _read(given: _Given) -> Any:
     try:
         value = option.read(given.raw)
     except ValueError as error:
-        raw = given.raw[0] if isinstance(given.raw, list) and len(given.raw) == 1 else given.raw
+        raw = given.raw
+        if isinstance(raw, list | tuple):
+            raw = raw[0] if len(raw) == 1 else list(raw)
         raise SetupError(f"{given.label}: {raw!r:.200} will not do: {error}") from None
     if option.kind.is_path:
         return os.path.join(given.folder, value)

@@ -14,17 +14,11 @@ from datetime import UTC, datetime
 from rml import limits
 from rml.daemon.config.settings import Settings
 from rml.daemon.observe import outlets
+from rml.stdio import printable
 
 Write = Callable[[str, int], None]  # a record's text, and for how many records it stands
 
 _logger = logging.getLogger("rml")
-
-
-def escape(text: str) -> str:
-    """`text` as one line that cannot steer a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def start(settings: Settings) -> None:
@@ -53,7 +47,7 @@ def last_words(settings: Settings, reason: str) -> None:
     if settings.log_format == "json" and _logger.handlers:
         _logger.error("exiting: %s", reason)
     else:
-        print(f"rmld: {escape(reason)}", file=sys.stderr)
+        print(f"rmld: {printable(reason)}", file=sys.stderr)
 
 
 def _left_out_of_log(count: int) -> str:
@@ -163,4 +157,4 @@ class _Formatter(logging.Formatter):
             message += f" ({suppressed} more like this suppressed)"
         lines = [f"{when} {self._node} {level}: {message}"]
         lines += ["    " + line for line in trace.splitlines()]
-        return "\n".join(map(escape, lines))
+        return "\n".join(map(printable, lines))

@@ -14,7 +14,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from rml import errors, limits
+from rml import errors, limits, stdio
 from rml.ipc._native import uncapture_on_crash
 
 _OVERHEAD = 100  # bytes that it costs to keep a line
@@ -102,17 +102,11 @@ class Outlet:
 
     def _write(self, line: bytes) -> bool:
         rest = b"\n" * self._torn + line
-        while rest:
-            try:
-                count = os.write(self.fd, rest)
-            except BlockingIOError:  # whoever shares the descriptor made it non-blocking
-                select.select([], [self.fd], [])
-            except OSError:  # a full disk, or a reader that has gone
-                return False
-            else:
-                rest = rest[count:]
+        with contextlib.suppress(OSError):  # a full disk, or a reader that has gone
+            while rest:
+                rest = rest[stdio.write_some(self.fd, rest) :]
                 self._torn = bool(rest)
-        return True
+        return not rest
 
 
 class _Capture:
