@@ -1,9 +1,4 @@
-"""The one task that moves mail.
-
-After work it is *hot*: it polls the sources that were active lately, and gives trio a turn now
-and then. Then it is *warm*: it sleeps on its own epoll, which wakes faster than trio
-does. Only when nothing has happened for a while does it leave the waiting to trio.
-"""
+"""The one task that moves mail. `Pacing` tells it when to poll and when to sleep."""
 
 import select
 import time
@@ -14,18 +9,11 @@ from math import inf
 import trio
 
 from rml.daemon.clock import PatientClock
+from rml.daemon.pacing import FEW_SOURCES, GATHERING, TURN, Pacing
 from rml.ipc._native import Bell, Spinner
-from rml.limits import BULK_PATIENCE
 from rml.protocol.links.network import Network
 
-TURN = 0.005  # seconds for which trio's other tasks may be kept waiting, if they have had work
-_TURNS_A_SLEEP = 25  # otherwise turns grow, up to this part of the clock's longest sleep
-WARM = 0.1  # seconds after the last work
 _STEPS_A_TURN = 8
-_GATHERING = 0.00005  # seconds
-_AFTER_A_BURST = 0.002
-_FEW_SOURCES = 4
-_SLOWEST_POLLING = 0.07
 _EDGE = select.EPOLLIN | select.EPOLLET
 
 
@@ -49,7 +37,7 @@ class Progress:
         self._network = network
         self._timers = network.timers
         self._clock = clock
-        self._hot_window = self._window = hot_window
+        self._pacing = Pacing(hot_window, clock.longest_sleep)
         self._epoll = select.epoll()
         self._handlers: dict[int, Callable[[], None]] = {}
         self._edges: dict[int, Source] = {}  # the endpoints' descriptors
@@ -58,13 +46,7 @@ class Progress:
         self._descriptors = Source((0, 0), self._handle_descriptors, lambda: True)
         self._hot: dict[Source, None] = {}
         self._hot_changed = True
-        self._worked_at = self._cooled_at = -inf
         self._more_came: Callable[[], object] | None = None
-        self._gather_from = -inf
-        self._turn = TURN
-        self._longest_turn = max(clock.longest_sleep / _TURNS_A_SLEEP, TURN)
-        self._turn_ends = self._review_at = -inf
-        self._slept = True  # since the last review
         self._sleep = trio.CancelScope()
 
     def add(self, fd: int, handler: Callable[[], None], *, edge_of: Source | None = None) -> None:
@@ -76,10 +58,7 @@ class Progress:
     def give_way_to(self, fd: int) -> None:
         """Another task waits on this descriptor, and should not have to wait for its turn too."""
         self._epoll.register(fd, _EDGE)
-        self._handlers[fd] = self._end_turn
-
-    def _end_turn(self) -> None:
-        self._turn, self._turn_ends = TURN, -inf
+        self._handlers[fd] = self._pacing.end_turn
 
     def remove(self, fd: int) -> None:
         del self._handlers[fd]
@@ -102,47 +81,42 @@ class Progress:
 
     def expect_more(self, more_came: Callable[[], object]) -> None:
         """A client is writing message after message."""
-        if self._timers.now >= self._gather_from:
+        if self._timers.now >= self._pacing.gather_from:
             self._more_came = more_came
 
     def _let_mail_gather(self, more_came: Callable[[], object]) -> None:
-        """A frame costs as much as hundreds of small messages, so a stream gains by a pause."""
         self._more_came = None
-        if len(self._hot) <= _FEW_SOURCES:  # among many, batches gather by themselves
-            time.sleep(_GATHERING)
-            self._worked_at = self._clock.now()
-            if not more_came():  # it was a burst, whose sender may be waiting for the answer
-                self._gather_from = self._worked_at + _AFTER_A_BURST
+        if len(self._hot) <= FEW_SOURCES:
+            time.sleep(GATHERING)
+            self._pacing.gathered(self._clock.now(), bool(more_came()))
 
     def stir(self) -> None:
         """Another task calls this before it touches the protocol."""
         self._timers.now = self._clock.now()
-        self._turn = TURN
+        self._pacing.next_turn = TURN
         self._sleep.cancel()
 
     async def run(self) -> None:
+        timers = self._timers
         while True:
             if self._take_turn():
                 await _let_other_tasks_run()
                 continue
             self.on_idle()
-            self._slept = True
-            with trio.move_on_after(self._sleep_time(self._clock.longest_sleep)) as self._sleep:
+            seconds = self._pacing.sleep_time(timers.now, timers.deadline, self.poll_interval)
+            with trio.move_on_after(seconds) as self._sleep:
                 await trio.lowlevel.wait_readable(self._epoll)
-            self._timers.now = self._clock.now()
+            timers.now = self._clock.now()
             self.tend()
             self._handle_descriptors()
 
     def _take_turn(self) -> bool:
         """False once it has gone cold and is ready to sleep."""
         timers, flush, wait = self._timers, self._network.flush, self._spinner.wait
-        clock = self._clock.now
+        clock, pacing = self._clock.now, self._pacing
         now = timers.now = clock()
-        if now - self._cooled_at > WARM:
-            self._cool(now)
-        turn, self._turn = self._turn, min(2 * self._turn, self._longest_turn)
-        self._turn_ends = now + turn
-        latest_end = now + turn + 2 * TURN
+        if pacing.begin_turn(now):
+            self._cool()
         while True:
             if now >= timers.deadline:
                 timers.run(now)
@@ -152,49 +126,36 @@ class Progress:
                 self._let_mail_gather(self._more_came)
             if self._hot_changed:  # this also lets go of a departed client's memory
                 self._watch_hot()
-            end = self._turn_ends
-            if now >= end:
+            if now >= pacing.turn_ends:
                 return True
-            if now >= self._review_at:
-                self._review(now)
+            if now >= pacing.review_at and pacing.review(now, self.in_bulk()):
+                self._listen(False)
             # Arming looks at every source too, so while resting there is no need to look first.
-            if more or not (self._slept and self._spinner.resting() and self._arm()):
-                ready = wait(0.0 if more else min(self._worked_at + self._window - now, TURN))
+            if more or not (pacing.slept and self._spinner.resting() and self._arm()):
+                ready = wait(0.0 if more else pacing.poll_time(now))
                 now = timers.now = clock()
                 if ready or more:
-                    self._worked_at = now
+                    pacing.worked_at = now
                     for source in ready:
                         source.active = True
                         source.work()
                     continue
-                polling = now < self._worked_at + self._window and not self._spinner.resting()
-                if polling or now >= end or now >= timers.deadline or not self._arm():
+                polling = pacing.poll_time(now) > 0 and not self._spinner.resting()
+                if polling or now >= pacing.turn_ends or now >= timers.deadline or not self._arm():
                     continue
-            if now - self._worked_at > WARM:
+            nap = pacing.nap_time(timers.now, timers.deadline, self.poll_interval)
+            if nap is None:
                 return False
-            woken = self._handle_descriptors(self._sleep_time(max(end - now, TURN)))
-            now, self._slept = timers.now, True
-            if woken and now > self._turn_ends > -inf:  # its answer comes first, but not for ever
-                self._turn_ends = min(now + TURN / 10, latest_end)
-
-    def _review(self, now: float) -> None:
-        """Fits the polling to the traffic."""
-        self._window = self._hot_window * (BULK_PATIENCE if self.in_bulk() else 1)
-        if not self._slept:
-            self._listen(False)
-        self._review_at, self._slept = now + TURN, False
-
-    def _sleep_time(self, longest: float) -> float:
-        now = self._timers.now
-        backed_off = max(self.poll_interval, min((now - self._worked_at) / 10, _SLOWEST_POLLING))
-        return max(min(self._timers.deadline - now, backed_off, longest), 0)
+            if self._handle_descriptors(nap):
+                pacing.woken(timers.now)
+            now = timers.now
 
     def _handle_descriptors(self, timeout: float = 0) -> bool:
         events = self._epoll.poll(timeout)
         if timeout:
             self._timers.now = self._clock.now()
         for fd, _ in events:
-            self._worked_at = self._timers.now
+            self._pacing.worked_at = self._timers.now
             if handler := self._handlers.get(fd):
                 handler()
         return bool(events)
@@ -214,8 +175,7 @@ class Progress:
             self._epoll.modify(fd, 0 if fd in hot else _EDGE)
         self._muted = hot
 
-    def _cool(self, now: float) -> None:
-        self._cooled_at = now
+    def _cool(self) -> None:
         if any(not self._edges[fd].active for fd in self._muted):
             self._listen(True)
         for source in list(self._hot):
