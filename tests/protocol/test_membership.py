@@ -1,15 +1,17 @@
 """The rules of the membership table, and the encoding of its messages."""
 
+import math
 import os
-from dataclasses import replace
 
 import msgpack
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from rml import limits
 from rml.protocol.membership import messages
+from rml.protocol.membership.admission import Admission
 from rml.protocol.membership.member import Advert, Member
 from rml.protocol.membership.messages import News
 from rml.protocol.membership.table import Membership
@@ -144,6 +146,71 @@ def test_messages_survive_encoding_in_pieces(b):
     assert [(type(each), each) for each in decoded] == [(type(each), each) for each in sent]
 
 
+RECORD = ["b", 1, b"i" * 8, b"n" * 16, 0, "h", 7, [["tcp", "ipv4", b"a", "w", True, False]], None]
+
+
+def framed(fields):
+    body = msgpack.packb(fields)
+    return len(body).to_bytes(4, "little") + body
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        ["hello", limits.WIRE_VERSION, RECORD, 15.0, False, "a", b"x"],
+        ["welcome", 2**64 - 1],
+        ["taken", RECORD, True],
+        ["up", [RECORD]],
+        ["lost", [[RECORD, 1.5]]],
+        ["beat", True],
+        ["goodbye", False],
+    ],
+)
+def test_the_layout_on_the_wire(fields):
+    (message,) = messages.Decoder().feed(framed(fields))
+    assert messages.encode(message) == framed(fields)
+
+
+def test_the_hello_of_version_1_is_refused_with_both_versions(table):
+    (theirs,) = messages.Decoder().feed(framed(["hello", 1, RECORD[:8], False, 15.0, False, None]))
+    admission = Admission(table)
+    failure = admission.judge(admission.hello(None), theirs, dialled=True)
+    assert f"version 1 and this daemon speaks {limits.WIRE_VERSION}" in failure.text
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        None,
+        [],
+        ["novel", 1],
+        [["up"], []],
+        ["beat", 1],
+        ["beat", True, True],
+        ["hello", limits.WIRE_VERSION],
+        *(["hello", limits.WIRE_VERSION, RECORD, t, False, None, None] for t in (0.0, math.inf)),
+        *(["lost", [[RECORD, age]]] for age in (-1.0, math.inf, math.nan)),
+        ["up", [[*RECORD, 0]]],
+        *(
+            ["up", [[*RECORD[:position], value, *RECORD[position + 1 :]]]]
+            for position, value in [
+                (0, "a/b"),
+                (1, 2**63),
+                (2, b"short"),
+                (2, "aWlpaWlpaWk="),
+                (5, ""),
+                (6, 0),
+                (7, RECORD[7] * (limits.MAX_ENDPOINTS + 1)),
+                (7, [["tcp", "ipv4", bytes(limits.ADVERT_FIELD + 1), "w", True, False]]),
+            ]
+        ),
+    ],
+)
+def test_what_is_no_message_is_garbled(fields):
+    with pytest.raises(messages.Garbled):
+        list(messages.Decoder().feed(framed(fields)))
+
+
 def test_the_largest_table_is_cut_into_messages_that_fit():
     field = "\U0001f600" * 100
     advert = Advert(field, field, bytes(limits.ADVERT_FIELD), field)
@@ -160,9 +227,8 @@ def test_the_largest_table_is_cut_into_messages_that_fit():
 def test_a_damaged_record_is_garbled_or_fit_to_pass_on(position, value):
     kind, (fields,) = msgpack.unpackb(messages.encode(News(up=[member("b")]))[4:])
     fields[position] = value
-    body = msgpack.packb([kind, [fields]])
     try:
-        (news,) = messages.Decoder().feed(len(body).to_bytes(4, "little") + body)
+        (news,) = messages.Decoder().feed(framed([kind, [fields]]))
     except messages.Garbled:
         return
     table = Membership(member("the-reader"), TIMEOUT)

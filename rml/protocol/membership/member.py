@@ -2,39 +2,49 @@
 
 import hashlib
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from rml.address import format_host_port
+from msgspec import Meta, Struct, structs
+
+from rml import limits
+from rml.address import check_node, format_host_port
 
 IDENT_SIZE = 8
 NONCE_SIZE = 16
+
+# Bounds are checked when a record arrives from another daemon.
+_SHORT = Meta(max_length=limits.ADVERT_FIELD)
+_Counter = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class Advert(NamedTuple):
     """One fabric endpoint. Two nodes can pair those whose provider and scope are equal."""
 
-    provider: str
-    scope: str
-    address: bytes
-    where: str  # the address as people read it
+    provider: Annotated[str, _SHORT]
+    scope: Annotated[str, _SHORT]
+    address: Annotated[bytes, _SHORT]
+    where: Annotated[str, _SHORT]  # the address as people read it
     loopback: bool = False  # what it sends stays on its machine
     trusted: bool = False  # named by --trusted-provider
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(Struct, frozen=True, dict=True, array_like=True, forbid_unknown_fields=True):
     """One life of a node. Only that daemon ever makes a new edition of its record."""
 
     name: str
-    incarnation: int  # orders the lives of a name; may be raised, so compare lives by `ident`
-    ident: bytes
-    nonce: bytes  # known to members only: link secrets are derived from it
-    version: int  # raised to refute a suspicion or to announce new endpoints
-    control: tuple[str, int]
-    endpoints: tuple[Advert, ...]  # best first
-    encrypt: bool | None = None  # the setting, which holds for a whole life
+    incarnation: _Counter  # orders the lives of a name; may be raised, so compare lives by `ident`
+    ident: Annotated[bytes, Meta(min_length=IDENT_SIZE, max_length=IDENT_SIZE)]
+    # Known to members only: link secrets are derived from it.
+    nonce: Annotated[bytes, Meta(min_length=NONCE_SIZE, max_length=NONCE_SIZE)]
+    version: _Counter  # raised to refute a suspicion or to announce new endpoints
+    host: Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)]
+    port: Annotated[int, Meta(gt=0, lt=2**16)]
+    endpoints: Annotated[tuple[Advert, ...], Meta(max_length=limits.MAX_ENDPOINTS)]  # best first
+    encrypt: bool | None  # the setting, which holds for a whole life
+
+    def __post_init__(self) -> None:
+        structs.force_setattr(self, "name", check_node(self.name))
 
     @classmethod
     def new(
@@ -47,7 +57,11 @@ class Member:
         encrypt: bool | None = None,
     ) -> "Member":
         ident, nonce = random_bytes(IDENT_SIZE), random_bytes(NONCE_SIZE)
-        return cls(name, incarnation, ident, nonce, 0, control, tuple(endpoints), encrypt)
+        return cls(name, incarnation, ident, nonce, 0, *control, tuple(endpoints), encrypt)
+
+    @property
+    def control(self) -> tuple[str, int]:
+        return self.host, self.port
 
     @property
     def where(self) -> str:

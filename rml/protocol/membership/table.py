@@ -13,8 +13,9 @@ import heapq
 import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from rml import limits
 from rml.protocol.membership.member import Advert, Member
@@ -123,8 +124,7 @@ class Membership:
 
     def advertise(self, endpoints: Iterable[Advert], host: str | None = None) -> None:
         """Announce new fabric endpoints, and with `host` a new control address too."""
-        control = host or self.me.control[0], self.me.control[1]
-        self._reissue(replace(self.me, endpoints=tuple(endpoints), control=control))
+        self._reissue(replace(self.me, endpoints=tuple(endpoints), host=host or self.me.host))
 
     def outlive(self, former: Member) -> None:
         """Count as later than a former life of this name, even if the clock was set back."""
