@@ -63,7 +63,7 @@ def check_choice(named: Sequence[str], trusted: Sequence[str], domain: str | Non
     _check_names([*names, *trusted], domain, offers)
     if names and not offers.keys() & names:
         causes = "; ".join(f"{name}: {why_unusable(name)}" for name in names)
-        raise SetupError(f"no named provider is usable ({causes}): see `rml-cli providers`")
+        raise SetupError(f"no named provider is usable ({causes})", "see `rml-cli providers`")
 
 
 def _check_names(providers: list[str], domain: str | None, offers: dict[str, list[Info]]) -> None:
@@ -72,12 +72,12 @@ def _check_names(providers: list[str], domain: str | None, offers: dict[str, lis
             nearest = difflib.get_close_matches(name, offers, n=1)
             guess = f" (did you mean {nearest[0]}?)" if nearest else ""
             raise SetupError(
-                f"unknown provider {name!r}{guess}: this machine has "
-                f"{', '.join(offers) or 'none'}; see `rml-cli providers`"
+                f"unknown provider {name!r}{guess}: this machine has {', '.join(offers) or 'none'}",
+                "see `rml-cli providers`",
             )
     domains = sorted({offer.domain for group in offers.values() for offer in group})
     if domain is not None and domain not in domains:
         raise SetupError(
-            f"no provider has the domain {domain!r}: set --fabric-domain to one of "
-            f"{', '.join(domains)}"
+            f"no provider has the domain {domain!r}",
+            f"set --fabric-domain to one of {', '.join(domains)}",
         )

@@ -40,21 +40,21 @@ class FabricRequest:
             found = socket.getaddrinfo(wanted.strip("[]"), None, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError):
             raise SetupError(
-                f"{wanted!r} is neither an address nor an interface of this machine: "
-                f"set --fabric-interface to one of {', '.join(names)}"
+                f"{wanted!r} is neither an address nor an interface of this machine",
+                f"set --fabric-interface to one of {', '.join(names)}",
             ) from None
         family, _, _, _, address = found[0]
         if ipaddress.ip_address(address[0]).is_unspecified:
             raise SetupError(
-                f"the fabric cannot be opened on {wanted}: give --fabric-interface one address"
+                f"the fabric cannot be opened on {wanted}", "give --fabric-interface one address"
             )
         try:
             with socket.socket(family) as trial:
                 trial.bind(address)
         except OSError as error:
             raise SetupError(
-                f"cannot open the fabric on {wanted} ({error.strerror}): "
-                f"set --fabric-interface to one of {', '.join(names)}"
+                f"cannot open the fabric on {wanted} ({error.strerror})",
+                f"set --fabric-interface to one of {', '.join(names)}",
             ) from None
         return str(address[0])
 
@@ -69,7 +69,7 @@ def _address_of_interface(name: str, *, prefer_ipv6: bool) -> str:
     addresses = ipv6 + ipv4 if prefer_ipv6 else ipv4 + ipv6
     if not addresses:
         raise SetupError(
-            f"interface {name} has no address: give it one, or change --fabric-interface"
+            f"interface {name} has no address", "give it one, or change --fabric-interface"
         )
     return addresses[0]
 

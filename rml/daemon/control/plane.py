@@ -39,14 +39,16 @@ def listen(host: str, port: int, flag: str = "--listen") -> socket.socket:
     except (OSError, ValueError) as error:
         code = getattr(error, "errno", None)
         if code == errno.EADDRINUSE:
-            problem = f"the port is in use; stop what holds it, or give {flag} another port"
+            cause, remedy = "the port is in use", f"stop what holds it, or give {flag} another port"
         elif code == errno.EACCES:
-            problem = f"the port is reserved; give {flag} one above 1023"
+            cause, remedy = "the port is reserved", f"give {flag} one above 1023"
         elif code in (errno.EMFILE, errno.ENFILE):
-            problem = "out of descriptors; raise the limit with ulimit -n"
+            cause, remedy = "out of descriptors", "raise the limit with ulimit -n"
         else:
-            problem = f"this machine has no such address; give {flag} one of its own, or 0.0.0.0"
-        raise SetupError(f"cannot listen on {format_host_port(host, port)}: {problem}") from None
+            cause = "this machine has no such address"
+            remedy = f"give {flag} one of its own, or 0.0.0.0"
+        where = format_host_port(host, port)
+        raise SetupError(f"cannot listen on {where} ({cause})", remedy) from None
     # The kernel keeps connections that say nothing, and they cost this process no descriptor.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, int(limits.HANDSHAKE_TIMEOUT))
     return listener

@@ -117,7 +117,7 @@ def find_group(name: str) -> grp.struct_group:
     try:
         return grp.getgrgid(int(name)) if name.isdecimal() else grp.getgrnam(name)
     except KeyError:
-        raise SetupError(f"no Unix group is called {name!r}; mend --socket-group") from None
+        raise SetupError(f"no Unix group is called {name!r}", "mend --socket-group") from None
 
 
 _SO_PEERGROUPS = 59
