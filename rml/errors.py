@@ -55,7 +55,7 @@ class Mismatch(Error):
 
 
 class SetupError(Error):
-    """The daemon or a job cannot start. The text is one line with the cause and the remedy."""
+    """The daemon or a job cannot start. The text is one line: the cause, then any remedy."""
 
     def __init__(self, cause: str, remedy: str | None = None) -> None:
         super().__init__(f"{cause}: {remedy}" if remedy else cause)

@@ -86,6 +86,11 @@ OUTPUT_LINE = 1 * MIB  # a copy's longer line is forwarded in pieces
 BLAME_GRACE = 2.0  # seconds for which a copy that failed on a broken group is not the culprit
 STOP_GRACE = 5.0  # seconds between asking a copy to stop and killing it
 
+# The tools.
+DOCTOR_TRIAL_TIMEOUT = 20.0  # seconds for a provider's round trips
+DOCTOR_CHILD_TIMEOUT = 60.0  # before libfabric counts as hung
+DOCTOR_ANSWER_TIMEOUT = 3.0  # for a running daemon
+
 # Messages. Up to EAGER_LIMIT a message is a record in the rings; a larger one is announced and
 # then moved in pieces.
 EAGER_LIMIT = 120 * KIB

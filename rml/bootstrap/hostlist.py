@@ -45,9 +45,11 @@ def parse_hosts(text: str, origin: str) -> list[Host]:
                 if len(slots) > limits.HOSTS or mentions > limits.HOST_MENTIONS:
                     raise ValueError(f"the list is too long: the limit is {limits.HOSTS} hosts")
         except ValueError as error:
-            raise SetupError(f"{origin}, line {number}: {line.strip()!r:.120}: {error}") from None
+            raise SetupError(
+                f"{origin}, line {number}: {line.strip()!r:.120}", str(error)
+            ) from None
     if not slots:
-        raise SetupError(f"{origin} names no host: write one host a line")
+        raise SetupError(f"{origin} names no host", "write one host a line")
     return [Host(*pair) for pair in slots.items()]
 
 

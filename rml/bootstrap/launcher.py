@@ -135,7 +135,7 @@ def default_node_name(env: Mapping[str, str]) -> str:
     try:
         return address.check_node(name)
     except ValueError as error:
-        raise SetupError(f"this host has a {error}; or choose a name with --node") from None
+        raise SetupError(f"this host has a {error}", "choose a name with --node") from None
 
 
 def _boot_id() -> str:

@@ -15,7 +15,6 @@ from rml.daemon.config.flags import add_flags, given
 from rml.daemon.config.settings import OPTIONS, Settings
 from rml.daemon.sessions.listener import find_group
 from rml.errors import SetupError
-from rml.providers.request import FabricRequest
 from rml.stdio import drop_unwritable_output, is_stream, printable
 
 
@@ -32,7 +31,7 @@ def rmld(config: str | None, check: bool, **flags: Any) -> Settings:
     stops cleanly on SIGTERM or SIGINT."""
     loaded = sources.load(given(flags), os.environ, config)
     if check:
-        _check_what_they_name(loaded.settings)
+        check_what_they_name(loaded.settings)
         _print_origins(loaded)
         raise SystemExit(0)
     return loaded.settings
@@ -72,7 +71,8 @@ def _refuse_flags_as_values(argv: list[str]) -> None:
             raise click.UsageError(f"Option {flag!r} requires an argument")
 
 
-def _check_what_they_name(settings: Settings) -> None:
+def check_what_they_name(settings: Settings) -> None:
+    """Refuses files, groups and providers that are not there, without starting anything."""
     if settings.hostfile:
         read_hostfile(settings.hostfile)
     if settings.socket_group:
@@ -88,9 +88,9 @@ def _check_what_they_name(settings: Settings) -> None:
     if settings.address_file and not is_stream(settings.address_file):
         folder = os.path.dirname(settings.address_file) or "."
         if not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
-            raise SetupError(f"cannot write in {folder}: give --address-file another path")
+            raise SetupError(f"cannot write in {folder}", "give --address-file another path")
     if settings.fabric_interface:
-        FabricRequest("", interface=settings.fabric_interface).source_address()
+        settings.fabric_request("").source_address()
     if settings.providers or settings.trusted_providers or settings.fabric_domain:
         from rml.providers import discovery  # this loads libfabric
 

@@ -13,7 +13,7 @@ from rml.daemon.config import interface
 from rml.daemon.config.settings import Settings
 from rml.errors import SetupError
 from rml.protocol.membership.member import Advert
-from rml.providers.discovery import FabricRequest, open_endpoints
+from rml.providers.discovery import open_endpoints
 from rml.providers.endpoint import Endpoint
 from rml.providers.quirks import quirks_of
 from rml.stdio import is_stream
@@ -68,18 +68,7 @@ class Site:
         self._opened.close()
 
     def _open(self, host: str) -> None:
-        settings = self._settings
-        request = FabricRequest(
-            host,
-            providers=settings.providers,
-            interface=settings.fabric_interface,
-            domain=settings.fabric_domain,
-            ports=settings.fabric_ports,
-            trusted=settings.trusted_providers,
-            receive_buffers=settings.receive_buffers,
-            receive_buffer_size=settings.receive_buffer_size,
-            transmit_slots=settings.transmit_slots,
-        )
+        request = self._settings.fabric_request(host)
         self.endpoints: Sequence[Endpoint] = [
             self._opened.enter_context(each) for each in open_endpoints(request)
         ]

@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-import subprocess
-import sys
 from collections.abc import Iterator, Mapping
 
+from rml.daemon.command import check_what_they_name
 from rml.daemon.config import sources
-from rml.daemon.config.settings import Settings, to_flags
+from rml.daemon.config.settings import Settings
 from rml.doctor import fabric, machine
+from rml.doctor.child import Child
 from rml.doctor.finding import Finding, from_error
 from rml.errors import SetupError
 
@@ -26,8 +26,9 @@ def examine(config: str | None, flags: Mapping[str, object]) -> Iterator[Finding
     for finding in _findings(settings):
         problems |= finding.level == "problem"
         yield finding
-    if not problems:  # or it would say one of them again
-        yield from _what_rmld_refuses(config, {key: getattr(settings, key) for key in flags})
+    # After a problem, this would say one of them again.
+    if not problems and (refusal := Child(lambda: check_what_they_name(settings)).answer()):
+        yield from_error("settings", refusal)
 
 
 def _from_sound_flags(flags: Mapping[str, object]) -> Settings:
@@ -40,20 +41,11 @@ def _from_sound_flags(flags: Mapping[str, object]) -> Settings:
     return settings
 
 
-def _what_rmld_refuses(config: str | None, chosen: dict[str, object]) -> Iterator[Finding]:
-    command = [sys.executable, "-P", "-m", "rml.daemon", "--check", *to_flags(chosen)]
-    command += [f"--config={config}"] if config else []
-    checked = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if checked.returncode:
-        last_line = checked.stderr.strip().rpartition("\n")[2]
-        yield from_error("settings", SetupError(last_line.removeprefix("rmld: ")))
-
-
 def _findings(settings: Settings) -> Iterator[Finding]:
     host, interface = machine.check_interface(settings)
     yield interface
     socket = machine.check_socket(settings)
-    working = yield from fabric.check(settings, host)
+    working = yield from fabric.check(settings.fabric_request(host))
     if socket.level != "ok":  # a daemon that runs holds its ports
         yield from machine.check_ports(settings, host, len(working))
     yield machine.check_memlock(needed=bool(machine.rdma_devices()))

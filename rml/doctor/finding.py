@@ -1,6 +1,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from rml.errors import SetupError
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -12,7 +14,5 @@ class Finding:
     remedy: str | None = None
 
 
-def from_error(subject: str, error: object) -> Finding:
-    """rml's errors read "cause: remedy", or "cause; remedy"."""
-    cause, _, remedy = str(error).rpartition(": " if ": " in str(error) else "; ")
-    return Finding("problem", subject, cause or remedy, remedy if cause else "correct it")
+def from_error(subject: str, error: SetupError) -> Finding:
+    return Finding("problem", subject, error.cause, error.remedy or "correct it")

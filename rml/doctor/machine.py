@@ -5,9 +5,9 @@ import os
 import resource
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import rml
 from rml.bootstrap import default_node_name
@@ -18,16 +18,13 @@ from rml.daemon.config.settings import Settings
 from rml.daemon.control import plane
 from rml.doctor.finding import Finding, from_error
 from rml.errors import Error, SetupError
-from rml.limits import MIB
-from rml.providers.request import FabricRequest
+from rml.limits import DOCTOR_ANSWER_TIMEOUT, MIB
 
 LOOPBACK = "127.0.0.1"
 DESCRIPTORS_FOR_PEERS = 512
-ANSWER_TIMEOUT = 3.0
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(NamedTuple):
     name: str
     active: bool
 
@@ -44,10 +41,9 @@ def check_interface(settings: Settings) -> tuple[str, Finding]:
     """The address that the fabric would open on; loopback if the settings give none that works."""
     try:
         name = settings.node or default_node_name(os.environ)
-        listed = listed_hosts(settings)
-        host, _ = listen_address(settings, name, listed)
+        host, _ = listen_address(settings, name, listed_hosts(settings))
         host = choose_address(host, settings.advertise, settings.join)
-        host = FabricRequest(host, interface=settings.fabric_interface).source_address()
+        host = settings.fabric_request(host).source_address()
     except SetupError as error:
         return LOOPBACK, from_error("interface", error)
     if ipaddress.ip_address(host).is_loopback:
@@ -133,7 +129,7 @@ def check_socket(settings: Settings) -> Finding:
     if not stat.S_ISSOCK(mode):
         return Finding("problem", "socket", f"{path} is not a socket", f"remove it, or {elsewhere}")
     try:
-        with rml.connect(socket=path, timeout=ANSWER_TIMEOUT) as client:
+        with rml.connect(socket=path, timeout=DOCTOR_ANSWER_TIMEOUT) as client:
             return Finding("ok", "socket", f"node {client.node} answers at {path}")
     except Error as error:
         remedy = "start rmld, which reclaims a dead daemon's socket, or see the running one's log"

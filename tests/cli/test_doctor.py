@@ -3,25 +3,32 @@
 import json
 import os
 import resource
+import signal
 import socket
 import subprocess
 import sys
 
+import pytest
+
+from rml import limits
 from rml.daemon.config import keyfile
 from rml.daemon.config.settings import Settings
 from rml.doctor import fabric, machine
+from rml.doctor.child import Child
+from rml.errors import SetupError
 
 # Stands in for a provider's crash, in the one child that tries shm.
 CRASH = """
-import os, sys
-if "round_trip" in sys.orig_argv and '"shm"' in sys.orig_argv[-1]:
-    os.kill(os.getpid(), 11)
+import os
+from rml.doctor import trials
+real = trials.round_trip
+trials.round_trip = lambda name, r: os.kill(os.getpid(), 11) if name == "shm" else real(name, r)
 """
 
 
-def doctor(folder, *options, limits=None, **variables):
+def doctor(folder, *options, rlimits=None, **variables):
     def restrict():
-        for kind, value in (limits or {}).items():
+        for kind, value in (rlimits or {}).items():
             resource.setrlimit(kind, (value, value))
 
     own = {"XDG_CONFIG_HOME": str(folder), "RML_SOCKET": str(folder / "socket")}
@@ -77,7 +84,7 @@ def test_each_fault_is_found_with_its_remedy(tmp_path):
     result = doctor(
         tmp_path,
         "--json",
-        limits={resource.RLIMIT_NOFILE: 256, resource.RLIMIT_CORE: 0},
+        rlimits={resource.RLIMIT_NOFILE: 256, resource.RLIMIT_CORE: 0},
         FI_PROVIDER="shm",
         PYTHONPATH=str(tmp_path),
         RML_PROVIDERS="shm,tcp",
@@ -95,13 +102,34 @@ def test_each_fault_is_found_with_its_remedy(tmp_path):
     assert problems >= {"interface", "provider tcp", "providers", "key file", "socket"}
 
 
+def refuse():
+    raise SetupError("a: cause; in parts", "a: remedy")
+
+
+@pytest.mark.parametrize(
+    ("job", "cause", "remedy"),
+    [
+        (refuse, "a: cause; in parts", "a: remedy"),
+        (lambda: os._exit(3), "it ended its process with status 3", None),
+    ],
+)
+def test_a_child_s_failure_comes_back_in_its_parts(job, cause, remedy):
+    error = Child(job).answer()
+    assert (error.cause, error.remedy) == (cause, remedy)
+
+
+def test_a_child_that_hangs_is_given_up_on(monkeypatch):
+    monkeypatch.setattr(limits, "DOCTOR_CHILD_TIMEOUT", 0.01)
+    assert "hung" in Child(signal.pause).answer().cause
+
+
 def test_hardware_that_carries_no_traffic_is_a_warning(tmp_path):
     port = tmp_path / "infiniband/mlx5_0/ports/1"
     port.mkdir(parents=True)
 
     def finding(state, working, usable):
         (port / "state").write_text(state)
-        (only,) = fabric.check_hardware(machine.rdma_devices(tmp_path), working, usable)
+        only = fabric.check_hardware(machine.rdma_devices(tmp_path), working, usable)
         assert "mlx5_0" in only.text
         return only
 
@@ -120,10 +148,11 @@ def test_a_socket_path_that_cannot_be_made_is_a_problem(tmp_path):
 def test_ports_that_rmld_would_find_taken(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        for setting, remedy in (
-            ({"RML_LISTEN": f"127.0.0.1:{port}"}, "give --listen another port"),
-            ({"RML_FABRIC_PORTS": f"{port}-{port}"}, "widen --fabric-ports"),
-        ):
-            result = doctor(tmp_path, "--json", **setting)
-            assert result.returncode == 1
-            assert remedy in by_subject(result)["ports"]["remedy"]
+        result = doctor(tmp_path, "--json", f"--listen=127.0.0.1:{port}", f"--fabric-ports={port}")
+    assert result.returncode == 1
+    listen, fabric_ports = (
+        each for each in json.loads(result.stdout) if each["subject"] == "ports"
+    )
+    assert (listen["level"], fabric_ports["level"]) == ("problem", "problem")
+    assert "give --listen another port" in listen["remedy"]
+    assert "widen --fabric-ports" in fabric_ports["remedy"]

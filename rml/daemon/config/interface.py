@@ -102,8 +102,8 @@ def resolve_listen_host(host: str) -> str:
     addresses = _addresses_of(host or "0.0.0.0")
     if not addresses:
         raise SetupError(
-            f"cannot listen on {host}: it is no known host name or interface; "
-            "give one of this machine's addresses, or 0.0.0.0"
+            f"cannot listen on {host}: it is no known host name or interface",
+            "give one of this machine's addresses, or 0.0.0.0",
         )
     return "0.0.0.0" if _is_own_name_on_loopback(host, addresses) else _best(addresses)
 
@@ -118,8 +118,8 @@ def _advertised(advertise: str) -> Choice | None:
     addresses = _addresses_of(advertise.strip("[]"))
     if not addresses or ipaddress.ip_address(_best(addresses)).is_unspecified:
         raise SetupError(
-            f"cannot advertise {advertise}: give an address, host name or interface of this "
-            "machine that its peers can reach"
+            f"cannot advertise {advertise}",
+            "give an address, host name or interface of this machine that its peers can reach",
         )
     if _is_own_name_on_loopback(advertise, addresses):
         log.warning("not advertising %s: here that name means %s", advertise, addresses[0])

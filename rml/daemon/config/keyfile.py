@@ -63,7 +63,7 @@ def default_path() -> str:
 def generate(path: str | os.PathLike[str]) -> None:
     """Write a new key file, mode 0600. One that exists is never overwritten."""
     if not _create(os.fspath(path)):
-        raise SetupError(f"{path} exists, and a key file is never overwritten: name a new path")
+        raise SetupError(f"{path} exists, and a key file is never overwritten", "name a new path")
 
 
 def load(path: str | os.PathLike[str] | None) -> ClusterKey:
@@ -79,7 +79,7 @@ def load(path: str | os.PathLike[str] | None) -> ClusterKey:
         key = ClusterKey(private, x509.load_pem_x509_certificate(pem))
         key.client_context()  # fails unless the key and the certificate belong together
     except (ValueError, TypeError, UnsupportedAlgorithm, ssl.SSLError):
-        raise SetupError(f"{path} is not an rml key file: {_REMEDY}") from None
+        raise SetupError(f"{path} is not an rml key file", _REMEDY) from None
     return key
 
 
@@ -90,17 +90,18 @@ def _read(path: str | os.PathLike[str]) -> bytes:
         try:
             mode = os.fstat(descriptor).st_mode
             if not stat.S_ISREG(mode):
-                raise SetupError(f"the key file {path} is not a regular file: {_REMEDY}")
+                raise SetupError(f"the key file {path} is not a regular file", _REMEDY)
             if mode & 0o077:
                 raise SetupError(
                     f"other users can read or write the key file {path} "
-                    f"(mode {stat.S_IMODE(mode):04o}): run chmod 600 on it"
+                    f"(mode {stat.S_IMODE(mode):04o})",
+                    "run chmod 600 on it",
                 )
             return os.read(descriptor, limits.KEY_FILE_SIZE)
         finally:
             os.close(descriptor)
     except OSError as error:
-        raise SetupError(f"cannot read the key file {path} ({error.strerror}): {_REMEDY}") from None
+        raise SetupError(f"cannot read the key file {path} ({error.strerror})", _REMEDY) from None
 
 
 def _create(path: str) -> bool:
@@ -118,8 +119,8 @@ def _create(path: str) -> bool:
                 return True
     except OSError as error:
         raise SetupError(
-            f"cannot write the key file {path} ({error.strerror}): "
-            "name a path in a folder that you can write to"
+            f"cannot write the key file {path} ({error.strerror})",
+            "name a path in a folder that you can write to",
         ) from None
     return False
 

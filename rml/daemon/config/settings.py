@@ -12,6 +12,7 @@ from rml.daemon.config.interface import DEFAULT_PORT
 from rml.daemon.config.values import Kind
 from rml.errors import SetupError
 from rml.limits import GIB, KIB, MIB
+from rml.providers.request import FabricRequest
 
 _T = TypeVar("_T")
 
@@ -128,6 +129,19 @@ class Settings:
     )
     log_format: str = _setting("text", values.choice("text", "json"), "The form of log lines.")
 
+    def fabric_request(self, host: str) -> FabricRequest:
+        return FabricRequest(
+            host,
+            providers=self.providers,
+            interface=self.fabric_interface,
+            domain=self.fabric_domain,
+            ports=self.fabric_ports,
+            trusted=self.trusted_providers,
+            receive_buffers=self.receive_buffers,
+            receive_buffer_size=self.receive_buffer_size,
+            transmit_slots=self.transmit_slots,
+        )
+
 
 @dataclass(frozen=True)
 class Option:
@@ -177,20 +191,21 @@ def check_relations(settings: Settings, origins: dict[str, str]) -> None:
 
     if settings.daemon_limit < settings.mailbox_limit:
         raise SetupError(
-            f"{told('daemon_limit')} is less than {told('mailbox_limit')}: "
-            "raise the first or lower the second"
+            f"{told('daemon_limit')} is less than {told('mailbox_limit')}",
+            "raise the first or lower the second",
         )
     if settings.hot_window > settings.peer_timeout / 10:
         raise SetupError(
-            f"{told('hot_window')} is over a tenth of {told('peer_timeout')}: "
-            "lower the first or raise the second"
+            f"{told('hot_window')} is over a tenth of {told('peer_timeout')}",
+            "lower the first or raise the second",
         )
     if settings.metrics and settings.metrics == settings.listen and settings.metrics[1]:
-        raise SetupError(f"{told('metrics')} and {told('listen')} need different ports")
+        raise SetupError(f"{told('metrics')} is also {told('listen')}", "give another port")
     if len(os.fsencode(settings.socket)) > limits.SOCKET_PATH:
         raise SetupError(
             f"{told('socket')} is longer than the {limits.SOCKET_PATH} bytes that the system "
-            "allows a socket's path: choose a shorter one"
+            "allows a socket's path",
+            "choose a shorter one",
         )
 
 

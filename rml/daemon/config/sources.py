@@ -2,8 +2,6 @@
 
 import difflib
 import os
-import re
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -62,7 +60,7 @@ def _read(given: _Given) -> Any:
         raw = given.raw
         if isinstance(raw, list | tuple):
             raw = raw[0] if len(raw) == 1 else list(raw)
-        raise SetupError(f"{given.label}: {raw!r:.200} will not do: {error}") from None
+        raise SetupError(f"{given.label}: {raw!r:.200} will not do", str(error)) from None
     if option.kind.is_path:
         return os.path.join(given.folder, value)
     if option.key == "join":
@@ -81,7 +79,9 @@ def _anchor(text: str, prefix: str, folder: str) -> str:
 def _from_flags(flags: Mapping[str, object]) -> Iterator[_Given]:
     for key, raw in flags.items():
         if key not in _BY_NAME:
-            raise SetupError(f"there is no setting {key!r}: the nearest is {nearest(key, OPTIONS)}")
+            raise SetupError(
+                f"there is no setting {key!r}", f"the nearest is {nearest(key, OPTIONS)}"
+            )
         yield _Given(_BY_NAME[key], raw, FLAG, _BY_NAME[key].flag)
 
 
@@ -95,7 +95,7 @@ def _from_env(env: Mapping[str, str]) -> Iterator[_Given]:
         # Jobs and builds have RML_* variables of their own, so only a near miss is an error.
         elif difflib.get_close_matches(name, OPTIONS, n=1, cutoff=0.9):
             meant = OPTIONS[nearest(name, OPTIONS)].variable
-            raise SetupError(f"{variable} is not a setting: unset it, or use {meant}")
+            raise SetupError(f"{variable} is not a setting", f"unset it, or use {meant}")
 
 
 def _from_file(path: str) -> Iterator[_Given]:
@@ -104,25 +104,29 @@ def _from_file(path: str) -> Iterator[_Given]:
     for key, raw in _parse_toml(path).items():
         name = key.lower().replace("-", "_")
         if isinstance(raw, dict):
-            raise SetupError(f"{path}: settings have no sections: remove the heading [{key!s:.80}]")
+            raise SetupError(
+                f"{path}: settings have no sections", f"remove the heading [{key!s:.80}]"
+            )
         if name not in _BY_NAME:
             close = nearest(name, OPTIONS)
-            raise SetupError(f"{path}: unknown key {key!r:.80}: the nearest valid key is {close}")
+            raise SetupError(
+                f"{path}: unknown key {key!r:.80}", f"the nearest valid key is {close}"
+            )
         option = _BY_NAME[name]
         if seen.setdefault(option.key, key) != key:
-            raise SetupError(f"{path}: {seen[option.key]} and {key} are one setting: keep one")
+            raise SetupError(f"{path}: {seen[option.key]} and {key} are one setting", "keep one")
         yield _Given(option, raw, path, f"{path}: {key}", folder)
 
 
 def _parse_toml(path: str) -> dict[str, Any]:
+    import tomli  # tomllib's errors have no line number before Python 3.14
+
     text = read_text(path, "settings file")
     try:
-        return tomllib.loads(text)
+        return tomli.loads(text)
     except (ValueError, RecursionError) as error:
-        place = re.search(r"at line (\d+)", str(error))
-        lines = text.split("\n")
-        line = lines[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        line = text.rstrip().split("\n")[: getattr(error, "lineno", None)][-1]
         raise SetupError(
-            f"{path}: not TOML: {error}: {line.strip()!r:.120}; "
-            'write each setting once, as key = "value"'
+            f"{path}: not TOML: {error}: {line.strip()!r:.120}",
+            'write each setting once, as key = "value"',
         ) from None
