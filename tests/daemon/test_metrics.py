@@ -11,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from rml import limits, testing
 from rml.bootstrap.ports import reserve_port
 from rml.daemon.observe.status import LISTED_MAILBOXES
+from tests.support.launching import finish, python
 
 pytestmark = pytest.mark.xdist_group("metrics")
 
@@ -61,6 +62,28 @@ def test_other_requests_are_turned_away(watched):
     assert fetch(where, path="/secrets")[0] == 404
     assert fetch(where, "POST")[0] == 405
     assert fetch(where, "HEAD") == (200, "")
+
+
+@pytest.mark.parametrize(
+    ("request_bytes", "code"),
+    [
+        (b"GET /metrics?a=b HTTP/1.0\n\n", 200),
+        (b"GET /metrics HTTP/1.0\r\n", 400),
+        (b"CONNECT a:1 HTTP/1.1\r\nHost: a\r\n\r\n", 405),
+        (b"GET / HTTP/1.1\r\nHost: a\r\nUpgrade: h2c\r\nExpect: 100-continue\r\n\r\n", 200),
+        (b"HEAD / HTTP/1.1\r\n\r\n", 400),
+    ],
+)
+def test_requests_that_are_plain_odd_or_cut_short(watched, request_bytes, code):
+    with socket.create_connection(watched[1], timeout=60) as connection:
+        connection.sendall(request_bytes)
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.recv(100).startswith(b"HTTP/1.1 %d" % code)
+
+
+def test_a_daemon_without_metrics_loads_none_of_their_libraries():
+    code = "import sys, rml.daemon.startup; print({'h11', 'prometheus_client'} & set(sys.modules))"
+    assert finish(python(code)).stdout == "set()\n"
 
 
 def test_junk_and_silent_connections_do_not_keep_a_scraper_out(watched):
