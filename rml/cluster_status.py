@@ -6,27 +6,24 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import rml
+from rml import limits
 from rml.address import check_node
 
 Status = dict[str, Any]
 
 POLL_INTERVAL = 0.05
-ATTACH_TIMEOUT = 1.0  # even a wait of no time at all needs one honest look
-PARALLEL_QUERIES = 32  # silent nodes use up their time-outs together
 PEER_BYTES = ("bytes_sent", "bytes_received", "rma_bytes")
 PEER_COUNTERS = (*PEER_BYTES, "frames_sent", "frames_received", "replays")
 
 
-def wait_until_up(
-    socket: str | None, count: int, names: Collection[str], timeout: float
-) -> list[str]:
+def wait_until_up(count: int, names: Collection[str], timeout: float) -> list[str]:
     """Wait for the daemon, `count` nodes and all of `names`. Returns the nodes that are up."""
     wanted = {check_node(name) for name in names}
     deadline = time.monotonic() + timeout
     while True:
-        patience = max(deadline - time.monotonic(), ATTACH_TIMEOUT)
+        patience = max(deadline - time.monotonic(), limits.SHORTEST_LOOK)
         try:
-            with rml.connect(socket=socket, timeout=patience) as client:
+            with rml.connect(timeout=patience) as client:
                 return _wait_for_nodes(client, count, wanted, deadline)
         except rml.DaemonUnavailable:
             if time.monotonic() >= deadline:
@@ -36,7 +33,7 @@ def wait_until_up(
 
 def _wait_for_nodes(client: rml.Client, count: int, wanted: set[str], deadline: float) -> list[str]:
     while True:
-        nodes = client.nodes(timeout=max(deadline - time.monotonic(), ATTACH_TIMEOUT))
+        nodes = client.nodes(timeout=max(deadline - time.monotonic(), limits.SHORTEST_LOOK))
         up = {client.node} | {node.name for node in nodes if node.state == "up"}
         if len(up) >= count and wanted <= up:
             return sorted(up)
@@ -81,7 +78,7 @@ def gather(client: rml.Client, timeout: float) -> tuple[list[Status], list[Unans
         except rml.DeliveryError as error:
             return Unanswered(node, states[node], str(error))
 
-    with ThreadPoolExecutor(PARALLEL_QUERIES) as pool:
+    with ThreadPoolExecutor(limits.PARALLEL_QUERIES) as pool:
         answers = list(pool.map(ask, sorted(states)))
     return (
         [answer for answer in answers if isinstance(answer, dict)],

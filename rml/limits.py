@@ -86,8 +86,19 @@ OUTPUT_LINE = 1 * MIB  # a copy's longer line is forwarded in pieces
 BLAME_GRACE = 2.0  # seconds for which a copy that failed on a broken group is not the culprit
 STOP_GRACE = 5.0  # seconds between asking a copy to stop and killing it
 
-# The tools.
-DOCTOR_TRIAL_TIMEOUT = 20.0  # seconds for a provider's round trips
+# The tools. Times are in seconds.
+LONGEST_WAIT = 1e9  # `inf` is taken for this
+SHORTEST_LOOK = 1.0  # even a wait of no time at all needs one honest look
+SHORTEST_STALL = 1.0  # `recv --timeout 0` means "only what is there", not "drop what is moving"
+SHORTEST_TOP_INTERVAL = 0.05
+MESSAGE_GRACE = 1.0  # for `recv` to finish the message in hand after a signal
+COMPLETION_TIMEOUT = 0.5
+PARALLEL_QUERIES = 32  # silent nodes use up their time-outs together
+BENCH_IN_FLIGHT = 256
+BENCH_TRIAL = 2 * GIB  # size times requests in flight
+BENCH_TIMEOUT = 60.0  # for which either end waits for the other
+BENCH_PARTNER_TIMEOUT = 3.0  # for a partner that was started a moment ago
+DOCTOR_TRIAL_TIMEOUT = 20.0  # for a provider's round trips
 DOCTOR_CHILD_TIMEOUT = 60.0  # before libfabric counts as hung
 DOCTOR_ANSWER_TIMEOUT = 3.0  # for a running daemon
 

@@ -1,7 +1,6 @@
 """The entry point: finds the subcommand, and turns errors into one line and an exit status."""
 
 import importlib
-import os
 import signal
 import sys
 from typing import NoReturn
@@ -9,7 +8,9 @@ from typing import NoReturn
 import click
 
 from rml.errors import Error
-from rml.stdio import drop_unwritable_output, plug_closed_streams, printable
+from rml.stdio import drop_unwritable_output, plug_closed_streams
+from rml_cli import options
+from rml_cli.output import complain
 
 # Each command has the name of its module, in one of these packages.
 COMMANDS = {
@@ -18,6 +19,12 @@ COMMANDS = {
     **dict.fromkeys(("send", "recv", "purge"), "mail"),
     "bench": "cluster",
     "completion": "setup",
+}
+
+_FOR_EVERY_COMMAND = {
+    "help_option_names": ["-h", "--help"],
+    "max_content_width": 100,
+    "show_default": True,
 }
 
 FAILED = 1
@@ -42,22 +49,16 @@ class LazyGroup(click.Group):
     cls=LazyGroup,
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings=_FOR_EVERY_COMMAND,
 )
-@click.option(
-    "--socket",
-    type=click.Path(),
-    help="The daemon's socket. Default: $RML_SOCKET, else a per-user path.",
-)
+@options.socket
 @click.version_option(package_name="rml-ofi", message="rml-cli %(version)s")
 @click.pass_context
-def cli(context: click.Context, socket: str | None) -> None:
+def cli(context: click.Context) -> None:
     """Look at, talk through and launch rml daemons."""
     if context.invoked_subcommand is None:
         click.echo(context.get_help(), err=True)
         context.exit(WRONG_USAGE)
-    if socket is not None:
-        os.environ["RML_SOCKET"] = socket  # where every command, and its children, look
 
 
 def main() -> NoReturn:
@@ -84,5 +85,5 @@ def main() -> NoReturn:
 
 
 def _fail(text: str, status: int) -> NoReturn:
-    print(f"rml-cli: {printable(text)}", file=sys.stderr)
+    complain(text)
     sys.exit(status)

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
-
-import click
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rml.stdio import printable
 
@@ -15,13 +13,11 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
 
-Command = TypeVar("Command", bound=Callable[..., Any])
-
 PIPE_WIDTH = 10_000  # a pipe has no width: keep each row on one line, for grep and awk
 
 
-def json_option(command: Command) -> Command:
-    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
+def complain(text: str) -> None:
+    print(f"rml-cli: {printable(text)}", file=sys.stderr, flush=True)
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Iterator
 
-GRACE = 1.0  # seconds to finish the message in hand
+from rml import limits
 
 
 class Stop:
@@ -35,7 +35,7 @@ class Stop:
         if not self._postponed:
             self._exit()
         elif first:
-            signal.setitimer(signal.ITIMER_REAL, GRACE)
+            signal.setitimer(signal.ITIMER_REAL, limits.MESSAGE_GRACE)
 
     def _exit(self, *_: object) -> None:
         sys.exit(128 + (self._signal or signal.SIGALRM))

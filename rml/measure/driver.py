@@ -1,9 +1,6 @@
 """The active end of a measurement."""
 
-from __future__ import annotations
-
 import contextlib
-import os
 import subprocess
 import sys
 import time
@@ -13,12 +10,11 @@ from typing import Any, NamedTuple
 
 import rml
 from rml.address import check_node
+from rml.limits import BENCH_IN_FLIGHT, BENCH_PARTNER_TIMEOUT, BENCH_TIMEOUT, BENCH_TRIAL
 from rml.measure import partner
-from rml.measure.partner import BEGIN, DATA, END, LARGEST_TRIAL, PATIENCE, READY, SYNC
+from rml.measure.partner import BEGIN, DATA, END, READY, SYNC
 
 OPERATIONS = ("round-trip", "send", "put", "get")
-MOST_IN_FLIGHT = 256
-PARTNER_TIMEOUT = 3.0  # for a partner that was started a moment ago
 
 Batch = Callable[[int], None]  # does the operation this many times, to completion
 
@@ -42,11 +38,11 @@ class Result(NamedTuple):
 
 
 def plan(operations: Sequence[str], sizes: Sequence[int], depths: Sequence[int]) -> list[Trial]:
-    if not all(1 <= depth <= MOST_IN_FLIGHT for depth in depths):
-        raise ValueError(f"use 1 to {MOST_IN_FLIGHT} requests in flight")
-    if max(sizes) * max(depths) > LARGEST_TRIAL:
+    if not all(1 <= depth <= BENCH_IN_FLIGHT for depth in depths):
+        raise ValueError(f"use 1 to {BENCH_IN_FLIGHT} requests in flight")
+    if max(sizes) * max(depths) > BENCH_TRIAL:
         raise ValueError(
-            f"size times requests in flight is over {LARGEST_TRIAL} bytes: lower one of them"
+            f"size times requests in flight is over {BENCH_TRIAL} bytes: lower one of them"
         )
     return [
         Trial(operation, size, depth)
@@ -57,16 +53,16 @@ def plan(operations: Sequence[str], sizes: Sequence[int], depths: Sequence[int])
 
 
 @contextlib.contextmanager
-def find_partner(client: rml.Client, node: str | None, socket: str | None) -> Iterator[str]:
+def find_partner(client: rml.Client, node: str | None) -> Iterator[str]:
     """The address of the partner that serves on `node`, or of one started here for the block."""
     if node is not None:
         yield _await_server(client, check_node(node))
         return
-    command = [sys.executable, "-m", partner.__name__, client.address]
-    environment = {**os.environ, "RML_SOCKET": socket} if socket else None
-    with subprocess.Popen(command, env=environment) as process:
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", partner.__name__, client.address]
+    ) as process:
         try:
-            address = client.recv(READY, timeout=PATIENCE).source
+            address = client.recv(READY, timeout=BENCH_TIMEOUT).source
             client.watch(address)
             yield address
             client.flush()
@@ -75,11 +71,13 @@ def find_partner(client: rml.Client, node: str | None, socket: str | None) -> It
 
 
 def _await_server(client: rml.Client, node: str) -> str:
-    client.ping(node, timeout=PATIENCE)  # an unknown node has a better error than a missing partner
+    client.ping(
+        node, timeout=BENCH_TIMEOUT
+    )  # an unknown node has a better error than a missing partner
     address = f"{node}/{partner.NAME}"
     client.watch(address)
     try:
-        while client.ievent().wait(PARTNER_TIMEOUT).kind != "up":
+        while client.ievent().wait(BENCH_PARTNER_TIMEOUT).kind != "up":
             pass
     except rml.Timeout:
         raise rml.Error(f"no partner on {node}: run `rml-cli bench --serve` there") from None
@@ -89,7 +87,7 @@ def _await_server(client: rml.Client, node: str) -> str:
 def measure(client: rml.Client, address: str, trial: Trial, seconds: float) -> Result:
     """Run `trial` for about `seconds`, after a warm-up."""
     client.send_obj(address, BEGIN, list(trial))
-    answer = client.recv(source=address, timeout=PATIENCE)
+    answer = client.recv(source=address, timeout=BENCH_TIMEOUT)
     if answer.tag != READY:
         raise rml.Error(f"{address} refused: {answer.data.decode(errors='replace')}")
     if trial.operation in ("put", "get"):

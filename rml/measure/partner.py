@@ -7,13 +7,10 @@ import contextlib
 import sys
 
 import rml
-from rml import limits
+from rml.limits import BENCH_TIMEOUT, BENCH_TRIAL
 
 NAME = "rml-bench"
 BEGIN, READY, REFUSED, DATA, SYNC, END = range(6)
-
-LARGEST_TRIAL = 2 * limits.GIB  # size times requests in flight
-PATIENCE = 60.0  # seconds that either end waits for the other
 
 
 def serve(client: rml.Client) -> None:
@@ -32,8 +29,8 @@ def _serve_trial(client: rml.Client, request: rml.Message) -> None:
     driver = request.source
     try:
         operation, size, in_flight = request.obj()
-        if not 0 <= size * in_flight <= LARGEST_TRIAL:
-            raise ValueError(f"a trial may hold {LARGEST_TRIAL} bytes at most")
+        if not 0 <= size * in_flight <= BENCH_TRIAL:
+            raise ValueError(f"a trial may hold {BENCH_TRIAL} bytes at most")
         if operation in ("put", "get"):
             _lend_region(client, driver, size * in_flight)
         else:
@@ -47,7 +44,7 @@ def _serve_trial(client: rml.Client, request: rml.Message) -> None:
 def _take_messages(client: rml.Client, driver: str, size: int, echo: bool) -> None:
     buffer = bytearray(size)
     client.send(driver, READY, b"")
-    while (tag := client.recv_into(buffer, None, driver, timeout=PATIENCE).tag) != END:
+    while (tag := client.recv_into(buffer, None, driver, timeout=BENCH_TIMEOUT).tag) != END:
         if tag == SYNC:
             client.send(driver, SYNC, b"")
         elif echo:
@@ -63,7 +60,7 @@ def _lend_region(client: rml.Client, driver: str, size: int) -> None:
 def _serve_one(driver: str) -> None:
     with rml.connect() as client:
         client.watch(driver)
-        if client.ievent().wait(PATIENCE).kind == "up":
+        if client.ievent().wait(BENCH_TIMEOUT).kind == "up":
             client.send(driver, READY, b"")
             while True:
                 _serve_trial(client, client.recv(BEGIN, driver))

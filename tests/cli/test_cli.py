@@ -170,6 +170,8 @@ def test_completion_offers_commands_and_live_node_names(nodes):
 
     assert offered("rml-cli pi") == ["ping"]
     assert offered("rml-cli ping ") == ["b"]
+    assert offered(f"rml-cli --socket {nodes[1].socket} ping ") == ["a"]
+    assert offered(f"rml-cli ping --socket {nodes[1].socket} ") == ["a"]
     for shell, word in ("zsh", "2"), ("fish", ""):
         env = {"_RML_CLI_COMPLETE": f"{shell}_complete", "COMP_WORDS": "rml-cli ping "}
         assert b"b" in re.split(b"[,\n]", cli(nodes[0], env=env | {"COMP_CWORD": word}))

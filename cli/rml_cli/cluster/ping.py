@@ -5,40 +5,25 @@ import click
 
 import rml
 from rml.stdio import printable
-from rml_cli.options import SECONDS, answer_timeout_option, complete_node, socket_option
-from rml_cli.output import format_seconds, json_option, print_json
+from rml_cli import options
+from rml_cli.output import format_seconds, print_json
 
 
 @click.command()
-@click.argument("node", shell_complete=complete_node)
-@click.option(
-    "--count",
-    type=click.IntRange(min=1),
-    default=4,
-    metavar="N",
-    show_default=True,
-    help="How many round trips.",
-)
-@click.option("--provider", metavar="NAME", help="Use this provider, not the best shared one.")
-@click.option(
-    "--interval", type=SECONDS, default=0.0, show_default=True, help="Pause between round trips."
-)
-@answer_timeout_option
-@socket_option
-@json_option
+@click.argument("node", shell_complete=options.complete_node)
+@options.number("--count", "How many round trips.", default=4)
+@options.provider
+@click.option("--interval", type=options.SECONDS, default=0.0, help="Pause between round trips.")
+@options.answer_timeout
+@options.socket
+@options.json
 def ping(
-    node: str,
-    count: int,
-    provider: str | None,
-    interval: float,
-    timeout: float,
-    socket: str | None,
-    as_json: bool,
+    node: str, count: int, provider: str | None, interval: float, timeout: float, as_json: bool
 ) -> None:
     """Time round trips to NODE over the fabric, and show their path."""
     node = node.lower()
     seconds = []
-    with rml.connect(socket=socket) as client:
+    with rml.connect() as client:
         for number in range(count):
             if number:
                 time.sleep(interval)

@@ -19,25 +19,13 @@ _SEALING = {
     True: "always sealed",
     False: "never sealed",
 }
-_ROUTE = ("peer", "state", "provider", "path", "sealed")
 
 
 def node_view(status: Status) -> RenderableType:
-    peers = _section(
-        (*_ROUTE, "sent", "received", "by RMA", "queued", "replays"),
-        [
-            (
-                *_route(peer),
-                *(format_bytes(peer[key]) for key in (*PEER_BYTES, "queued")),
-                peer["replays"],
-            )
-            for peer in status["peers"]
-        ],
-    )
     return Group(
         *_summary(status),
         *_providers(status),
-        *peers,
+        *_peers(status["peers"], live=False),
         *_mailboxes(status, status["mailboxes"]),
         *_problems(status),
     )
@@ -57,18 +45,7 @@ def live_view(status: Status, most_rows: int | None) -> RenderableType:
         ),
         *islice(_problems(status), most_rows),
         *_providers(status),
-        *_section(
-            (*_ROUTE, "out", "in", "by RMA", "queued", "replays"),
-            [
-                (
-                    *_route(peer),
-                    *(f"{format_bytes(peer['rates'][key])}/s" for key in PEER_BYTES),
-                    format_bytes(peer["queued"]),
-                    peer["replays"],
-                )
-                for peer in peers
-            ],
-        ),
+        *_peers(peers, live=True),
         *_omitted(len(status["peers"]) - len(peers), "peers"),
         *_mailboxes(status, boxes[:most_rows]),
     )
@@ -120,11 +97,18 @@ def _providers(status: Status) -> list[RenderableType]:
     return _section(keys, [[entry[key] for key in keys] for entry in status["providers"]])
 
 
-def _route(peer: Entry) -> tuple[object, ...]:
-    state = Text(printable(peer["state"]), style=STATE_STYLES.get(peer["state"], ""))
-    direct = "direct" if peer["provider"] else None
-    path = f"via {peer['via']}" if peer["via"] else direct
-    return peer["node"], state, peer["provider"], path, peer["sealed"]
+def _peers(peers: Sequence[Entry], *, live: bool) -> list[RenderableType]:
+    def row(peer: Entry) -> tuple[object, ...]:
+        state = _line(peer["state"], STATE_STYLES.get(peer["state"], ""))
+        path = f"via {peer['via']}" if peer["via"] else peer["provider"] and "direct"
+        route = peer["node"], state, peer["provider"], path, peer["sealed"]
+        counts, unit = (peer["rates"], "/s") if live else (peer, "")
+        traffic = (format_bytes(counts[key]) + unit for key in PEER_BYTES)
+        return *route, *traffic, format_bytes(peer["queued"]), peer["replays"]
+
+    ways = ("out", "in") if live else ("sent", "received")
+    columns = ("peer", "state", "provider", "path", "sealed", *ways, "by RMA", "queued", "replays")
+    return _section(columns, list(map(row, peers)))
 
 
 def _peer_urgency(peer: Entry) -> tuple[bool, float]:

@@ -15,45 +15,36 @@ from rich.console import Console, RenderableType
 from rich.live import Live
 
 import rml
-from rml import cluster_status
+from rml import cluster_status, limits
+from rml_cli import options
 from rml_cli.cluster.status_view import live_view
-from rml_cli.options import SECONDS, answer_timeout_option, complete_node, socket_option
-from rml_cli.output import console, json_option
+from rml_cli.output import console
 
 Pause = Callable[[float], None]
 
-SHORTEST_INTERVAL = 0.05
 FIRST_INTERVAL = 0.25  # rates take two looks, and nobody likes an empty screen
 
 
 @click.command()
-@click.option("--interval", type=SECONDS, default=1.0, show_default=True, help="Between updates.")
-@click.option(
-    "--count",
-    type=click.IntRange(min=0),
-    metavar="N",
-    help="Stop after N updates; 0 never stops. Default: 0 on a terminal, else 1.",
+@click.option("--interval", type=options.SECONDS, default=1.0, help="Between updates.")
+@options.number(
+    "--count", "Stop after N updates; 0 never stops. Default: 0 on a terminal, else 1.", least=0
 )
-@click.option("--node", metavar="NAME", shell_complete=complete_node, help="Watch another node.")
-@answer_timeout_option
-@socket_option
-@json_option
+@options.node(help="Watch another node.")
+@options.answer_timeout
+@options.socket
+@options.json
 def top(
-    interval: float,
-    count: int | None,
-    node: str | None,
-    timeout: float,
-    socket: str | None,
-    as_json: bool,
+    interval: float, count: int | None, node: str | None, timeout: float, as_json: bool
 ) -> None:
     """Show the status live, with rates. Press q to leave."""
     watched = sys.stdout.isatty() and not as_json
     on_screen = watched and not console().is_dumb_terminal
     if count is None:
         count = 0 if watched else 1
-    interval = max(interval, SHORTEST_INTERVAL)
+    interval = max(interval, limits.SHORTEST_TOP_INTERVAL)
 
-    with rml.connect(socket=socket, timeout=timeout) as client:
+    with rml.connect(timeout=timeout) as client:
 
         def updates(pause: Pause) -> Iterator[cluster_status.Status]:
             before = cluster_status.look(client, node, timeout)

@@ -18,18 +18,16 @@ LABEL_WIDTH = 24  # leaves room for the figures
 class ProgressBar:
     """Appears at the first call, so a transfer that ends at once draws and imports nothing."""
 
-    def __init__(self, label: str, total: int) -> None:
-        self._label, self._total = printable(os.path.basename(label))[:LABEL_WIDTH], total
+    def __init__(self, label: str | None, total: int) -> None:
+        self._label, self._total = label, total
         self._bar: Progress | None = None
 
     def __call__(self, moved: int) -> None:
-        if not sys.stderr.isatty():
-            return
-        if self._bar is None:
-            self._bar = self._start()
-        self._bar.update(self._bar.task_ids[0], completed=moved, refresh=True)
+        if self._label and sys.stderr.isatty():
+            self._bar = self._bar or self._start(self._label)
+            self._bar.update(self._bar.task_ids[0], completed=moved, refresh=True)
 
-    def _start(self) -> Progress:
+    def _start(self, label: str) -> Progress:
         from rich import progress
 
         bar = progress.Progress(
@@ -42,7 +40,7 @@ class ProgressBar:
             auto_refresh=False,
             redirect_stdout=False,
         )
-        bar.add_task(self._label, total=self._total)
+        bar.add_task(printable(os.path.basename(label))[:LABEL_WIDTH], total=self._total)
         bar.start()
         return bar
 

@@ -7,26 +7,27 @@ import sys
 import click
 
 import rml
+from rml import limits
 from rml.files.output import Output, StreamOutput, open_output
 from rml.stdio import printable
+from rml_cli import options
 from rml_cli.mail.progress import ProgressBar
-from rml_cli.options import SECONDS, TAG, complete_mailbox, socket_option
-from rml_cli.output import format_bytes, json_option, plural
+from rml_cli.output import complain, format_bytes, plural
 from rml_cli.stop import Stop
-
-SHORTEST_STALL = 1.0  # `--timeout 0` means "only what is there", not "drop what is moving"
 
 
 @click.command()
-@click.argument("name", shell_complete=complete_mailbox)
-@click.option("--tag", type=TAG, help="Only mail with this tag.")
-@click.option("--source", metavar="ADDRESS", help="Only mail from here; * matches either part.")
-@click.option("--count", type=click.IntRange(min=1), metavar="N", help="Take N messages, not one.")
+@click.argument("name", shell_complete=options.complete_mailbox)
+@options.tag_filter
+@options.source_filter
+@options.number("--count", "Take N messages, not one.")
 @click.option("--follow", is_flag=True, help="Take messages until stopped, or until --timeout.")
-@click.option("--timeout", type=SECONDS, help="Give up when nothing has come for this long.")
+@click.option(
+    "--timeout", type=options.SECONDS, help="Give up when nothing has come for this long."
+)
 @click.option("--output", "path", type=click.Path(readable=False), help="Write to this file.")
-@socket_option
-@json_option
+@options.socket
+@options.json
 def recv(
     name: str,
     tag: int | None,
@@ -35,7 +36,6 @@ def recv(
     follow: bool,
     timeout: float | None,
     path: str | None,
-    socket: str | None,
     as_json: bool,
 ) -> None:
     """Receive from the mailbox NAME.
@@ -47,12 +47,12 @@ def recv(
         raise click.UsageError("Give --json or --output, not both.")
     if count is None and not follow:
         count = 1
-    stall = None if timeout is None else max(timeout, SHORTEST_STALL)
+    stall = None if timeout is None else max(timeout, limits.SHORTEST_STALL)
     stop = Stop()
 
     with (
         contextlib.closing(_open(path, count, as_json)) as out,
-        rml.connect(name, socket=socket) as client,
+        rml.connect(name) as client,
     ):
         taken = 0
         while taken != count:
@@ -64,35 +64,19 @@ def recv(
                     f"timed out after {timeout:g} s with {taken} of {plural(count, 'message')} "
                     f"for {client.address}: {_advice(client)}"
                 )
-            _warn_of_gap(envelope)  # first, as taking it may end the command
+            if envelope.missed:  # first, as taking it may end the command
+                lost = plural(envelope.missed, "message")
+                complain(f"lost {lost} from {envelope.source} before this one")
             with stop.postponed():
                 try:
-                    _take(out, client, envelope, path, stall)
+                    # With no file there is no bar, which would run into the message.
+                    with ProgressBar(path, envelope.size) as progress:
+                        out.take(client, envelope, progress, stall)
                     taken += 1
                 except rml.PeerLost as error:
                     if count == 1 or (source is not None and "*" not in source):
                         raise
-                    click.echo(f"rml-cli: {printable(str(error))}; going on", err=True)
-
-
-def _warn_of_gap(envelope: rml.Envelope) -> None:
-    if envelope.missed:
-        lost = plural(envelope.missed, "message")
-        click.echo(f"rml-cli: lost {lost} from {envelope.source} before this one", err=True)
-
-
-def _take(
-    out: Output,
-    client: rml.Client,
-    found: rml.Envelope,
-    path: str | None,
-    stall: float | None,
-) -> None:
-    if path is None:  # the bar would run into the message
-        out.take(client, found, lambda moved: None, stall)
-    else:
-        with ProgressBar(path, found.size) as progress:
-            out.take(client, found, progress, stall)
+                    complain(f"{error}; going on")
 
 
 def _open(path: str | None, count: int | None, as_json: bool) -> Output:

@@ -8,9 +8,9 @@ from rml.address import split
 from rml.files.input import NOT_SENT, Input
 from rml.files.waiting import TICK, finish
 from rml.ipc._native import exit_on_bus_error
+from rml_cli import options
 from rml_cli.mail.progress import ProgressBar
-from rml_cli.options import SECONDS, TAG, socket_option
-from rml_cli.output import json_option, print_json
+from rml_cli.output import complain, print_json
 
 _CUT_SHORT = f"rml-cli: the file was cut short or became unreadable, {NOT_SENT}".encode()
 _LEAVE_BAR = b"\n\x1b[?25h"  # a new line, and the cursor that the progress bar hides
@@ -19,13 +19,15 @@ _LEAVE_BAR = b"\n\x1b[?25h"  # a new line, and the cursor that the progress bar 
 @click.command()
 @click.argument("address")
 @click.argument("text", required=False)
-@click.option("--tag", type=TAG, default=0, show_default=True)
+@click.option("--tag", type=options.TAG, default=0)
 @click.option("--file", "path", type=click.Path(readable=False), help="Send this file's bytes.")
 @click.option("--name", help="Send under this name. Default: a generated one.")
-@click.option("--provider", metavar="NAME", help="Use this provider, not the best shared one.")
-@click.option("--timeout", type=SECONDS, help="Give up when nothing has moved for this long.")
-@socket_option
-@json_option
+@options.provider
+@click.option(
+    "--timeout", type=options.SECONDS, help="Give up when nothing has moved for this long."
+)
+@options.socket
+@options.json
 def send(
     address: str,
     text: str | None,
@@ -34,7 +36,6 @@ def send(
     name: str | None,
     provider: str | None,
     timeout: float | None,
-    socket: str | None,
     as_json: bool,
 ) -> None:
     """Send one message: TEXT, a file, or standard input.
@@ -46,12 +47,10 @@ def send(
     if text is not None and path is not None:
         raise click.UsageError("Give TEXT or --file, not both.")
     split(address, here="")  # refuse a bad address before any input is used up
-    with rml.connect(name, socket=socket) as client:
+    with rml.connect(name) as client:
         if "/" not in address and address.lower() in (node.name for node in client.nodes()):
-            note = (
-                f"this goes to a mailbox here; for one on the node {address}, write {address}/NAME"
-            )
-            click.echo(f"rml-cli: note: {note}", err=True)
+            elsewhere = f"for one on the node {address}, write {address}/NAME"
+            complain(f"note: this goes to a mailbox here; {elsewhere}")
         route = client if provider is None else client.conduit(provider=provider)
         exit_on_bus_error(_LEAVE_BAR + _CUT_SHORT if sys.stderr.isatty() else _CUT_SHORT)
         source = os.fsencode(text) if text is not None else _open(path, client.message_limit)

@@ -1,5 +1,3 @@
-"""rml-cli doctor"""
-
 from dataclasses import asdict
 from typing import Any
 
@@ -7,14 +5,15 @@ import click
 
 from rml.daemon.config.flags import add_flags, given
 from rml.stdio import printable
-from rml_cli.output import console, json_option, print_json
+from rml_cli import options
+from rml_cli.output import console, print_json
 
 _STYLES = {"ok": "green", "note": "dim", "warning": "yellow", "problem": "bold red"}
 
 
 @click.command()
 @click.option("--config", type=click.Path(), help="The settings file that rmld is given.")
-@json_option
+@options.json
 def doctor(config: str | None, as_json: bool, **flags: Any) -> int:
     """Find faults in this machine's set-up, with remedies.
 

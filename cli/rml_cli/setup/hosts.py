@@ -1,16 +1,15 @@
-"""rml-cli hosts"""
-
 import os
 
 import click
 
 from rml.bootstrap.hostlist import batch_hosts, read_hostfile
-from rml_cli.output import json_option, print_json, print_table
+from rml_cli import options
+from rml_cli.output import print_json, print_table
 
 
 @click.command()
 @click.argument("file", required=False, type=click.Path(readable=False))
-@json_option
+@options.json
 def hosts(file: str | None, as_json: bool) -> None:
     """Show a host list as it was understood.
 
@@ -21,6 +20,6 @@ def hosts(file: str | None, as_json: bool) -> None:
     else:
         found = read_hostfile("/dev/stdin" if file == "-" else file)
     if as_json:
-        print_json([{"host": host, "slots": slots} for host, slots in found])
+        print_json([host._asdict() for host in found])
     else:
         print_table(["host", "slots"], found)

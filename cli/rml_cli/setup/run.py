@@ -1,28 +1,19 @@
-"""rml-cli run"""
-
 from typing import Any
 
 import click
 
-from rml import limits
 from rml.daemon.config.flags import add_flags, given
 from rml.errors import SetupError
+from rml.limits import COPIES_PER_NODE, LOCAL_DAEMONS
+from rml_cli import options
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option(
-    "--per-node",
-    type=click.IntRange(1, limits.COPIES_PER_NODE),
-    default=1,
-    metavar="N",
-    help="Copies of the command for each daemon. Default: 1.",
+@options.number(
+    "--per-node", "Copies of the command for each daemon.", 1, COPIES_PER_NODE, default=1
 )
-@click.option(
-    "--local-daemons",
-    type=click.IntRange(1, limits.LOCAL_DAEMONS),
-    default=1,
-    metavar="K",
-    help="Daemons to start on this machine. Default: 1.",
+@options.number(
+    "--local-daemons", "Daemons to start on this machine.", 1, LOCAL_DAEMONS, default=1, metavar="K"
 )
 @click.option("--config", type=click.Path(), metavar="FILE", help="rmld's settings file.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
