@@ -99,6 +99,7 @@ def test_wait_for_daemons_that_start_later_and_status_all_after_one_stops():
 
         b.pause()
         assert b"b did not answer" in cli(a, "status", "--all", "--timeout", 2)
+        b.resume()  # or `a` would wait for it as it stops
 
 
 def test_status_shows_peers_and_mail_and_purge_drops_it(nodes):

@@ -183,9 +183,9 @@ def test_a_stuck_log_holds_nothing_up_and_counts_what_it_leaves_out(start, kind)
 def test_stuck_streams_hold_up_neither_the_start_nor_the_exit(start):
     with contextlib.closing(Stuck("pipe")) as stream:
         daemon = start("--address-file", "/dev/stdout", stdout=stream.far, stderr=stream.far)
-        daemon.obey('print("x" * 3_000_000, flush=True); ' + FLOOD)
-        assert daemon.stop() == 0
         failed = start("--hostfile", "/nonexistent", ready=False, stderr=stream.far)
+        daemon.obey('limits.LOG_FAREWELL = 0.05; print("x" * 3_000_000, flush=True); ' + FLOOD)
+        assert daemon.stop() == 0
         assert failed.process.wait(PATIENCE) == 1
 
 
