@@ -65,6 +65,8 @@ METRICS_MAILBOXES = 100  # the fullest ones get series of their own
 METRICS_PORT = 9437
 SOCKET_PATH = 107  # bytes; the kernel's limit
 TEXT_FILE = 32 * MIB  # a settings file or a host list
+ADDRESS_FILE_SIZE = 1 * KIB
+ROUTE_HINTS = 8  # hosts looked up to choose this node's address; each may cost a DNS time-out
 HOSTS = MAX_MEMBERS  # in a host list, and ranks under a launcher
 SEED_HOSTS = 8  # from the top of a host list, which every node tries to join
 HOST_MENTIONS = 2 * MIB  # repeats included: PBS writes a line for each process
@@ -79,12 +81,17 @@ LOG_FAREWELL = 1.0  # seconds at exit for the backlog, and then again for the la
 LOG_TAIL = 4 * KIB  # that last of it
 FOREIGN_LINE = 64 * KIB  # a library's longer line goes out in pieces
 PMI_LINE = 64 * KIB
+PMI_PARTING = 2.0  # seconds for the questions asked after a time-out, and for finalize
+FOLDER_PARTING = 10.0  # seconds that rank 0 leaves its last answer for the others to read
+RANK_REPORT_TIMEOUT = 5.0  # seconds to tell another rank of a failure or of the end
 RANK_RADIX = 8  # of the tree along which a launcher's ranks join and report
 LOCAL_DAEMONS = 1024  # that one `rml-cli run` starts
 COPIES_PER_NODE = 4096
 OUTPUT_LINE = 1 * MIB  # a copy's longer line is forwarded in pieces
 BLAME_GRACE = 2.0  # seconds for which a copy that failed on a broken group is not the culprit
 STOP_GRACE = 5.0  # seconds between asking a copy to stop and killing it
+EXIT_GRACE = 2.0  # seconds beyond that, or a daemon's drain, for which a job waits
+LAST_GRACE = 1.0  # seconds for other ranks and for output, once a job must go
 
 # The tools. Times are in seconds.
 LONGEST_WAIT = 1e9  # `inf` is taken for this
@@ -101,6 +108,9 @@ BENCH_PARTNER_TIMEOUT = 3.0  # for a partner that was started a moment ago
 DOCTOR_TRIAL_TIMEOUT = 20.0  # for a provider's round trips
 DOCTOR_CHILD_TIMEOUT = 60.0  # before libfabric counts as hung
 DOCTOR_ANSWER_TIMEOUT = 3.0  # for a running daemon
+TEST_PATIENCE = 60.0  # of rml.testing, unless $RML_TEST_PATIENCE says
+DASK_INLINE = 64 * KIB  # a larger frame is a message of its own
+DASK_SHARD = 64 * MIB  # Dask cuts larger buffers up, so that each fits into a mailbox
 
 # Messages. Up to EAGER_LIMIT a message is a record in the rings; a larger one is announced and
 # then moved in pieces.

@@ -11,7 +11,6 @@ import signal
 import socket
 import string
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,15 +18,16 @@ from pathlib import Path
 from typing import Any, overload
 
 import rml
+from rml import limits
 from rml.address import check_node, format_host_port
 from rml.bootstrap.ports import reserve_port
 from rml.daemon.config import keyfile, sources
-from rml.daemon.config.settings import to_flags
+from rml.daemon.config.settings import daemon_command
 from rml.daemon.sessions.listener import folder_for_sockets
 from rml.errors import DaemonUnavailable, SetupError, Timeout
 
 # Seconds for a daemon to start or stop, or for a cluster to form.
-PATIENCE = float(os.environ.get("RML_TEST_PATIENCE", 60))
+PATIENCE = float(os.environ.get("RML_TEST_PATIENCE", limits.TEST_PATIENCE))
 
 # The daemons share this shell's process group. Its input ends when the test process does,
 # however that dies, and whichever thread started the daemons.
@@ -109,8 +109,8 @@ class Node:
         if self._address:
             given["listen"] = self._address
         self.paused = False
-        command = [*self._prefix, sys.executable, "-P", "-m", "rml.daemon", *_flags(given)]
-        self.process = self._cluster.spawn([*command, *self._options], self._log)
+        command = [*self._prefix, *_command(given), *self._options]
+        self.process = self._cluster.spawn(command, self._log)
 
     def wait_ready(self, timeout: float = PATIENCE) -> str:
         """Wait until clients can attach. Returns the address."""
@@ -286,7 +286,7 @@ def cluster(
         yield nodes
 
 
-def _flags(given: dict[str, Any]) -> list[str]:
+def _command(given: dict[str, Any]) -> list[str]:
     raw = {
         key: os.fspath(value) if isinstance(value, os.PathLike) else value
         for key, value in given.items()
@@ -296,9 +296,8 @@ def _flags(given: dict[str, Any]) -> list[str]:
         if isinstance(raw.get(key), tuple):
             raw[key] = format_host_port(*raw[key])
     settings, origins = sources.load(raw, {})
-    return to_flags(
-        {key: getattr(settings, key) for key in origins if origins[key] == sources.FLAG}
-    )
+    chosen = [key for key in origins if origins[key] == sources.FLAG]
+    return daemon_command({key: getattr(settings, key) for key in chosen})
 
 
 def _wait_for_peers(node: Node, names: set[str], timeout: float) -> None:

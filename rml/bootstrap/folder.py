@@ -15,10 +15,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from rml import limits
 from rml.bootstrap.ranks import Place, name_ranks
 from rml.errors import SetupError
-
-_PARTING = 10.0  # seconds that rank 0 leaves its last answer for the others to read
 
 
 class FolderChannel:
@@ -39,7 +38,7 @@ class FolderChannel:
             return
         if self._place.rank == 0:  # its last answer stays until it has been read
             answered = self._written["round"] if "values" in self._written else 0
-            for _ in self._polls(_PARTING):
+            for _ in self._polls(limits.FOLDER_PARTING):
                 notes = map(self._read, range(1, self._place.size))
                 if not any(n.get("leader") == self._word and n["round"] <= answered for n in notes):
                     break

@@ -117,19 +117,19 @@ def _parse_line(line: str) -> Iterator[tuple[str, int]]:
             yield host, slots
 
 
-def _is_ipv6(text: str) -> bool:
+def ip_version(text: str) -> int | None:
+    """None for what is no numeric address."""
     try:
-        ipaddress.IPv6Address(text)
+        return ipaddress.ip_address(text).version
     except ValueError:
-        return False
-    return True
+        return None
 
 
 def _split_slots(entry: str) -> tuple[str, list[str]]:
     """MPICH's host:4 gives slots, not a port. Slurm's host files have host*4."""
-    if _is_ipv6(entry):
+    if ip_version(entry) == 6:
         return entry, []
-    if (found := re.fullmatch(r"\[(.*)\](?::(.*))?", entry)) and _is_ipv6(found[1]):
+    if (found := re.fullmatch(r"\[(.*)\](?::(.*))?", entry)) and ip_version(found[1]) == 6:
         return found[1], [] if found[2] is None else [found[2]]
     host, colon, slots = entry.replace("*", ":").partition(":")
     return host, [slots] if colon else []
@@ -155,7 +155,7 @@ def _slots(details: Iterable[str]) -> int:
 
 def _expand(pattern: str) -> Iterator[str]:
     """The names in rack[1-2]n[01-03,07]-ib. They are counted before any is made."""
-    if _is_ipv6(pattern):
+    if ip_version(pattern) == 6:
         yield pattern
         return
     pieces = _BRACKETS.split(pattern)  # text, ranges, text, ...

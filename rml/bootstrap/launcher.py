@@ -5,7 +5,7 @@ import os
 import socket
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from rml import address, limits
 from rml.bootstrap.folder import FolderChannel
@@ -13,11 +13,6 @@ from rml.bootstrap.pmi import PmiChannel
 from rml.bootstrap.ranks import Place, find_place, is_launched, without_pmi
 from rml.errors import SetupError
 from rml.formats import radix
-
-
-class Channel(Protocol):
-    def allgather(self, value: str) -> list[str]: ...
-    def close(self, *, complete: bool) -> None: ...
 
 
 class Roster(NamedTuple):
@@ -50,7 +45,9 @@ def numbered_node(base: str, number: int) -> str:
 class Launcher:
     """Most calls wait for all ranks, which must make the same ones in the same order."""
 
-    def __init__(self, channel: Channel, place: Place, host: str) -> None:
+    def __init__(
+        self, channel: FolderChannel | PmiChannel | _Alone, place: Place, host: str
+    ) -> None:
         self.rank, self.size = place.rank, place.size
         self._channel = channel
         self.machine = _digest(socket.gethostname(), _boot_id())

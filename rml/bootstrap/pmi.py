@@ -10,8 +10,6 @@ from rml import limits
 from rml.bootstrap.ranks import Place, name_ranks
 from rml.errors import SetupError
 
-_PARTING = 2.0  # seconds for the questions asked after a time-out, and for finalize
-
 
 class PmiChannel:
     """Strictly one short line out, then one line back: some servers read no further."""
@@ -64,7 +62,7 @@ class PmiChannel:
         descriptor stays open until this process exits.
         """
         if complete:
-            self._deadline = time.monotonic() + _PARTING
+            self._deadline = time.monotonic() + limits.PMI_PARTING
             with contextlib.suppress(TimeoutError, SetupError):
                 self._ask("finalize")
             os.close(self._fd)
@@ -86,7 +84,7 @@ class PmiChannel:
 
     def _absent(self) -> str:
         """Who has not come, asked from within the barrier. Not every server will say."""
-        self._deadline = time.monotonic() + _PARTING
+        self._deadline = time.monotonic() + limits.PMI_PARTING
         with contextlib.suppress(TimeoutError, SetupError):
             absent = [rank for rank in range(self._place.size) if not self._has_come(rank)]
             if absent and self._place.rank not in absent:

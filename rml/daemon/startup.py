@@ -12,8 +12,7 @@ import trio
 
 from rml import limits
 from rml.address import format_host_port
-from rml.bootstrap import default_node_name, open_launcher
-from rml.bootstrap.launcher import Launcher
+from rml.bootstrap import Launcher, default_node_name, open_launcher
 from rml.daemon import signals
 from rml.daemon.config import interface, keyfile
 from rml.daemon.config.placement import EVERYWHERE, listed_hosts, listen_address, place

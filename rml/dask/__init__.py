@@ -1,4 +1,4 @@
-"""The `rml://NODE:PORT` scheme for Dask. It uses only rml's public interface.
+"""The `rml://NODE:PORT` scheme for Dask. It uses only the client's public calls.
 
 Dask finds `Backend` through an entry point, and each process finds its daemon through $RML_SOCKET.
 """

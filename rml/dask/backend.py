@@ -4,8 +4,6 @@ Dask insists on HOST:PORT, so `rml://NODE:PORT` stands for the mailbox `NODE/das
 knocks there from a new client, and is told the address of a new client that will serve it.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import errno

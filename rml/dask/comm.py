@@ -4,8 +4,6 @@ A client for each connection gives what Dask expects of a socket. A slow reader 
 own writer, closing drops the unread mail, and the other end learns of it after the last message.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import struct
@@ -21,14 +19,12 @@ from distributed.utils import ensure_memoryview
 
 import rml
 import rml.asyncio
+from rml import limits
 
 # A Dask message is a list of frames. It travels as a HEAD message, which has the layout and the
 # small frames, and then a BULK message for each large frame.
 HEAD, BULK = 1, 2
 LAYOUT_SIZE = struct.Struct("<I")
-
-INLINE_LIMIT = 64 << 10
-SHARD_SIZE = 64 << 20  # Dask cuts larger buffers up, so that each fits into a mailbox
 
 
 class Comm(core.Comm):
@@ -93,7 +89,7 @@ class Comm(core.Comm):
             serializers=serializers,
             on_error=on_error,
             context=peers | self.handshake_options,
-            frame_split_size=min(SHARD_SIZE, self._client.message_limit),
+            frame_split_size=min(limits.DASK_SHARD, self._client.message_limit),
         )
         head, bulk = _arrange([ensure_memoryview(frame) for frame in frames])
         async with self._writing:
@@ -140,7 +136,7 @@ def _arrange(frames: list[memoryview]) -> tuple[bytes, list[memoryview]]:
         if layout and isinstance(layout[-1], list) and frame.obj is bulk[-1].obj:
             layout[-1].append(len(frame))
             bulk.append(frame)
-        elif len(frame) > INLINE_LIMIT:
+        elif len(frame) > limits.DASK_INLINE:
             layout.append([len(frame)])
             bulk.append(frame)
         else:

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import rml
 from rml.bootstrap import default_node_name
-from rml.daemon.config import keyfile
-from rml.daemon.config.interface import choose_address
+from rml.daemon.config import interface, keyfile
 from rml.daemon.config.placement import listed_hosts, listen_address
 from rml.daemon.config.settings import Settings
 from rml.daemon.control import plane
@@ -42,7 +41,7 @@ def check_interface(settings: Settings) -> tuple[str, Finding]:
     try:
         name = settings.node or default_node_name(os.environ)
         host, _ = listen_address(settings, name, listed_hosts(settings))
-        host = choose_address(host, settings.advertise, settings.join)
+        host = interface.choose(host, settings.advertise, settings.join).address
         host = settings.fabric_request(host).source_address()
     except SetupError as error:
         return LOOPBACK, from_error("interface", error)

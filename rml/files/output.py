@@ -1,4 +1,7 @@
-"""Files and streams that take messages. One leaves its mailbox only once it is stored."""
+"""Files and streams that take messages.
+
+`take` receives the message that `probe` announced. It leaves its mailbox only once it is stored.
+"""
 
 import contextlib
 import errno
@@ -9,7 +12,6 @@ import select
 import stat
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import Protocol
 
 import rml
 from rml import stdio
@@ -19,18 +21,7 @@ from rml.files.waiting import Progress, see_through
 Render = Callable[[rml.Envelope, memoryview], bytes | memoryview]
 
 
-class Output(Protocol):
-    """Somewhere to put messages."""
-
-    def take(
-        self, client: rml.Client, envelope: rml.Envelope, progress: Progress, timeout: float | None
-    ) -> None:
-        """Receive the message that `probe` announced. It leaves its mailbox once it is stored."""
-
-    def close(self) -> None: ...
-
-
-def open_output(path: str, count: int | None = None) -> Output:
+def open_output(path: str, count: int | None = None) -> "FileOutput | StreamOutput":
     """Fails now, before any message is taken, if `path` cannot be written."""
     # A file behind a descriptor belongs to the shell's redirection, and so does the place in it.
     if (descriptor := stdio.descriptor_named(path)) is not None:

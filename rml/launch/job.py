@@ -18,7 +18,7 @@ from rml import limits
 from rml.bootstrap.ranks import without_pmi
 from rml.client.groups.groups import bystander_tag
 from rml.daemon import signals
-from rml.daemon.config.settings import Settings, to_flags
+from rml.daemon.config.settings import Settings, daemon_command
 from rml.daemon.config.sources import without_settings
 from rml.errors import DaemonUnavailable, Error, SetupError
 from rml.launch import keeper
@@ -128,9 +128,7 @@ class _Job:
         # A batch system may send these to every process, though they are meant for the copies.
         ignoring = (*keeper.WARNINGS, signal.SIGHUP)
         for settings in self._plan.daemons:
-            flags = to_flags(dataclasses.asdict(settings))
-            # -P: a file such as random.py in the user's folder must not be taken for a module.
-            command = [sys.executable, "-P", "-m", "rml.daemon", *flags]
+            command = daemon_command(dataclasses.asdict(settings))
             label = f"the daemon of {settings.node}"
             daemon = self._processes.start(label, command, env, ignoring=ignoring)
             self._daemons.append(daemon)
@@ -158,7 +156,7 @@ class _Job:
                         break
                     await trio.sleep(_POLL)
 
-    async def _run_copies(self, client: "rml.trio.Client") -> None:
+    async def _run_copies(self, client: rml.trio.Client) -> None:
         peers = Peers(self._plan, client, self._fail)
 
         async def spread_failure() -> None:
@@ -180,7 +178,7 @@ class _Job:
             self._over = True
             talk.cancel_scope.cancel()
 
-    def _start_copies(self, minders: trio.Nursery, client: "rml.trio.Client") -> None:
+    def _start_copies(self, minders: trio.Nursery, client: rml.trio.Client) -> None:
         plan = self._plan
         shared = {"PYTHONUNBUFFERED": "1", **without_pmi(os.environ)}
         shared |= {"RML_WORLD": plan.world, "RML_WORLD_SIZE": str(plan.size)}
@@ -203,7 +201,7 @@ class _Job:
                 minders.start_soon(self._mind_copy, copy, rank, client)
                 rank += 1
 
-    async def _mind_copy(self, copy: Child, rank: int, client: "rml.trio.Client") -> None:
+    async def _mind_copy(self, copy: Child, rank: int, client: rml.trio.Client) -> None:
         await copy.ended.wait()
         with contextlib.suppress(DaemonUnavailable):
             if not copy.status:  # nobody will take its place, so nobody should wait for that
@@ -227,7 +225,7 @@ class _Job:
             elif number == keeper.FRONT_DIED:
                 self._stop_copies(signal.SIGKILL)
                 self._fail(128 + signal.SIGKILL, f"run was killed on {self._settings.node}")
-                self._leave_within(1.0)
+                self._leave_within(limits.LAST_GRACE)
             elif number in keeper.STOPPING:
                 self._interrupt(number)
             else:
@@ -237,7 +235,7 @@ class _Job:
         self._stop_copies(number)
         if all(copy.ended.is_set() for copy in self._copies):  # nobody is there to answer it
             self._fail(128 + number)
-        self._leave_within(limits.STOP_GRACE + 2)
+        self._leave_within(limits.STOP_GRACE + limits.EXIT_GRACE)
 
     def _leave_within(self, seconds: float) -> None:
         self._leave_by = min(self._leave_by, trio.current_time() + seconds)
@@ -248,7 +246,9 @@ class _Job:
     def _give_up_on_output(self) -> None:
         """A job that is told to go does not wait for ever on a reader that is stuck."""
         scope = self._writers.cancel_scope
-        scope.deadline = min(scope.deadline, max(self._leave_by, trio.current_time() + 1))
+        scope.deadline = min(
+            scope.deadline, max(self._leave_by, trio.current_time() + limits.LAST_GRACE)
+        )
 
     def _fail(self, status: int, reason: str | None = None) -> None:
         if self._status or self._over:
@@ -286,11 +286,11 @@ class _Job:
         for daemon in self._daemons:
             daemon.signal(signal.SIGTERM)
         drain = 0 if self._status else self._settings.drain_timeout
-        with trio.move_on_after(drain + 2):
+        with trio.move_on_after(drain + limits.EXIT_GRACE):
             await all_ended(self._daemons)
 
 
-async def _connect_when_ready(socket: str) -> "rml.trio.Client":
+async def _connect_when_ready(socket: str) -> rml.trio.Client:
     while True:
         with contextlib.suppress(DaemonUnavailable):
             return await rml.trio.connect(socket=socket)

@@ -7,24 +7,21 @@ status: only then may a daemon stop.
 
 import contextlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import trio
 
-import rml.errors
 from rml.bootstrap.launcher import child_ranks, parent_rank
+from rml.errors import Error
 from rml.launch.plan import Plan
-
-if TYPE_CHECKING:
-    from rml.trio import Client
+from rml.limits import RANK_REPORT_TIMEOUT
+from rml.trio import Client
 
 _FAILED, _DONE, _END = range(3)
-_SEND_TIMEOUT = 5.0
 
 
 class Peers:
     def __init__(
-        self, plan: Plan, client: "Client", on_failure: Callable[[int, str | None], None]
+        self, plan: Plan, client: Client, on_failure: Callable[[int, str | None], None]
     ) -> None:
         def address(rank: int) -> str:
             return f"{plan.first_node(rank)}/{plan.world}"
@@ -45,23 +42,18 @@ class Peers:
                 nursery.start_soon(self._listen_to, neighbour)
 
     async def announce_failure(self, status: int) -> None:
-        if self._job_status is not None:
-            return
-        async with trio.open_nursery() as nursery:
-            for neighbour in self._neighbours:
-                nursery.start_soon(self._tell, neighbour, _FAILED, status)
+        if self._job_status is None:
+            await self._tell(self._neighbours, _FAILED, status)
 
     async def finish(self, status: Callable[[], int]) -> int:
         """Wait until every rank's copies have ended. Returns the status that all ranks share."""
         for child in self._children:
             await self._finished[child].wait()
         if self._parent:
-            await self._tell(self._parent, _DONE, status())
+            await self._tell([self._parent], _DONE, status())
             await self._finished[self._parent].wait()
         final = self._job_status = self._job_status or status()
-        async with trio.open_nursery() as nursery:
-            for child in self._children:
-                nursery.start_soon(self._tell, child, _END, final)
+        await self._tell(self._children, _END, final)
         return final
 
     async def _listen_to(self, neighbour: str) -> None:
@@ -77,14 +69,18 @@ class Peers:
                     self._on_failure(status, None)
                 if message.tag == _DONE:
                     self._finished[neighbour].set()
-        except rml.errors.Error as error:
+        except Error as error:
             if self._job_status is None:  # after the end, neighbours are meant to go
                 node = neighbour.partition("/")[0]
                 self._on_failure(1, f"lost touch with the job on {node}: {error}")
         self._finished[neighbour].set()
 
-    async def _tell(self, neighbour: str, tag: int, status: int) -> None:
-        # A neighbour that has gone is noticed by its listener.
-        with contextlib.suppress(rml.errors.Error):
-            await self._client.send_obj(neighbour, tag, status, timeout=_SEND_TIMEOUT)
-            await self._client.flush(neighbour, timeout=_SEND_TIMEOUT)
+    async def _tell(self, neighbours: list[str], tag: int, status: int) -> None:
+        async def tell(neighbour: str) -> None:
+            with contextlib.suppress(Error):  # a neighbour that has gone is noticed by its listener
+                await self._client.send_obj(neighbour, tag, status, timeout=RANK_REPORT_TIMEOUT)
+                await self._client.flush(neighbour, timeout=RANK_REPORT_TIMEOUT)
+
+        async with trio.open_nursery() as nursery:
+            for neighbour in neighbours:
+                nursery.start_soon(tell, neighbour)

@@ -14,7 +14,7 @@ from rml.bootstrap import Launcher, default_node_name, open_launcher
 from rml.bootstrap.launcher import numbered_node, parent_rank
 from rml.bootstrap.ports import reserve_port
 from rml.daemon.config import keyfile, sources
-from rml.daemon.config.interface import choose_address, is_own, parse_host_port, resolve_listen_host
+from rml.daemon.config.interface import choose, is_own, parse_host_port, resolve_listen_host
 from rml.daemon.config.placement import EVERYWHERE, place
 from rml.daemon.config.settings import Settings
 from rml.errors import SetupError
@@ -87,7 +87,7 @@ def planned(settings: Settings, count: int, per_node: int, folder: Path) -> Iter
         assert settings.node and settings.listen
         host, port = resolve_listen_host(settings.listen[0]), settings.listen[1]
         hints = [launcher.peer_hint] if launcher.peer_hint else settings.join
-        reachable = choose_address(host, settings.advertise, hints)
+        reachable = choose(host, settings.advertise, hints).address
         if host == EVERYWHERE != asked and is_own(reachable):
             host = reachable  # a job's daemons never move, so nobody dials another address
         holders = [stack.enter_context(reserve_port(host, 0 if n else port)) for n in range(count)]

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from rml.address import format_host_port
-from rml.daemon.config.interface import choose_address, parse_host_port
+from rml.daemon.config.interface import choose, parse_host_port
 from rml.errors import SetupError
 from tests.support import netns
 
@@ -38,7 +38,7 @@ def test_a_bad_address_is_one_line(text):
 
 def test_what_cannot_be_advertised_is_refused():
     with pytest.raises(SetupError, match="cannot advertise"):
-        choose_address("127.0.0.1", "0.0.0.0", [])
+        choose("127.0.0.1", "0.0.0.0", [])
 
 
 # A machine of its own, with no way out: a container bridge, a dead port and two networks.
@@ -51,8 +51,8 @@ up docker0; up eth0; up ib0; ip address add fd00:2::7/64 dev ib0 nodad
 """
 ASK = """
 import json, sys
-from rml.daemon.config.interface import choose_address
-print(json.dumps([choose_address(*case) for case in json.loads(sys.argv[1])]))
+from rml.daemon.config.interface import choose
+print(json.dumps([choose(*case).address for case in json.loads(sys.argv[1])]))
 """
 
 

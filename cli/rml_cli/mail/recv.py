@@ -8,7 +8,7 @@ import click
 
 import rml
 from rml import limits
-from rml.files.output import Output, StreamOutput, open_output
+from rml.files.output import FileOutput, StreamOutput, open_output
 from rml.stdio import printable
 from rml_cli import options
 from rml_cli.mail.progress import ProgressBar
@@ -79,7 +79,7 @@ def recv(
                     complain(f"{error}; going on")
 
 
-def _open(path: str | None, count: int | None, as_json: bool) -> Output:
+def _open(path: str | None, count: int | None, as_json: bool) -> FileOutput | StreamOutput:
     if path is not None and path != "-":
         return open_output(path, count)
     if sys.__stdout__ is None:

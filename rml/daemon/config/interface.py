@@ -9,11 +9,11 @@ import socket
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from rml import limits
+from rml.bootstrap.hostlist import ip_version
 from rml.errors import SetupError
 
 DEFAULT_PORT = 7437
-_ADDRESS_FILE_SIZE = 1024
-_HINTS = 8  # that are looked up; each may cost a DNS time-out
 _HOST = re.compile(r"[A-Za-z0-9_.:%-]{1,255}")
 # Bridges and tunnels that lead to this host's own guests, and often have one address on all hosts.
 _LOCAL_DEVICES = ("docker", "br-", "virbr", "cni", "flannel", "podman", "lxcbr", "lxdbr")
@@ -28,7 +28,7 @@ def parse_host_port(text: str, default_port: int) -> tuple[str, int]:
         host, port = bracketed[1], port if bracketed[2] is None else bracketed[2]
     elif host.count(":") == 1:
         host, port = host.split(":")
-    if not _HOST.fullmatch(host) or (":" in host and not _is_numeric(host)):
+    if not _HOST.fullmatch(host) or (":" in host and not ip_version(host)):
         raise ValueError(f"bad address {text[:300]!r}: write HOST, HOST:PORT or [IPV6]:PORT")
     if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
         raise ValueError(f"bad port in {text[:300]!r}: use a number from 0 to 65535")
@@ -39,7 +39,7 @@ def read_target(target: str) -> tuple[str, int]:
     """The host and port of a join target. @PATH reads an address file, and so may block."""
     if target.startswith("@"):
         with open(os.open(target[1:], os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
-            target = (file.read(_ADDRESS_FILE_SIZE) or b"").decode("utf-8-sig", "replace")
+            target = (file.read(limits.ADDRESS_FILE_SIZE) or b"").decode("utf-8-sig", "replace")
     return parse_host_port(target, DEFAULT_PORT)
 
 
@@ -49,16 +49,12 @@ class Choice(NamedTuple):
     guessed: bool = False  # nothing showed where the peers are
 
 
-def choose_address(listen_host: str, advertise: str | None, hints: Sequence[str]) -> str:
+def choose(listen_host: str, advertise: str | None, hints: Sequence[str]) -> Choice:
     """The numeric address at which peers can reach this node.
 
     `advertise` is an address, a host name or an interface. `hints` are join targets or other hosts
     of the cluster; the route to them decides when `listen_host` is a wildcard.
     """
-    return choose(listen_host, advertise, hints).address
-
-
-def choose(listen_host: str, advertise: str | None, hints: Sequence[str]) -> Choice:
     choice = _advertised(advertise) if advertise else None
     choice = choice or _by_listener(listen_host, hints)
     advice = "; --advertise overrides this" if choice.guessed else ""
@@ -148,14 +144,14 @@ def _is_own_name_on_loopback(host: str, addresses: Sequence[str]) -> bool:
     short = host.lower().partition(".")[0]
     return (
         short == socket.gethostname().lower().partition(".")[0] != "localhost"
-        and not _is_numeric(host)
+        and not ip_version(host)
         and all(map(_is_loopback, addresses))
     )
 
 
 def _routes(hints: Sequence[str], family: int) -> Iterator[tuple[str, str]]:
     """Each hint's host, with the address from which this machine would reach it."""
-    for hint in hints[:_HINTS]:
+    for hint in hints[: limits.ROUTE_HINTS]:
         try:
             host, _ = read_target(hint)
         except (OSError, ValueError):
@@ -200,7 +196,7 @@ def _interfaces() -> Iterator[tuple[str, str]]:
 
 
 def _addresses_of(text: str) -> list[str]:
-    if _is_numeric(text):
+    if ip_version(text):
         return [text]
     return [address for device, address in _interfaces() if device == text] or _resolve(text)
 
@@ -234,11 +230,3 @@ def _is_outward(address: str) -> bool:
 
 def _is_loopback(address: str) -> bool:
     return ipaddress.ip_address(address).is_loopback
-
-
-def _is_numeric(host: str) -> bool:
-    try:
-        ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    return True

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -17,8 +18,8 @@ from rml.providers.request import FabricRequest
 _T = TypeVar("_T")
 
 
-def _setting(default: _T, kind: Kind, about: str, flag: str | None = None) -> _T:
-    return field(default=default, metadata={"kind": kind, "about": about, "flag": flag})
+def _setting(default: _T, kind: Kind, about: str, item: str | None = None) -> _T:
+    return field(default=default, metadata={"kind": kind, "about": about, "item": item})
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,7 @@ class Settings:
     advertise: str | None = _setting(
         None, values.word("HOST"), "The address that peers are told, if the choice is wrong."
     )
-    socket: str = field(
-        default_factory=default_socket,
-        metadata={"kind": values.PATH, "about": "The Unix socket for clients.", "flag": None},
-    )
+    socket: str = _setting(default_socket(), values.PATH, "The Unix socket for clients.")
     socket_group: str | None = _setting(
         None, values.word("GROUP"), "Also admit this Unix group's members, who can take any mail."
     )
@@ -69,14 +67,14 @@ class Settings:
         (),
         values.PROVIDERS,
         "The libfabric providers to open, best first; else those that are safe unasked.",
-        flag="--provider",
+        item="provider",
     )
     trusted_providers: tuple[str, ...] = _setting(
         (),
         values.PROVIDERS,
         "Providers whose network nobody else can read or write. Between nodes that both name one, "
         "frames are not sealed, and RMA is used even if its keys can be guessed.",
-        flag="--trusted-provider",
+        item="trusted_provider",
     )
     fabric_interface: str | None = _setting(
         None, values.word("NAME"), "The fabric's interface or address, if not the one listened on."
@@ -148,13 +146,13 @@ class Option:
     """One row of the table."""
 
     key: str
-    flag: str
     kind: Kind
     about: str
+    item: str | None  # another name for a list, which its flag has
 
     @property
-    def variable(self) -> str:
-        return f"RML_{self.key.upper()}"
+    def flag(self) -> str:
+        return "--" + (self.item or self.key).replace("_", "-")
 
     def read(self, raw: object) -> Any:
         if not self.kind.many:
@@ -171,15 +169,7 @@ class Option:
         return [self.kind.show(item) for item in items]
 
 
-OPTIONS = {
-    row.name: Option(
-        row.name,
-        row.metadata["flag"] or "--" + row.name.replace("_", "-"),
-        row.metadata["kind"],
-        row.metadata["about"],
-    )
-    for row in fields(Settings)
-}
+OPTIONS = {row.name: Option(row.name, **row.metadata) for row in fields(Settings)}
 
 
 def check_relations(settings: Settings, origins: dict[str, str]) -> None:
@@ -207,6 +197,11 @@ def check_relations(settings: Settings, origins: dict[str, str]) -> None:
             "allows a socket's path",
             "choose a shorter one",
         )
+
+
+def daemon_command(chosen: dict[str, Any]) -> list[str]:
+    # -P: a file such as random.py in the user's folder must not be taken for a module.
+    return [sys.executable, "-P", "-m", "rml.daemon", *to_flags(chosen)]
 
 
 def to_flags(chosen: dict[str, Any]) -> list[str]:

@@ -12,8 +12,7 @@ from rml.errors import SetupError
 FLAG, DEFAULT = "flag", "default"
 CONFIG_VARIABLE = "RML_CONFIG"
 
-# A list answers to its flag's name as well: provider, and providers.
-_BY_NAME = {option.flag[2:].replace("-", "_"): option for option in OPTIONS.values()} | OPTIONS
+_BY_NAME = {option.item: option for option in OPTIONS.values() if option.item} | OPTIONS
 
 
 class Loaded(NamedTuple):
@@ -61,19 +60,14 @@ def _read(given: _Given) -> Any:
         if isinstance(raw, list | tuple):
             raw = raw[0] if len(raw) == 1 else list(raw)
         raise SetupError(f"{given.label}: {raw!r:.200} will not do", str(error)) from None
-    if option.kind.is_path:
-        return os.path.join(given.folder, value)
-    if option.key == "join":
-        return tuple(_anchor(target, "@", given.folder) for target in value)
-    if option.key == "bootstrap":
-        return _anchor(value, "dir:", given.folder)
-    return value
+    if (prefix := option.kind.path_after) is None:
+        return value
 
+    def anchor(text: str) -> str:
+        path = text.removeprefix(prefix)
+        return prefix + os.path.join(given.folder, path) if text.startswith(prefix) else text
 
-def _anchor(text: str, prefix: str, folder: str) -> str:
-    if not text.startswith(prefix):
-        return text
-    return prefix + os.path.join(folder, text.removeprefix(prefix))
+    return tuple(map(anchor, value)) if option.kind.many else anchor(value)
 
 
 def _from_flags(flags: Mapping[str, object]) -> Iterator[_Given]:
@@ -94,7 +88,7 @@ def _from_env(env: Mapping[str, str]) -> Iterator[_Given]:
             yield _Given(_BY_NAME[name], raw, variable, variable)
         # Jobs and builds have RML_* variables of their own, so only a near miss is an error.
         elif difflib.get_close_matches(name, OPTIONS, n=1, cutoff=0.9):
-            meant = OPTIONS[nearest(name, OPTIONS)].variable
+            meant = f"RML_{nearest(name, OPTIONS).upper()}"
             raise SetupError(f"{variable} is not a setting", f"unset it, or use {meant}")
 
 

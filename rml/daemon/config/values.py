@@ -46,7 +46,7 @@ class Kind:
     read: Callable[[object], Any]
     show: Callable[[Any], str] = str
     many: bool = False  # a list: `read` and `show` are for one item
-    is_path: bool = False
+    path_after: str | None = None  # in a value that begins with this, the rest is a path
 
 
 def _text(raw: object) -> str:
@@ -130,25 +130,20 @@ def _path(raw: object) -> str:
     return os.path.expanduser(_text(raw))
 
 
-def _host_port(raw: object, default_port: int) -> tuple[str, int]:
-    if str(raw).strip().isdecimal():  # the resolver would take it for an IPv4 address
-        raise ValueError(f"name the host too, as in 127.0.0.1:{raw}")
-    return parse_host_port(_text(raw), default_port)
-
-
 def endpoint(default_port: int) -> Kind:
-    return Kind(
-        "HOST[:PORT]",
-        lambda raw: _host_port(raw, default_port),
-        lambda pair: format_host_port(*pair),
-    )
+    def read(raw: object) -> tuple[str, int]:
+        if str(raw).strip().isdecimal():  # the resolver would take it for an IPv4 address
+            raise ValueError(f"name the host too, as in 127.0.0.1:{raw}")
+        return parse_host_port(_text(raw), default_port)
+
+    return Kind("HOST[:PORT]", read, lambda pair: format_host_port(*pair))
 
 
 def _join_target(raw: object) -> str:
     text = _text(raw)
     if text.startswith("@"):
         return "@" + _path(text[1:])
-    if _host_port(text, DEFAULT_PORT)[1] == 0:
+    if endpoint(DEFAULT_PORT).read(text)[1] == 0:
         raise ValueError("give the port that the member listens on, or @ and its address file")
     return text
 
@@ -174,9 +169,9 @@ def _bootstrap(raw: object) -> str:
 
 
 SWITCH = Kind("", _switch, lambda on: "true" if on else "false")
-PATH = Kind("PATH", _path, is_path=True)
+PATH = Kind("PATH", _path, path_after="")
 NODE = Kind("NAME", lambda raw: address.check_node(_text(raw)))
 PROVIDERS = Kind("NAME", lambda raw: _text(raw).lower(), many=True)
-JOIN = Kind("HOST[:PORT]|@PATH", _join_target, many=True)
+JOIN = Kind("HOST[:PORT]|@PATH", _join_target, many=True, path_after="@")
 PORTS = Kind("LOW-HIGH", _port_range, lambda pair: f"{pair[0]}-{pair[1]}")
-BOOTSTRAP = Kind("auto|pmi|dir:PATH|alone", _bootstrap)
+BOOTSTRAP = Kind("auto|pmi|dir:PATH|alone", _bootstrap, path_after="dir:")

@@ -1,0 +1,30 @@
+"""The relations between limits that the code relies on."""
+
+import pytest
+
+from rml import limits
+
+RELATIONS = [
+    # The defaults
+    "DASK_INLINE < DASK_SHARD <= MAILBOX_LIMIT <= DAEMON_LIMIT",
+    "BENCH_TRIAL <= min(MESSAGE_LIMIT, REGION_SIZE)",
+    "BENCH_IN_FLIGHT <= min(REQUESTS, TRANSFERS)",
+    "PARALLEL_QUERIES <= QUERIES",
+    # A job fits into a cluster.
+    "max(SEED_HOSTS, LOCAL_DAEMONS) <= HOSTS <= min(MAX_MEMBERS, HOST_MENTIONS)",
+    "NAME_LENGTH + len('[]:65535') < ADDRESS_FILE_SIZE",
+    # A control message holds a batch of the largest records in ASCII.
+    "CONTROL_RECORDS * (MAX_ENDPOINTS * 5 * ADVERT_FIELD + 3 * NAME_LENGTH) < CONTROL_MESSAGE",
+    "CONTROL_MESSAGE < CONTROL_BACKLOG",
+    # What is kept of the log holds a whole line.
+    "LOG_LINE < LOG_TAIL < FOREIGN_LINE < LOG_BACKLOG",
+    # The wait that knows the cause ends first.
+    "DOCTOR_TRIAL_TIMEOUT < DOCTOR_CHILD_TIMEOUT",
+    "BLAME_GRACE < STOP_GRACE",
+    "METRICS_CONNECTIONS * METRICS_PAUSE < METRICS_TIMEOUT",
+]
+
+
+@pytest.mark.parametrize("relation", RELATIONS)
+def test_relation(relation):
+    assert eval(relation, dict(vars(limits)))
