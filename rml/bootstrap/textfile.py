@@ -21,7 +21,14 @@ def read_text(path: str, what: str) -> str:
     if len(data) > limits.TEXT_FILE:
         raise SetupError(f"{path} is over {limits.TEXT_FILE >> 20} MiB: is it really a {what}?")
     # With no sample to guess from, it takes the first encoding that fits.
-    found = from_bytes(data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS)
+    found = from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    )
     text = str(found[0])
     if "\0" in text:
         raise SetupError(f"{path} is not text", f"save the {what} as UTF-8")
