@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-import click
+from rml.stdio import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
 
-Command = TypeVar("Command", bound=Callable[..., Any])
-
 PIPE_WIDTH = 10_000  # a pipe has no width: keep each row on one line, for grep and awk
 
 
-def json_option(command: Command) -> Command:
-    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
+def complain(text: str) -> None:
+    print(f"rml-cli: {printable(text)}", file=sys.stderr, flush=True)
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -64,15 +62,6 @@ def _cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return printable(value if isinstance(value, bytes) else str(value))
-
-
-def printable(text: str | bytes) -> str:
-    """`text` on one line, with whatever a terminal could act on written as an escape."""
-    if not isinstance(text, str):
-        text = text.decode("utf-8", "backslashreplace")
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def format_bytes(count: float) -> str:

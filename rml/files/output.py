@@ -1,4 +1,7 @@
-"""Files and streams that take messages. One leaves its mailbox only once it is stored."""
+"""Files and streams that take messages.
+
+`take` receives the message that `probe` announced. It leaves its mailbox only once it is stored.
+"""
 
 import contextlib
 import errno
@@ -9,7 +12,6 @@ import select
 import stat
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import Protocol
 
 import rml
 from rml import stdio
@@ -19,18 +21,7 @@ from rml.files.waiting import Progress, see_through
 Render = Callable[[rml.Envelope, memoryview], bytes | memoryview]
 
 
-class Output(Protocol):
-    """Somewhere to put messages."""
-
-    def take(
-        self, client: rml.Client, envelope: rml.Envelope, progress: Progress, timeout: float | None
-    ) -> None:
-        """Receive the message that `probe` announced. It leaves its mailbox once it is stored."""
-
-    def close(self) -> None: ...
-
-
-def open_output(path: str, count: int | None = None) -> Output:
+def open_output(path: str, count: int | None = None) -> "FileOutput | StreamOutput":
     """Fails now, before any message is taken, if `path` cannot be written."""
     # A file behind a descriptor belongs to the shell's redirection, and so does the place in it.
     if (descriptor := stdio.descriptor_named(path)) is not None:
@@ -176,7 +167,9 @@ class StreamOutput:
         room, failure = memoryview(bytearray(envelope.size)), None
         with _received(client, envelope, room, progress, timeout) as data:
             try:
-                self._write(memoryview(self._render(envelope, data)))
+                rest = memoryview(self._render(envelope, data))
+                while rest:
+                    rest = rest[stdio.write_some(self._fd, rest) :]
             except (OSError, KeyboardInterrupt, SystemExit) as error:
                 cause = error.strerror if isinstance(error, OSError) else "stopped by a signal"
                 failure = f"cannot write to {self._name}: {cause}; "
@@ -189,13 +182,6 @@ class StreamOutput:
         poller.register(self._fd, 0)  # errors and hang-ups are reported unasked
         if poller.poll(0):
             raise rml.Error(f"{self._name} is closed; the next message stays in its mailbox")
-
-    def _write(self, data: memoryview) -> None:
-        while data:
-            try:
-                data = data[os.write(self._fd, data) :]
-            except BlockingIOError:  # whoever shares the descriptor made it non-blocking
-                select.select([], [self._fd], [])
 
     def close(self) -> None:
         os.close(self._fd)
