@@ -77,7 +77,7 @@ def to_wire(error: Exception) -> list[str]:
     return [type(error).__name__, str(error), getattr(error, "address", "")]
 
 
-def from_wire(fields: list[str]) -> Exception:
+def from_wire(fields: "list[str] | tuple[str, str, str]") -> Exception:
     name, text, address = fields
     kind = _BY_NAME.get(name, Error)
     return kind(text, address) if issubclass(kind, DeliveryError) else kind(text)

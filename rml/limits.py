@@ -59,6 +59,7 @@ METRICS_REQUEST = 8 * KIB
 METRICS_TIMEOUT = 10.0  # for a whole exchange
 METRICS_PAUSE = 0.02  # before each page is made
 METRICS_RETRY = 0.5  # after running out of descriptors
+LISTED_MAILBOXES = 1000  # in a status
 METRICS_MAILBOXES = 100  # the fullest ones get series of their own
 
 # Settings, logs and launching.
@@ -132,6 +133,9 @@ TRANSFER_STAGING = STAGING_AREA // 2  # of that, for all puts and gets
 NODE_STAGING = 32 * MIB  # and for those with one node
 CONTROL_RECORD = 32 * KIB  # a longer request or notice travels in parts
 
+GREETING_TIMEOUT = 10.0  # seconds that a client has to say who it is
+GREETERS = 1024  # connections to the socket that have not said so yet
+
 # What one client may have at a time.
 ROUTES = 4096  # destinations with mail under way
 REQUESTS = 65536  # unfinished sends and receives
@@ -166,9 +170,13 @@ SPARE_ROOM = 2 * ROUTE_WINDOW  # at least, for mail before a message that a rece
 JAM_TIME = 0.25  # seconds for which a receive waits for room to come by itself
 SLOW_TIME = 0.5  # seconds after which a slow sender's room goes to those who wait
 SLOW_BYTES = 4 * MIB  # a large message is slow if it brings less in either time
+STALL = 2.0  # seconds for which senders wait in vain before it is called a stall
+FLOW_IDLE = 1.0  # seconds without mail, after which a flow gives its credit back
 OUTBOUND_POOL = 64 * MIB  # accepted mail that its mailbox has no room for yet
 
 # Links.
+KEY_LIFE = 64 * GIB  # bytes that a node seals before all its keys are replaced
+FIRST_KEY_LIFE = MIB  # short, so that replacing keys is no rare event that fails unseen
 LINK_WINDOW = 2 * MIB
 REORDER_BYTES = 4 * LINK_WINDOW
 CALL_SIZE = 512 * MIB  # also for all of a link's unfinished calls together

@@ -5,15 +5,15 @@ import gc
 import time
 
 from rml import limits
-from rml.protocol.flows.post import PostOffice
+from rml.protocol.node import Node
 
 _TRIM_INTERVAL = 1.0
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Allocator:
-    def __init__(self, office: PostOffice) -> None:
-        self._office = office
+    def __init__(self, node: Node) -> None:
+        self._flows, self._store = node.office.flows, node.mailboxes.store
         self._libc = ctypes.CDLL(None)
         self._trimmed_at = 0.0
         self._trimmed_after = (0, 0, 0)
@@ -30,8 +30,8 @@ class Allocator:
 
     def give_back(self) -> None:
         """Returns free memory to the system, if mail has moved since the last time."""
-        office, now = self._office, time.monotonic()
-        work = (office.messages_sent, office.messages_delivered, office.pool.used)
+        store, now = self._store, time.monotonic()
+        work = (self._flows.messages_sent, store.messages_delivered, store.pool.used)
         if work != self._trimmed_after and now - self._trimmed_at > _TRIM_INTERVAL:
             self._trimmed_after, self._trimmed_at = work, now
             gc.collect()

@@ -5,8 +5,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import trio
@@ -17,7 +16,7 @@ from rml.daemon.allocator import Allocator
 from rml.daemon.clock import PatientClock
 from rml.daemon.config.keyfile import ClusterKey
 from rml.daemon.config.settings import Settings
-from rml.daemon.control.plane import ControlPlane
+from rml.daemon.control.plane import ControlPlane, Wakeup
 from rml.daemon.drain import drain
 from rml.daemon.fabric import Fabric
 from rml.daemon.observe import metrics, status
@@ -25,8 +24,8 @@ from rml.daemon.progress import Progress
 from rml.daemon.sessions.clients import Clients
 from rml.daemon.sessions.listener import Door
 from rml.daemon.site import Site
-from rml.protocol.flows.post import Bounds
 from rml.protocol.links.network import NetworkSettings
+from rml.protocol.mailboxes.store import Bounds
 from rml.protocol.membership.member import Member
 from rml.protocol.membership.table import Membership
 from rml.protocol.node import Node
@@ -46,7 +45,8 @@ class Daemon:
         me = Member.new(
             name, time.time_ns(), site.control, site.adverts(), os.urandom, settings.encrypt
         )
-        self._membership = membership = Membership(me, settings.peer_timeout)
+        wakeup = Wakeup()
+        self._membership = membership = Membership(me, settings.peer_timeout, wakeup)
         self._node = node = Node(
             membership,
             site.endpoints,
@@ -58,10 +58,19 @@ class Daemon:
                 settings.transmit_quota,
             ),
             Bounds(settings.message_limit, settings.mailbox_limit, settings.daemon_limit),
+            self.status,
         )
-        self._progress = progress = Progress(node.network, clock, settings.hot_window)
-        self._fabric = Fabric(site, node.network, progress)
-        self._control = ControlPlane(membership, key, site.listener, clock=clock.now)
+        self._progress = progress = Progress(node, clock, settings.hot_window)
+        self._fabric = Fabric(site, node, progress)
+        self._control = ControlPlane(
+            membership,
+            wakeup,
+            key,
+            site.listener,
+            clock=clock.now,
+            take_news=self._take_news,
+            met_at=self._met_at,
+        )
         self._welcome = {
             "node": name,
             "message_limit": settings.message_limit,
@@ -77,12 +86,7 @@ class Daemon:
             mailbox_limit=settings.mailbox_limit,
             welcome=self._welcome,
         )
-        self._allocator = Allocator(node.office)
-        progress.on_idle = self._allocator.give_back
-        membership.on_change = partial(self._from_another_task, membership.on_change)
-        node.network.handlers.requests["status"] = lambda _, respond: respond(self.status())
-        if site.guessed:
-            self._control.on_other_address = self._correct_address
+        self._allocator = Allocator(node)
 
     def _providers(self) -> list[list[object]]:
         return [
@@ -90,11 +94,16 @@ class Daemon:
             for each in self._site.endpoints
         ]
 
-    def _correct_address(self, host: str) -> None:
+    def _met_at(self, host: str) -> None:
         """The first peer has shown the address by which this node is really reached."""
-        site = self._site
-        if self._node.network.contacts or self._node.regions.summary()["count"]:
-            self._control.warn_of_address(host)  # links and regions hold on to their endpoints
+        site, node = self._site, self._node
+        # Links and regions hold on to their endpoints.
+        if not site.guessed or node.network.contacts or node.regions.summary()["count"]:
+            log.warning(
+                "this node advertises %s but met its first peer at %s: "
+                "if peers cannot reach the former, give --listen or --advertise the latter",
+                *(self._membership.me.control[0], host),
+            )
             return
         self._progress.stir()
         self._fabric.replace([])
@@ -105,20 +114,21 @@ class Daemon:
         log.info("peers will reach this node at %s: the first one met it at %s", site.host, host)
         site.publish()
 
-    def _from_another_task(self, action: Callable[[str], None], name: str) -> None:
+    def _take_news(self) -> None:
         self._progress.stir()
-        action(name)
+        self._node.take_news()
 
     def join(self, target: str, *, persistent: bool) -> None:
         self._control.join(target, persistent)
 
     def expect(self, names: Sequence[str]) -> None:
         self._membership.expect(names, self._clock.now() + self._settings.join_timeout)
+        self._take_news()
 
     def status(self) -> dict[str, Any]:
         self._progress.stir()
         return {
-            **status.report(self._node, self._clients),
+            **status.report(self._node, self._clients.sessions),
             "pid": os.getpid(),
             "version": rml.__version__,
             "uptime": time.monotonic() - self._started_at,
@@ -139,7 +149,8 @@ class Daemon:
         self._site.publish()
         with signals.ignored_afterwards(), _first_signal() as arriving:
             async with trio.open_nursery() as core:
-                core.start_soon(self._progress.run)
+                fabric, idle = self._fabric, self._allocator.give_back
+                core.start_soon(self._progress.run, fabric.tend, fabric.busy, idle)
                 core.start_soon(self._control.run)
                 core.start_soon(_feed_watchdog)
                 if metrics_listener is not None:

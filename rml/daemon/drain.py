@@ -7,7 +7,7 @@ import trio
 
 from rml.daemon.progress import Progress
 from rml.errors import DeliveryError
-from rml.protocol.flows.post import PostOffice
+from rml.protocol.mailboxes.directory import Mailboxes
 from rml.protocol.node import Node
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ async def drain(node: Node, progress: Progress, timeout: float) -> None:
     for flow in list(office.flows.values()):
         flow.fail(DeliveryError("this daemon stopped before they could be delivered"))
     await _until(node.network.quiet, _LAST_WORDS)
-    _log_unreceived(office)
+    _log_unreceived(node.mailboxes)
 
 
 async def _until(condition: Callable[[], bool], timeout: float) -> None:
@@ -36,8 +36,8 @@ async def _until(condition: Callable[[], bool], timeout: float) -> None:
             await trio.sleep(_POLL)
 
 
-def _log_unreceived(office: PostOffice) -> None:
-    held = {name: each.messages() for name, each in office.mailboxes.items() if each.holds_mail}
+def _log_unreceived(mailboxes: Mailboxes) -> None:
+    held = {name: each.messages() for name, each in mailboxes.items() if each.holds_mail}
     if held:
         fullest = sorted(held, key=held.__getitem__, reverse=True)[:_LISTED]
         log.warning(

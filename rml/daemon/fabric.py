@@ -10,7 +10,7 @@ from rml.daemon.site import Site
 from rml.errors import Error
 from rml.limits import REOPEN_PAUSE
 from rml.protocol.links.carrier import Carrier
-from rml.protocol.links.network import Network
+from rml.protocol.node import Node
 from rml.protocol.timers import Alarm
 from rml.providers.endpoint import Endpoint
 
@@ -20,33 +20,31 @@ MAINTENANCE = 0.05  # seconds between checks of the buffers, while frames flow
 
 
 class Fabric:
-    def __init__(self, site: Site, network: Network, progress: Progress) -> None:
+    def __init__(self, site: Site, node: Node, progress: Progress) -> None:
         self._site = site
-        self._network = network
+        self._node = node
+        self._network = node.network
         self._progress = progress
         self._sources: dict[Endpoint, Source] = {}
         self._maintained_at = -inf
         self._reopened_at: dict[Endpoint, float] = {}
-        self._while_busy = Alarm(network.timers, self._tend)
-        progress.tend = self._tend
-        progress.in_bulk = lambda: any(endpoint.busy for endpoint in self.endpoints)
-        network.reopen = self._reopen_soon
+        self._while_busy = Alarm(node.timers, self.tend)
         self.replace(site.endpoints)
 
     def replace(self, endpoints: Sequence[Endpoint]) -> None:
         """Only while the network has no contacts. With none, the former ones can be closed."""
-        network, progress = self._network, self._progress
+        progress = self._progress
         while self._sources:
             endpoint, source = self._sources.popitem()
             progress.drop(source)
             if endpoint.wait_fd is not None:
                 progress.remove(endpoint.wait_fd)
         self.endpoints = endpoints
-        network.carriers = {endpoint.name: endpoint for endpoint in endpoints}
+        self._network.contacts.carriers = {endpoint.name: endpoint for endpoint in endpoints}
         progress.poll_interval = min((each.longest_sleep for each in endpoints), default=inf)
         for endpoint in endpoints:
-            endpoint.on_frame = partial(network.receive, endpoint)
-            self._sources[endpoint] = Source(endpoint.poll_hook, endpoint.dispatch, endpoint.arm)
+            work = partial(endpoint.dispatch, partial(self._node.receive, endpoint))
+            self._sources[endpoint] = Source(endpoint.poll_hook, work, endpoint.arm)
             self._listen(endpoint)
 
     def _listen(self, endpoint: Endpoint) -> None:
@@ -57,12 +55,18 @@ class Fabric:
         self._progress.heat(source)
 
     def _woken(self, endpoint: Endpoint) -> None:
-        self._progress.heat(self._sources[endpoint])
+        source = self._sources[endpoint]
+        self._progress.heat(source)
         if endpoint.poll():
-            endpoint.dispatch()
+            source.work()
 
-    def _tend(self) -> None:
-        now = self._network.timers.now
+    def busy(self) -> bool:
+        return any(endpoint.busy for endpoint in self.endpoints)
+
+    def tend(self) -> None:
+        now, to_reopen = self._network.timers.now, self._network.contacts.to_reopen
+        while to_reopen:
+            self._reopen_soon(to_reopen.popitem()[0])
         for endpoint, source in self._sources.items():
             if not self._progress.is_hot(source) and (endpoint.busy or not endpoint.arm()):
                 self._progress.heat(source)

@@ -11,7 +11,7 @@ import trio
 from rml.daemon.clock import PatientClock
 from rml.daemon.pacing import FEW_SOURCES, GATHERING, TURN, Pacing
 from rml.ipc._native import Bell, Spinner
-from rml.protocol.links.network import Network
+from rml.protocol.node import Node
 
 _STEPS_A_TURN = 8
 _EDGE = select.EPOLLIN | select.EPOLLET
@@ -29,13 +29,10 @@ class Source:
 
 
 class Progress:
-    def __init__(self, network: Network, clock: PatientClock, hot_window: float) -> None:
+    def __init__(self, node: Node, clock: PatientClock, hot_window: float) -> None:
         self.poll_interval = inf  # for endpoints that may not wake us
-        self.tend: Callable[[], None] = lambda: None  # looks after the sources that are not hot
-        self.in_bulk: Callable[[], bool] = lambda: False
-        self.on_idle: Callable[[], None] = lambda: None
-        self._network = network
-        self._timers = network.timers
+        self._node = node
+        self._timers = node.timers
         self._clock = clock
         self._pacing = Pacing(hot_window, clock.longest_sleep)
         self._epoll = select.epoll()
@@ -96,23 +93,26 @@ class Progress:
         self._pacing.next_turn = TURN
         self._sleep.cancel()
 
-    async def run(self) -> None:
+    async def run(
+        self, tend: Callable[[], None], in_bulk: Callable[[], bool], idle: Callable[[], None]
+    ) -> None:
+        """`tend` looks after the sources that are not hot, whenever an alarm has gone off."""
         timers = self._timers
         while True:
-            if self._take_turn():
+            if self._take_turn(tend, in_bulk):
                 await _let_other_tasks_run()
                 continue
-            self.on_idle()
+            idle()
             seconds = self._pacing.sleep_time(timers.now, timers.deadline, self.poll_interval)
             with trio.move_on_after(seconds) as self._sleep:
                 await trio.lowlevel.wait_readable(self._epoll)
             timers.now = self._clock.now()
-            self.tend()
+            tend()
             self._handle_descriptors()
 
-    def _take_turn(self) -> bool:
+    def _take_turn(self, tend: Callable[[], None], in_bulk: Callable[[], bool]) -> bool:
         """False once it has gone cold and is ready to sleep."""
-        timers, flush, wait = self._timers, self._network.flush, self._spinner.wait
+        timers, flush, wait = self._timers, self._node.flush, self._spinner.wait
         clock, pacing = self._clock.now, self._pacing
         now = timers.now = clock()
         if pacing.begin_turn(now):
@@ -120,7 +120,7 @@ class Progress:
         while True:
             if now >= timers.deadline:
                 timers.run(now)
-                self.tend()
+                tend()
             more = flush()
             if self._more_came is not None:
                 self._let_mail_gather(self._more_came)
@@ -128,7 +128,7 @@ class Progress:
                 self._watch_hot()
             if now >= pacing.turn_ends:
                 return True
-            if now >= pacing.review_at and pacing.review(now, self.in_bulk()):
+            if now >= pacing.review_at and pacing.review(now, in_bulk()):
                 self._listen(False)
             # Arming looks at every source too, so while resting there is no need to look first.
             if more or not (pacing.slept and self._spinner.resting() and self._arm()):

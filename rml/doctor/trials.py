@@ -71,7 +71,6 @@ def round_trip(name: str, request: FabricRequest) -> Trip:
     arrived: list[bytes] = []
 
     with Endpoint(site, replace(request, ports=None)) as endpoint:
-        endpoint.on_frame = lambda frame: arrived.append(bytes(frame))
         itself = endpoint.destination(endpoint.address)
 
         def drive(done: Callable[[], object]) -> None:
@@ -80,7 +79,7 @@ def round_trip(name: str, request: FabricRequest) -> Trip:
                     cause = itself.last_error or "no error was reported"
                     raise Error(f"nothing reached {endpoint.where} in {patience:.0f} s ({cause})")
                 if endpoint.poll():
-                    endpoint.dispatch()
+                    endpoint.dispatch(lambda frame: arrived.append(bytes(frame)))
 
         def bounce(frame: bytes) -> float:
             start = time.perf_counter()

@@ -22,15 +22,15 @@ PINNED = 0x80  # added to the kind on the link that keeps to the provider it arr
 # kind, size, subject, argument
 CHUNK = struct.Struct("<B3xIQQ")
 _CHUNK_SIZE, _pack_chunk, _unpack_chunk = CHUNK.size, CHUNK.pack, CHUNK.unpack_from
-HEADER_AND_CHUNK = struct.Struct(HEADER.format + CHUNK.format.removeprefix("<"))
 Chunk = tuple[int, int, int, Bytes]  # kind, subject, argument, body
 
-# Kinds of chunk, with their subject and argument.
+# Kinds of chunk, with their subject and argument. From 10 on they are calls: the flow, if the
+# call is about one, and the serial number, if it is a request or an answer.
 RECORDS = 0  # small messages: the flow, their count
 FRAGMENT = 1  # part of a piece of a large message: the flow, the size of the piece
-CALL = 2  # MessagePack: nothing, 1 if more parts follow
-WRITE = 3  # a put by messages: the lease, the offset in the region
-FILL = 4  # a get by messages: the sink, the offset in it
+PART = 2  # of a chunk that is too long for a frame: a number that they share, 1 if more follow
+WRITE = 3  # a put in frames: the lease, the offset in the region
+FILL = 4  # bytes that answer a request: its serial number, their offset
 
 SEAL_SIZE = 24
 ENVELOPE_SIZE = HEADER_SIZE + IDENT_SIZE + SEAL_SIZE
@@ -54,10 +54,10 @@ def encode_chunks(chunks: list[Chunk]) -> tuple[list[Bytes], int]:
     return parts, total
 
 
-def decode_chunks(frame: memoryview) -> list[tuple[int, int, int, memoryview]]:
-    """The chunks after the header. Their bodies are views of `frame`."""
-    chunks = []
-    start, end = HEADER_SIZE, len(frame)
+def decode_chunks(frame: memoryview, start: int = HEADER_SIZE) -> list[Chunk]:
+    """Their bodies are views of `frame`."""
+    chunks: list[Chunk] = []
+    end = len(frame)
     while start + _CHUNK_SIZE <= end:
         kind, size, subject, argument = _unpack_chunk(frame, start)
         start += _CHUNK_SIZE

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from rml import limits
 from rml.formats.records import Bytes
 from rml.fragment.frame import HEADER_SIZE, SEAL_SIZE, MalformedFrame
+from rml.limits import FIRST_KEY_LIFE, KEY_LIFE
 
-KEY_LIFE = 64 * limits.GIB  # bytes that a node seals before all its keys are replaced
-FIRST_KEY_LIFE = limits.MIB  # short, so that replacing keys is no rare event that fails unseen
 RELAYED = ""  # the way of a frame inside an envelope
 
 _COUNTER_SIZE = 8

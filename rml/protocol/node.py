@@ -1,24 +1,32 @@
-"""One node's protocol, put together. The daemon and the simulator both start from here."""
+"""One node's protocol, put together. The daemon and the simulator both drive it from here.
 
-import logging
-from collections.abc import Sequence
-from math import inf
+They hand it frames (`receive`) and the time (`timers.run`), and tell it of news in the membership
+(`take_news`). After any of that, and after a client's work, they call `flush`.
+"""
 
-from rml.protocol.flows.post import Bounds, PostOffice
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rml import limits
+from rml.protocol.dispatch import Dispatcher, Handlers
+from rml.protocol.fates import Fates
+from rml.protocol.flows.post import PostOffice
+from rml.protocol.groups.rendezvous import Rendezvous
 from rml.protocol.groups.seats import Groups
+from rml.protocol.links.calls import Call
 from rml.protocol.links.carrier import Carrier
-from rml.protocol.links.conversation import Conversation
-from rml.protocol.links.network import ALIVE, Network, NetworkSettings
-from rml.protocol.links.rma import Mover
+from rml.protocol.links.contacts import ALIVE
+from rml.protocol.links.network import Network, NetworkSettings
+from rml.protocol.links.rma import Rma
+from rml.protocol.mailboxes.directory import Mailboxes
+from rml.protocol.mailboxes.store import Bounds, Store
 from rml.protocol.membership.table import Membership
-from rml.protocol.regions.initiator import Transfers
+from rml.protocol.regions.initiator import Initiator
 from rml.protocol.regions.owner import Regions
 from rml.protocol.timers import Alarm, Timers
 from rml.protocol.watches import Watches
 
-log = logging.getLogger(__name__)
-
-_FATES = {"lost": "is lost", "left": "has left"}
+_LOOPBACK_TURN = 2 * limits.PIECE  # bytes moved within the node before others get a turn
 
 
 class Node:
@@ -29,70 +37,88 @@ class Node:
         timers: Timers,
         settings: NetworkSettings,
         bounds: Bounds,
+        status: Callable[[], dict[str, Any]],
     ) -> None:
         self.timers = timers
         self.network = network = Network(membership, carriers, timers, settings)
-        mover = Mover(network)
-        self.office = PostOffice(network, mover, bounds)
-        self.regions = Regions(network, mover)
-        self.transfers = Transfers(network, mover)
-        self.watches = Watches(network, self.office)
-        self.groups = Groups(network, self.office)
-        self._missed: dict[str, str] = {}  # each with the state that was logged
-        self._given_up: dict[str, bytes] = {}  # with the life that was
-        self._back_at: dict[str, float] = {}  # when each was last found again
+        rma = Rma(network)
+        self.mailboxes = Mailboxes(Store(timers, bounds))
+        self.office = PostOffice(network, rma, self.mailboxes)
+        self.regions = Regions(network, rma)
+        self.initiator = Initiator(network, rma)
+        self.watches = Watches(network, self.office.flows)
+        self.groups = Groups(network, self.office.flows)
+        self.rendezvous = Rendezvous(network)
+        self._fates = Fates(network, self.watches)
         self._greeting = Alarm(timers, self._greet_parent)
-        network.on_change = self._node_changed
-        network.handlers.calls["missed"] = self._was_missed
-        network.handlers.requests["ping"] = lambda conversation, respond: respond(None)
+        handlers: Handlers = {
+            Call.PING: lambda conversation, respond: respond(None),
+            Call.STATUS: lambda conversation, respond: respond(status()),
+            Call.MOVED: network.peer_moved,
+            Call.MISSED: self._fates.missed,
+            Call.OPEN: self.office.open_inflow,
+            Call.REFETCH: self.office.refetch,
+            Call.LEASE: self.regions.lease,
+            Call.READ: self.regions.read,
+            Call.WRITTEN: self.regions.written,
+            Call.ATOMIC: self.regions.atomic,
+            Call.FENCE: self.regions.fence,
+            Call.SETTLE: self.regions.settle,
+            Call.RELEASE: self.regions.release,
+            Call.REVOKE: self.initiator.revoke,
+            Call.WATCH: self.watches.subscribe,
+            Call.UNWATCH: self.watches.unsubscribe,
+            Call.WATCHING: self.watches.watching,
+            Call.PRESENCE: self.watches.presence,
+            Call.JOIN: self.rendezvous.join,
+            Call.UNJOIN: self.rendezvous.unjoin,
+            Call.FORMED: self.groups.formed,
+            Call.UNFIT: self.groups.unfit,
+            Call.DEPARTED: self.groups.departed,
+            Call.BOWED_OUT: self.groups.bowed_out,
+        }
+        self.dispatcher = Dispatcher(network.name, self.regions, handlers)
 
-    def _node_changed(self, name: str) -> None:
-        state, member = self.network.state(name), self.network.membership.get(name)
-        if member and state == "lost":
-            self._given_up[name] = member.ident
-        elif state != "suspect":
-            former = self._given_up.pop(name, None)
-            if member and state == "up" and member.ident == former:
-                self._welcome_back(name)
-        self._log_fate(name, state)
-        self.office.node_changed(name)
-        self.watches.node_changed(name)
-        self.groups.node_changed(name)
-        self._greeting.within(self.network.peer_timeout / 10)
+    def receive(self, carrier: Carrier, data: memoryview) -> None:
+        """Takes a frame, which is only lent."""
+        admitted = self.network.admit(carrier, data)
+        if admitted is None:
+            self.take_news()  # a probe's answer may have brought a node back
+            return
+        link, header, data = admitted
+        try:
+            self.dispatcher.dispatch(link.conversation, link.receive(header[5], data))
+            link.heard(header[6], header[7], len(data))  # last, as somebody waits for the data
+        except Exception as error:
+            self.network.refuse(link, error)
 
-    def _welcome_back(self, name: str) -> None:
-        """A node that stood still may not know that we gave it up. Not every node says so, or one
-        return would open a link from each."""
+    def flush(self) -> bool:
+        """Sends what can be sent. True if there is more to do at once."""
         network = self.network
-        self._back_at[name] = self.timers.now
-        if name in network.contacts or self.watches.covers(name):
-            network.conversation(name).call("missed")
+        loopback, shared = network.loopback, network.shared
+        if network.contacts.changed:
+            self.take_news()
+        if loopback.outgoing.queued:
+            self.dispatcher.dispatch(loopback, loopback.outgoing.take(_LOOPBACK_TURN))
+        if shared.awake or shared.stirred or network.scheduler.blocked:
+            network.flush()
+        return loopback.outgoing.queued > 0
 
-    def _was_missed(self, conversation: Conversation) -> None:
-        name = conversation.node
-        since = self.timers.now - self._back_at.get(name, -inf)
-        if name not in self._given_up and since > self.network.peer_timeout:  # or we have said so
-            log.warning("node %s had given this node up", name)
-            self.watches.interrupt(name)
-
-    def _log_fate(self, name: str, state: str | None) -> None:
-        """Once, although the fabric and the membership may each give a node up."""
-        if state in _FATES and self._missed.get(name) != state:
-            self._missed[name] = state
-            level = logging.WARNING if state == "lost" else logging.INFO
-            log.log(level, "node %s %s", name, _FATES[state])
-        elif state == "up" and name in self._missed:
-            del self._missed[name]
-            log.info("node %s is back", name)
-        elif state is None:
-            self._missed.pop(name, None)
-            self._back_at.pop(name, None)
+    def take_news(self) -> None:
+        """Of nodes whose state has changed, in the membership or on the fabric."""
+        network = self.network
+        for name in network.take_news():
+            self._fates.node_changed(name)
+            self.office.node_changed(name)
+            self.watches.node_changed(name)
+            self.groups.node_changed(name)
+            self._greeting.within(network.peer_timeout / 10)
 
     def _greet_parent(self) -> None:
         """Tries the fabric once after joining, so that a closed port shows before any mail."""
         network = self.network
         parent = network.membership.parent()
         if parent is not None and network.state(parent) in ALIVE:
-            link = network.link(network.peer(parent), None)
+            link = network.contacts.link(parent)
             if link.path is None:
-                link.pathfinder.want()
+                network.failover(link).want()

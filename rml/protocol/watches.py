@@ -6,29 +6,33 @@ the watcher is stored, and the watcher's daemon until that mail has been shown.
 
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
+from typing import Literal
 
 from rml import address, errors, limits
 from rml.address import EVERY_NODE
 from rml.fragment.frame import MalformedFrame
-from rml.protocol.flows.post import PostOffice
+from rml.protocol.flows.outflow import Outflow
+from rml.protocol.flows.table import FlowTable
+from rml.protocol.links.calls import Call
+from rml.protocol.links.contacts import ALIVE
 from rml.protocol.links.conversation import Conversation
-from rml.protocol.links.network import ALIVE, Network
+from rml.protocol.links.network import Network
+from rml.protocol.shapes import Natural
 
 Tell = Callable[[str, str | None], None]  # target, kind; None while the first one is behind mail
 
 
 class Watch:
-    def __init__(self, watches: "Watches", watcher: str, target: str, tell: Tell) -> None:
+    def __init__(self, number: int, watcher: str, target: str, tell: Tell, blunt: bool) -> None:
         self.watcher = watcher
         self.target = target
         self.node, _, self.name = target.partition("/")
-        self.number = 0
-        self.blunt = False
+        self.number = number
+        self.blunt = blunt
         self.conversation: Conversation | None = None
-        self._watches = watches
         self.tell = tell
         self._lives: dict[str, object] = {}  # who was last said to be there; None for nobody
 
@@ -59,10 +63,6 @@ class Watch:
             self.tell(target, "lost")
             self.tell(target, "up")
 
-    def ended(self, error: errors.DeliveryError) -> None:
-        self.conversation = None
-        self._watches.refresh(self, self.node)
-
 
 @dataclass
 class _News:
@@ -71,35 +71,26 @@ class _News:
     awaited: int  # flows whose mail has yet to be stored
 
 
+@dataclass(eq=False)
 class _Subscriber:
     """The far end of a watch on one of this node's names."""
 
-    def __init__(
-        self,
-        watches: "Watches",
-        conversation: Conversation,
-        number: int,
-        name: str,
-        watcher: str,
-        blunt: bool,
-    ) -> None:
-        self._blunt = blunt
-        self.conversation = conversation
-        self.number = number
-        self.name = name
-        self._watcher = watcher
-        self._watches = watches
-        self.held: deque[_News] = deque()
+    conversation: Conversation
+    number: int
+    name: str
+    watcher: str
+    blunt: bool
+    held: deque[_News] = field(default_factory=deque)
 
-    def tell(self, life: int | None, gone: str) -> None:
-        watcher = (self.conversation.node, self._watcher)
+    def tell(self, life: int | None, gone: str, outflows: FlowTable[Outflow]) -> None:
+        watcher = (self.conversation.node, self.watcher)
         flows = [
             flow
-            for flow in self._watches.office.flows_from(self.name)
+            for flow in outflows.from_client(self.name)
             if life is None and (flow.key.node, flow.key.name) == watcher
         ]
         news = _News(life, gone, len(flows) + 1)
-        if self._blunt:  # only the latest counts: a receive waits for a successor
+        if self.blunt:  # only the latest counts: a receive waits for a successor
             self.held.clear()
         self.held.append(news)
         for flow in flows:
@@ -110,15 +101,12 @@ class _Subscriber:
         news.awaited -= 1
         while self.held and not self.held[0].awaited:
             due = self.held.popleft()
-            self.conversation.call("presence", self.number, due.life, due.gone)
-
-    def ended(self, error: errors.DeliveryError) -> None:
-        self._watches.unsubscribe(self.conversation, self.number)
+            self.conversation.call(Call.PRESENCE, self.number, due.life, due.gone)
 
 
 class Watches:
-    def __init__(self, network: Network, office: PostOffice) -> None:
-        self.office = office
+    def __init__(self, network: Network, flows: FlowTable[Outflow]) -> None:
+        self._flows = flows
         self._network = network
         self._by_node: dict[str, dict[Watch, None]] = {}
         self._by_number: dict[int, Watch] = {}
@@ -127,23 +115,15 @@ class Watches:
         self._lives: dict[str, int] = {}  # of the attached clients
         self._died: OrderedDict[str, None] = OrderedDict()  # names whose last holder did
         self._numbers = count(1)
-        network.is_watched = self.covers
-        network.handlers.calls.update(
-            watch=self._subscribe,
-            unwatch=self.unsubscribe,
-            watching=self._watching,
-            presence=self._presence,
-        )
 
     # The watcher's side.
 
     def add(self, watcher: str, target: str, tell: Tell, blunt: bool = False) -> Watch:
         """A blunt watch calls a node or a client that has gone lost, also if it never saw it up."""
-        watch = Watch(self, watcher, target, tell)
-        watch.blunt = blunt
-        watch.number = next(self._numbers)
+        watch = Watch(next(self._numbers), watcher, target, tell, blunt)
         self._by_number[watch.number] = watch
         self._by_node.setdefault(watch.node, {})[watch] = None
+        self._network.contacts.watched.add(watch.node)
         for node in self._network.membership.states() if target == EVERY_NODE else [watch.node]:
             self.refresh(watch, node)
         return watch
@@ -152,12 +132,10 @@ class Watches:
         del self._by_number[watch.number], self._by_node[watch.node][watch]
         if not self._by_node[watch.node]:
             del self._by_node[watch.node]
+            self._network.contacts.watched.remove(watch.node)
         if watch.conversation is not None:
             watch.conversation.parties.pop(watch, None)
-            watch.conversation.call("unwatch", watch.number)
-
-    def covers(self, node: str) -> bool:
-        return node in self._by_node or EVERY_NODE in self._by_node
+            watch.conversation.call(Call.UNWATCH, watch.number)
 
     def _on(self, node: str) -> list[Watch]:
         return [*self._by_node.get(node, ()), *self._by_node.get(EVERY_NODE, ())]
@@ -181,21 +159,31 @@ class Watches:
             member = network.membership.get(node) if state in ALIVE else None
             watch.report(node, member and member.ident, "left" if state == "left" else "lost")
             if member and node != network.name and (node == watch.node or node in network.contacts):
-                network.link(network.peer(node), None).pathfinder.watch()
+                network.failover(network.contacts.link(node)).watch()
         elif state not in ALIVE:
             watch.report(watch.target, None)
         elif watch.conversation is None:
             watch.conversation = network.conversation(node)
-            watch.conversation.parties[watch] = None
-            watch.conversation.call("watch", watch.number, watch.name, watch.watcher, watch.blunt)
+            watch.conversation.parties[watch] = partial(self._begin_again, watch)
+            watch.conversation.call(
+                Call.WATCH, watch.number, watch.name, watch.watcher, watch.blunt
+            )
 
-    def _watching(self, conversation: Conversation, number: int) -> None:
+    def _begin_again(self, watch: Watch, error: errors.DeliveryError) -> None:
+        watch.conversation = None
+        self.refresh(watch, watch.node)
+
+    def watching(self, conversation: Conversation, number: Natural) -> None:
         watch = self._by_number.get(number)
         if watch is not None and watch.conversation is conversation:
             watch.tell(watch.target, None)
 
-    def _presence(
-        self, conversation: Conversation, number: int, life: int | None, gone: str
+    def presence(
+        self,
+        conversation: Conversation,
+        number: Natural,
+        life: Natural | None,
+        gone: Literal["left", "lost"],
     ) -> None:
         watch, member = self._by_number.get(number), self._network.membership.get(conversation.node)
         if watch is None or watch.conversation is not conversation or member is None:
@@ -211,7 +199,7 @@ class Watches:
         self._lives[name] = next(self._numbers)
         self._died.pop(name, None)
         for subscriber in self._by_name.get(name, ()):
-            subscriber.tell(self._lives[name], "lost")
+            subscriber.tell(self._lives[name], "lost", self._flows)
 
     def client_went(self, name: str, cleanly: bool) -> None:
         del self._lives[name]
@@ -220,23 +208,23 @@ class Watches:
             if len(self._died) > limits.DEAD_NAMES:
                 self._died.popitem(last=False)
         for subscriber in list(self._by_name.get(name, ())):
-            subscriber.tell(None, "left" if cleanly else "lost")
+            subscriber.tell(None, "left" if cleanly else "lost", self._flows)
 
-    def _subscribe(
-        self, conversation: Conversation, number: int, name: str, watcher: str, blunt: bool
+    def subscribe(
+        self, conversation: Conversation, number: Natural, name: str, watcher: str, blunt: bool
     ) -> None:
         if (conversation, number) in self._subscribers:
             raise MalformedFrame("a watch was begun twice")
-        subscriber = _Subscriber(self, conversation, number, name, watcher, blunt)
+        subscriber = _Subscriber(conversation, number, name, watcher, blunt)
         self._subscribers[conversation, number] = subscriber
-        self._by_name.setdefault(name, {})[subscriber] = conversation.parties[subscriber] = None
-        subscriber.tell(
-            self._lives.get(name), "left" if blunt and name not in self._died else "lost"
-        )
+        self._by_name.setdefault(name, {})[subscriber] = None
+        conversation.parties[subscriber] = lambda _: self.unsubscribe(conversation, number)
+        gone = "left" if blunt and name not in self._died else "lost"
+        subscriber.tell(self._lives.get(name), gone, self._flows)
         if subscriber.held:  # the watcher has to get out of `watch` to make room for that mail
-            conversation.call("watching", number)
+            conversation.call(Call.WATCHING, number)
 
-    def unsubscribe(self, conversation: Conversation, number: int) -> None:
+    def unsubscribe(self, conversation: Conversation, number: Natural) -> None:
         subscriber = self._subscribers.pop((conversation, number), None)
         if subscriber is None:
             raise MalformedFrame("it ends a watch that it has not begun")

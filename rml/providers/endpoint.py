@@ -50,7 +50,6 @@ class Endpoint:
         self.receive_space = request.receive_buffers * (
             request.receive_buffer_size - limits.MAX_FRAME
         )
-        self.on_frame: Callable[[memoryview], None] = self._count_unclaimed
         self._site = site
         self._after_reopening: list[Callable[[], None]] = []
         self._ports = range(request.ports[0], request.ports[1] + 1) if request.ports else range(1)
@@ -181,8 +180,8 @@ class Endpoint:
         """Makes progress. True if there is something to dispatch."""
         return self._port.poll() != 0
 
-    def dispatch(self) -> None:
-        """Hands frames to `on_frame`, each valid only during the call, and ends operations."""
+    def dispatch(self, receive: Callable[[memoryview], object]) -> None:
+        """Hands frames to `receive`, each valid only during the call, and ends operations."""
         stashed, pool = self._stashed, self._receive
         taken = 0
         try:
@@ -201,8 +200,9 @@ class Endpoint:
                 ):  # the usual case, in line: the next frame of the same buffer, with room to spare
                     buffer.end = end
                     buffer.covered += length
-                    self.on_frame(buffer.view[start:end])
+                    receive(buffer.view[start:end])
                 else:
+                    self._receiver = receive
                     self._complete(operation, start, length, status)
         except BaseException:
             self._port.drop(taken)
@@ -267,10 +267,7 @@ class Endpoint:
             self._nudger.run(self._receive.posts, len(self._destinations))
 
     def _deliver(self, frame: memoryview) -> None:
-        self.on_frame(frame)
-
-    def _count_unclaimed(self, frame: memoryview) -> None:
-        self._counters["unclaimed_frames"] += 1
+        self._receiver(frame)
 
     # Lifetime
 

@@ -10,6 +10,7 @@ import pytest
 
 from rml import limits
 from rml.fragment import frame, seal
+from rml.protocol.links.calls import Call
 from tests.simulation.fabric import Weather
 from tests.simulation.regions import expose, shared
 from tests.simulation.rig import Rig
@@ -204,7 +205,7 @@ def test_only_a_peer_that_may_use_rma_learns_a_providers_key(monkeypatch, trusti
     asker, owner, answers = rig.hosts["a"], rig.hosts["b"], []
     _, key = expose(owner, shared(bytes(8)))
     assert bool(owner.carriers[0].registrations) == ("b" in trusting)
-    asker.run(asker.node.network.conversation("b").request, answers.append, "lease", key, access)
+    asker.run(asker.node.network.conversation("b").request, answers.append, Call.LEASE, key, access)
     rig.until(lambda: answers)
     assert list(answers[0][1]) == ["rma"] * (trusting == "ab")
     # A gate costs a mapping, and the loss of its peer breaks every other peer's connection.
@@ -223,7 +224,7 @@ def record(rig):
 def count_notes(host):
     """A list that grows by one for each call of the simplest kind that the host takes."""
     notes = []
-    host.node.network.handlers.calls["missed"] = notes.append
+    host.node.dispatcher.handlers[Call.MISSED] = notes.append
     return notes
 
 
@@ -233,7 +234,7 @@ def test_a_frame_counts_only_on_the_provider_that_it_was_sealed_for(monkeypatch)
     rig = Rig(providers=["one", "other"])
     a, b = rig.hosts.values()
     frames, notes = record(rig), count_notes(b)
-    a.run(a.node.network.conversation("b", ["one"]).call, "missed")
+    a.run(a.node.network.conversation("b", ["one"]).call, Call.MISSED)
     rig.until(lambda: notes)
     for data in list(frames):
         for carrier in b.carriers:
@@ -248,7 +249,7 @@ def test_old_frames_mean_nothing_after_their_sender_was_forgotten(monkeypatch):
     rig = Rig()
     a, b = rig.hosts.values()
     frames, notes = record(rig), count_notes(b)
-    a.run(a.node.network.conversation("b").call, "missed")
+    a.run(a.node.network.conversation("b").call, Call.MISSED)
     rig.until(lambda: notes)
     old = list(frames)
     rig.cut |= {("a", "b"), ("b", "a")}
@@ -258,5 +259,5 @@ def test_old_frames_mean_nothing_after_their_sender_was_forgotten(monkeypatch):
     for data in old:
         b.run(b.carriers[0].receive, data)
     assert len(notes) == 1
-    a.run(a.node.network.conversation("b").call, "missed")
+    a.run(a.node.network.conversation("b").call, Call.MISSED)
     rig.until(lambda: len(notes) == 2)

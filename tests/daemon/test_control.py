@@ -29,11 +29,17 @@ class Node:
         advert = Advert("tcp", "ipv4", name.encode(), self.address)
         incarnation = time.time_ns() if incarnation is None else incarnation
         me = Member.new(name, incarnation, ("127.0.0.1", self.port), [advert], os.urandom, encrypt)
-        self.table = Membership(me, peer_timeout)
-        self.plane = plane.ControlPlane(self.table, key, self.listener, clock=trio.current_time)
+        wakeup, self.changes = plane.Wakeup(), []
+        self.table = Membership(me, peer_timeout, wakeup)
+        hooks = {"clock": trio.current_time, "take_news": self._take_news, "met_at": pytest.fail}
+        self.plane = plane.ControlPlane(self.table, wakeup, key, self.listener, **hooks)
         self.scope = trio.CancelScope()
         self.ended = trio.Event()
         self.refusal = None
+
+    def _take_news(self):
+        self.changes += self.table.changed
+        self.table.changed.clear()
 
     async def run(self):
         with self.scope, self.listener:
@@ -138,11 +144,10 @@ async def test_a_name_in_use_is_refused_and_its_holder_undisturbed(start, throug
     a = start("a")
     b = start("b", a.address)
     await all_up(a, b)
-    changes = []
-    a.table.on_change = changes.append
+    a.changes.clear()
     refusal = await start("b", (a, b)[through].address).refused()
     assert f"name b is in use by the daemon at {b.address}" in refusal
-    assert changes == []
+    assert a.changes == []
     assert not b.ended.is_set()
 
 

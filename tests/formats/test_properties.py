@@ -14,7 +14,7 @@ from rml.formats.extents import Extents, whole_pages
 from rml.fragment import frame
 from rml.fragment.sequence import Receiving
 from rml.ipc._native import Ring, copy_piece
-from rml.protocol.flows.reassembly import Assembly
+from rml.protocol.flows.reassembly import Reassembly
 from rml.protocol.mailboxes.arena import Piece
 from rml.protocol.mailboxes.mail import Entry, Ledger, Parcel
 
@@ -53,7 +53,7 @@ def test_a_frame_cut_short_gives_whole_chunks_or_an_error(sent):
 def test_fragments_reassemble(frames, odd):
     size = frames * limits.FRAME_PAYLOAD + odd
     data = (bytes(range(251)) * (size // 251 + 1))[:size]
-    assembly = Assembly(1, Parcel(0, size), Piece.private)
+    assembly = Reassembly(1, Parcel(0, size), Piece.private)
     assembly.allowed = size
     pieces = []
     for start in range(0, size, limits.PIECE):

@@ -6,15 +6,20 @@ arrive, and once the member has gone the node must keep nothing of it.
 
 import contextlib
 import logging
+import struct
+import zlib
 from types import UnionType
-from typing import Literal, get_args, get_origin
+from typing import Annotated, Literal, Union, get_args, get_origin
 
-import msgpack
+import msgspec
 
 from rml import limits
 from rml.formats import records
 from rml.fragment import frame
+from rml.protocol.dispatch import TO_INFLOW, TO_OUTFLOW
 from rml.protocol.links import calls
+from rml.protocol.links.calls import Call
+from rml.protocol.shapes import Failure, fields_of
 
 from ..simulation.clients import Client
 from ..simulation.groups import Member
@@ -26,27 +31,30 @@ _SMALL = [0, 1, 2, 3, 4, 5, 6, 7]  # the numbers of flows, leases, watches, tick
 _SIZES = [8, 16, 272, 4096, limits.EAGER_LIMIT, limits.MIB, 2 * limits.MIB, 2**64 - 1]
 _TEXTS = ["x", "g", "a", "b", "c", "a/x", "b/x", "c/x", "rma", "PeerLost", ""]
 _ANY = [int, int, str, bytes, bool, None, list[int], tuple[str, int], "odd"]
-_SHAPES = {**calls.CALLS, **{name: shape for name, (shape, _) in calls.REQUESTS.items()}}
-_RESULTS = [result for _, result in calls.REQUESTS.values()]
 _FLOW = 3
 
 
 class _Forger:
     """Mostly well-formed calls, as only those reach the handlers."""
 
-    def __init__(self, choose, network, token, keys, groups):
-        self.choose, self.network, self.token = choose, network, token
+    def __init__(self, choose, node, token, keys, groups):
+        self.choose, self.network, self.token = choose, node.network, token
+        self.handlers = TO_INFLOW | TO_OUTFLOW | node.dispatcher.handlers
         self.keys, self.groups = keys, groups
         self.zeal = choose.of([0, 128, 250])  # for one flow, out of 256
-        self.said = [(frame.CALL, 0, 0, b"")]
+        self.said = [(frame.PART, 0, 0, b"")]
 
     def value(self, shape):
         choose = self.choose
         shape = choose.of(_ANY) if choose.number() % 64 == 63 else shape
         kind, parts = get_origin(shape) or shape, get_args(shape)
+        if hasattr(kind, "_fields"):
+            kind, parts = tuple, kind.__annotations__.values()
+        if kind is Annotated:
+            return self.value(parts[0])
         if kind is int:
             return choose.of(choose.of([_SMALL] * 5 + [_SIZES, _SIZES, self.groups]))
-        if kind is UnionType:
+        if kind in (Union, UnionType):
             return self.value(choose.of(parts))
         if kind is tuple:
             return [self.value(part) for part in parts]
@@ -61,46 +69,44 @@ class _Forger:
         choose = self.choose
         if choose.number() < self.zeal:
             return self.next_in_a_flow()
-        name = choose.of([*_SHAPES, "formed", "join", *[calls.ANSWER] * 3])
-        if name == calls.ANSWER:
-            failed = choose.number() % 4 == 3
-            error = self.value(tuple[str, str, str] if failed else None)
-            return [name, self.value(int), error, self.value(choose.of(_RESULTS))]
-        return [
-            name,
-            int(name in calls.REQUESTS),
-            *(self.value(p) for p in get_args(_SHAPES[name])),
-        ]
+        call = choose.of([*self.handlers, Call.FORMED, Call.JOIN, *[Call.ANSWER] * 3, Call.FAILURE])
+        if call in self.handlers:
+            shapes = fields_of(self.handlers[call]).values()
+        else:
+            shapes = [Failure if call is Call.FAILURE else choose.of([*calls.RESULTS.values()])]
+        fields = [self.value(shape) for shape in shapes]
+        with contextlib.suppress(struct.error):
+            return call, choose.of(_SMALL), choose.of(_SMALL), calls.pack(call, fields)
+        return call, choose.of(_SMALL), 0, msgspec.msgpack.encode(fields)
 
     def next_in_a_flow(self):
         """Chance alone seldom gets as far as a large message's last piece."""
         choose, conversation = self.choose, self.link().conversation
-        if _FLOW not in conversation.inflows:
-            return ["open", 0, _FLOW, "x", choose.of("gx"), choose.of([0, 0, 1, 2]), [0, 0]]
-        size = choose.of([8, 8, limits.MIB])
-        name, *arguments = choose.of(
+        size, rma = choose.of([8, 8, limits.MIB]), zlib.crc32(b"rma")
+        call, *fields = choose.of(
             [
-                *[["ask", 2 * limits.PARCEL_OVERHEAD, 0], ["offer", size, "rma", 0, 0]] * 2,
-                ["begin", 1, 0, choose.of([size, 2 * limits.MIB]), choose.number() % 4 == 3, 0],
-                ["whole", size, 0, choose.of(_TEXTS), 0, 0],
-                ["abort", choose.of([0, *_SIZES])],
-                [calls.ANSWER],
+                *[[Call.ASK, 2 * limits.PARCEL_OVERHEAD, 0], [Call.OFFER, size, rma, 0, 0]] * 2,
+                [Call.BEGIN, 1, 0, choose.of([size, 2 * limits.MIB]), choose.number() % 4 == 3, 0],
+                [Call.WHOLE, size, 0, choose.of([rma, 0]), 0, 0],
+                [Call.ABORT, choose.of([0, *_SIZES])],
+                [Call.ANSWER, None],
             ]
         )
-        if name == calls.ANSWER:
-            return [name, choose.of([1, *conversation._awaited][-2:]), None, None]
-        return [name, 0, _FLOW, *arguments]
+        if _FLOW not in conversation.inflows:
+            lane = choose.of([0, 0, 1, 2])
+            call, fields = Call.OPEN, [_FLOW, "x", choose.of("gx"), lane, [0, 0], 1, []]
+        return call, _FLOW, choose.of([1, *conversation._awaited][-2:]), calls.pack(call, fields)
 
     def link(self):
-        return self.network.link(self.network.peer("a"), None)
+        return self.network.contacts.link("a")
 
     def chunk(self):
         choose = self.choose
-        kind = choose.of([frame.CALL] * 8 + [frame.RECORDS, frame.FRAGMENT, "other", "again"])
+        kind = choose.of(["call"] * 8 + [frame.RECORDS, frame.FRAGMENT, "other", "again"])
         if kind == "again":
             return choose.of(self.said[-4:])
-        if kind == frame.CALL:
-            self.said.append((kind, 0, 0, msgpack.packb(self.call())))
+        if kind == "call":
+            self.said.append(self.call())
             return self.said[-1]
         body = choose.bytes(choose.of([8, 16, 0, 3]))
         if kind == frame.RECORDS:
@@ -135,7 +141,7 @@ class _Reader(Client):
     def take_all(self):
         for number in self.inbox:
             self.tell(self._stream, "accept", number)
-            if not (parcel := self.mailbox.parcel(number)) or not parcel.streamed:
+            if not self.mailbox.stream(number):
                 self._marks.append((number, number + 1))
         self.inbox.clear()
 
@@ -152,7 +158,6 @@ class _Stage:
         self.rig = rig = Rig(root + "abc".replace(root, ""), providers=["rma"])
         self.member, self.target = rig.hosts["a"], rig.hosts["b"]
         self.errands, self.seats, self.watches = [], [], []
-        self.target.node.network.handlers.requests["status"] = lambda _, respond: respond({})
         self.sender = rig.client("b", "sender")
         self.reader = _Reader(self.target, "g", rig.letters)
         rig.client("a").send("b", "x", 1)
@@ -191,21 +196,22 @@ class _Stage:
         for errand in self.errands:
             errand.owner.run(errand.close)
         self.reader.die()
-        for name in list(target.office.mailboxes):
-            target.run(target.office.purge, name, None, (None, None))
+        for name in list(target.mailboxes):
+            target.run(target.mailboxes.purge, name, None, (None, None))
         with contextlib.suppress(AssertionError):
             rig.until(lambda: not self.leftovers(), 30)
         assert not self.leftovers(), f"the node keeps {self.leftovers()}"
         assert all(len(each.answers) == 1 for each in self.errands if each.source is target)
 
     def leftovers(self):
-        node, office = self.target.node, self.target.office
+        node = self.target.node
         kept = {
-            "credit": office.pool.used or office.outbound,
+            "credit": node.mailboxes.store.pool.used or node.office.flows.queued,
+            "pieces": any(arena.held for arena in self.target.arenas),
             "subscribers": node.watches._by_name,
-            "meetings": node.groups._meetings._meetings,
+            "meetings": node.rendezvous._meetings,
             "groups": node.groups._groups,
-            "leases": node.regions._leases or node.transfers.dealings,
+            "leases": node.regions._leases or node.initiator.leases,
             "registrations": self.target.carriers[0].registrations,
         }
         return [what for what in kept if kept[what]]
@@ -232,9 +238,9 @@ def _play(choose):
     stage = _Stage(root=choose.of("ab"))
     rig, target = stage.rig, stage.target
     stage.reader.greedy = choose.of([True, False])
-    token = stage.member.node.network.peer("b").outward.token
+    token = stage.member.node.network.contacts.peer("b").outward.token
     keys, group = [b"", stage.errands[0].key], stage.seats[1].outcome[0]
-    forger = _Forger(choose, target.node.network, token, keys, [group, group + 1])
+    forger = _Forger(choose, target.node, token, keys, [group, group + 1])
     while choose:
         if choose.number() % 8 == 7:
             choose.of([stage.busy_itself, stage.reader.take_all, stage.reader.take_all])()

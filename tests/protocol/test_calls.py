@@ -1,32 +1,34 @@
 """Calls between daemons that break the protocol, scripted on simulated nodes."""
 
 import re
+from functools import partial
 
 import pytest
 
 from rml import errors, limits
-from rml.formats.shapes import checker
 from rml.fragment import frame
-from rml.protocol.links import calls
+from rml.protocol.dispatch import TO_INFLOW, TO_OUTFLOW
+from rml.protocol.links.calls import Call
 from tests.simulation.groups import Member
 from tests.simulation.regions import Errand
 from tests.simulation.rig import Rig
 from tests.support import ROOT
 
-JOIN = ("join", 1, "g", 5, 0, "a/x", None)
-WATCH = ("watch", 1, "x", "y", False)
-OPEN = ("open", 1, "x", "y", 0, (0, 0), 1, [])
+JOIN = (Call.JOIN, 1, "g", 5, 0, "a/x", None)
+WATCH = (Call.WATCH, 1, "x", "y", False)
+OPEN = (Call.OPEN, 1, "x", "y", 0, (0, 0), 1, [])
 WRONG = {
     "a watch was begun twice": [WATCH, WATCH],
-    "it ends a watch that it has not begun": [("unwatch", 1)],
+    "it ends a watch that it has not begun": [(Call.UNWATCH, 1)],
     "a seat was asked for twice": [JOIN, JOIN],
-    "or for another node's client": [("join", 1, "g", 5, 0, "b/x", None)],
-    "it releases a lease that it does not hold": [("release", 1, False)],
-    "it takes back more than it can have written": [OPEN, ("abort", 1, 2**64 - 1)],
-    "a flow begins beyond the last position": [("open", 1, "x", "y", 0, (2**64 - 1, 0), 1, [])],
-    "the call offer has wrong arguments": [OPEN, ("offer", 1, 8, "rma", -1, 0)],
-    "the call presence has wrong arguments": [("presence", 1, None, "asleep")],
-    "a call is garbled or unknown": [("no-such-call",)],
+    "or for another node's client": [(Call.JOIN, 1, "g", 5, 0, "b/x", None)],
+    "it releases a lease that it does not hold": [(Call.RELEASE, 1, False)],
+    "it takes back more than it can have written": [OPEN, (Call.ABORT, 2**64 - 1)],
+    "a flow begins beyond the last position": [(*OPEN[:5], (2**64 - 1, 0), 1, [])],
+    "the call FOUND is wrong: Expected `int` >= 0": [OPEN, (Call.FOUND, 1, -1, 0)],
+    "the call PRESENCE is wrong": [(Call.PRESENCE, 1, None, "asleep")],
+    "the call UNWATCH is wrong": [(Call.UNWATCH, 1, 2)],
+    "a chunk is of no known kind": [(99,)],
 }
 
 
@@ -35,7 +37,7 @@ def conversation(rig, node, peer):
 
 
 def say(rig, *call):
-    rig.hosts["a"].run(conversation(rig, "a", "b").call, *call)
+    rig.hosts["a"].run(partial(conversation(rig, "a", "b").call, flow=1), *call)
 
 
 @pytest.mark.parametrize("reason", WRONG)
@@ -44,11 +46,11 @@ def test_a_wrong_call_ends_the_conversation_and_leaves_nothing(reason, caplog):
     ended = conversation(rig, "b", "a")
     for call in WRONG[reason]:
         say(rig, *call)
-    rig.until(lambda: ended.over)
+    rig.until(lambda: ended.fate)
     (record,) = [record for record in caplog.records if record.levelname == "ERROR"]
     assert reason in record.getMessage() and not record.exc_info
     rig.until(lambda: not any(host.conversations_in_use() for host in rig.hosts.values()))
-    assert not rig.hosts["b"].office.pool.used
+    assert not rig.hosts["b"].mailboxes.store.pool.used
     rig.client("b", reading=True)
     rig.until_taken(rig.client("a").send("b", "x", 1))
 
@@ -58,7 +60,7 @@ def test_a_node_cannot_speak_of_another_s_clients():
     watches = rig.hosts["b"].node.watches
     rig.hosts["b"].run(watches.add, "watcher", "c/x", lambda _, kind: events.append(kind))
     rig.until(lambda: events)
-    say(rig, "presence", 1, 1, "lost")
+    say(rig, Call.PRESENCE, 1, 1, "lost")
     rig.run_for(0.5)
     assert events == ["absent"]
 
@@ -66,21 +68,20 @@ def test_a_node_cannot_speak_of_another_s_clients():
 def test_a_request_with_a_wrong_answer_fails_and_does_not_hang():
     rig = Rig(providers=["rma"])
     a, b = rig.hosts.values()
-    b.node.network.handlers.requests["lease"] = lambda _, respond, key, rma: respond([[], {}])
+    b.node.dispatcher.handlers[Call.LEASE] = lambda _, respond, key, rma: respond([[], {}])
     errand = Errand(a, b, b"data", write=True)
     a.run(errand.start)
     rig.until(lambda: errand.quieted)
-    assert "the answer to lease has a wrong result" in str(errand.answers[0])
+    assert "the answer to LEASE is wrong" in str(errand.answers[0])
 
 
 def test_all_are_told_of_the_end_although_one_of_them_fails(caplog):
-    class Faulty:
-        def ended(self, error):
-            raise RuntimeError("a bug")
+    def fail(error):
+        raise RuntimeError("a bug")
 
     ending, answers = conversation(Rig(), "a", "b"), []
-    ending.parties[Faulty()] = None
-    ending.request(answers.append, "ping")
+    ending.parties["faulty"] = fail
+    ending.request(answers.append, Call.PING)
     ending.end(error := errors.PeerLost("gone"))
     assert answers == [error]
     assert "RuntimeError: a bug" in caplog.text
@@ -90,9 +91,9 @@ def test_a_roster_that_comes_again_while_the_group_parts(monkeypatch):
     """Two roots may form one group. Here its local part still has mail under way."""
     rig, rosters, stored = Rig(), [], []
     b = rig.hosts["b"]
-    requests = b.node.network.handlers.requests
-    formed = requests["formed"]
-    requests["formed"] = lambda *call: (rosters.append(call), formed(*call))
+    requests = b.node.dispatcher.handlers
+    formed = requests[Call.FORMED]
+    requests[Call.FORMED] = lambda *call: (rosters.append(call), formed(*call))
     member = Member(b, "b/x", party=[None])
     b.run(member.join, "g")
     rig.until(lambda: member.formed)
@@ -101,42 +102,45 @@ def test_a_roster_that_comes_again_while_the_group_parts(monkeypatch):
         key = type("Key", (), {"group": member.outcome[0] + 1})
         when_stored = stored.append
 
-    monkeypatch.setattr(b.office, "flows_from", lambda name: [Flow])
+    monkeypatch.setattr(b.flows, "from_client", lambda name: [Flow])
     b.run(member.leave)
     b.run(formed, rosters[0][0], lambda result: None, *rosters[0][2:])
     b.run(stored[0], None)
     assert not b.node.groups._groups
 
 
-def test_the_table_of_calls_is_what_is_handled_and_documented():
-    handlers = Rig("a").hosts["a"].node.network.handlers
-    assert set(calls.CALLS) == set(handlers.calls)
-    assert set(calls.REQUESTS) == {*handlers.requests, "status"}  # the daemon adds that one
+def test_every_call_is_handled_and_documented_with_its_number():
+    handled = [*Rig("a").hosts["a"].node.dispatcher.handlers, *TO_INFLOW, *TO_OUTFLOW]
+    assert sorted([*handled, Call.ANSWER, Call.FAILURE]) == list(Call)
     page = (ROOT / "docs/wire-format.md").read_text()
     table = page.partition("| about |")[2].partition("\n\n")[0]
-    assert set(re.findall(r"`(\w+)`", table)) == {*calls.CALLS, *calls.REQUESTS}
+    documented = {name.upper(): int(number) for number, name in re.findall(r"(\d+) `(\w+)`", table)}
+    assert documented == {call.name: call.value for call in Call}
 
 
-@pytest.mark.parametrize(
-    ("shape", "right", "wrong"),
-    [
-        (int, 2**64 - 1, [-1, 0.5, None, "1"]),
-        (str | None, None, [b"", 0]),
-        (tuple[int, str], [1, ""], [[1], [1, "", 2], ["", 1], "ab"]),
-        (list[int], [], [[-1], [[]], {}]),
-        (dict[str, tuple[int]], {"a": [1]}, [{b"a": [1]}, {"a": 1}, []]),
-    ],
-)
-def test_shapes(shape, right, wrong):
-    assert checker(shape)(right)
-    assert not any(map(checker(shape), wrong))
+def test_a_fixed_layout_of_the_wrong_length_is_refused(caplog):
+    rig = Rig()
+    speaker, ended = conversation(rig, "a", "b"), conversation(rig, "b", "a")
+    say(rig, *OPEN)
+    rig.hosts["a"].run(speaker.outgoing.post, speaker.outgoing.control, (Call.ASK, 1, 0, bytes(8)))
+    rig.until(lambda: ended.fate)
+    assert "the call ASK is wrong" in caplog.text
+
+
+def test_a_call_longer_than_a_frame_arrives_whole():
+    rig, heard = Rig(), []
+    rig.hosts["b"].node.dispatcher.handlers[Call.WATCH] = lambda _, *fields: heard.append(fields)
+    long = (1, "x" * (2 * limits.FRAME_PAYLOAD + 3), "y", False)
+    say(rig, Call.WATCH, *long)
+    rig.until(lambda: heard)
+    assert heard == [long]
 
 
 def test_a_peer_cannot_leave_any_number_of_calls_unfinished(caplog):
     rig = Rig()
     speaker, ended = conversation(rig, "a", "b"), conversation(rig, "b", "a")
     for serial in range(1, limits.PARTIAL_CALLS + 2):
-        part = (frame.CALL, serial, True, bytes(8))
+        part = (frame.PART, serial, True, bytes(8))
         rig.hosts["a"].run(speaker.outgoing.post, speaker.outgoing.control, part)
-    rig.until(lambda: ended.over)
+    rig.until(lambda: ended.fate)
     assert "too many calls are unfinished" in caplog.text

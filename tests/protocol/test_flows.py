@@ -7,8 +7,8 @@ import pytest
 from rml import limits
 from rml.formats.records import GROUP, MAIL
 from rml.limits import KIB, MIB
-from rml.protocol.flows.post import Bounds
 from rml.protocol.mailboxes.credit import REVIEW_INTERVAL, Account
+from rml.protocol.mailboxes.store import Bounds
 from tests.simulation.regions import Errand
 from tests.simulation.rig import Rig
 
@@ -101,7 +101,7 @@ def test_a_full_mailbox_delays_nobody_else_and_is_called_stalled():
     letters = fill(rig, sender)
     rig.client("b", "y", reading=True)
     rig.until_taken(sender.send("b", "y", 1), sender.send("b", "y", 3 * MIB), seconds=0.2)
-    rig.until(lambda: rig.hosts["b"].office.mailboxes["x"].stalled)
+    rig.until(lambda: rig.hosts["b"].mailboxes["x"].stalled)
     rig.client("b", reading=True)
     rig.until_taken(*letters)
 
@@ -127,7 +127,7 @@ def test_senders_to_a_full_mailbox_take_turns():
 
 def test_many_stalled_names_keep_their_bound_cost_little_and_stop_no_reader(monkeypatch):
     rig = Rig()
-    sender, pool = rig.client("a"), rig.hosts["b"].office.pool
+    sender, pool = rig.client("a"), rig.hosts["b"].mailboxes.store.pool
     for number in range(1500):
         sender.send("b", f"nobody{number}", 8 * KIB)
     rig.run_for(0.3)
@@ -145,7 +145,7 @@ def test_many_stalled_names_keep_their_bound_cost_little_and_stop_no_reader(monk
 def test_only_a_wait_in_its_own_lane_lets_a_large_message_past_the_daemon_s_bound(lane, other):
     rig, sender = Rig(bounds=ROOMY), Mock()
     receiver = rig.client("b")
-    pool, _ = rig.hosts["b"].office.room(lane)
+    pool, _ = rig.hosts["b"].mailboxes.store.room(lane)
     pool.used = pool.limit
     receiver.waits_for = lambda asked: asked == other
     receiver.tell(receiver.mailbox.account(lane).request, sender, 3 * MIB)

@@ -42,9 +42,12 @@ def table(b):
 
 @pytest.fixture
 def changes(table):
-    changes = []
-    table.on_change = lambda name: changes.append((name, table.state(name)))
-    return changes
+    class WithStates(list):
+        def append(self, name):
+            super().append((name, table.state(name)))
+
+    table.changed = WithStates()
+    return table.changed
 
 
 def test_the_tree_is_a_heap_by_age():

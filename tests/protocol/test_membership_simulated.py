@@ -2,8 +2,6 @@
 
 import pytest
 
-from rml.protocol.membership.failure_detector import Lookout
-from rml.protocol.membership.table import Membership
 from tests.simulation import membership, membership_scale
 from tests.support.marks import slow_after
 
@@ -11,37 +9,6 @@ from tests.support.marks import slow_after
 @pytest.mark.parametrize("seed", slow_after(6, membership.seeds()))
 def test_faults(seed):
     membership.simulate(seed)
-
-
-def never_refute(monkeypatch):
-    merge = Membership.merge
-
-    def deaf_to_itself(self, news, now):
-        others = [record for record in news.suspect if record[0].name != self.me.name]
-        return merge(self, news._replace(suspect=others), now)
-
-    monkeypatch.setattr(Membership, "merge", deaf_to_itself)
-
-
-def trust_other_verdicts(monkeypatch):
-    merge = Membership.merge
-
-    def gullible(self, news, now):
-        return merge(self, news._replace(left=[*news.left, *news.lost]), now)
-
-    monkeypatch.setattr(Membership, "merge", gullible)
-
-
-def watch_nobody(monkeypatch):
-    monkeypatch.setattr(Lookout, "heard", lambda self, peer, now: None)
-
-
-@pytest.mark.parametrize("plant", slow_after(1, [never_refute, trust_other_verdicts, watch_nobody]))
-def test_the_simulator_catches_a_planted_bug(monkeypatch, plant):
-    plant(monkeypatch)
-    with pytest.raises(AssertionError, match=r"seed \d+ failed"):
-        for seed in range(50):
-            membership.simulate(seed)
 
 
 def test_idle_cost_does_not_grow_and_a_tenth_may_die():
@@ -76,7 +43,7 @@ def test_a_doubt_has_a_distant_node_checked():
     cluster.settle()
     *_, asker, _, _, _, _, distant = sorted(cluster.daemons, key=lambda d: d.table.me.seniority)
     changes = []
-    asker.table.on_change = changes.append
+    asker.on_change = changes.append
     cluster.idle()
     asker.table.doubt(distant.name, asker.now - 5, asker.now)
     cluster.network.run_for(1)

@@ -8,7 +8,8 @@ import pytest
 from rml import errors, limits
 from rml.fragment import frame
 from rml.limits import FRAME_PAYLOAD, KIB, MIB
-from rml.protocol.flows.post import Bounds
+from rml.protocol.links.calls import Call
+from rml.protocol.mailboxes.store import Bounds
 from tests.simulation.fabric import Weather
 from tests.simulation.rig import Rig
 
@@ -84,7 +85,7 @@ def test_there_is_flow_control(rig):
         run = sender.send("b", "unread", 100 * KIB).run
     rig.run_for(1)
     assert run.queue and run.written <= rig.bounds.mailbox + limits.ROUTE_WINDOW
-    assert rig.hosts["b"].office.mailboxes["unread"].held() <= rig.bounds.mailbox
+    assert rig.hosts["b"].mailboxes["unread"].held() <= rig.bounds.mailbox
 
 
 def test_there_is_a_length_check():
@@ -95,7 +96,7 @@ def test_there_is_a_length_check():
 
 def test_ping_works(rig):
     host, answers = rig.hosts["a"], []
-    host.run(host.node.network.conversation("b").request, answers.append, "ping")
+    host.run(host.node.network.conversation("b").request, answers.append, Call.PING)
     rig.until(lambda: answers)
     assert answers == [None]
 

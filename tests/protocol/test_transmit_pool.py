@@ -5,7 +5,8 @@ from collections import Counter
 from rml import limits
 from rml.fragment import frame
 from rml.limits import MIB
-from rml.protocol.flows.post import Bounds
+from rml.protocol.links.calls import Call
+from rml.protocol.mailboxes.store import Bounds
 from tests.simulation.rig import Rig
 
 
@@ -44,7 +45,7 @@ def test_control_and_small_mail_pass_while_every_slot_is_stuck():
     answers = []
     host = rig.hosts["hub"]
     for peer in peers:
-        host.run(host.node.network.conversation(peer).request, answers.append, "ping")
+        host.run(host.node.network.conversation(peer).request, answers.append, Call.PING)
     rig.until_taken(hub.send(peers[2], "x", 64), seconds=0.05)
     rig.until(lambda: answers == [None] * 3, seconds=0.05)
     assert not any(letter.fate for letter in stuck)

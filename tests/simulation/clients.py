@@ -11,8 +11,8 @@ from itertools import takewhile
 from rml import limits
 from rml.formats import records
 from rml.formats.extents import whole_pages
-from rml.protocol.flows.outflow import FlowKey
-from rml.protocol.links.rma import Lent
+from rml.protocol.flows.offers import Staged
+from rml.protocol.flows.table import FlowKey
 from rml.protocol.mailboxes.arena import Arena
 
 Own = enum.Enum("Own", "FLUSHED MAIL")
@@ -73,11 +73,21 @@ class Client:
         self.ring_room = 1 << 30  # batches until the mail ring is full
         self.memory = mmap.mmap(-1, host.world.bounds.mailbox + 256 * limits.MIB, mmap.MAP_PRIVATE)
         self.arena = Arena(memoryview(self.memory), self._discard)
-        self.mailbox = host.office.mailbox(name)
+        host.arenas.append(self.arena)
+        self.mailbox = host.mailboxes.open(name)
         self._requests, self._notices, self._marks = deque(), deque(), []
         self._latest = {}
         self._more = False
-        host.run(host.office.attach, self.mailbox, self, True)
+        host.run(host.mailboxes.attach, self.mailbox, self, True)
+
+    def hold(self):
+        self.host.holds += 1
+
+    def release(self):
+        self.host.holds -= 1
+
+    def waits_to_send(self):
+        return any(run.route and run.route.waits for run in self.runs.values())
 
     def _discard(self, offset, size):
         self.memory.madvise(mmap.MADV_DONTNEED, offset, whole_pages(size))
@@ -103,7 +113,7 @@ class Client:
         self._drain()
         for run in self.runs.values():
             run.route.close()
-        self.host.office.detach(self.mailbox)
+        self.host.node.office.detach(self.mailbox, ())
         self.arena.retire()
 
     # Sending.
@@ -121,7 +131,7 @@ class Client:
         return letter
 
     def _open(self, run):
-        run.route = self.host.office.open_route(run.key, run, run.limit, self.notify)
+        run.route = self.host.node.office.open_route(run.key, run, run.limit, self.notify)
 
     def _on_route(self, run, method, *arguments):
         self.tell(lambda: getattr(run.route, method)(*arguments))
@@ -169,7 +179,7 @@ class Client:
             run.written += size
             run.staged.append((run.written, piece))
             call = ["piece"] if letter.begun else ["whole", letter.tag]
-            self._on_route(run, *call, Lent(memoryview(piece), None))
+            self._on_route(run, *call, Staged(memoryview(piece), self))
         run.sent.append(run.queue.popleft())
         return True
 
@@ -313,7 +323,7 @@ class Client:
         self.tell(self._wants, [(tag, None, None)])
 
     def _wants(self, keys):
-        self.mailbox.search.wants(keys, False)
+        self.host.mailboxes.searches[self.mailbox].wants(keys, False)
 
     def _on_seek(self, run, tags):
         waiting = [letter for letter in run.queue if not letter.begun]
@@ -323,13 +333,13 @@ class Client:
             self._on_route(run, "found", ahead if before != waiting else None)
 
     def _stream(self, action, number):
-        parcel = self.mailbox.parcel(number)
+        parcel = self.mailbox.stream(number)
         if parcel is None or parcel.feed is None:
             return
         if action == "discard":
             parcel.feed.discard(parcel, "its receive was cancelled")
         else:
-            getattr(self.mailbox.streams, action)(parcel)
+            getattr(self.mailbox, action)(number)
 
     def _on_piece(self, number, offset, size):
         if shown := self.inbox.get(number):

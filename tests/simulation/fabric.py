@@ -10,8 +10,8 @@ import math
 from dataclasses import dataclass
 
 from rml import limits
-from rml.protocol.flows.post import Bounds
 from rml.protocol.links.network import NetworkSettings
+from rml.protocol.mailboxes.store import Bounds
 from rml.protocol.membership.member import Advert
 from rml.protocol.node import Node
 from rml.protocol.timers import Timers
@@ -164,7 +164,7 @@ class Carrier:
 
     def receive(self, frame):
         buffer = bytearray(frame)
-        self.host.node.network.receive(self, memoryview(buffer))
+        self.host.node.receive(self, memoryview(buffer))
         buffer[:] = bytes(len(buffer))  # it was only lent
 
     def register(self, view, access):
@@ -212,10 +212,10 @@ class Host:
         table = self.daemon.table
         table.advertise(Advert(c.name, c.scope, c.address, name) for c in self.carriers)
         self.timers = Timers(self.daemon.now)
-        self.node = Node(table, self.carriers, self.timers, self.settings, world.bounds)
-        self.node.network.reopen = Carrier.reopen_soon
-        self.office = self.node.office
-        self._tell_node, table.on_change = table.on_change, self._member_changed
+        self.node = Node(table, self.carriers, self.timers, self.settings, world.bounds, dict)
+        self.flows, self.mailboxes = self.node.office.flows, self.node.mailboxes
+        self.daemon.take_news = self._take_news
+        self.holds, self.arenas = 0, []
         self._next_turn = math.inf
 
     @property
@@ -237,8 +237,9 @@ class Host:
         conversations = [network.loopback, *(link.conversation for link in links)]
         return [each for each in conversations if each.in_use]
 
-    def _member_changed(self, name):
-        self.run(self._tell_node, name)
+    def _take_news(self):
+        if self.daemon.table.changed:
+            self.run(self.node.take_news)
 
     def pause(self):
         self.daemon.pause()
@@ -264,7 +265,10 @@ class Host:
         if when == self._next_turn and self.running and self.daemon.paused_at is None:
             self._next_turn = math.inf
             self.timers.run(self.daemon.now)
-            more = self.node.network.flush()
+            to_reopen = self.node.network.contacts.to_reopen
+            while to_reopen:
+                to_reopen.popitem()[0].reopen_soon()
+            more = self.node.flush()
             self._wake(1e-5 + (0 if more else max(self.timers.deadline - self.timers.now, 0)))
 
 

@@ -108,6 +108,6 @@ class Groups(Scenario):
         return {
             "seats": groups._waiting,
             "groups": groups._groups,
-            "meetings": groups._meetings._meetings,
+            "meetings": host.node.rendezvous._meetings,
             "conversations in use": host.conversations_in_use(),
         }

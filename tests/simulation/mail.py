@@ -7,9 +7,8 @@ memory are back. A receiver that drops a stream adds (the sender's node, the flo
 
 from rml import limits
 from rml.formats import records
-from rml.protocol.flows.post import Bounds
 from rml.protocol.mailboxes.credit import FLOOR
-from rml.protocol.mailboxes.mailbox import RETURNED
+from rml.protocol.mailboxes.store import RETURNED, Bounds
 
 from .clients import LARGEST, Client
 from .scenario import Scenario
@@ -100,7 +99,7 @@ class Mail(Scenario):
             client.host.run(self._purge, client, letter)
 
     def _purge(self, client, letter):
-        if client.host.office.purge(client.name, letter.tag, (None, None)):
+        if client.host.mailboxes.purge(client.name, letter.tag, (None, None)):
             letter.fate = "purged"
             if letter.size > self.world.bounds.mailbox:
                 self.excuses.add((letter.run.source.name, letter.run.key))
@@ -112,10 +111,10 @@ class Mail(Scenario):
     # The promises.
 
     def check_bounds(self, host):
-        office, bounds = host.office, self.world.bounds
+        store, bounds = host.mailboxes.store, self.world.bounds
         total, aside = 0, bounds.daemon // 2
         overdrawn = 2 * bounds.mailbox + max(bounds.mailbox, limits.SPARE_ROOM) + aside
-        for mailbox in office.mailboxes.values():
+        for mailbox in host.mailboxes.values():
             assert (mailbox.messages() != 0) == mailbox.holds_mail, "mail is miscounted"
             used = mailbox.account(records.MAIL).used
             stuck = mailbox.account(records.MAIL).stuck
@@ -125,14 +124,14 @@ class Mail(Scenario):
                 "a mailbox is overfull"
             )
             total += used and used + limits.MAILBOX_OVERHEAD
-        assert office.pool.used == total, "the daemon's account is not the sum of its mailboxes"
+        assert store.pool.used == total, "the daemon's account is not the sum of its mailboxes"
         assert total <= 2 * bounds.daemon + overdrawn + len(NAMES) * FLOOR
-        assert 0 <= office.pool.aside <= aside
-        assert 0 <= office.outbound <= len(office.flows) * 2 * limits.ROUTE_WINDOW
+        assert 0 <= store.pool.aside <= aside
+        assert 0 <= host.flows.queued <= len(host.flows) * 2 * limits.ROUTE_WINDOW
 
     def check_nothing_waits_on(self, dead):
         for host in self.others(dead):
-            for flow in host.office.flows.values():
+            for flow in host.flows.values():
                 assert flow.key.node != dead.name or flow.settled, f"{flow.key} waits on the dead"
 
     def drain(self):
@@ -143,7 +142,7 @@ class Mail(Scenario):
         self.world.run_until(
             lambda: (
                 not any(run.queue for client in clients for run in client.runs.values())
-                and all(flow.settled for host in hosts for flow in host.office.flows.values())
+                and all(flow.settled for host in hosts for flow in host.flows.values())
             ),
             60,
             "mail is stuck",
@@ -168,12 +167,14 @@ class Mail(Scenario):
         self.check_letters()
 
     def holdings(self, host):
-        office = host.office
+        store = host.mailboxes.store
         return {
-            "credit": office.pool.used or office.pool.unattended or office.pool.orphaned,
-            "unfinished mail": office.pool.aside or office.pool.unfinished,
-            "returned mail": office.returns_pool.used,
-            "outbound mail": office.outbound,
-            "flows": office.flows,
-            "mailboxes": office.mailboxes,
+            "credit": store.pool.used or store.pool.unattended or store.pool.orphaned,
+            "unfinished mail": store.pool.aside or store.pool.unfinished,
+            "returned mail": store.returns_pool.used,
+            "outbound mail": host.flows.queued,
+            "staged pieces": host.holds,
+            "pieces": any(arena.held for arena in host.arenas),
+            "flows": host.flows,
+            "mailboxes": host.mailboxes,
         }

@@ -58,7 +58,7 @@ class Scenario:
         skew = self.random.choice([0, 0, 0, -3600, 3600])
         incarnation = int((10_000 + self.network.now + skew) * 1e6)
         daemon = self.network.start(name, host or name, port, incarnation)
-        daemon.table.on_change = lambda name: self._check_change(daemon, name)
+        daemon.on_change = lambda name: self._check_change(daemon, name)
         if member:
             self.daemons.append(daemon)
         return daemon

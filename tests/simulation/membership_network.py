@@ -43,9 +43,10 @@ class Daemon:
         me = Member.new(
             name, incarnation, (host, port), [advert], network.random.randbytes, network.encrypt
         )
-        self.table = Membership(me, network.peer_timeout)
+        self.table = Membership(me, network.peer_timeout, self.stir)
         self.overlay = Overlay(self.table)
-        self.table.on_work = self.stir
+        self.take_news = self._hear_each
+        self.on_change = lambda name: None
         self.ends = {}
         self.running = True
         self.messages = self.dials = 0
@@ -93,7 +94,12 @@ class Daemon:
             self._backlog.append((call, arguments))
         elif self.running:
             call(*arguments)
+            self.take_news()
             self.stir()
+
+    def _hear_each(self):
+        while self.table.changed:
+            self.on_change(self.table.changed.pop(0))
 
     def stir(self, delay=0.0):
         when = self.network.now + delay
@@ -115,6 +121,7 @@ class Daemon:
                     self.network.send(self.ends[number], message)
                 case Close(number):
                     self.network.close(self.ends.pop(number))
+        self.take_news()
         if self.overlay.fatal or self.overlay.departed:
             self.kill()
         assert self.overlay.deadline > self.now, f"{self.name} would spin"

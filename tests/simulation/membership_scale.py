@@ -79,7 +79,7 @@ class Cluster:
         for daemon in self.daemons:
             daemon.messages = daemon.dials = 0
             if name != "forming":
-                daemon.table.on_change = lambda other, table=daemon.table: (
+                daemon.on_change = lambda other, table=daemon.table: (
                     other in living and table.state(other) == "lost" and wronged.add(other)
                 )
         while not done():

@@ -12,7 +12,6 @@ from functools import partial
 from rml import errors, limits
 from rml.daemon.sessions.windows import Window
 from rml.formats.region_key import SECRET_SIZE, RegionKey
-from rml.protocol.links.rma import Lent
 from rml.protocol.regions.accesses import Atomic, Transfer
 from rml.protocol.regions.owner import Region
 from rml.protocol.timers import nothing
@@ -51,10 +50,10 @@ class Errand:
         self.quieted = self.closed = self.cut_short = False
 
     def start(self):
-        local = Lent(memoryview(self.local), None)
+        local = memoryview(self.local)
         try:
             transfer = Transfer(self.key, 0, local, self.write, self._done, self._quiet)
-            self.source.node.transfers.start(transfer)
+            self.source.node.initiator.start(transfer)
         except errors.Error as error:
             self._done(error)
             self._quiet()
@@ -151,12 +150,11 @@ class Baton:
         if kind == "add":
             access = Atomic(self.key, 0, None, 1, done, client=self.turns)
         else:
-            local = Lent(buffer.view, buffer)
-            access = Transfer(self.key, 0, local, kind == "put", done, nothing, self.turns)
+            access = Transfer(self.key, 0, buffer.view, kind == "put", done, nothing, self.turns)
             access.region = buffer, 0
         if access.write:
             self.expected = None
-        host.node.transfers.start(access)
+        host.node.initiator.start(access)
         patience = random.choice([0.001, 0.1, 0.3, 2]) * self.world.peer_timeout
         self.world.after(patience, host.run, done, errors.Timeout())
 
@@ -174,7 +172,7 @@ class Baton:
         if self.world.happens(0.5):
             self.world.after(0.02, self.on, host)
         else:
-            host.node.transfers.settle(self.owner.name, settled)
+            host.node.initiator.settle(self.owner.name, settled)
 
 
 @dataclass
@@ -225,7 +223,7 @@ class Regions(Scenario):
         self.unanswered[request] = None
         answered = partial(self._counted, request, counter)
         try:
-            host.node.transfers.start(Atomic(counter.key, 0, None, 1, answered))
+            host.node.initiator.start(Atomic(counter.key, 0, None, 1, answered))
         except errors.Error as error:
             answered(error)
 
@@ -261,7 +259,7 @@ class Regions(Scenario):
     def holdings(self, host):
         return {
             "regions": host.node.regions.summary()["count"],
-            "leases": host.node.transfers.dealings,
-            "writes": list(host.node.transfers.order),
+            "leases": host.node.initiator.leases,
+            "writes": list(host.node.initiator.order),
             "conversations in use": host.conversations_in_use(),
         }

@@ -60,7 +60,7 @@ class Rig(contextlib.ExitStack):
     def turn(self):
         for endpoint in self.driven:
             if endpoint.poll():
-                endpoint.dispatch()
+                endpoint.dispatch(endpoint.on_frame)
 
     def until(self, condition, maintain=False):
         deadline = time.monotonic() + PATIENCE

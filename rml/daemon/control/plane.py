@@ -69,31 +69,45 @@ class _Channel:
         self.stirred.set()
 
 
+class Wakeup:
+    """Makes the control plane take a step. Any task may call it."""
+
+    def __init__(self) -> None:
+        self.event = trio.Event()
+
+    def __call__(self) -> None:
+        self.event.set()
+
+
 class ControlPlane:
     def __init__(
         self,
         membership: Membership,
+        wakeup: Wakeup,
         key: ClusterKey,
         listener: socket.socket,
         *,
         clock: Callable[[], float],
+        take_news: Callable[[], None],
+        met_at: Callable[[str], None],
     ) -> None:
+        """`take_news` is called as soon as the membership has any. `met_at` is told this host's
+        address on its first connection with another host, if that is not the advertised one. It
+        runs before the hello is made, so it may still advertise another."""
         self._membership = membership
         self._overlay = Overlay(membership)
+        self._stir = wakeup
+        self._take_news = take_news
+        self._met_at = met_at
         self._server_context, self._client_context = key.server_context(), key.client_context()
         self._listener = listener
         self._clock = clock
         self._channels: dict[int, _Channel] = {}
         self._strangers: dict[trio.CancelScope, float] = {}  # since when, oldest first
         self._lookups = trio.CapacityLimiter(_LOOKUP_THREADS)
-        self._stirred = trio.Event()
         self._departed = trio.Event()
         self._counts = {"bytes_sent": 0, "bytes_received": 0, "messages_sent": 0}
         self._contacted = False
-        # Told this host's address on its first connection with another host, if that is not the
-        # advertised one. It runs before the hello is made, so it may still advertise another.
-        self.on_other_address: Callable[[str], None] = self.warn_of_address
-        membership.on_work = self._stir
 
     def join(self, target: str, persistent: bool = True) -> None:
         """Dial HOST[:PORT] or @PATH until it answers, and if persistent, whenever it is gone."""
@@ -115,39 +129,32 @@ class ControlPlane:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._accept, nursery)
             while overlay.fatal is None:
-                self._stirred = trio.Event()
-                for action in overlay.step(self._clock()):
-                    self._perform(action, nursery)
+                self._stir.event = trio.Event()
+                self._step(nursery)
                 if overlay.departed:
                     self._departed.set()
                 with trio.move_on_after(max(0.0, overlay.deadline - self._clock())):
-                    await self._stirred.wait()
+                    await self._stir.event.wait()
             await self._flush(nursery)
             nursery.cancel_scope.cancel()
         self._departed.set()  # it is no member, so it has nobody to take leave of
         raise SetupError(overlay.fatal)
 
-    def _stir(self) -> None:
-        self._stirred.set()
+    def _step(self, nursery: trio.Nursery) -> None:
+        for action in self._overlay.step(self._clock()):
+            self._perform(action, nursery)
+        if self._membership.changed:
+            self._take_news()
 
     def _note_contact(self, stream: TlsStream) -> None:
         if not self._contacted and (host := stream.outward_address()):
             self._contacted = True
             if host != self._membership.me.control[0]:
-                self.on_other_address(host)
-
-    def warn_of_address(self, host: str) -> None:
-        log.warning(
-            "this node advertises %s but met its first peer at %s: "
-            "if peers cannot reach the former, give --listen or --advertise the latter",
-            self._membership.me.control[0],
-            host,
-        )
+                self._met_at(host)
 
     async def _flush(self, nursery: trio.Nursery) -> None:
         """Let the last hello out, so that the other side can log the disagreement too."""
-        for action in self._overlay.step(self._clock()):
-            self._perform(action, nursery)
+        self._step(nursery)
         with trio.move_on_after(_FLUSH_TIMEOUT):
             while any(channel.unsent for channel in self._channels.values()):
                 await trio.sleep(0.01)
@@ -276,6 +283,8 @@ class ControlPlane:
                 self._counts["bytes_received"] += len(data)
                 for message in decoder.feed(data):
                     self._overlay.received(number, message, self._clock())
+                    if self._membership.changed:
+                        self._take_news()
                 self._stir()
         except OSError as error:
             return explain(error)

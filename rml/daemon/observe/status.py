@@ -5,25 +5,25 @@ import heapq
 from collections import Counter
 from typing import Any
 
-from rml.daemon.sessions.clients import Clients
-from rml.limits import METRICS_MAILBOXES
-from rml.protocol.links.link import Traffic
-from rml.protocol.links.network import ALIVE, Network
+from rml.daemon.sessions.session import Sessions
+from rml.limits import LISTED_MAILBOXES, METRICS_MAILBOXES
+from rml.protocol.links.contacts import ALIVE
+from rml.protocol.links.conversation import Traffic
+from rml.protocol.links.network import Network
+from rml.protocol.links.paths import shared_providers
 from rml.protocol.mailboxes.mailbox import Mailbox
 from rml.protocol.membership.sealing import is_sealed
 from rml.protocol.node import Node
 
-LISTED_MAILBOXES = 1000
 
-
-def report(node: Node, clients: Clients) -> dict[str, Any]:
-    network, office = node.network, node.office
-    membership = network.membership
-    office.pool.refresh()
-    fullest = set(heapq.nlargest(METRICS_MAILBOXES, office.mailboxes.values(), key=Mailbox.held))
+def report(node: Node, sessions: Sessions) -> dict[str, Any]:
+    network, mailboxes, flows = node.network, node.mailboxes, node.office.flows
+    membership, store = network.membership, mailboxes.store
+    mailboxes.reap()
+    fullest = set(heapq.nlargest(METRICS_MAILBOXES, mailboxes.values(), key=Mailbox.held))
     listed = heapq.nlargest(
         LISTED_MAILBOXES,
-        office.mailboxes.values(),
+        mailboxes.values(),
         key=lambda box: (box in fullest, _interest(box)),
     )
     return {
@@ -33,32 +33,32 @@ def report(node: Node, clients: Clients) -> dict[str, Any]:
         "encrypt": membership.me.encrypt,
         "root": membership.root(),
         "parent": membership.parent(),
-        "clients": len(clients.sessions),
+        "clients": len(sessions),
         "peers": [
             _peer(network, name) for name in sorted(membership.states()) if name != network.name
         ],
         "mailboxes": [
-            _mailbox(mailbox, clients) for mailbox in sorted(listed, key=lambda each: each.name)
+            _mailbox(mailbox, sessions) for mailbox in sorted(listed, key=lambda each: each.name)
         ],
-        "mailbox_count": len(office.mailboxes),
+        "mailbox_count": len(mailboxes),
         "memory": {
-            "mail": office.pool.used,
-            "mail_limit": office.pool.limit,
-            "unattended": office.pool.unattended,
-            "unattended_limit": office.pool.unattended_limit,
-            "aside": office.pool.aside,
-            "returned": office.returns_pool.used,
-            "outbound": office.outbound,
+            "mail": store.pool.used,
+            "mail_limit": store.pool.limit,
+            "unattended": store.pool.unattended,
+            "unattended_limit": store.pool.unattended_limit,
+            "aside": store.pool.aside,
+            "returned": store.returns_pool.used,
+            "outbound": flows.queued,
         },
         "regions": node.regions.summary(),
         "counters": {
-            "messages_sent": office.messages_sent,
-            "messages_delivered": office.messages_delivered,
-            "messages_dropped": office.messages_dropped,
+            "messages_sent": flows.messages_sent,
+            "messages_delivered": store.messages_delivered,
+            "messages_dropped": store.messages_dropped,
             "frames_rejected": network.frames_rejected,
-            "frames_relayed": network.relay.frames,
-            "relay_drops": network.relay.drops,
-            "clients_dropped": clients.dropped,
+            "frames_relayed": network.shared.relayed.frames,
+            "relay_drops": network.shared.relayed.drops,
+            "clients_dropped": sessions.dropped,
         },
     }
 
@@ -68,8 +68,8 @@ def _interest(mailbox: Mailbox) -> tuple[bool, bool, int]:
     return mailbox.stalled, mailbox.reader is not None, used
 
 
-def _mailbox(mailbox: Mailbox, clients: Clients) -> dict[str, Any]:
-    session = clients.sessions.get(mailbox.name)
+def _mailbox(mailbox: Mailbox, sessions: Sessions) -> dict[str, Any]:
+    session = sessions.get(mailbox.name)
     return {
         "name": mailbox.name,
         "attached": session is not None,
@@ -87,12 +87,10 @@ def _peer(network: Network, name: str) -> dict[str, Any]:
     default = links.get(None)
     path = default and default.path
     totals = Counter(dataclasses.asdict(Traffic()))
-    bulk = Counter(contact.bulk_bytes if contact else {})
     for link in links.values():
         totals.update(dataclasses.asdict(link.traffic))
         totals["queued"] += link.conversation.outgoing.queued + link.sending.in_flight
-        bulk.update(link.conversation.bulk_bytes)
-    problems = (link.pathfinder.problem for link in links.values() if link.pathfinder.problem)
+    problems = (link.problem for link in links.values() if link.problem)
     provider = path.carrier.name if path else _first_choice(network, name, state)
     return {
         "node": name,
@@ -103,8 +101,6 @@ def _peer(network: Network, name: str) -> dict[str, Any]:
         "problem": next(problems, None),
         "queued": 0,
         **totals,
-        "rma_bytes": bulk["rma"],
-        "message_bytes": bulk["messages"],
     }
 
 
@@ -117,5 +113,5 @@ def _would_seal(network: Network, name: str, provider: str | None) -> bool | Non
 def _first_choice(network: Network, name: str, state: str | None) -> str | None:
     """The provider on which a link would open."""
     member = network.membership.get(name)
-    shared = network.shared_providers(member) if member and state in ALIVE else []
+    shared = shared_providers(network.membership.me, member) if member and state in ALIVE else []
     return shared[0].provider if shared else None

@@ -10,18 +10,16 @@ from typing import Any
 
 import trio
 
-from rml import address, errors
+from rml import address, errors, limits
 from rml.daemon.clock import PatientClock
 from rml.daemon.progress import Progress
 from rml.daemon.sessions.listener import Door
-from rml.daemon.sessions.session import Session
+from rml.daemon.sessions.session import Session, Sessions
 from rml.ipc import handshake, segment
 from rml.protocol.node import Node
 
 log = logging.getLogger(__name__)
 
-GREETING_TIMEOUT = 10.0
-_GREETERS = 1024  # connections that have not said who they are yet
 _ACCEPT_PAUSE = 0.05
 
 
@@ -36,11 +34,10 @@ class Clients:
         mailbox_limit: int,
         welcome: dict[str, Any],
     ) -> None:
-        self.node = node
-        self.progress = progress
-        self.clock = clock
-        self.sessions: dict[str, Session] = {}
-        self.dropped = 0
+        self._node = node
+        self._progress = progress
+        self._clock = clock
+        self.sessions = Sessions()
         self._most = most
         self._segment_size = segment.size_for(mailbox_limit)
         self._welcome = welcome
@@ -50,7 +47,7 @@ class Clients:
     async def serve(self, door: Door, listener: socket.socket) -> None:
         # Given up when descriptors run out, so that the client can still be told why.
         spare: int | None = os.dup(listener.fileno())
-        self.progress.give_way_to(listener.fileno())
+        self._progress.give_way_to(listener.fileno())
         try:
             async with trio.open_nursery() as nursery:
                 while True:
@@ -68,7 +65,7 @@ class Clients:
                         else:
                             await trio.sleep(_ACCEPT_PAUSE)
         finally:
-            self.progress.remove(listener.fileno())
+            self._progress.remove(listener.fileno())
             if spare is not None:
                 os.close(spare)
 
@@ -81,7 +78,7 @@ class Clients:
                 if not door.admits(user, group, connection):
                     raise errors.DaemonUnavailable(door.refusal())
                 if greeting := await self._read_greeting(connection):
-                    self._attach(connection, greeting.get("name"), bool(greeting.get("keep")))
+                    self.attach(connection, greeting.get("name"), bool(greeting.get("keep")))
                     unless_attached.pop_all()
             except errors.Error as error:
                 _refuse(connection, error)
@@ -96,10 +93,10 @@ class Clients:
                 _refuse(connection, _shortage(OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))))
 
     async def _read_greeting(self, connection: socket.socket) -> dict[str, Any] | None:
-        if len(self._greeters) >= _GREETERS:
+        if len(self._greeters) >= limits.GREETERS:
             next(iter(self._greeters)).cancel()
         data = b""
-        with trio.move_on_after(GREETING_TIMEOUT) as scope:
+        with trio.move_on_after(limits.GREETING_TIMEOUT) as scope:
             self._greeters[scope] = None
             try:
                 while (greeting := handshake.decode(data)) is None:
@@ -116,11 +113,11 @@ class Clients:
                 del self._greeters[scope]
         return None
 
-    def _attach(self, connection: socket.socket, name: object, keep: bool) -> None:
-        self.progress.stir()
+    def attach(self, connection: socket.socket, name: object, keep: bool) -> None:
+        self._progress.stir()
         if name is None:
             name = address.generated_name(
-                self.node.network.membership.me.ident, next(self._serials)
+                self._node.network.membership.me.ident, next(self._serials)
             )
             keep = False
         elif address.is_generated(address.check_name(name)):
@@ -131,10 +128,18 @@ class Clients:
         try:
             mapping = segment.map_sealed(descriptor, self._segment_size)
             # The session comes first, so that the client's very first look finds waiting mail.
-            session = self.sessions[name] = Session(self, connection, mapping, name, keep)
-            self.node.watches.client_came(name)
+            session = Session(
+                self._node,
+                self._progress,
+                self.sessions,
+                connection,
+                mapping,
+                name,
+                keep,
+                self._clock.now,
+            )
             welcome = {**self._welcome, "name": name, "size": self._segment_size}
-            welcome["tight"] = not self.node.office.allowance()
+            welcome["tight"] = not self._node.office.flows.allowance()
             try:
                 socket.send_fds(connection, [handshake.encode(welcome)], [descriptor])
             except OSError:
@@ -159,12 +164,8 @@ class Clients:
                 f"the daemon has its limit of {self._most} clients; see its setting max_clients"
             )
 
-    def forget(self, session: Session) -> None:
-        del self.sessions[session.name]
-        self.node.watches.client_went(session.name, session.said_goodbye)
-
     def finish_all(self) -> None:
-        self.progress.stir()
+        self._progress.stir()
         for session in list(self.sessions.values()):
             session.reader.set_stopping()
             session.finish()

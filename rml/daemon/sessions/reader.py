@@ -10,6 +10,7 @@ from rml.formats.notes import Notice
 from rml.ipc import segment
 from rml.ipc._native import Mapping
 from rml.ipc.notes import NoteWriter
+from rml.protocol.flows.route import Route
 from rml.protocol.mailboxes.arena import Arena
 from rml.protocol.mailboxes.mailbox import Mailbox
 
@@ -24,9 +25,10 @@ class Reader:
         self.arena = Arena(shared.arena, partial(_discard_arena, shared.mapping))
         self.notices = NoteWriter(shared.notices)
         self.more = False  # mail waits for room in the ring
+        self.routes: dict[int, Route] = {}
         self._segment = shared
         self._words = shared.words
-        self._mailbox = mailbox
+        self.mailbox = mailbox
         self._misbehaved = misbehaved
         self._open_run = (0, 0)
         self._deferred = 0  # notices that wait behind mail
@@ -34,6 +36,9 @@ class Reader:
 
     def waits_for(self, lane: int) -> bool:
         return bool(self._words[segment.HUNGRY] >> lane & 1)
+
+    def waits_to_send(self) -> bool:
+        return any(route.waits for route in self.routes.values())
 
     def taken(self) -> Iterator[tuple[int, int]]:
         # The open run is read first: if the client closes it meanwhile, it is in the ring.
@@ -43,7 +48,7 @@ class Reader:
                 runs.append(record[1])
         except ValueError as error:
             self._misbehaved(error)
-        shown = self._mailbox.shown
+        shown = self.mailbox.shown
         known_start, known_end = self._open_run
         spans = []
         for run in runs:
@@ -66,7 +71,7 @@ class Reader:
                 self.notify(*notice)
 
         self._deferred += 1
-        self._mailbox.after_mail(notify)
+        self.mailbox.after_mail(notify)
         self._check_backlog()
 
     def _check_backlog(self) -> None:

@@ -4,18 +4,18 @@ import os
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from rml import address, errors, limits
+from rml.daemon.sessions.connection import Connection
+from rml.daemon.sessions.reader import Reader
+from rml.daemon.sessions.staging import Staging
 from rml.daemon.sessions.windows import Window
 from rml.formats import records
 from rml.formats.notes import Notice
 from rml.formats.region_key import SECRET_SIZE, RegionKey
-from rml.ipc import abandons, segment
-from rml.ipc._native import Mapping
-from rml.protocol.flows.outflow import FlowKey
+from rml.ipc import abandons
+from rml.protocol.flows.table import FlowKey
 from rml.protocol.links.conversation import Respond
-from rml.protocol.links.rma import Lent
 from rml.protocol.node import Node
 from rml.protocol.regions.accesses import Access, Atomic, Transfer
 from rml.protocol.regions.order import after_all
@@ -23,16 +23,17 @@ from rml.protocol.regions.owner import Region
 from rml.protocol.shapes import Natural
 from rml.protocol.timers import nothing
 
-if TYPE_CHECKING:
-    from rml.daemon.sessions.session import Session, Staging
-
 
 class RegionRequests:
-    def __init__(self, session: "Session", node: Node, staging: "Staging") -> None:
-        self._session = session
+    def __init__(
+        self, node: Node, reader: Reader, connection: Connection, staging: Staging
+    ) -> None:
         self._node = node
-        self._notify = session.reader.notify
-        self._staging: Staging | None = staging
+        self._name = reader.mailbox.name
+        self._address = f"{node.network.name}/{self._name}"
+        self._notify = reader.notify
+        self._connection = connection
+        self._staging = staging
         self._regions: dict[int, Region] = {}
         self._accesses: dict[int, list[Access]] = {}  # by number, the unfinished parts
         self._abandons = abandons.counter(staging.view)
@@ -47,36 +48,19 @@ class RegionRequests:
         self._start_held()
         while self._regions:
             self._node.regions.withdraw(self._regions.popitem()[1], nothing)
-        self._staging = None
         self._abandons.release()
-
-    def _staged(self, offset: int, size: int) -> Lent:
-        staging = self._staging
-        if staging is None or offset + size > len(staging.view):
-            raise ValueError("it names memory outside its staging area")
-        return Lent(staging.view[offset : offset + size], staging)
-
-    def _map(self, inode: int, size: int, what: str) -> Mapping:
-        descriptor = self._session.take_descriptor(inode)
-        if descriptor is None:
-            raise errors.Error("the daemon is out of descriptors; raise its limit with ulimit -n")
-        try:
-            return segment.map_sealed(descriptor, max(size, 1))
-        except OSError as error:
-            raise errors.Error(f"the daemon cannot map {what}: {error.strerror}") from None
-        finally:
-            os.close(descriptor)
+        self._staging.release()
+        del self._staging  # a request that is still unanswered must not keep the segment mapped
 
     def do_expose(
         self, respond: Respond, number: Natural, inode: Natural, size: Natural, access: str
     ) -> None:
-        mapping = self._map(inode, size, "the region")
+        memory = self._connection.map(inode, size, "the region")
         full = len(self._regions) >= limits.REGIONS
         if full or not number or number in self._regions or access not in ("r", "w", "rw"):
             raise ValueError("it exposed a region that it may not")
-        owner = f"{self._node.network.name}/{self._session.name}"
-        key = RegionKey(owner, size, access, os.urandom(SECRET_SIZE))
-        region = Region(key, segment.view_of(mapping)[:size], Window)
+        key = RegionKey(self._address, size, access, os.urandom(SECRET_SIZE))
+        region = Region(key, memory, Window)
         encoded = self._node.regions.expose(region)
         self._regions[number] = region
         respond(encoded)
@@ -87,16 +71,16 @@ class RegionRequests:
         else:
             respond(None)
 
-    def _local(self, region: int, offset: int, size: int) -> Lent:
+    def _local(self, region: int, offset: int, size: int) -> memoryview:
         """Memory in one of the client's regions, or with region 0 in its staging area."""
         if not region:
-            return self._staged(offset, size)
+            return self._staging.part(offset, size)
         owner = self._regions.get(region)
         if owner is None:
             raise errors.AccessDenied("the region that holds the local buffer has been closed")
         if offset + size > len(owner.view):
             raise ValueError("it names memory outside its region")
-        return Lent(owner.view[offset : offset + size], owner)
+        return owner.view[offset : offset + size]
 
     def _transfer(
         self,
@@ -112,29 +96,40 @@ class RegionRequests:
             respond(error)
 
         region, start, size = place
-        # Staging pages are the client's again only when it is told: a failure may not be the end.
-        quiet = partial(self._notify, Notice.UNSTAGED, start) if size and not region else nothing
+        staging = self._staging
+
+        def unstage() -> None:
+            """Staging pages are the client's again only when it is told: `done` may come sooner."""
+            if size and not region:
+                self._notify(Notice.UNSTAGED, start)
+
+        def quiet() -> None:
+            unstage()
+            staging.release()
+
         try:
             transfer = Transfer(key, offset, self._local(*place), write, done, quiet, self)
-            if region:
-                transfer.region = self._regions[region], start
-            self._start(number, transfer)
         except errors.Error as error:
             done(error)
-            quiet()
+            unstage()
+            return
+        if region:
+            transfer.region = self._regions[region], start
+        staging.hold()
+        self._start(number, transfer)
 
     def _start(self, number: int, access: Access) -> None:
         self._accesses.setdefault(number, []).append(access)
+        self._held.append(access)
         if len(self._accesses[number]) > limits.TRANSFER_STEPS:
             raise ValueError("one of its transfers has too many parts")
-        self._held.append(access)
         if self._abandons[0] == self._abandons_heard:
             self._start_held()
 
     def _start_held(self) -> None:
         held, self._held = self._held, []
         for access in held:
-            self._node.transfers.start(access)
+            self._node.initiator.start(access)
 
     def _forget_finished(self, number: int) -> None:
         if unfinished := [each for each in self._accesses.pop(number, ()) if not each.finished]:
@@ -153,7 +148,7 @@ class RegionRequests:
     def do_fence(self, respond: Respond, node: str) -> None:
         ours = (each for parts in self._accesses.values() for each in parts)
         pinned = [each for each in ours if each.error and each.pinned and each.node == node]
-        after_all(pinned, partial(self._node.transfers.settle, node, respond))
+        after_all(pinned, partial(self._node.initiator.settle, node, respond))
 
     def do_get(
         self,
@@ -186,7 +181,7 @@ class RegionRequests:
         if len(note) > limits.NOTE_SIZE:
             raise ValueError("its note is too long")
         flow = self._node.office.flows.get(self._note_flow(node, name))
-        if flow and not flow.settled and self._node.office.outbound > 2 * limits.OUTBOUND_POOL:
+        if flow and not flow.settled and self._node.office.flows.queued > 2 * limits.OUTBOUND_POOL:
             if size and not region:
                 self._notify(Notice.UNSTAGED, start)
             raise errors.Error(f"{node}/{name} has not received the notes of earlier puts")
@@ -205,7 +200,7 @@ class RegionRequests:
         self._transfer(written, number, key, offset, (region, start, size), write=True)
 
     def _note_flow(self, node: str, name: str) -> FlowKey:
-        return FlowKey(self._session.name, node, name, records.NOTE, None)
+        return FlowKey(self._name, node, name, records.NOTE, None)
 
     def _send_note(self, respond: Respond, node: str, name: str, record: bytes) -> None:
         flow = self._node.office.flow(self._note_flow(node, name))

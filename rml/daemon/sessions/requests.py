@@ -8,38 +8,44 @@ import contextlib
 import inspect
 from collections.abc import Callable
 from functools import partial
-from types import GenericAlias
-from typing import TYPE_CHECKING, Any
-
-import msgspec
+from typing import Any
 
 from rml import address, errors, limits
 from rml.address import EVERY_NODE, OWN_WATCH
+from rml.daemon.sessions.connection import Connection
+from rml.daemon.sessions.reader import Reader
 from rml.daemon.sessions.region_requests import RegionRequests
+from rml.daemon.sessions.staging import Staging
 from rml.formats import records, returns
 from rml.formats.notes import LAYOUTS, Command, Notice
-from rml.ipc import segment
-from rml.protocol.flows.outflow import FlowKey
-from rml.protocol.flows.route import Route
+from rml.protocol.flows.offers import Staged
+from rml.protocol.flows.table import FlowKey
 from rml.protocol.groups.seats import Seat
+from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Respond
-from rml.protocol.mailboxes.mail import Parcel
-from rml.protocol.mailboxes.streams import Streams
-from rml.protocol.shapes import Natural
+from rml.protocol.node import Node
+from rml.protocol.shapes import Natural, decoder, fields_of
 from rml.protocol.watches import Watch
-
-if TYPE_CHECKING:
-    from rml.daemon.sessions.clients import Clients
-    from rml.daemon.sessions.session import Session, Staging
 
 Providers = list[str] | None
 
 
 class Requests(RegionRequests):
-    def __init__(self, session: "Session", clients: "Clients", staging: "Staging") -> None:
-        super().__init__(session, clients.node, staging)
-        self.routes: dict[int, Route] = {}
-        self._clients = clients
+    def __init__(
+        self,
+        node: Node,
+        reader: Reader,
+        connection: Connection,
+        staging: Staging,
+        clock: Callable[[], float],
+    ) -> None:
+        super().__init__(node, reader, connection, staging)
+        self.said_goodbye = False
+        self.handed_back: list[returns.Return] = []
+        self._reader = reader
+        self._mailbox = reader.mailbox
+        self._routes = reader.routes
+        self._clock = clock
         self._watches: dict[str, Watch] = {}
         self._seats: dict[int, Seat] = {}
         self._unanswered = 0
@@ -67,27 +73,27 @@ class Requests(RegionRequests):
             self._notify(Notice.ANSWER, serial, None, result)
 
     def close(self) -> None:
-        for route in self.routes.values():
+        for route in self._routes.values():
             route.abandon()
         for watch in self._watches.values():
             self._node.watches.remove(watch)
-        why = "has closed" if self._session.said_goodbye else "is lost"
+        why = "has closed" if self.said_goodbye else "is lost"
         for seat in self._seats.values():
             self._node.groups.leave(seat, why)
-        self.routes.clear()
+        self._routes.clear()
         self._watches.clear()
         self._seats.clear()
         super().close()
 
     def do_goodbye(self) -> None:
-        self._session.said_goodbye = True
+        self.said_goodbye = True
 
     def do_ring(self) -> None:
-        self._session.reader.ring()
+        self._reader.ring()
 
     def do_echo(self, respond: Respond, after_mail: bool) -> None:
         if after_mail:
-            self._session.mailbox.after_mail(partial(respond, None))
+            self._mailbox.after_mail(partial(respond, None))
         else:
             respond(None)
 
@@ -103,38 +109,38 @@ class Requests(RegionRequests):
         group: Natural,
         ahead: Natural,
     ) -> None:
-        if number in self.routes or len(self.routes) >= limits.ROUTES or lane > records.GROUP:
+        if number in self._routes or len(self._routes) >= limits.ROUTES or lane > records.GROUP:
             raise ValueError("it opened a route that it may not")
         node, name = address.check_node(node), address.check_name(name)
-        key = FlowKey(self._session.name, node, name, lane, _conduit(providers), group)
-        self.routes[number] = self._node.office.open_route(key, number, ahead, self._notify)
+        key = FlowKey(self._name, node, name, lane, _conduit(providers), group)
+        self._routes[number] = self._node.office.open_route(key, number, ahead, self._notify)
 
     def do_close(self, number: Natural) -> None:
-        self.routes.pop(number).close()
+        self._routes.pop(number).close()
 
     def do_begin(self, number: Natural, tag: Natural, size: Natural) -> None:
-        self.routes[number].begin(tag, size)
+        self._routes[number].begin(tag, size)
 
     def do_piece(self, number: Natural, offset: Natural, size: Natural) -> None:
-        self.routes[number].piece(self._staged(offset, size))
+        self._routes[number].piece(Staged(self._staging.part(offset, size), self._staging))
 
     def do_whole(self, number: Natural, tag: Natural, offset: Natural, size: Natural) -> None:
-        self.routes[number].whole(tag, self._staged(offset, size))
+        self._routes[number].whole(tag, Staged(self._staging.part(offset, size), self._staging))
 
     def do_abort(self, number: Natural) -> None:
-        self.routes[number].abort()
+        self._routes[number].abort()
 
     def do_want(self, number: Natural, size: Natural) -> None:
-        self.routes[number].want(size)
+        self._routes[number].want(size)
 
     def do_found(self, number: Natural, ahead: Natural | None) -> None:
-        self.routes[number].found(ahead)
+        self._routes[number].found(ahead)
 
     def do_settle(self, number: Natural) -> None:
-        self.routes[number].tell_when_settled()
+        self._routes[number].tell_when_settled()
 
     def do_flush(self, respond: Respond, numbers: list[Natural], node: str | None) -> None:
-        routes = [self.routes[number] for number in numbers]
+        routes = [self._routes[number] for number in numbers]
         left = len(routes) + 1
 
         def one_done() -> None:
@@ -152,50 +158,39 @@ class Requests(RegionRequests):
     # Receiving.
 
     def do_reap(self) -> None:
-        mailbox = self._session.mailbox
-        mailbox.reap()
-        mailbox.serve()
-        if mailbox.search is not None:
-            mailbox.search.stir()
+        self._mailbox.reap()
+        self._mailbox.serve()
+        self._node.mailboxes.searches[self._mailbox].stir()
 
     def do_wants(
         self, keys: list[tuple[Natural | None, str | None, str | None]], more: bool
     ) -> None:
-        if search := self._session.mailbox.search:
-            search.wants(keys, more)
+        self._node.mailboxes.searches[self._mailbox].wants(keys, more)
 
     def do_hand_back(self, inode: Natural, size: Natural) -> None:
         """If this fails, the log counts the mail as dropped."""
         with contextlib.suppress(errors.Error):
-            memory = segment.view_of(self._map(inode, size, "the mail"))
-            self._session.handed_back = list(returns.decode(memory))
-
-    def _stream(self, number: int) -> tuple[Streams, Parcel] | None:
-        mailbox = self._session.mailbox
-        parcel = mailbox.parcel(number)
-        return (mailbox.streams, parcel) if parcel and parcel.feed and mailbox.streams else None
+            self.handed_back = list(returns.decode(self._connection.map(inode, size, "the mail")))
 
     def do_accept(self, number: Natural) -> None:
-        if stream := self._stream(number):
-            Streams.accept(*stream)
+        self._mailbox.accept(number)
 
     def do_unmatched(self, number: Natural) -> None:
-        if stream := self._stream(number):
-            self._session.mailbox.await_match(stream[1])
+        if stream := self._mailbox.stream(number):
+            self._mailbox.await_match(stream)
 
     def do_consumed(self, number: Natural) -> None:
-        if stream := self._stream(number):
-            Streams.consumed(*stream)
+        self._mailbox.consumed(number)
 
     def do_discard(self, number: Natural) -> None:
-        if (stream := self._stream(number)) and stream[1].feed:
-            stream[1].feed.discard(stream[1], "its receiver ran out of memory")
+        if (stream := self._mailbox.stream(number)) and stream.feed:
+            stream.feed.discard(stream, "its receiver ran out of memory")
 
     def do_purge(
         self, respond: Respond, name: str, tag: Natural | None, source: str | None
     ) -> None:
         wanted = address.pattern(source, self._node.network.name)
-        respond(self._node.office.purge(name, tag, wanted))
+        respond(self._node.mailboxes.purge(name, tag, wanted))
 
     # Watches and groups.
 
@@ -214,9 +209,9 @@ class Requests(RegionRequests):
                 return bool(kind == "lost" and blunt and slash and watch and watch.alive)
 
             notice = (Notice.SOURCE if blunt else Notice.EVENT, target, serial, subject, kind)
-            self._session.reader.notify_after_mail(notice, outdated)
+            self._reader.notify_after_mail(notice, outdated)
 
-        self._watches[target] = self._node.watches.add(self._session.name, checked, tell, blunt)
+        self._watches[target] = self._node.watches.add(self._name, checked, tell, blunt)
 
     def do_unwatch(self, target: str) -> None:
         self._node.watches.remove(self._watches.pop(target))
@@ -236,10 +231,9 @@ class Requests(RegionRequests):
             outcome = (errors.to_wire(result), None) if failed else (None, result)
             self._notify(Notice.FORMED, number, *outcome)
 
-        me = f"{self._node.network.name}/{self._session.name}"
         name = address.check_name(name)
         self._seats[number] = self._node.groups.join(
-            name, size, me, order, formed, self._notify, why
+            name, size, self._address, order, formed, self._notify, why
         )
 
     def do_finished(self, number: Natural, whole: Natural, local: Natural) -> None:
@@ -251,8 +245,7 @@ class Requests(RegionRequests):
         )
 
     def do_spoil(self, group: Natural, finished: Natural, why: str, mismatch: bool) -> None:
-        member = f"{self._node.network.name}/{self._session.name}"
-        self._node.groups.spoil(group, member, finished, why[: limits.LOG_LINE], mismatch)
+        self._node.groups.spoil(group, self._address, finished, why[: limits.LOG_LINE], mismatch)
 
     def do_leave(self, number: Natural) -> None:
         self._node.groups.leave(self._seats.pop(number), "has left it")
@@ -261,25 +254,25 @@ class Requests(RegionRequests):
 
     def do_ping(self, respond: Respond, node: str, providers: Providers) -> None:
         conversation = self._node.network.conversation(node, _conduit(providers))
-        clock = self._clients.clock
+        clock = self._clock
 
         def answered(since: float | None, result: object) -> None:
             path = conversation.path
             if isinstance(result, Exception):
                 respond(result)
             elif since is None:  # that one only opened the link
-                conversation.request(partial(answered, clock.now()), "ping")
+                conversation.request(partial(answered, clock()), Call.PING)
             else:
-                respond([clock.now() - since, path and path.carrier.name, path and path.via])
+                respond([clock() - since, path and path.carrier.name, path and path.via])
 
-        conversation.request(partial(answered, clock.now() if conversation.path else None), "ping")
+        conversation.request(partial(answered, clock() if conversation.path else None), Call.PING)
 
     def do_nodes(self, respond: Respond) -> None:
         network = self._node.network
         respond([[name, network.state(name)] for name in sorted(network.membership.states())])
 
     def do_status(self, respond: Respond, node: str) -> None:
-        self._node.network.conversation(node).request(respond, "status")
+        self._node.network.conversation(node).request(respond, Call.STATUS)
 
 
 def _conduit(providers: Providers) -> tuple[str, ...] | None:
@@ -331,11 +324,10 @@ HANDLERS: dict[Command, Callable[..., None]] = {
 
 def _prepare(command: Command) -> tuple[Callable[..., None], Callable[[bytes], Any], bool]:
     """Its method, a decoder for that method's arguments, and whether it is answered."""
-    _, *parameters = inspect.signature(HANDLERS[command]).parameters.values()
-    types = tuple(Natural if each.name == "respond" else each.annotation for each in parameters)
-    decode = msgspec.msgpack.Decoder(GenericAlias(tuple, types)).decode
-    answers = bool(parameters) and parameters[0].name == "respond"
-    return HANDLERS[command], LAYOUTS[command].unpack if command in LAYOUTS else decode, answers
+    method = HANDLERS[command]
+    answers = "respond" in inspect.signature(method).parameters
+    decode = decoder(*[Natural] * answers, *fields_of(method).values())
+    return method, LAYOUTS[command].unpack if command in LAYOUTS else decode, answers
 
 
 _METHODS: dict[int, Any] = {command: _prepare(command) for command in Command}

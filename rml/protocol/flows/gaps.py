@@ -9,12 +9,13 @@ from itertools import count
 from typing import TypeVar
 
 from rml import limits
+from rml.protocol.shapes import Natural
 
 K = TypeVar("K")
 V = TypeVar("V")
 
 Ends = tuple[str, str, str]  # the source's name, and the destination's node and name
-Claim = tuple[int, int, int]  # a Debt on the wire
+Claim = tuple[Natural, Natural, Natural]  # a Debt on the wire
 
 
 @dataclass

@@ -6,69 +6,72 @@ is still being read, or a stream that is still being received, waits as a step.
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from rml import errors, limits
 from rml.formats.records import MAIL, RECORD, Bytes
 from rml.fragment.frame import MalformedFrame
 from rml.protocol.flows.gaps import Gap
-from rml.protocol.flows.reassembly import Assembly, Fetch
+from rml.protocol.flows.reassembly import Fetch, Reassembly
 from rml.protocol.flows.room import Room
+from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
+from rml.protocol.links.rma import Rma
 from rml.protocol.mailboxes.arena import Piece
+from rml.protocol.mailboxes.directory import Mailboxes
 from rml.protocol.mailboxes.mail import Entry, Origin, Parcel
 from rml.protocol.mailboxes.mailbox import Mailbox
+from rml.protocol.mailboxes.search import Search
+from rml.protocol.shapes import Natural
 from rml.protocol.timers import Alarm
-
-if TYPE_CHECKING:
-    from rml.protocol.flows.post import PostOffice
 
 REPORT_DELAY = 0.05  # seconds until the sender hears what has been stored
 _REPORT_BYTES = 512 * limits.KIB
 _REPORT_WHILE_BUSY = limits.ROUTE_WINDOW // 2  # more pieces are being read
 
 
+@dataclass(slots=True)
 class _Step:
-    __slots__ = ("action", "ready")
-
-    def __init__(self, action: Callable[[], None], ready: bool) -> None:
-        self.action = action
-        self.ready = ready
+    action: Callable[[], None]
+    ready: bool = True
+    # What to release if it is never taken.
+    piece: Piece | Fetch | None = None
+    message: Reassembly | None = None
 
 
 class Inflow:
     def __init__(
         self,
-        office: "PostOffice",
+        rma: Rma,
+        mailboxes: Mailboxes,
+        mailbox: Mailbox,
         conversation: Conversation,
         flow: int,
         origin: Origin,
-        mailbox: Mailbox,
         position: tuple[int, int],
         gap: Gap,
     ) -> None:
-        self._gap = gap
         self.origin = origin
-        self._office = office
+        self._rma = rma
+        self._mailboxes = mailboxes
+        self._mailbox = mailbox
         self._conversation = conversation
         self._id = flow
-        self._mailbox = mailbox
+        self._gap = gap
         self._account = origin.account
         self._stored, self._stored_count = position
         self._announced = self._stored  # bytes, up to and with the latest whole piece or batch
         self._reported = self._stored
         self._report_due = False
-        self._report_alarm = Alarm(office.timers, self.report)
-        self._room = Room(origin.account, self._tell, self._note_wait)
+        self._report_alarm = Alarm(rma.timers, self.report)
+        self._room = Room(origin.account, conversation, flow)
         self._steps: deque[_Step] = deque()
         self._streams: dict[Parcel, _Step | None] = {}  # with the step that waits for the client
         self._overdrawn = self._closed = False
         conversation.inflows[flow] = self
-        conversation.parties[self] = mailbox.inflows[self] = None
-
-    def _tell(self, name: str, *arguments: object) -> None:
-        self._conversation.call(name, self._id, *arguments)
+        conversation.parties[self] = self._ended
+        mailbox.senders[self] = None
 
     def records(self, count: int, body: Bytes) -> None:
         size = len(body)
@@ -80,7 +83,7 @@ class Inflow:
         self._announced += size
         if self._steps:
             self._room.reserved += cost
-            self._then(partial(self._store_reserved, entry, size))
+            self._then(_Step(partial(self._store_reserved, entry, size)))
         else:
             self._store(entry, size)
 
@@ -91,16 +94,15 @@ class Inflow:
         self._mailbox.deliver(entry)
         if self._overdrawn:
             self._end_overdraft()
-        self._office.messages_delivered += entry.count
+        self._mailboxes.store.messages_delivered += entry.count
         self._stored_count += entry.count
         self._stored += size
         self._report_in_time()
 
     def _mark_gap(self, entry: Entry) -> None:
-        for other in self._mailbox.inflows:
+        for other in self._mailbox.senders:
             if other.origin.address == self.origin.address:
-                # On another conduit, it may not know yet that it has failed.
-                other._gap.leave_receipt(other._stored_count)
+                other.leave_receipt()  # on another conduit, it may not know yet that it has failed
         if missed := self._gap.size():
             entry.follow_gap(missed)
 
@@ -118,8 +120,7 @@ class Inflow:
         self._room.reserved -= entry.cost
         self._store(entry, size)
 
-    def _then(self, action: Callable[[], None], ready: bool = True) -> _Step:
-        step = _Step(action, ready)
+    def _then(self, step: _Step) -> _Step:
         self._steps.append(step)
         self._take_steps()
         return step
@@ -141,10 +142,12 @@ class Inflow:
         self._report_due = False
         self._reported = self._stored
         advance = self._room.advance(0) if self._room.credit < self._room.appetite >> 1 else 0
-        self._tell("stored", self._stored, self._stored_count, advance)
+        self._conversation.call(
+            Call.STORED, self._stored, self._stored_count, advance, flow=self._id
+        )
 
     def sync(self) -> None:
-        self._then(self.report)
+        self._then(_Step(self.report))
 
     def give_back(self, credit: int) -> None:
         self._room.give_back(credit)
@@ -153,13 +156,18 @@ class Inflow:
         if self._room.arriving is not None:
             raise MalformedFrame("it asks for room in the middle of a message")
         self.give_back(returned)
-        self._room.request(need)
+        self._account.request(self._room, need)
+        self._note_wait()
 
     # When a receive waits and there is no room.
 
+    @property
+    def _search(self) -> Search | None:
+        return self._mailboxes.searches.get(self._mailbox)
+
     def _note_wait(self) -> None:
-        if self._mailbox.search is not None and self.need is not None:
-            self._mailbox.search.note(self)
+        if self.need is not None and self._search:
+            self._search.note(self)
 
     @property
     def need(self) -> int | None:
@@ -172,16 +180,16 @@ class Inflow:
     def seek(self, round_: int, tags: list[int] | None) -> None:
         parcel = self._room.arriving.parcel if self._room.arriving else None
         if parcel is None or not (tags is None or parcel.tag in tags):
-            self._tell("seek", round_, tags)
-        elif not parcel.streamed and self._mailbox.search is not None and self.need:
-            self._mailbox.search.found(self, round_, 0, self.need)
+            self._conversation.call(Call.SEEK, round_, tags, flow=self._id)
+        elif not parcel.streamed and self._search and self.need:
+            self._search.found(self, round_, 0, self.need)
 
-    def found(self, round_: int, ahead: int, need: int) -> None:
+    def found(self, round_: Natural, ahead: Natural, need: Natural) -> None:
         waited_for = self.need
         if self._room.arriving is not None and waited_for:
             ahead, need = ahead + waited_for, waited_for
-        if self._mailbox.search is not None and waited_for and need:
-            self._mailbox.search.found(self, round_, ahead, need)
+        if self._search and waited_for and need:
+            self._search.found(self, round_, ahead, need)
 
     def overdraw(self, amount: int) -> None:
         arriving = self._room.arriving
@@ -193,8 +201,8 @@ class Inflow:
 
     def _end_overdraft(self) -> None:
         self._overdrawn = False
-        if self._mailbox.search is not None:
-            self._mailbox.search.stored(self)
+        if self._search:
+            self._search.stored(self)
 
     # Large messages.
 
@@ -203,10 +211,12 @@ class Inflow:
             raise MalformedFrame("a message began out of turn")
         streamed = not paid and size > self._account.limit
         parcel = Parcel(tag, size, self if streamed else None)
-        self._room.begin(Assembly(serial, parcel, self._mailbox.allocate), paid, returned)
+        self._room.begin(Reassembly(serial, parcel, self._mailbox.allocate), paid, returned)
         if streamed:
             self._streams[parcel] = None
-            self._then(partial(self._announce, parcel))
+            self._then(_Step(partial(self._announce, parcel)))
+        else:
+            self._note_wait()
 
     def _announce(self, parcel: Parcel) -> None:
         entry = Entry(self.origin, 1, b"", 0, parcel)
@@ -218,24 +228,24 @@ class Inflow:
     def allow(self, parcel: Parcel, size: int) -> None:
         self._room.allow(parcel, size)
 
-    def _assembly(self) -> Assembly:
+    def _arriving(self) -> Reassembly:
         if self._room.arriving is None:
             raise MalformedFrame("a piece came that belongs to no message")
         return self._room.arriving
 
     def fragment(self, piece_size: int, body: Bytes) -> None:
-        arriving = self._assembly()
-        self._conversation.bulk_bytes["messages"] += len(body)
+        arriving = self._arriving()
+        self._conversation.traffic.message_bytes += len(body)
         if piece := arriving.fill(piece_size, body):
-            self._ready(self._expect(arriving, len(piece.view), lambda: piece))
+            self._ready(self._expect(arriving, len(piece.view), piece))
 
-    def offer(self, size: int, provider: str, key: int, base: int) -> None:
-        arriving = self._assembly()
+    def offer(self, size: int, provider: int, key: int, base: int) -> None:
+        arriving = self._arriving()
         fetch = self._fetch(arriving.next_piece(size))
-        step = self._expect(arriving, size, lambda: fetch.piece)
+        step = self._expect(arriving, size, fetch)
         fetch.take_up(provider, key, base, partial(self._ready, step))
 
-    def whole(self, size: int, tag: int, provider: str, key: int, base: int) -> None:
+    def whole(self, size: int, tag: int, provider: int, key: int, base: int) -> None:
         """`begin` and `offer` at once, for a message of one piece whose sender had the credit."""
         if self._room.arriving is not None or not 0 < size <= limits.PIECE:
             raise MalformedFrame("a message began out of turn")
@@ -244,7 +254,7 @@ class Inflow:
         self._room.reserved += cost
         fetch = self._fetch(self._mailbox.allocate(size))
         self._announced += size
-        step = _Step(partial(self._store_whole, fetch, tag, size, cost), ready=False)
+        step = _Step(partial(self._store_whole, fetch, tag, size, cost), False, fetch)
         self._steps.append(step)
         fetch.take_up(provider, key, base, partial(self._ready, step))
 
@@ -255,29 +265,33 @@ class Inflow:
 
     def _fetch(self, piece: Piece) -> Fetch:
         place = (self._id, self._announced)
-        return Fetch(self._office.mover, self._conversation, self._mailbox.allocate, piece, place)
+        return Fetch(self._rma, self._conversation, self._mailbox.allocate, piece, place)
 
-    def _expect(self, arriving: Assembly, size: int, piece: Callable[[], Piece]) -> _Step:
+    def _expect(self, arriving: Reassembly, size: int, piece: Piece | Fetch) -> _Step:
         """The step that stores a piece, with those that follow from it being the last."""
         self._announced += size
         last = not arriving.left
-        step = self._then(lambda: self._store_piece(arriving, piece(), last), ready=False)
-        self._room.make_way(arriving)
+        step = _Step(partial(self._store_piece, arriving, piece, last), False, piece, arriving)
+        self._then(step)
+        if self._room.make_way(arriving):
+            self._note_wait()
         if last and arriving.parcel in self._streams:
-            self._streams[arriving.parcel] = self._then(self._count_stream, ready=False)
+            self._streams[arriving.parcel] = self._then(_Step(self._count_stream, ready=False))
         return step
 
-    def _store_piece(self, arriving: Assembly, piece: Piece, last: bool) -> None:
-        parcel = arriving.parcel
+    def _store_piece(self, arriving: Reassembly, brought: Piece | Fetch, last: bool) -> None:
+        parcel, piece = arriving.parcel, brought.piece if isinstance(brought, Fetch) else brought
         self._stored += len(piece.view)
         if not parcel.streamed:
             parcel.pieces.append(piece)
-            if self._mailbox.search is not None:
-                self._mailbox.search.landed += len(piece.view)
+            if self._search:
+                self._search.landed += len(piece.view)
         elif parcel in self._streams:
             parcel.ahead.append(piece)
             if self._mailbox.streams is not None:
                 self._mailbox.streams.arrived(parcel)
+        else:
+            piece.release()
         if last and not parcel.streamed:
             self._store_reserved(Entry(self.origin, 1, b"", arriving.cost, parcel), 0)
         else:
@@ -290,11 +304,11 @@ class Inflow:
     def _count_stream(self) -> None:
         if self._gap.untold:
             self._gap.told()
-        self._office.messages_delivered += 1
+        self._mailboxes.store.messages_delivered += 1
         self._stored_count += 1
         self.report()
 
-    def abort(self, skipped: int) -> None:
+    def abort(self, skipped: Natural) -> None:
         """The sender has taken back its latest message, of which `skipped` bytes never left."""
         if self._announced + skipped > limits.FLOW_POSITION:
             raise MalformedFrame("it takes back more than it can have written")
@@ -305,11 +319,12 @@ class Inflow:
         def forget() -> None:
             self._stored += skipped
             if arriving is not None:
+                arriving.release()
                 self._room.release(arriving)
                 self._withdraw_stream(arriving.parcel)
             self.report()
 
-        self._then(forget)
+        self._then(_Step(forget, message=arriving))
 
     def _withdraw_stream(self, parcel: Parcel) -> None:
         if parcel in self._streams:
@@ -323,15 +338,16 @@ class Inflow:
 
     # The end.
 
-    def out_of_memory(self) -> None:
-        self.refuse(errors.DeliveryError(f"node {self._office.network.name} is out of memory"))
+    def leave_receipt(self) -> None:
+        self._gap.leave_receipt(self._stored_count)
 
     def refuse(self, error: errors.DeliveryError) -> None:
-        self._gap.leave_receipt(self._stored_count)
-        self._tell("refused", errors.to_wire(error), self._stored_count)
+        self.leave_receipt()
+        fields = errors.to_wire(error), self._stored_count
+        self._conversation.call(Call.REFUSED, *fields, flow=self._id)
         self.close()
 
-    def ended(self, error: errors.DeliveryError) -> None:
+    def _ended(self, error: errors.DeliveryError) -> None:
         coming = bool(self._steps or self._room.arriving or self.need)
         self._gap.leave_receipt(self._stored_count, coming and self.origin.lane == MAIL)
         self.close()
@@ -341,12 +357,14 @@ class Inflow:
             return
         self._closed = True
         self._report_alarm.cancel()
-        for step in self._steps:  # a stranded read holds its step, but must not hold the message
-            step.action = lambda: None
-        self._steps.clear()
-        del self._conversation.inflows[self._id], self._mailbox.inflows[self]
+        while self._steps:
+            step = self._steps.pop()
+            for holder in step.piece, step.message:
+                if holder is not None:
+                    holder.release()
+        del self._conversation.inflows[self._id], self._mailbox.senders[self]
         self._conversation.parties.pop(self, None)
         self._room.close()
         for parcel in list(self._streams):
             self._withdraw_stream(parcel)
-        self._office.tidy(self._mailbox)
+        self._mailboxes.tidy(self._mailbox)

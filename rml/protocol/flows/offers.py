@@ -1,45 +1,71 @@
 """The pieces of large messages that are on their way. They stay in the sender's memory, where
 the receiver may read them for itself, until it has stored them."""
 
+from typing import NamedTuple, Protocol
+
 from rml import limits
 from rml.fragment.frame import MalformedFrame
 from rml.protocol.links.carrier import Registration
-from rml.protocol.links.conversation import Conversation
+from rml.protocol.links.conversation import Traffic
 from rml.protocol.links.paths import Path
-from rml.protocol.links.rma import Lent, Mover
+from rml.protocol.links.rma import Rma
 
 _SMALLEST_OFFER = 64 * limits.KIB
 
 
-class Loans:
-    def __init__(self, mover: Mover) -> None:
-        self._mover = mover
-        self._lent: dict[int, tuple[Lent, Registration | None]] = {}  # by position, in order
+class Pages(Protocol):
+    """They outlive their client for as long as they are held."""
 
-    def lend(self, path: Path | None, position: int, piece: Lent) -> tuple[str, int, int] | None:
+    def hold(self) -> None: ...
+    def release(self) -> None: ...
+
+
+class Staged(NamedTuple):
+    """A piece in its sender's memory. A flow holds its pages from accepting it to the end."""
+
+    view: memoryview
+    pages: Pages
+
+
+class Offers:
+    def __init__(self, rma: Rma) -> None:
+        self._rma = rma
+        self._pieces: dict[int, tuple[Staged, Registration | None]] = {}  # by position, in order
+
+    def offer(self, path: Path | None, position: int, piece: Staged) -> tuple[int, int, int] | None:
         """The provider, key and address by which the receiver can read the piece, if it can."""
-        offer = self._mover.lend(path, piece.view) if len(piece.view) >= _SMALLEST_OFFER else None
-        self._lent[position] = (piece, offer)
-        return None if path is None or offer is None else (path.carrier.name, offer.key, offer.base)
+        offer = self._rma.lend(path, piece.view) if len(piece.view) >= _SMALLEST_OFFER else None
+        if path is None or offer is None:
+            return None
+        self._pieces[position] = (piece, offer)
+        return path.provider_id, offer.key, offer.base
 
-    def settle(self, conversation: Conversation, stored: int) -> None:
-        while self._lent and (position := next(iter(self._lent))) < stored:
-            piece, offer = self._lent.pop(position)
-            conversation.bulk_bytes["rma" if offer else "messages"] += len(piece.view)
-            if offer is not None:
+    def keep(self, position: int, piece: Staged) -> None:
+        """One that goes in frames."""
+        self._pieces[position] = (piece, None)
+
+    def settle(self, stored: int, traffic: Traffic) -> None:
+        while self._pieces and (position := next(iter(self._pieces))) < stored:
+            piece, offer = self._pieces.pop(position)
+            if offer is None:
+                traffic.message_bytes += len(piece.view)
+            else:
+                traffic.rma_bytes += len(piece.view)
                 offer.close()
+            piece.pages.release()
 
     def reclaim(self, position: int) -> memoryview:
         """The piece that the receiver could not read for itself."""
-        if position not in self._lent:
+        if position not in self._pieces:
             raise MalformedFrame("it asks for a piece that is not on its way")
-        piece, offer = self._lent[position]
-        self._lent[position] = (piece, None)
+        piece, offer = self._pieces[position]
+        self.keep(position, piece)
         if offer is not None:
-            self._mover.bury(piece.view, offer)
+            self._rma.bury(piece.view, offer)
         return piece.view
 
     def cancel(self) -> None:
-        for position in self._lent:
+        for position, (piece, _) in self._pieces.items():
             self.reclaim(position)
-        self._lent.clear()
+            piece.pages.release()
+        self._pieces.clear()

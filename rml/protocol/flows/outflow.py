@@ -7,39 +7,40 @@ to the link, and `stored` in the mailbox. On the link the flow opens for mail an
 import logging
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Protocol
 
 from rml import errors, limits
 from rml.formats import records
 from rml.fragment import frame
 from rml.fragment.multiplexer import Outbox
 from rml.protocol.flows import gaps, queue
-from rml.protocol.flows.offers import Loans
+from rml.protocol.flows.offers import Offers, Staged
 from rml.protocol.flows.queue import Abort, Batch, Begin, Item, Part
+from rml.protocol.flows.table import FlowKey, FlowTable
+from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
-from rml.protocol.links.rma import Lent
+from rml.protocol.links.link import Link
+from rml.protocol.links.network import Network
+from rml.protocol.links.rma import Rma
+from rml.protocol.shapes import Failure, Natural
 from rml.protocol.timers import Alarm
-
-if TYPE_CHECKING:
-    from rml.protocol.flows.post import PostOffice
-    from rml.protocol.flows.route import Route
 
 log = logging.getLogger(__name__)
 
-IDLE = 1.0  # seconds without mail, after which credit goes back
 _MERGE_BELOW = 8 * limits.KIB
 _ITEM_OVERHEAD = 2 * limits.KIB
 
 Barrier = Callable[[errors.DeliveryError | None], None]
 
 
-class FlowKey(NamedTuple):
-    source: str  # a name on this node
-    node: str
-    name: str
-    lane: int
-    providers: tuple[str, ...] | None  # the conduit
-    group: int = 0  # in the lane of collectives
+class Writer(Protocol):
+    """The client that is using a flow."""
+
+    start_count: int  # of the messages that the flow had accepted before it came
+
+    def update(self) -> None: ...
+    def seek(self, round_: int, tags: list[int] | None) -> None: ...
+    def fail(self, error: errors.DeliveryError) -> None: ...
 
 
 def log_unconfirmed(key: FlowKey, count: int, error: errors.DeliveryError) -> None:
@@ -52,17 +53,21 @@ def log_unconfirmed(key: FlowKey, count: int, error: errors.DeliveryError) -> No
 
 
 class Outflow:
-    def __init__(self, office: "PostOffice", key: FlowKey) -> None:
+    def __init__(
+        self, network: Network, rma: Rma, table: "FlowTable[Outflow]", key: FlowKey
+    ) -> None:
         self.key = key
-        self.route: Route | None = None
+        self.writer: Writer | None = None
         self.accepted = self.accepted_count = 0
         self.stored = self.stored_count = 0
         self.unwritten = 0  # bytes that the client still owes of a large message
         self.wanted = 0  # credit for a message that the client cannot write yet
-        self.loans = Loans(office.mover)
-        self.debt = gaps.Debt(next(office.debts.flow_numbers), 0, 0)  # should it fail
+        self.offers = Offers(rma)
+        self.debt = gaps.Debt(next(table.debts.flow_numbers), 0, 0)  # should it fail
         self._untold: list[gaps.Debt] = []  # of earlier flows, until a message has carried them
-        self._office = office
+        self._network = network
+        self._table = table
+        self._link: Link | None = None  # None within the node
         self._conversation: Conversation | None = None
         self._id = 0
         self._outbox: Outbox = deque()
@@ -75,9 +80,10 @@ class Outflow:
         self._allowed = 0  # bytes of it
         self._barriers: deque[tuple[int, Barrier]] = deque()
         self._synced = 0
-        self._idle_alarm = Alarm(office.timers, self._close_if_idle)
+        self._idle_alarm = Alarm(network.timers, self._close_if_idle)
         self._idle_mark = -1
         self._failure: errors.DeliveryError | None = None
+        table.add(key, self)
 
     @property
     def settled(self) -> bool:
@@ -109,7 +115,7 @@ class Outflow:
             self.dispatched += size
             self._used = True
             chunk = (frame.RECORDS, self._id, count, data)
-            if not self._conversation.send_alone(chunk):
+            if not (self._link and self._link.send_alone(chunk)):
                 self._conversation.outgoing.post(self._outbox, chunk)
             return
         last = self._queue[-1] if self._queue else None
@@ -122,19 +128,20 @@ class Outflow:
         self.unwritten = size
         self._enqueue(Begin(b"", tag, size))
 
-    def piece(self, piece: Lent) -> None:
+    def piece(self, piece: Staged) -> None:
         self.accepted += len(piece.view)
         self.unwritten -= len(piece.view)
         self.accepted_count += not self.unwritten
+        piece.pages.hold()
         self._enqueue(Part(piece.view, piece))
 
-    def whole(self, tag: int, piece: Lent) -> None:
+    def whole(self, tag: int, piece: Staged) -> None:
         """A large message of one piece."""
         size, conversation = len(piece.view), self._conversation
         cost = size + limits.PARCEL_OVERHEAD
         clear = cost <= self._credit and not (self._queue or self._asked)
         path = conversation.path if conversation and clear else None
-        offer = path and self.loans.lend(path, self.dispatched, piece)
+        offer = path and self.offers.offer(path, self.dispatched, piece)
         if not (conversation and offer):
             self.begin(tag, size)
             self.piece(piece)
@@ -144,13 +151,14 @@ class Outflow:
         self.accepted_count += 1
         self.dispatched += size
         self._used = True
-        conversation.call("whole", self._id, size, tag, *offer, outbox=self._outbox)
+        piece.pages.hold()
+        self._tell(Call.WHOLE, size, tag, *offer)
 
     def abort(self) -> None:
         """Takes back a large message that has not been written whole."""
         self.unwritten = skipped = 0
         while self._queue and isinstance(self._queue[-1], Part):
-            skipped += self._dequeue(self._queue.pop())
+            skipped += self._drop_last()
         if self._queue and isinstance(self._queue[-1], Begin):
             self._dequeue(self._queue.pop())
             if not skipped:
@@ -171,15 +179,24 @@ class Outflow:
 
     def _enqueue(self, item: Item) -> None:
         self._queue.append(item)
-        self._office.outbound += len(item.data) + _ITEM_OVERHEAD
+        self._table.queued += len(item.data) + _ITEM_OVERHEAD
         self.wanted = 0
         self.advance()
 
     def _dequeue(self, item: Item) -> int:
-        self._office.outbound -= len(item.data) + _ITEM_OVERHEAD
+        self._table.queued -= len(item.data) + _ITEM_OVERHEAD
         return len(item.data)
 
+    def _drop_last(self) -> int:
+        if isinstance(item := self._queue.pop(), Part):
+            item.piece.pages.release()
+        return self._dequeue(item)
+
     # Onto the link.
+
+    def _tell(self, call: Call, *fields: object) -> None:
+        assert self._conversation is not None
+        self._conversation.call(call, *fields, flow=self._id, outbox=self._outbox)
 
     def advance(self) -> None:
         queue = self._queue
@@ -190,36 +207,39 @@ class Outflow:
             self.dispatched += self._dequeue(queue.popleft())
             self._used = True
         if not queue and self.wanted > self._credit:
-            self._ask(conversation, self.wanted)
+            self._ask(self.wanted)
         if self._barriers and self.dispatched > max(self._synced, self.stored):
             self._synced = self.dispatched
-            conversation.call("sync", self._id, outbox=self._outbox)
+            self._tell(Call.SYNC)
 
     def _open(self) -> Conversation | None:
-        key, network = self.key, self._office.network
+        key, network = self.key, self._network
         if network.state(key.node) == "expected":
             return None
         try:
-            conversation = self._conversation = network.conversation(key.node, key.providers)
+            self._link = network.link(key.node, key.providers)
         except errors.DeliveryError as error:
             self.fail(error)
             return None
-        self._id = next(conversation.serials)
+        conversation = self._link.conversation if self._link else network.loopback
+        self._conversation, self._id = conversation, next(conversation.serials)
         self._outbox = deque()
         conversation.outflows[self._id] = self
-        conversation.parties[self] = None
+        conversation.parties[self] = self._ended
         if key.lane == records.MAIL:
-            self._untold += self._office.debts.take(key[:3])
+            self._untold += self._table.debts.take(key[:3])
         fields = (key.source, key.name, key.lane, (self.stored, self.stored_count), self.debt.flow)
-        conversation.call("open", self._id, *fields, gaps.claims(self._untold), outbox=self._outbox)
-        self._idle_alarm.within(IDLE)
+        conversation.call(
+            Call.OPEN, self._id, *fields, gaps.claims(self._untold), outbox=self._outbox
+        )
+        self._idle_alarm.within(limits.FLOW_IDLE)
         return conversation
 
     def _dispatch(self, conversation: Conversation, item: Item) -> bool:
         if isinstance(item, Batch):
             cost = item.cost
             if cost > self._credit:
-                self._ask(conversation, cost)
+                self._ask(cost)
                 return False
             self._credit -= cost
             chunk = (frame.RECORDS, self._id, item.messages, item.data)
@@ -228,31 +248,32 @@ class Outflow:
             if len(item.data) > self._allowed:
                 return False
             self._allowed -= len(item.data)
-            self._send_piece(conversation, item.lent)
+            self._send_piece(conversation, item.piece)
         elif isinstance(item, Begin):
-            self._announce(conversation, item)
+            self._announce(item)
         else:
             self._serial += 1
             self._allowed = 0
             self._asked = False
             self.dispatched += item.skipped
-            conversation.call("abort", self._id, item.skipped, outbox=self._outbox)
+            self._tell(Call.ABORT, item.skipped)
         return True
 
-    def _send_piece(self, conversation: Conversation, piece: Lent) -> None:
+    def _send_piece(self, conversation: Conversation, piece: Staged) -> None:
         size = len(piece.view)
-        if offer := self.loans.lend(conversation.path, self.dispatched, piece):
-            conversation.call("offer", self._id, size, *offer, outbox=self._outbox)
+        if offer := self.offers.offer(conversation.path, self.dispatched, piece):
+            self._tell(Call.OFFER, size, *offer)
             return
+        self.offers.keep(self.dispatched, piece)
         for _, part in frame.fragments(piece.view):
             conversation.outgoing.post(self._outbox, (frame.FRAGMENT, self._id, size, part))
 
-    def _ask(self, conversation: Conversation, need: int) -> None:
+    def _ask(self, need: int) -> None:
         if not self._asked:
             returned, self._credit, self._asked = self._credit, 0, True
-            conversation.call("ask", self._id, need, returned, outbox=self._outbox)
+            self._tell(Call.ASK, need, returned)
 
-    def _announce(self, conversation: Conversation, begin: Begin) -> None:
+    def _announce(self, begin: Begin) -> None:
         cost = begin.size + limits.PARCEL_OVERHEAD
         paid = cost <= self._credit
         returned = 0 if paid else self._credit
@@ -260,8 +281,7 @@ class Outflow:
         self._serial += 1
         self._allowed = begin.size if paid else 0
         self._asked = False
-        fields = (self._id, self._serial, begin.tag, begin.size, paid, returned)
-        conversation.call("begin", *fields, outbox=self._outbox)
+        self._tell(Call.BEGIN, self._serial, begin.tag, begin.size, paid, returned)
 
     # What the receiving end says.
 
@@ -277,21 +297,21 @@ class Outflow:
 
     def recall(self) -> None:
         if self._conversation is not None and self._credit:
-            self._conversation.call("give_back", self._id, self._credit, outbox=self._outbox)
+            self._tell(Call.GIVE_BACK, self._credit)
             self._credit = 0
 
-    def seek(self, round_: int, tags: list[int] | None) -> None:
+    def seek(self, round_: Natural, tags: list[Natural] | None) -> None:
         """A receive waits for such a message, and the mailbox has no room."""
         ahead, found = self._cost_before(None if tags is None else frozenset(tags))
-        if found or (self.route is None and self._barriers):  # the news of a death comes last
+        if found or (self.writer is None and self._barriers):  # the news of a death comes last
             self._found(round_, ahead)
-        elif self.route is not None:
-            self.route.seek(round_, tags)
+        elif self.writer is not None:
+            self.writer.seek(round_, tags)
 
     def _cost_before(self, tags: queue.Tags) -> tuple[int, bool]:
         items = len(self._queue)
         result = queue.cost_before(self._queue, tags)
-        self._office.outbound += (len(self._queue) - items) * _ITEM_OVERHEAD
+        self._table.queued += (len(self._queue) - items) * _ITEM_OVERHEAD
         return result
 
     def found_by_client(self, round_: int, ahead: int) -> None:
@@ -300,7 +320,7 @@ class Outflow:
     def _found(self, round_: int, ahead: int) -> None:
         if self._conversation is not None:
             need = queue.leading_cost(self._queue, ahead) or self.wanted
-            self._conversation.call("found", self._id, round_, ahead, need, outbox=self._outbox)
+            self._tell(Call.FOUND, round_, ahead, need)
 
     def confirm(self, stored: int, count: int, credit: int) -> None:
         if not self.stored <= stored <= self.dispatched:
@@ -308,7 +328,7 @@ class Outflow:
         self._count_stored(count)
         self.stored = stored
         assert self._conversation is not None
-        self.loans.settle(self._conversation, stored)
+        self.offers.settle(stored, self._conversation.traffic)
         while self._barriers and self._barriers[0][0] <= count:
             self._barriers.popleft()[1](None)
         if credit:
@@ -321,17 +341,20 @@ class Outflow:
             raise frame.MalformedFrame("it confirms mail that was never sent")
         if self._untold and count > self.stored_count:
             self._untold = []
-        self._office.messages_sent += count - self.stored_count
+        self._table.messages_sent += count - self.stored_count
         self.stored_count = count
 
-    def refused(self, error: errors.DeliveryError, stored_count: int) -> None:
+    def refused(self, why: Failure, stored_count: Natural) -> None:
+        error = errors.from_wire(why)
+        if not isinstance(error, errors.DeliveryError):
+            raise frame.MalformedFrame("a refusal has no reason")
         self._count_stored(stored_count)
         self.fail(error)
 
     def _moved_on(self) -> None:
         self.advance()
-        if self.route is not None:
-            self.route.update()
+        if self.writer is not None:
+            self.writer.update()
 
     # The end.
 
@@ -343,28 +366,28 @@ class Outflow:
         if quiet and not self._asked:
             self.close()
         else:
-            self._idle_alarm.within(IDLE)
+            self._idle_alarm.within(limits.FLOW_IDLE)
 
     def close(self) -> None:
         """Leaves the link. With no client either, the flow is forgotten."""
         if self._conversation is not None:
-            self._conversation.call("close", self._id, outbox=self._outbox)
+            self._tell(Call.CLOSE)
             self._leave(self._conversation)
         self.wanted = 0
-        if self.route is None:
+        if self.writer is None:
             self._idle_alarm.cancel()
-            self._office.forget_flow(self)
+            self._table.forget(self.key, self)
 
     def _leave(self, conversation: Conversation) -> None:
         del conversation.outflows[self._id]
         conversation.parties.pop(self, None)
-        self._office.debts.owe(self.key[:3], self._untold)
+        self._table.debts.owe(self.key[:3], self._untold)
         self._untold = []
-        self._conversation = None
+        self._conversation = self._link = None
         self._credit = self._allowed = 0
         self._asked = self._used = False
 
-    def ended(self, error: errors.DeliveryError) -> None:
+    def _ended(self, error: errors.DeliveryError) -> None:
         """Starts again only if that can leave no gap: all has arrived, or nothing has left."""
         assert self._conversation is not None
         idle = self.settled and not self.wanted
@@ -384,16 +407,16 @@ class Outflow:
         if self._conversation is not None:
             self._leave(self._conversation)
         self._idle_alarm.cancel()
-        self._office.forget_flow(self)
+        self._table.forget(self.key, self)
         while self._queue:
-            self._dequeue(self._queue.pop())
-        self.loans.cancel()
+            self._drop_last()
+        self.offers.cancel()
         self.debt.sent, self.debt.confirmed = self.begun_count, self.stored_count
         if self.key.lane == records.MAIL and not isinstance(error, errors.NoSuchAddress):
-            self._office.debts.owe(self.key[:3], [self.debt])
-        lost = (self.route.start_count if self.route else self.accepted_count) - self.stored_count
-        if self.route is not None:
-            self.route.fail(error)
+            self._table.debts.owe(self.key[:3], [self.debt])
+        lost = (self.writer.start_count if self.writer else self.accepted_count) - self.stored_count
+        if self.writer is not None:
+            self.writer.fail(error)
         log_unconfirmed(self.key, lost, error)
         while self._barriers:
             count, barrier = self._barriers.popleft()

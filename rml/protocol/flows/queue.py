@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rml import limits
 from rml.formats import records
-from rml.protocol.links.rma import Lent
+from rml.protocol.flows.offers import Staged
 
 Tags = frozenset[int] | None  # None for any
 
@@ -41,7 +41,7 @@ class Begin(NamedTuple):
 
 class Part(NamedTuple):
     data: memoryview
-    lent: Lent
+    piece: Staged
 
 
 class Abort(NamedTuple):

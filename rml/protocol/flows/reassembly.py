@@ -5,18 +5,18 @@ from collections.abc import Callable
 from rml import limits
 from rml.formats.records import Bytes
 from rml.fragment.frame import MalformedFrame
+from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
-from rml.protocol.links.rma import Mover, Rma
+from rml.protocol.links.rma import Operation, Rma
 from rml.protocol.mailboxes.arena import Piece
 from rml.protocol.mailboxes.mail import Parcel
-from rml.protocol.timers import nothing
 
 SLOW_READ = 0.05  # seconds
 
 Allocate = Callable[[int], Piece]
 
 
-class Assembly:
+class Reassembly:
     """A large message whose pieces have not all been announced."""
 
     def __init__(self, serial: int, parcel: Parcel, allocate: Allocate) -> None:
@@ -47,7 +47,17 @@ class Assembly:
         return left - self.left < limits.SLOW_BYTES
 
     def leave_arena(self) -> None:
-        self.parcel.pieces = [piece.outside_arena() for piece in self.parcel.pieces]
+        pieces = self.parcel.pieces
+        for index, piece in enumerate(pieces):
+            pieces[index] = piece.leave_arena()
+
+    def release(self) -> None:
+        """It will never be whole. What a stream has brought is its mailbox's to release."""
+        if self._piece is not None:
+            self._piece.release()
+            self._piece = None
+        if not self.parcel.streamed:
+            self.parcel.release()
 
     def fill(self, piece_size: int, body: Bytes) -> Piece | None:
         """The piece, once this fragment has made it whole."""
@@ -64,54 +74,67 @@ class Assembly:
         return piece
 
 
-class Fetch(Rma):
+class Fetch(Operation):
     """Reads one piece straight from the sender's memory, or else asks for it in frames."""
 
     def __init__(
         self,
-        mover: Mover,
+        rma: Rma,
         conversation: Conversation,
         allocate: Allocate,
         piece: Piece,
         place: tuple[int, int],  # the flow, and the piece's position in it
     ) -> None:
-        super().__init__(mover, conversation)
+        super().__init__(rma, conversation)
         self.piece = piece
         self._allocate = allocate
         self._place = place
-        self._began = mover.timers.now
+        self._began = rma.timers.now
+        self._fetched: Callable[[], None] | None = None
 
-    def take_up(self, provider: str, key: int, base: int, fetched: Callable[[], None]) -> None:
+    def take_up(self, provider: int, key: int, base: int, fetched: Callable[[], None]) -> None:
         self._fetched = fetched
         path = self.conversation.path
-        if path is not None and path.rma and path.carrier.name == provider:
-            self.start(self.piece, (key, base), write=False)
+        if path is not None and path.rma and path.provider_id == provider:
+            self._being_read = self.piece.hold()
+            self.start(self.piece.view, (key, base), write=False)
         else:
             self._ask_for_frames()
 
+    def release(self) -> None:
+        """The piece is not wanted any more."""
+        self._fetched = None
+        self.piece.release()
+
     def done(self, ok: bool) -> None:
+        self._being_read.release()
         if self.stranded:
             return
         if not ok:
             self._ask_for_frames()
-        elif self.mover.timers.now - self._began < SLOW_READ:
+        elif self.rma.timers.now - self._began < SLOW_READ:
             self._answered(None)
-        elif not self.conversation.over:
+        elif not self.conversation.fate:
             # The sender may have given us up meanwhile and used its memory again, which does
             # not stop a read that has begun. An answer in this epoch shows that it has not.
-            self.conversation.request(self._answered, "ping")
+            self.conversation.request(self._answered, Call.PING)
 
     def given_up(self) -> None:
         self._ask_for_frames()
 
     def _ask_for_frames(self) -> None:
-        conversation = self.conversation
-        if not conversation.over and self._place[0] in conversation.inflows:
-            if self.stranded:  # the provider may yet write to the first one
-                self.piece = self._allocate(len(self.piece.view))
-            self.mover.fetch(conversation, self.piece, self._answered, "refetch", *self._place)
+        if self._fetched is None or self.conversation.fate:
+            return
+        if self.stranded:  # the provider may yet write to the first one
+            first, self.piece = self.piece, self._allocate(len(self.piece.view))
+            first.release()
+        self.conversation.fetch(self._filled, self.piece.hold().view, Call.REFETCH, *self._place)
+
+    def _filled(self, result: object) -> None:
+        self.piece.release()
+        self._answered(result)
 
     def _answered(self, result: object) -> None:
-        fetched, self._fetched = self._fetched, nothing  # a cycle would keep the pages in use
-        if not isinstance(result, Exception):
+        fetched, self._fetched = self._fetched, None
+        if fetched is not None and not isinstance(result, Exception):
             fetched()

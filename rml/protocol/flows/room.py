@@ -1,11 +1,11 @@
 """The room that one flow holds in its mailbox: its sender's credit, and what is reserved for mail
 on its way. A large message is allowed in steps, so that a slow one can give its room up."""
 
-from collections.abc import Callable
-
 from rml import limits
 from rml.fragment.frame import MalformedFrame
-from rml.protocol.flows.reassembly import Assembly
+from rml.protocol.flows.reassembly import Reassembly
+from rml.protocol.links.calls import Call
+from rml.protocol.links.conversation import Conversation
 from rml.protocol.mailboxes.credit import Account
 from rml.protocol.mailboxes.mail import Parcel
 
@@ -13,17 +13,15 @@ _FIRST_ADVANCE = 4 * limits.KIB
 
 
 class Room:
-    def __init__(
-        self, account: Account, tell: Callable[..., None], waits: Callable[[], None]
-    ) -> None:
+    def __init__(self, account: Account, conversation: Conversation, flow: int) -> None:
         self.credit = 0  # the sender's, as far as we know
         self.appetite = 0  # how much it should hold
         self.reserved = 0  # for mail that is on its way, or is not in its turn yet
-        self.arriving: Assembly | None = None
+        self.arriving: Reassembly | None = None
         self._account = account
         self._pool = account.pool
-        self._tell = tell  # the sender
-        self._waits = waits
+        self._conversation = conversation
+        self._flow = flow
 
     def spend(self, cost: int) -> None:
         if cost > self.credit:
@@ -42,10 +40,6 @@ class Room:
         self.spend(credit)
         self._account.release(credit)
 
-    def request(self, need: int) -> None:
-        self._account.request(self, need)
-        self._waits()
-
     def overdraw(self, amount: int) -> None:
         self._account.overdraw(self, amount)
         self.granted(amount)
@@ -61,21 +55,22 @@ class Room:
             self._account.lend(self)
             spendable = amount
         if spendable := spendable + self.advance(amount):
-            self._tell("grant", spendable)
+            self._conversation.call(Call.GRANT, spendable, flow=self._flow)
 
     def recall(self) -> None:
         if self.credit:
             self.appetite = 1
-            self._tell("recall")
+            self._conversation.call(Call.RECALL, flow=self._flow)
 
     def close(self) -> None:
-        self.end_arrival()
+        if arriving := self.end_arrival():
+            arriving.release()
         self._account.forget(self)
         self._account.release(self.credit + self.reserved)
 
     # A large message.
 
-    def begin(self, arriving: Assembly, paid: bool, returned: int) -> None:
+    def begin(self, arriving: Reassembly, paid: bool, returned: int) -> None:
         self._account.withdraw(self)
         self.give_back(returned)
         self.arriving, parcel = arriving, arriving.parcel
@@ -84,12 +79,12 @@ class Room:
             self._reserve(arriving, parcel.size + limits.PARCEL_OVERHEAD)
             arriving.allowed = parcel.size
         elif not parcel.streamed:
-            self.request(self._cost(parcel))
+            self._account.request(self, self._cost(parcel))
 
     def _cost(self, parcel: Parcel) -> int:
         return min(parcel.size + limits.PARCEL_OVERHEAD, max(self._account.limit, parcel.size))
 
-    def _reserve(self, arriving: Assembly, cost: int) -> None:
+    def _reserve(self, arriving: Reassembly, cost: int) -> None:
         self._end_aside(arriving)
         arriving.cost, arriving.timed = cost, (self._pool.timers.now, arriving.left)
         self.reserved += cost
@@ -99,16 +94,16 @@ class Room:
     def allow(self, parcel: Parcel, size: int) -> None:
         if self.arriving is not None and self.arriving.parcel is parcel:
             self.arriving.allowed += size
-            self._tell("allow", self.arriving.serial, size)
+            self._conversation.call(Call.ALLOW, self.arriving.serial, size, flow=self._flow)
 
-    def _allow_ahead(self, arriving: Assembly) -> None:
+    def _allow_ahead(self, arriving: Reassembly) -> None:
         lead = limits.ROUTE_WINDOW * (1 if arriving.left == arriving.parcel.size else 2)
         more = min(lead, arriving.left) - arriving.allowed
         if more > 0 and (more >= lead // 2 or arriving.left <= lead):
             self.allow(arriving.parcel, more)
 
-    def make_way(self, arriving: Assembly) -> None:
-        """A piece has come: sees to room for the next, or for the whole."""
+    def make_way(self, arriving: Reassembly) -> bool:
+        """A piece has come: sees to room for the next, or for the whole. True if it had to ask."""
         cost = self._cost(arriving.parcel)
         if not arriving.left:
             self.end_arrival()
@@ -118,7 +113,9 @@ class Room:
         elif arriving.cost:
             self._allow_ahead(arriving)
         elif arriving.aside and self._account.need_of(self) is None:
-            self.request(cost)
+            self._account.request(self, cost)
+            return True
+        return False
 
     def hurry(self) -> None:
         """Others wait for room."""
@@ -140,17 +137,17 @@ class Room:
         arriving.aside = aside
         self.release(arriving)
 
-    def release(self, arriving: Assembly) -> None:
+    def release(self, arriving: Reassembly) -> None:
         cost, arriving.cost = arriving.cost, 0
         self.reserved -= cost
         self._account.release(cost)
 
-    def _end_aside(self, arriving: Assembly) -> None:
+    def _end_aside(self, arriving: Reassembly) -> None:
         self._pool.aside -= arriving.aside
         self._account.stuck -= arriving.stuck
         arriving.aside = arriving.stuck = 0
 
-    def end_arrival(self) -> Assembly | None:
+    def end_arrival(self) -> Reassembly | None:
         arriving, self.arriving = self.arriving, None
         self._pool.unfinished.pop(self, None)
         if arriving is not None:

@@ -5,16 +5,13 @@ a destination that does not read holds up no other.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from rml import errors, limits
 from rml.formats.notes import Notice
 from rml.protocol.flows.gaps import Debt
-from rml.protocol.flows.outflow import FlowKey, Outflow, log_unconfirmed
-from rml.protocol.links.rma import Lent
-
-if TYPE_CHECKING:
-    from rml.protocol.flows.post import PostOffice
+from rml.protocol.flows.offers import Staged
+from rml.protocol.flows.outflow import Outflow, log_unconfirmed
+from rml.protocol.flows.table import FlowKey, FlowTable
 
 _WORTH_TELLING = 256 * limits.KIB
 
@@ -26,9 +23,15 @@ class Route:
     """
 
     def __init__(
-        self, office: "PostOffice", key: FlowKey, number: int, notify: Callable[..., None]
+        self,
+        flows: FlowTable[Outflow],
+        key: FlowKey,
+        number: int,
+        message_limit: int,
+        notify: Callable[..., None],
     ) -> None:
-        self._office = office
+        self._flows = flows
+        self._message_limit = message_limit
         self._key = key
         self._failure: errors.DeliveryError | None = None
         self._unconfirmed = 0  # at the failure, and written since
@@ -40,7 +43,7 @@ class Route:
 
     def open(self, flow: Outflow, ahead: int) -> None:
         """The client may have written `ahead` bytes without waiting for its first window."""
-        if flow.route is not None:
+        if flow.writer is not None:
             raise ValueError("it opened a route twice")
         self._flow, self._debt = flow, flow.debt
         self._start, self.start_count = flow.accepted, flow.accepted_count
@@ -49,8 +52,13 @@ class Route:
         self._staged = 0  # the position of the last piece, whose pages the client wants back
         self._tell_when_settled = False
         self._told_stored = flow.stored
-        flow.route = self
+        flow.writer = self
         self._tell(flow)
+
+    @property
+    def waits(self) -> bool:
+        """Whether the client has more to write."""
+        return self._flow is not None and bool(self._flow.unwritten or self._flow.wanted)
 
     def send(self, count: int, data: bytes) -> None:
         flow = self._flow
@@ -68,12 +76,12 @@ class Route:
     def begin(self, tag: int, size: int) -> None:
         if self._flow is None:
             self._dropped(1)
-        elif self._flow.unwritten or not 0 < size <= self._office.message_limit:
+        elif self._flow.unwritten or not 0 < size <= self._message_limit:
             raise ValueError("it began a message out of turn, or one over the limit")
         else:
             self._flow.begin(tag, size)
 
-    def piece(self, piece: Lent) -> None:
+    def piece(self, piece: Staged) -> None:
         flow = self._flow
         if flow is not None:
             if not 0 < len(piece.view) == min(flow.unwritten, limits.PIECE):
@@ -81,11 +89,11 @@ class Route:
             self._stage(flow.accepted + len(piece.view))
             flow.piece(piece)
 
-    def whole(self, tag: int, piece: Lent) -> None:
+    def whole(self, tag: int, piece: Staged) -> None:
         flow, size = self._flow, len(piece.view)
         if flow is None:
             self._dropped(1)
-        elif flow.unwritten or not 0 < size <= min(self._office.message_limit, limits.PIECE):
+        elif flow.unwritten or not 0 < size <= min(self._message_limit, limits.PIECE):
             raise ValueError("it began a message out of turn, or one over the limit")
         else:
             self._stage(flow.accepted + size)
@@ -139,7 +147,7 @@ class Route:
             self._flow.when_stored(tell)
 
     def _reach(self, flow: Outflow) -> int:
-        room = flow.covered + self._office.allowance()
+        room = flow.covered + self._flows.allowance()
         return max(min(room, flow.stored + limits.ROUTE_WINDOW), self._limit)
 
     def update(self) -> None:
@@ -165,7 +173,7 @@ class Route:
             self._wanted, flow.wanted = None, 0
         self._tell_when_settled &= not flow.settled
         position = max(flow.stored - self._start, 0), max(flow.stored_count - self.start_count, 0)
-        tight = not self._office.allowance()  # so new routes should wait for their first window
+        tight = not self._flows.allowance()  # so new routes should wait for their first window
         self._notify(Notice.WINDOW, self._number, self._limit - self._start, *position, tight)
 
     def fail(self, error: errors.DeliveryError) -> None:
@@ -186,7 +194,7 @@ class Route:
         self.abort()
         flow, self._flow = self._flow, None
         if flow is not None:
-            flow.route = None
+            flow.writer = None
             flow.want(0)
             if flow.settled:
                 flow.close()

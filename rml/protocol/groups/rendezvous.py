@@ -7,8 +7,10 @@ from typing import NamedTuple
 from rml import errors
 from rml.fragment.frame import MalformedFrame
 from rml.protocol.groups.roster import Roster, hand_down
+from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
 from rml.protocol.links.network import Network
+from rml.protocol.shapes import Natural
 
 
 class _Applicant(NamedTuple):
@@ -22,69 +24,57 @@ class _Applicant(NamedTuple):
 _Meeting = dict[tuple[Conversation, int], _Applicant]
 
 
-class _Lobby:
-    """The tickets that came by one conversation."""
-
-    def __init__(self, meetings: "Meetings", conversation: Conversation) -> None:
-        self.tickets: dict[int, str] = {}
-        self._conversation = conversation
-        self._meetings = meetings
-
-    def ended(self, error: errors.DeliveryError) -> None:
-        for ticket in list(self.tickets):
-            self._meetings.unjoin(self._conversation, ticket)
-
-
-class Meetings:
+class Rendezvous:
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._lobbies: dict[Conversation, _Lobby] = {}
+        self._tickets: dict[Conversation, dict[int, str]] = {}  # each with its group's name
         self._meetings: dict[str, _Meeting] = {}
-        network.handlers.calls.update(join=self._join, unjoin=self.unjoin)
 
-    def _join(
+    def join(
         self,
         conversation: Conversation,
-        ticket: int,
+        ticket: Natural,
         name: str,
-        size: int,
-        order: int,
+        size: Natural,
+        order: Natural,
         address: str,
         objection: str | None,
     ) -> None:
-        lobby = self._lobbies.get(conversation)
-        if (lobby and ticket in lobby.tickets) or not address.startswith(f"{conversation.node}/"):
+        twice = ticket in self._tickets.get(conversation, ())
+        if twice or not address.startswith(f"{conversation.node}/"):
             raise MalformedFrame("a seat was asked for twice, or for another node's client")
         applicant = _Applicant(order, address, ticket, size, objection)
         others = self._meetings.get(name, {})
         first = next(iter(others.values()), applicant)
         if objection is None and (error := _refusal(name, applicant, first)):
-            conversation.call("unfit", ticket, errors.to_wire(error))
+            conversation.call(Call.UNFIT, ticket, errors.to_wire(error))
             return
         if objection is not None and first.objection is None:
             for asker, asked in list(others):
-                asker.call("unfit", asked, errors.to_wire(_called_off(name, applicant)))
+                asker.call(Call.UNFIT, asked, errors.to_wire(_called_off(name, applicant)))
                 self.unjoin(asker, asked)
         meeting = self._meetings.setdefault(name, {})
         meeting[conversation, ticket] = applicant
-        if conversation not in self._lobbies:
-            lobby = self._lobbies[conversation] = _Lobby(self, conversation)
-            conversation.parties[lobby] = None
-        self._lobbies[conversation].tickets[ticket] = name
+        self._tickets.setdefault(conversation, {})[ticket] = name
+        conversation.parties[self] = partial(self._unjoin_all, conversation)
         if len(meeting) == size:
             self._form(name, dict(meeting))
 
-    def unjoin(self, conversation: Conversation, ticket: int) -> None:
-        lobby = self._lobbies.get(conversation)
-        name = lobby.tickets.pop(ticket, None) if lobby else None
-        if lobby is None or name is None:
+    def unjoin(self, conversation: Conversation, ticket: Natural) -> None:
+        tickets = self._tickets.get(conversation, {})
+        name = tickets.pop(ticket, None)
+        if name is None:
             return
         del self._meetings[name][conversation, ticket]
         if not self._meetings[name]:
             del self._meetings[name]
-        if not lobby.tickets:
-            del self._lobbies[conversation]
-            conversation.parties.pop(lobby, None)
+        if not tickets:
+            del self._tickets[conversation]
+            conversation.parties.pop(self, None)
+
+    def _unjoin_all(self, conversation: Conversation, error: errors.DeliveryError) -> None:
+        for ticket in list(self._tickets[conversation]):
+            self.unjoin(conversation, ticket)
 
     def _form(self, name: str, meeting: _Meeting) -> None:
         by_node: dict[str, list[_Applicant]] = {}
@@ -112,7 +102,7 @@ def _handed_down(name: str, meeting: _Meeting, reached_all: bool) -> None:
     if not reached_all:
         error = errors.PeerLost(f"group {name!r} broke as it formed: a node was out of reach")
         for conversation, ticket in meeting:
-            conversation.call("unfit", ticket, errors.to_wire(error))
+            conversation.call(Call.UNFIT, ticket, errors.to_wire(error))
 
 
 def _refusal(name: str, applicant: _Applicant, first: _Applicant) -> Exception | None:

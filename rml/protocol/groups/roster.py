@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from rml.formats import radix
 from rml.fragment.frame import MalformedFrame
-from rml.protocol.links.network import ALIVE, Network
+from rml.protocol.links.calls import Call
+from rml.protocol.links.contacts import ALIVE
+from rml.protocol.links.network import Network
 from rml.protocol.shapes import Natural
 
 
@@ -17,11 +19,11 @@ class Departure(NamedTuple):
 
 
 class Roster(NamedTuple):
-    number: int  # the next one stands for the group's part on each node
+    number: Natural  # the next one stands for the group's part on each node
     members: list[str]  # addresses, by rank
-    tickets: list[int]  # by which each member's own node knows it
+    tickets: list[Natural]  # by which each member's own node knows it
     nodes: list[str]
-    incarnations: list[int]  # of the nodes, as the root knew them
+    incarnations: list[Natural]  # of the nodes, as the root knew them
 
     def check(self, here: str) -> None:
         seats, nodes = set(zip(self.members, self.tickets, strict=False)), set(self.nodes)
@@ -63,7 +65,7 @@ def hand_down(
                 hand_down(network, roster, orphans, Departure(0, broken), lambda _: note(False))
 
         if network.state(node) in ALIVE:
-            network.conversation(node).request(answered, "formed", roster, departure)
+            network.conversation(node).request(answered, Call.FORMED, roster, departure)
         else:
             answered(network.obstacle(node))
 

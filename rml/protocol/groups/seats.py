@@ -15,11 +15,14 @@ from typing import Any
 from rml import errors, limits
 from rml.formats import radix
 from rml.formats.notes import Notice
-from rml.protocol.flows.post import PostOffice
-from rml.protocol.groups.rendezvous import Meetings
+from rml.protocol.flows.outflow import Outflow
+from rml.protocol.flows.table import FlowTable
 from rml.protocol.groups.roster import Departure, Roster, hand_down
+from rml.protocol.links.calls import Call
+from rml.protocol.links.contacts import ALIVE
 from rml.protocol.links.conversation import Conversation, Respond
-from rml.protocol.links.network import ALIVE, Network
+from rml.protocol.links.network import Network
+from rml.protocol.shapes import Failure, Natural
 from rml.protocol.timers import Alarm
 
 
@@ -44,7 +47,7 @@ class _Group:
     def __init__(self, number: int, seats: list[Seat]) -> None:
         self.number = number
         self.seats = dict.fromkeys(seats)
-        self.neighbours: dict[Conversation, _Neighbour] = {}
+        self.neighbours: dict[Conversation, None] = {}
         self.departure: Departure | None = None
         self.loose_ends = len(seats) + 1  # seats, their unstored mail, and passing on the roster
 
@@ -56,44 +59,33 @@ class _Group:
             seat.notify(Notice.DEPARTED, self.number, departure)
         for conversation in self.neighbours:
             if conversation is not heard_by:
-                conversation.call("departed", self.number, departure)
+                conversation.call(Call.DEPARTED, self.number, departure)
 
     def link(self, conversation: Conversation) -> None:
-        neighbour = self.neighbours.setdefault(conversation, _Neighbour(self, conversation))
-        conversation.parties[neighbour] = None
+        self.neighbours[conversation] = None
+        conversation.parties[self] = partial(self._lose, conversation)
         if self.departure is not None:  # it may have broken as it formed
-            conversation.call("departed", self.number, self.departure)
+            conversation.call(Call.DEPARTED, self.number, self.departure)
 
     def unlink(self, conversation: Conversation) -> None:
-        if neighbour := self.neighbours.pop(conversation, None):
-            conversation.parties.pop(neighbour, None)
+        self.neighbours.pop(conversation, None)
+        conversation.parties.pop(self, None)
 
-
-@dataclass(eq=False)
-class _Neighbour:
-    group: _Group
-    conversation: Conversation
-
-    def ended(self, error: errors.DeliveryError) -> None:
-        self.group.unlink(self.conversation)
-        self.group.depart(Departure(0, str(error)))
+    def _lose(self, conversation: Conversation, error: errors.DeliveryError) -> None:
+        self.unlink(conversation)
+        self.depart(Departure(0, str(error)))
 
 
 class Groups:
-    def __init__(self, network: Network, office: PostOffice) -> None:
+    def __init__(self, network: Network, flows: FlowTable[Outflow]) -> None:
         self._network = network
-        self._office = office
-        self._meetings = Meetings(network)
+        self._flows = flows
         self._tickets = count(1)
         self._waiting: dict[int, Seat] = {}
         self._root: Conversation | None = None  # by which the waiting seats were asked for
         self._unreachable: dict[str, Alarm] = {}  # roots
         self._groups: dict[int, _Group] = {}
         self._postponed: dict[Alarm, Callable[[], bool]] = {}  # each with what it waits for
-        network.handlers.requests.update(formed=self._formed)
-        network.handlers.calls.update(
-            unfit=self._unfit, departed=self._departed, bowed_out=self._bowed_out
-        )
 
     # Waiting for a group to fill.
 
@@ -131,14 +123,11 @@ class Groups:
         if former is not None:
             former.parties.pop(self, None)
             for ticket in self._waiting:
-                former.call("unjoin", ticket)
+                former.call(Call.UNJOIN, ticket)
         if self._root is not None:
-            self._root.parties[self] = None
+            self._root.parties[self] = lambda _: self._find_root()
             for seat in self._waiting.values():
                 _ask(self._root, seat)
-
-    def ended(self, error: errors.DeliveryError) -> None:
-        self._find_root()
 
     def _give_up_on(self, root: str) -> None:
         """It stays a member, although the fabric does not reach it."""
@@ -152,10 +141,10 @@ class Groups:
 
     def _stop_waiting(self, seat: Seat) -> None:
         if self._waiting.pop(seat.ticket, None) and self._root is not None:
-            self._root.call("unjoin", seat.ticket)  # a new root may have been asked meanwhile
+            self._root.call(Call.UNJOIN, seat.ticket)  # a new root may have been asked meanwhile
             self._find_root()
 
-    def _unfit(self, conversation: Conversation, ticket: int, error: list[str]) -> None:
+    def unfit(self, conversation: Conversation, ticket: Natural, error: Failure) -> None:
         if seat := self._waiting.get(ticket):
             self._stop_waiting(seat)
             seat.formed(errors.from_wire(error))
@@ -168,15 +157,19 @@ class Groups:
 
     # Forming.
 
-    def _formed(
-        self, conversation: Conversation, respond: Respond, fields: Any, departure: Departure | None
+    def formed(
+        self,
+        conversation: Conversation,
+        respond: Respond,
+        roster: Roster,
+        departure: Departure | None,
     ) -> None:
-        roster, here = Roster(*fields), self._network.name
+        here = self._network.name
         roster.check(here)
         known = roster.number in self._groups
         parts = (self._groups[roster.number],) if known else self._take_seats(roster)
         if departure is not None:
-            parts[0].depart(Departure(*departure), conversation)
+            parts[0].depart(departure, conversation)
         place = roster.nodes.index(here)
         above = radix.parent(place)
         if above is not None and roster.nodes[above] == conversation.node:
@@ -253,7 +246,7 @@ class Groups:
         self._stop_waiting(seat)
         if seat.reminder is not None:
             seat.reminder.cancel()
-        flows = self._office.flows_from(seat.address.partition("/")[2])
+        flows = self._flows.from_client(seat.address.partition("/")[2])
         for group, finished in zip(seat.groups, seat.finished, strict=False):
             del group.seats[seat]
             group.depart(Departure(finished, f"{seat.address} {why}", seat.address))
@@ -275,7 +268,7 @@ class Groups:
             if self._groups.get(group.number) is group:
                 del self._groups[group.number]
             for conversation in list(group.neighbours):
-                conversation.call("bowed_out", group.number)
+                conversation.call(Call.BOWED_OUT, group.number)
                 group.unlink(conversation)
 
     def spoil(self, number: int, address: str, finished: int, why: str, mismatch: bool) -> None:
@@ -285,14 +278,16 @@ class Groups:
             why = why if mismatch else f"{address} failed: {why}"
             group.depart(Departure(finished, why, address, mismatch))
 
-    def _departed(self, conversation: Conversation, number: int, departure: Departure) -> None:
+    def departed(self, conversation: Conversation, number: Natural, departure: Departure) -> None:
         if number in self._groups:
-            self._groups[number].depart(Departure(*departure), conversation)
+            self._groups[number].depart(departure, conversation)
 
-    def _bowed_out(self, conversation: Conversation, number: int) -> None:
+    def bowed_out(self, conversation: Conversation, number: Natural) -> None:
         if number in self._groups:
             self._groups[number].unlink(conversation)
 
 
 def _ask(root: Conversation, seat: Seat) -> None:
-    root.call("join", seat.ticket, seat.name, seat.size, seat.order, seat.address, seat.objection)
+    root.call(
+        Call.JOIN, seat.ticket, seat.name, seat.size, seat.order, seat.address, seat.objection
+    )

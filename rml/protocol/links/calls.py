@@ -1,81 +1,57 @@
-"""All that one daemon can say to another, and the check that a call is one of those.
+"""What one daemon can say to another, apart from data.
 
-Handlers change state that outlives the conversation, so a call is checked before they see it.
+A call is a chunk of its own kind. Its body holds its fields: 64-bit words for the calls that mail
+needs all the time, and a MessagePack list for the rest. The method that handles a call names its
+fields; `rml.protocol.dispatch` has the table.
 """
 
-from typing import Any, Literal
+import struct
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any
 
-import msgpack
+import msgspec
 
-from rml.formats.records import Bytes
-from rml.formats.shapes import checker
-from rml.fragment.frame import MalformedFrame
-from rml.protocol.regions import messages
+from rml.protocol.shapes import Natural
 
-_Error = tuple[str, str, str]
-_Roster = tuple[int, list[str], list[int], list[str], list[int]]
 
-# By name, the arguments. Those about a flow begin with its number.
-CALLS: dict[str, Any] = {
-    "open": tuple[int, str, str, int, tuple[int, int], int, list[tuple[int, int, int]]],
-    "ask": tuple[int, int, int],
-    "give_back": tuple[int, int],
-    "sync": tuple[int],
-    "close": tuple[int],
-    "grant": tuple[int, int],
-    "recall": tuple[int],
-    "stored": tuple[int, int, int, int],
-    "refused": tuple[int, _Error, int],
-    "begin": tuple[int, int, int, int, bool, int],
-    "offer": tuple[int, int, str, int, int],
-    "whole": tuple[int, int, int, str, int, int],
-    "abort": tuple[int, int],
-    "allow": tuple[int, int, int],
-    "seek": tuple[int, int, list[int] | None],
-    "found": tuple[int, int, int, int],
-    **messages.CALLS,
-    "watch": tuple[int, str, str, bool],
-    "unwatch": tuple[int],
-    "watching": tuple[int],
-    "presence": tuple[int, int | None, Literal["left", "lost"]],
-    "join": tuple[int, str, int, int, str, str | None],
-    "unjoin": tuple[int],
-    "unfit": tuple[int, _Error],
-    "departed": tuple[int, tuple[int, str, str, bool]],
-    "bowed_out": tuple[int],
-    "moved": tuple[()],
-    "missed": tuple[()],
+class Call(IntEnum):
+    ANSWER, FAILURE, PING, STATUS, MOVED, MISSED = range(10, 16)
+    OPEN, ASK, GIVE_BACK, SYNC, FOUND, CLOSE, BEGIN, OFFER, WHOLE, ABORT = range(20, 30)
+    GRANT, RECALL, SEEK, STORED, REFUSED, ALLOW, REFETCH = range(30, 37)
+    LEASE, READ, WRITTEN, ATOMIC, FENCE, SETTLE, RELEASE, REVOKE = range(40, 48)
+    WATCH, UNWATCH, WATCHING, PRESENCE = range(50, 54)
+    JOIN, UNJOIN, FORMED, UNFIT, DEPARTED, BOWED_OUT = range(60, 66)
+
+
+LAYOUTS: dict[int, struct.Struct] = {
+    Call.ASK: struct.Struct("<2Q"),  # the room needed, the credit returned
+    Call.GIVE_BACK: struct.Struct("<Q"),  # credit
+    Call.SYNC: struct.Struct(""),
+    Call.BEGIN: struct.Struct("<5Q"),  # serial number, tag, size, paid, the credit returned
+    Call.OFFER: struct.Struct("<4Q"),  # size, provider, key, address
+    Call.WHOLE: struct.Struct("<5Q"),  # size, tag, provider, key, address
+    Call.GRANT: struct.Struct("<Q"),  # credit
+    Call.STORED: struct.Struct("<3Q"),  # bytes, messages, more credit
+    Call.ALLOW: struct.Struct("<2Q"),  # the message's serial number, bytes
 }
 
-# By name, the arguments and the result.
-REQUESTS: dict[str, tuple[Any, Any]] = {
-    "refetch": (tuple[int, int, int], None),
-    **messages.REQUESTS,
-    "formed": (tuple[_Roster, tuple[int, str, str, bool] | None], bool),
-    "ping": (tuple[()], None),
-    "status": (tuple[()], dict),
+Keys = dict[str, tuple[Natural, Natural]]  # by provider: its key, and the address of a region
+
+# The calls that are requests, with the type of what answers them.
+RESULTS: dict[int, Any] = {
+    Call.PING: None,
+    Call.STATUS: dict[str, Any],
+    Call.REFETCH: None,
+    Call.LEASE: tuple[Natural, Keys],
+    Call.READ: None,
+    Call.WRITTEN: None,
+    Call.ATOMIC: Natural,
+    Call.FENCE: Keys,
+    Call.SETTLE: None,
+    Call.FORMED: bool,
 }
 
-ANSWER = "answer"
 
-_UNNUMBERED = {name: checker(shape) for name, shape in CALLS.items()}
-_NUMBERED = {name: checker(shape) for name, (shape, _) in REQUESTS.items()}
-_NUMBERED[ANSWER] = checker(tuple[_Error | None, object])
-_RESULTS = {name: checker(result) for name, (_, result) in REQUESTS.items()}
-
-
-def decode(body: Bytes) -> tuple[str, int, list[Any]]:
-    """A call's name, its serial number if it is a request or an answer, and its arguments."""
-    try:
-        name, serial, *arguments = msgpack.unpackb(body)
-        fits = (_NUMBERED if serial else _UNNUMBERED)[name]
-    except (ValueError, TypeError, KeyError):
-        raise MalformedFrame("a call is garbled or unknown") from None
-    if type(serial) is not int or not fits(arguments):
-        raise MalformedFrame(f"the call {name} has wrong arguments")
-    return name, serial, arguments
-
-
-def check_result(request: str, result: object) -> None:
-    if not _RESULTS[request](result):
-        raise MalformedFrame(f"the answer to {request} has a wrong result")
+def pack(call: Call, fields: Sequence[Any]) -> bytes:
+    return LAYOUTS[call].pack(*fields) if call in LAYOUTS else msgspec.msgpack.encode(fields)

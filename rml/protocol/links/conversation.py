@@ -4,12 +4,11 @@ Chunks arrive once and in order, or the conversation ends and all who take part 
 """
 
 import logging
+from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING, Any, Protocol
-
-import msgpack
+from typing import Any
 
 from rml import errors, limits
 from rml.formats.records import Bytes
@@ -17,163 +16,150 @@ from rml.fragment import frame
 from rml.fragment.frame import Chunk, MalformedFrame
 from rml.fragment.multiplexer import Multiplexer, Outbox
 from rml.protocol.links import calls
-
-if TYPE_CHECKING:
-    from rml.protocol.links.paths import Path
+from rml.protocol.links.calls import Call
+from rml.protocol.links.paths import Path
+from rml.protocol.shapes import Failure, decoder
 
 log = logging.getLogger(__name__)
 
-_pack = msgpack.Packer().pack  # packb makes a packer, and its buffer, for every call
-_read_chunk, _FIRST_BODY = frame.CHUNK.unpack_from, frame.HEADER_AND_CHUNK.size
-
 Respond = Callable[[Any], None]  # takes the result, or an exception in its place
-ChunkHandler = Callable[["Conversation", int, int, Bytes], None]
+
+_DECODE_RESULT = {request: decoder(result) for request, result in calls.RESULTS.items()}
+_DECODE_FAILURE = decoder(Failure)
 
 
-class Party(Protocol):
-    """Something that waits on a conversation, and so keeps its link under watch."""
-
-    def ended(self, error: errors.DeliveryError) -> None: ...
-
-
-class Rider(Protocol):
-    """Something that cannot follow a conversation to another path."""
-
-    def moved(self) -> None: ...
-
-
-def _unknown_chunk(conversation: "Conversation", subject: int, argument: int, body: Bytes) -> None:
-    raise MalformedFrame("a chunk is of no known kind")
-
-
-@dataclass
-class Handlers:
-    chunks: dict[int, ChunkHandler] = field(
-        default_factory=lambda: {
-            **dict.fromkeys(range(256), _unknown_chunk),
-            frame.CALL: Conversation.receive_call,
-        }
-    )
-    calls: dict[str, Callable[..., None]] = field(default_factory=dict)  # (conversation, *args)
-    requests: dict[str, Callable[..., None]] = field(default_factory=dict)  # and Respond, second
+@dataclass(slots=True)
+class Traffic:
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    frames_sent: int = 0
+    frames_received: int = 0
+    replays: int = 0
+    rma_bytes: int = 0  # of large messages, puts and gets
+    message_bytes: int = 0  # likewise, where they went in frames
 
 
 class Conversation:
-    def __init__(self, node: str, handlers: Handlers, wake: Callable[[], object]) -> None:
+    def __init__(self, node: str, outgoing: Multiplexer, traffic: Traffic) -> None:
         self.node = node
         self.path: Path | None = None  # None within a node, and until one is found
-        self.outgoing = Multiplexer(wake)
-        self.send_alone: Callable[[Chunk], bool] = lambda chunk: False  # instead of posting it
-        self.parties: dict[Party, None] = {}
+        self.outgoing = outgoing
+        self.traffic = traffic
+        self.fate: errors.DeliveryError | None = None  # once it has ended
+        # Whatever waits on it, and so keeps its link under watch, with what the end means to that.
+        self.parties: dict[object, Respond] = {}
+        # Whatever cannot follow it to another path, with what a move means to that.
+        self.on_path: dict[object, Callable[[], None]] = {}
         self.outflows: dict[int, Any] = {}
         self.inflows: dict[int, Any] = {}
-        self.sinks: dict[int, memoryview] = {}
-        self.on_path: dict[Rider, None] = {}
         self.serials = count(1)
-        self.over = False
-        self.bulk_bytes = {"rma": 0, "messages": 0}
-        self._handlers = handlers
-        self._chunks = handlers.chunks
-        self._awaited: dict[int, tuple[str, Respond]] = {}  # requests, by serial number
+        self._awaited: dict[int, tuple[Call, Respond]] = {}  # requests, by serial number
+        self._sinks: dict[int, memoryview] = {}
         self._partial_calls: dict[int, bytearray] = {}
 
     @property
     def in_use(self) -> bool:
         return bool(self.parties or self._awaited or self.outgoing.queued)
 
-    def call(self, name: str, *arguments: Any, outbox: Outbox | None = None) -> None:
-        self._post_call([name, 0, *arguments], outbox)
+    def call(self, call: Call, *fields: Any, flow: int = 0, outbox: Outbox | None = None) -> None:
+        """It keeps its place in `outbox`. Without one it goes before all data."""
+        self._post(call, flow, 0, fields, outbox)
 
     def request(
-        self, respond: Respond, name: str, *arguments: Any, outbox: Outbox | None = None
+        self, respond: Respond, call: Call, *fields: Any, outbox: Outbox | None = None
     ) -> None:
         serial = next(self.serials)
-        self._awaited[serial] = name, respond
-        self._post_call([name, serial, *arguments], outbox)
+        self._awaited[serial] = call, respond
+        self._post(call, 0, serial, fields, outbox)
 
-    def _post_call(self, fields: list[Any], outbox: Outbox | None) -> None:
-        if self.over:
+    def answer(self, serial: int, result: object) -> None:
+        """A memoryview answers a `fetch`."""
+        if isinstance(result, Exception):
+            self._post(Call.FAILURE, 0, serial, [errors.to_wire(result)], None)
+        elif isinstance(result, memoryview):
+            self._post(Call.ANSWER, 0, serial, [None], self.post_data(frame.FILL, serial, result))
+        else:
+            self._post(Call.ANSWER, 0, serial, [result], None)
+
+    def fetch(self, respond: Respond, into: memoryview, call: Call, *fields: Any) -> None:
+        """A request that is answered with bytes. `into` is written to until `respond` is called."""
+        self.request(respond, call, *fields)
+        self._sinks[next(reversed(self._awaited))] = into
+
+    def post_data(self, kind: int, subject: int, data: memoryview, start: int = 0) -> Outbox:
+        """Posts it in chunks that say their offsets. What has to follow them goes in the result."""
+        outbox: Outbox = deque()
+        for offset, part in frame.fragments(data):
+            self.outgoing.post(outbox, (kind, subject, start + offset, part))
+        return outbox
+
+    def _post(
+        self, call: Call, flow: int, serial: int, fields: Sequence[Any], outbox: Outbox | None
+    ) -> None:
+        if self.fate:
             return
         outbox = self.outgoing.control if outbox is None else outbox
-        packed = _pack(fields)
-        if len(packed) <= limits.FRAME_PAYLOAD:
-            self.outgoing.post(outbox, (frame.CALL, 0, 0, packed))
+        body = calls.pack(call, fields)
+        if len(body) <= limits.FRAME_PAYLOAD:
+            self.outgoing.post(outbox, (call, flow, serial, body))
             return
-        serial = next(self.serials)
-        for offset, part in frame.fragments(packed):
-            self.outgoing.post(outbox, (frame.CALL, serial, offset + len(part) < len(packed), part))
+        whole, number = (
+            b"".join(frame.encode_chunks([(call, flow, serial, body)])[0]),
+            next(self.serials),
+        )
+        for offset, part in frame.fragments(whole):
+            self.outgoing.post(outbox, (frame.PART, number, offset + len(part) < len(whole), part))
 
-    def receive(self, chunks: Sequence[Chunk]) -> None:
-        """Their bodies are only lent."""
-        for kind, subject, argument, body in chunks:
-            self._chunks[kind](self, subject, argument, body)
+    # What the peer sends.
 
-    def receive_frame(self, data: memoryview) -> None:
-        if len(data) >= _FIRST_BODY:
-            kind, size, subject, argument = _read_chunk(data, frame.HEADER_SIZE)
-            if _FIRST_BODY + size == len(data) and not size & 7:  # as usual: one batch of records
-                self._chunks[kind](self, subject, argument, data[_FIRST_BODY:])
-                return
-        self.receive(frame.decode_chunks(data))
+    def join_parts(self, number: int, more: int, body: Bytes) -> Sequence[Chunk]:
+        """A long call, once this is its last part."""
+        parts = self._partial_calls
+        parts.setdefault(number, bytearray()).extend(body)
+        if len(parts) > limits.PARTIAL_CALLS:
+            raise MalformedFrame("too many calls are unfinished")
+        if sum(map(len, parts.values())) > limits.CALL_SIZE:
+            raise MalformedFrame("a call is too long")
+        return () if more else frame.decode_chunks(memoryview(parts.pop(number)), start=0)
 
-    def receive_call(self, serial: int, more: int, body: Bytes) -> None:
-        if serial:
-            parts = self._partial_calls
-            parts.setdefault(serial, bytearray()).extend(body)
-            if len(parts) > limits.PARTIAL_CALLS:
-                raise MalformedFrame("too many calls are unfinished")
-            if sum(map(len, parts.values())) > limits.CALL_SIZE:
-                raise MalformedFrame("a call is too long")
-            if more:
-                return
-            body = memoryview(self._partial_calls.pop(serial))
-        name, serial, arguments = calls.decode(body)
-        if name == calls.ANSWER:
-            self._answered(serial, *arguments)
-        elif serial:
-            self._serve(name, serial, arguments)
-        else:
-            self._handlers.calls[name](self, *arguments)
+    def fill(self, serial: int, offset: int, body: Bytes) -> None:
+        sink = self._sinks.get(serial)
+        if sink is None or offset + len(body) > len(sink):
+            raise MalformedFrame("data came that nobody had asked for")
+        sink[offset : offset + len(body)] = body
+        self.traffic.message_bytes += len(body)
 
-    def _answered(self, serial: int, error: list[str] | None, result: Any) -> None:
+    def answered(self, serial: int, failed: bool, body: Bytes) -> None:
         if serial not in self._awaited:
             raise MalformedFrame("an answer came to no request")
         request, respond = self._awaited[serial]
-        if error is None:
-            calls.check_result(request, result)
-        del self._awaited[serial]
-        respond(errors.from_wire(error) if error else result)
-
-    def _serve(self, name: str, serial: int, arguments: list[Any]) -> None:
-        def respond(result: Any, outbox: Outbox | None = None) -> None:
-            failed = isinstance(result, Exception)
-            outcome = [errors.to_wire(result), None] if failed else [None, result]
-            self._post_call([calls.ANSWER, serial, *outcome], outbox)
-
         try:
-            self._handlers.requests[name](self, respond, *arguments)
-        except errors.Error as error:
-            respond(error)
+            (result,) = (_DECODE_FAILURE if failed else _DECODE_RESULT[request])(body)
+        except ValueError as error:
+            raise MalformedFrame(f"the answer to {request.name} is wrong: {error}") from None
+        del self._awaited[serial]
+        self._sinks.pop(serial, None)
+        respond(errors.from_wire(result) if failed else result)
 
-    def move(self, path: "Path") -> None:
+    # What becomes of its link.
+
+    def move(self, path: Path) -> None:
         self.path = path
-        for rider in list(self.on_path):
-            rider.moved()
+        for moved in list(self.on_path.values()):
+            moved()
 
     def end(self, error: errors.DeliveryError) -> None:
-        self.over = True
+        self.fate = error
         awaited, self._awaited = self._awaited, {}
-        while self.parties:
-            party = next(iter(self.parties))
-            del self.parties[party]
-            self._tell_end(party.ended, error)
-        for _, respond in awaited.values():
-            self._tell_end(respond, error)
-        self.sinks.clear()
+        self._sinks.clear()
         self._partial_calls.clear()
+        while self.parties:
+            self._tell_end(self.parties.pop(next(iter(self.parties))))
+        for _, respond in awaited.values():
+            self._tell_end(respond)
 
-    def _tell_end(self, tell: Respond, error: errors.DeliveryError) -> None:
+    def _tell_end(self, tell: Respond) -> None:
         try:
-            tell(error)
+            tell(self.fate)
         except Exception:  # whoever was not told after it would wait for ever
             log.exception("the link to node %s could not be cleared up", self.node)

@@ -7,16 +7,14 @@ behind the data, so when its answer acknowledges nothing new, frames were lost a
 
 import logging
 from math import inf
-from typing import TYPE_CHECKING
 
-from rml.errors import PeerLost
+from rml.errors import DeliveryError, PeerLost
 from rml.fragment import frame
+from rml.protocol.links.calls import Call
+from rml.protocol.links.contacts import Contacts
+from rml.protocol.links.link import Link
 from rml.protocol.links.paths import Path
 from rml.protocol.timers import Alarm
-
-if TYPE_CHECKING:
-    from rml.protocol.links.link import Link
-    from rml.protocol.links.network import Network
 
 log = logging.getLogger(__name__)
 
@@ -34,44 +32,62 @@ GIVE_UP = 0.9
 _REMEMBERED_PROBES = 256
 
 
-class Pathfinder:
-    def __init__(self, link: "Link", network: "Network") -> None:
-        self.problem: str | None = None  # why the peer cannot be reached
-        self.given_up = False
-        self.watching = False
-        self.alert = False  # watching closely, because frames are in flight
+class Failover:
+    def __init__(self, link: Link, contacts: Contacts, peer_timeout: float) -> None:
         self._link = link
-        self._network = network
-        self._timers = network.timers
-        self._timeout = network.peer_timeout
-        self._alarm = Alarm(network.timers, self._check)
+        self._contacts = contacts
+        self._timers = contacts.shared.timers
+        self._timeout = peer_timeout
+        self._watching = False
+        self._alarm = Alarm(self._timers, self._check)
         self._probes: dict[int, tuple[Path, int, int]] = {}  # with the frames sent and acknowledged
         self._last_probe = 0
         self._round = 0
         self._wanted_until = 0.0
         self._reopen_at = inf
-        self.restart()
+        self._begin_epoch()
 
-    def restart(self) -> None:
+    def _begin_epoch(self) -> None:
         self._probes.clear()
         self._acknowledged = 0
         self._fallback: tuple[Path, float] | None = None
         self._proved_at = self._probed_at = self._compared_at = self._timers.now
 
+    def restart(self, error: DeliveryError, epoch: int | None = None) -> None:
+        """Ends this epoch."""
+        self._begin_epoch()
+        self._link.restart(error, self._link.epoch + 1 if epoch is None else epoch)
+
+    def meet(self, arrival: Path, kind: int, probe: int, epoch: int) -> bool:
+        """Settles a difference of epochs. True if the frame now belongs to ours."""
+        link, name = self._link, self._link.peer.name
+        if epoch < link.epoch:
+            if kind in (frame.DATA, frame.PROBE):
+                link.signal(arrival, frame.ANSWER, probe)
+            return False
+        if link.path is None and not link.receiving.expected and not link.receiving.early:
+            link.epoch = epoch
+        else:
+            self.restart(PeerLost(f"node {name} had given this node up", name), epoch)
+        return True
+
     def stop(self) -> None:
-        self.watching = self.alert = self.given_up = False
-        self.problem = None
+        link = self._link
+        self._watching = link.alert = link.given_up = False
+        link.problem = None
         self._wanted_until = 0.0
+        self._contacts.shared.stirred.pop(link, None)
+        self._contacts.set_in_use(link, False)
 
     def watch(self) -> None:
         """Something may have begun to wait on the link."""
-        if not self.watching:
-            self.watching = True
-            self._network.watched(self._link, True)
+        if not self._watching:
+            self._watching = True
+            self._contacts.set_in_use(self._link, True)
             self._proved_at = self._timers.now
             self._probed_at = -inf
-        if not self.alert:
-            self.alert = True
+        if not self._link.alert:
+            self._link.alert = True
             self._alarm.within(0 if self._link.path is None else self._pace())
 
     def want(self) -> None:
@@ -85,38 +101,38 @@ class Pathfinder:
 
     def peer_returned(self) -> None:
         """The control plane hears the peer again, so the fabric deserves a fresh start."""
-        if self.watching:
+        if self._watching:
             self._proved_at = self._timers.now
             self._reopen_at = self._timers.now + self._timeout * REOPEN
             self._alarm.within(0)
 
     def _check(self) -> None:
         link, now = self._link, self._timers.now
-        if not self.watching:
+        if not self._watching:
             return
         if link.sending.acknowledged != self._acknowledged:
             self._proved()
         urgent = link.path is None or bool(link.sending.unacknowledged)
-        self.alert = urgent
+        link.alert = urgent
         if not (urgent or self._needed()):
-            self.watching = False
-            self._network.watched(link, False)
+            self._watching = False
+            self._contacts.set_in_use(link, False)
             return
         silence = now - self._proved_at
         if self._fallback and now >= self._fallback[1]:
             self._settle_on(self._fallback[0])
-        elif silence >= self._timeout * GIVE_UP and not self.given_up:
+        elif silence >= self._timeout * GIVE_UP and not link.given_up:
             self._give_up()
         elif urgent or silence >= self._timeout * KEEPALIVE:
             self._probe_in_turn(silence)
         self._look_for_better()
-        calm = self.given_up or not (urgent or self.problem or self._fallback)
+        calm = link.given_up or not (urgent or link.problem or self._fallback)
         self._alarm.within(self._timeout * SLOWEST_PROBES if calm else self._pace())
 
     def _needed(self) -> bool:
         """A watcher has to hear of a cut that only the other node's mail runs into."""
         link = self._link
-        watched = link.provider is None and self._network.is_watched(link.peer.name)
+        watched = link.provider is None and self._contacts.is_watched(link.peer.name)
         in_use = link.conversation.in_use or bool(link.forwarded)
         return watched or in_use or self._timers.now < self._wanted_until
 
@@ -126,9 +142,9 @@ class Pathfinder:
     def _proved(self) -> None:
         self._acknowledged = self._link.sending.acknowledged
         self._proved_at = self._timers.now
-        self._fallback = self.problem = None
+        self._fallback = self._link.problem = None
         self._reopen_at = inf
-        self._network.heard(self._link.peer)
+        self._contacts.membership.vouch(self._link.peer.name, self._timers.now)
 
     def _probe_in_turn(self, silence: float) -> None:
         link, now = self._link, self._timers.now
@@ -138,42 +154,42 @@ class Pathfinder:
             return
         self._probed_at = now
         self._round += 1
-        direct = self._network.direct_paths(link.peer, link.provider)
+        direct = self._contacts.direct_paths(link.peer, link.provider)
         paths = [link.path] if link.path else direct[:1]
         if now >= self._reopen_at:
             # TCP backs off for as long as the partition lasted. A new connection does not wait.
             self._reopen_at = inf
             for path in paths:
-                self._network.reopen(path.carrier)
-        if self.stalled or self.given_up:
+                self._contacts.reopen(path.carrier)
+        if self.stalled or link.given_up:
             self._complain(direct)
             paths += direct
-        hopeless = self.given_up or not direct or silence >= self._timeout * RELAYS
+        hopeless = link.given_up or not direct or silence >= self._timeout * RELAYS
         if link.provider is None and hopeless:
-            paths += self._network.relay.paths(link.peer, self._round)
+            paths += self._contacts.relayed_paths(link.peer, self._round)
         for path in {path.key: path for path in paths}.values():
             self._probe(path)
 
     def _complain(self, direct: list[Path]) -> None:
         link = self._link
-        link.drop_forwarded()
-        if self.given_up:
+        link.forwarded.drop_all()
+        if link.given_up:
             return
-        self._network.doubt(link.peer, self._proved_at)
-        if self.problem is None:
+        self._contacts.membership.doubt(link.peer.name, self._proved_at, self._timers.now)
+        if link.problem is None:
             tried = " or ".join(map(str, [link.path] if link.path else direct))
-            self.problem = (
+            link.problem = (
                 f"no answer over {tried}; if its daemon runs, open that port to this node"
                 if tried
                 else "it shares no provider with this node, and no relay answers"
             )
-            log.warning("cannot reach node %s: %s", link.peer.name, self.problem)
+            log.warning("cannot reach node %s: %s", link.peer.name, link.problem)
 
     def _look_for_better(self) -> None:
         link, now = self._link, self._timers.now
         if link.path is not None and now - self._compared_at >= self._timeout * BETTER_PATHS:
             self._compared_at = now
-            for path in self._network.direct_paths(link.peer, link.provider):
+            for path in self._contacts.direct_paths(link.peer, link.provider):
                 if path.key == link.path.key:
                     break
                 self._probe(path)
@@ -186,8 +202,9 @@ class Pathfinder:
             del self._probes[next(iter(self._probes))]
         self._link.signal(path, frame.PROBE, self._last_probe)
 
-    def probed(self, arrival: Path) -> None:
+    def probed(self, arrival: Path, probe: int) -> None:
         """The peer is looking for a path. Ours is likely to be the same, so try it at once."""
+        self._link.signal(arrival, frame.ANSWER, probe)
         if self._link.path is None:
             self.watch()
             if all(path.key != arrival.key for path, _, _ in self._probes.values()):
@@ -214,7 +231,7 @@ class Pathfinder:
             self._fallback = (path, self._fallback[1])
 
     def _rank(self, path: Path) -> int:
-        keys = [each.key for each in self._network.direct_paths(path.peer, self._link.provider)]
+        keys = [each.key for each in self._contacts.direct_paths(path.peer, self._link.provider)]
         return keys.index(path.key) if path.key in keys else len(keys)
 
     def follow(self, path: Path) -> None:
@@ -229,26 +246,25 @@ class Pathfinder:
         link, former = self._link, self._link.path
         if former is not None:
             log.warning("the link to node %s moves from %s to %s", link.peer.name, former, path)
-            link.conversation.call("moved")
-        elif self.problem or path.via:
+            link.conversation.call(Call.MOVED)
+        elif link.problem or path.via:
             log.info("reached node %s over %s", link.peer.name, path)
         self._probes.clear()
         self._compared_at = self._timers.now
         self._proved()
         link.use(path)
-        if self.given_up:
-            self.given_up = False
-            self._network.on_change(link.peer.name)
+        if link.given_up:
+            link.given_up = False
+            self._contacts.changed.append(link.peer.name)
 
     def _give_up(self) -> None:
         link = self._link
-        error = PeerLost(f"node {link.peer.name} is lost: {self.problem}", link.peer.name)
+        error = PeerLost(f"node {link.peer.name} is lost: {link.problem}", link.peer.name)
         log.warning("%s", error)
         # The default link stands for the node, and goes on looking for it.
-        self.given_up = link.provider is None
-        if not self.given_up:
+        link.given_up = link.provider is None
+        if not link.given_up:
             self.stop()
-            self._network.watched(link, False)
-        link.restart(error)
-        if self.given_up:
-            self._network.on_change(link.peer.name)
+        self.restart(error)
+        if link.given_up:
+            self._contacts.changed.append(link.peer.name)

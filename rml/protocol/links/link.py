@@ -1,4 +1,4 @@
-"""A link: one conduit to one peer.
+"""A link: one conduit to one peer. It numbers frames, and keeps them until they are acknowledged.
 
 Rules:
 - No numbered frame goes out until the peer has answered a probe in this epoch.
@@ -7,76 +7,68 @@ Rules:
 - Only an acknowledgement or an answer proves that a path works. A send's completion does not.
 """
 
-from collections import deque
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
-from rml.errors import DeliveryError, PeerLost
+from rml import limits
+from rml.errors import DeliveryError
 from rml.fragment import frame
-from rml.fragment.frame import CHUNK, HEADER, HEADER_AND_CHUNK, HEADER_SIZE, SMALL_CAPACITY, Chunk
+from rml.fragment.frame import CHUNK, HEADER, HEADER_SIZE, SMALL_CAPACITY, Chunk
+from rml.fragment.multiplexer import Multiplexer
 from rml.fragment.sequence import Frame, Receiving, Sending
 from rml.limits import WIRE_VERSION
-from rml.protocol.links.conversation import Conversation
-from rml.protocol.links.failover import Pathfinder
+from rml.protocol.links.conversation import Conversation, Traffic
 from rml.protocol.links.paths import Path, Peer
-from rml.protocol.timers import Alarm
-
-if TYPE_CHECKING:
-    from rml.protocol.links.network import Network
+from rml.protocol.links.relay import RelayQueue, RelayTotals
+from rml.protocol.links.signals import Signals
+from rml.protocol.timers import Alarm, Timers
 
 # An acknowledgement waits this long, or for this many bytes, for a frame to ride on.
 ACK_DELAY = 0.01
 ACK_BYTES = 64 * 1024
 
 
-@dataclass(slots=True)
-class Traffic:
-    bytes_sent: int = 0
-    bytes_received: int = 0
-    frames_sent: int = 0
-    frames_received: int = 0
-    replays: int = 0
+class Shared:
+    """What a node's links have in common, and the work that they leave for `Network.flush`."""
+
+    def __init__(self, timers: Timers) -> None:
+        self.timers = timers
+        self.signals = Signals(timers)
+        self.relayed = RelayTotals()
+        self.window = limits.MAX_FRAME  # that each peer is given
+        self.awake: dict[Link, None] = {}  # these may have something to send
+        self.stirred: dict[Link, None] = {}  # these have traffic, and are not being watched closely
 
 
 class Link:
-    def __init__(self, network: "Network", peer: Peer, provider: str | None) -> None:
+    def __init__(self, shared: Shared, peer: Peer, provider: str | None, epoch: int) -> None:
         self.peer = peer
         self.provider = provider  # None on the default link, which takes any path
-        self.epoch = network.first_epoch
+        self.epoch = epoch
         self.traffic = Traffic()
-        self.forwarded: deque[tuple[bytes, int]] = deque()  # others' frames, with their hops
-        self.forwarded_bytes = 0
-        self.wake = partial(network.pool.awake.__setitem__, self, None)
-        self._network = network
+        self.forwarded = RelayQueue(shared.relayed)
+        self.arrival: Path | None = None  # of the latest frame
+        self.wake = partial(shared.awake.__setitem__, self, None)
+        # Its failover sets these.
+        self.alert = False  # it is being watched closely, because frames are in flight
+        self.problem: str | None = None  # why the peer cannot be reached
+        self.given_up = False
+        self._shared = shared
         self._flag = 0 if provider is None else frame.PINNED
-        self._ack_alarm = Alarm(network.timers, self._acknowledge)
+        self._ack_alarm = Alarm(shared.timers, self._acknowledge)
         self._ack_due = False
-        self._arrival: Path | None = None
-        self.pathfinder = Pathfinder(self, network)
         self._begin()
 
     def _begin(self) -> None:
         self.path: Path | None = None  # set once the peer has answered in this epoch
         self.sending = Sending()
         self.receiving = Receiving()
-        self.conversation = Conversation(self.peer.name, self._network.handlers, self.wake)
-        self.conversation.send_alone = self._send_alone
+        self.conversation = Conversation(self.peer.name, Multiplexer(self.wake), self.traffic)
 
-    def restart(self, error: DeliveryError, epoch: int | None = None) -> None:
-        """Ends this epoch."""
-        ended = self.conversation
-        self.epoch = self.epoch + 1 if epoch is None else epoch
+    def restart(self, error: DeliveryError, epoch: int) -> None:
+        ended, self.epoch = self.conversation, epoch
         self._begin()
-        self.drop_forwarded()
-        self.pathfinder.restart()
-        self._network.account(self.peer, ended)
+        self.forwarded.drop_all()
         ended.end(error)
-
-    def drop_forwarded(self) -> None:
-        self._network.relay.dropped(len(self.forwarded), self.forwarded_bytes)
-        self.forwarded.clear()
-        self.forwarded_bytes = 0
 
     def use(self, path: Path) -> None:
         """Carries on over `path`, beginning with what may have been lost."""
@@ -86,6 +78,8 @@ class Link:
         self.wake()
         if moved:
             self.conversation.move(path)
+
+    # Sending.
 
     def transmit(self, path: Path, numbered: Frame, slot: int | None) -> bool:
         number, size, parts = numbered
@@ -100,38 +94,25 @@ class Link:
             self._count_sent(size)
         return sent
 
-    def _send_alone(self, chunk: Chunk) -> bool:
+    def send_alone(self, chunk: Chunk) -> bool:
         """Sends a small chunk at once, if the link has nothing else to do. Its body is padded.
 
         Somebody is probably waiting for it, so the records are kept only after it has left."""
-        path, sending, network = self.path, self.sending, self._network
+        path, sending, shared = self.path, self.sending, self._shared
         kind, subject, argument, body = chunk
         size = len(body)
-        busy = sending.unacknowledged or self.conversation.outgoing.queued or network.pool.signals
+        busy = sending.unacknowledged or self.conversation.outgoing.queued or shared.signals.waiting
         if busy or path is None or CHUNK.size + size > SMALL_CAPACITY:
             return False
-        head = HEADER_AND_CHUNK.pack(
-            WIRE_VERSION,
-            frame.DATA | self._flag,
-            0,
-            self.epoch,
-            path.token,
-            sending.next_number,
-            self.receiving.expected,
-            network.window,
-            kind,
-            size,
-            subject,
-            argument,
-        )
-        data = head + body
+        data = self._header(path, frame.DATA, 0, sending.next_number)
+        data += CHUNK.pack(kind, size, subject, argument) + body
         if not path.plain:
             data = b"".join(path.wrap([data[:HEADER_SIZE], data[HEADER_SIZE:]]))
         if not path.carrier.send_small(path.destination, data):
             return False
         self._count_sent(sending.add([chunk])[1])
-        if not self.pathfinder.alert:
-            self.pathfinder.watch()
+        if not self.alert:
+            shared.stirred[self] = None
         return True
 
     def _count_sent(self, size: int) -> None:
@@ -140,75 +121,49 @@ class Link:
         self.traffic.bytes_sent += size
 
     def _header(self, path: Path, kind: int, probe: int, number: int) -> bytes:
-        expected, window = self.receiving.expected, self._network.window
+        kind, expected, window = kind | self._flag, self.receiving.expected, self._shared.window
         return HEADER.pack(
-            WIRE_VERSION,
-            kind | self._flag,
-            probe,
-            self.epoch,
-            path.token,
-            number,
-            expected,
-            window,
+            WIRE_VERSION, kind, probe, self.epoch, path.token, number, expected, window
         )
 
     def signal(self, path: Path, kind: int, probe: int = 0) -> None:
-        """Sends a frame that is only a header."""
         data = b"".join(path.wrap([self._header(path, kind, probe, 0)]))
-        self._network.pool.signal((self, path.key, kind), path, data)
+        self._shared.signals.send((self, path.key, kind), path, data)
 
-    def receive(self, arrival: Path, header: tuple[int, ...], data: memoryview) -> None:
-        _, kind, probe, epoch, _, number, acknowledged, window = header
-        kind &= ~frame.PINNED
-        self._arrival = arrival
-        if epoch != self.epoch and not self._meet(arrival, kind, probe, epoch):
-            return
+    # Receiving.
+
+    def receive(self, number: int, data: memoryview) -> list[Chunk]:
+        """The chunks whose turn has come with this frame. Their bodies are only lent."""
+        receiving = self.receiving
+        if number != receiving.expected:
+            receiving.hold(number, data)
+            return []
+        receiving.expected = number + 1
+        chunks = frame.decode_chunks(data)
+        while receiving.early and (held := receiving.next_held()):
+            receiving.expected += 1
+            chunks += frame.decode_chunks(held)
+        return chunks
+
+    def heard(self, acknowledged: int, window: int, size: int = 0) -> None:
+        """Takes in the rest of a header. A frame of data has a `size`, to be acknowledged."""
         sending, receiving = self.sending, self.receiving
-        if kind == frame.DATA:  # first, as somebody is waiting for it
-            if number == receiving.expected:
-                receiving.expected = number + 1
-                self.conversation.receive_frame(data)
-                while receiving.early and (held := receiving.next_held()):
-                    receiving.expected += 1
-                    self.conversation.receive_frame(held)
-            else:
-                receiving.hold(number, data)
-            self._count_received(len(data))
         sending.window = window
         if acknowledged > sending.acknowledged:
             sending.acknowledge(acknowledged)
             if self.conversation.outgoing.queued:
                 self.wake()
-        if kind == frame.PROBE:
-            self.signal(arrival, frame.ANSWER, probe)
-            self.pathfinder.probed(arrival)
-        elif kind == frame.ANSWER:
-            self.pathfinder.answered(probe)
-
-    def _meet(self, arrival: Path, kind: int, probe: int, epoch: int) -> bool:
-        """Settles a difference of epochs. True if the frame now belongs to ours."""
-        if epoch < self.epoch:
-            if kind in (frame.DATA, frame.PROBE):
-                self.signal(arrival, frame.ANSWER, probe)
-            return False
-        if self.path is None and not self.receiving.expected and not self.receiving.early:
-            self.epoch = epoch
-        else:
-            name = self.peer.name
-            self.restart(PeerLost(f"node {name} had given this node up", name), epoch)
-        return True
-
-    def _count_received(self, size: int) -> None:
-        receiving, traffic = self.receiving, self.traffic
-        traffic.frames_received += 1
-        traffic.bytes_received += size
+        if not size:
+            return
+        self.traffic.frames_received += 1
+        self.traffic.bytes_received += size
         receiving.owed += size
         if receiving.owed >= ACK_BYTES:
             self.wake()
         if not self._ack_due:
             self._ack_due = True
             self._ack_alarm.within(ACK_DELAY)
-            self.pathfinder.watch()
+            self._shared.stirred[self] = None
 
     def _acknowledge(self) -> None:
         self._ack_due = False
@@ -217,5 +172,5 @@ class Link:
 
     def acknowledge_now(self) -> None:
         self.receiving.owed = 0
-        if self._arrival is not None:
-            self.signal(self._arrival, frame.ACK)
+        if self.arrival is not None:
+            self.signal(self.arrival, frame.ACK)

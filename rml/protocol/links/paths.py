@@ -1,5 +1,6 @@
 """The ways to one peer: a provider that both have, or a relay."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,6 +43,7 @@ class Path:
         self.peer = peer
         self.hop = hop
         self.carrier = carrier
+        self.provider_id = zlib.crc32(carrier.name.encode())  # as a fixed layout names it
         self.where = advert.where
         self.destination: Any = carrier.destination(advert.address)
         self.via = None if hop is peer else hop.name

@@ -1,4 +1,4 @@
-"""Moves bytes to and from another daemon's memory: by RMA, or in frames where that will not do.
+"""Reading and writing another daemon's memory, and letting it read ours.
 
 RMA is outside replay, and to the provider a dead peer looks like a slow one. So an operation
 can be *stranded*: its link has moved or ended, but the provider may still touch the memory.
@@ -8,14 +8,10 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple, Protocol
 
 from rml import errors, limits
-from rml.formats.records import Bytes
-from rml.fragment import frame
-from rml.fragment.multiplexer import Outbox
 from rml.protocol.links.carrier import Registration
-from rml.protocol.links.conversation import Conversation, Respond
+from rml.protocol.links.conversation import Conversation
 from rml.protocol.links.network import Network
 from rml.protocol.links.paths import Path
 from rml.protocol.timers import Alarm
@@ -26,39 +22,27 @@ _RETRY = 0.001  # seconds, when the provider is busy or still connecting
 _NEXT_TURN = 1e-6
 
 
-class Buffer(Protocol):
-    """Memory that stays valid for as long as this object is held."""
-
-    @property
-    def view(self) -> memoryview: ...
-
-
-class Lent(NamedTuple):
-    """A client's memory."""
-
-    view: memoryview
-    owner: object  # keeps the pages from being discarded
-
-
-class Rma:
+class Operation:
     """One read or write. A subclass says what follows from it."""
 
     stranded = _started = _finished = False
     patience = 0.0  # seconds in which it may still finish on a path that its link has left
 
-    def __init__(self, mover: "Mover", conversation: Conversation) -> None:
-        self.mover = mover
+    def __init__(self, rma: "Rma", conversation: Conversation) -> None:
+        self.rma = rma
         self.conversation = conversation
 
-    def start(self, buffer: Buffer, remote: tuple[int, int], write: bool) -> None:
+    def start(self, local: memoryview, remote: tuple[int, int], write: bool) -> None:
+        """`local` has to stay valid until `done`."""
         conversation = self.conversation
         assert conversation.path is not None
         self.path = conversation.path
-        self._buffer = buffer
+        self._local = local
         self._remote = remote
         self._write = write
-        conversation.parties[self] = conversation.on_path[self] = None
-        self.mover.submit(self)
+        conversation.parties[self] = lambda _: self._strand()
+        conversation.on_path[self] = self._moved
+        self.rma.submit(self)
 
     def done(self, ok: bool) -> None:
         """The provider has let go of the memory."""
@@ -74,7 +58,7 @@ class Rma:
             path = self.path
             move = path.carrier.write if self._write else path.carrier.read
             try:
-                self._started = move(path.destination, self._buffer.view, *self._remote, self._end)
+                self._started = move(path.destination, self._local, *self._remote, self._end)
             except errors.Error as error:
                 self._end(str(error))
         return self._started or self._finished
@@ -86,21 +70,21 @@ class Rma:
     def _end(self, error: str | None) -> None:
         self._finished = True
         self._leave()
-        self.mover.made_room()
+        self.rma.made_room()
         if error is None:
-            self.conversation.bulk_bytes["rma"] += len(self._buffer.view)
+            self.conversation.traffic.rma_bytes += len(self._local)
         else:
             log.warning("RMA with node %s failed: %s", self.conversation.node, error)
         self.done(error is None)
 
-    def moved(self) -> None:
+    def _moved(self) -> None:
         if self._started and self.patience:
             self.strand_within(self.patience)
         else:
             self._strand()
 
     def strand_within(self, seconds: float) -> None:
-        Alarm(self.mover.timers, self._strand).within(seconds)
+        Alarm(self.rma.timers, self._strand).within(seconds)
 
     def _strand(self) -> None:
         if self._finished or self.stranded:
@@ -112,29 +96,27 @@ class Rma:
         else:
             self._end("its path has gone")
 
-    def ended(self, error: errors.DeliveryError) -> None:
-        self._strand()
 
-
-class Mover:
+class Rma:
     def __init__(self, network: Network) -> None:
         self.timers = network.timers
-        self._network = network
-        self._refused: dict[Conversation, deque[Rma]] = {}
+        self._contacts = network.contacts
+        self._signals = network.shared.signals
+        self._refused: dict[Conversation, deque[Operation]] = {}
         self._room_made = False
         self._retry = Alarm(network.timers, self._try_again)
         self._buried: dict[int, object] = {}
-        network.handlers.chunks[frame.FILL] = _fill
 
-    def submit(self, operation: Rma) -> None:
+    def submit(self, operation: Operation) -> None:
         if operation.conversation in self._refused or not self._try(operation):
             self._refused.setdefault(operation.conversation, deque()).append(operation)
             self._retry.within(_RETRY)
 
-    def _try(self, operation: Rma) -> bool:
+    def _try(self, operation: Operation) -> bool:
         # A provider may take one thing at a time, and a link whose probes never leave takes its
         # peer for dead.
-        self._network.pool.signal_first(operation.path)
+        if self._signals.waiting:
+            self._signals.send_first(operation.path)
         return operation.attempt()
 
     def made_room(self) -> None:
@@ -165,29 +147,6 @@ class Mover:
             log.warning("a large message goes in frames instead of by RMA: %s", error)
             return None
 
-    def fetch(
-        self, conversation: Conversation, into: Buffer, done: Respond, name: str, *arguments: Any
-    ) -> None:
-        """Makes a request that the peer answers with `fill`."""
-        sink = next(conversation.serials)
-        conversation.sinks[sink] = into.view
-
-        def answered(result: object) -> None:
-            conversation.sinks.pop(sink, None)
-            if not isinstance(result, Exception):
-                conversation.bulk_bytes["messages"] += len(into.view)
-            done(result)
-
-        conversation.request(answered, name, sink, *arguments)
-
-    def fill(
-        self, conversation: Conversation, respond: Callable[..., None], sink: int, view: memoryview
-    ) -> None:
-        outbox: Outbox = deque()
-        for offset, part in frame.fragments(view):
-            conversation.outgoing.post(outbox, (frame.FILL, sink, offset, part))
-        respond(None, outbox)
-
     def bury(self, view: memoryview, registration: Registration) -> None:
         """Withdraws memory that a peer may still be using. Its addresses stay mapped, until so
         many have piled up that the endpoints are reopened, which ends every operation."""
@@ -197,11 +156,11 @@ class Mover:
     def keep_mapped(self, memory: object) -> None:
         self._buried[id(memory)] = memory
         if len(self._buried) > limits.BURIED_MAPPINGS:
-            self._network.timers.soon(self._reopen)
+            self.timers.soon(self._reopen)
 
     def cut_off(self, providers: Iterable[str], then: Callable[[], None]) -> None:
         """Ends every operation on those providers, also those that peers have begun."""
-        carriers = self._network.carriers
+        carriers = self._contacts.carriers
         waiting = [name for name in providers if name in carriers]
 
         def reopened(name: str) -> None:
@@ -213,18 +172,11 @@ class Mover:
             then()
         for name in list(waiting):
             carriers[name].when_reopened(partial(reopened, name))
-            self._network.reopen(carriers[name])
+            self._contacts.reopen(carriers[name])
 
     def _reopen(self) -> None:
         if len(self._buried) > limits.BURIED_MAPPINGS:
-            for carrier in self._network.carriers.values():
-                self._network.reopen(carrier)
+            for carrier in self._contacts.carriers.values():
+                self._contacts.reopen(carrier)
             buried, self._buried = self._buried, {}
-            Alarm(self._network.timers, buried.clear).within(2 * limits.REOPEN_PAUSE)
-
-
-def _fill(conversation: Conversation, sink: int, offset: int, body: Bytes) -> None:
-    view = conversation.sinks.get(sink)
-    if view is None or offset + len(body) > len(view):
-        raise frame.MalformedFrame("data came that nobody had asked for")
-    view[offset : offset + len(body)] = body
+            Alarm(self.timers, buried.clear).within(2 * limits.REOPEN_PAUSE)

@@ -5,23 +5,16 @@ Small frames, which include all keepalives and grants, need no slot. Frames are 
 at the moment they can go, so whatever piled up meanwhile shares one.
 """
 
-from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from rml.fragment.frame import FRAME_CAPACITY, SMALL_CAPACITY, Chunk
 from rml.protocol.links.carrier import Carrier
-from rml.protocol.links.link import ACK_BYTES, Link
+from rml.protocol.links.link import ACK_BYTES, Link, Shared
 from rml.protocol.links.paths import Path
-from rml.protocol.timers import Alarm, Timers
-
-if TYPE_CHECKING:
-    from rml.protocol.links.relay import Relay
+from rml.protocol.links.signals import SLOWEST_RETRY, retry_delay
+from rml.protocol.timers import Alarm
 
 STUCK = 0.25  # seconds for which a slot may do nothing while others wait
-SIGNAL_LIFE = 1.0
-QUICKEST_RETRY = 0.0005
-SLOWEST_RETRY = 0.05
 
 
 @dataclass(slots=True)
@@ -32,43 +25,21 @@ class _Tenancy:
     used: int = 0
 
 
-@dataclass(slots=True)
-class _Signal:
-    path: Path
-    data: bytes
-    since: float
-
-
 class Scheduler:
-    def __init__(self, timers: Timers, relay: "Relay", slots: int, quota: int) -> None:
-        self.awake: dict[Link, None] = {}  # these may have something to send
+    def __init__(self, shared: Shared, slots: int, quota: int) -> None:
+        self._shared = shared
+        self._awake = shared.awake
         self.blocked: dict[Link, None] = {}  # these wait for a slot or its buffers, in turn
-        self._timers = timers
-        self._relay = relay
+        self._timers = shared.timers
         self._quota = quota
         self._free = list(reversed(range(slots)))
         self._tenants: dict[Link, _Tenancy] = {}
         self._waiting: dict[Link, None] = {}
         self._refused: dict[Link, float] = {}  # by the carrier, since when
-        self.signals: dict[Hashable, _Signal] = {}
-        self._retry = Alarm(timers, self._try_again)
-
-    def signal(self, key: Hashable, path: Path, data: bytes) -> None:
-        """Sends a small frame, soon if not now. A later one with the same key replaces it."""
-        if path.carrier.send_small(path.destination, data):
-            self.signals.pop(key, None)
-        else:
-            self.signals[key] = _Signal(path, data, self._timers.now)
-            self._retry.within(QUICKEST_RETRY)
-
-    def signal_first(self, path: Path) -> None:
-        """Lets waiting signals go before other work on `path`, which could starve them."""
-        for key, signal in list(self.signals.items()) if self.signals else ():
-            if signal.path is path and path.carrier.send_small(path.destination, signal.data):
-                del self.signals[key]
+        self._retry = Alarm(shared.timers, self._try_again)
 
     def flush(self) -> None:
-        awake = self.awake
+        awake = self._awake
         if self.blocked:
             awake.update(self.blocked)
             self.blocked.clear()
@@ -79,10 +50,10 @@ class Scheduler:
 
     def _pump(self, link: Link) -> None:
         path, sending, outgoing = link.path, link.sending, link.conversation.outgoing
-        if not link.pathfinder.alert and outgoing.queued:
-            link.pathfinder.watch()
-        if path is not None and self.signals:
-            self.signal_first(path)
+        if not link.alert and outgoing.queued:
+            self._shared.stirred[link] = None
+        if path is not None and self._shared.signals.waiting:
+            self._shared.signals.send_first(path)
         if path is None:
             self._waiting.pop(link, None)
         elif (
@@ -140,7 +111,7 @@ class Scheduler:
                 return 0
             size = sending.unsent.popleft()[1]
         if link.forwarded:
-            size += self._relay.forward_one(link, path, slot)
+            size += link.forwarded.forward_one(path, slot)
         if size:
             self._refused.pop(link, None)
         return size
@@ -160,7 +131,7 @@ class Scheduler:
             del self._waiting[link]
             tenancy = self._tenants[link] = _Tenancy(self._free.pop(), carrier, self._timers.now)
             if self._waiting and self._free:
-                self.awake[next(iter(self._waiting))] = None
+                self._awake[next(iter(self._waiting))] = None
         tenancy.carrier = carrier
         return tenancy if carrier.slot_ready(tenancy.slot) else None
 
@@ -173,26 +144,16 @@ class Scheduler:
     def _evict(self, link: Link) -> None:
         self._free.append(self._tenants.pop(link).slot)
         if self._waiting:
-            self.awake[next(iter(self._waiting))] = None
+            self._awake[next(iter(self._waiting))] = None
 
     def _refuse(self, link: Link) -> None:
         self._waiting.pop(link, None)
-        self._retry_after(self._refused.setdefault(link, self._timers.now))
-
-    def _retry_after(self, since: float) -> None:
-        waited = self._timers.now - since
-        self._retry.within(min(max(waited / 4, QUICKEST_RETRY), SLOWEST_RETRY))
+        now = self._timers.now
+        self._retry.within(retry_delay(now - self._refused.setdefault(link, now)))
 
     def _try_again(self) -> None:
         for link in list(self._refused):
             if link.path is None or not self._has_frames(link):
                 del self._refused[link]
-            self.awake[link] = None
-        self.awake.update(self.blocked)
-        for key, signal in list(self.signals.items()):
-            path = signal.path
-            expired = self._timers.now - signal.since > SIGNAL_LIFE
-            if expired or path.carrier.send_small(path.destination, signal.data):
-                del self.signals[key]
-            else:
-                self._retry_after(signal.since)
+            self._awake[link] = None
+        self._awake.update(self.blocked)

@@ -1,39 +1,52 @@
 """Where the pieces of large messages wait: in memory that the mailbox's client can read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, MutableSequence
 
 from rml.formats.extents import Extents
 
 
 class Piece:
-    """Its pages are free again when the last reference to it goes, and no sooner. So whoever
-    lets the fabric write to `view` only has to hold on to the piece."""
+    """It begins with one hold, which passes from the flow to the message. A transfer into it takes
+    another. Its pages are free again when the last is released."""
 
-    __slots__ = ("arena", "offset", "view")
+    __slots__ = ("_holds", "arena", "offset", "view")
 
     def __init__(self, view: memoryview, arena: "Arena | None" = None, offset: int = 0) -> None:
         self.view = view
         self.arena = arena
         self.offset = offset
+        self._holds = 1
 
     @classmethod
     def private(cls, size: int) -> "Piece":
         return cls(memoryview(bytearray(size)))
 
-    def outside_arena(self) -> "Piece":
-        return self if self.arena is None else Piece(memoryview(bytes(self.view)))
+    def hold(self) -> "Piece":
+        assert self._holds
+        self._holds += 1
+        return self
 
-    def __del__(self) -> None:
-        if self.arena is not None:
+    def release(self) -> None:
+        assert self._holds
+        self._holds -= 1
+        if not self._holds and self.arena is not None:
             self.arena.give_back(self.offset, len(self.view))
+
+    def leave_arena(self) -> "Piece":
+        """A copy, to which the caller's hold passes."""
+        if self.arena is None:
+            return self
+        copy = Piece(memoryview(bytes(self.view)))
+        self.release()
+        return copy
 
 
 class Arena:
     def __init__(self, memory: memoryview, discard: Callable[[int, int], None]) -> None:
+        self.held = 0  # bytes
         self._memory = memory
         self._discard = discard
         self._extents = Extents(len(memory))
-        self._returned: list[tuple[int, int]] = []  # the collector may call at any moment
         self._retired = False
 
     @property
@@ -41,35 +54,41 @@ class Arena:
         return self._extents.touched
 
     def give_back(self, offset: int, size: int) -> None:
+        self.held -= size
         if self._retired:
             self._discard(offset, size)
         else:
-            self._returned.append((offset, size))
-
-    def _collect(self) -> None:
-        while self._returned:
-            self._extents.release(*self._returned.pop())
+            self._extents.release(offset, size)
 
     def allocate(self, size: int) -> Piece | None:
-        self._collect()
         offset = self._extents.allocate(size)
-        return None if offset is None else Piece(self._memory[offset : offset + size], self, offset)
+        if offset is None:
+            return None
+        self.held += size
+        return Piece(self._memory[offset : offset + size], self, offset)
 
     def adopt(self, pieces: list[Piece]) -> list[Piece] | None:
-        """The same bytes, all in this arena, split further where its free pages are scattered."""
-        adopted = []
+        """The same bytes, all in this arena, split further where its free pages are scattered.
+
+        The caller's holds pass to them, unless there is no room."""
+        adopted, copied = [], []
+        copies: list[Piece] = []
         for piece in pieces:
             if piece.arena is self:
                 adopted.append(piece)
                 continue
             rest = piece.view
+            copied.append(piece)
             while rest:
                 part = self.allocate(len(rest)) or self._largest()
                 if part is None:
+                    release(copies)
                     return None
                 part.view[:] = rest[: len(part.view)]
                 rest = rest[len(part.view) :]
                 adopted.append(part)
+                copies.append(part)
+        release(copied)
         return adopted
 
     def _largest(self) -> Piece | None:
@@ -77,7 +96,6 @@ class Arena:
         return self.allocate(size) if size else None
 
     def trim(self, keep: int | None = None) -> None:
-        self._collect()
         for offset, size in self._extents.trim(keep):
             self._discard(offset, size)
 
@@ -85,3 +103,8 @@ class Arena:
         """The client has gone. Only the pages of mail that it left stay in memory."""
         self._retired = True
         self.trim(0)
+
+
+def release(pieces: MutableSequence[Piece]) -> None:
+    while pieces:
+        pieces.pop().release()

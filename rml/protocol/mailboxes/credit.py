@@ -6,7 +6,6 @@ the room of slow senders goes to the others.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable
 from typing import Protocol
 
 from rml import limits
@@ -43,11 +42,12 @@ class Pool:
             attended: OrderedDict() for attended in (True, False)
         }
         self.lending: dict[Account, None] = {}  # accounts with credit out in advance
-        self.refresh: Callable[[], None] = lambda: None  # learns what clients have received
+        self.being_read: dict[Account, None] = {}  # accounts with a client, and room in use
         self.review = Alarm(timers, self._review)
 
     def _review(self) -> None:
-        self.refresh()
+        for account in list(self.being_read):
+            account.reap()
         short, self.short = self.short, False
         for holder, account in list(self.unfinished.items()):
             if short or account.waiting:
@@ -101,13 +101,22 @@ class Account:
 
     def _charge(self, amount: int) -> None:
         before, self.used = self.used, self.used + amount
-        amount += limits.MAILBOX_OVERHEAD * (bool(self.used) - bool(before))
+        if self.used and not before:
+            amount += limits.MAILBOX_OVERHEAD
+            if self.attended:
+                self.pool.being_read[self] = None
+        elif before and not self.used:
+            amount -= limits.MAILBOX_OVERHEAD
+            self.pool.being_read.pop(self, None)
         self.pool.used += amount
         if not self.attended:
             self.pool.unattended += amount
             if self._orphaned > self.used:
                 self.pool.orphaned -= self._orphaned - self.used
                 self._orphaned = self.used
+
+    def reap(self) -> None:
+        self._owner.reap()
 
     def release(self, amount: int) -> None:
         self._charge(-amount)

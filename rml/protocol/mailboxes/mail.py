@@ -10,7 +10,7 @@ from typing import Protocol
 
 from rml import limits
 from rml.formats import records
-from rml.protocol.mailboxes.arena import Piece
+from rml.protocol.mailboxes.arena import Piece, release
 from rml.protocol.mailboxes.credit import Account
 
 _NOTHING = memoryview(b"")
@@ -52,6 +52,16 @@ class Parcel:
         self.saved = _NOTHING  # its first bytes, as an earlier client has handed them back
         if feed is not None:
             self.ahead: deque[Piece] = deque()  # not forwarded yet
+
+    @property
+    def all_here(self) -> bool:
+        """It is a stream that a client has handed back whole, so no sender waits behind it."""
+        return len(self.saved) >= self.size
+
+    def release(self) -> None:
+        release(self.pieces)
+        if self.streamed:
+            release(self.ahead)
 
 
 class Entry:

@@ -5,54 +5,31 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
 
 from rml import address, limits
 from rml.formats import records
-from rml.formats.notes import Notice
 from rml.formats.returns import Return
 from rml.protocol.mailboxes import returns
-from rml.protocol.mailboxes.arena import Arena, Piece
+from rml.protocol.mailboxes.arena import Piece, release
 from rml.protocol.mailboxes.credit import Account
 from rml.protocol.mailboxes.mail import Entry, Ledger, Parcel
-from rml.protocol.mailboxes.search import Search
+from rml.protocol.mailboxes.sides import Reader, Sender
+from rml.protocol.mailboxes.store import RETURNED, Store
 from rml.protocol.mailboxes.streams import Streams
 from rml.protocol.timers import Alarm
 
-if TYPE_CHECKING:
-    from rml.protocol.flows.inflow import Inflow
-    from rml.protocol.flows.post import PostOffice
-
 log = logging.getLogger(__name__)
-
-RETURNED = records.NOTE + 1  # the account of mail that a client has handed back
-STALL = 2.0  # seconds for which senders wait in vain before it is called a stall
-
-
-class Reader(Protocol):
-    """The attached client."""
-
-    @property
-    def arena(self) -> Arena: ...
-    def waits_for(self, lane: int) -> bool: ...
-    def show(self, channel: int, number: int, label: bytes, batch: bytes, /) -> bool: ...
-    def taken(self) -> Iterable[tuple[int, int]]: ...
-    def withdraw(self, runs: list[tuple[int, int]]) -> None: ...
-    def notify(self, notice: Notice, *fields: Any) -> None: ...
-    def set_more(self, more: bool) -> None: ...
-    def set_stalled(self, stalled: bool) -> None: ...
 
 
 class Mailbox:
-    def __init__(self, office: "PostOffice", name: str) -> None:
+    def __init__(self, store: Store, name: str) -> None:
         self.name = name
         self.keep = True
         self.reader: Reader | None = None
         self.streams: Streams | None = None
-        self.search: Search | None = None
-        self.inflows: dict[Inflow, None] = {}
+        self.senders: dict[Sender, None] = {}
         self.accounts: dict[int, Account] = {}
-        self._office = office
+        self._store = store
         self._shown = Ledger()
         self._waiting: deque[Entry | Callable[[], None]] = deque()
         self._held = 0  # the cost of all entries
@@ -62,16 +39,13 @@ class Mailbox:
 
     def account(self, lane: int) -> Account:
         if lane not in self.accounts:
-            self.accounts[lane] = Account(*self._office.room(lane), self)
+            self.accounts[lane] = Account(*self._store.room(lane), self)
             self.accounts[lane].attend(self.reader is not None)
         return self.accounts[lane]
 
     def attach(self, reader: Reader, keep: bool) -> None:
         self.reader, self.keep = reader, keep
-        self.streams = Streams(reader, self._office.timers, self.strike)
-        self.search = Search(self, reader, self._office.timers)
-        for inflow in self.inflows:
-            self.search.note(inflow)
+        self.streams = Streams(reader, self._store.timers)
         for account in list(self.accounts.values()):
             account.attend(True)
         self.show_waiting()
@@ -81,10 +55,9 @@ class Mailbox:
         whole = [back for back in handed_back if back.whole]
         for back in whole:  # its mark may not have fitted into the ring
             self.strike(back.number, back.number + 1)
-        assert self.streams is not None and self.search is not None
+        assert self.streams is not None
         self.streams.abandon()
-        self.search.end()
-        self.streams = self.search = self.reader = None
+        self.streams = self.reader = None
         broken = self._rewind_streams({back.number: back for back in handed_back})
         waiting = (entry for entry in self._waiting if isinstance(entry, Entry))
         entries = [*returns.weave(self._shown, self._take_back(whole)), *waiting]
@@ -112,8 +85,9 @@ class Mailbox:
         return broken
 
     def _take_back(self, whole: list[Return]) -> list[returns.Numbered]:
+        feed = _HandedBack(self)
         made = (
-            (back.number, returns.entry_for(back, self, self.account(RETURNED))) for back in whole
+            (back.number, returns.entry_for(back, feed, self.account(RETURNED))) for back in whole
         )
         kept = [(number, entry) for number, entry in made if entry is not None]
         self._held += sum(entry.cost for _, entry in kept)
@@ -121,7 +95,7 @@ class Mailbox:
         return kept
 
     def dropped(self, count: int, why: str) -> None:
-        self._office.dropped(self.name, count, why)
+        self._store.dropped(self.name, count, why)
 
     @property
     def holds_mail(self) -> bool:
@@ -157,11 +131,11 @@ class Mailbox:
 
     def await_match(self, stream: Parcel) -> None:
         stream.matched = False
-        if isinstance(stream.feed, returns.Kept):
+        if stream.all_here:
             return
         if stream not in self._announced or self._stalled(self._announced[stream]):
-            self._announced[stream] = self._office.timers.now
-            Alarm(self._office.timers, partial(self._check_match, stream)).within(STALL)
+            self._announced[stream] = self._store.timers.now
+            Alarm(self._store.timers, partial(self._check_match, stream)).within(limits.STALL)
 
     def unmatched(self, stream: Parcel) -> bool:
         return stream in self._announced and not stream.matched
@@ -221,9 +195,18 @@ class Mailbox:
         self.reap()
         return (self.reader and self.reader.arena.allocate(size)) or Piece.private(size)
 
-    def parcel(self, number: int) -> Parcel | None:
+    def stream(self, number: int) -> Parcel | None:
+        """One that the client has been shown, and is not done with."""
         entry = self._shown.find(number)
-        return entry.parcel if entry else None
+        return entry.parcel if entry and entry.parcel and entry.parcel.feed else None
+
+    def accept(self, number: int) -> None:
+        if self.streams and (stream := self.stream(number)):
+            self.streams.accept(stream)
+
+    def consumed(self, number: int) -> None:
+        if self.streams and (stream := self.stream(number)) and self.streams.consumed(stream):
+            self.strike(number, number + 1)
 
     def reap(self) -> None:
         """Forgets what the client has received."""
@@ -250,7 +233,7 @@ class Mailbox:
     def _drop(self, entries: list[Entry]) -> None:
         parcels = [entry.parcel for entry in entries if entry.parcel is not None]
         for parcel in parcels:
-            parcel.pieces.clear()
+            parcel.release()
             self._announced.pop(parcel, None)
         self._release([(entry.origin.account, entry.cost) for entry in entries])
         for parcel in parcels:
@@ -273,7 +256,7 @@ class Mailbox:
     def withdraw_stream(self, parcel: Parcel) -> int:
         if self.streams is not None:
             self.streams.forget(parcel)
-        parcel.ahead.clear()
+        release(parcel.ahead)
         return self._remove(lambda entry: [0] if entry.parcel is parcel else [])
 
     def _remove(self, doomed: Callable[[Entry], list[int]]) -> int:
@@ -312,7 +295,7 @@ class Mailbox:
             return False
         if account is self.accounts.get(records.GROUP):
             return self.reader.waits_for(records.GROUP)
-        return self.reader.waits_for(records.MAIL) or self._office.waits_to_send(self.name)
+        return self.reader.waits_for(records.MAIL) or self.reader.waits_to_send()
 
     @property
     def waiting_senders(self) -> int:
@@ -325,7 +308,7 @@ class Mailbox:
         return any(map(self._stalled, [*waits, *(a.stalled_since for a in self.accounts.values())]))
 
     def _stalled(self, since: float | None) -> bool:
-        return since is not None and self._office.timers.now - since >= STALL
+        return since is not None and self._store.timers.now - since >= limits.STALL
 
     def wanted(self, account: Account) -> None:
         self._stall_told = False
@@ -341,6 +324,22 @@ class Mailbox:
                 account.limit // limits.MIB,
                 "its client receives none of that" if self.reader else "it has no client",
             )
+
+
+class _HandedBack:
+    """The feed of the streams whose bytes are all here."""
+
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._mailbox = mailbox
+
+    def allow(self, parcel: Parcel, size: int) -> None:
+        """Its pieces are all ahead from the start."""
+
+    def consumed(self, parcel: Parcel) -> None:
+        """No mail waits behind it."""
+
+    def discard(self, parcel: Parcel, reason: str) -> None:
+        self._mailbox.dropped(self._mailbox.withdraw_stream(parcel), f"lost one, as {reason}")
 
 
 def _runs(numbers: Iterable[int]) -> list[tuple[int, int]]:

@@ -8,38 +8,18 @@ from collections.abc import Iterable, Iterator
 from copy import copy
 from itertools import groupby
 from operator import itemgetter
-from typing import TYPE_CHECKING
 
 from rml import limits
 from rml.formats import records
 from rml.formats.returns import Return
 from rml.protocol.mailboxes.arena import Piece
 from rml.protocol.mailboxes.credit import Account
-from rml.protocol.mailboxes.mail import Entry, Origin, Parcel
-
-if TYPE_CHECKING:
-    from rml.protocol.mailboxes.mailbox import Mailbox
+from rml.protocol.mailboxes.mail import Entry, Feed, Origin, Parcel
 
 Numbered = tuple[int, Entry]
 
 
-class Kept:
-    """The feed of a stream whose bytes are all here."""
-
-    def __init__(self, mailbox: "Mailbox") -> None:
-        self._mailbox = mailbox
-
-    def allow(self, parcel: Parcel, size: int) -> None:
-        """Its pieces are all ahead from the start."""
-
-    def consumed(self, parcel: Parcel) -> None:
-        """No mail waits behind it."""
-
-    def discard(self, parcel: Parcel, reason: str) -> None:
-        self._mailbox.dropped(self._mailbox.withdraw_stream(parcel), f"lost one, as {reason}")
-
-
-def entry_for(back: Return, mailbox: "Mailbox", account: Account) -> Entry | None:
+def entry_for(back: Return, feed: Feed, account: Account) -> Entry | None:
     """None if there is no room. A large one is a stream, as all together may not fit the arena."""
     size, origin = len(back.data), Origin(back.source, records.MAIL, account)
     cost = size + (limits.BATCH_OVERHEAD if size <= limits.EAGER_LIMIT else limits.PARCEL_OVERHEAD)
@@ -48,7 +28,7 @@ def entry_for(back: Return, mailbox: "Mailbox", account: Account) -> Entry | Non
     if size <= limits.EAGER_LIMIT:
         entry = Entry(origin, 1, records.encode(back.tag, back.data), cost)
     else:
-        parcel = Parcel(back.tag, size, Kept(mailbox))
+        parcel = Parcel(back.tag, size, feed)
         parcel.saved, parcel.asked = memoryview(back.data), size
         parcel.ahead.extend(_pieces(parcel.saved))
         entry = Entry(origin, 1, b"", cost, parcel)

@@ -6,22 +6,19 @@ that, and how much lies before it. Then one sender at a time may overdraw the ma
 
 from collections.abc import Iterable
 from math import inf
-from typing import TYPE_CHECKING
 
 from rml import limits
 from rml.address import Key, Pattern
 from rml.formats import records
 from rml.formats.notes import Notice
+from rml.protocol.mailboxes.mailbox import Mailbox
+from rml.protocol.mailboxes.sides import Reader, Sender
 from rml.protocol.timers import Alarm, Timers
-
-if TYPE_CHECKING:
-    from rml.protocol.flows.inflow import Inflow
-    from rml.protocol.mailboxes.mailbox import Mailbox, Reader
 
 
 class Search:
-    def __init__(self, mailbox: "Mailbox", reader: "Reader", timers: Timers) -> None:
-        self.held_up: dict[Inflow, None] = {}  # and those that were, until the next look
+    def __init__(self, mailbox: Mailbox, reader: Reader, timers: Timers) -> None:
+        self.held_up: dict[Sender, None] = {}  # and those that were, until the next look
         self.landed = 0  # bytes of large messages, since the last look
         self._mailbox = mailbox
         self._reader = reader
@@ -31,21 +28,23 @@ class Search:
         self._wants: dict[Pattern, set[int | None]] = {}
         self._keys = 0
         self._round = 0  # what was found before the last overdraft may be needed no more
-        self._passing: Inflow | None = None
+        self._passing: Sender | None = None
         self._passed_at = -inf
         self._look = Alarm(timers, self._look_again)
         self._begin = Alarm(timers, self._ask_client)
+        for sender in mailbox.senders:
+            self.note(sender)
 
-    def note(self, inflow: "Inflow") -> None:
+    def note(self, sender: Sender) -> None:
         """It has to wait."""
-        if inflow.origin.lane != records.GROUP:
-            self.held_up[inflow] = None
+        if sender.origin.lane != records.GROUP:
+            self.held_up[sender] = None
             self._look.within(limits.JAM_TIME)
-            self.stored(inflow)
+            self.stored(sender)
             self.stir()
 
-    def stored(self, inflow: "Inflow") -> None:
-        if inflow is self._passing:
+    def stored(self, sender: Sender) -> None:
+        if sender is self._passing:
             self._passing = None
             self.stir()
 
@@ -55,21 +54,21 @@ class Search:
 
     def _look_again(self) -> None:
         self._moving, self.landed = self.landed >= limits.SLOW_BYTES, 0
-        self.held_up = {inflow: None for inflow in self.held_up if inflow.need is not None}
+        self.held_up = {sender: None for sender in self.held_up if sender.need is not None}
         if self.held_up:
             self._look.within(limits.JAM_TIME)
             self.stir()
         else:
             self._moving = True
 
-    def _jammed(self) -> Iterable["Inflow"]:
+    def _jammed(self) -> Iterable[Sender]:
         self._mailbox.reap()
         passing = self._passing and self._timers.now - self._passed_at < limits.JAM_TIME
         held = self._mailbox.held()
-        for inflow in () if passing else list(self.held_up):
-            need, account = inflow.need, inflow.origin.account
+        for sender in () if passing else list(self.held_up):
+            need, account = sender.need, sender.origin.account
             if need is not None and (held + need > account.limit or not self._moving):
-                yield inflow
+                yield sender
 
     def _ask_client(self) -> None:
         if not self._asking and any(self._jammed()):
@@ -89,21 +88,21 @@ class Search:
         if more:
             return
         wants, self._wants, self._keys, self._asking = self._wants, {}, 0, False
-        for inflow in self._jammed():
-            node, _, name = inflow.origin.address.partition("/")
+        for sender in self._jammed():
+            node, _, name = sender.origin.address.partition("/")
             patterns = (None, None), (node, None), (None, name), (node, name)
             if tags := set().union(*(wants.get(pattern, ()) for pattern in patterns)):
                 named = [tag for tag in tags if tag is not None]
-                inflow.seek(self._round, None if None in tags else named)
-            if self._passing is inflow:
+                sender.seek(self._round, None if None in tags else named)
+            if self._passing is sender:
                 return
 
-    def found(self, inflow: "Inflow", round_: int, ahead: int, need: int) -> None:
-        if round_ == self._round and inflow.origin.account.may_overdraw(ahead, need):
+    def found(self, sender: Sender, round_: int, ahead: int, need: int) -> None:
+        if round_ == self._round and sender.origin.account.may_overdraw(ahead, need):
             self._round += 1
-            self.held_up.pop(inflow, None)  # to the back, if it has to wait again
-            self._passing, self._passed_at = inflow, self._timers.now
-            inflow.overdraw(need)
+            self.held_up.pop(sender, None)  # to the back, if it has to wait again
+            self._passing, self._passed_at = sender, self._timers.now
+            sender.overdraw(need)
 
     def end(self) -> None:
         self._look.cancel()

@@ -1,28 +1,21 @@
 """Messages that do not wait in their mailbox. Each moves once a receive has matched it, a window
 at a time, and the client copies the pieces out as they come."""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from rml import limits
 from rml.formats.notes import Notice
 from rml.protocol.mailboxes.arena import Piece
 from rml.protocol.mailboxes.mail import Parcel
+from rml.protocol.mailboxes.sides import Reader
 from rml.protocol.timers import Alarm, Timers
-
-if TYPE_CHECKING:
-    from rml.protocol.mailboxes.mailbox import Reader
 
 
 class Streams:
-    def __init__(
-        self, reader: "Reader", timers: Timers, strike: Callable[[int, int], None]
-    ) -> None:
+    def __init__(self, reader: Reader, timers: Timers) -> None:
         self._timers = timers
         self._reader = reader
-        self._strike = strike
         self._accepted: dict[Parcel, bool] = {}  # in turn, with whether each has begun
         self._dormant: set[Parcel] = set()  # slow, and out of turn until a piece comes
         self._paces: dict[Parcel, tuple[float, int]] = {}  # when to look, and how far it was
@@ -44,7 +37,7 @@ class Streams:
         if self._accepted.get(parcel):
             self._pump(parcel)
         elif parcel.ahead:  # the arena is for those in turn
-            parcel.ahead.append(parcel.ahead.pop().outside_arena())
+            parcel.ahead.append(parcel.ahead.pop().leave_arena())
 
     def _begin_those_in_turn(self) -> None:
         for parcel, begun in list(islice(self._accepted.items(), limits.STREAMS)):
@@ -67,6 +60,7 @@ class Streams:
         assert parcel.feed is not None
         parts = self._reader.arena.adopt([piece])
         if parts is None:
+            piece.release()
             parcel.feed.discard(parcel, "the receiver's shared memory is full")
             return
         self._time(parcel)
@@ -76,7 +70,7 @@ class Streams:
             self._reader.notify(Notice.PIECE, parcel.number, part.offset, len(part.view))
 
     def _time(self, parcel: Parcel) -> None:
-        if parcel not in self._paces and len(parcel.saved) < parcel.size:
+        if parcel not in self._paces and not parcel.all_here:
             self._paces[parcel] = self._timers.now + limits.JAM_TIME, parcel.forwarded
             self._pace_alarm.within(limits.JAM_TIME)
 
@@ -99,16 +93,18 @@ class Streams:
             else:
                 self._time(parcel)
 
-    def consumed(self, parcel: Parcel) -> None:
-        """The client has copied the oldest piece."""
-        if parcel.feed is None or parcel.number is None or not parcel.pieces:
-            return
-        parcel.consumed += len(parcel.pieces.pop(0).view)
-        if parcel.consumed < parcel.size:
-            self._time(parcel)
-            self._pump(parcel)
-        else:
-            self._strike(parcel.number, parcel.number + 1)
+    def consumed(self, parcel: Parcel) -> bool:
+        """The client has copied the oldest piece. True if that was the last."""
+        if not parcel.pieces:
+            return False
+        piece = parcel.pieces.pop(0)
+        piece.release()
+        parcel.consumed += len(piece.view)
+        if parcel.consumed >= parcel.size:
+            return True
+        self._time(parcel)
+        self._pump(parcel)
+        return False
 
     def taken(self, parcel: Parcel) -> None:
         """The client is done with it, which its mark may show before its last `consumed` does."""

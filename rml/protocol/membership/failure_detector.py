@@ -27,7 +27,7 @@ class _Watch:
         return self.due == math.inf
 
 
-class Lookout:
+class FailureDetector:
     def __init__(self, membership: Membership) -> None:
         self._membership = membership
         self._timing = membership.timing

@@ -15,7 +15,7 @@ from rml import limits
 from rml.protocol.membership.admission import Admission, Failure
 from rml.protocol.membership.connector import Action, Close, Connector, Opened, Send
 from rml.protocol.membership.dialer import Dialer, Target
-from rml.protocol.membership.failure_detector import Lookout
+from rml.protocol.membership.failure_detector import FailureDetector
 from rml.protocol.membership.member import Member
 from rml.protocol.membership.messages import Beat, Goodbye, Message, News, Taken
 from rml.protocol.membership.table import LEFT, Membership
@@ -45,10 +45,10 @@ class Overlay:
         self._actions: list[Action] = []
         self._act = self._actions.append
         self._admission = Admission(membership)
-        self._lookout = Lookout(membership)
+        self._detector = FailureDetector(membership)
         self._dialer = Dialer(membership)
         self._connector = Connector(
-            membership, self._admission, self._dialer, self._act, self._lookout.refused
+            membership, self._admission, self._dialer, self._act, self._detector.refused
         )
         self._connections: dict[int, _Connection] = {}
         self._rooted = False
@@ -138,10 +138,10 @@ class Overlay:
         self.deadline = min(self.deadline, when)
 
     def _reach_out(self, now: float) -> None:
-        lookout, dialer = self._lookout, self._dialer
-        for member in lookout.step(now):
+        detector, dialer = self._detector, self._dialer
+        for member in detector.step(now):
             # A node that the limit leaves undialled becomes suspect, and refutes if it is alive.
-            if dialer.attempts < limits.CONTROL_DIALS or member.name in lookout.neighbours:
+            if dialer.attempts < limits.CONTROL_DIALS or member.name in detector.neighbours:
                 self._wake_at(self._connector.dial(Target.of(member), now))
         for member in dialer.search(now):
             if not self._fresh(member.name, now):
@@ -150,7 +150,7 @@ class Overlay:
             self._wake_at(self._connector.dial(target, now))
         if rival := self._admission.rival:
             self._wake_at(self._connector.dial(Target.of(rival), now))
-        self._wake_at(min(lookout.deadline, dialer.next_search))
+        self._wake_at(min(detector.deadline, dialer.next_search))
 
     def _seek_witness(self, now: float) -> None:
         """Find a node that stays, to tell the rest that this one has left."""
@@ -181,7 +181,7 @@ class Overlay:
     def _hear(self, connection: _Connection, now: float) -> None:
         connection.heard = now
         if self._membership.by_ident(connection.peer.ident):
-            self._lookout.heard(connection.peer, now)
+            self._detector.heard(connection.peer, now)
 
     def _pass_on(self, names: list[str], source: _Connection | None) -> None:
         if names:
@@ -206,7 +206,7 @@ class Overlay:
             connection.untold = {}
 
     def _beat(self, now: float) -> None:
-        parent = self._lookout.parent
+        parent = self._detector.parent
         rooted = parent is None or any(each.rooted for each in self._fresh(parent, now))
         interval = min(
             (each.beat for each in self._connections.values()), default=self._timing.beat
@@ -240,7 +240,7 @@ class Overlay:
         spares = limits.CONTROL_SPARES
         for connection in [each for each in self._connections.values() if each.dialled]:
             name = connection.peer.name
-            in_tree = name in self._lookout.neighbours
+            in_tree = name in self._detector.neighbours
             # It may be all that holds two parts of a broken tree together.
             bridges = spares > 0 and not (self._rooted and connection.rooted)
             if name not in served and (in_tree or bridges):
@@ -264,7 +264,7 @@ class Overlay:
             self._act(Send(number, last_word))
         self._act(Close(number))
         if self._membership.by_ident(peer.ident) and not self._fresh(peer.name, now):
-            (self._lookout.parted if on_purpose else self._lookout.broken)(peer.name, now)
+            (self._detector.parted if on_purpose else self._detector.broken)(peer.name, now)
 
     def _fresh(self, name: str, now: float) -> list[_Connection]:
         connections = self._connections.values()

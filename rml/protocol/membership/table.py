@@ -22,6 +22,7 @@ from rml.protocol.membership.member import Advert, Member
 from rml.protocol.membership.messages import Aged, News, Taken
 from rml.protocol.membership.timing import Timing
 from rml.protocol.membership.tree import Tree
+from rml.protocol.timers import nothing
 
 UP, SUSPECT, LOST, LEFT, EXPECTED = "up", "suspect", "lost", "left", "expected"
 _SWEEP_INTERVAL = 60.0
@@ -35,11 +36,11 @@ class _Dead(NamedTuple):
 
 
 class Membership:
-    def __init__(self, me: Member, peer_timeout: float) -> None:
+    def __init__(self, me: Member, peer_timeout: float, wake: Callable[[], None] = nothing) -> None:
+        """`wake` is called when the overlay should take a step."""
         self.me = me
         self.timing = Timing(peer_timeout)
-        self.on_change: Callable[[str], None] = lambda name: None
-        self.on_work: Callable[[], None] = lambda: None  # the overlay should take a step
+        self.changed: list[str] = []  # names, for the node to take after each step or message
         self.leaving = False
         self.tree = Tree()
         self.tree.add(me)
@@ -50,6 +51,7 @@ class Membership:
         self.doubts: dict[str, float] = {}
         self.claim: Taken | None = None  # news of a later life under this node's own name
 
+        self._wake = wake
         self._members = {me.name: me}
         self._by_ident = {me.ident: me}
         self._suspects: dict[str, float] = {}  # silent since
@@ -111,7 +113,7 @@ class Membership:
         """A link to `name` has been silent since `since`: have it checked."""
         if self.state(name) == UP and now - self.last_heard(name) > self.timing.beat:
             self.doubts[name] = max(since, self.last_heard(name))
-            self.on_work()
+            self._wake()
 
     def expect(self, names: Iterable[str], deadline: float) -> None:
         """List nodes that are to join. Those that have not by `deadline` are lost."""
@@ -119,8 +121,8 @@ class Membership:
             if self.state(name) is None:
                 self._unseen[name] = EXPECTED
                 heapq.heappush(self._join_deadlines, (deadline, name))
-                self.on_change(name)
-        self.on_work()
+                self.changed.append(name)
+        self._wake()
 
     def advertise(self, endpoints: Iterable[Advert], host: str | None = None) -> None:
         """Announce new fabric endpoints, and with `host` a new control address too."""
@@ -200,7 +202,7 @@ class Membership:
             _, name = heapq.heappop(self._join_deadlines)
             if name in self._unseen:
                 self._unseen[name] = LOST
-                self.on_change(name)
+                self.changed.append(name)
         if now >= self._next_sweep:
             self._next_sweep = now + _SWEEP_INTERVAL
             for name, dead in list(self._dead.items()):
@@ -263,7 +265,7 @@ class Membership:
         self.me = replace(me, version=me.version + 1)
         self._store(self.me, alive=True)
         self.untold.add(me.name)
-        self.on_work()
+        self._wake()
 
     def _set_suspect(self, member: Member, since: float, now: float) -> None:
         name = member.name
@@ -315,10 +317,10 @@ class Membership:
             or held is None
             or (held.ident, held.endpoints) != (member.ident, member.endpoints)
         ):
-            self.on_change(member.name)
+            self.changed.append(member.name)
 
     def _forget(self, name: str) -> None:
         del self._dead[name]
         self._by_ident.pop(self._members.pop(name).ident, None)
         self._heard.pop(name, None)
-        self.on_change(name)
+        self.changed.append(name)

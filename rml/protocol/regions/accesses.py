@@ -1,16 +1,20 @@
 """A client's put, get or atomic, as its own daemon holds it."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from rml import errors
 from rml.formats.region_key import RegionKey
 from rml.protocol.links.conversation import Respond
-from rml.protocol.links.rma import Lent
 from rml.protocol.regions.owner import Region
 
-if TYPE_CHECKING:
-    from rml.protocol.regions.steps import Step
+
+class Part(Protocol):
+    """Of a transfer, and under way."""
+
+    pinned: bool
+
+    def abandon(self) -> None: ...
 
 
 class Access:
@@ -56,17 +60,17 @@ class Transfer(Access):
         self,
         key: bytes,
         offset: int,
-        local: Lent,
+        local: memoryview,
         write: bool,
         done: Callable[[Exception | None], None],
         quiet: Callable[[], object],  # follows `done`, once nothing will touch the local memory
         client: object = None,
     ) -> None:
-        super().__init__(client, key, offset, len(local.view), write)
+        super().__init__(client, key, offset, len(local), write)
         self.local = local
         self.done = done
-        self.quiet = quiet
-        self.steps: dict[Step, None] = {}  # under way
+        self._quiet = quiet
+        self.steps: dict[Part, None] = {}  # under way
 
     @property
     def pinned(self) -> bool:
@@ -79,7 +83,11 @@ class Transfer(Access):
 
     def end(self, error: Exception) -> None:
         self.done(error)
-        self.quiet()
+        self._quiet()
+
+    def quiet_if_free(self) -> None:
+        if self.finished and not self.stranded:
+            self._quiet()
 
 
 class Atomic(Access):

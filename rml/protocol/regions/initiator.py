@@ -7,22 +7,22 @@ to it that nothing of an ended conversation lands after anything of the next.
 from functools import partial
 
 from rml import errors
+from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation, Respond
 from rml.protocol.links.network import Network
-from rml.protocol.links.rma import Mover
+from rml.protocol.links.rma import Rma
 from rml.protocol.regions.accesses import Access, Atomic, Transfer
-from rml.protocol.regions.leases import Dealings
+from rml.protocol.regions.leases import Leases
 from rml.protocol.regions.order import Order, after_all
+from rml.protocol.shapes import Natural
 
 
-class Transfers:
-    def __init__(self, network: Network, mover: Mover) -> None:
-        self.network = network
-        self.mover = mover
-        self.dealings: dict[Conversation, Dealings] = {}
-        self.order = Order(network.timers)
-        self._unsettled: set[str] = set()  # nodes with which a conversation ended in mid-write
-        network.handlers.calls.update(revoke=self._revoke)
+class Initiator:
+    def __init__(self, network: Network, rma: Rma) -> None:
+        self.leases: dict[Conversation, Leases] = {}
+        self.order = Order(network)
+        self._network = network
+        self._rma = rma
 
     def start(self, access: Access) -> None:
         if access.write:
@@ -35,7 +35,7 @@ class Transfers:
                 earlier.followers.append(partial(self._begin, access))
                 return
             try:
-                conversation = self.network.conversation(access.node)
+                conversation = self._network.conversation(access.node)
             except errors.NoSuchAddress:
                 access.error = errors.AccessDenied(
                     f"the key names {access.node!r}, an unknown node"
@@ -45,28 +45,22 @@ class Transfers:
             else:
                 self._send(access, conversation)
                 return
-        self.finish(access, None)
+        self.order.finish(access, None)
         access.end(access.error)
 
     def _send(self, access: Access, conversation: Conversation) -> None:
         if isinstance(access, Transfer):
-            if conversation not in self.dealings:
-                self.dealings[conversation] = Dealings(self, conversation)
-            self.dealings[conversation].add(access)
+            if conversation not in self.leases:
+                Leases(self._network, self._rma, self.order, conversation, self.leases)
+            self.leases[conversation].add(access)
         elif isinstance(access, Atomic):
             access.in_line = True
             answered = partial(self._applied, access, conversation)
-            conversation.request(answered, "atomic", access.key, access.offset, *access.operands)
+            conversation.request(answered, Call.ATOMIC, access.key, access.offset, *access.operands)
 
     def _applied(self, atomic: Atomic, conversation: Conversation, result: object) -> None:
-        self.finish(atomic, conversation)
+        self.order.finish(atomic, conversation)
         atomic.done(result)
-
-    def finish(self, access: Access, sent_in: Conversation | None) -> None:
-        if sent_in and sent_in.over and access.write:
-            self._unsettled = {node for node in self._unsettled if self.network.state(node)}
-            self._unsettled.add(sent_in.node)
-        self.order.finish(access)
 
     def settle(self, node: str, done: Respond) -> None:
         """Answers once no write to `node` that has failed can land, or with why that is unsure."""
@@ -79,16 +73,16 @@ class Transfers:
                 text = f"a put or an atomic that failed may yet land, as {error}"
                 done(errors.PeerLost(text, node))
             else:
-                self._unsettled.discard(node)
+                self.order.unsettled.discard(node)
                 done(None)
 
-        if node not in self._unsettled or self.network.state(node) == "left":
+        if node not in self.order.unsettled or self._network.state(node) == "left":
             answered(None)
-        elif obstacle := self.network.obstacle(node):
+        elif obstacle := self._network.obstacle(node):
             answered(obstacle)
         else:
-            self.network.conversation(node).request(answered, "settle")
+            self._network.conversation(node).request(answered, Call.SETTLE)
 
-    def _revoke(self, conversation: Conversation, number: int) -> None:
-        if conversation in self.dealings:
-            self.dealings[conversation].revoke(number)
+    def revoke(self, conversation: Conversation, number: Natural) -> None:
+        if conversation in self.leases:
+            self.leases[conversation].revoke(number)

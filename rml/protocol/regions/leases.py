@@ -2,51 +2,46 @@
 
 from collections import deque
 from functools import partial
-from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rml import errors, limits
+from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
+from rml.protocol.links.network import Network
+from rml.protocol.links.rma import Rma
 from rml.protocol.regions.accesses import Transfer
-from rml.protocol.regions.messages import Keys
-from rml.protocol.regions.steps import Step
+from rml.protocol.regions.order import Order
+from rml.protocol.regions.steps import Lease, Step
 from rml.protocol.timers import Alarm
-
-if TYPE_CHECKING:
-    from rml.protocol.regions.initiator import Transfers
 
 SLOW_STEP = 1 / 100  # of the peer time-out
 
 
-class Lease:
-    """For puts or for gets."""
+class Leases:
+    """Our leases and transfers within one conversation. It is in `table` while there are any."""
 
-    def __init__(self, key: bytes, write: bool) -> None:
-        self.purpose = key, write
-        self.number: int | None = None  # until the owner has answered
-        self.keys: Keys = {}
-        self.transfers: dict[Transfer, None] = {}
-        self.fencing: list[Step] = []  # they wait for the owner to shut the gate
-        self.rests_until = -inf
-        self.revoked = self.in_doubt = False
-        self.used = True
-
-
-class Dealings:
-    """Our leases and transfers within one conversation."""
-
-    def __init__(self, transfers: "Transfers", conversation: Conversation) -> None:
-        self.home = transfers
-        self.conversation = conversation
-        self.fate: errors.DeliveryError | None = None
+    def __init__(
+        self,
+        network: Network,
+        rma: Rma,
+        order: Order,
+        conversation: Conversation,
+        table: "dict[Conversation, Leases]",
+    ) -> None:
+        self._network = network
+        self._rma = rma
+        self._order = order
+        self._conversation = conversation
+        self._table = table
         self._leases: dict[tuple[bytes, bool], Lease] = {}
         self._by_number: dict[int, Lease] = {}
         self._turns: deque[tuple[Transfer, Lease]] = deque()
         self._bytes = self._steps = 0
         self._window = limits.PIECE
         self._pumping = False
-        self._idle = Alarm(transfers.network.timers, self._release_idle)
-        conversation.parties[self] = None
+        self._idle = Alarm(network.timers, self._release_idle)
+        conversation.parties[self] = self._ended
+        table[conversation] = self
 
     def add(self, transfer: Transfer) -> None:
         purpose = transfer.key, transfer.write
@@ -54,8 +49,8 @@ class Dealings:
         if lease is None:
             lease = self._leases[purpose] = Lease(*purpose)
             access = "w" if transfer.write else "r"
-            rma = "" if self.conversation.node == self.home.network.name else access
-            self.conversation.request(partial(self._leased, lease), "lease", transfer.key, rma)
+            rma = "" if self._conversation.node == self._network.name else access
+            self._conversation.request(partial(self._leased, lease), Call.LEASE, transfer.key, rma)
             self._idle.within(limits.LEASE_IDLE)
         lease.transfers[transfer] = None
         lease.used = True
@@ -84,14 +79,16 @@ class Dealings:
                 if transfer.started < transfer.size:
                     turns.append((transfer, lease))
             elif not transfer.finished:
-                self.settle(transfer, lease)
+                self._settle(transfer, lease)
         self._pumping = False
 
     def _step(self, transfer: Transfer, lease: Lease) -> None:
-        path = self.conversation.path
+        path = self._conversation.path
         longest = min(path.carrier.max_transfer, limits.PIECE) if path else limits.PIECE
         size = min(transfer.size - transfer.started, longest)
-        step = Step(self, transfer, lease, transfer.started, size)
+        step = Step(
+            self._network, self._rma, self._conversation, transfer, lease, size, self._stepped
+        )
         transfer.started += size
         transfer.steps[step] = None
         self._bytes += size
@@ -102,30 +99,11 @@ class Dealings:
         else:
             step.in_frames()
 
-    def fence(self, step: Step) -> None:
-        """Repeats a write in frames, once the owner has made sure that it cannot land by RMA."""
-        lease = step.lease
-        if self.conversation.over or not (lease.fencing or step.keys is lease.keys):
-            step.in_frames()
-            return
-        if not lease.fencing:
-            lease.keys = {}
-            self.conversation.request(partial(self._fenced, lease), "fence", lease.number)
-        lease.fencing.append(step)
-
-    def _fenced(self, lease: Lease, answer: Any) -> None:
-        if not isinstance(answer, Exception):
-            lease.keys = answer
-            lease.rests_until = self.home.network.timers.now + limits.REST_AFTER_FENCE
-        steps, lease.fencing = lease.fencing, []
-        for step in steps:
-            step.in_frames()
-
-    def stepped(self, step: Step, result: object) -> None:
+    def _stepped(self, step: Step, result: object) -> None:
         transfer, lease, size = step.transfer, step.lease, step.size
         # Mail and probes queue behind the steps. On a slow path a full window would keep them
         # waiting until the peer was given up.
-        network = self.home.network
+        network = self._network
         if network.timers.now - step.began > network.peer_timeout * SLOW_STEP:
             self._window = max(self._window // 2, limits.PIECE)
         else:
@@ -135,20 +113,19 @@ class Dealings:
         self._steps -= 1
         if isinstance(result, Exception):
             transfer.error = transfer.error or result
-        self.settle(transfer, lease)
+        self._settle(transfer, lease)
         if self._turns:
             self._pump()
 
-    def settle(self, transfer: Transfer, lease: Lease) -> None:
+    def _settle(self, transfer: Transfer, lease: Lease) -> None:
         if transfer.steps or (transfer.error is None and transfer.started < transfer.size):
             return
         if not transfer.finished:
-            self.home.finish(transfer, self.conversation if transfer.started else None)
+            self._order.finish(transfer, self._conversation if transfer.started else None)
             del lease.transfers[transfer]
             transfer.done(transfer.error)
             self._release_if_due(lease)
-        if not transfer.stranded:
-            transfer.quiet()
+        transfer.quiet_if_free()
 
     def _fail(self, lease: Lease, error: Exception) -> None:
         if self._leases.get(lease.purpose) is lease:
@@ -156,13 +133,13 @@ class Dealings:
         lease.revoked = True
         for transfer in list(lease.transfers):
             transfer.error = transfer.error or error
-            self.settle(transfer, lease)
+            self._settle(transfer, lease)
         self._release_if_due(lease)
 
     def _release_if_due(self, lease: Lease) -> None:
         number = lease.number
         if lease.revoked and not lease.transfers and number and self._by_number.pop(number, None):
-            self.conversation.call("release", number, lease.in_doubt)
+            self._conversation.call(Call.RELEASE, number, lease.in_doubt)
 
     def revoke(self, number: int) -> None:
         if number in self._by_number:
@@ -176,11 +153,10 @@ class Dealings:
         if self._leases or self._by_number:
             self._idle.within(limits.LEASE_IDLE)
         else:
-            del self.conversation.parties[self], self.home.dealings[self.conversation]
+            del self._conversation.parties[self], self._table[self._conversation]
 
-    def ended(self, error: errors.DeliveryError) -> None:
-        self.fate = error
+    def _ended(self, error: errors.DeliveryError) -> None:
         self._idle.cancel()
-        del self.home.dealings[self.conversation]
+        del self._table[self._conversation]
         for lease in [*self._leases.values(), *self._by_number.values()]:
             self._fail(lease, error)

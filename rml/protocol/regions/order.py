@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
 
+from rml.protocol.links.conversation import Conversation
+from rml.protocol.links.network import Network
 from rml.protocol.regions.accesses import Access
-from rml.protocol.timers import Timers
 
 
 def after_all(accesses: list[Access], action: Callable[[], object]) -> None:
@@ -30,8 +31,9 @@ class _Writes:
 
 
 class Order:
-    def __init__(self, timers: Timers) -> None:
-        self._timers = timers
+    def __init__(self, network: Network) -> None:
+        self.unsettled: set[str] = set()  # nodes with which a conversation ended in mid-write
+        self._network = network
         self._writes: dict[bytes, dict[object, _Writes]] = {}  # by key and client
         self._serials = count(1)
 
@@ -56,7 +58,9 @@ class Order:
                         return other
         return None
 
-    def finish(self, access: Access) -> None:
+    def finish(self, access: Access, sent_in: Conversation | None) -> None:
+        if sent_in and sent_in.fate and access.write:
+            self.unsettled = {sent_in.node, *filter(self._network.state, self.unsettled)}
         access.finished = True
         if access.serial:
             clients = self._writes[access.key]
@@ -67,7 +71,7 @@ class Order:
                 if not clients:
                     del self._writes[access.key]
         for follower in access.followers:
-            self._timers.soon(follower)
+            self._network.timers.soon(follower)
         access.followers.clear()
 
     def __iter__(self) -> Iterator[Access]:

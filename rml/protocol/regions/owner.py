@@ -12,19 +12,21 @@ import logging
 import struct
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from rml import errors, limits
 from rml.formats.records import Bytes
 from rml.formats.region_key import RegionKey
 from rml.fragment import frame
+from rml.protocol.links.calls import Call, Keys
 from rml.protocol.links.carrier import Carrier, Registration
 from rml.protocol.links.conversation import Conversation, Respond
 from rml.protocol.links.network import Network
-from rml.protocol.links.rma import Mover
-from rml.protocol.regions.messages import Keys
+from rml.protocol.links.rma import Rma
+from rml.protocol.shapes import Natural
 
 log = logging.getLogger(__name__)
 
@@ -81,41 +83,24 @@ class Region:
         return self.view[offset : offset + size]
 
 
+@dataclass(eq=False)
 class _Lease:
-    def __init__(
-        self, regions: "Regions", region: Region, conversation: Conversation, number: int
-    ) -> None:
-        self.region = region
-        self.conversation = conversation
-        self.number = number
-        self.reads_by_rma = False
-        self.gate: _Gate | None = None
-        self._regions = regions
-
-    def ended(self, error: errors.DeliveryError) -> None:
-        self._regions.lose(self)
+    region: Region
+    conversation: Conversation
+    number: int
+    reads_by_rma: bool = False
+    gate: _Gate | None = None
 
 
 class Regions:
-    def __init__(self, network: Network, mover: Mover) -> None:
+    def __init__(self, network: Network, rma: Rma) -> None:
         self._network = network
-        self._mover = mover
+        self._rma = rma
         self._by_key: dict[bytes, Region] = {}
         self._leases: dict[int, _Lease] = {}
         self._lost: dict[str, dict[_Lease, None]] = {}  # by node: those with gates still to shut
         self._gates = self._gate_space = 0
         self._numbers = count(1)
-        handlers = network.handlers
-        handlers.chunks[frame.WRITE] = self._write
-        handlers.calls.update(release=self._release)
-        handlers.requests.update(
-            lease=self._lease,
-            fence=self._fence,
-            settle=self._settle,
-            read=self._read,
-            written=self._written,
-            atomic=self._atomic,
-        )
 
     def summary(self) -> dict[str, int]:
         sizes = [region.key.size for region in self._by_key.values()]
@@ -135,7 +120,7 @@ class Regions:
         del self._by_key[region.key.encode()]
         region.open, region.closed = False, closed
         for lease in region.leases:
-            lease.conversation.call("revoke", lease.number)
+            lease.conversation.call(Call.REVOKE, lease.number)
         self._finish_closing(region)
 
     def _finish_closing(self, region: Region) -> None:
@@ -150,13 +135,15 @@ class Regions:
             region.registrations.clear()  # this keeps the memory mapped until now
             closed()
 
-        self._mover.cut_off(region.registrations if region.in_doubt else (), finish)
+        self._rma.cut_off(region.registrations if region.in_doubt else (), finish)
 
     def _carriers(self, memory: memoryview) -> list[Carrier]:
         """Those by which peers may reach it."""
         network = self._network
         return [
-            each for each in network.carriers.values() if len(memory) and network.uses_rma(each)
+            each
+            for each in network.contacts.carriers.values()
+            if len(memory) and network.uses_rma(each)
         ]
 
     def _keys(self, lease: _Lease, registrations: Registrations) -> Keys:
@@ -165,7 +152,7 @@ class Regions:
         return {
             name: (each.key, each.base)
             for name, each in registrations.items()
-            if network.uses_rma(network.carriers[name], node)
+            if network.uses_rma(network.contacts.carriers[name], node)
         }
 
     def _register(self, memory: memoryview, access: str) -> Registrations:
@@ -197,7 +184,7 @@ class Regions:
     def _open_gate(self, lease: _Lease) -> Registrations:
         region, network = lease.region, self._network
         node = lease.conversation.node
-        if not any(network.uses_rma(each, node) for each in network.carriers.values()):
+        if not any(network.uses_rma(each, node) for each in network.contacts.carriers.values()):
             return {}  # its puts come sealed, and losing it need not break others' connections
         try:
             lease.gate = region.spare_gates.pop() if region.spare_gates else self._new_gate(region)
@@ -205,17 +192,17 @@ class Regions:
             log.warning("puts come in frames instead of by RMA: %s", error)
         return lease.gate.registrations if lease.gate else {}
 
-    def _fence(self, conversation: Conversation, respond: Respond, number: int) -> None:
+    def fence(self, conversation: Conversation, respond: Respond, number: Natural) -> None:
         """None of the lease's writes so far lands after this. It gets new keys."""
         lease = self._held(conversation, number, "fences")
         if gate := lease.gate:
             gate.window.blank()
             lease.gate = None
             _close(gate.registrations)
-            self._mover.keep_mapped(gate.window)
+            self._rma.keep_mapped(gate.window)
         respond(self._keys(lease, self._open_gate(lease) if gate and lease.region.open else {}))
 
-    def lose(self, lease: _Lease) -> None:
+    def _lose(self, lease: _Lease, error: errors.DeliveryError) -> None:
         """Its peer may not know yet, and would take a write to a blank gate for a success. So
         the connections are broken instead, unless the peer shows before then that it knows."""
         if lease.gate is None:
@@ -223,7 +210,7 @@ class Regions:
             return
         _close(lease.gate.registrations)
         self._lost.setdefault(lease.conversation.node, {})[lease] = None
-        self._mover.cut_off(lease.gate.registrations, partial(self._shut_out, lease, lease.gate))
+        self._rma.cut_off(lease.gate.registrations, partial(self._shut_out, lease, lease.gate))
 
     def _shut_out(self, lease: _Lease, gate: _Gate) -> None:
         node = lease.conversation.node
@@ -241,7 +228,7 @@ class Regions:
             assert lease.gate is not None
             self._shut_out(lease, lease.gate)
 
-    def _settle(self, conversation: Conversation, respond: Respond) -> None:
+    def settle(self, conversation: Conversation, respond: Respond) -> None:
         self._end_former_writes(conversation)
         respond(None)
 
@@ -260,13 +247,16 @@ class Regions:
             )
         return self._by_key[key]
 
-    def _lease(self, conversation: Conversation, respond: Respond, key: bytes, rma: str) -> None:
+    def lease(
+        self, conversation: Conversation, respond: Respond, key: bytes, rma: Literal["r", "w", ""]
+    ) -> None:
         self._end_former_writes(conversation)
         region = self._find(key)
         region.key.check(rma, 0, 0)
-        lease = _Lease(self, region, conversation, next(self._numbers))
+        lease = _Lease(region, conversation, next(self._numbers))
         self._leases[lease.number] = lease
-        region.leases[lease] = conversation.parties[lease] = None
+        region.leases[lease] = None
+        conversation.parties[lease] = partial(self._lose, lease)
         readable = self._keys(lease, region.registrations) if rma == "r" else {}
         lease.reads_by_rma = bool(readable)
         respond(
@@ -279,7 +269,7 @@ class Regions:
             raise frame.MalformedFrame(f"it {verb} a lease that it does not hold")
         return lease
 
-    def _release(self, conversation: Conversation, number: int, in_doubt: bool) -> None:
+    def release(self, conversation: Conversation, number: Natural, in_doubt: bool) -> None:
         self._end_lease(self._held(conversation, number, "releases"), in_doubt)
 
     def _leased(self, conversation: Conversation, number: int) -> Region:
@@ -288,38 +278,41 @@ class Regions:
             raise errors.AccessDenied("the region has been closed")
         return lease.region
 
-    def _write(self, conversation: Conversation, number: int, offset: int, body: Bytes) -> None:
+    def write(self, conversation: Conversation, number: int, offset: int, body: Bytes) -> None:
         try:
             region = self._leased(conversation, number)
         except errors.AccessDenied:
             return  # the request that follows the data says so
         region.part("w", offset, len(body))[:] = body
-        conversation.bulk_bytes["messages"] += len(body)
+        conversation.traffic.message_bytes += len(body)
 
-    def _written(self, conversation: Conversation, respond: Respond, number: int) -> None:
+    def written(self, conversation: Conversation, respond: Respond, number: Natural) -> None:
         self._leased(conversation, number)
         respond(None)
 
-    def _read(
+    def read(
         self,
         conversation: Conversation,
         respond: Respond,
-        sink: int,
-        number: int,
-        offset: int,
-        size: int,
+        number: Natural,
+        offset: Natural,
+        size: Natural,
     ) -> None:
-        part = self._leased(conversation, number).part("r", offset, size)
-        conversation.bulk_bytes["messages"] += size
-        self._mover.fill(conversation, respond, sink, part)
+        respond(self._leased(conversation, number).part("r", offset, size))
+        conversation.traffic.message_bytes += size
 
-    def _atomic(
-        self, conversation: Conversation, respond: Respond, key: bytes, offset: int, *operands: Any
+    def atomic(
+        self,
+        conversation: Conversation,
+        respond: Respond,
+        key: bytes,
+        offset: Natural,
+        expected: Natural | None,
+        value: Natural,
     ) -> None:
         """Atomic because every node's request runs here, in the owner's one thread."""
         self._end_former_writes(conversation)
         word = self._find(key).part("rw", offset, _WORD.size).cast("Q")
-        expected, value = operands
         old = word[0]
         if expected is None:
             word[0] = (old + value) % 2**64

@@ -12,6 +12,7 @@ import rml.asyncio
 import rml.testing
 import rml.trio
 from rml import limits
+from rml.protocol.links.calls import Call
 from tests.simulation.groups import Member
 from tests.simulation.rig import Rig
 from tests.support.client_rig import fill, mailbox_of
@@ -279,8 +280,8 @@ def test_a_parent_whose_roster_comes_late_learns_that_the_group_is_broken():
     rig, party, delayed = Rig("abc"), [], []
     party += [Member(rig.hosts[node], f"{node}/x", party=party) for node in "bc"]
     parent, child = party
-    requests = parent.host.node.network.handlers.requests
-    formed, requests["formed"] = requests["formed"], lambda *roster: delayed.append(roster)
+    requests = parent.host.node.dispatcher.handlers
+    formed, requests[Call.FORMED] = requests[Call.FORMED], lambda *roster: delayed.append(roster)
     for member in party:
         member.host.run(member.join, "late")
     rig.until(lambda: delayed)
@@ -398,7 +399,7 @@ def test_a_collective_s_mail_that_is_refused_after_its_send_breaks_the_group():
     without_memory = """if True:
         import runpy, sys
         from rml.protocol.flows.inflow import Inflow
-        Inflow.records = lambda self, *batch: self.out_of_memory()
+        Inflow.records = lambda self, *batch: bytearray(2**60)
         del sys.argv[: sys.argv.index("rml.daemon")]
         runpy.run_module("rml.daemon")
     """

@@ -1,0 +1,72 @@
+"""An attached client's socket. It carries wake-ups and descriptors, and its end is the client's."""
+
+import os
+import select
+import socket
+
+from rml import errors, limits
+from rml.ipc import handshake, segment
+
+_ONE_DESCRIPTOR = socket.CMSG_LEN(4)
+
+
+class Connection:
+    def __init__(self, connected: socket.socket) -> None:
+        self.socket = connected
+        self._descriptors: list[int | None] = []
+
+    def receive(self) -> bool:
+        """False once the client has hung up."""
+        try:
+            data, attached, _, _ = self.socket.recvmsg(256, _ONE_DESCRIPTOR)
+        except BlockingIOError:
+            return True
+        except OSError:
+            return False
+        if data == handshake.DOORBELL and not attached:
+            return True
+        descriptors = [each for _, _, packed in attached for each in memoryview(packed).cast("i")]
+        # With no descriptor to spare the kernel drops the one that came, and the request fails.
+        announced = data.count(handshake.DESCRIPTOR)
+        self._descriptors += descriptors or [None] * announced
+        if data.strip(handshake.DOORBELL + handshake.DESCRIPTOR) or len(descriptors) > announced:
+            raise ValueError("it wrote garbage to its socket")
+        if len(self._descriptors) > limits.REGIONS:
+            raise ValueError("it sent descriptors that no request uses")
+        return bool(data)
+
+    def hung_up(self) -> bool:
+        poller = select.poll()
+        poller.register(self.socket, select.POLLRDHUP)
+        return bool(poller.poll(0))
+
+    def map(self, inode: int, size: int, what: str) -> memoryview:
+        """The memory whose descriptor the client has sent before its request."""
+        descriptor = self._take_descriptor(inode)
+        if descriptor is None:
+            raise errors.Error("the daemon is out of descriptors; raise its limit with ulimit -n")
+        try:
+            return segment.view_of(segment.map_sealed(descriptor, max(size, 1)))[:size]
+        except OSError as error:
+            raise errors.Error(f"the daemon cannot map {what}: {error.strerror}") from None
+        finally:
+            os.close(descriptor)
+
+    def _take_descriptor(self, inode: int) -> int | None:
+        """One whose request never came is passed over."""
+        for _ in range(limits.REGIONS):
+            if not self._descriptors:
+                self.receive()
+            if not self._descriptors:
+                continue
+            descriptor = self._descriptors.pop(0)
+            if descriptor is None or os.fstat(descriptor).st_ino == inode:
+                return descriptor
+            os.close(descriptor)
+        raise ValueError("a request came without its descriptor")
+
+    def close(self) -> None:
+        for descriptor in self._descriptors:
+            if descriptor is not None:
+                os.close(descriptor)
+        self.socket.close()

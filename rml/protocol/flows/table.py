@@ -1,0 +1,52 @@
+"""The flows that leave this node, and what they have in common."""
+
+from typing import Generic, NamedTuple, TypeVar
+
+from rml import limits
+from rml.protocol.flows.gaps import Debts
+
+Flow = TypeVar("Flow")
+
+
+class FlowKey(NamedTuple):
+    source: str  # a name on this node
+    node: str
+    name: str
+    lane: int
+    providers: tuple[str, ...] | None  # the conduit
+    group: int = 0  # in the lane of collectives
+
+
+class FlowTable(dict[FlowKey, Flow], Generic[Flow]):
+    def __init__(self) -> None:
+        self.queued = 0  # bytes of accepted mail that has no credit yet
+        self.messages_sent = 0
+        self.debts = Debts()
+        self._by_source: dict[str, dict[Flow, None]] = {}
+        self._by_node: dict[str, dict[Flow, None]] = {}
+
+    def add(self, key: FlowKey, flow: Flow) -> None:
+        self[key] = flow
+        self._by_source.setdefault(key.source, {})[flow] = None
+        self._by_node.setdefault(key.node, {})[flow] = None
+
+    def forget(self, key: FlowKey, flow: Flow) -> None:
+        if self.get(key) is flow:
+            del self[key]
+            for index, name in (self._by_source, key.source), (self._by_node, key.node):
+                del index[name][flow]
+                if not index[name]:
+                    del index[name]
+
+    def from_client(self, source: str) -> list[Flow]:
+        return list(self._by_source.get(source, ()))
+
+    def to_node(self, node: str) -> list[Flow]:
+        return list(self._by_node.get(node, ()))
+
+    def allowance(self) -> int:
+        """How far a client may write beyond the room that the mailbox has promised."""
+        if self.queued >= limits.OUTBOUND_POOL:
+            return 0
+        share = limits.OUTBOUND_POOL // (4 * len(self) + 1)
+        return min(max(share, limits.OPENING_WINDOW), 2 * limits.PIECE)

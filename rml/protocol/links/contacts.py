@@ -1,0 +1,147 @@
+"""The peers that this node has had to do with: their links, and the paths that lead to them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rml import limits
+from rml.address import EVERY_NODE
+from rml.fragment.frame import IDENT_SIZE
+from rml.fragment.seal import Odometer
+from rml.protocol.links.carrier import Carrier
+from rml.protocol.links.link import Link, Shared
+from rml.protocol.links.paths import Path, Peer, shared_providers
+from rml.protocol.membership.table import Membership
+from rml.protocol.timers import nothing
+
+ALIVE = ("up", "suspect")
+_RELAYS_AT_A_TIME = 3
+
+
+@dataclass
+class Contact:
+    """What we keep about a peer, from the first frame for it or from it."""
+
+    peer: Peer
+    state: str | None
+    links: dict[str | None, Link] = field(default_factory=dict)
+    paths: dict[tuple[Peer, Carrier], Path] = field(default_factory=dict)  # by the first hop
+
+
+class Contacts(dict[str, Contact]):
+    def __init__(
+        self, membership: Membership, carriers: Sequence[Carrier], shared: Shared, secret: bytes
+    ) -> None:
+        self.membership = membership
+        self.carriers = {carrier.name: carrier for carrier in carriers}
+        self.shared = shared
+        self.by_token: dict[bytes, Contact] = {}
+        self.links_in_use: set[Link] = set()
+        self.watched: set[str] = set()  # nodes that a client watches
+        self.changed: list[str] = []  # nodes whose state may have, for the node to take
+        self.to_reopen: dict[Carrier, None] = {}  # for the daemon to take
+        self._secret = secret
+        self._odometer = Odometer()
+        self._first_epoch = 0  # of a new link
+
+    def state(self, node: str) -> str | None:
+        """As the membership has it, but a node that the fabric cannot reach is lost to us."""
+        state, link = self.membership.state(node), self.default_link(node)
+        return "lost" if state in ALIVE and link and link.given_up else state
+
+    def default_link(self, node: str) -> Link | None:
+        return self[node].links.get(None) if node in self else None
+
+    def peer(self, node: str) -> Peer:
+        if node not in self:
+            member = self.membership.get(node)
+            assert member is not None
+            peer = Peer(self.membership.me, member, self._secret, self._odometer)
+            contact = self[node] = Contact(peer, self.membership.state(node))
+            self.by_token[peer.inward.token] = self.by_token[peer.inward.sealed_token] = contact
+        return self[node].peer
+
+    def first_frame(self, token: bytes) -> Contact | None:
+        member = self.membership.by_ident(token[:IDENT_SIZE])
+        if member is not None and member.name != self.membership.me.name:
+            self.peer(member.name)
+        return self.by_token.get(token)
+
+    def forget(self, peer: Peer, may_return: bool) -> None:
+        links = self.pop(peer.name).links.values()
+        del self.by_token[peer.inward.token], self.by_token[peer.inward.sealed_token]
+        if may_return:  # its old frames must stay old
+            self._first_epoch = max([self._first_epoch, *(link.epoch + 1 for link in links)])
+
+    def link(self, node: str, provider: str | None = None) -> Link:
+        peer = self.peer(node)
+        links = self[node].links
+        if provider not in links:
+            links[provider] = Link(self.shared, peer, provider, self._first_epoch)
+        return links[provider]
+
+    def set_in_use(self, link: Link, in_use: bool) -> None:
+        """Links in use share the space that is posted for receiving."""
+        (self.links_in_use.add if in_use else self.links_in_use.discard)(link)
+        space = min(carrier.receive_space for carrier in self.carriers.values())
+        share = space // max(len(self.links_in_use), 1) - limits.MAX_FRAME
+        self.shared.window = min(max(share, limits.EAGER_LIMIT), limits.LINK_WINDOW)
+
+    def is_watched(self, node: str) -> bool:
+        return node in self.watched or EVERY_NODE in self.watched
+
+    def reopen(self, carrier: Carrier) -> None:
+        self.to_reopen[carrier] = None
+        self.shared.timers.soon(nothing)  # the daemon looks after its carriers when alarms go off
+
+    # Paths.
+
+    def path(self, peer: Peer, hop: Peer, carrier: Carrier) -> Path | None:
+        paths = self[peer.name].paths
+        if (hop, carrier) not in paths:
+            for advert in hop.member.endpoints:
+                if (advert.provider, advert.scope) == (carrier.name, carrier.scope):
+                    paths[hop, carrier] = Path(peer, hop, carrier, advert)
+        return paths.get((hop, carrier))
+
+    def direct_paths(self, peer: Peer, provider: str | None) -> list[Path]:
+        paths = (
+            self.path(peer, peer, self.carriers[advert.provider])
+            for advert in shared_providers(self.membership.me, peer.member)
+            if provider in (None, advert.provider)
+        )
+        return [path for path in paths if path is not None]
+
+    def relayed_paths(self, peer: Peer, round_: int) -> list[Path]:
+        """A few to try, and others in the next round."""
+        me = self.membership.me
+        usable = [
+            member
+            for member in self.membership.alive()
+            if member.name not in (me.name, peer.name)
+            and self.state(member.name) == "up"
+            and shared_providers(me, member)
+        ]
+        near = [member for member in usable if shared_providers(member, peer.member)]
+        # Starting from the pair's own place spreads the load over the relays.
+        start = me.ident[0] + peer.member.ident[0] + round_ * _RELAYS_AT_A_TIME
+        chosen = {
+            pool[(start + step) % len(pool)].name: None
+            for pool, steps in ((near, _RELAYS_AT_A_TIME), (usable, 1))
+            for step in range(steps if pool else 0)
+        }
+        paths = (self._through(peer, self.peer(name), round_) for name in chosen)
+        return [path for path in paths if path is not None]
+
+    def _through(self, peer: Peer, hop: Peer, round_: int) -> Path | None:
+        proven = self.link(hop.name).path
+        direct = [proven] if proven and not proven.via else self.direct_paths(hop, None)
+        return self.path(peer, hop, direct[round_ % len(direct)].carrier) if direct else None
+
+    def forget_paths(self, hop: Peer) -> None:
+        for contact in self.values():
+            for key in [key for key in contact.paths if key[0] is hop]:
+                del contact.paths[key]
+        kept = {advert for member in self.membership.alive() for advert in member.endpoints}
+        for advert in hop.member.endpoints:
+            if advert not in kept and advert.provider in self.carriers:
+                self.carriers[advert.provider].forget(advert.address)

@@ -1,0 +1,121 @@
+"""The simulators and the fuzzer notice a bug that is planted in the source."""
+
+import re
+
+import pytest
+
+from tests.support.marks import slow_after
+from tests.support.planting import Bug, failure_with
+
+
+def seeds(scenario):
+    module = f"tests.simulation.{scenario.lower()}"
+    return f"from {module} import {scenario}; [{scenario}(seed).play() for seed in range(300)]"
+
+
+def emptied(path, line, result="None"):
+    """The method that begins with `line` does nothing."""
+    return Bug(path, f"{line}\n", f"{line}\n        return {result}\n")
+
+
+FAILED = r"seed \d+ failed"
+MAIL, REGIONS, WATCHES, GROUPS = (
+    (seeds(scenario), FAILED) for scenario in ("Mail", "Regions", "Watches", "Groups")
+)
+LATE_WRITES = seeds("Regions"), rf"{FAILED}.*(late|after it had failed|touched)"
+MEMBERSHIP = "from tests.simulation.membership import simulate; [*map(simulate, range(50))]", FAILED
+FUZZER = (
+    "import random; from tests.fuzz.frames import fuzz; "
+    "[fuzz(random.Random(seed).randbytes(1500)) for seed in range(100)]",
+    "could not be cleared up",
+)
+SEQUENCE, TABLE = "fragment/sequence.py", "protocol/membership/table.py"
+OWNER, STEPS = "protocol/regions/owner.py", "protocol/regions/steps.py"
+WINDOWS = "daemon/sessions/windows.py"
+
+PLANTED = {
+    "nothing is replayed": (MAIL, emptied(SEQUENCE, "def replay(self) -> int:", "0")),
+    "a watch may begin twice": (
+        FUZZER,
+        Bug("protocol/watches.py", "if (conversation, number) in self._subscribers:", "if False:"),
+    ),
+    "a node never refutes": (MEMBERSHIP, Bug(TABLE, "elif state != UP and", "elif False and")),
+    "another's verdict is trusted": (
+        MEMBERSHIP,
+        Bug(TABLE, "(LOST, news.lost)", "(LEFT, news.lost)"),
+    ),
+    "nobody is heard": (
+        MEMBERSHIP,
+        Bug("protocol/membership/overlay.py", "self._detector.heard(connection.peer, now)", "pass"),
+    ),
+    "an early frame is not copied": (MAIL, Bug(SEQUENCE, "] = bytes(data)", "] = data")),
+    "credit leaks": (
+        MAIL,
+        Bug("protocol/mailboxes/credit.py", "_charge(-amount)", "_charge(-max(amount - 1, 0))"),
+    ),
+    "received mail is shown to the next client": (
+        MAIL,
+        emptied("protocol/mailboxes/mail.py", "def renumber(self) -> int:", "0"),
+    ),
+    "a piece is never released": (
+        MAIL,
+        Bug("protocol/flows/reassembly.py", "self._being_read.release()", "pass"),
+    ),
+    "staged pages are never released": (
+        MAIL,
+        Bug("protocol/flows/outflow.py", "item.piece.pages.release()", "pass"),
+    ),
+    "an epoch is used twice": (
+        MAIL,
+        Bug("protocol/links/link.py", "= self.conversation, epoch", "= self.conversation, 0"),
+    ),
+    "a region closes under its leases": (
+        REGIONS,
+        Bug(OWNER, "region.closed is None or region.leases:", "region.closed is None:"),
+    ),
+    "a stranded transfer waits on": (REGIONS, emptied(STEPS, "def given_up(self) -> None:")),
+    "clients overtake each other": (
+        LATE_WRITES,
+        Bug("protocol/regions/order.py", "return other", "return None"),
+    ),
+    "a write is repeated without a fence": (
+        LATE_WRITES,
+        emptied(STEPS, "def _fence(self) -> None:", "self.in_frames()"),
+    ),
+    "a gate only loses its keys": (LATE_WRITES, emptied(WINDOWS, "def blank(self) -> None:")),
+    "a failed transfer keeps its buffer": (
+        LATE_WRITES,
+        emptied(WINDOWS, "def sever(self, start: int, size: int) -> None:"),
+    ),
+    "flush does not wait": (
+        LATE_WRITES,
+        emptied(
+            "protocol/regions/initiator.py",
+            "def settle(self, node: str, done: Respond) -> None:",
+            "done(None)",
+        ),
+    ),
+    "a lost peer keeps its gate": (LATE_WRITES, Bug(OWNER, "if lease.gate is None:", "if True:")),
+    "a watch ends with its link": (
+        WATCHES,
+        emptied("protocol/watches.py", "def node_changed(self, node: str) -> None:"),
+    ),
+    "a departure is not passed on": (
+        GROUPS,
+        Bug(
+            "protocol/groups/seats.py",
+            "self._groups[number].depart(departure, conversation)",
+            "pass",
+        ),
+    ),
+    "a node that the roster missed waits on": (
+        GROUPS,
+        Bug("protocol/groups/rendezvous.py", "if not reached_all:", "if False:"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", slow_after(3, PLANTED))
+def test_a_planted_bug_is_caught(name, tmp_path):
+    (check, symptom), bug = PLANTED[name]
+    assert re.search(symptom, failure_with(bug, check, tmp_path))

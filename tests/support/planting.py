@@ -1,0 +1,27 @@
+"""Plants a bug in a copy of the source, and runs a check against that copy."""
+
+import shutil
+import subprocess
+import sys
+from typing import NamedTuple
+
+from tests.support import ROOT
+
+
+class Bug(NamedTuple):
+    path: str  # under rml/
+    right: str  # it must stand there exactly once
+    wrong: str
+
+
+def failure_with(bug, code, folder):
+    """The last error of running `code`, or "" if it passes. Python finds the copy first."""
+    shutil.copytree(ROOT / "rml", folder / "rml")
+    (folder / "tests").symlink_to(ROOT / "tests")
+    source = folder / "rml" / bug.path
+    text = source.read_text()
+    assert text.count(bug.right) == 1, f"{bug.path} has changed where the bug is planted"
+    source.write_text(text.replace(bug.right, bug.wrong))
+    code = f"import logging; logging.getLogger('rml').addHandler(logging.NullHandler()); {code}"
+    ran = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
+    return ran.stderr.rpartition("Traceback")[2]
