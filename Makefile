@@ -47,18 +47,20 @@ scale: ## 64 real daemons, beside 8
 	@scripts/setup test
 	$(BIN)/python -m tests.cluster.scale $(ARGS)
 
-lint: ## ruff, mypy, the layers' import rules, and C warnings
+lint: ## ruff, mypy, the layers' import rules, generated code, and C warnings
 	@scripts/setup dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/python scripts/unasync.py --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	scripts/lint-c
 
-format: ## Let ruff lay out the Python
+format: ## Let ruff lay out the Python, and generate the blocking client
 	@scripts/setup lint
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	$(BIN)/python scripts/unasync.py
 
 bench: ## rml, clear and sealed, beside ZeroMQ, NATS, MPI and fi_pingpong; about six minutes
 	@scripts/setup bench

@@ -4,12 +4,13 @@
 """
 
 import importlib
+import os
 from collections.abc import Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, overload
 
 from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
-from rml.client.faces import blocking
-from rml.client.faces.blocking import Client, Conduit, Group, Region, Request, connect
+from rml.client.faces import blocking, face, thread_wait
+from rml.client.faces.blocking import Client, Conduit, Group, Region, Request
 from rml.errors import (
     AccessDenied,
     Cancelled,
@@ -58,6 +59,20 @@ __all__ = [
     "connect",
     "wait_any",
 ]
+
+
+def connect(
+    name: str | None = None,
+    socket: str | os.PathLike[str] | None = None,
+    *,
+    keep: bool = True,
+    timeout: float | None = face.CONNECT_TIMEOUT,
+) -> Client:
+    """Attaches to the mailbox `name` on this node's daemon, or to a new one with a name of its own.
+
+    With `keep=False` the mailbox, and any mail left in it, ends with the client.
+    """
+    return Client(thread_wait.attach(name, socket, keep, timeout))
 
 
 @overload

@@ -5,7 +5,8 @@ import os
 from collections.abc import Awaitable, Callable
 from math import inf
 
-from rml.client.faces import awaiting, face
+from rml.client.faces import face, task_wait
+from rml.client.faces.awaitables import opens
 from rml.client.faces.awaiting import Client, Conduit, Group, Region, Request, wait_any
 from rml.client.faces.task_wait import Action
 
@@ -57,12 +58,13 @@ class _Loop:
         return asyncio.sleep(0)
 
 
-def connect(
+@opens
+async def connect(
     name: str | None = None,
     socket: str | os.PathLike[str] | None = None,
     *,
     keep: bool = True,
     timeout: float | None = face.CONNECT_TIMEOUT,
-) -> awaiting.Opening[Client]:
+) -> Client:
     """As `rml.connect`, by `await` or `async with`."""
-    return awaiting.Opening(awaiting.connect(_Loop(), name, socket, keep, timeout))
+    return Client(await task_wait.attach(_Loop(), name, socket, keep, timeout))

@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from rml.client.faces import awaiting, face
+from rml.client.faces import face, task_wait
+from rml.client.faces.awaitables import opens
 from rml.client.faces.awaiting import Client, Conduit, Group, Region, Request, wait_any
 from rml.client.faces.task_wait import Action
 
@@ -58,12 +59,13 @@ class _Loop:
         return trio.lowlevel.checkpoint()
 
 
-def connect(
+@opens
+async def connect(
     name: str | None = None,
     socket: str | os.PathLike[str] | None = None,
     *,
     keep: bool = True,
     timeout: float | None = face.CONNECT_TIMEOUT,
-) -> awaiting.Opening[Client]:
+) -> Client:
     """As `rml.connect`, by `await` or `async with`."""
-    return awaiting.Opening(awaiting.connect(_Loop(), name, socket, keep, timeout))
+    return Client(await task_wait.attach(_Loop(), name, socket, keep, timeout))

@@ -1,1 +1,1 @@
-"""One non-blocking core, and the faces that wait on it."""
+"""One engine that never waits, and the faces that wait on it."""

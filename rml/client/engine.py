@@ -1,144 +1,90 @@
-"""The non-blocking core of a client: the rings to its daemon, and the operations under way.
+"""A client's parts, put together. The engine never waits, and reads no clock.
 
-A face begins or looks at operations, and then calls `leave`. In between, the C fast
-paths of other threads stand aside.
+A waiter begins operations or advances them, and then calls `leave`. In between, the gate is shut
+to the C fast paths of other threads.
 """
 
 import contextlib
-import os
 import socket
-import weakref
-from collections import deque
 from collections.abc import Callable
-from itertools import count
 from typing import Any, TypeVar
 
-from rml import errors, limits
-from rml.client.core.attachment import Attachment
-from rml.client.core.guard import Guard
-from rml.client.core.operation import Operation, Query
-from rml.client.core.results import ProviderInfo
+from rml import address, errors, limits
+from rml.client.core import arguments, state
+from rml.client.core.operation import Operation
+from rml.client.core.session import Connection, Session
 from rml.client.core.staging import Staging
+from rml.client.core.state import Change
 from rml.client.groups.groups import Groups
-from rml.client.mail import returning
+from rml.client.groups.post import Post
 from rml.client.mail.events import Events
+from rml.client.mail.lane import Receive
 from rml.client.mail.receiving import Receiver
 from rml.client.mail.sending import Sender
 from rml.client.mail.sources import Sources
-from rml.client.regions.regions import Regions
+from rml.client.regions.exposed import Regions
+from rml.client.regions.put_get import Traffic
+from rml.client.regions.transfers import Transfers
 from rml.formats import notes, records
 from rml.formats.notes import Command, Notice
-from rml.ipc._native import Port
-from rml.ipc.notes import NoteReader, NoteWriter
-from rml.ipc.segment import ONLY_COPIES, STOPPING, UNSENT
+from rml.ipc.notes import NoteReader
+from rml.ipc.segment import ONLY_COPIES, UNSENT, Segment
 
 T = TypeVar("T")
 
-Answered = Callable[[Exception | None, Any], None]
-
 CLOSED = "the client is closed"
 
-_open_cores: "weakref.WeakSet[Core]" = weakref.WeakSet()
 
-
-class Core:
-    def __init__(self, attachment: Attachment) -> None:
-        welcome = attachment.welcome
-        self.segment = shared = attachment.map()
-        self.connection = attachment.connection
-        self.node: str = welcome["node"]
-        self.name: str = welcome["name"]
-        self.message_limit: int = welcome["message_limit"]
-        self.hot_window: float = welcome["hot_window"]
-        self.providers = [ProviderInfo.of(*fields) for fields in welcome["providers"]]
-        self.known_providers: list[str] = welcome["known_providers"]  # open here or not
-        self.bell = shared.own_bell
-        self.pending: dict[Operation[Any], None] = {}
-        self.callbacks: deque[Callable[[], None]] = deque()
-        self.concluded = False  # an operation has finished since the face last cleared this
-        self.refusal: tuple[type[errors.Error], str] | None = None  # why no call is possible
-        self.detached = False
-        self.mailbox_stays = attachment.keep  # with what no caller has had, when we end
-        self.daemon_vanished = False  # without the orderly stop in which it sends on our mail
+class Engine:
+    def __init__(
+        self,
+        connection: Connection,
+        shared: Segment,
+        welcome: dict[str, Any],
+        path: str,
+        keep: bool,
+    ) -> None:
+        self.session = session = Session(connection, shared, welcome, path, keep)
+        self.life, self.agenda, self.guard = session.life, session.agenda, session.agenda.guard
+        self.port, self.bell = session.port, shared.own_bell
+        self.staging = Staging(session)
+        self.sender = Sender(session, self.staging, tight=welcome["tight"])
+        self.receiver = Receiver(session)
+        self.sources = Sources(session, self.receiver)
+        self.events = Events(session, self.receiver, self.sources)
+        self.regions = Regions(session)
+        self.transfers = Transfers(Traffic(session, self.staging, self.regions))
+        self.groups = Groups(Post(session, self.sender, self.receiver))
         self.last_flush: Operation[None] | None = None  # that of `close`
-        self.open_requests = 0  # isends and iputs
-        self._parted = False
-        self.guard = Guard(self._break_down)
-        self.being_told: set[BaseException] = set()  # failures that a flush is about to raise
-        self.on_detach: Callable[[], None] = self.connection.close
-        self.on_fork: Callable[[], None] = lambda: None
-        self.notes = NoteWriter(shared.outbound)
-        self.handlers: dict[int, Callable[..., None]] = {Notice.ANSWER: self._answer}
-        self.patterns: dict[str, tuple[str, str]] = {}
-        self.plain_buffers: set[type] = {bytes}  # types that `arguments.flat` has let through
-        self.port = Port(
-            *(shared.outbound, shared.mail, shared.notices, shared.taken),
-            self.bell,
-            shared.words,
-            shared.arena,
-            self.patterns,
-            self.plain_buffers,
-            min(limits.EAGER_LIMIT, self.message_limit),
-            self.hot_window,
-        )
-        self.port.bulk_window = self.hot_window * limits.BULK_PATIENCE
-        self._gone = f"the daemon at {attachment.path} has stopped, or has dropped this client"
         self._notices = NoteReader(limits.CALL_SIZE)
-        self._serials = count(1)
-        self._asked: dict[int, Answered] = {}
-        self.staging = Staging(self)
-        self.sender = Sender(self, tight=welcome["tight"])
-        self.receiver = Receiver(self)
-        self.events = Events(self)
-        self.sources = Sources(self)
-        self.regions = Regions(self)
-        self.groups = Groups(self)
-        _open_cores.add(self)
+        self.handlers: dict[int, Callable[..., None]] = {
+            Notice.ANSWER: session.on_answer,
+            Notice.UNSTAGED: self.staging.release,
+            Notice.EVENT: self.events.on_event,
+            Notice.SOURCE: self.sources.on_source,
+            Notice.WINDOW: self.sender.on_window,
+            Notice.FAILED: self.sender.on_failed,
+            Notice.SEEK: self.sender.on_seek,
+            Notice.WANTS: self.receiver.on_wants,
+            Notice.WITHDRAWN: self._on_withdrawn,
+            Notice.PIECE: self.receiver.on_piece,
+            Notice.SLOW: self.receiver.on_slow,
+            Notice.FORMED: self.groups.on_formed,
+            Notice.DEPARTED: self.groups.on_departed,
+            Notice.REMINDER: self.groups.on_reminder,
+        }
 
-    # Talking to the daemon.
-
-    def tell(self, command: Command, *arguments: Any) -> None:
-        if not self.detached:
-            self.notes.write(command, arguments)
-
-    def call(self, answered: Answered, command: Command, *arguments: Any) -> None:
-        if len(self._asked) >= limits.QUERIES:
-            raise errors.Error(f"the daemon has {limits.QUERIES} requests of this client to answer")
-        serial = next(self._serials)
-        self.notes.write(command, (serial, *arguments))
-        self._asked[serial] = answered
-
-    def query(self, convert: Callable[[Any], T], command: Command, *arguments: Any) -> Query[T]:
-        query = Query(self, convert)
-        try:
-            if self.detached:
-                raise errors.DaemonUnavailable(self._gone)
-            self.call(query.answered, command, *arguments)
-        except errors.Error as error:
-            query.fail(error)
-        return query
-
-    def ask(self, command: Command, *arguments: Any) -> Query[Any]:
-        return self.query(lambda answer: answer, command, *arguments)
-
-    def _answer(self, serial: int, error: list[str] | None, result: Any) -> None:
-        self._asked.pop(serial)(errors.from_wire(error) if error else None, result)
-
-    # Making progress.
+    # Beginning operations.
 
     def enter(self) -> None:
         """Advances, and raises if no new call can be made."""
         self.advance()
-        if self.refusal is not None:
-            raise self.refusal[0](self.refusal[1])
-        if len(self.pending) + len(self.receiver.uncollected) >= limits.REQUESTS:
+        if refusal := self.life.state.refusal:
+            raise refusal(self.life.reason)
+        if len(self.agenda.pending) + len(self.receiver.takings.uncollected) >= limits.REQUESTS:
             raise errors.Error(
                 f"{limits.REQUESTS} requests are unfinished or uncollected; wait for some"
             )
-
-    @property
-    def expects_news(self) -> bool:
-        return bool(self.pending or self.notes.backlog or self.receiver.uncollected)
 
     def begin(self, start: Callable[..., Operation[T]], given: tuple[Any, ...]) -> Operation[T]:
         self.enter()
@@ -152,61 +98,98 @@ class Core:
             raise
         return begun[0]
 
+    def receive(
+        self, tag: object, source: object, into: object = None, peek: bool = False
+    ) -> Receive:
+        buffer = None if into is None else arguments.writable(into)
+        receive = self.receiver.post(
+            self.receiver.mail, self.receiver.key(tag, source), buffer, peek
+        )
+        try:
+            if not receive.finished:
+                self.sources.check(receive)
+        except BaseException as error:
+            receive.abandon(error)
+            raise
+        return receive
+
+    def probe(self, tag: object, source: object) -> Receive:
+        return self.receive(tag, source, peek=True)
+
+    def call_off(self, group: object, why: object) -> None:
+        text = address.plain_text(why, "reason") if isinstance(why, str) else str(why)
+        name = address.check_name(group, "group name")
+        self.enter()
+        self.groups.call_off(name, text)
+
+    # Making progress.
+
+    @property
+    def expects_news(self) -> bool:
+        waiting = self.agenda.pending or self.receiver.takings.uncollected
+        return self.life.state.attached and bool(waiting or self.session.notes.backlog)
+
     def advance(self) -> None:
         self.guard.refuse_if_at_work()
-        self.port.busy = True
-        if not self.detached:
+        self.port.gate = state.SHUT
+        if self.life.state.attached:
             hung_up = self.port.hung_up()
             self._catch_up()
             if hung_up:
                 self._daemon_gone()
-        self.run_callbacks()
+        self.agenda.run_callbacks()
         self.guard.let_interrupt_through()
 
     def _catch_up(self) -> None:
-        if self.notes.backlog:
-            self.guard.whole(self.notes.flush)
-        if waiting := self.segment.notices.pending():
-            self.guard.whole(self._read_notices, waiting)
+        session, whole = self.session, self.agenda.whole
+        if session.notes.backlog:
+            whole(session.notes.flush)
+        if waiting := session.segment.notices.pending():
+            whole(self._read_notices, waiting)
         if self.staging.blocked:
-            self.guard.whole(self.staging.retry)
-        self.receiver.advance()
+            whole(self.staging.retry)
+        self.receiver.advance(self.events.awaited)
 
     def _read_notices(self, left: int) -> None:
         """Only those that are here now: each piece of a stream calls for another, to its end."""
-        read = self.segment.notices.read
+        read = self.session.segment.notices.read
         while left > 0 and (record := read()):
             left -= records.footprint(len(record[2]))
             if notice := self._notices.feed(record[2]):
                 self.handlers[notice[0]](*notes.unpack(*notice))
 
-    def run_callbacks(self) -> None:
-        while self.callbacks:
-            self.guard.whole(self._run_next_callback)
-
-    def _run_next_callback(self) -> None:
-        self.callbacks.popleft()()
+    def _on_withdrawn(self, runs: list[list[int]]) -> None:
+        self.receiver.on_withdrawn(runs)
+        for receive in self.receiver.mail.posted:
+            self.sources.check(receive)
 
     def leave(self) -> None:
         if self.guard.at_work:  # this is a signal handler's call, and the work is not done
             return
-        self.run_callbacks()
+        try:
+            self.agenda.run_callbacks()
+        finally:
+            if self.life.state is state.BROKEN:
+                self.abort()
+                self.agenda.run_callbacks()
         self._post_unsent()
-        unfinished = self.notes.backlog or self.staging.blocked
-        self.port.busy = self.receiver.unsettled() or bool(unfinished or self.refusal)
+        owes_work = self.session.notes.backlog or self.staging.blocked
+        self.port.gate = (
+            state.SHUT if owes_work or self.life.state.refusal else self.receiver.gate()
+        )
         self.guard.let_interrupt_through()
 
     def _post_unsent(self) -> None:
         """For the daemon's log, should this client end before its caller knows of them."""
-        if not self._parted:
-            failures = len(self.sender.failures) + len(self.regions.untold)
-            self.segment.words[UNSENT] = self.open_requests + failures
-            self.segment.words[ONLY_COPIES] = len(self.receiver.only_copies)
+        if self.life.state in state.BEFORE_PARTING:
+            failures = len(self.sender.failures) + len(self.transfers.failures.untold)
+            self.session.words[UNSENT] = self.agenda.open_requests + failures
+            self.session.words[ONLY_COPIES] = len(self.receiver.takings.only_copies)
 
     def woken(self) -> None:
         """Reads the doorbells, and so learns if the daemon has gone."""
         try:
-            gone = not self.detached and not self.connection.recv(4096)
+            gone = self.life.state.attached and not self.session.connection.recv(4096)
         except BlockingIOError:
             gone = False
         except OSError:
@@ -215,112 +198,78 @@ class Core:
             self._catch_up()
             self._daemon_gone()
 
-    def progress(self) -> tuple[int, int]:
-        """Changes while the daemon is feeding us mail or taking ours."""
-        return self.port.number, self.sender.written
-
     # The end.
 
-    def _daemon_gone(self) -> None:
-        if not self._parted:
-            self.mailbox_stays, self.daemon_vanished = False, not self.daemon_stops
-        if not self.daemon_stops:  # or it may still be reading them
-            self.segment.discard_rings()
-        self.detach(errors.DaemonUnavailable, self._gone)
-
-    @property
-    def daemon_stops(self) -> bool:
-        """What is written after this turns true may never be read."""
-        return bool(self.segment.words[STOPPING])
-
-    def _break_down(self, cause: BaseException) -> None:
-        self.notes.backlog.clear()
-        self.receiver.streams.begun.clear()  # half a step may have spoilt them
-        text = f"{type(cause).__name__} cut a step of this client short; connect again"
-        for operation in list(self.pending):
-            operation.drop(errors.Closed(text))
-        self.detach(errors.Closed, text)
-
-    @property
-    def closing(self) -> bool:
-        """The user has closed the client, or begun to."""
-        return self.refusal is not None and self.refusal[0] is errors.Closed
-
     def begin_closing(self) -> None:
-        self.refusal = errors.Closed, CLOSED
-        self.abandon_operations(keep_sends=True)
+        self.life.move(Change.CLOSE, CLOSED)
+        self._abandon_operations(keep_sends=True)
 
-    def abandon_operations(self, *, keep_sends: bool) -> None:
+    def _abandon_operations(self, *, keep_sends: bool) -> None:
         # The latest go first, or a send would travel in the place of an earlier one.
-        for operation in reversed(list(self.pending)):
+        for operation in reversed(list(self.agenda.pending)):
             if not (operation.finished or (keep_sends and operation.held and operation.flushed)):
                 operation.abandon(errors.Closed(CLOSED))
 
-    def say_goodbye(self) -> None:
+    def farewell(self) -> Operation[None]:
+        """Ends when the daemon has let go of the mailbox, which it shows by hanging up."""
         self._part()
-        self.abandon_operations(keep_sends=False)
-        self.tell(Command.GOODBYE)
+        self._abandon_operations(keep_sends=False)
+        self.session.tell(Command.GOODBYE)
+        hang_up = Operation[None](self.agenda)
+        if not self.life.state.attached:
+            hang_up.finish(None)
+        return hang_up
 
     def _part(self) -> None:
         """The last that the daemon hears before it lets go of the mailbox."""
-        if not self._parted:
-            self._post_unsent()
-            self._parted = True
-            if self.mailbox_stays:
-                self.receiver.take_no_more(errors.Closed(CLOSED))
-                returning.hand_back(self)
+        if self.life.state is state.BROKEN:  # half a step may have spoilt these
+            self.session.notes.backlog.clear()
+            self.receiver.mail.streams.clear()
+        self._post_unsent()
+        if self.life.move(Change.PART) and self.session.mailbox_stays:
+            self.receiver.hand_back(errors.Closed(CLOSED))
 
     def abort(self) -> None:
-        self.detach(errors.Closed, CLOSED)
-
-    def detach(self, kind: type[errors.Error], text: str) -> None:
-        self.port.busy = True
-        if self.refusal is None or kind is errors.Closed:
-            self.refusal = kind, text
-        if self.detached:
-            return
+        self.port.gate = state.SHUT
+        self.life.move(Change.CLOSE, CLOSED)
         try:
             self._part()
         finally:
-            self._hang_up(kind, text)
+            self._hang_up(Change.HANG_UP, errors.Closed, self.life.reason)
 
-    def _hang_up(self, kind: type[errors.Error], text: str) -> None:
-        self.notes.flush()
-        self.detached = True
-        self.segment.forget_socket()
+    def _daemon_gone(self) -> None:
+        session, stops = self.session, self.session.daemon_stops
+        self._post_unsent()
+        session.mailbox_stays &= self.life.state not in state.BEFORE_PARTING
+        if not stops:  # or it may still be reading them
+            session.segment.discard_rings()
+        change = Change.DAEMON_STOPS if stops else Change.DAEMON_VANISHES
+        self._hang_up(change, errors.DaemonUnavailable, session.gone)
+
+    def _hang_up(self, change: Change, kind: type[errors.Error], text: str) -> None:
+        self.port.gate = state.SHUT
+        if not self.life.move(change, text):
+            return
+        self.session.notes.flush()
+        self.session.segment.forget_socket()
         # Shutting down wakes a thread that sleeps on the socket, and tells the daemon even if a
         # child that was forked behind Python's back holds a copy.
         with contextlib.suppress(OSError):
-            self.connection.shutdown(socket.SHUT_RDWR)
-        self.on_detach()
-        _open_cores.discard(self)
-        for operation in list(self.pending):
+            self.session.connection.shutdown(socket.SHUT_RDWR)
+        for operation in list(self.agenda.pending):
             operation.fail(kind(text))
-        self._let_go_of_memory()
+        for holder in (*self.receiver.lanes, self.receiver.takings, self.regions):
+            holder.clear()
+        self.session.segment.mapping.detach()
 
-    def _let_go_of_memory(self) -> None:
-        self.receiver.clear()
-        self.regions.clear()
-        self.segment.mapping.detach()
-
-    def drop_after_fork(self) -> None:
+    def forked(self) -> None:
         """In the child. Nothing that the parent can see is touched."""
-        self.port.busy = self.detached = self._parted = True
-        self.refusal = errors.Closed, "this client belongs to the parent process; connect again"
+        text = "this client belongs to the parent process; connect again"
+        self.port.gate = state.SHUT
         self.guard.forked()
-        self.on_fork()
-        self.segment.forget_socket()
-        self.connection.close()
-        self.segment.mapping.detach()
-        for operation in list(self.pending):
-            operation.callbacks.clear()
-            operation.drop(errors.Closed(self.refusal[1]))
-
-
-def _after_fork() -> None:
-    for core in list(_open_cores):
-        core.drop_after_fork()
-    _open_cores.clear()
-
-
-os.register_at_fork(after_in_child=_after_fork)
+        if self.life.move(Change.FORK, text):
+            self.session.segment.forget_socket()
+            self.session.segment.mapping.detach()
+            for operation in list(self.agenda.pending):
+                operation.callbacks.clear()
+                operation.drop(errors.Closed(text))

@@ -13,7 +13,7 @@ from typing import Protocol
 
 import rml
 from rml import stdio
-from rml.client.mail.receiving import Receive
+from rml.client.mail.lane import Receive
 from rml.files.waiting import Progress, see_through
 
 Render = Callable[[rml.Envelope, memoryview], bytes | memoryview]

@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 from collections.abc import Mapping as _Mapping
-from typing import Any, Generic, TypeVar, final, overload
+from typing import Any, Generic, Literal, TypeVar, final, overload
 
 from _typeshed import ReadableBuffer, WriteableBuffer
 
@@ -74,10 +74,7 @@ class Window:
 
 @final
 class Port:
-    busy: bool
-    posted: bool
-    backlog: bool
-    spun: bool
+    gate: int
     hot_window: float
     bulk_window: float
     withdrawals: int
@@ -109,11 +106,14 @@ class Port:
         /,
     ) -> bool: ...
     @overload
-    def recv(self, tag: object, source: object, timeout: object, /) -> Message | None: ...
+    def recv(
+        self, tag: object, source: object, timeout: object, /
+    ) -> Message | Literal[False] | None:
+        """False if it has polled in vain, and None if Python has to look for any other reason."""
     @overload
     def recv(
         self, tag: object, source: object, timeout: object, into: memoryview, /
-    ) -> tuple[str, int, int] | None: ...
+    ) -> tuple[str, int, int] | Literal[False] | None: ...
     def gather(self, description: bytes, into: memoryview = ..., /) -> bytes:
         """A large message's bytes; empty if they went to `into`."""
     def doze(self, seconds: float, /) -> None:

@@ -16,7 +16,7 @@ import trio
 import rml.trio
 from rml import limits
 from rml.bootstrap.ranks import without_pmi
-from rml.client.groups.groups import bystander_tag
+from rml.client.groups.world import bystander_tag
 from rml.daemon import signals
 from rml.daemon.config.settings import Settings, to_flags
 from rml.daemon.config.sources import without_settings

@@ -1,1 +1,1 @@
-"""What every call needs: the connection to the daemon, and operations."""
+"""What every call needs: the session with the daemon, its state, and operations."""

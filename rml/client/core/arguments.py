@@ -17,6 +17,7 @@ else:
     Readable = Writable = Any
 
 Data: TypeAlias = "Readable | Sequence[Readable]"
+Seconds = float | None
 
 _DLPACK_HOST_DEVICES = (1, 3)  # plain and pinned memory
 # In a buffer's format: objects, C strings, pointers and functions. `Zd` is a complex number.

@@ -1,15 +1,19 @@
-"""Attaching to the daemon, in two steps, so that each face can wait between them its own way."""
+"""Attaching to the daemon, in steps, so that each face can wait between them in its own way."""
 
 import os
 import socket
-from typing import Any
+from collections.abc import Iterator
+from time import monotonic
+from typing import Any, Self
 
 from rml import address, errors, limits
 from rml.ipc import handshake, segment
 
+Path = str | os.PathLike[str] | None
+
 
 class Attachment:
-    def __init__(self, name: str | None, path: "str | os.PathLike[str] | None", keep: bool) -> None:
+    def __init__(self, name: str | None, path: Path, keep: bool) -> None:
         if name is not None and address.is_generated(name := address.check_name(name)):
             raise ValueError(f"bad name {name!r}: only the daemon gives out names of that form")
         self.path = os.fspath(path or os.environ.get("RML_SOCKET") or address.default_socket())
@@ -18,13 +22,28 @@ class Attachment:
         self.welcome: dict[str, Any] = {}
         self._received = b""
         self._descriptors: list[int] = []
-        try:
-            self._knock(handshake.encode({"name": name, "keep": bool(keep)}))
-        except BaseException:
-            self.abandon()
-            raise
+        self._greeting = handshake.encode({"name": name, "keep": bool(keep)})
 
-    def _knock(self, greeting: bytes) -> None:
+    def __enter__(self) -> Self:
+        """The socket stays open after the block, unless that fails."""
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None:
+            self.connection.close()
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+
+    def waits(self, seconds: float, at_least: float) -> Iterator[float]:
+        """Until the welcome has come: the longest to wait for the socket to be readable."""
+        deadline = monotonic() + max(seconds, at_least)
+        self._knock()
+        while not self._read():
+            if (left := deadline - monotonic()) <= 0:
+                raise self._unavailable(f"did not answer within {seconds:g} s; is it stopped?")
+            yield left
+
+    def _knock(self) -> None:
         self.connection.setblocking(False)
         try:
             self.connection.connect(self.path)
@@ -42,17 +61,14 @@ class Attachment:
         if self.path == address.default_socket() and owner != os.geteuid():
             raise self._unavailable(f"is run by user {owner}, not by you")
         try:
-            self.connection.send(greeting, socket.MSG_NOSIGNAL)
+            self.connection.send(self._greeting, socket.MSG_NOSIGNAL)
         except ConnectionError:
             return  # it has refused already, and what it said is still to be read
 
     def _unavailable(self, how: str) -> errors.DaemonUnavailable:
         return errors.DaemonUnavailable(f"the daemon at {self.path} {how}")
 
-    def timed_out(self, seconds: float) -> errors.DaemonUnavailable:
-        return self._unavailable(f"did not answer within {seconds:g} s; is it stopped?")
-
-    def read(self) -> bool:
+    def _read(self) -> bool:
         """True once the daemon has welcomed the client."""
         try:
             # The welcome comes with a descriptor, so the read ends before any doorbell.
@@ -94,8 +110,3 @@ class Attachment:
         finally:
             os.close(descriptor)
         return segment.Segment(mapping, self.connection.fileno(), daemon=False)
-
-    def abandon(self) -> None:
-        self.connection.close()
-        while self._descriptors:
-            os.close(self._descriptors.pop())

@@ -11,10 +11,9 @@ T = TypeVar("T")
 
 
 class Guard:
-    def __init__(self, break_down: Callable[[BaseException], None]) -> None:
+    def __init__(self) -> None:
         self.at_work = False
         self.interrupt: BaseException | None = None  # held back until `let_interrupt_through`
-        self._break_down = break_down
         self._paused_collector = False
 
     def undisturbed(self, work: Callable[..., T], *arguments: Any) -> T:
@@ -31,14 +30,6 @@ class Guard:
             if pausing:
                 self._paused_collector = False
                 gc.enable()
-
-    def whole(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Half of `work` could damage or repeat mail, so if it is cut short the client ends."""
-        try:
-            return self.undisturbed(work, *arguments)
-        except BaseException as error:
-            self._break_down(error)
-            raise
 
     def copy(self, copy: Callable[..., T], *arguments: Any) -> T:
         """Most interrupts come during a long copy. That can be made again, and the work go on."""

@@ -1,18 +1,48 @@
 """Something that a client has begun. The faces wait for operations; operations never wait."""
 
+from collections import deque
 from collections.abc import Callable, Generator
 from itertools import count
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from rml import errors
-from rml.formats.notes import Command
-
-if TYPE_CHECKING:
-    from rml.client.engine import Core
+from rml.client.core.guard import Guard
+from rml.client.core.state import BROKEN, Change, Life
 
 T = TypeVar("T")
 
 _order = count(1)
+
+
+class Agenda:
+    """One client's unfinished operations, and what is to be run before its call returns."""
+
+    def __init__(self, life: Life) -> None:
+        self.guard = Guard()
+        self.pending: dict[Operation[Any], None] = {}
+        self.callbacks: deque[Callable[[], None]] = deque()
+        self.concluded = False  # an operation has finished since the waiter last cleared this
+        self.open_requests = 0  # isends and iputs
+        self.being_told: set[BaseException] = set()  # failures that a flush is about to raise
+        self._life = life
+
+    def whole(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Half of `work` could damage or repeat mail, so if it is cut short the client ends."""
+        try:
+            return self.guard.undisturbed(work, *arguments)
+        except BaseException as error:
+            text = f"{type(error).__name__} cut a step of this client short; connect again"
+            self._life.move(Change.CUT_SHORT, text)
+            for operation in list(self.pending):
+                operation.drop(errors.Closed(text))
+            raise
+
+    def run_callbacks(self) -> None:
+        while self.callbacks and self._life.state is not BROKEN:
+            self.whole(self._run_next_callback)
+
+    def _run_next_callback(self) -> None:
+        self.callbacks.popleft()()
 
 
 class Operation(Generic[T]):
@@ -25,10 +55,10 @@ class Operation(Generic[T]):
     error: BaseException | None = None
     _result: T
 
-    def __init__(self, core: "Core") -> None:
-        self.core = core
+    def __init__(self, agenda: Agenda) -> None:
+        self.agenda = agenda
         self.callbacks: list[Callable[[], None]] = []
-        core.pending[self] = None
+        agenda.pending[self] = None
 
     @property
     def streaming(self) -> bool:
@@ -36,7 +66,7 @@ class Operation(Generic[T]):
         return False
 
     def hold(self) -> None:
-        self.core.open_requests += self.flushed and not self.finished
+        self.agenda.open_requests += self.flushed and not self.finished
         self.held = True
 
     def awaited(self) -> str:
@@ -60,11 +90,11 @@ class Operation(Generic[T]):
 
     def _conclude(self) -> None:
         self.finished = next(_order)
-        core = self.core
-        del core.pending[self]
-        core.open_requests -= self.flushed and self.held
-        core.concluded = True
-        core.callbacks += self.callbacks
+        agenda = self.agenda
+        del agenda.pending[self]
+        agenda.open_requests -= self.flushed and self.held
+        agenda.concluded = True
+        agenda.callbacks += self.callbacks
         self.callbacks.clear()
 
     def collect(self) -> T:
@@ -84,7 +114,7 @@ class Operation(Generic[T]):
         return True
 
     def cancel(self, error: BaseException | None = None) -> bool:
-        return not self.finished and self.core.guard.undisturbed(self._cancel, error)
+        return not self.finished and self.agenda.guard.undisturbed(self._cancel, error)
 
     def _cancel(self, error: BaseException | None) -> bool:
         if self.finished or not self.withdraw():
@@ -97,23 +127,9 @@ class Operation(Generic[T]):
         if not self.cancel(error):
             self.fail(error)
 
-    def last_chance(self, round_: int) -> "Operation[None] | None":
-        """Time is up. Gives a query if the daemon's prompt answer might still finish this."""
-        return None if round_ else self.core.ask(Command.ECHO, False)
-
-
-class Query(Operation[T]):
-    """A request to the daemon. `convert` makes the result from its answer."""
-
-    def __init__(self, core: "Core", convert: Callable[[Any], T]) -> None:
-        super().__init__(core)
-        self._convert = convert
-
-    def answered(self, error: Exception | None, answer: Any) -> None:
-        if error is not None:
-            self.fail(error)
-        elif not self.finished:
-            self.finish(self._convert(answer))
+    def worth_an_echo(self, round_: int) -> bool:
+        """Time is up. Whether the daemon's prompt answer might still finish this."""
+        return not round_
 
 
 Steps = Generator[Operation[Any], None, T]
@@ -122,11 +138,11 @@ Steps = Generator[Operation[Any], None, T]
 class Task(Operation[T]):
     """Runs a generator, which is resumed when the operation that it yielded has finished."""
 
-    def __init__(self, core: "Core", steps: Steps[T], what: str) -> None:
-        super().__init__(core)
+    def __init__(self, agenda: Agenda, steps: Steps[T], what: str) -> None:
+        super().__init__(agenda)
         self.what = what
         self._steps = steps
-        core.guard.whole(self._resume)
+        agenda.whole(self._resume)
 
     def _resume(self) -> None:
         if self.finished:

@@ -3,32 +3,27 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from rml import limits
+from rml.client.core.session import Session
 from rml.formats.extents import Extents
-from rml.formats.notes import Notice
 from rml.ipc import abandons
 from rml.ipc.segment import STAGING_START
-
-if TYPE_CHECKING:
-    from rml.client.engine import Core
 
 _KEPT_WARM = 2 * limits.TRANSFER_WINDOW
 
 
 class Staging:
-    def __init__(self, core: "Core") -> None:
-        self.view = core.segment.staging
+    def __init__(self, session: Session) -> None:
+        self.view = session.segment.staging
         # Whatever found no room here or in the outbound ring, and tries again at each advance.
         self.blocked: dict[Callable[[], None], None] = {}
-        self._core = core
+        self._session = session
         self._extents = Extents(len(self.view) - abandons.RESERVED)
         self.abandons = abandons.counter(self.view)
         self._sizes: dict[int, int] = {}
         self._shares: Counter[str] = Counter()  # by node: bytes of transfers under way
         self._turns: dict[str, dict[Callable[[], None], None]] = {}  # those beyond a share
-        core.handlers[Notice.UNSTAGED] = self.release
 
     def allocate(self, size: int) -> int | None:
         offset = self._extents.allocate(size)
@@ -68,9 +63,9 @@ class Staging:
 
     def release(self, offset: int) -> None:
         self._extents.release(offset, self._sizes.pop(offset))
-        if not (self._sizes or self._core.detached):
+        if not self._sizes and self._session.life.state.attached:
             for start, size in self._extents.trim(_KEPT_WARM):
-                self._core.segment.mapping.discard(STAGING_START + start, size)
+                self._session.segment.mapping.discard(STAGING_START + start, size)
 
     def retry(self) -> None:
         blocked, self.blocked = self.blocked, {}

@@ -1,16 +1,17 @@
-"""How tasks wait on one client: each on an event of its own, which the pump sets.
+"""How tasks wait on one client: each on an event of its own, which the waiter sets.
 
-The event loop calls the pump when the daemon rings. What differs between loops is a `Loop`.
+The event loop calls the waiter when the daemon rings. What differs between loops is a `Loop`.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from time import monotonic
 from typing import Any, Protocol, TypeVar
 
-from rml.client.core.attachment import Attachment
+from rml import errors
+from rml.client.core import arguments
+from rml.client.core.arguments import Seconds
+from rml.client.core.attachment import Attachment, Path
 from rml.client.core.operation import Operation
-from rml.client.engine import Core
-from rml.client.faces.face import GRACE, last_chances
+from rml.client.faces.waiter import GRACE, BaseWaiter, expire, timed_out, unattached
 from rml.formats.notes import Command
 
 T = TypeVar("T")
@@ -47,102 +48,150 @@ class Loop(Protocol):
     def checkpoint(self) -> Awaitable[None]: ...
 
 
-class Pump:
-    def __init__(self, core: Core, loop: Loop) -> None:
+class Waiter(BaseWaiter):
+    def __init__(self, attached: Attachment, loop: Loop) -> None:
+        super().__init__(attached)
         self.loop = loop
-        self._core = core
+        self.checkpoint = loop.checkpoint
+        self.tasks = 0  # that wait
         self._listening_in: object = None
-        self._stop_listening: Callable[[Action], None] = lambda then: then()
-        self.waiters = 0
+        # None once the socket is closed, or about to be.
+        self._stop_listening: Callable[[Action], None] | None = lambda then: then()
         self._skip = self._penalty = 0
-        core.port.hot_window = min(_HOT_WINDOWS * core.hot_window, _LONGEST_SPIN)
-        core.on_detach = self._close_socket
+        self._port = self.engine.port
+        self._port.hot_window = min(_HOT_WINDOWS * self.engine.session.hot_window, _LONGEST_SPIN)
 
-    def _close_socket(self) -> None:
-        self._stop_listening(self._core.connection.close)
+    def forked(self) -> None:
+        self._stop_listening = None  # the loop's poller is the parent's too
+        super().forked()
 
-    def within(self, action: Callable[..., T], *arguments: Any) -> T:
-        self._core.guard.refuse_if_at_work()
+    def close_socket(self) -> None:
+        stop, self._stop_listening = self._stop_listening, None
+        if stop is not None:
+            stop(self.socket.close)
+
+    def within(self, action: Callable[..., T], *given: Any) -> T:
+        self.engine.guard.refuse_if_at_work()
         try:
-            return action(*arguments)
+            return action(*given)
         finally:
             self.keep_going()
 
     def keep_going(self) -> None:
         """Sees to it that operations advance while the loop does other things."""
-        core = self._core
-        core.run_callbacks()
-        if core.expects_news and not core.detached:
-            if not any(self._advance() for _ in range(_ADVANCES)):
-                # News keeps coming. The loop gets its turn, and the daemon calls us back.
-                while not core.bell.arm(core.bell.count()):
-                    pass
-                core.tell(Command.RING)
-            self._listen()
-        core.leave()
+        engine = self.engine
+        try:
+            engine.agenda.run_callbacks()
+            if engine.expects_news:
+                if not any(self._advance() for _ in range(_ADVANCES)):
+                    # News keeps coming. The loop gets its turn, and the daemon calls us back.
+                    while not engine.bell.arm(engine.bell.count()):
+                        pass
+                    engine.session.tell(Command.RING)
+                self._listen()
+        finally:
+            engine.leave()
+            if not engine.life.state.attached:
+                self.close_socket()
 
     def _advance(self) -> bool:
         """True if nothing is left to do until the daemon rings."""
-        core = self._core
-        seen = core.bell.count()
-        core.advance()
-        return core.detached or not core.expects_news or core.bell.arm(seen)
+        seen = self.engine.bell.count()
+        self.engine.advance()
+        return not self.engine.expects_news or self.engine.bell.arm(seen)
 
     def _listen(self) -> None:
         running = self.loop.current()
-        if running is not None and running is not self._listening_in and not self._core.detached:
+        if running not in (None, self._listening_in) and self._stop_listening is not None:
             self._stop_listening(lambda: None)
             self._listening_in = running
-            self._stop_listening = self.loop.listen(self._core.connection.fileno(), self._readable)
+            self._stop_listening = self.loop.listen(self.socket.fileno(), self._readable)
 
     def _readable(self) -> None:
-        self.within(self._core.woken)
+        self.within(self.engine.woken)
 
-    def spin(self, seconds: float) -> float:
-        """For how long the caller may poll now. It then says how that went, by `spun`."""
-        if self.waiters or self._skip:
+    async def run(self, timeout: Seconds, start: Callable[..., Operation[T]], *given: Any) -> T:
+        await self.checkpoint()
+        return await self.run_now(timeout, start, *given)
+
+    async def run_now(self, timeout: Seconds, start: Callable[..., Operation[T]], *given: Any) -> T:
+        """Begins an operation and waits for it. It does not outlive the call."""
+        seconds = arguments.seconds(timeout)
+        try:
+            operation = self.engine.begin(start, given)
+            try:
+                if operation.finished or await self._wait(operation, seconds):
+                    return operation.collect()
+            except BaseException as error:
+                operation.abandon(error)
+                raise
+            return expire(operation, seconds)
+        except errors.Error as error:
+            failure = error
+        finally:
+            self.keep_going()
+        raise unattached(failure)
+
+    async def result(self, operation: Operation[T], timeout: Seconds) -> T:
+        """Waits for an operation that goes on if the time runs out, or the task is cancelled."""
+        seconds = arguments.seconds(timeout)
+        await self.checkpoint()
+        if not await self._wait(operation, seconds):
+            raise timed_out(operation, seconds)
+        return self.within(operation.collect)
+
+    def poll(self, tag: object, source: object, timeout: Seconds, *into: memoryview) -> Any:
+        """As the port's `recv`, which may hold up the loop only now and then."""
+        seconds = min(arguments.seconds(timeout), self._port.hot_window)
+        if received := self._port.recv(tag, source, 0, *into):
+            return received
+        if self.tasks or self._skip:
             self._skip = max(self._skip - 1, 0)
-            return 0.0
-        return min(seconds, self._core.port.hot_window)
+        elif seconds:
+            received = self._port.recv(tag, source, seconds, *into)
+            self._penalty = 0 if received else min(2 * self._penalty + 1, _MOST_SKIPPED)
+            self._skip = self._penalty // 2
+        return received
 
-    def spun(self, found: bool) -> None:
-        self._penalty = 0 if found else min(2 * self._penalty + 1, _MOST_SKIPPED)
-        self._skip = self._penalty // 2
+    def receive(
+        self, polled: object, tag: object, source: object, timeout: Seconds, *into: memoryview
+    ) -> Awaitable[Any]:
+        return self.run_now(timeout, self.engine.receive, tag, source, *into)
 
-    async def wait(self, operation: Operation[Any], seconds: float) -> bool:
+    async def _wait(self, operation: Operation[Any], seconds: float) -> bool:
         """True if the operation has finished."""
         await wait_for_any([self], [operation], seconds)
-        for query in last_chances(operation):
+        for query in self.last_chances(operation):
             await wait_for_any([self], [operation, query], GRACE)
         return bool(operation.finished)
 
 
 async def wait_for_any(
-    pumps: Sequence[Pump], operations: Sequence[Operation[Any]], seconds: float
+    waiters: Sequence[Waiter], operations: Sequence[Operation[Any]], seconds: float
 ) -> None:
-    for pump in pumps:
-        pump.keep_going()
+    for waiter in waiters:
+        waiter.keep_going()
     if seconds <= 0 or any(operation.finished for operation in operations):
         return
-    loop = pumps[0].loop
+    loop = waiters[0].loop
     event = loop.event()
     for operation in operations:
         operation.callbacks.append(event.set)
-    for pump in pumps:
-        pump.waiters += 1
+    for waiter in waiters:
+        waiter.tasks += 1
     try:
         await loop.wait(event, seconds)
     finally:
-        for pump in pumps:
-            pump.waiters -= 1
+        for waiter in waiters:
+            waiter.tasks -= 1
         for operation in operations:
             if not operation.finished:
                 operation.callbacks.remove(event.set)
 
 
-async def attach(loop: Loop, attachment: Attachment, seconds: float) -> None:
-    deadline = monotonic() + max(seconds, GRACE)
-    while not attachment.read():
-        if (left := deadline - monotonic()) <= 0:
-            raise attachment.timed_out(seconds)
-        await loop.readable(attachment.connection.fileno(), left)
+async def attach(loop: Loop, name: str | None, path: Path, keep: bool, timeout: Seconds) -> Waiter:
+    seconds = arguments.seconds(timeout)
+    with Attachment(name, path, keep) as attachment:
+        for left in attachment.waits(seconds, GRACE):
+            await loop.readable(attachment.connection.fileno(), left)
+        return Waiter(attachment, loop)

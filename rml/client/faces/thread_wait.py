@@ -7,94 +7,145 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any, TypeVar
 
-from rml.client.core.attachment import Attachment
+from rml import errors
+from rml.client.core import arguments
+from rml.client.core.arguments import Seconds
+from rml.client.core.attachment import Attachment, Path
 from rml.client.core.operation import Operation
-from rml.client.engine import Core
-from rml.client.faces.face import GRACE, last_chances
+from rml.client.core.state import SHUT
+from rml.client.faces.waiter import GRACE, BaseWaiter, expire, timed_out, unattached
 from rml.formats.notes import Command
 from rml.ipc.segment import STALLED
 
 T = TypeVar("T")
 
-DOZE = 0.025  # seconds
+_DOZE = 0.025  # seconds
 _LONGEST_SLEEP = 86_400.0
 _SHARED_SLEEP = 0.002  # between looks at a client on whose socket we cannot sleep
 
 
-class Sleeper:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._poll = select.poll()
-        self._poll.register(core.connection, select.POLLIN)
+class Waiter(BaseWaiter):
+    def __init__(self, attached: Attachment) -> None:
+        super().__init__(attached)
+        self.poll = self.engine.port.recv
+        self._readable = select.poll()
+        self._readable.register(self.socket, select.POLLIN)
         self._reset()
-        core.on_fork = self._reset
-        core.on_detach = self._close_socket
 
     def _reset(self) -> None:
-        self.lock = threading.RLock()
-        self._turn = threading.Condition(self.lock)
+        self._lock = threading.RLock()
+        self._turn = threading.Condition(self._lock)
         self._asleep = 0  # the thread that is on the socket
         self._followers = 0
 
-    def _close_socket(self) -> None:
-        if not self._asleep:
-            self._core.connection.close()
+    def forked(self) -> None:
+        self._reset()
+        super().forked()
 
-    def within(self, action: Callable[..., T], *arguments: Any) -> T:
-        with self.lock:
-            self._core.guard.refuse_if_at_work()
-            self._core.port.busy = True
+    def close_socket(self) -> None:
+        if not self._asleep:  # or that thread does, as it leaves
+            self.socket.close()
+
+    def within(self, action: Callable[..., T], *given: Any) -> T:
+        with self._lock:
+            self.engine.guard.refuse_if_at_work()
+            self.engine.port.gate = SHUT
             try:
-                return action(*arguments)
+                return action(*given)
             finally:
-                self.leave()
+                self._leave()
 
-    def leave(self) -> None:
-        core = self._core
+    def _leave(self) -> None:
+        engine = self.engine
         try:
-            core.leave()
+            engine.leave()
         finally:
-            if core.concluded:
-                core.concluded = False
+            if not engine.life.state.attached:
+                self.close_socket()
+            if engine.agenda.concluded:
+                engine.agenda.concluded = False
                 if self._followers:
                     self._turn.notify_all()
-                if self._asleep:
-                    core.tell(
-                        Command.RING
-                    )  # the sleeper's own operation may be the one that finished
+                if self._asleep:  # the sleeper's own operation may be the one that finished
+                    engine.session.tell(Command.RING)
 
-    def doze(self) -> bool:
+    def run(
+        self,
+        timeout: Seconds,
+        start: Callable[..., Operation[T]],
+        *given: Any,
+        spun: bool = False,
+        spent: float = 0,
+    ) -> T:
+        """Begins an operation and waits for it. It does not outlive the call."""
+        seconds = arguments.seconds(timeout)
+        with self._lock:
+            try:
+                operation = self.engine.begin(start, given)
+                try:
+                    if operation.finished or self._wait(operation, seconds - spent, spun):
+                        return operation.collect()
+                except BaseException as error:
+                    operation.abandon(error)
+                    raise
+                return expire(operation, seconds)
+            except errors.Error as error:
+                failure = error
+            finally:
+                self._leave()
+        raise unattached(failure)
+
+    def result(self, operation: Operation[T], timeout: Seconds) -> T:
+        """Waits for an operation that goes on if the time runs out."""
+        seconds = arguments.seconds(timeout)
+        if not (operation.finished or self.within(self._wait, operation, seconds)):
+            raise timed_out(operation, seconds)
+        return self.within(operation.collect)
+
+    def receive(
+        self, polled: object, tag: object, source: object, timeout: Seconds, *into: memoryview
+    ) -> Any:
+        """After `poll` has answered with `polled`, and so with no message."""
+        spun, spent = polled is False, 0.0
+        if spun and (timeout is None or timeout > 2 * _DOZE):
+            began = monotonic()
+            if self._doze() and (received := self.poll(tag, source, 0, *into)):
+                return received
+            spent = monotonic() - began
+        return self.run(timeout, self.engine.receive, tag, source, *into, spun=spun, spent=spent)
+
+    def _doze(self) -> bool:
         """A short sleep with no receive posted, which spares a receive most of its cost. That is
         only right while nobody else can post one, and the daemon needs no word from us."""
-        core = self._core
+        engine = self.engine
         alone = threading.active_count() == 1 and not self._asleep
-        if not alone or core.segment.words[STALLED]:
+        if not alone or engine.session.words[STALLED]:
             return False
-        core.port.doze(DOZE)
+        engine.port.doze(_DOZE)
         if self._asleep:  # a thread unknown to `threading`, whose doorbell we may have had
-            core.bell.arm(core.bell.count())
-            self.within(core.tell, Command.RING)
+            engine.bell.arm(engine.bell.count())
+            self.within(engine.session.tell, Command.RING)
         return True
 
-    def wait(self, operation: Operation[Any], seconds: float, spun: bool = False) -> bool:
+    def _wait(self, operation: Operation[Any], seconds: float, spun: bool = False) -> bool:
         """With the lock held. True if the operation has finished."""
         if self.until(lambda: operation.finished, seconds, spun):
             return True
-        for query in last_chances(operation):
+        for query in self.last_chances(operation):
             self.until(lambda: operation.finished or query.finished, GRACE)  # noqa: B023
         return bool(operation.finished)
 
     def until(self, done: Callable[[], object], seconds: float, spun: bool = False) -> bool:
-        core, deadline = self._core, monotonic() + seconds
+        engine, deadline = self.engine, monotonic() + seconds
         while not done():
-            seen = core.bell.count()
-            core.advance()
+            seen = engine.bell.count()
+            engine.advance()
             if done():
                 break
             left = min(deadline - monotonic(), _LONGEST_SLEEP)
             if left <= 0:
                 return False
-            self.leave()
+            self._leave()
             if self._asleep == threading.get_ident():
                 self._sleep_within_sleep(left)
             elif self._asleep:
@@ -104,19 +155,19 @@ class Sleeper:
                 finally:
                     self._followers -= 1
             else:
-                self._sleep(seen, left, 0.0 if spun else min(core.hot_window, left))
-            core.port.busy, spun = True, False
+                self._sleep(seen, left, 0.0 if spun else min(engine.session.hot_window, left))
+            engine.port.gate, spun = SHUT, False
         return True
 
     def _sleep(self, seen: int, seconds: float, hot: float) -> None:
-        bell, woken = self._core.bell, False
+        bell, woken = self.engine.bell, False
         self._asleep = threading.get_ident()
         try:
-            self.lock.release()
+            self._lock.release()
             if not bell.spin(seen, hot) and bell.arm(seen):
-                woken = bool(self._poll.poll(seconds * 1000))
+                woken = bool(self._readable.poll(seconds * 1000))
         finally:
-            self.lock.acquire()
+            self._lock.acquire()
             self._wake(woken)
 
     def _sleep_within_sleep(self, seconds: float) -> None:
@@ -125,47 +176,51 @@ class Sleeper:
 
     def _wake(self, woken: bool) -> None:
         self._asleep = 0
-        self._core.port.busy = True
-        if self._core.detached:
-            self._core.connection.close()
-        elif woken:
-            self._core.woken()
+        self.engine.port.gate = SHUT
+        if woken:
+            self.engine.woken()
         if self._followers:
             self._turn.notify_all()
 
     def lie_down(self, poll: "select.poll", stack: contextlib.ExitStack) -> float:
         """Advances, and adds the socket to `poll`. Returns how long it is safe to sleep."""
-        core = self._core
-        seen = core.bell.count()
-        core.advance()
-        if self._asleep or core.detached:
+        engine = self.engine
+        seen = engine.bell.count()
+        engine.advance()
+        if self._asleep or not engine.life.state.attached:
             return _SHARED_SLEEP
-        self.leave()
+        self._leave()
         self._asleep = threading.get_ident()
         stack.callback(self.within, self._wake, True)
-        poll.register(core.connection, select.POLLIN)
-        return _LONGEST_SLEEP if core.bell.arm(seen) else 0
+        poll.register(self.socket, select.POLLIN)
+        return _LONGEST_SLEEP if engine.bell.arm(seen) else 0
 
 
-def wait_on(sleepers: Sequence[Sleeper], done: Callable[[], object], seconds: float) -> None:
-    """Waits on one client or several, until `done` or the time is up."""
-    if len(sleepers) == 1:
-        sleepers[0].within(sleepers[0].until, done, seconds)
+def wait_for_any(
+    waiters: Sequence[Waiter], operations: Sequence[Operation[Any]], seconds: float
+) -> None:
+    """Waits on one client or several, until one of the operations is done or the time is up."""
+
+    def done() -> bool:
+        return any(operation.finished for operation in operations)
+
+    if len(waiters) == 1:
+        waiters[0].within(waiters[0].until, done, seconds)
         return
     deadline = monotonic() + seconds
     while not done():
         with contextlib.ExitStack() as stack:
             poll, left = select.poll(), deadline - monotonic()
-            longest = min([each.within(each.lie_down, poll, stack) for each in sleepers])
+            longest = min([each.within(each.lie_down, poll, stack) for each in waiters])
             if done() or left <= 0:
                 return
             poll.poll(min(longest, left) * 1000)
 
 
-def attach(attachment: Attachment, seconds: float) -> None:
-    deadline, poll = monotonic() + max(seconds, GRACE), select.poll()
-    poll.register(attachment.connection, select.POLLIN)
-    while not attachment.read():
-        if (left := deadline - monotonic()) <= 0:
-            raise attachment.timed_out(seconds)
-        poll.poll(min(left, _LONGEST_SLEEP) * 1000)
+def attach(name: str | None, path: Path, keep: bool, timeout: Seconds) -> Waiter:
+    seconds, poll = arguments.seconds(timeout), select.poll()
+    with Attachment(name, path, keep) as attachment:
+        poll.register(attachment.connection, select.POLLIN)
+        for left in attachment.waits(seconds, GRACE):
+            poll.poll(min(left, _LONGEST_SLEEP) * 1000)
+        return Waiter(attachment)

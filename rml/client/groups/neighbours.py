@@ -9,22 +9,23 @@ So if any two members disagree, two neighbours do, and one of them finds out:
   sending, whoever has turned the edge's direction asks for an answer in its next broadcast.
 
 The messages have a lane of their own, which all of a member's groups share. So that none fills it,
-a sender runs only a little ahead of a receiver, and then knocks and waits for an answer.
+a sender runs only a little ahead of a receiver, and then knocks and waits for an answer. Credit
+cannot do that: it bounds the lane as a whole, and a member that waits has to empty a full lane.
 """
 
 import struct
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from rml import errors, limits
 from rml.client.core.operation import Operation, Steps, outcome
+from rml.client.core.session import Session
+from rml.client.groups.post import Post, tags_of
 from rml.client.mail.sending import Destination
 from rml.formats import records
-
-if TYPE_CHECKING:
-    from rml.client.engine import Core
+from rml.formats.notes import Command
 
 BARRIER, BROADCAST, ALLGATHER = range(3)
 
@@ -53,8 +54,18 @@ class Disagreement(Exception):
         self.serial = serial
 
 
-def team_of(tag: int) -> int:
-    return tag >> 1
+class Reminder:
+    """A client has no clock of its own, so its daemon tells it when a while has passed."""
+
+    def __init__(self, session: Session, seat: int) -> None:
+        self.due = False
+        self._session = session
+        self._seat = seat
+
+    def ask(self) -> None:
+        if not self.due:
+            self.due = True
+            self._session.tell(Command.REMIND, self._seat)
 
 
 class Neighbour:
@@ -63,20 +74,20 @@ class Neighbour:
         self.rank = rank
         self.address = address
         self.destination = Destination(node, name, records.GROUP, None, team)
-        self.heads, self.parts = (team << 1, node, name), (team << 1 | 1, node, name)
+        self.heads, self.parts = ((tag, node, name) for tag in tags_of(team))
         self.ahead = 0  # bytes sent since the last knock
         self.outward = below  # the last payload went from here to there
         self.turned = False  # and nothing has shown yet that the other end expected that
 
 
 class Exchange:
-    """One member's side of all its edges. `remind` asks for `reminded` to be called in a while."""
+    """One member's side of all its edges."""
 
-    def __init__(self, core: "Core", me: str, fan: int, remind: Callable[[], None]) -> None:
-        self._core = core
+    def __init__(self, post: Post, me: str, fan: int, reminder: Reminder) -> None:
+        self._post = post
         self._me = me
         self._lead = _LEAD // (1 + fan)
-        self._remind = remind
+        self._reminder = reminder
         self._serial = -1
         # Each from the serial at which it took over. No unread message is older than a knock.
         self._calls: deque[tuple[int, Call]] = deque(maxlen=_LEAD // _OVERHEAD)
@@ -96,7 +107,7 @@ class Exchange:
     def send(self, payloads: Iterable[tuple[Neighbour, bytes]]) -> Steps[None]:
         sends: list[Operation[None]] = []
         knocked, queried = [], []
-        step = min(_PART, self._core.message_limit)
+        step = min(_PART, self._post.session.message_limit)
         inline = min(_INLINE, step - _HEAD.size)
         try:
             for to, payload in payloads:
@@ -139,10 +150,10 @@ class Exchange:
 
     def _say(self, to: Neighbour, word: int, parts: int = 0, data: bytes = b"") -> Operation[None]:
         head = _HEAD.pack(self._serial, *self._calls[-1][1], word, parts)
-        return self._core.sender.start(to.destination, to.heads[0], [memoryview(head + data)])
+        return self._post.sender.start(to.destination, to.heads[0], [memoryview(head + data)])
 
     def _post_parts(self, to: Neighbour, parts: list[memoryview]) -> list[Operation[None]]:
-        return [self._core.sender.start(to.destination, to.parts[0], [part]) for part in parts]
+        return [self._post.sender.start(to.destination, to.parts[0], [part]) for part in parts]
 
     def receive(self, source: Neighbour) -> Steps[bytes]:
         word, count, data = yield from self._hear(source, _DATA)
@@ -155,25 +166,18 @@ class Exchange:
             return data[_HEAD.size :]
         parts = []
         for _ in range(count):
-            parts.append((yield from outcome(self._take(source.parts))).data)
+            parts.append((yield from outcome(self._post.receive(source.parts))).data)
         return b"".join(parts)
-
-    def _take(self, key: tuple[int, str, str]) -> Operation[Any]:
-        receiver = self._core.receiver
-        receive = receiver.start(receiver.group, key, None)
-        if not receive.finished:
-            self._core.groups.sweep()
-        return receive
 
     def _hear(self, source: Neighbour, wanted: int) -> Steps[tuple[int, int, bytes]]:
         """The next payload's head; or with `_KNOCK` or `_QUERY`, the answer to that."""
         while True:
-            receive = self._take(source.heads)
+            receive = self._post.receive(source.heads)
             if wanted == _QUERY and self._reminders >= limits.ANSWER_PATIENCE:
                 receive.cancel()
             if not receive.finished and wanted != _KNOCK:  # a knock has said what we wait for
                 self._waiting = receive, source, wanted
-                self._remind()
+                self._reminder.ask()
             try:
                 data = (yield from outcome(receive)).data
             finally:
@@ -189,7 +193,7 @@ class Exchange:
         self._reminders += 1
         patience = limits.ANSWER_PATIENCE if wanted == _QUERY else 2  # the first may come early
         if self._reminders < patience:
-            self._remind()
+            self._reminder.ask()
             return
         self._waiting = None
         if wanted == _QUERY:
@@ -202,33 +206,30 @@ class Exchange:
         if self._waiting is not None and self._waiting[2] == _QUERY:
             self._reminders = limits.ANSWER_PATIENCE
             self._waiting[0].cancel()
-            self._core.run_callbacks()
+            self._post.session.agenda.run_callbacks()
 
     def review(self, neighbours: Iterable[Neighbour]) -> None:
         """Checks what these have sent so far, without waiting. Payloads stay where they are."""
-        receiver = self._core.receiver
-        if self._core.segment.mail.pending():
-            receiver.pull(everything=True)
-        backlog = receiver.group.backlog
-        for source in neighbours if backlog.all and not receiver.paused else ():
+        if (backlog := self._post.arrived()) is None:
+            return
+        for source in neighbours:
             while mail := backlog.oldest(source.heads):
                 if self._check(source, mail.message.data)[1] not in (_ANSWER, _WAITING):
                     break
-                backlog.remove(mail.number)
-                receiver.mark_taken(mail)
+                self._post.drop(mail)
 
     def _check(self, source: Neighbour, data: bytes) -> tuple[int, int, int]:
         """A head's serial, word and number of parts."""
         serial, kind, root, word, count = _HEAD.unpack_from(data)
-        if serial <= self._serial:
-            for since, ours in reversed(self._calls):
-                if since <= serial:
-                    if ours != (kind, root):
-                        raise Disagreement(
-                            serial,
-                            f"members disagree about collective {serial + 1}: "
-                            f"{self._me} called {ours}, "
-                            f"and rank {source.rank} ({source.address}) called {Call(kind, root)}",
-                        )
-                    break
+        calls = reversed(self._calls) if serial <= self._serial else ()
+        for since, ours in calls:
+            if since > serial:
+                continue
+            if ours == (kind, root):
+                break
+            raise Disagreement(
+                serial,
+                f"members disagree about collective {serial + 1}: {self._me} called {ours}, "
+                f"and rank {source.rank} ({source.address}) called {Call(kind, root)}",
+            )
         return serial, word, count

@@ -1,17 +1,15 @@
 """The user's watches, and their events."""
 
 from collections import deque
-from itertools import count
-from typing import TYPE_CHECKING
 
 from rml import address, errors, limits
-from rml.address import EVERY_NODE
 from rml.client.core.operation import Operation
 from rml.client.core.results import Event
-from rml.formats.notes import Command, Notice
-
-if TYPE_CHECKING:
-    from rml.client.engine import Core
+from rml.client.core.session import Session
+from rml.client.mail.receiving import Receiver
+from rml.client.mail.sources import Sources
+from rml.client.mail.watches import Watches
+from rml.formats.notes import Command
 
 
 class _Watching(Operation[None]):
@@ -19,94 +17,83 @@ class _Watching(Operation[None]):
 
     what = "the watched node to answer"
 
-    def __init__(self, core: "Core", target: str) -> None:
-        super().__init__(core)
+    def __init__(self, events: "Events", target: str) -> None:
+        super().__init__(events.agenda)
+        self._events = events
         self._target = target
 
     def withdraw(self) -> bool:
-        waiting = self.core.events.unanswered[self._target]
+        waiting = self._events.watches.unanswered[self._target]
         waiting.remove(self)
         if not waiting:
-            self.core.events.forget(self._target)
+            self._events.forget(self._target)
         return True
 
 
 class NextEvent(Operation[Event]):
     what = "an event"
 
+    def __init__(self, events: "Events") -> None:
+        super().__init__(events.agenda)
+        self._events = events
+
     def withdraw(self) -> bool:
-        self.core.events.waiters.remove(self)
+        self._events.waiters.remove(self)
         return True
 
     def abandon(self, error: BaseException) -> None:
         if not self.cancel(error) and self.error is None:
             self.error = error
-            self.core.events.publish(self._result, first=True)
-
-    def last_chance(self, round_: int) -> Operation[None] | None:
-        return None if round_ else self.core.ask(Command.ECHO, True)
+            self._events.publish(self._result, first=True)
 
 
 class Events:
-    def __init__(self, core: "Core") -> None:
+    def __init__(self, session: Session, receiver: Receiver, sources: Sources) -> None:
+        self.agenda = session.agenda
+        self.watches = Watches(session)
         self.waiters: deque[NextEvent] = deque()
-        self.unanswered: dict[str, list[_Watching]] = {}
-        self._core = core
-        self._watches: dict[str, int] = {}  # with serials, which tell a repeat from the former
-        self._serials = count()
+        self._session = session
+        self._receiver = receiver
+        self._sources = sources
         self._unread: deque[Event] = deque(maxlen=limits.EVENTS)
         self._overflowed = False
-        core.handlers[Notice.EVENT] = self._event
 
     @property
     def awaited(self) -> bool:
         """Events come behind the mail, so while one is awaited all mail has to be read."""
-        return bool(self.waiters or self.unanswered)
+        return bool(self.waiters or self.watches.unanswered)
 
     def _target(self, target: object) -> str:
         text = address.plain_text(target, "target")
-        if text == EVERY_NODE:
-            return EVERY_NODE
         if "/" in text:
-            return "/".join(address.split(text, self._core.node))
-        return address.check_node(text)
+            return "/".join(address.split(text, self._session.node))
+        return text if text == address.EVERY_NODE else address.check_node(text)
 
     def watch(self, target: object) -> Operation[None]:
-        checked = self._target(target)
-        if checked not in self._watches:
-            self._subscribe(checked)
-        watching = _Watching(self._core, checked)
-        if checked in self.unanswered:
-            self.unanswered[checked].append(watching)
+        checked, watches = self._target(target), self.watches
+        if checked not in watches.serials:
+            if len(watches.serials) >= limits.WATCHES:
+                raise errors.Error(f"a client may have {limits.WATCHES} watches; unwatch some")
+            watches.add(checked)
+        watching = _Watching(self, checked)
+        if checked in watches.unanswered:
+            watches.unanswered[checked].append(watching)
         else:
             watching.finish(None)
         return watching
 
-    def _subscribe(self, target: str) -> None:
-        if len(self._watches) >= limits.WATCHES:
-            raise errors.Error(f"a client may have {limits.WATCHES} watches; unwatch some")
-        serial = self._watches[target] = next(self._serials)
-        self.unanswered[target] = []
-        self._core.tell(Command.WATCH, target, serial)
-
     def unwatch(self, target: object) -> Operation[None]:
         self.forget(self._target(target))
-        return self._core.ask(Command.ECHO, False)
+        return self._session.ask(Command.ECHO, False)
 
     def forget(self, target: str) -> None:
-        if target in self._watches:
-            del self._watches[target]
-            self._answered(target)
+        if target in self.watches.serials:
+            self.watches.remove(target)
             if "/" in target:
-                self._core.sources.note(target, "up")  # for all that we know from now on
-            self._core.tell(Command.UNWATCH, target)
-
-    def _answered(self, target: str) -> None:
-        for watching in self.unanswered.pop(target, ()):
-            watching.finish(None)
+                self._sources.note(target, "up")  # for all that we know from now on
 
     def next(self) -> NextEvent:
-        waiter = NextEvent(self._core)
+        waiter = NextEvent(self)
         if self._overflowed:
             self._overflowed = False
             text = f"more than {limits.EVENTS} events were unread, and the oldest were dropped"
@@ -124,14 +111,11 @@ class Events:
         self._overflowed |= len(self._unread) == limits.EVENTS
         (self._unread.appendleft if first else self._unread.append)(event)
 
-    def _event(self, watch: str, serial: int, target: str, kind: str | None) -> None:
-        if self._watches.get(watch) != serial:
-            return
-        self._answered(watch)
-        if kind is None:
+    def on_event(self, watch: str, serial: int, target: str, kind: str | None) -> None:
+        if not self.watches.answer(watch, serial) or kind is None:
             return
         if kind != "up":
-            self._core.receiver.pull(everything=True)  # its last mail comes first
+            self._receiver.pull(everything=True)  # its last mail comes first
         self.publish(Event(target, kind))
         if "/" in target:
-            self._core.sources.note(target, kind)
+            self._sources.note(target, kind)

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Generic, Protocol, TypeVar
 
 from rml.address import Key
@@ -118,6 +119,7 @@ class Asking(Protocol):
 
 
 R = TypeVar("R", bound=Asking)
+_TURN = attrgetter("turn")
 
 
 class Posted(Generic[R]):
@@ -128,7 +130,7 @@ class Posted(Generic[R]):
 
     def __iter__(self) -> Iterator[R]:
         queues = (queue for index in self.shapes.values() for queue in index.values())
-        return iter(sorted((each for queue in queues for each in queue), key=_turn))
+        return iter(sorted((each for queue in queues for each in queue), key=_TURN))
 
     def add(self, receive: R) -> None:
         index = self.shapes.setdefault(shape_of(receive.key), {})
@@ -138,7 +140,7 @@ class Posted(Generic[R]):
         in_turn = not queue or next(reversed(queue)).turn < receive.turn
         queue[receive] = None
         if not in_turn:
-            index[receive.key] = OrderedDict.fromkeys(sorted(queue, key=_turn))
+            index[receive.key] = OrderedDict.fromkeys(sorted(queue, key=_TURN))
 
     def remove(self, receive: R) -> None:
         shape = shape_of(receive.key)
@@ -162,7 +164,3 @@ class Posted(Generic[R]):
                 if earliest is None or first.turn < earliest.turn:
                     earliest = first
         return earliest
-
-
-def _turn(receive: Asking) -> int:
-    return receive.turn

@@ -4,17 +4,18 @@ from collections import Counter, deque
 from collections.abc import Callable, Container
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rml import address, errors, limits
 from rml.client.core import arguments
 from rml.client.core.operation import Operation, Steps, outcome
+from rml.client.core.session import Session
+from rml.client.core.staging import Staging
 from rml.formats import records
-from rml.formats.notes import Command, Notice
+from rml.formats.notes import Command
 from rml.ipc._native import Window
 
-if TYPE_CHECKING:
-    from rml.client.engine import Core
+_SPELLINGS = 8  # of one address, that the fast path knows
 
 Providers = tuple[str, ...] | None  # a conduit's choice
 
@@ -58,9 +59,15 @@ class Send(Operation[None]):
     inspect: Callable[[memoryview], Exception | None] | None = None
 
     def __init__(
-        self, core: "Core", destination: Destination, tag: int, parts: list[memoryview], size: int
+        self,
+        sender: "Sender",
+        destination: Destination,
+        tag: int,
+        parts: list[memoryview],
+        size: int,
     ) -> None:
-        super().__init__(core)
+        super().__init__(sender.agenda)
+        self._sender = sender
         self.destination = destination
         self.tag = tag
         self.parts = deque(parts)
@@ -78,26 +85,28 @@ class Send(Operation[None]):
 
     def collect(self) -> None:
         if self.error is not None:
-            self.core.sender.told(self.error)
+            self._sender.told(self.error)
         return super().collect()
 
     def withdraw(self) -> bool:
-        return self.core.guard.whole(self.core.sender.withdraw, self)
+        return self.agenda.whole(self._sender.withdraw, self)
 
     def abandon(self, error: BaseException) -> None:
         if not self.cancel(error):
             self.finish(None)  # all of it is with the daemon, which is slow to say so
 
-    def last_chance(self, round_: int) -> Operation[None] | None:
+    def worth_an_echo(self, round_: int) -> bool:
         route = self.route
         ring_is_full = route is not None and route.opened and route.wanted <= route.limit
-        return self.core.ask(Command.ECHO, False) if not round_ or ring_is_full else None
+        return not round_ or ring_is_full
 
 
 class Sender:
-    def __init__(self, core: "Core", *, tight: bool) -> None:
+    def __init__(self, session: Session, staging: Staging, *, tight: bool) -> None:
         self.written = 0  # bytes, by way of Python
-        self._core = core
+        self.agenda = session.agenda
+        self._session = session
+        self._staging = staging
         self._routes: dict[Destination, Route] = {}
         self._by_id: dict[int, Route] = {}
         self._spellings: dict[Providers, dict[str, Route]] = {}
@@ -105,9 +114,6 @@ class Sender:
         self.failures: dict[Destination, errors.DeliveryError] = {}
         self._ids = count()
         self._tight = tight  # the daemon is short of room, so a new route waits for its window
-        core.handlers.update(
-            {Notice.WINDOW: self._window, Notice.FAILED: self._failed, Notice.SEEK: self._seek}
-        )
 
     def spellings(self, providers: Providers) -> dict[str, Route]:
         """Routes by their addresses as the caller writes them, for the fast path."""
@@ -118,22 +124,28 @@ class Sender:
         if to in spellings:
             destination = spellings[to].destination
         else:
-            destination = Destination(*address.split(to, self._core.node), records.MAIL, providers)
+            destination = Destination(
+                *address.split(to, self._session.node), records.MAIL, providers
+            )
         send = self.start(destination, address.check_tag(tag), arguments.parts(data))
-        self._core.plain_buffers.add(type(data))
-        if send.route is not None and to not in spellings and len(send.route.spellings) < 8:
+        self._session.plain_buffers.add(type(data))
+        if (
+            send.route is not None
+            and to not in spellings
+            and len(send.route.spellings) < _SPELLINGS
+        ):
             spellings[to] = send.route
             send.route.spellings.append(to)
         return send
 
     def start(self, destination: Destination, tag: int, parts: list[memoryview]) -> Send:
-        size, limit = sum(map(len, parts)), self._core.message_limit
+        size, limit = sum(map(len, parts)), self._session.message_limit
         if size > limit:
             raise ValueError(
                 f"a message of {size} bytes is over the limit of {limit}; "
                 "split it, or raise the daemon's setting message_limit"
             )
-        return self._core.guard.whole(self._enqueue, destination, tag, parts, size)
+        return self.agenda.whole(self._enqueue, destination, tag, parts, size)
 
     def _on_any_conduit(self, destination: Destination) -> list[Destination]:
         return [destination._replace(providers=providers) for providers in self._spellings]
@@ -146,7 +158,7 @@ class Sender:
     def _enqueue(
         self, destination: Destination, tag: int, parts: list[memoryview], size: int
     ) -> Send:
-        send = Send(self._core, destination, tag, parts, size)
+        send = Send(self, destination, tag, parts, size)
         if failure := self._failure_at(destination):
             send.fail(failure)
             return send
@@ -182,7 +194,7 @@ class Sender:
     def _ask_when_settled(self, route: Route) -> None:
         if route.asked_at != route.written:
             route.asked_at = route.written
-            self._core.tell(Command.SETTLE, route.id)
+            self._session.tell(Command.SETTLE, route.id)
 
     def _place_routes(self) -> None:
         while self._unplaced and len(self._by_id) < limits.ROUTES:
@@ -191,7 +203,7 @@ class Sender:
                 route.id = next(self._ids) % 2**32
             self._by_id[route.id] = route
             route.limit = 0 if self._tight else limits.OPENING_WINDOW
-            self._core.tell(Command.OPEN, route.id, *route.destination, route.limit)
+            self._session.tell(Command.OPEN, route.id, *route.destination, route.limit)
             self._write(route)
 
     def _close(self, route: Route) -> None:
@@ -200,18 +212,18 @@ class Sender:
         for spelling in route.spellings:
             del self._spellings[route.destination.providers][spelling]
         while route.staged:
-            self._core.staging.release(route.staged.popleft()[1])
-        self._core.tell(Command.CLOSE, route.id)
+            self._staging.release(route.staged.popleft()[1])
+        self._session.tell(Command.CLOSE, route.id)
 
     def _write(self, route: Route) -> None:
         """Writes the route's sends in order, as far as there is room."""
         route.direct = False
-        while route.queue and route.id and not self._core.daemon_stops:
+        while route.queue and route.id and not self._session.daemon_stops:
             send = route.queue[0]
             large = send.size > limits.EAGER_LIMIT
             if not (self._write_pieces if large else self._write_whole)(route, send):
                 return
-            if self._core.daemon_stops:
+            if self._session.daemon_stops:
                 return
             route.queue.popleft()
             send.transferred = send.size
@@ -229,44 +241,44 @@ class Sender:
             return True
         if route.wanted != route.written + size:
             route.wanted = route.written + size
-            self._core.tell(Command.WANT, route.id, size)
+            self._session.tell(Command.WANT, route.id, size)
         return False
 
     def _retry_later(self, route: Route) -> bool:
-        self._core.staging.blocked[route.resume] = None
+        self._staging.blocked[route.resume] = None
         return False
 
     def _write_whole(self, route: Route, send: Send) -> bool:
         if not self._has_window(route, records.footprint(send.size)):
             return False
         data = send.parts[0] if len(send.parts) == 1 else b"".join(send.parts)
-        if self._core.notes.backlog or not self._core.port.put(route, send.tag, data):
+        if self._session.notes.backlog or not self._session.port.put(route, send.tag, data):
             return self._retry_later(route)
         self.written += send.size + 1
         return True
 
     def _write_pieces(self, route: Route, send: Send) -> bool:
-        core = self._core
+        session, staging = self._session, self._staging
         while size := min(send.size - send.transferred, limits.PIECE):
             room = route.written + size <= route.limit
             # One piece is announced together with its bytes, unless the mailbox has to make room.
             flowing = room or route.limit >= route.stored + limits.ROUTE_WINDOW
             if not (send.begun or (size == send.size and flowing)):
                 send.begun = True
-                core.tell(Command.BEGIN, route.id, send.tag, send.size)
+                session.tell(Command.BEGIN, route.id, send.tag, send.size)
             if not (room or self._has_window(route, size)):
                 return False
             if send.piece is None:
-                send.piece = core.staging.allocate(size)
+                send.piece = staging.allocate(size)
                 if send.piece is None:
                     return self._retry_later(route)
-                place = core.staging.view[send.piece : send.piece + size]
-                core.guard.copy(_gather, _take(send.parts, size), place)
+                place = staging.view[send.piece : send.piece + size]
+                self.agenda.guard.copy(_gather, _take(send.parts, size), place)
                 if send.inspect and (objection := send.inspect(place)):
                     send.cancel(objection)
                     return False
             command, *tag = (Command.PIECE,) if send.begun else (Command.WHOLE, send.tag)
-            if not core.notes.write_now(command, (route.id, *tag, send.piece, size)):
+            if not session.notes.write_now(command, (route.id, *tag, send.piece, size)):
                 return self._retry_later(route)
             route.written += size
             route.staged.append((route.written, send.piece))
@@ -283,26 +295,26 @@ class Sender:
         route.queue.remove(send)
         self._unstage(send)
         if send.begun:
-            self._core.tell(Command.ABORT, route.id)
+            self._session.tell(Command.ABORT, route.id)
         route.wanted = 0
         self._write(route)
         return True
 
     def _unstage(self, send: Send) -> None:
         if send.piece is not None:
-            self._core.staging.release(send.piece)
+            self._staging.release(send.piece)
             send.piece = None
 
     # What the daemon says.
 
-    def _window(self, number: int, limit: int, stored: int, count: int, tight: bool) -> None:
+    def on_window(self, number: int, limit: int, stored: int, count: int, tight: bool) -> None:
         route = self._by_id.get(number)
         if route is None:
             return
         route.opened, self._tight = True, tight
         route.limit, route.stored, route.stored_count = limit, stored, count
         while route.staged and route.staged[0][0] <= stored:
-            self._core.staging.release(route.staged.popleft()[1])
+            self._staging.release(route.staged.popleft()[1])
         for send in route.ahead:
             send.finish(None)
         route.ahead.clear()
@@ -311,12 +323,12 @@ class Sender:
             self._close(route)
             self._place_routes()
 
-    def _seek(self, number: int, tags: list[int] | None) -> None:
+    def on_seek(self, number: int, tags: list[int] | None) -> None:
         """A receive waits for such a message. Says how much room the sends before it need."""
         if route := self._by_id.get(number):
-            self._core.tell(Command.FOUND, number, _cost_before(route.queue, tags and set(tags)))
+            self._session.tell(Command.FOUND, number, _cost_before(route.queue, tags and set(tags)))
 
-    def _failed(self, number: int, reason: list[str], stored_count: int) -> None:
+    def on_failed(self, number: int, reason: list[str], stored_count: int) -> None:
         route = self._by_id.get(number)
         if route is None:
             return
@@ -335,12 +347,11 @@ class Sender:
             send.fail(error)
         if (unconfirmed or waiting) and route.destination.lane == records.MAIL:
             self.failures[route.destination] = error
-            for other in filter(
-                None, map(self._routes.get, self._on_any_conduit(route.destination))
-            ):
-                other.direct = False
+            for other in self._on_any_conduit(route.destination):
+                if other in self._routes:
+                    self._routes[other].direct = False
         elif unconfirmed and not isinstance(error, errors.PeerLost):  # that is news of its own
-            self._core.tell(Command.SPOIL, route.destination.group, 0, text, False)
+            self._session.tell(Command.SPOIL, route.destination.group, 0, text, False)
         self._place_routes()
 
     def told(self, error: BaseException) -> None:
@@ -359,7 +370,7 @@ class Sender:
         numbers = [r.id for r in routes if self._by_id.get(r.id) is r and not r.settled]
         try:
             if numbers or to:
-                yield from outcome(self._core.ask(Command.FLUSH, numbers, to and to[0]))
+                yield from outcome(self._session.ask(Command.FLUSH, numbers, to and to[0]))
         except errors.DeliveryError as error:
             self._raise_failure(covered)
             raise type(error)(str(error), "/".join(to or ())) from None
@@ -367,11 +378,8 @@ class Sender:
 
     def _raise_failure(self, covered: Callable[[Destination], bool]) -> None:
         for destination, error in self.failures.items():
-            if covered(destination) and error not in self._core.being_told:
+            if covered(destination) and error not in self.agenda.being_told:
                 raise error
-
-    def untold(self) -> list[errors.DeliveryError]:
-        return list(self.failures.values())
 
     def unconfirmed(self) -> tuple[str, int]:
         """One address with mail that is not known to be stored, and the count over all."""

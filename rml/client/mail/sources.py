@@ -5,41 +5,36 @@ afresh after its holder's death, as a successor may have come of whom we have ye
 """
 
 from functools import partial
-from itertools import count
-from typing import TYPE_CHECKING
 
 from rml import address, errors, limits
-from rml.address import OWN_WATCH
 from rml.client.core.operation import Operation
-from rml.client.mail.receiving import Receive
-from rml.formats.notes import Command, Notice
-
-if TYPE_CHECKING:
-    from rml.client.engine import Core
+from rml.client.core.session import Session
+from rml.client.mail.lane import Receive
+from rml.client.mail.receiving import Receiver
+from rml.client.mail.watches import Watches
+from rml.formats.notes import Command
 
 _FATES = {"lost": "is lost", "left": "has left", "absent": "has left"}
 
 
 class Sources:
-    def __init__(self, core: "Core") -> None:
-        self._core = core
-        self._watches: dict[str, int] = {}  # with serials, which tell a repeat from the former
-        self._unanswered: dict[str, Operation[None] | None] = {}
+    def __init__(self, session: Session, receiver: Receiver) -> None:
+        self.watches = Watches(session, address.OWN_WATCH)
+        self._session = session
+        self._receiver = receiver
         self._naming: dict[str, dict[Receive, None]] = {}  # by address, receives that have waited
-        self._serials = count()
         self._gone: dict[str, str] = {}  # nodes, and addresses that the user watches
         self._crowded_at = limits.SOURCES
-        core.handlers[Notice.SOURCE] = self._news
 
     def check(self, receive: Receive, caught_up: bool = False) -> None:
         """Fails a receive that has found no mail, if none can come."""
         _, node, name = receive.key
-        if node is None or self._core.receiver.paused:
+        if node is None or receive.finished or receive.stream or self._session.paused:
             return
         for target in (node, _source(receive)):
             if target in self._gone and (caught_up or not self._catch_up(receive)):
                 _fail(receive, target, self._gone[target])
-        if node != self._core.node:
+        if node != self._session.node:
             self._watch(node)
         if name is not None and not receive.finished:
             self._watch(_source(receive))
@@ -55,48 +50,34 @@ class Sources:
             del self._naming[_source(receive)]
 
     def _watch(self, target: str) -> None:
-        if target not in self._watches:
-            if len(self._watches) >= self._crowded_at:
+        if target not in self.watches.serials:
+            if len(self.watches.serials) >= self._crowded_at:
                 self._forget_idle()
-            serial = self._watches[target] = next(self._serials)
-            self._unanswered[target] = None
-            self._core.tell(Command.WATCH, OWN_WATCH + target, serial)
+            self.watches.add(target)
 
     def first_answer(self, receive: Receive) -> Operation[None] | None:
         """Whether its source lives. Only one call waits for that, as its node may be silent."""
         for target in (_source(receive), receive.key[1] or ""):
-            if target in self._unanswered and self._unanswered[target] is None:
-                answer = self._unanswered[target] = Operation(self._core)
-                return answer
+            if (waiting := self.watches.unanswered.get(target)) == []:
+                waiting.append(Operation(self._session.agenda))
+                return waiting[0]
         return None
 
     def _forget_idle(self) -> None:
-        named = {each for r in self._core.receiver.mail.posted for each in (r.key[1], _source(r))}
-        for target in self._watches.keys() - named:
-            self._forget(target)
-        self._crowded_at = len(self._watches) + max(limits.SOURCES, len(named) // 4)
+        named = {each for r in self._receiver.mail.posted for each in (r.key[1], _source(r))}
+        for target in self.watches.serials.keys() - named:
+            self.watches.remove(target)
+            if "/" not in target:
+                self._gone.pop(target, None)
+        self._crowded_at = len(self.watches.serials) + max(limits.SOURCES, len(named) // 4)
 
-    def _forget(self, target: str) -> None:
-        del self._watches[target]
-        self._answered(target)
-        if "/" not in target:
-            self._gone.pop(target, None)
-        self._core.tell(Command.UNWATCH, OWN_WATCH + target)
-
-    def _answered(self, target: str) -> None:
-        if answer := self._unanswered.pop(target, None):
-            answer.finish(None)
-
-    def _news(self, watch: str, serial: int, target: str, kind: str | None) -> None:
-        if self._watches.get(watch.removeprefix(OWN_WATCH)) != serial:
-            return
-        self._answered(target)
-        if kind is None:
+    def on_source(self, watch: str, serial: int, target: str, kind: str | None) -> None:
+        if not self.watches.answer(watch, serial) or kind is None:
             return
         if "/" not in target:
             self.note(target, kind)
         elif kind == "lost" or _never_comes_again(target, kind):
-            self._forget(target)
+            self.watches.remove(target)
             for receive in self._waiting_after_last_mail(target):
                 _fail(receive, target, kind)
 
@@ -112,23 +93,20 @@ class Sources:
 
     def _waiting_after_last_mail(self, target: str) -> list[Receive]:
         """None during a pause: all are checked again after it."""
-        receiver = self._core.receiver
-        receiver.pull(everything=True)
-        named = self._naming.get(target, ()) if "/" in target else receiver.mail.posted
-        return [] if receiver.paused else [r for r in named if not (r.mail or r.finished)]
+        self._receiver.pull(everything=True)
+        named = self._naming.get(target, ()) if "/" in target else self._receiver.mail.posted
+        return [] if self._session.paused else [r for r in named if not (r.stream or r.finished)]
 
     def _catch_up(self, receive: Receive) -> bool:
         """Postpones the check while the news of a return may still be behind other mail."""
 
         def check_again() -> None:
             receive.postponed = False
-            if not core.detached:
-                core.receiver.advance()
-            if receive.mail is None and not receive.finished:
-                self.check(receive, caught_up=True)
+            if self._session.life.state.attached:
+                self._receiver.advance()
+            self.check(receive, caught_up=True)
 
-        core = self._core
-        if not core.receiver.behind or (echo := core.ask(Command.ECHO, True)).finished:
+        if not self._receiver.behind or (echo := self._session.ask(Command.ECHO, True)).finished:
             return False
         echo.callbacks.append(check_again)
         receive.postponed = True

@@ -2,21 +2,36 @@
 
 import io
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from itertools import count
+from typing import Any
 
 from rml import errors, limits
 from rml.client.core.guard import write_at
 from rml.client.core.operation import Operation
+from rml.client.core.session import Answered, Session
+from rml.client.core.staging import Staging
+from rml.client.regions.exposed import Regions
+from rml.client.regions.failures import Failure, Failures
 from rml.formats.notes import Command
 from rml.formats.region_key import RegionKey
 from rml.ipc._native import copy_piece
 
-if TYPE_CHECKING:
-    from rml.client.engine import Core
-    from rml.client.regions.regions import MoreFailures
-
 WORD = 8  # bytes that an atomic works on
 _STAGED_PARTS = 4  # of one transfer, under way at once
+
+
+class Traffic:
+    """What one client's transfers share, and by which they keep out of each other's way."""
+
+    def __init__(self, session: Session, staging: Staging, regions: Regions) -> None:
+        self.session = session
+        self.staging = staging
+        self.regions = regions
+        self.failures = Failures(session)
+        self.numbers = count(1)
+        self.under_way: dict[Transfer, None] = {}  # puts and gets
+        self.stragglers: dict[Transfer, None] = {}  # failed or timed out, and still under way
+        self.notices: dict[str, dict[Put, None]] = {}  # by owner: puts that have yet to notify
 
 
 class Transfer(Operation[Any]):
@@ -26,50 +41,53 @@ class Transfer(Operation[Any]):
     writes = True
     _given_up = False
 
-    def __init__(self, core: "Core", key: bytes, offset: int, size: int, view: memoryview | None):
-        super().__init__(core)
+    def __init__(
+        self, traffic: Traffic, key: bytes, offset: int, size: int, view: memoryview | None
+    ):
+        super().__init__(traffic.session.agenda)
+        self._traffic = traffic
         fields = RegionKey.decode(key)
         self.owner, self.node = fields.owner, fields.node
         self._key = key
         self._offset = offset
         self._size = size
-        self._view = view
+        self._view = view  # held until it concludes
         self._started = self._parts = 0
-        self._number = next(core.regions.numbers)
-        self._place = core.regions.locate(view) if size else (0, 0)
+        self._number = next(traffic.numbers)
+        self._place = traffic.regions.locate(view) if size else (0, 0)
 
     def _conclude(self) -> None:
-        regions = self.core.regions
+        traffic = self._traffic
         self._view = None
-        regions.transfers.pop(self, None)
-        self.core.staging.end_turn(self.node, self._stage_parts)
+        traffic.under_way.pop(self, None)
+        traffic.staging.end_turn(self.node, self._stage_parts)
         if self._parts:
             self._give_up()
         else:
-            regions.stragglers.pop(self, None)
+            traffic.stragglers.pop(self, None)
         if self.writes:
             unsure = self._given_up or isinstance(self.error, errors.DeliveryError)
         else:
             unsure = self._given_up and self._place is not None
         if unsure and self.error is not None:
-            regions.doubt(self.node)
+            traffic.failures.doubt(self.node)
         super()._conclude()
 
     def _give_up(self) -> None:
         self._given_up = True
-        self.core.regions.stragglers[self] = None
-        self.core.staging.abandons[0] += 1
-        self.core.tell(Command.ABANDON, self._number)
+        self._traffic.stragglers[self] = None
+        self._traffic.staging.abandons[0] += 1
+        self._traffic.session.tell(Command.ABANDON, self._number)
 
-    def last_chance(self, round_: int) -> Operation[None] | None:
+    def worth_an_echo(self, round_: int) -> bool:
         if self.held:
             if self.writes:  # its request goes on, but whoever waited may put something else now
-                self.core.regions.stragglers[self] = None
+                self._traffic.stragglers[self] = None
         elif round_ == 1 and self._parts and self._place and self._place[0]:
             # The daemon has to let go of the buffer before the caller has it back.
-            self.core.guard.whole(self._give_up)
-            return super().last_chance(0)
-        return super().last_chance(round_)
+            self.agenda.whole(self._give_up)
+            return True
+        return not round_
 
     def withdraw(self) -> bool:
         return not self._started and not self._parts
@@ -77,8 +95,8 @@ class Transfer(Operation[Any]):
     def start(self) -> None:
         if self.finished:
             return
-        if any(map(self._overlaps, self.core.regions.stragglers)):
-            self.core.staging.blocked[self.start] = None
+        if any(map(self._overlaps, self._traffic.stragglers)):
+            self._traffic.staging.blocked[self.start] = None
         else:
             self._begin()
 
@@ -99,40 +117,43 @@ class Transfer(Operation[Any]):
         return same and earlier._number < self._number and -earlier._size < ahead < self._size
 
     def _stage_parts(self) -> None:
-        staging = self.core.staging
+        staging = self._traffic.staging
         while not self.finished and self._parts < _STAGED_PARTS and self._started < self._size:
             size = min(self._size - self._started, limits.PIECE)
             start = staging.allocate_for(self.node, size, self._stage_parts)
             if start is None:
                 return
-            self.core.guard.copy(self._before, self._started, staging.view[start : start + size])
+            self.agenda.guard.copy(self._before, self._started, staging.view[start : start + size])
             self._request(self._started, size, 0, start)
 
     def _request(self, position: int, size: int, region: int, start: int) -> None:
-        staged = None if region else self.core.staging.view[start : start + size]
+        staged = None if region else self._traffic.staging.view[start : start + size]
         answered = partial(self._answered, position, size, staged)
         name, *rest = self._verb(size)
         remote, local = (self._key, self._offset + position), (region, start, size)
+        if not self._call(answered, size, name, *remote, *local, *rest) and staged:
+            self._traffic.staging.release(start)
+            self._traffic.staging.end_share(self.node, size)
+
+    def _call(self, answered: Answered, size: int, command: Command, *arguments: Any) -> bool:
         try:
-            self.core.call(answered, name, self._number, *remote, *local, *rest)
+            self._traffic.session.call(answered, command, self._number, *arguments)
         except errors.Error as error:
-            if staged:
-                self.core.staging.release(start)
-                self.core.staging.end_share(self.node, size)
             self.fail(error)
-        else:
-            self._started += size
-            self._parts += 1
+            return False
+        self._started += size
+        self._parts += 1
+        return True
 
     def _answered(
         self, position: int, size: int, staged: memoryview | None, error: Exception | None, _: Any
     ) -> None:
         if staged:
-            self.core.staging.end_share(self.node, size)
+            self._traffic.staging.end_share(self.node, size)
         if not self._part_ended(error):
             return
         if staged is not None:
-            self.core.guard.copy(self._after, position, staged)
+            self.agenda.guard.copy(self._after, position, staged)
         self.transferred += size
         if self.transferred < self._size:
             self._stage_parts()
@@ -143,7 +164,7 @@ class Transfer(Operation[Any]):
         """False if nothing follows from it."""
         self._parts -= 1
         if self.finished and not self._parts:
-            self.core.regions.stragglers.pop(self, None)
+            self._traffic.stragglers.pop(self, None)
         if error is not None and not self._given_up:  # or its caller is about to time out
             self.fail(error)
         return error is None and not self.finished
@@ -163,7 +184,7 @@ class Transfer(Operation[Any]):
 
 class Put(Transfer):
     flushed = True
-    counted_in: "MoreFailures | None" = None
+    _failure: Failure | None = None  # under which a flush will tell of its error
     _moved = False
     notice: tuple[int, bytes] | None = None  # until a request has carried it
 
@@ -177,17 +198,17 @@ class Put(Transfer):
 
     def announce(self, tag: int, note: bytes) -> None:
         self.notice = (tag, note)
-        self.core.regions.notices.setdefault(self.owner, {})[self] = None
+        self._traffic.notices.setdefault(self.owner, {})[self] = None
 
     def _may_notify(self) -> bool:
         """An owner gets the notes in the order in which their puts were begun."""
-        return next(iter(self.core.regions.notices[self.owner])) is self
+        return next(iter(self._traffic.notices[self.owner])) is self
 
     def _pass_turn(self) -> None:
-        notices, self.notice = self.core.regions.notices, None
+        notices, self.notice = self._traffic.notices, None
         del notices[self.owner][self]
         if following := next(iter(notices[self.owner]), None):
-            self.core.callbacks.append(following._notify_if_due)
+            self.agenda.callbacks.append(following._notify_if_due)
         else:
             del notices[self.owner]
 
@@ -211,11 +232,12 @@ class Put(Transfer):
             self._pass_turn()
         super()._conclude()
         if self.held and self.error is not None and not isinstance(self.error, errors.Cancelled):
-            self.core.regions.note_failure(self)
+            self._failure = self._traffic.failures.note(self.node, self.owner, self.error)
 
     def collect(self) -> None:
-        if self.error is not None:
-            self.core.regions.forget_failure(self)
+        if self._failure is not None:
+            self._traffic.failures.forget(self._failure)
+            self._failure = None
         super().collect()
 
 
@@ -224,8 +246,10 @@ class Get(Transfer):
     into: object = None
     filled_last: memoryview | None = None  # of `into`, which overlaps what is being read
 
-    def __init__(self, core: "Core", key: bytes, offset: int, size: int, view: memoryview | None):
-        super().__init__(core, key, offset, size, view)
+    def __init__(
+        self, traffic: Traffic, key: bytes, offset: int, size: int, view: memoryview | None
+    ):
+        super().__init__(traffic, key, offset, size, view)
         self._gathered = io.BytesIO()
 
     def _verb(self, size: int) -> tuple[Any, ...]:
@@ -241,23 +265,21 @@ class Get(Transfer):
         data = self._gathered.getvalue()
         self._gathered.close()
         if self.filled_last is not None:
-            self.filled_last[:], self.filled_last = data, None
+            self.filled_last[:] = data
         self.finish(data if self.into is None else self.into)
+
+    def _conclude(self) -> None:
+        self.filled_last = None
+        super()._conclude()
 
 
 class Atomic(Transfer):
-    def __init__(self, core: "Core", key: bytes, offset: int, expected: int | None, value: int):
-        super().__init__(core, key, offset, WORD, None)
+    def __init__(self, traffic: Traffic, key: bytes, offset: int, expected: int | None, value: int):
+        super().__init__(traffic, key, offset, WORD, None)
         self._operands = expected, value
 
     def _begin(self) -> None:
-        place = self._key, self._offset
-        try:
-            self.core.call(self._applied, Command.ATOMIC, self._number, *place, *self._operands)
-        except errors.Error as error:
-            self.fail(error)
-        else:
-            self._started, self._parts = WORD, 1
+        self._call(self._applied, WORD, Command.ATOMIC, self._key, self._offset, *self._operands)
 
     def _applied(self, error: Exception | None, old: int) -> None:
         if self._part_ended(error):

@@ -1,7 +1,8 @@
 /* Port: the client's per-message calls.
  *
  * `send` and `recv` do the plain case whole. For anything else, wrong arguments included, they
- * change nothing and answer False or None, and the client's Python takes over. */
+ * change nothing and answer False or None, and the client's Python takes over. From `recv`, False
+ * says that it has polled for the whole hot window in vain. */
 #include "native.h"
 
 #include <poll.h>
@@ -43,6 +44,9 @@ typedef struct {
 
 #define LONGEST_RUN 0xFFFF
 
+/* Which calls may go ahead. Python sets it, by the rules in rml/client/core/state.py. */
+enum { SEND_AND_RECV, SEND_ONLY, SEND_UNTIL_MAIL, SHUT };
+
 typedef struct {
     PyObject_HEAD
     Ring *outbound, *mail, *notices, *taken;
@@ -56,10 +60,7 @@ typedef struct {
     int64_t checked_at;
     uint64_t run;
     unsigned long long withdrawals; /* those that Python has dealt with */
-    char busy;    /* Python has work in hand: neither call may go ahead */
-    char posted;  /* receives wait, so new mail must go to Python */
-    char backlog; /* Python holds older mail */
-    char spun;    /* the last `recv` polled for the whole hot window in vain */
+    int gate;
     /* The batch being read. */
     PyObject *source;
     const char *next, *end;
@@ -150,14 +151,14 @@ static bool daemon_hung_up(Port *self) {
     struct pollfd socket = {.fd = self->bell->fd, .events = POLLRDHUP};
     if (self->marks->stopping)
         return true;
-    if (tick != self->checked_at && (socket.fd < 0 || poll(&socket, 1, 0) > 0))
+    if (tick != self->checked_at && poll(&socket, 1, 0) > 0)
         return true;
     self->checked_at = tick;
     return false;
 }
 
 static bool needs_python(Port *self) {
-    return self->busy || ring_has_data(self->notices) || daemon_hung_up(self);
+    return self->gate == SHUT || ring_has_data(self->notices) || daemon_hung_up(self);
 }
 
 static bool plain_tag(PyObject *object, uint64_t *tag) {
@@ -223,7 +224,7 @@ static PyObject *port_send(Port *self, PyObject *const *args, Py_ssize_t count) 
                            ((Window *)window)->direct && plain_tag(args[2], &tag) &&
                            plain_timeout(args[4]) >= 0 && plain_buffer(self, args[3]) &&
                            !needs_python(self) &&
-                           !(self->posted && ring_has_data(self->mail)) &&
+                           !(self->gate == SEND_UNTIL_MAIL && ring_has_data(self->mail)) &&
                            put_buffer(self, (Window *)window, tag, args[3]) &&
                            !self->marks->stopping); /* or the daemon's last look may have missed it */
 }
@@ -244,7 +245,7 @@ static bool has_news(void *argument) {
 }
 
 static bool may_receive(Port *self) {
-    return !self->posted && !self->backlog && !needs_python(self);
+    return self->gate == SEND_AND_RECV && !needs_python(self);
 }
 
 static bool source_matches(Port *self, PyObject *source) {
@@ -291,7 +292,6 @@ static PyObject *port_recv(Port *self, PyObject *const *args, Py_ssize_t count) 
     if (count != 4 && !check_arity("recv", count, 3))
         return NULL;
     double timeout = plain_timeout(args[2]);
-    self->spun = false;
     if ((args[0] != Py_None && !plain_tag(args[0], &tag)) ||
         (args[1] != Py_None && !PyUnicode_CheckExact(args[1])) || !(timeout >= 0) ||
         !may_receive(self))
@@ -302,7 +302,8 @@ static PyObject *port_recv(Port *self, PyObject *const *args, Py_ssize_t count) 
         PyThreadState *thread = PyEval_SaveThread();
         bool news = spin_until(has_news, self, window);
         PyEval_RestoreThread(thread);
-        self->spun = !news;
+        if (!news)
+            Py_RETURN_FALSE;
         if (!may_receive(self)) /* another thread may have had the client meanwhile */
             Py_RETURN_NONE;
     }
@@ -327,7 +328,7 @@ static PyObject *port_recv(Port *self, PyObject *const *args, Py_ssize_t count) 
         Py_DECREF(result);
         return NULL;
     }
-    if (self->busy || number != self->number || !take(self, number)) {
+    if (self->gate == SHUT || number != self->number || !take(self, number)) {
         Py_DECREF(result);
         Py_RETURN_NONE;
     }
@@ -433,10 +434,7 @@ static PyMethodDef methods[] = {{"send", METHOD(port_send), METH_FASTCALL, NULL}
                                 {"hung_up", METHOD(port_hung_up), METH_NOARGS, NULL},
                                 {0}};
 
-static PyMemberDef members[] = {{"busy", T_BOOL, offsetof(Port, busy), 0, NULL},
-                                {"posted", T_BOOL, offsetof(Port, posted), 0, NULL},
-                                {"backlog", T_BOOL, offsetof(Port, backlog), 0, NULL},
-                                {"spun", T_BOOL, offsetof(Port, spun), READONLY, NULL},
+static PyMemberDef members[] = {{"gate", T_INT, offsetof(Port, gate), 0, NULL},
                                 {"withdrawals", T_ULONGLONG, offsetof(Port, withdrawals), 0, NULL},
                                 {"hot_window", T_DOUBLE, offsetof(Port, hot_window), 0, NULL},
                                 {"bulk_window", T_DOUBLE, offsetof(Port, bulk_window), 0, NULL},

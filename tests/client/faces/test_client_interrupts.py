@@ -178,12 +178,12 @@ def test_the_collector_is_on_again_however_clients_overlap(nodes):
             outer_done.wait(PATIENCE)
 
         def outer():
-            overlapping = in_background(other._core.guard.whole, inner)
+            overlapping = in_background(other._engine.agenda.whole, inner)
             inside.wait(PATIENCE)
             assert not gc.isenabled()
             return overlapping
 
-        overlapping = one._core.guard.whole(outer)
+        overlapping = one._engine.agenda.whole(outer)
         outer_done.set()
         overlapping.result(PATIENCE)
     assert gc.isenabled()

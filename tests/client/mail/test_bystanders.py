@@ -178,7 +178,7 @@ def test_a_receive_that_leaves_an_idle_stream_keeps_its_turn(cramped):
     with cramped[0].connect() as idle, cramped[0].connect() as other, cramped[1].connect() as sink:
         first = sink.irecv()
         stream = idle.isend(sink.address, 1, bytes(STREAM))
-        until(lambda: first.test() or sink._core.receiver.mail.restless.shapes)
+        until(lambda: first.test() or sink._engine.receiver.mail.restless.shapes)
         second = sink.irecv()
         other.send(sink.address, 2, b"")
         assert first.wait(PATIENCE).tag == 2
@@ -193,7 +193,7 @@ def test_idle_streams_give_up_their_turns(cramped):
         idlers = [cramped[0].connect() for _ in range(STREAMS + 1)]
         sends = [idle.isend(sink.address, 1, data) for idle in idlers]
         requests = [sink.irecv(1, idle.address) for idle in idlers]
-        until(lambda: sink.probe(3) or len(sink._core.receiver.streams.begun) == len(idlers))
+        until(lambda: sink.probe(3) or len(sink._engine.receiver.mail.streams) == len(idlers))
         sending = in_background(other.send, sink.address, 2, data)
         assert [sink.recv(2, timeout=PATIENCE).data == data] == [True]
         sending.result(PATIENCE)

@@ -121,7 +121,7 @@ def test_sources_beyond_the_limit_leave_those_that_are_awaited(nodes, unique, mo
         request = receiver.irecv(source=other.address)
         for number in range(50):
             assert receiver.probe(source=f"b/{unique}-{number}") is None
-        assert len(receiver._core.sources._watches) <= 10
+        assert len(receiver._engine.sources.watches.serials) <= 10
         other.abort()
         with pytest.raises(rml.PeerLost):
             request.wait(PATIENCE)

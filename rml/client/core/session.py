@@ -1,0 +1,120 @@
+"""A client's end of its session with the daemon: the shared memory, and notes and their answers."""
+
+import socket
+import struct
+from collections.abc import Callable, Iterable
+from itertools import count
+from typing import Any, Protocol, TypeVar
+
+from rml import errors, limits
+from rml.client.core.operation import Agenda, Operation
+from rml.client.core.results import ProviderInfo
+from rml.client.core.state import Life
+from rml.formats.notes import Command
+from rml.ipc import handshake
+from rml.ipc._native import Port
+from rml.ipc.notes import NoteWriter
+from rml.ipc.segment import STOPPING, WITHDRAWALS, Segment
+
+T = TypeVar("T")
+Answered = Callable[[Exception | None, Any], None]
+
+
+class Connection(Protocol):
+    """What is needed of the Unix socket, which does not block. Whoever waits on it closes it."""
+
+    def recv(self, size: int, /) -> bytes: ...
+    def sendmsg(self, data: Iterable[bytes], more: Iterable[tuple[int, int, bytes]], /) -> int: ...
+    def shutdown(self, how: int, /) -> None: ...
+
+
+class Query(Operation[T]):
+    """A request to the daemon. `convert` makes the result from its answer."""
+
+    def __init__(self, agenda: Agenda, convert: Callable[[Any], T]) -> None:
+        super().__init__(agenda)
+        self._convert = convert
+
+    def answered(self, error: Exception | None, answer: Any) -> None:
+        if error is not None:
+            self.fail(error)
+        elif not self.finished:
+            self.finish(self._convert(answer))
+
+
+class Session:
+    def __init__(
+        self,
+        connection: Connection,
+        shared: Segment,
+        welcome: dict[str, Any],
+        path: str,
+        keep: bool,
+    ) -> None:
+        self.connection = connection
+        self.segment = shared
+        self.words = shared.words
+        self.node: str = welcome["node"]
+        self.name: str = welcome["name"]
+        self.address = f"{self.node}/{self.name}"
+        self.message_limit: int = welcome["message_limit"]
+        self.hot_window: float = welcome["hot_window"]
+        self.providers = [ProviderInfo.of(*fields) for fields in welcome["providers"]]
+        self.known_providers: list[str] = welcome["known_providers"]  # open here or not
+        self.mailbox_stays = keep  # with what no caller has had, when we end
+        self.gone = f"the daemon at {path} has stopped, or has dropped this client"
+        self.life = Life()
+        self.agenda = Agenda(self.life)
+        self.notes = NoteWriter(shared.outbound)
+        self.patterns: dict[str, tuple[str, str]] = {}  # sources that `address` has let through
+        self.plain_buffers: set[type] = {bytes}  # types that `arguments.flat` has let through
+        self.port = Port(
+            *(shared.outbound, shared.mail, shared.notices, shared.taken),
+            *(shared.own_bell, shared.words, shared.arena),
+            *(self.patterns, self.plain_buffers),
+            min(limits.EAGER_LIMIT, self.message_limit),
+            self.hot_window,
+        )
+        self.port.bulk_window = self.hot_window * limits.BULK_PATIENCE
+        self._serials = count(1)
+        self._asked: dict[int, Answered] = {}
+
+    @property
+    def daemon_stops(self) -> bool:
+        """What is written after this turns true may never be read."""
+        return bool(self.words[STOPPING])
+
+    @property
+    def paused(self) -> bool:
+        """The daemon has taken back mail, and we have yet to read which."""
+        return self.words[WITHDRAWALS] != self.port.withdrawals
+
+    def tell(self, command: Command, *arguments: Any) -> None:
+        if self.life.state.attached:
+            self.notes.write(command, arguments)
+
+    def call(self, answered: Answered, command: Command, *arguments: Any) -> None:
+        if len(self._asked) >= limits.QUERIES:
+            raise errors.Error(f"the daemon has {limits.QUERIES} requests of this client to answer")
+        serial = next(self._serials)
+        self.notes.write(command, (serial, *arguments))
+        self._asked[serial] = answered
+
+    def ask(
+        self, command: Command, *arguments: Any, convert: Callable[[Any], Any] = lambda same: same
+    ) -> Query[Any]:
+        query = Query(self.agenda, convert)
+        try:
+            if not self.life.state.attached:
+                raise errors.DaemonUnavailable(self.gone)
+            self.call(query.answered, command, *arguments)
+        except errors.Error as error:
+            query.fail(error)
+        return query
+
+    def on_answer(self, serial: int, error: list[str] | None, result: Any) -> None:
+        self._asked.pop(serial)(errors.from_wire(error) if error else None, result)
+
+    def pass_descriptor(self, descriptor: int) -> None:
+        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor)
+        self.connection.sendmsg([handshake.DESCRIPTOR], [rights])
