@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from rml import address, errors, limits
 from rml.client.core import arguments, state
 from rml.client.core.operation import Operation
-from rml.client.core.session import Connection, Session
+from rml.client.core.session import Session
 from rml.client.core.staging import Staging
 from rml.client.core.state import Change
 from rml.client.groups.groups import Groups
@@ -23,12 +23,11 @@ from rml.client.mail.receiving import Receiver
 from rml.client.mail.sending import Sender
 from rml.client.mail.sources import Sources
 from rml.client.regions.exposed import Regions
-from rml.client.regions.put_get import Traffic
-from rml.client.regions.transfers import Transfers
+from rml.client.regions.put_get import Transfers
 from rml.formats import notes, records
 from rml.formats.notes import Command, Notice
 from rml.ipc.notes import NoteReader
-from rml.ipc.segment import ONLY_COPIES, UNSENT, Segment
+from rml.ipc.segment import ONLY_COPIES, UNSENT
 
 T = TypeVar("T")
 
@@ -36,24 +35,17 @@ CLOSED = "the client is closed"
 
 
 class Engine:
-    def __init__(
-        self,
-        connection: Connection,
-        shared: Segment,
-        welcome: dict[str, Any],
-        path: str,
-        keep: bool,
-    ) -> None:
-        self.session = session = Session(connection, shared, welcome, path, keep)
+    def __init__(self, session: Session) -> None:
+        self.session = session
         self.life, self.agenda, self.guard = session.life, session.agenda, session.agenda.guard
-        self.port, self.bell = session.port, shared.own_bell
+        self.port, self.bell = session.port, session.segment.own_bell
         self.staging = Staging(session)
-        self.sender = Sender(session, self.staging, tight=welcome["tight"])
+        self.sender = Sender(session, self.staging)
         self.receiver = Receiver(session)
         self.sources = Sources(session, self.receiver)
         self.events = Events(session, self.receiver, self.sources)
         self.regions = Regions(session)
-        self.transfers = Transfers(Traffic(session, self.staging, self.regions))
+        self.transfers = Transfers(session, self.staging, self.regions)
         self.groups = Groups(Post(session, self.sender, self.receiver))
         self.last_flush: Operation[None] | None = None  # that of `close`
         self._notices = NoteReader(limits.CALL_SIZE)
@@ -248,10 +240,11 @@ class Engine:
 
     def _hang_up(self, change: Change, kind: type[errors.Error], text: str) -> None:
         self.port.gate = state.SHUT
-        if not self.life.move(change, text):
+        if self.life.state in state.HUNG_UP:
             return
         self.session.notes.flush()
         self.session.segment.forget_socket()
+        self.life.move(change, text)
         # Shutting down wakes a thread that sleeps on the socket, and tells the daemon even if a
         # child that was forked behind Python's back holds a copy.
         with contextlib.suppress(OSError):

@@ -1,7 +1,6 @@
 """Checks of what callers pass, made before anything is sent."""
 
 import math
-import numbers
 import operator
 import re
 import sys
@@ -24,10 +23,11 @@ _DLPACK_HOST_DEVICES = (1, 3)  # plain and pinned memory
 _POINTERS = re.compile(r"[OPz&X]|Z(?![fdg])")
 
 
-def seconds(timeout: object) -> float:
+def seconds(timeout: Any) -> float:
     if timeout is None:
         return math.inf
-    if not isinstance(timeout, numbers.Real) or isinstance(timeout, bool):
+    numbers = sys.modules.get("numbers")  # it is loaded if there are other kinds of them
+    if not isinstance(timeout, numbers.Real if numbers else (int, float)) or type(timeout) is bool:
         raise TypeError(f"the timeout must be seconds or None, not {type(timeout).__name__}")
     if not float(timeout) >= 0:
         raise ValueError(f"bad timeout {timeout}: use 0 or more seconds, or None to wait on")

@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any, Self
 
 from rml import address, errors, limits
+from rml.client.core.session import Session
 from rml.ipc import handshake, segment
 
 Path = str | os.PathLike[str] | None
@@ -96,7 +97,7 @@ class Attachment:
             raise errors.from_wire(self.welcome["error"])
         return bool(self.welcome)
 
-    def map(self) -> segment.Segment:
+    def session(self) -> Session:
         if not self._descriptors:
             raise errors.Error("this process is out of descriptors; raise its limit with ulimit -n")
         descriptor = self._descriptors.pop()
@@ -109,4 +110,5 @@ class Attachment:
             ) from None
         finally:
             os.close(descriptor)
-        return segment.Segment(mapping, self.connection.fileno(), daemon=False)
+        shared = segment.Segment(mapping, self.connection.fileno(), daemon=False)
+        return Session(self.connection, shared, self.welcome, self.path, self.keep)

@@ -4,7 +4,7 @@ import socket
 import struct
 from collections.abc import Callable, Iterable
 from itertools import count
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from rml import errors, limits
 from rml.client.core.operation import Agenda, Operation
@@ -16,7 +16,6 @@ from rml.ipc._native import Port
 from rml.ipc.notes import NoteWriter
 from rml.ipc.segment import STOPPING, WITHDRAWALS, Segment
 
-T = TypeVar("T")
 Answered = Callable[[Exception | None, Any], None]
 
 
@@ -28,18 +27,9 @@ class Connection(Protocol):
     def shutdown(self, how: int, /) -> None: ...
 
 
-class Query(Operation[T]):
-    """A request to the daemon. `convert` makes the result from its answer."""
-
-    def __init__(self, agenda: Agenda, convert: Callable[[Any], T]) -> None:
-        super().__init__(agenda)
-        self._convert = convert
-
+class Query(Operation[Any]):
     def answered(self, error: Exception | None, answer: Any) -> None:
-        if error is not None:
-            self.fail(error)
-        elif not self.finished:
-            self.finish(self._convert(answer))
+        self.finish(answer) if error is None else self.fail(error)
 
 
 class Session:
@@ -61,6 +51,7 @@ class Session:
         self.hot_window: float = welcome["hot_window"]
         self.providers = [ProviderInfo.of(*fields) for fields in welcome["providers"]]
         self.known_providers: list[str] = welcome["known_providers"]  # open here or not
+        self.tight: bool = welcome["tight"]  # the daemon is short of room, so new routes wait
         self.mailbox_stays = keep  # with what no caller has had, when we end
         self.gone = f"the daemon at {path} has stopped, or has dropped this client"
         self.life = Life()
@@ -100,10 +91,8 @@ class Session:
         self.notes.write(command, (serial, *arguments))
         self._asked[serial] = answered
 
-    def ask(
-        self, command: Command, *arguments: Any, convert: Callable[[Any], Any] = lambda same: same
-    ) -> Query[Any]:
-        query = Query(self.agenda, convert)
+    def ask(self, command: Command, *arguments: Any) -> Query:
+        query = Query(self.agenda)
         try:
             if not self.life.state.attached:
                 raise errors.DaemonUnavailable(self.gone)

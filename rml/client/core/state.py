@@ -16,7 +16,6 @@ The gate:
 """
 
 from enum import Enum, auto
-from typing import NamedTuple
 
 from rml import errors
 
@@ -27,10 +26,11 @@ SEND_UNTIL_MAIL = 2  # receives are posted, so Python has to see new mail
 SHUT = 3
 
 
-class State(NamedTuple):
-    name: str
-    refusal: type[errors.Error] | None
-    attached: bool  # the rings are in use
+class State:
+    def __init__(self, name: str, refusal: type[errors.Error] | None, *, attached: bool) -> None:
+        self.name = name
+        self.refusal = refusal
+        self.attached = attached  # the rings are in use
 
 
 OPEN = State("open", None, attached=True)
@@ -42,6 +42,7 @@ DISMISSED = State("dismissed", errors.DaemonUnavailable, attached=False)  # its 
 ORPHANED = State("orphaned", errors.DaemonUnavailable, attached=False)  # its mail may be lost
 
 BEFORE_PARTING = OPEN, CLOSING, BROKEN
+HUNG_UP = CLOSED, DISMISSED, ORPHANED  # the socket may be closed
 
 
 class Change(Enum):

@@ -16,6 +16,7 @@ from rml.client.faces import calls, face
 from rml.client.faces.awaitables import Repeating, opens  # async only
 from rml.client.faces.task_wait import Waiter, wait_for_any
 from rml.formats import objects
+from rml.formats.notes import Command
 from rml.ipc._native import Message
 
 T = TypeVar("T")
@@ -53,8 +54,8 @@ class _Outlet(face.BaseOutlet[Waiter]):
 
     async def ping(self, node: str, timeout: Seconds = None) -> float:
         """A round trip between the two daemons, in seconds."""
-        trip = await self._waiter.run(timeout, calls.trace, self._session, node, self._providers)
-        return trip.seconds
+        trip = await self._waiter.run(timeout, calls.ping, self._session, node, self._providers)
+        return RoundTrip(*trip).seconds
 
 
 class Conduit(_Outlet, face.BaseConduit[Waiter]):
@@ -171,13 +172,15 @@ class Client(_Outlet, face.BaseClient[Waiter]):
     ) -> RoundTrip:
         """As `ping`, with the path that it took."""
         chosen = self.conduit(provider).providers
-        return await self._waiter.run(timeout, calls.trace, self._session, node, chosen)
+        return RoundTrip(*await self._waiter.run(timeout, calls.ping, self._session, node, chosen))
 
     async def nodes(self, timeout: Seconds = None) -> list[NodeInfo]:
-        return await self._waiter.run(timeout, calls.nodes, self._session)
+        rows = await self._waiter.run(timeout, self._session.ask, Command.NODES)
+        return [NodeInfo(*row) for row in rows]
 
     async def providers(self, timeout: Seconds = None) -> list[ProviderInfo]:
-        return await self._waiter.run(timeout, calls.providers, self._session)
+        await self._waiter.run(timeout, self._session.ask, Command.ECHO, False)
+        return list(self._session.providers)
 
     async def status(self, node: str | None = None, timeout: Seconds = None) -> dict[str, Any]:
         return await self._waiter.run(timeout, calls.status, self._session, node)

@@ -13,6 +13,7 @@ from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, Rou
 from rml.client.faces import calls, face
 from rml.client.faces.thread_wait import Waiter, wait_for_any
 from rml.formats import objects
+from rml.formats.notes import Command
 from rml.ipc._native import Message
 
 T = TypeVar("T")
@@ -48,8 +49,8 @@ class _Outlet(face.BaseOutlet[Waiter]):
 
     def ping(self, node: str, timeout: Seconds = None) -> float:
         """A round trip between the two daemons, in seconds."""
-        trip = self._waiter.run(timeout, calls.trace, self._session, node, self._providers)
-        return trip.seconds
+        trip = self._waiter.run(timeout, calls.ping, self._session, node, self._providers)
+        return RoundTrip(*trip).seconds
 
 
 class Conduit(_Outlet, face.BaseConduit[Waiter]):
@@ -153,13 +154,15 @@ class Client(_Outlet, face.BaseClient[Waiter]):
     def trace(self, node: str, provider: str | None = None, timeout: Seconds = None) -> RoundTrip:
         """As `ping`, with the path that it took."""
         chosen = self.conduit(provider).providers
-        return self._waiter.run(timeout, calls.trace, self._session, node, chosen)
+        return RoundTrip(*self._waiter.run(timeout, calls.ping, self._session, node, chosen))
 
     def nodes(self, timeout: Seconds = None) -> list[NodeInfo]:
-        return self._waiter.run(timeout, calls.nodes, self._session)
+        rows = self._waiter.run(timeout, self._session.ask, Command.NODES)
+        return [NodeInfo(*row) for row in rows]
 
     def providers(self, timeout: Seconds = None) -> list[ProviderInfo]:
-        return self._waiter.run(timeout, calls.providers, self._session)
+        self._waiter.run(timeout, self._session.ask, Command.ECHO, False)
+        return list(self._session.providers)
 
     def status(self, node: str | None = None, timeout: Seconds = None) -> dict[str, Any]:
         return self._waiter.run(timeout, calls.status, self._session, node)

@@ -5,7 +5,6 @@ from typing import Any
 
 from rml import address, errors
 from rml.client.core.operation import Operation, Steps, Task
-from rml.client.core.results import NodeInfo, ProviderInfo, RoundTrip
 from rml.client.core.session import Session
 from rml.client.engine import Engine
 from rml.client.mail.sending import Providers
@@ -83,19 +82,11 @@ def close_timeout(engine: Engine, seconds: float) -> errors.CloseTimeout:
     )
 
 
-def trace(session: Session, node: str, providers: Providers) -> Operation[RoundTrip]:
+def ping(session: Session, node: str, providers: Providers) -> Operation[list[Any]]:
     checked = address.check_node(node)
-    query = session.ask(Command.PING, checked, providers, convert=RoundTrip._make)
+    query = session.ask(Command.PING, checked, providers)
     query.what = f"node {checked} to answer"
     return query
-
-
-def nodes(session: Session) -> Operation[list[NodeInfo]]:
-    return session.ask(Command.NODES, convert=lambda rows: [NodeInfo(*row) for row in rows])
-
-
-def providers(session: Session) -> Operation[list[ProviderInfo]]:
-    return session.ask(Command.ECHO, False, convert=lambda _: list(session.providers))
 
 
 def status(session: Session, node: str | None) -> Operation[dict[str, Any]]:

@@ -1,4 +1,7 @@
-"""What the blocking and the async clients have in common: all that never waits."""
+"""What the blocking and the async clients have in common: all that never waits.
+
+A client that is dropped ends. So its requests, conduits, regions and groups each hold it.
+"""
 
 import atexit
 import contextlib
@@ -57,15 +60,7 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-class Handle(Generic[W]):
-    """Something of the user's that needs a client, and so keeps it attached."""
-
-    def __init__(self, maker: "Handle[W]") -> None:
-        self._maker = maker
-        self._waiter: W = maker._waiter
-
-
-class BaseOutlet(Handle[W]):
+class BaseOutlet(Generic[W]):
     """What sends: a client, or one of its conduits."""
 
     def __init__(self, waiter: W, providers: Providers) -> None:
@@ -133,9 +128,8 @@ class BaseClient(BaseOutlet[W]):
 class BaseRequest(Generic[W, T]):
     """An operation under way. It borrows its buffer until it is done."""
 
-    def __init__(self, maker: Handle[W], operation: Operation[T]) -> None:
-        self._maker = maker  # as in a Handle
-        self._waiter = maker._waiter
+    def __init__(self, client: BaseOutlet[W], operation: Operation[T]) -> None:
+        self._client, self._waiter = client, client._waiter
         self._operation = operation
 
     def __del__(self) -> None:
@@ -188,15 +182,15 @@ class BaseConduit(BaseOutlet[W]):
 
     def __init__(self, client: BaseClient[W], providers: Providers) -> None:
         super().__init__(client._waiter, providers)
-        self._maker = client
+        self._client = client
         self.providers = providers
 
 
-class BaseRegion(Handle[W]):
+class BaseRegion(Generic[W]):
     """Memory that others can reach with `key`. Closing it withdraws the key; `buffer` stays."""
 
     def __init__(self, client: BaseClient[W], exposed: Exposed) -> None:
-        super().__init__(client)
+        self._client, self._waiter = client, client._waiter
         self.buffer = exposed.buffer[:]  # a view of its own, which the user may release
         self.key = exposed.key
         self.size = exposed.size
@@ -212,11 +206,11 @@ class BaseRegion(Handle[W]):
         return self._withdrawal
 
 
-class BaseGroup(Handle[W]):
-    def __init__(self, maker: Handle[W], seat: Seat, local: bool = False) -> None:
-        super().__init__(maker)
+class BaseGroup(Generic[W]):
+    def __init__(self, client: BaseClient[W], seat: Seat, local: bool = False) -> None:
+        self._client, self._waiter = client, client._waiter
         self._seat = seat
-        self._team = seat.teams[local]
+        self._team = seat.member.teams[local]
         self.name = seat.name
         self.rank = self._team.rank
         self.size = len(self._team.members)
@@ -225,7 +219,7 @@ class BaseGroup(Handle[W]):
     @property
     def local(self) -> Self:
         """The members on this node."""
-        return self if self._team.local else type(self)(self, self._seat, local=True)
+        return self if self._team.local else type(self)(self._client, self._seat, local=True)
 
     def leave(self) -> None:
         """Gives up the place. The others' later collectives raise PeerLost."""

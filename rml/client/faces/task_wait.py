@@ -11,6 +11,7 @@ from rml.client.core import arguments
 from rml.client.core.arguments import Seconds
 from rml.client.core.attachment import Attachment, Path
 from rml.client.core.operation import Operation
+from rml.client.core.state import HUNG_UP
 from rml.client.faces.waiter import GRACE, BaseWaiter, expire, timed_out, unattached
 from rml.formats.notes import Command
 
@@ -91,7 +92,7 @@ class Waiter(BaseWaiter):
                 self._listen()
         finally:
             engine.leave()
-            if not engine.life.state.attached:
+            if engine.life.state in HUNG_UP:
                 self.close_socket()
 
     def _advance(self) -> bool:

@@ -12,7 +12,7 @@ from rml.client.core import arguments
 from rml.client.core.arguments import Seconds
 from rml.client.core.attachment import Attachment, Path
 from rml.client.core.operation import Operation
-from rml.client.core.state import SHUT
+from rml.client.core.state import HUNG_UP, SHUT
 from rml.client.faces.waiter import GRACE, BaseWaiter, expire, timed_out, unattached
 from rml.formats.notes import Command
 from rml.ipc.segment import STALLED
@@ -60,7 +60,7 @@ class Waiter(BaseWaiter):
         try:
             engine.leave()
         finally:
-            if not engine.life.state.attached:
+            if engine.life.state in HUNG_UP:
                 self.close_socket()
             if engine.agenda.concluded:
                 engine.agenda.concluded = False

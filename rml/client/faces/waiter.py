@@ -27,9 +27,7 @@ class BaseWaiter:
 
     def __init__(self, attached: Attachment) -> None:
         self.socket = attached.connection
-        self.engine = Engine(
-            self.socket, attached.map(), attached.welcome, attached.path, attached.keep
-        )
+        self.engine = Engine(attached.session())
 
     def within(self, action: Callable[..., T], *given: Any) -> T:
         """Runs `action` with the engine to itself."""

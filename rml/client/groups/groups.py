@@ -1,23 +1,22 @@
 """Joining and leaving groups."""
 
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rml import address, errors, limits
 from rml.client.core import arguments
 from rml.client.core.operation import Operation
 from rml.client.groups.post import Post
-from rml.client.groups.team import Member, Team
-from rml.client.groups.world import Launcher
 from rml.formats.notes import Command
+
+if TYPE_CHECKING:  # loaded by the first `join`, to keep `import rml` quick
+    from rml.client.groups.team import Member, Team
 
 
 class Seat(Operation["Seat"]):
     """Our place in a group. It finishes when the group has formed."""
 
-    teams: tuple[Team, ...] = ()  # then the whole group, and its part on this node
-
-    def __init__(self, groups: "Groups", member: Member, name: str, size: int) -> None:
+    def __init__(self, groups: "Groups", member: "Member", name: str, size: int) -> None:
         super().__init__(member.post.session.agenda)
         self.member = member
         self.name = name
@@ -39,7 +38,6 @@ class Groups:
     def __init__(self, post: Post) -> None:
         self._post = post
         self._session = post.session
-        self._launcher = Launcher(post.sender)
         self._seats: dict[int, Seat] = {}
         self._teams: dict[int, Team] = {}
         self._called_off: set[str] = set()
@@ -47,14 +45,15 @@ class Groups:
         self._world: Seat | None = None
 
     def join(self, name: object, size: object, order: int = 0) -> Seat:
+        from rml.client.groups.team import Member
+
         checked = address.check_name(name, "group name")
         members = arguments.integer(size, "group size", 1, limits.GROUP_SIZE)
         self._check_room()
         if any(seat.name == checked and not seat.finished for seat in self._seats.values()):
             raise ValueError(f"this client is already joining the group {checked!r}")
         number = next(self._numbers)
-        member = Member(self._post, self._launcher, number)
-        self._seats[number] = Seat(self, member, checked, members)
+        self._seats[number] = Seat(self, Member(self._post, number), checked, members)
         self._session.tell(Command.JOIN, number, checked, members, order)
         return self._seats[number]
 
@@ -70,7 +69,7 @@ class Groups:
 
     def world(self) -> Seat:
         if self._world is None or self._world.member.seat not in self._seats:
-            self._world = self.join(*self._launcher.world())
+            self._world = self.join(*self._post.launcher.world())
         else:
             self._world.callers += 1
         return self._world
@@ -79,7 +78,7 @@ class Groups:
         if self._seats.pop(seat.member.seat, None) is None:
             return
         self._session.tell(Command.LEAVE, seat.member.seat)
-        for team in seat.teams:
+        for team in seat.member.teams:
             del self._teams[team.number]
             team.departed(0, "this member has left it")
             if self._session.life.state.attached:
@@ -93,11 +92,8 @@ class Groups:
         if error is not None:
             seat.cancel(errors.from_wire(error))
             return
-        group, members = result
-        here = [member for member in members if member.startswith(f"{self._session.node}/")]
-        self._teams[group] = Team(seat.member, group, members, local=False)
-        self._teams[group + 1] = Team(seat.member, group + 1, here, local=True)
-        seat.teams = self._teams[group], self._teams[group + 1]
+        seat.member.form(*result)
+        self._teams |= {team.number: team for team in seat.member.teams}
         seat.finish(seat)
 
     def on_departed(self, group: int, departure: list[Any]) -> None:
@@ -106,6 +102,4 @@ class Groups:
 
     def on_reminder(self, number: int) -> None:
         if seat := self._seats.get(number):
-            seat.member.reminder.due = False
-            for team in seat.teams:
-                team.exchange.reminded()
+            seat.member.reminded()

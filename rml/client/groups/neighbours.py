@@ -21,7 +21,6 @@ from typing import Any, NamedTuple
 
 from rml import errors, limits
 from rml.client.core.operation import Operation, Steps, outcome
-from rml.client.core.session import Session
 from rml.client.groups.post import Post, tags_of
 from rml.client.mail.sending import Destination
 from rml.formats import records
@@ -57,9 +56,9 @@ class Disagreement(Exception):
 class Reminder:
     """A client has no clock of its own, so its daemon tells it when a while has passed."""
 
-    def __init__(self, session: Session, seat: int) -> None:
+    def __init__(self, post: Post, seat: int) -> None:
         self.due = False
-        self._session = session
+        self._session = post.session
         self._seat = seat
 
     def ask(self) -> None:
@@ -83,7 +82,7 @@ class Neighbour:
 class Exchange:
     """One member's side of all its edges."""
 
-    def __init__(self, post: Post, me: str, fan: int, reminder: Reminder) -> None:
+    def __init__(self, post: Post, reminder: Reminder, me: str, fan: int) -> None:
         self._post = post
         self._me = me
         self._lead = _LEAD // (1 + fan)

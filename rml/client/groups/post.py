@@ -3,6 +3,7 @@
 from rml import limits
 from rml.address import Key
 from rml.client.core.session import Session
+from rml.client.groups.world import Launcher
 from rml.client.mail.lane import Receive
 from rml.client.mail.matching import Backlog, Mail
 from rml.client.mail.receiving import Receiver
@@ -18,6 +19,7 @@ class Post:
     def __init__(self, session: Session, sender: Sender, receiver: Receiver) -> None:
         self.session = session
         self.sender = sender
+        self.launcher = Launcher(sender)
         self.broken: set[int] = set()  # the numbers of such teams, until we leave them
         self._left: dict[int, None] = {}  # those of the latest teams that we have left
         self._receiver = receiver

@@ -17,7 +17,6 @@ from rml.client.core.operation import Steps, Task
 from rml.client.groups import neighbours
 from rml.client.groups.neighbours import Call, Disagreement, Exchange, Neighbour, Reminder
 from rml.client.groups.post import Post
-from rml.client.groups.world import Launcher
 from rml.formats import radix
 from rml.formats.notes import Command
 
@@ -33,12 +32,24 @@ class Departure(NamedTuple):
 class Member:
     """What a group and its part on this node share: one seat with the daemon."""
 
-    def __init__(self, post: Post, launcher: Launcher, seat: int) -> None:
+    def __init__(self, post: Post, seat: int) -> None:
         self.post = post
-        self.launcher = launcher
         self.seat = seat
-        self.reminder = Reminder(post.session, seat)
-        self.finished = [0, 0]  # collectives: of the whole group, and of its part
+        self.reminder = Reminder(post, seat)
+        self.teams: tuple[Team, ...] = ()  # those two, once the group has formed
+        self.finished = [0, 0]  # collectives, in each
+
+    def form(self, group: int, members: list[str]) -> None:
+        here = [each for each in members if each.startswith(f"{self.post.session.node}/")]
+        self.teams = (
+            Team(self, group, members, local=False),
+            Team(self, group + 1, here, local=True),
+        )
+
+    def reminded(self) -> None:
+        self.reminder.due = False
+        for team in self.teams:
+            team.exchange.reminded()
 
 
 class Collective(Task[T]):
@@ -90,7 +101,7 @@ class Team:
         self._mismatch = ""  # as a reason it comes before the departures that it causes
         self._parents = _parents(members)
         fan, me = max(Counter(self._parents).values()), f"rank {self.rank} ({session.address})"
-        self.exchange = Exchange(member.post, me, fan, member.reminder)
+        self.exchange = Exchange(member.post, member.reminder, me, fan)
         children = [rank for rank, parent in enumerate(self._parents) if parent == self.rank]
         # Other nodes come first: they are slower to reach, and have their own to pass it on to.
         children.sort(key=lambda rank: members[rank].startswith(f"{session.node}/"))
@@ -186,7 +197,7 @@ class Team:
         if self._mismatch:
             return errors.Mismatch(f"{self._mismatch}; the group is broken")
         if self.session.life.state.refusal is None:
-            self._member.launcher.tell_of_broken_group()
+            self._member.post.launcher.tell_of_broken_group()
         _, why, gone = self._departure
         return errors.PeerLost(f"the group is broken: {why}", gone if gone in self.members else "")
 

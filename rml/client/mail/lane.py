@@ -10,7 +10,7 @@ from rml.address import Key
 from rml.client.core.operation import Operation
 from rml.client.core.results import envelope_of
 from rml.client.core.session import Session
-from rml.client.mail.matching import Backlog, Mail, Posted
+from rml.client.mail.matching import Backlog, Mail, Posted, shape_of
 from rml.client.mail.streams import Stream
 from rml.client.mail.taking import Takings
 from rml.formats.notes import Command
@@ -27,12 +27,12 @@ class Receive(Operation[Any]):
     taken_on_sight = True  # a filled buffer is collected once its caller knows that it is done
 
     def __init__(self, lane: "Lane", key: Key, into: memoryview | None, peek: bool) -> None:
-        super().__init__(lane.session.agenda)
         self.lane = lane
-        self.key = key
+        self.key, self.shape = key, shape_of(key)
         self.turn = next(lane.turns)
         self.into = into  # held until it is collected, withdrawn or put back
         self.peek = peek
+        super().__init__(lane.session.agenda)  # last: from then on, `close` may withdraw it
 
     @property
     def streaming(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator
-from operator import attrgetter
+from itertools import takewhile
 from typing import Generic, Protocol, TypeVar
 
 from rml.address import Key
@@ -53,105 +53,66 @@ class Mail:
         return tag, node if shape[1] else None, name if shape[2] else None
 
 
-_Queue = OrderedDict[int, Mail]
+class Asking(Protocol):
+    key: Key
+    shape: Shape
+    turn: int
+
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Asking)
+_Index = dict[Key, OrderedDict[int, T]]  # each queue is in the order of its numbers
 
 
 class Backlog:
     """Mail that no receive has matched. It is indexed for each shape that receives have used."""
 
     def __init__(self) -> None:
-        self.all: _Queue = OrderedDict()
-        self._indexes: dict[Shape, dict[Key, _Queue]] = {}
+        self.all: OrderedDict[int, Mail] = OrderedDict()
+        self._indexes: dict[Shape, _Index[Mail]] = {}
 
     def add(self, mail: Mail) -> None:
-        _insert(self.all, mail)
+        _insert(self.all, mail.number, mail)
         for shape, index in self._indexes.items():
-            _index(index, shape, mail)
+            _insert(index.setdefault(mail.key(shape), OrderedDict()), mail.number, mail)
 
     def oldest(self, key: Key) -> Mail | None:
         if not self.all:
             return None
         shape = shape_of(key)
         if any(shape) and shape not in self._indexes:
-            index: dict[Key, _Queue] = {}
+            index: _Index[Mail] = {}
             for mail in self.all.values():
-                _index(index, shape, mail)
+                _insert(index.setdefault(mail.key(shape), OrderedDict()), mail.number, mail)
             self._indexes[shape] = index  # only now, as Ctrl-C may cut that short
         queue = self._indexes[shape].get(key) if any(shape) else self.all
         return next(iter(queue.values())) if queue else None
 
     def remove(self, number: int) -> None:
-        mail = self.all.pop(number, None)
-        if mail is None:
-            return
-        for shape, index in self._indexes.items():
-            key = mail.key(shape)
-            del index[key][number]
-            if not index[key]:
-                del index[key]
-
-
-def _index(index: dict[Key, _Queue], shape: Shape, mail: Mail) -> None:
-    key = mail.key(shape)
-    if key not in index:
-        index[key] = OrderedDict()
-    _insert(index[key], mail)
-
-
-def _insert(queue: _Queue, mail: Mail) -> None:
-    if not queue or next(reversed(queue)) < mail.number:
-        queue[mail.number] = mail
-        return
-    # Mail that is put back belongs near the front.
-    older = []
-    for number in queue:
-        if number > mail.number:
-            break
-        older.append(number)
-    queue[mail.number] = mail
-    for number in (mail.number, *reversed(older)):
-        queue.move_to_end(number, last=False)
-
-
-class Asking(Protocol):
-    key: Key
-    turn: int
-
-
-R = TypeVar("R", bound=Asking)
-_TURN = attrgetter("turn")
+        if mail := self.all.pop(number, None):
+            for shape, index in self._indexes.items():
+                _delete(index, mail.key(shape), number)
 
 
 class Posted(Generic[R]):
     """Receives that wait, in the order in which they were posted."""
 
     def __init__(self) -> None:
-        self.shapes: dict[Shape, dict[Key, OrderedDict[R, None]]] = {}
+        self.shapes: dict[Shape, _Index[R]] = {}
 
     def __iter__(self) -> Iterator[R]:
         queues = (queue for index in self.shapes.values() for queue in index.values())
-        return iter(sorted((each for queue in queues for each in queue), key=_TURN))
+        return (each for _, each in sorted(item for queue in queues for item in queue.items()))
 
     def add(self, receive: R) -> None:
-        index = self.shapes.setdefault(shape_of(receive.key), {})
-        queue = index.get(receive.key)
-        if queue is None:
-            queue = index[receive.key] = OrderedDict()
-        in_turn = not queue or next(reversed(queue)).turn < receive.turn
-        queue[receive] = None
-        if not in_turn:
-            index[receive.key] = OrderedDict.fromkeys(sorted(queue, key=_TURN))
+        index = self.shapes.setdefault(receive.shape, {})
+        _insert(index.setdefault(receive.key, OrderedDict()), receive.turn, receive)
 
     def remove(self, receive: R) -> None:
-        shape = shape_of(receive.key)
-        index = self.shapes.get(shape, {})
-        queue = index.get(receive.key)
-        if queue is not None and receive in queue:
-            del queue[receive]
-            if not queue:
-                del index[receive.key]
-                if not index:
-                    del self.shapes[shape]
+        if (index := self.shapes.get(receive.shape)) is not None:
+            _delete(index, receive.key, receive.turn)
+            if not index:
+                del self.shapes[receive.shape]
 
     def keys(self) -> list[Key]:
         return [key for index in self.shapes.values() for key in index]
@@ -160,7 +121,22 @@ class Posted(Generic[R]):
         earliest = None
         for shape, index in self.shapes.items():
             if queue := index.get(mail.key(shape)):
-                first = next(iter(queue))
+                first = next(iter(queue.values()))
                 if earliest is None or first.turn < earliest.turn:
                     earliest = first
         return earliest
+
+
+def _insert(queue: OrderedDict[int, T], number: int, item: T) -> None:
+    in_order = not queue or next(reversed(queue)) < number
+    queue[number] = item
+    if not in_order:  # what is put back belongs near the front
+        for each in (number, *reversed(list(takewhile(number.__gt__, queue)))):
+            queue.move_to_end(each, last=False)
+
+
+def _delete(index: _Index[T], key: Key, number: int) -> None:
+    if key in index:
+        index[key].pop(number, None)
+        if not index[key]:
+            del index[key]

@@ -102,7 +102,7 @@ class Send(Operation[None]):
 
 
 class Sender:
-    def __init__(self, session: Session, staging: Staging, *, tight: bool) -> None:
+    def __init__(self, session: Session, staging: Staging) -> None:
         self.written = 0  # bytes, by way of Python
         self.agenda = session.agenda
         self._session = session
@@ -113,7 +113,6 @@ class Sender:
         self._unplaced: deque[Route] = deque()
         self.failures: dict[Destination, errors.DeliveryError] = {}
         self._ids = count()
-        self._tight = tight  # the daemon is short of room, so a new route waits for its window
 
     def spellings(self, providers: Providers) -> dict[str, Route]:
         """Routes by their addresses as the caller writes them, for the fast path."""
@@ -202,7 +201,7 @@ class Sender:
             while not route.id or route.id in self._by_id:
                 route.id = next(self._ids) % 2**32
             self._by_id[route.id] = route
-            route.limit = 0 if self._tight else limits.OPENING_WINDOW
+            route.limit = 0 if self._session.tight else limits.OPENING_WINDOW
             self._session.tell(Command.OPEN, route.id, *route.destination, route.limit)
             self._write(route)
 
@@ -311,7 +310,7 @@ class Sender:
         route = self._by_id.get(number)
         if route is None:
             return
-        route.opened, self._tight = True, tight
+        route.opened, self._session.tight = True, tight
         route.limit, route.stored, route.stored_count = limit, stored, count
         while route.staged and route.staged[0][0] <= stored:
             self._staging.release(route.staged.popleft()[1])

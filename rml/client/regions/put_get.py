@@ -1,11 +1,12 @@
-"""One put, get or atomic, from the client's side."""
+"""Puts, gets and atomics on anyone's regions."""
 
 import io
 from functools import partial
 from itertools import count
 from typing import Any
 
-from rml import errors, limits
+from rml import address, errors, limits
+from rml.client.core import arguments
 from rml.client.core.guard import write_at
 from rml.client.core.operation import Operation
 from rml.client.core.session import Answered, Session
@@ -19,19 +20,7 @@ from rml.ipc._native import copy_piece
 WORD = 8  # bytes that an atomic works on
 _STAGED_PARTS = 4  # of one transfer, under way at once
 
-
-class Traffic:
-    """What one client's transfers share, and by which they keep out of each other's way."""
-
-    def __init__(self, session: Session, staging: Staging, regions: Regions) -> None:
-        self.session = session
-        self.staging = staging
-        self.regions = regions
-        self.failures = Failures(session)
-        self.numbers = count(1)
-        self.under_way: dict[Transfer, None] = {}  # puts and gets
-        self.stragglers: dict[Transfer, None] = {}  # failed or timed out, and still under way
-        self.notices: dict[str, dict[Put, None]] = {}  # by owner: puts that have yet to notify
+Target = tuple[bytes, RegionKey, int]  # a key, what it says, and an offset in its region
 
 
 class Transfer(Operation[Any]):
@@ -41,48 +30,44 @@ class Transfer(Operation[Any]):
     writes = True
     _given_up = False
 
-    def __init__(
-        self, traffic: Traffic, key: bytes, offset: int, size: int, view: memoryview | None
-    ):
-        super().__init__(traffic.session.agenda)
-        self._traffic = traffic
-        fields = RegionKey.decode(key)
+    def __init__(self, transfers: "Transfers", target: Target, size: int, view: memoryview | None):
+        super().__init__(transfers.session.agenda)
+        self._transfers = transfers
+        self._key, fields, self._offset = target
         self.owner, self.node = fields.owner, fields.node
-        self._key = key
-        self._offset = offset
         self._size = size
         self._view = view  # held until it concludes
         self._started = self._parts = 0
-        self._number = next(traffic.numbers)
-        self._place = traffic.regions.locate(view) if size else (0, 0)
+        self._number = next(transfers.numbers)
+        self._place = transfers.regions.locate(view) if size else (0, 0)
 
     def _conclude(self) -> None:
-        traffic = self._traffic
+        transfers = self._transfers
         self._view = None
-        traffic.under_way.pop(self, None)
-        traffic.staging.end_turn(self.node, self._stage_parts)
+        transfers.under_way.pop(self, None)
+        transfers.staging.end_turn(self.node, self._stage_parts)
         if self._parts:
             self._give_up()
         else:
-            traffic.stragglers.pop(self, None)
+            transfers.stragglers.pop(self, None)
         if self.writes:
             unsure = self._given_up or isinstance(self.error, errors.DeliveryError)
         else:
             unsure = self._given_up and self._place is not None
         if unsure and self.error is not None:
-            traffic.failures.doubt(self.node)
+            transfers.failures.doubt(self.node)
         super()._conclude()
 
     def _give_up(self) -> None:
         self._given_up = True
-        self._traffic.stragglers[self] = None
-        self._traffic.staging.abandons[0] += 1
-        self._traffic.session.tell(Command.ABANDON, self._number)
+        self._transfers.stragglers[self] = None
+        self._transfers.staging.abandons[0] += 1
+        self._transfers.session.tell(Command.ABANDON, self._number)
 
     def worth_an_echo(self, round_: int) -> bool:
         if self.held:
             if self.writes:  # its request goes on, but whoever waited may put something else now
-                self._traffic.stragglers[self] = None
+                self._transfers.stragglers[self] = None
         elif round_ == 1 and self._parts and self._place and self._place[0]:
             # The daemon has to let go of the buffer before the caller has it back.
             self.agenda.whole(self._give_up)
@@ -95,8 +80,8 @@ class Transfer(Operation[Any]):
     def start(self) -> None:
         if self.finished:
             return
-        if any(map(self._overlaps, self._traffic.stragglers)):
-            self._traffic.staging.blocked[self.start] = None
+        if any(map(self._overlaps, self._transfers.stragglers)):
+            self._transfers.staging.blocked[self.start] = None
         else:
             self._begin()
 
@@ -117,7 +102,7 @@ class Transfer(Operation[Any]):
         return same and earlier._number < self._number and -earlier._size < ahead < self._size
 
     def _stage_parts(self) -> None:
-        staging = self._traffic.staging
+        staging = self._transfers.staging
         while not self.finished and self._parts < _STAGED_PARTS and self._started < self._size:
             size = min(self._size - self._started, limits.PIECE)
             start = staging.allocate_for(self.node, size, self._stage_parts)
@@ -127,17 +112,17 @@ class Transfer(Operation[Any]):
             self._request(self._started, size, 0, start)
 
     def _request(self, position: int, size: int, region: int, start: int) -> None:
-        staged = None if region else self._traffic.staging.view[start : start + size]
+        staged = None if region else self._transfers.staging.view[start : start + size]
         answered = partial(self._answered, position, size, staged)
         name, *rest = self._verb(size)
         remote, local = (self._key, self._offset + position), (region, start, size)
         if not self._call(answered, size, name, *remote, *local, *rest) and staged:
-            self._traffic.staging.release(start)
-            self._traffic.staging.end_share(self.node, size)
+            self._transfers.staging.release(start)
+            self._transfers.staging.end_share(self.node, size)
 
     def _call(self, answered: Answered, size: int, command: Command, *arguments: Any) -> bool:
         try:
-            self._traffic.session.call(answered, command, self._number, *arguments)
+            self._transfers.session.call(answered, command, self._number, *arguments)
         except errors.Error as error:
             self.fail(error)
             return False
@@ -149,7 +134,7 @@ class Transfer(Operation[Any]):
         self, position: int, size: int, staged: memoryview | None, error: Exception | None, _: Any
     ) -> None:
         if staged:
-            self._traffic.staging.end_share(self.node, size)
+            self._transfers.staging.end_share(self.node, size)
         if not self._part_ended(error):
             return
         if staged is not None:
@@ -164,7 +149,7 @@ class Transfer(Operation[Any]):
         """False if nothing follows from it."""
         self._parts -= 1
         if self.finished and not self._parts:
-            self._traffic.stragglers.pop(self, None)
+            self._transfers.stragglers.pop(self, None)
         if error is not None and not self._given_up:  # or its caller is about to time out
             self.fail(error)
         return error is None and not self.finished
@@ -198,14 +183,14 @@ class Put(Transfer):
 
     def announce(self, tag: int, note: bytes) -> None:
         self.notice = (tag, note)
-        self._traffic.notices.setdefault(self.owner, {})[self] = None
+        self._transfers.notices.setdefault(self.owner, {})[self] = None
 
     def _may_notify(self) -> bool:
         """An owner gets the notes in the order in which their puts were begun."""
-        return next(iter(self._traffic.notices[self.owner])) is self
+        return next(iter(self._transfers.notices[self.owner])) is self
 
     def _pass_turn(self) -> None:
-        notices, self.notice = self._traffic.notices, None
+        notices, self.notice = self._transfers.notices, None
         del notices[self.owner][self]
         if following := next(iter(notices[self.owner]), None):
             self.agenda.callbacks.append(following._notify_if_due)
@@ -232,24 +217,31 @@ class Put(Transfer):
             self._pass_turn()
         super()._conclude()
         if self.held and self.error is not None and not isinstance(self.error, errors.Cancelled):
-            self._failure = self._traffic.failures.note(self.node, self.owner, self.error)
+            self._failure = self._transfers.failures.note(self.node, self.owner, self.error)
 
     def collect(self) -> None:
         if self._failure is not None:
-            self._traffic.failures.forget(self._failure)
+            self._transfers.failures.forget(self._failure)
             self._failure = None
         super().collect()
 
 
 class Get(Transfer):
     writes = False
-    into: object = None
-    filled_last: memoryview | None = None  # of `into`, which overlaps what is being read
 
     def __init__(
-        self, traffic: Traffic, key: bytes, offset: int, size: int, view: memoryview | None
+        self,
+        transfers: "Transfers",
+        target: Target,
+        size: int,
+        view: memoryview | None,
+        into: object,
     ):
-        super().__init__(traffic, key, offset, size, view)
+        key, _, offset = target
+        overlaps = transfers.regions.overlaps(key, offset, view)
+        super().__init__(transfers, target, size, None if overlaps else view)
+        self._filled_last = view if overlaps else None  # or it would read what it has written
+        self._into = into
         self._gathered = io.BytesIO()
 
     def _verb(self, size: int) -> tuple[Any, ...]:
@@ -264,18 +256,18 @@ class Get(Transfer):
     def _all_moved(self) -> None:
         data = self._gathered.getvalue()
         self._gathered.close()
-        if self.filled_last is not None:
-            self.filled_last[:] = data
-        self.finish(data if self.into is None else self.into)
+        if self._filled_last is not None:
+            self._filled_last[:] = data
+        self.finish(data if self._into is None else self._into)
 
     def _conclude(self) -> None:
-        self.filled_last = None
+        self._filled_last = None
         super()._conclude()
 
 
 class Atomic(Transfer):
-    def __init__(self, traffic: Traffic, key: bytes, offset: int, expected: int | None, value: int):
-        super().__init__(traffic, key, offset, WORD, None)
+    def __init__(self, transfers: "Transfers", target: Target, expected: int | None, value: int):
+        super().__init__(transfers, target, WORD, None)
         self._operands = expected, value
 
     def _begin(self) -> None:
@@ -284,3 +276,76 @@ class Atomic(Transfer):
     def _applied(self, error: Exception | None, old: int) -> None:
         if self._part_ended(error):
             self.finish(old)
+
+
+class Transfers:
+    """Begins transfers, and has the tables by which they keep out of each other's way."""
+
+    def __init__(self, session: Session, staging: Staging, regions: Regions) -> None:
+        self.session = session
+        self.staging = staging
+        self.regions = regions
+        self.failures = Failures(session)
+        self.numbers = count(1)
+        self.under_way: dict[Transfer, None] = {}  # puts and gets
+        self.stragglers: dict[Transfer, None] = {}  # failed or timed out, and still under way
+        self.notices: dict[str, dict[Put, None]] = {}  # by owner: puts that have yet to notify
+
+    def _target(self, key: object, offset: object) -> Target:
+        if len(self.under_way) >= limits.TRANSFERS:
+            raise errors.Error(f"{limits.TRANSFERS} puts and gets are in flight; wait for some")
+        encoded = key if isinstance(key, bytes) else bytes(arguments.flat(key))
+        return encoded, RegionKey.decode(encoded), arguments.integer(offset, "offset")
+
+    def put(self, key: object, data: object, offset: object, notify: object, note: object) -> Put:
+        view, text = arguments.flat(data), bytes(arguments.flat(note))
+        tag = None if notify is None else address.check_tag(notify)
+        if len(text) > limits.NOTE_SIZE:
+            raise ValueError(f"a note holds {limits.NOTE_SIZE} bytes at most, not {len(text)}")
+        if text and tag is None:
+            raise ValueError("a note needs notify=TAG, the tag of the message that carries it")
+        encoded, fields, start = target = self._target(key, offset)
+        fields.check("w", start, len(view))
+        if self.regions.overlaps(encoded, start, view):
+            view = memoryview(bytes(view))
+
+        def begin() -> Put:
+            put = Put(self, target, len(view), view)
+            if tag is not None:
+                put.announce(tag, text)
+            self._start(put)
+            return put
+
+        return self.session.agenda.whole(begin)
+
+    def get(self, key: object, offset: object, size: object, into: object) -> Get:
+        view = None if into is None else arguments.writable(into)
+        _, fields, start = target = self._target(key, offset)
+        rest = max(fields.size - start, 0) if view is None else len(view)
+        length = rest if size is None else arguments.integer(size, "size")
+        if view is not None and length > len(view):
+            raise ValueError(f"the buffer holds {len(view)} bytes, and {length} are asked for")
+        fields.check("r", start, length)
+        get = Get(self, target, length, view and view[:length], into)
+        self.session.agenda.whole(self._start, get)
+        return get
+
+    def _start(self, transfer: Transfer) -> None:
+        self.under_way[transfer] = None
+        transfer.start()
+
+    def atomic(self, key: object, offset: object, *operands: object) -> Operation[int]:
+        """With one operand it adds; with two, it swaps the second in for the first."""
+        words = [arguments.integer(each, "value", -(2**63)) % 2**64 for each in operands]
+        _, fields, start = target = self._target(key, offset)
+        fields.check("rw", start, WORD)
+        if start % WORD:
+            raise ValueError(f"bad offset {start}: an atomic needs a multiple of {WORD}")
+        expected = words[0] if len(words) == 2 else None
+        atomic = Atomic(self, target, expected, words[-1])
+        self.session.agenda.whole(atomic.start)
+        return atomic
+
+    def puts(self, owner: str | None) -> list[Put]:
+        under_way = self.under_way | self.stragglers
+        return [t for t in under_way if isinstance(t, Put) and owner in (None, t.owner)]

@@ -1,0 +1,157 @@
+"""The engine, stepped in one thread over real rings. The test plays the daemon, with no socket."""
+
+import os
+
+import pytest
+
+import rml
+from rml import limits
+from rml.client.core import state
+from rml.client.core.session import Session
+from rml.client.engine import Engine
+from rml.formats import notes, records
+from rml.formats.notes import Command, Notice
+from rml.ipc import segment
+from rml.ipc.notes import NoteReader, NoteWriter
+
+WELCOME = {
+    "node": "a",
+    "name": "x",
+    "message_limit": limits.MESSAGE_LIMIT,
+    "hot_window": 0.0,
+    "providers": [],
+    "known_providers": [],
+    "tight": False,
+}
+
+
+class Connection:
+    """The daemon has hung up on it by the time anybody reads it."""
+
+    shut = False
+
+    def recv(self, size):
+        return b""
+
+    def shutdown(self, how):
+        self.shut = True
+
+
+class Rig:
+    def __init__(self):
+        size = segment.size_for(limits.MIB)
+        fd = segment.create("rml:test", size)
+        self.daemon = segment.Segment(segment.map_sealed(fd, size), -1, daemon=True)
+        shared = segment.Segment(segment.map_sealed(fd, size), -1, daemon=False)
+        os.close(fd)
+        self.connection = Connection()
+        self.engine = Engine(Session(self.connection, shared, WELCOME, "nowhere", keep=True))
+
+    def begin(self, start, *given):
+        operation = self.engine.begin(start, given)
+        self.engine.leave()
+        return operation
+
+    def step(self):
+        self.engine.advance()
+        self.engine.leave()
+
+    def heard(self):
+        """Commands as (kind, fields), and mail as (route, tag, data)."""
+        heard = []
+        for route, _, data in self.daemon.outbound.drain(limits.MIB):
+            if route:
+                for record in records.split(data):
+                    size, _, tag = records.RECORD.unpack_from(record)
+                    heard.append((route, tag, record[records.RECORD.size :][:size]))
+            else:
+                kind, body = NoteReader(limits.MIB).feed(data)
+                heard.append((Command(kind), notes.unpack(kind, body)))
+        return heard
+
+    def open_route(self):
+        send = self.begin(self.engine.sender.send, "b/y", 1, b"first")
+        (command, (route, *_)), mail = self.heard()
+        assert (command, mail) == (Command.OPEN, (route, 1, b"first"))
+        assert not send.finished
+        NoteWriter(self.daemon.notices).write(Notice.WINDOW, (route, limits.MIB, 0, 0, False))
+        self.step()
+        assert send.finished and send.error is None
+        return route
+
+    def show(self, number, tag):
+        channel, label = records.label("b/y", records.MAIL)
+        assert self.daemon.mail.write(channel, number, label, records.encode(tag, b"hello"))
+
+    def send_fast(self):
+        return self.engine.port.send(self.engine.sender.spellings(None), "b/y", 2, b"next", None)
+
+
+@pytest.fixture
+def rig():
+    return Rig()
+
+
+def test_every_notice_has_a_handler(rig):
+    assert set(rig.engine.handlers) == set(Notice)
+
+
+def test_a_route_that_python_has_opened_serves_the_fast_path(rig):
+    assert not rig.send_fast()
+    route = rig.open_route()
+    assert rig.send_fast()
+    assert rig.heard() == [(route, 2, b"next")]
+
+
+def test_mail_is_marked_taken_only_when_it_is_collected(rig):
+    receive = rig.begin(rig.engine.receive, 7, None)
+    rig.show(5, tag=7)
+    rig.step()
+    assert receive.finished and not rig.daemon.words[segment.RUN]
+    assert receive.collect().data == b"hello"
+    assert rig.daemon.words[segment.RUN] == 5 << 16 | 1
+
+
+def test_the_gate_lets_no_fast_path_overtake_python(rig):
+    port = rig.engine.port
+    rig.open_route()
+    receive = rig.begin(rig.engine.receive, 7, None)
+    assert port.gate == state.SEND_UNTIL_MAIL and rig.send_fast()
+    for number, tag in enumerate([6, 7, 8, 9]):
+        rig.show(number, tag)
+    assert not rig.send_fast() and not port.recv(None, None, 0)
+
+    rig.step()
+    assert receive.collect().tag == 7
+    assert port.gate == state.SEND_ONLY and rig.send_fast() and not port.recv(None, None, 0)
+
+    assert rig.begin(rig.engine.receive, None, None).collect().tag == 6
+    assert port.gate == state.SEND_AND_RECV and port.recv(None, None, 0).tag == 8
+
+    rig.engine.advance()
+    assert port.gate == state.SHUT and not rig.send_fast() and not port.recv(None, None, 0)
+
+
+def test_the_port_says_whether_it_has_polled(rig):
+    assert rig.engine.port.recv(None, None, 0) is None
+    assert rig.engine.port.recv(None, None, 1) is False
+
+
+def test_a_step_that_is_cut_short_ends_the_client_as_the_call_leaves(rig):
+    receive = rig.begin(rig.engine.receive, None, None)
+    with pytest.raises(ZeroDivisionError):
+        rig.engine.agenda.whole(lambda: 1 / 0)
+    assert isinstance(receive.error, rml.Closed) and not rig.connection.shut
+    rig.engine.leave()
+    assert rig.connection.shut
+    with pytest.raises(rml.Closed, match="ZeroDivisionError cut a step"):
+        rig.engine.enter()
+
+
+@pytest.mark.parametrize(("stops", "ending"), [(1, state.DISMISSED), (0, state.ORPHANED)])
+def test_a_daemon_that_hangs_up_fails_what_waits(rig, stops, ending):
+    receive = rig.begin(rig.engine.receive, None, None)
+    rig.daemon.words[segment.STOPPING] = stops
+    rig.engine.woken()
+    assert isinstance(receive.error, rml.DaemonUnavailable)
+    assert rig.engine.life.state is ending
