@@ -8,8 +8,9 @@ import os
 from collections.abc import Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, overload
 
+from rml import limits
 from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
-from rml.client.faces import blocking, face, thread_wait
+from rml.client.faces import blocking, thread_wait
 from rml.client.faces.blocking import Client, Conduit, Group, Region, Request
 from rml.errors import (
     AccessDenied,
@@ -66,7 +67,7 @@ def connect(
     socket: str | os.PathLike[str] | None = None,
     *,
     keep: bool = True,
-    timeout: float | None = face.CONNECT_TIMEOUT,
+    timeout: float | None = limits.CONNECT_TIMEOUT,
 ) -> Client:
     """Attaches to the mailbox `name` on this node's daemon, or to a new one with a name of its own.
 

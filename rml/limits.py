@@ -1,4 +1,7 @@
-"""Every fixed limit, in one place. Limits that a user can change are settings of the daemon."""
+"""Every fixed limit on a size, a queue or a wait. Those that a user can change are settings.
+
+Numbers that only tune how often or how soon something is done stand beside the code that they tune.
+"""
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -39,12 +42,18 @@ CONTROL_DIALS = 64  # being opened at once to check on silent nodes
 CONTROL_SPARES = 16  # connections outside the tree that a daemon keeps while the tree is broken
 CONTROL_STRANGERS = 128  # accepted connections that have yet to show the key
 HANDSHAKE_TIMEOUT = 10.0  # seconds that they have for it
+LEAVE_TIMEOUT = 1.0  # seconds for a stopping daemon to tell the cluster
+CONTROL_FAREWELL = 1.0  # seconds for the last words on a connection
+LOOKUP_THREADS = 8  # that read address files
+WITNESSES = 16  # nodes that a leaver tries, when no connected one will pass its word on
 KEY_FILE_SIZE = 64 * KIB
 
 # Fabric endpoints. Each limit holds for one endpoint.
 SMALL_BUFFERS = 512  # for frames up to SMALL_FRAME
 SMALL_BUFFERS_PER_PEER = 8  # so that dead peers cannot take them all
 TRANSFERS_IN_FLIGHT = 1024  # RMA reads and writes
+COMPLETIONS = 4096  # in its queue
+QUIETENING = 0.5  # seconds for completions to cease before it is closed
 SEND_PATIENCE = 0.25  # seconds before a send's buffer is set aside and its slot gets another
 SET_ASIDE_BUFFERS = 64  # with more transmit buffers than this stuck, the endpoint is reopened
 SPARE_RECEIVE_BUFFERS = 24  # beyond those posted; with half of them stuck, it is reopened
@@ -133,6 +142,15 @@ TRANSFER_STAGING = STAGING_AREA // 2  # of that, for all puts and gets
 NODE_STAGING = 32 * MIB  # and for those with one node
 CONTROL_RECORD = 32 * KIB  # a longer request or notice travels in parts
 
+# Attaching, and the ends of a client's calls.
+CONNECT_TIMEOUT = 10.0  # seconds, unless the caller says
+CLOSE_TIMEOUT = 30.0  # likewise
+FAREWELL = 1.0  # the longest that `close` waits for the daemon to let go of the mailbox
+# When a call's time is up it may still wait this long for its own daemon, and again for as long
+# as that makes progress. So `timeout=0` fails on what is missing, not on what is on its way.
+GRACE = 0.25
+STREAM_PATIENCE = 8  # times that, for a stream that has begun to move
+GREETING = 16 * KIB
 GREETING_TIMEOUT = 10.0  # seconds that a client has to say who it is
 GREETERS = 1024  # connections to the socket that have not said so yet
 
@@ -142,6 +160,8 @@ REQUESTS = 65536  # unfinished sends and receives
 TRANSFERS = 1024  # unfinished puts and gets
 QUERIES = 16384  # unanswered requests to its daemon
 REGIONS = 4096
+SPELLINGS = 8  # of one address, that the fast path knows
+PATTERNS = 4096  # sources that the fast path knows
 WATCHES = 65536
 SOURCES = 4096  # that it goes on watching although no receive names them now
 OWN_WATCHES = 3 * REQUESTS  # those, and the node and the address that each receive names
@@ -159,9 +179,12 @@ REGION_SIZE = 1024 * GIB
 BATCH_OVERHEAD = 256
 PARCEL_OVERHEAD = PAGE
 MAILBOX_OVERHEAD = 4 * KIB
+MAILBOX_FLOOR = 2 * FRAME_PAYLOAD  # one with a client may hold this, whatever the others do
 GROUP_LANE = 64 * MIB  # a mailbox's room for collectives
 NOTE_LANE = 16 * MIB  # and for the notes of puts
-SIDE_POOL = 256 * MIB  # a daemon's room for both
+GROUP_LEAD = GROUP_LANE // 8  # by which all of a member's neighbours may be ahead of it
+GROUP_PART = GROUP_LANE // 4  # of a collective's payload, in one message
+SIDE_POOL = 256 * MIB  # a daemon's room for collectives and notes
 MOST_CREDIT = 16 * MIB  # that one sender holds in advance
 ROUTE_WINDOW = 4 * MIB  # a client's bytes under way to one destination
 OPENING_WINDOW = 16 * KIB  # of those, before its daemon has answered
@@ -184,6 +207,8 @@ PARTIAL_CALLS = 16  # long ones, of which a link has brought only the first part
 FLOW_POSITION = 1 << 63  # bytes, or messages, in the life of a flow
 GAPS = 65536  # failed flows that a daemon remembers, as their sender and as their receiver
 GAP_FLOWS = 16  # that have failed in a row between two addresses, and are counted exactly
+LINK_FAREWELL = 0.5  # seconds for peers to acknowledge that a stopping daemon takes no more
+PROBES = 256  # unanswered, that a link remembers
 RELAY_QUEUE = 4 * MIB  # for one destination
 RELAY_POOL = 32 * MIB
 RELAY_HOPS = 4

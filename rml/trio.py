@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from rml.client.faces import face, task_wait
+from rml import limits
+from rml.client.faces import task_wait
 from rml.client.faces.awaitables import opens
 from rml.client.faces.awaiting import Client, Conduit, Group, Region, Request, wait_any
 from rml.client.faces.task_wait import Action
@@ -65,7 +66,7 @@ async def connect(
     socket: str | os.PathLike[str] | None = None,
     *,
     keep: bool = True,
-    timeout: float | None = face.CONNECT_TIMEOUT,
+    timeout: float | None = limits.CONNECT_TIMEOUT,
 ) -> Client:
     """As `rml.connect`, by `await` or `async with`."""
     return Client(await task_wait.attach(_Loop(), name, socket, keep, timeout))

@@ -30,7 +30,7 @@ from rml.protocol.membership.member import Member
 from rml.protocol.membership.table import Membership
 from rml.protocol.node import Node
 from rml.protocol.timers import Timers
-from rml.providers.discovery import library_version
+from rml.providers.pyfabric import library
 from rml.providers.quirks import known_names
 
 log = logging.getLogger(__name__)
@@ -133,7 +133,7 @@ class Daemon:
             "version": rml.__version__,
             "uptime": time.monotonic() - self._started_at,
             "socket": self._settings.socket,
-            "libfabric": library_version(),
+            "libfabric": library.version(),
             "providers": [
                 each.describe() | {"rma": self._node.network.uses_rma(each)}
                 for each in self._site.endpoints

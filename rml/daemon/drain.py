@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import trio
 
+from rml import limits
 from rml.daemon.progress import Progress
 from rml.errors import DeliveryError
 from rml.protocol.mailboxes.directory import Mailboxes
@@ -13,7 +14,6 @@ from rml.protocol.node import Node
 log = logging.getLogger(__name__)
 
 _POLL = 0.005
-_LAST_WORDS = 0.5  # seconds for peers to acknowledge that we take no more
 _LISTED = 5
 
 
@@ -26,7 +26,7 @@ async def drain(node: Node, progress: Progress, timeout: float) -> None:
     progress.stir()
     for flow in list(office.flows.values()):
         flow.fail(DeliveryError("this daemon stopped before they could be delivered"))
-    await _until(node.network.quiet, _LAST_WORDS)
+    await _until(node.network.quiet, limits.LINK_FAREWELL)
     _log_unreceived(node.mailboxes)
 
 

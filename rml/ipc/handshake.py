@@ -11,7 +11,6 @@ from rml import limits
 DOORBELL = b"\x07"  # as in native/bell.c
 DESCRIPTOR = b"\x0f"  # comes with the descriptor of a region
 
-LONGEST_GREETING = 16 * limits.KIB
 _MAGIC = b"rml\n"
 _PREAMBLE = struct.Struct("<4sII")  # magic, version, length: the same in every version
 _CREDENTIALS = struct.Struct("iII")
@@ -37,7 +36,7 @@ def decode(data: bytes) -> dict[str, Any] | None:
     _, version, length = _PREAMBLE.unpack_from(data)
     if version != limits.RING_VERSION:
         raise OtherVersion(version)
-    if _PREAMBLE.size + length > LONGEST_GREETING:
+    if _PREAMBLE.size + length > limits.GREETING:
         raise ValueError("its greeting is too long")
     if len(data) < _PREAMBLE.size + length:
         return None

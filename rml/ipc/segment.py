@@ -1,5 +1,6 @@
 """The shared memory between one client and its daemon. Pages that nobody touches cost nothing."""
 
+import fcntl
 import os
 from itertools import accumulate
 
@@ -9,6 +10,7 @@ from rml.ipc import _native
 
 _BELL = 128
 _CURSORS = 256
+_ADD_SEALS, _GET_SEALS, _SIZE_SEALS = 1033, 1034, 7  # the kernel's; not every Python names them
 
 # RUN, HUNGRY, WITHDRAWALS and STOPPING have the same places in native/port.c.
 # Words that the client writes.
@@ -16,6 +18,7 @@ RUN = 0  # the latest messages taken: the first one's number << 16 | their count
 HUNGRY = 1  # a bit for each lane in which its last receive found nothing
 UNSENT = 2  # unfinished isends and iputs, and failures that no call has raised yet
 ONLY_COPIES = 3  # messages that it has taken, and given to no caller yet
+ABANDONS = 4  # transfers given up, counted before it says which: a request may have failed already
 # Words that the daemon writes, a cache line further on.
 MORE = 8  # mail waits that the ring has no room for
 STALLED = 9  # senders wait for room, so the daemon wants to hear of what was taken
@@ -39,7 +42,7 @@ def create(name: str, size: int) -> int:
     fd = _native.memory_file(name)
     try:
         os.ftruncate(fd, size)
-        _native.seal_size(fd)
+        fcntl.fcntl(fd, _ADD_SEALS, _SIZE_SEALS)
     except OSError:
         os.close(fd)
         raise
@@ -47,7 +50,7 @@ def create(name: str, size: int) -> int:
 
 
 def map_sealed(fd: int, size: int) -> _native.Mapping:
-    if not _native.size_is_sealed(fd) or os.fstat(fd).st_size < size:
+    if ~fcntl.fcntl(fd, _GET_SEALS) & _SIZE_SEALS or os.fstat(fd).st_size < size:
         raise ValueError("the shared memory is too small, or its size is not sealed")
     return _native.Mapping(fd, size)
 

@@ -17,7 +17,6 @@ from rml.protocol.links.calls import Call
 from rml.protocol.links.carrier import Carrier
 from rml.protocol.links.contacts import ALIVE
 from rml.protocol.links.network import Network, NetworkSettings
-from rml.protocol.links.rma import Rma
 from rml.protocol.mailboxes.directory import Mailboxes
 from rml.protocol.mailboxes.store import Bounds, Store
 from rml.protocol.membership.table import Membership
@@ -41,11 +40,10 @@ class Node:
     ) -> None:
         self.timers = timers
         self.network = network = Network(membership, carriers, timers, settings)
-        rma = Rma(network)
         self.mailboxes = Mailboxes(Store(timers, bounds))
-        self.office = PostOffice(network, rma, self.mailboxes)
-        self.regions = Regions(network, rma)
-        self.initiator = Initiator(network, rma)
+        self.office = PostOffice(network, self.mailboxes)
+        self.regions = Regions(network)
+        self.initiator = Initiator(network)
         self.watches = Watches(network, self.office.flows)
         self.groups = Groups(network, self.office.flows)
         self.rendezvous = Rendezvous(network)

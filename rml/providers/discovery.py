@@ -8,19 +8,12 @@ from rml.address import provider_name
 from rml.errors import Error, SetupError
 from rml.providers.endpoint import Endpoint
 from rml.providers.offers import Unusable, choose_site, usable_offers, why_not_by_default
-from rml.providers.pyfabric import library
 from rml.providers.pyfabric.info import Info
 from rml.providers.quirks import known_names, quirks_of
 from rml.providers.reasons import all_names, why_unusable
 from rml.providers.request import FabricRequest
 
-__all__ = ["FabricRequest", "check_choice", "library_version", "open_endpoints"]
-
 log = logging.getLogger(__name__)
-
-
-def library_version() -> str:
-    return library.version()
 
 
 def open_endpoints(request: FabricRequest) -> list[Endpoint]:

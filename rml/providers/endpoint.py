@@ -27,8 +27,6 @@ from rml.providers.request import FabricRequest
 from rml.providers.transfers import Done, Transfers
 from rml.providers.transmit import BUFFERS_PER_SLOT, TransmitPool
 
-__all__ = ["Destination", "Endpoint", "Registration"]
-
 log = logging.getLogger(__name__)
 
 _read_entry = ENTRY.unpack_from

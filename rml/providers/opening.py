@@ -7,16 +7,14 @@ import time
 from collections.abc import Container, Iterable
 from contextlib import ExitStack, suppress
 
-from rml.limits import MAX_FRAME
+from rml import limits
 from rml.providers.offers import Site, Unusable, version
 from rml.providers.pyfabric.library import FabricError
 from rml.providers.pyfabric.objects import AddressVector, CompletionQueue, Domain, RawEndpoint
 from rml.providers.pyfabric.port import Port
 
-_QUEUE_SIZE = 4096
 _IP = (socket.AF_INET, socket.AF_INET6)
 _QUIET_TIME = 0.005
-_LONGEST_QUIETENING = 0.5
 
 
 def open_on_first_free(
@@ -56,7 +54,7 @@ def _plain(address: tuple[str, int]) -> tuple[str, int]:
 def quieten(port: Port) -> None:
     """Discards completions until none has come for a moment."""
     start = last_entry = time.monotonic()
-    while (now := time.monotonic()) - start < _LONGEST_QUIETENING:
+    while (now := time.monotonic()) - start < limits.QUIETENING:
         if port.poll():
             port.drop(port.stashed[0])
             last_entry = time.monotonic()
@@ -85,14 +83,14 @@ def _open(
         raise Unusable(f"it is no longer available on {site.host or domain.info.domain}")
     early = version() >= site.quirks.minimum_before_enable
     with ExitStack() as undo:
-        queue = CompletionQueue(domain, _QUEUE_SIZE, waitable=site.quirks.waitable)
+        queue = CompletionQueue(domain, limits.COMPLETIONS, waitable=site.quirks.waitable)
         undo.enter_context(queue)
         endpoint = undo.enter_context(RawEndpoint(domain, info))
         endpoint.bind(vector, queue)
         if early:
-            endpoint.set_min_multi_receive(MAX_FRAME)
+            endpoint.set_min_multi_receive(limits.MAX_FRAME)
         endpoint.enable()
         if not early:
-            endpoint.set_min_multi_receive(MAX_FRAME)
+            endpoint.set_min_multi_receive(limits.MAX_FRAME)
         undo.pop_all()
     return endpoint, queue

@@ -1,18 +1,13 @@
 """What the daemon asks of the fabric. Importing this does not load libfabric."""
 
-import errno
-import fcntl
 import ipaddress
 import socket
-import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from rml.address import provider_name
 from rml.errors import SetupError
 from rml.limits import MIB
-
-_SIOCGIFADDR = 0x8915
 
 
 @dataclass(frozen=True)
@@ -59,34 +54,27 @@ class FabricRequest:
         return str(address[0])
 
 
+def interfaces() -> Iterator[tuple[str, str]]:
+    """Each address of each interface that is up."""
+    import psutil  # a daemon that is given its address never needs it
+
+    status = psutil.net_if_stats()
+    for device, addresses in psutil.net_if_addrs().items():
+        if device not in status or status[device].isup:
+            for each in addresses:
+                if each.family in (socket.AF_INET, socket.AF_INET6):
+                    yield device, each.address
+
+
 def interface_of(address: str) -> str | None:
-    names = (name for _, name in socket.if_nameindex())
-    return next((n for n in names if address in _ipv4_addresses(n) + _ipv6_addresses(n)), None)
+    return next((device for device, own in interfaces() if own == address), None)
 
 
 def _address_of_interface(name: str, *, prefer_ipv6: bool) -> str:
-    ipv4, ipv6 = _ipv4_addresses(name), _ipv6_addresses(name)
-    addresses = ipv6 + ipv4 if prefer_ipv6 else ipv4 + ipv6
+    # An address with a scope is link-local.
+    addresses = [own for device, own in interfaces() if device == name and "%" not in own]
     if not addresses:
         raise SetupError(
-            f"interface {name} has no address", "give it one, or change --fabric-interface"
+            f"interface {name} is down or has no address", "mend it, or change --fabric-interface"
         )
-    return addresses[0]
-
-
-def _ipv4_addresses(name: str) -> list[str]:
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
-        try:
-            reply = fcntl.ioctl(handle, _SIOCGIFADDR, struct.pack("40s", name.encode()))
-        except OSError as error:
-            if error.errno == errno.EADDRNOTAVAIL:
-                return []
-            raise
-    return [socket.inet_ntoa(reply[20:24])]
-
-
-def _ipv6_addresses(name: str) -> list[str]:
-    table = Path("/proc/net/if_inet6")
-    rows = [line.split() for line in table.read_text().splitlines()] if table.exists() else []
-    addresses = [ipaddress.IPv6Address(int(row[0], 16)) for row in rows if row[-1] == name]
-    return [str(address) for address in addresses if not address.is_link_local]
+    return min(addresses, key=lambda address: (":" in address) != prefer_ipv6)

@@ -11,8 +11,9 @@ from dataclasses import replace
 import pytest
 
 from rml.errors import SetupError
-from rml.providers.discovery import FabricRequest, library_version, open_endpoints
+from rml.providers.discovery import FabricRequest, open_endpoints
 from rml.providers.offers import REQUIRED, ask
+from rml.providers.pyfabric import library
 from rml.providers.pyfabric.library import FabricError
 from rml.providers.pyfabric.objects import (
     AddressVector,
@@ -40,7 +41,7 @@ def python(*arguments, **variables):
 
 def test_only_the_safe_providers_open_by_default_and_on_the_asked_address():
     places = opened()
-    assert list(places) == ["tcp"] + ["tcp;ofi_rxm"] * library_version().startswith("1.")
+    assert list(places) == ["tcp"] + ["tcp;ofi_rxm"] * library.version().startswith("1.")
     assert all(place.startswith("127.0.0.1:") for place in places.values())
 
 

@@ -7,7 +7,6 @@ memory are back. A receiver that drops a stream adds (the sender's node, the flo
 
 from rml import limits
 from rml.formats import records
-from rml.protocol.mailboxes.credit import FLOOR
 from rml.protocol.mailboxes.store import RETURNED, Bounds
 
 from .clients import LARGEST, Client
@@ -125,7 +124,7 @@ class Mail(Scenario):
             )
             total += used and used + limits.MAILBOX_OVERHEAD
         assert store.pool.used == total, "the daemon's account is not the sum of its mailboxes"
-        assert total <= 2 * bounds.daemon + overdrawn + len(NAMES) * FLOOR
+        assert total <= 2 * bounds.daemon + overdrawn + len(NAMES) * limits.MAILBOX_FLOOR
         assert 0 <= store.pool.aside <= aside
         assert 0 <= host.flows.queued <= len(host.flows) * 2 * limits.ROUTE_WINDOW
 

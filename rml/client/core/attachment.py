@@ -73,9 +73,7 @@ class Attachment:
         """True once the daemon has welcomed the client."""
         try:
             # The welcome comes with a descriptor, so the read ends before any doorbell.
-            data, descriptors, _, _ = socket.recv_fds(
-                self.connection, handshake.LONGEST_GREETING, 1
-            )
+            data, descriptors, _, _ = socket.recv_fds(self.connection, limits.GREETING, 1)
         except BlockingIOError:
             return False
         except ConnectionError:

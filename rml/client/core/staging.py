@@ -7,7 +7,6 @@ from functools import partial
 from rml import limits
 from rml.client.core.session import Session
 from rml.formats.extents import Extents
-from rml.ipc import abandons
 from rml.ipc.segment import STAGING_START
 
 _KEPT_WARM = 2 * limits.TRANSFER_WINDOW
@@ -19,8 +18,7 @@ class Staging:
         # Whatever found no room here or in the outbound ring, and tries again at each advance.
         self.blocked: dict[Callable[[], None], None] = {}
         self._session = session
-        self._extents = Extents(len(self.view) - abandons.RESERVED)
-        self.abandons = abandons.counter(self.view)
+        self._extents = Extents(len(self.view))
         self._sizes: dict[int, int] = {}
         self._shares: Counter[str] = Counter()  # by node: bytes of transfers under way
         self._turns: dict[str, dict[Callable[[], None], None]] = {}  # those beyond a share

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from rml import errors
+from rml import errors, limits
 from rml.client.core import arguments
 from rml.client.core.arguments import Data, Readable, Seconds, Writable
 from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
@@ -242,7 +242,7 @@ class Client(_Outlet, face.BaseClient[Waiter]):
         """The group of the copies that `rml-cli run` started."""
         return Group(self, self._waiter.run(timeout, self._engine.groups.world))
 
-    def close(self, timeout: Seconds = face.CLOSE_TIMEOUT) -> None:
+    def close(self, timeout: Seconds = limits.CLOSE_TIMEOUT) -> None:
         """Flushes and detaches. Raises if mail is unconfirmed."""
         seconds = arguments.seconds(timeout)
         if closing := self._waiter.within(calls.begin_closing, self._engine):
@@ -253,7 +253,7 @@ class Client(_Outlet, face.BaseClient[Waiter]):
             finally:
                 if first or flush.finished:  # a second, hastier close must not end the first
                     with self._parting() as farewell:
-                        self._waiter.result(farewell, min(seconds, face.FAREWELL))
+                        self._waiter.result(farewell, min(seconds, limits.FAREWELL))
 
     def __enter__(self) -> Self:
         return self

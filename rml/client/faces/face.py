@@ -21,10 +21,6 @@ from rml.client.regions.exposed import Exposed
 T = TypeVar("T")
 W = TypeVar("W", bound=BaseWaiter)
 
-CONNECT_TIMEOUT = 10.0
-CLOSE_TIMEOUT = 30.0
-FAREWELL = 1.0  # the longest that `close` waits for the daemon to let go of the mailbox
-
 
 def ends_well(error: BaseException | None) -> bool:
     """Whether a `with` block that ends on `error` has done its work."""

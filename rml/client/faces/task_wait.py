@@ -6,13 +6,13 @@ The event loop calls the waiter when the daemon rings. What differs between loop
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
-from rml import errors
+from rml import errors, limits
 from rml.client.core import arguments
 from rml.client.core.arguments import Seconds
 from rml.client.core.attachment import Attachment, Path
 from rml.client.core.operation import Operation
 from rml.client.core.state import HUNG_UP
-from rml.client.faces.waiter import GRACE, BaseWaiter, expire, timed_out, unattached
+from rml.client.faces.waiter import BaseWaiter, expire, timed_out, unattached
 from rml.formats.notes import Command
 
 T = TypeVar("T")
@@ -163,7 +163,7 @@ class Waiter(BaseWaiter):
         """True if the operation has finished."""
         await wait_for_any([self], [operation], seconds)
         for query in self.last_chances(operation):
-            await wait_for_any([self], [operation, query], GRACE)
+            await wait_for_any([self], [operation, query], limits.GRACE)
         return bool(operation.finished)
 
 
@@ -193,6 +193,6 @@ async def wait_for_any(
 async def attach(loop: Loop, name: str | None, path: Path, keep: bool, timeout: Seconds) -> Waiter:
     seconds = arguments.seconds(timeout)
     with Attachment(name, path, keep) as attachment:
-        for left in attachment.waits(seconds, GRACE):
+        for left in attachment.waits(seconds, limits.GRACE):
             await loop.readable(attachment.connection.fileno(), left)
         return Waiter(attachment, loop)

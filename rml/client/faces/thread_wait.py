@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any, TypeVar
 
-from rml import errors
+from rml import errors, limits
 from rml.client.core import arguments
 from rml.client.core.arguments import Seconds
 from rml.client.core.attachment import Attachment, Path
 from rml.client.core.operation import Operation
 from rml.client.core.state import HUNG_UP, SHUT
-from rml.client.faces.waiter import GRACE, BaseWaiter, expire, timed_out, unattached
+from rml.client.faces.waiter import BaseWaiter, expire, timed_out, unattached
 from rml.formats.notes import Command
 from rml.ipc.segment import STALLED
 
@@ -132,7 +132,7 @@ class Waiter(BaseWaiter):
         if self.until(lambda: operation.finished, seconds, spun):
             return True
         for query in self.last_chances(operation):
-            self.until(lambda: operation.finished or query.finished, GRACE)  # noqa: B023
+            self.until(lambda: operation.finished or query.finished, limits.GRACE)  # noqa: B023
         return bool(operation.finished)
 
     def until(self, done: Callable[[], object], seconds: float, spun: bool = False) -> bool:
@@ -221,6 +221,6 @@ def attach(name: str | None, path: Path, keep: bool, timeout: Seconds) -> Waiter
     seconds, poll = arguments.seconds(timeout), select.poll()
     with Attachment(name, path, keep) as attachment:
         poll.register(attachment.connection, select.POLLIN)
-        for left in attachment.waits(seconds, GRACE):
+        for left in attachment.waits(seconds, limits.GRACE):
             poll.poll(min(left, _LONGEST_SLEEP) * 1000)
         return Waiter(attachment)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any, TypeVar
 
-from rml import errors
+from rml import errors, limits
 from rml.client.core.attachment import Attachment
 from rml.client.core.operation import Operation
 from rml.client.engine import Engine
@@ -15,11 +15,6 @@ from rml.formats.notes import Command
 from rml.ipc.segment import MORE
 
 T = TypeVar("T")
-
-# When a call's time is up it may still wait this long for its own daemon, and again for as long
-# as that makes progress. So `timeout=0` fails on what is missing, not on what is on its way.
-GRACE = 0.25
-_STREAM_PATIENCE = 8  # times GRACE
 
 
 class BaseWaiter:
@@ -48,13 +43,13 @@ class BaseWaiter:
         return operation
 
     def last_chances(self, operation: Operation[Any]) -> Iterator[Operation[Any]]:
-        """Once the time is up: what to wait for, each for GRACE, as long as that may help."""
+        """Once time is up: what to wait for, each for limits.GRACE, as long as that may help."""
         yield from self._queries(operation)
-        patience = _STREAM_PATIENCE if operation.moved else 1
+        patience = limits.STREAM_PATIENCE if operation.moved else 1
         while operation.streaming and patience:
             before = operation.transferred
             yield operation
-            patience = _STREAM_PATIENCE if operation.transferred > before else patience - 1
+            patience = limits.STREAM_PATIENCE if operation.transferred > before else patience - 1
 
     def _queries(self, operation: Operation[Any]) -> Iterator[Operation[None]]:
         for round_ in count():

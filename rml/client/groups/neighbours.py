@@ -28,8 +28,6 @@ from rml.formats.notes import Command
 
 BARRIER, BROADCAST, ALLGATHER = range(3)
 
-_LEAD = limits.GROUP_LANE // 8  # bytes by which all of a member's neighbours may be ahead of it
-_PART = limits.GROUP_LANE // 4
 _OVERHEAD = 2 * limits.BATCH_OVERHEAD
 
 # The call's place among the group's, its kind and root, a word, and how many parts follow.
@@ -85,11 +83,11 @@ class Exchange:
     def __init__(self, post: Post, reminder: Reminder, me: str, fan: int) -> None:
         self._post = post
         self._me = me
-        self._lead = _LEAD // (1 + fan)
+        self._lead = limits.GROUP_LEAD // (1 + fan)
         self._reminder = reminder
         self._serial = -1
         # Each from the serial at which it took over. No unread message is older than a knock.
-        self._calls: deque[tuple[int, Call]] = deque(maxlen=_LEAD // _OVERHEAD)
+        self._calls: deque[tuple[int, Call]] = deque(maxlen=limits.GROUP_LEAD // _OVERHEAD)
         self._reminders = 0  # during this call
         self._waiting: tuple[Operation[Any], Neighbour, int] | None = None  # and for which word
 
@@ -106,7 +104,7 @@ class Exchange:
     def send(self, payloads: Iterable[tuple[Neighbour, bytes]]) -> Steps[None]:
         sends: list[Operation[None]] = []
         knocked, queried = [], []
-        step = min(_PART, self._post.session.message_limit)
+        step = min(limits.GROUP_PART, self._post.session.message_limit)
         inline = min(_INLINE, step - _HEAD.size)
         try:
             for to, payload in payloads:

@@ -14,7 +14,6 @@ from rml.formats.notes import Command
 from rml.ipc.segment import HUNGRY, MORE, STALLED
 
 _A_RINGFUL = limits.MAIL_RING // records.RECORD.size
-_KNOWN_PATTERNS = 4096
 _KEYS_IN_A_NOTE = 128
 
 
@@ -49,7 +48,7 @@ class Receiver:
         source, patterns = address.plain_text(source, "source"), self._session.patterns
         node, name = address.pattern(source, self._session.node)
         if source not in patterns:
-            if len(patterns) >= _KNOWN_PATTERNS:
+            if len(patterns) >= limits.PATTERNS:
                 patterns.clear()
             patterns[source] = f"{node}/" if node else "", f"/{name}" if name else ""
         return checked, node, name

@@ -15,8 +15,6 @@ from rml.formats import records
 from rml.formats.notes import Command
 from rml.ipc._native import Window
 
-_SPELLINGS = 8  # of one address, that the fast path knows
-
 Providers = tuple[str, ...] | None  # a conduit's choice
 
 
@@ -131,7 +129,7 @@ class Sender:
         if (
             send.route is not None
             and to not in spellings
-            and len(send.route.spellings) < _SPELLINGS
+            and len(send.route.spellings) < limits.SPELLINGS
         ):
             spellings[to] = send.route
             send.route.spellings.append(to)

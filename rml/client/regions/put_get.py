@@ -16,6 +16,7 @@ from rml.client.regions.failures import Failure, Failures
 from rml.formats.notes import Command
 from rml.formats.region_key import RegionKey
 from rml.ipc._native import copy_piece
+from rml.ipc.segment import ABANDONS
 
 WORD = 8  # bytes that an atomic works on
 _STAGED_PARTS = 4  # of one transfer, under way at once
@@ -61,7 +62,7 @@ class Transfer(Operation[Any]):
     def _give_up(self) -> None:
         self._given_up = True
         self._transfers.stragglers[self] = None
-        self._transfers.staging.abandons[0] += 1
+        self._transfers.session.words[ABANDONS] += 1
         self._transfers.session.tell(Command.ABANDON, self._number)
 
     def worth_an_echo(self, round_: int) -> bool:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from rml import limits
 from rml.bootstrap.hostlist import ip_version
 from rml.errors import SetupError
+from rml.providers.request import interfaces
 
 DEFAULT_PORT = 7437
 _HOST = re.compile(r"[A-Za-z0-9_.:%-]{1,255}")
@@ -84,7 +85,7 @@ def sole_address(
 
 def is_own(address: str) -> bool:
     """An advertised address may be that of a gateway in front of this machine."""
-    return _is_loopback(address) or any(address == own for _, own in _interfaces())
+    return _is_loopback(address) or any(address == own for _, own in interfaces())
 
 
 def towards(targets: Sequence[str]) -> str | None:
@@ -165,7 +166,7 @@ def _guess(family: int) -> Choice:
     """With no peer to go by: the host name's address, the default route, any real interface."""
     devices = {
         address: device
-        for device, address in _interfaces()
+        for device, address in interfaces()
         if _is_outward(address) and (family != socket.AF_INET or ":" not in address)
     }
     real = [address for address, device in devices.items() if not device.startswith(_LOCAL_DEVICES)]
@@ -182,23 +183,10 @@ def _guess(family: int) -> Choice:
     return Choice("127.0.0.1", "this machine has no other", guessed=True)
 
 
-def _interfaces() -> Iterator[tuple[str, str]]:
-    """Each address of each interface that is up."""
-    # Imported here, because a daemon that is given its address never needs it.
-    import psutil
-
-    status = psutil.net_if_stats()
-    for device, addresses in psutil.net_if_addrs().items():
-        if device not in status or status[device].isup:
-            for each in addresses:
-                if each.family in (socket.AF_INET, socket.AF_INET6):
-                    yield device, each.address
-
-
 def _addresses_of(text: str) -> list[str]:
     if ip_version(text):
         return [text]
-    return [address for device, address in _interfaces() if device == text] or _resolve(text)
+    return [address for device, address in interfaces() if device == text] or _resolve(text)
 
 
 def _source_towards(address: str) -> str | None:

@@ -20,11 +20,8 @@ from rml.protocol.membership.messages import Decoder, Garbled, Message, encode
 from rml.protocol.membership.overlay import Overlay
 from rml.protocol.membership.table import Membership
 
-_LEAVE_TIMEOUT = 1.0
-_FLUSH_TIMEOUT = 1.0  # for the last words on a connection
 _STRANGER_GRACE = 0.25  # before a handshake may be dropped to make room for another
 _ACCEPT_PAUSE = 0.1
-_LOOKUP_THREADS = 8
 
 log = logging.getLogger("rml.control")
 
@@ -65,7 +62,7 @@ class _Channel:
 
     def close(self) -> None:
         self.closing = True
-        self.scope.deadline = trio.current_time() + (_FLUSH_TIMEOUT if self.unsent else 0)
+        self.scope.deadline = trio.current_time() + (limits.CONTROL_FAREWELL if self.unsent else 0)
         self.stirred.set()
 
 
@@ -104,7 +101,7 @@ class ControlPlane:
         self._clock = clock
         self._channels: dict[int, _Channel] = {}
         self._strangers: dict[trio.CancelScope, float] = {}  # since when, oldest first
-        self._lookups = trio.CapacityLimiter(_LOOKUP_THREADS)
+        self._lookups = trio.CapacityLimiter(limits.LOOKUP_THREADS)
         self._departed = trio.Event()
         self._counts = {"bytes_sent": 0, "bytes_received": 0, "messages_sent": 0}
         self._contacted = False
@@ -117,7 +114,7 @@ class ControlPlane:
     async def leave(self) -> None:
         """Tell the cluster that this node has left. `run` must still be running."""
         self._membership.leave()
-        with trio.move_on_after(_LEAVE_TIMEOUT):
+        with trio.move_on_after(limits.LEAVE_TIMEOUT):
             await self._departed.wait()
 
     def stats(self) -> dict[str, int]:
@@ -155,7 +152,7 @@ class ControlPlane:
     async def _flush(self, nursery: trio.Nursery) -> None:
         """Let the last hello out, so that the other side can log the disagreement too."""
         self._step(nursery)
-        with trio.move_on_after(_FLUSH_TIMEOUT):
+        with trio.move_on_after(limits.CONTROL_FAREWELL):
             while any(channel.unsent for channel in self._channels.values()):
                 await trio.sleep(0.01)
 

@@ -101,7 +101,7 @@ class Clients:
             try:
                 while (greeting := handshake.decode(data)) is None:
                     try:
-                        more = connection.recv(handshake.LONGEST_GREETING)
+                        more = connection.recv(limits.GREETING)
                     except BlockingIOError:
                         await trio.lowlevel.wait_readable(connection)
                         continue

@@ -34,6 +34,10 @@ class Reader:
         self._deferred = 0  # notices that wait behind mail
         self._closed = False
 
+    @property
+    def abandons(self) -> int:
+        return self._words[segment.ABANDONS]
+
     def waits_for(self, lane: int) -> bool:
         return bool(self._words[segment.HUNGRY] >> lane & 1)
 

@@ -13,7 +13,6 @@ from rml.daemon.sessions.windows import Window
 from rml.formats import records
 from rml.formats.notes import Notice
 from rml.formats.region_key import SECRET_SIZE, RegionKey
-from rml.ipc import abandons
 from rml.protocol.flows.table import FlowKey
 from rml.protocol.links.conversation import Respond
 from rml.protocol.node import Node
@@ -31,12 +30,12 @@ class RegionRequests:
         self._node = node
         self._name = reader.mailbox.name
         self._address = f"{node.network.name}/{self._name}"
+        self._reader = reader
         self._notify = reader.notify
         self._connection = connection
         self._staging = staging
         self._regions: dict[int, Region] = {}
         self._accesses: dict[int, list[Access]] = {}  # by number, the unfinished parts
-        self._abandons = abandons.counter(staging.view)
         self._abandons_heard = 0
         self._held: list[Access] = []  # until we have heard of all
         # By node. Notes go out in the order in which their puts were made.
@@ -48,7 +47,6 @@ class RegionRequests:
         self._start_held()
         while self._regions:
             self._node.regions.withdraw(self._regions.popitem()[1], nothing)
-        self._abandons.release()
         self._staging.release()
         del self._staging  # a request that is still unanswered must not keep the segment mapped
 
@@ -123,7 +121,7 @@ class RegionRequests:
         self._held.append(access)
         if len(self._accesses[number]) > limits.TRANSFER_STEPS:
             raise ValueError("one of its transfers has too many parts")
-        if self._abandons[0] == self._abandons_heard:
+        if self._reader.abandons == self._abandons_heard:
             self._start_held()
 
     def _start_held(self) -> None:
@@ -142,7 +140,7 @@ class RegionRequests:
     def do_abandon(self, number: Natural) -> None:
         self._abandon(number)
         self._abandons_heard += 1
-        if self._abandons[0] == self._abandons_heard:
+        if self._reader.abandons == self._abandons_heard:
             self._start_held()
 
     def do_fence(self, respond: Respond, node: str) -> None:

@@ -42,7 +42,6 @@ class Requests(RegionRequests):
         super().__init__(node, reader, connection, staging)
         self.said_goodbye = False
         self.handed_back: list[returns.Return] = []
-        self._reader = reader
         self._mailbox = reader.mailbox
         self._routes = reader.routes
         self._clock = clock

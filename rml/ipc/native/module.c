@@ -27,8 +27,6 @@ static PyMethodDef functions[] = {{"address_of", address_of, METH_O, NULL},
                                   {"exit_on_bus_error", exit_on_bus_error, METH_O, NULL},
                                   {"uncapture_on_crash", uncapture_on_crash, METH_VARARGS, NULL},
                                   {"memory_file", memory_file, METH_VARARGS, NULL},
-                                  {"seal_size", seal_size, METH_O, NULL},
-                                  {"size_is_sealed", size_is_sealed, METH_O, NULL},
                                   {0}};
 
 static PyModuleDef definition = {

@@ -82,8 +82,6 @@ PyObject *exit_on_bus_error(PyObject *module, PyObject *line);
 PyObject *uncapture_on_crash(PyObject *module, PyObject *args);
 PyObject *copy_piece(PyObject *module, PyObject *args);
 PyObject *memory_file(PyObject *module, PyObject *args);
-PyObject *seal_size(PyObject *module, PyObject *file);
-PyObject *size_is_sealed(PyObject *module, PyObject *file);
 
 void bell_ring(Bell *bell);
 

@@ -21,7 +21,6 @@ from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
 from rml.protocol.links.link import Link
 from rml.protocol.links.network import Network
-from rml.protocol.links.rma import Rma
 from rml.protocol.shapes import Failure, Natural
 from rml.protocol.timers import Alarm
 
@@ -53,16 +52,14 @@ def log_unconfirmed(key: FlowKey, count: int, error: errors.DeliveryError) -> No
 
 
 class Outflow:
-    def __init__(
-        self, network: Network, rma: Rma, table: "FlowTable[Outflow]", key: FlowKey
-    ) -> None:
+    def __init__(self, network: Network, table: "FlowTable[Outflow]", key: FlowKey) -> None:
         self.key = key
         self.writer: Writer | None = None
         self.accepted = self.accepted_count = 0
         self.stored = self.stored_count = 0
         self.unwritten = 0  # bytes that the client still owes of a large message
         self.wanted = 0  # credit for a message that the client cannot write yet
-        self.offers = Offers(rma)
+        self.offers = Offers(network.rma)
         self.debt = gaps.Debt(next(table.debts.flow_numbers), 0, 0)  # should it fail
         self._untold: list[gaps.Debt] = []  # of earlier flows, until a message has carried them
         self._network = network

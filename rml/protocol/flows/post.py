@@ -14,7 +14,6 @@ from rml.protocol.flows.table import FlowKey, FlowTable
 from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation, Respond
 from rml.protocol.links.network import Network
-from rml.protocol.links.rma import Rma
 from rml.protocol.mailboxes.directory import Mailboxes
 from rml.protocol.mailboxes.mail import Origin
 from rml.protocol.mailboxes.mailbox import Mailbox
@@ -22,10 +21,9 @@ from rml.protocol.shapes import Natural
 
 
 class PostOffice:
-    def __init__(self, network: Network, rma: Rma, mailboxes: Mailboxes) -> None:
+    def __init__(self, network: Network, mailboxes: Mailboxes) -> None:
         self.flows: FlowTable[Outflow] = FlowTable()
         self._network = network
-        self._rma = rma
         self._mailboxes = mailboxes
         self._receipts = Receipts()
         self._closing: errors.DeliveryError | None = None
@@ -57,7 +55,9 @@ class PostOffice:
         assert member is not None
         ends = (origin.address, name if lane == records.MAIL else "")
         gap = Gap(self._receipts, ends, member.ident, number, claims)
-        Inflow(self._rma, self._mailboxes, mailbox, conversation, flow, origin, position, gap)
+        Inflow(
+            self._network.rma, self._mailboxes, mailbox, conversation, flow, origin, position, gap
+        )
         self._mailboxes.keep_an_eye_on(mailbox)
 
     def _refusal(self, name: str, lane: int) -> errors.DeliveryError | None:
@@ -90,7 +90,7 @@ class PostOffice:
     # Flows out of this node.
 
     def flow(self, key: FlowKey) -> Outflow:
-        return self.flows.get(key) or Outflow(self._network, self._rma, self.flows, key)
+        return self.flows.get(key) or Outflow(self._network, self.flows, key)
 
     def open_route(
         self, key: FlowKey, number: int, ahead: int, notify: Callable[..., None]

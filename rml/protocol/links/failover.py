@@ -8,6 +8,7 @@ behind the data, so when its answer acknowledges nothing new, frames were lost a
 import logging
 from math import inf
 
+from rml import limits
 from rml.errors import DeliveryError, PeerLost
 from rml.fragment import frame
 from rml.protocol.links.calls import Call
@@ -28,8 +29,6 @@ SECOND_THOUGHTS = 1 / 30  # a worse path has answered: the better ones get this 
 REOPEN = 1 / 8
 BETTER_PATHS = 1 / 2
 GIVE_UP = 0.9
-
-_REMEMBERED_PROBES = 256
 
 
 class Failover:
@@ -198,7 +197,7 @@ class Failover:
         self._last_probe = self._last_probe % 0xFFFF + 1
         sending = self._link.sending
         self._probes[self._last_probe] = (path, sending.next_number, sending.acknowledged)
-        if len(self._probes) > _REMEMBERED_PROBES:
+        if len(self._probes) > limits.PROBES:
             del self._probes[next(iter(self._probes))]
         self._link.signal(path, frame.PROBE, self._last_probe)
 

@@ -15,6 +15,7 @@ from rml.protocol.links.conversation import Conversation, Traffic
 from rml.protocol.links.failover import Failover
 from rml.protocol.links.link import Link, Shared
 from rml.protocol.links.paths import Path, Peer, shared_providers
+from rml.protocol.links.rma import Rma
 from rml.protocol.links.scheduler import Scheduler
 from rml.protocol.membership import sealing
 from rml.protocol.membership.table import Membership
@@ -47,6 +48,7 @@ class Network:
         self.peer_timeout = settings.peer_timeout
         self.shared = Shared(timers)
         self.contacts = Contacts(membership, carriers, self.shared, settings.secret)
+        self.rma = Rma(self.contacts)
         self.loopback = Conversation(self.name, Multiplexer(nothing), Traffic())
         self.frames_rejected = 0
         self.scheduler = Scheduler(self.shared, settings.transmit_slots, settings.transmit_quota)

@@ -11,8 +11,8 @@ from functools import partial
 
 from rml import errors, limits
 from rml.protocol.links.carrier import Registration
+from rml.protocol.links.contacts import Contacts
 from rml.protocol.links.conversation import Conversation
-from rml.protocol.links.network import Network
 from rml.protocol.links.paths import Path
 from rml.protocol.timers import Alarm
 
@@ -98,13 +98,13 @@ class Operation:
 
 
 class Rma:
-    def __init__(self, network: Network) -> None:
-        self.timers = network.timers
-        self._contacts = network.contacts
-        self._signals = network.shared.signals
+    def __init__(self, contacts: Contacts) -> None:
+        self.timers = contacts.shared.timers
+        self._contacts = contacts
+        self._signals = contacts.shared.signals
         self._refused: dict[Conversation, deque[Operation]] = {}
         self._room_made = False
-        self._retry = Alarm(network.timers, self._try_again)
+        self._retry = Alarm(self.timers, self._try_again)
         self._buried: dict[int, object] = {}
 
     def submit(self, operation: Operation) -> None:

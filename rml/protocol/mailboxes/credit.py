@@ -14,9 +14,6 @@ from rml.protocol.timers import Alarm, Timers
 REVIEW_INTERVAL = 0.05  # seconds between looks at accounts on which senders wait
 _REVIEWED_IN_VAIN = 128  # accounts of each kind in one look, so that its cost is bounded
 
-# A mailbox with a client may hold this much whatever the others hold, so that it keeps flowing.
-FLOOR = 2 * limits.FRAME_PAYLOAD
-
 
 class Holder(Protocol):
     def granted(self, amount: int) -> None: ...
@@ -133,15 +130,15 @@ class Account:
         return room - (0 if self.used else limits.MAILBOX_OVERHEAD)
 
     def _fits(self, need: int) -> bool:
-        used = self.used - self.stuck * (need <= FLOOR)
+        used = self.used - self.stuck * (need <= limits.MAILBOX_FLOOR)
         if used + need > self.limit:
             return False
         if need <= self._pool_room():
             return True
-        if self.attended and used + need <= FLOOR:
+        if self.attended and used + need <= limits.MAILBOX_FLOOR:
             return True
         # A client that waits for mail gets a large message too, from one mailbox's worth extra.
-        blameless = used <= FLOOR or self.pool.orphaned > self.pool.limit
+        blameless = used <= limits.MAILBOX_FLOOR or self.pool.orphaned > self.pool.limit
         fits_extra = blameless and need <= self._pool_room() + self.limit
         return fits_extra and self._owner.hungry(self)
 
@@ -152,7 +149,9 @@ class Account:
         spare, pool = limits.spare_room(self.limit), self.pool
         if ahead:
             return max(ahead, need) <= spare + min(self.limit - self.used, self._pool_room())
-        in_all = need <= FLOOR or pool.used + need <= 2 * pool.limit + spare + self.limit
+        in_all = (
+            need <= limits.MAILBOX_FLOOR or pool.used + need <= 2 * pool.limit + spare + self.limit
+        )
         return in_all and self.used - self.stuck + need <= limits.overdrawn(self.limit)
 
     def overdraw(self, holder: Holder, amount: int) -> None:

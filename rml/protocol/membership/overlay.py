@@ -21,8 +21,6 @@ from rml.protocol.membership.messages import Beat, Goodbye, Message, News, Taken
 from rml.protocol.membership.table import LEFT, Membership
 from rml.protocol.membership.timing import Timing
 
-_WITNESSES = 16  # nodes that a leaver tries, when no connected one will pass its word on
-
 log = logging.getLogger("rml.membership")
 
 
@@ -159,7 +157,7 @@ class Overlay:
                 each for each in self._membership.alive() if each.name not in self._witnesses
             )
             witness = next(untried, None)
-            if witness is None or len(self._witnesses) > _WITNESSES:
+            if witness is None or len(self._witnesses) > limits.WITNESSES:
                 self.departed = True
             else:
                 self._witnesses.add(witness.name)

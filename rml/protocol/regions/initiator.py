@@ -10,7 +10,6 @@ from rml import errors
 from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation, Respond
 from rml.protocol.links.network import Network
-from rml.protocol.links.rma import Rma
 from rml.protocol.regions.accesses import Access, Atomic, Transfer
 from rml.protocol.regions.leases import Leases
 from rml.protocol.regions.order import Order, after_all
@@ -18,11 +17,10 @@ from rml.protocol.shapes import Natural
 
 
 class Initiator:
-    def __init__(self, network: Network, rma: Rma) -> None:
+    def __init__(self, network: Network) -> None:
         self.leases: dict[Conversation, Leases] = {}
         self.order = Order(network)
         self._network = network
-        self._rma = rma
 
     def start(self, access: Access) -> None:
         if access.write:
@@ -51,7 +49,7 @@ class Initiator:
     def _send(self, access: Access, conversation: Conversation) -> None:
         if isinstance(access, Transfer):
             if conversation not in self.leases:
-                Leases(self._network, self._rma, self.order, conversation, self.leases)
+                Leases(self._network, self.order, conversation, self.leases)
             self.leases[conversation].add(access)
         elif isinstance(access, Atomic):
             access.in_line = True

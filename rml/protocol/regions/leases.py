@@ -8,7 +8,6 @@ from rml import errors, limits
 from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
 from rml.protocol.links.network import Network
-from rml.protocol.links.rma import Rma
 from rml.protocol.regions.accesses import Transfer
 from rml.protocol.regions.order import Order
 from rml.protocol.regions.steps import Lease, Step
@@ -23,13 +22,11 @@ class Leases:
     def __init__(
         self,
         network: Network,
-        rma: Rma,
         order: Order,
         conversation: Conversation,
         table: "dict[Conversation, Leases]",
     ) -> None:
         self._network = network
-        self._rma = rma
         self._order = order
         self._conversation = conversation
         self._table = table
@@ -86,9 +83,7 @@ class Leases:
         path = self._conversation.path
         longest = min(path.carrier.max_transfer, limits.PIECE) if path else limits.PIECE
         size = min(transfer.size - transfer.started, longest)
-        step = Step(
-            self._network, self._rma, self._conversation, transfer, lease, size, self._stepped
-        )
+        step = Step(self._network, self._conversation, transfer, lease, size, self._stepped)
         transfer.started += size
         transfer.steps[step] = None
         self._bytes += size

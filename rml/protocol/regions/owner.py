@@ -25,7 +25,6 @@ from rml.protocol.links.calls import Call, Keys
 from rml.protocol.links.carrier import Carrier, Registration
 from rml.protocol.links.conversation import Conversation, Respond
 from rml.protocol.links.network import Network
-from rml.protocol.links.rma import Rma
 from rml.protocol.shapes import Natural
 
 log = logging.getLogger(__name__)
@@ -93,9 +92,8 @@ class _Lease:
 
 
 class Regions:
-    def __init__(self, network: Network, rma: Rma) -> None:
+    def __init__(self, network: Network) -> None:
         self._network = network
-        self._rma = rma
         self._by_key: dict[bytes, Region] = {}
         self._leases: dict[int, _Lease] = {}
         self._lost: dict[str, dict[_Lease, None]] = {}  # by node: those with gates still to shut
@@ -135,7 +133,7 @@ class Regions:
             region.registrations.clear()  # this keeps the memory mapped until now
             closed()
 
-        self._rma.cut_off(region.registrations if region.in_doubt else (), finish)
+        self._network.rma.cut_off(region.registrations if region.in_doubt else (), finish)
 
     def _carriers(self, memory: memoryview) -> list[Carrier]:
         """Those by which peers may reach it."""
@@ -199,7 +197,7 @@ class Regions:
             gate.window.blank()
             lease.gate = None
             _close(gate.registrations)
-            self._rma.keep_mapped(gate.window)
+            self._network.rma.keep_mapped(gate.window)
         respond(self._keys(lease, self._open_gate(lease) if gate and lease.region.open else {}))
 
     def _lose(self, lease: _Lease, error: errors.DeliveryError) -> None:
@@ -210,7 +208,9 @@ class Regions:
             return
         _close(lease.gate.registrations)
         self._lost.setdefault(lease.conversation.node, {})[lease] = None
-        self._rma.cut_off(lease.gate.registrations, partial(self._shut_out, lease, lease.gate))
+        self._network.rma.cut_off(
+            lease.gate.registrations, partial(self._shut_out, lease, lease.gate)
+        )
 
     def _shut_out(self, lease: _Lease, gate: _Gate) -> None:
         node = lease.conversation.node

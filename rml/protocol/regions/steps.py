@@ -10,7 +10,7 @@ from rml.protocol.links.calls import Call, Keys
 from rml.protocol.links.conversation import Conversation
 from rml.protocol.links.network import Network
 from rml.protocol.links.paths import Path
-from rml.protocol.links.rma import Operation, Rma
+from rml.protocol.links.rma import Operation
 from rml.protocol.regions.accesses import Transfer
 from rml.protocol.regions.owner import Window
 
@@ -42,14 +42,13 @@ class Step(Operation):
     def __init__(
         self,
         network: Network,
-        rma: Rma,
         conversation: Conversation,
         transfer: Transfer,
         lease: Lease,
         size: int,
         finished: "Callable[[Step, object], None]",
     ) -> None:
-        super().__init__(rma, conversation)
+        super().__init__(network.rma, conversation)
         self.transfer = transfer
         self.lease = lease
         self.size = size

@@ -1,6 +1,5 @@
 """libfabric's objects. Each is a context manager, and closes what depends on it first."""
 
-from collections.abc import Callable
 from enum import IntFlag
 from typing import Self
 
@@ -20,10 +19,11 @@ class Access(IntFlag):
 
 
 class Resource:
-    def __init__(self, provider: str, c_type: str, call: str, opener: Callable[[CData], int]):
+    def __init__(self, provider: str, c_type: str, call: str, *arguments: object) -> None:
+        """libfabric's `call` opens it."""
         self.provider = provider
         handle = ffi.new(f"struct {c_type} **")
-        check(opener(handle), call, provider)
+        check(getattr(lib, call)(*arguments, handle, ffi.NULL), call, provider)
         self.raw: CData = handle[0]
         self.fid: CData = ffi.cast("struct fid *", self.raw)
         self.closed = False
@@ -54,22 +54,12 @@ class Resource:
 
 class Fabric(Resource):
     def __init__(self, info: Info) -> None:
-        super().__init__(
-            info.provider,
-            "fid_fabric",
-            "fi_fabric",
-            lambda out: lib.fi_fabric(info.raw.fabric_attr, out, ffi.NULL),
-        )
+        super().__init__(info.provider, "fid_fabric", "fi_fabric", info.raw.fabric_attr)
 
 
 class Domain(Resource):
     def __init__(self, fabric: Fabric, info: Info) -> None:
-        super().__init__(
-            info.provider,
-            "fid_domain",
-            "fi_domain",
-            lambda out: lib.fi_domain(fabric.raw, info.raw, out, ffi.NULL),
-        )
+        super().__init__(info.provider, "fid_domain", "fi_domain", fabric.raw, info.raw)
         self.depend_on(fabric)
         self.fabric = fabric
         self.info = info
@@ -78,12 +68,7 @@ class Domain(Resource):
 class AddressVector(Resource):
     def __init__(self, domain: Domain) -> None:
         attr = ffi.new("struct fi_av_attr *", {"type": lib.FI_AV_TABLE})
-        super().__init__(
-            domain.provider,
-            "fid_av",
-            "fi_av_open",
-            lambda out: lib.fi_av_open(domain.raw, attr, out, ffi.NULL),
-        )
+        super().__init__(domain.provider, "fid_av", "fi_av_open", domain.raw, attr)
         self.depend_on(domain)
 
     def insert(self, address: bytes) -> int:
@@ -108,12 +93,7 @@ class CompletionQueue(Resource):
         wait = lib.FI_WAIT_FD if waitable else lib.FI_WAIT_NONE
         fields = {"size": size, "format": lib.FI_CQ_FORMAT_DATA, "wait_obj": wait}
         attr = ffi.new("struct fi_cq_attr *", fields)
-        super().__init__(
-            domain.provider,
-            "fid_cq",
-            "fi_cq_open",
-            lambda out: lib.fi_cq_open(domain.raw, attr, out, ffi.NULL),
-        )
+        super().__init__(domain.provider, "fid_cq", "fi_cq_open", domain.raw, attr)
         self.depend_on(domain)
         self._fabric = domain.fabric
         self._as_list = ffi.new("struct fid *[]", [self.fid])
@@ -133,12 +113,7 @@ class CompletionQueue(Resource):
 
 class RawEndpoint(Resource):
     def __init__(self, domain: Domain, info: Info) -> None:
-        super().__init__(
-            domain.provider,
-            "fid_ep",
-            "fi_endpoint",
-            lambda out: lib.fi_endpoint(domain.raw, info.raw, out, ffi.NULL),
-        )
+        super().__init__(domain.provider, "fid_ep", "fi_endpoint", domain.raw, info.raw)
         self.depend_on(domain)
 
     def bind(self, addresses: AddressVector, queue: CompletionQueue) -> None:
@@ -169,14 +144,8 @@ class MemoryRegion(Resource):
     def __init__(
         self, domain: Domain, pointer: CData, access: int, key: int, endpoint: RawEndpoint | None
     ) -> None:
-        super().__init__(
-            domain.provider,
-            "fid_mr",
-            "fi_mr_reg",
-            lambda out: lib.fi_mr_reg(
-                domain.raw, pointer, len(pointer), access, 0, key, 0, out, ffi.NULL
-            ),
-        )
+        memory = pointer, len(pointer), access, 0, key, 0
+        super().__init__(domain.provider, "fid_mr", "fi_mr_reg", domain.raw, *memory)
         self.depend_on(domain)
         if endpoint:
             self._attach(endpoint)
