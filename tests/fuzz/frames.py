@@ -132,23 +132,32 @@ class _Forger:
 class _Reader(Client):
     """Takes whatever it is shown, as forged mail is no known letter."""
 
-    def show(self, channel, number, label, batch):
-        self.inbox[number] = None
-        if self.greedy:
-            self.tell(self.take_all)
-        return True
+    def _rest(self):
+        self._unless_corrupt(super()._rest)
 
-    def take_all(self):
-        for number in self.inbox:
-            self.tell(self._stream, "accept", number)
-            if not self.mailbox.stream(number):
-                self._marks.append((number, number + 1))
-        self.inbox.clear()
+    def receive(self):
+        self._unless_corrupt(super().receive)
 
-    _on_mail = take_all
+    def close(self):
+        self._unless_corrupt(super().close)
 
-    def _on_piece(self, number, offset, size):
-        self.tell(self._stream, "consumed", number)
+    def _unless_corrupt(self, call):
+        """Daemons do not look inside a member's batch. A client does, and ends at a bad one."""
+        try:
+            if not self.closed:
+                call()
+        except ValueError as error:
+            assert str(error).startswith("corrupt ring")
+            super().close()
+
+    def _matched(self, tag, wanted):
+        pass
+
+    def _check_order(self, tag):
+        pass
+
+    def _check(self, got, into):
+        pass
 
 
 class _Stage:
@@ -195,7 +204,7 @@ class _Stage:
             target.run(target.node.watches.remove, watch)
         for errand in self.errands:
             errand.owner.run(errand.close)
-        self.reader.die()
+        self.reader.close()
         for name in list(target.mailboxes):
             target.run(target.mailboxes.purge, name, None, (None, None))
         with contextlib.suppress(AssertionError):
@@ -207,7 +216,7 @@ class _Stage:
         node = self.target.node
         kept = {
             "credit": node.mailboxes.store.pool.used or node.office.flows.queued,
-            "pieces": any(arena.held for arena in self.target.arenas),
+            "pieces": self.target.sessions.holdings()["pieces"],
             "subscribers": node.watches._by_name,
             "meetings": node.rendezvous._meetings,
             "groups": node.groups._groups,
@@ -237,13 +246,14 @@ def fuzz(data):
 def _play(choose):
     stage = _Stage(root=choose.of("ab"))
     rig, target = stage.rig, stage.target
-    stage.reader.greedy = choose.of([True, False])
+    if choose.of([True, False]):
+        stage.reader.read_everything()
     token = stage.member.node.network.contacts.peer("b").outward.token
     keys, group = [b"", stage.errands[0].key], stage.seats[1].outcome[0]
     forger = _Forger(choose, target.node, token, keys, [group, group + 1])
     while choose:
         if choose.number() % 8 == 7:
-            choose.of([stage.busy_itself, stage.reader.take_all, stage.reader.take_all])()
+            choose.of([stage.busy_itself, stage.reader.receive, stage.reader.receive])()
         target.run(target.carriers[0].receive, forger.frame())
         rig.run_for(0.0005)
     stage.clear()

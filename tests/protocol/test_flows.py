@@ -4,8 +4,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from rml import limits
+from rml import errors, limits
 from rml.formats.records import GROUP, MAIL
+from rml.ipc.segment import HUNGRY
 from rml.limits import KIB, MIB
 from rml.protocol.mailboxes.credit import REVIEW_INTERVAL, Account
 from rml.protocol.mailboxes.store import Bounds
@@ -30,8 +31,8 @@ def test_a_cancelled_message_does_not_shift_the_pieces_before_it():
     waiting = [sender.send("b", "x", 200 * KIB) for _ in range(4)]
     cancelled = sender.send("b", "x", 3 * MIB)
     rig.run_for(0.5)
-    assert cancelled.written
-    sender.cancel_send(cancelled.run)
+    assert cancelled.send.transferred
+    sender.cancel(cancelled.send)
     rig.run_for(0.1)
     # Reads fail, so pieces are asked for by their position.
     rig.hosts["b"].carriers[0].read = lambda *arguments: arguments[-1]("it failed") or True
@@ -43,14 +44,10 @@ def test_a_stream_whose_mark_is_seen_before_its_last_receipt_is_confirmed():
     rig = Rig()
     sender = rig.client("a")
     letter = sender.send("b", "x", 2 * MIB)
-    receiver = rig.client("b", reading=True)
-    tell = receiver.tell
-
-    def reap_first(call, *arguments):
-        tell(receiver.mailbox.reap)
-        tell(call, *arguments)
-
-    receiver.tell = reap_first
+    mailbox = rig.hosts["b"].mailboxes.open("x")
+    consumed = mailbox.consumed
+    mailbox.consumed = lambda number: (mailbox.reap(), consumed(number))
+    rig.client("b", reading=True)
     rig.until_taken(letter)
     sender.flush(letter.run)
     rig.until(lambda: letter.run.confirmed or letter.run.failure)
@@ -59,7 +56,7 @@ def test_a_stream_whose_mark_is_seen_before_its_last_receipt_is_confirmed():
 
 def test_a_read_that_outlasts_its_sender_s_patience_is_not_delivered():
     rig = Rig(providers=["rma"], bounds=ROOMY)
-    sender, receiver = rig.client("a"), rig.client("b", reading=True)
+    sender, _ = rig.client("a"), rig.client("b", reading=True)
     rig.until_taken(sender.send("b", "x", 1))
     rig.transfer_time = 0.03
     letter = sender.send("b", "x", MIB)
@@ -68,7 +65,7 @@ def test_a_read_that_outlasts_its_sender_s_patience_is_not_delivered():
     rig.until(lambda: letter.run.failure)  # and the sender uses its memory again
     rig.hosts["b"].resume()
     rig.run_for(2)
-    assert letter.fate is None and not receiver.inbox
+    assert letter.fate is None and not rig.hosts["b"].mailboxes["x"].holds_mail
 
 
 def test_waiting_mail_does_not_skip_to_a_restarted_node():
@@ -78,7 +75,7 @@ def test_waiting_mail_does_not_skip_to_a_restarted_node():
     rig.boot("b")
     rig.client("b", reading=True)
     rig.until(lambda: letters[0].run.failure)
-    assert letters[0].run.failure[0] == "PeerLost"
+    assert isinstance(letters[0].run.failure, errors.PeerLost)
     assert not any(letter.fate for letter in letters)
 
 
@@ -116,10 +113,9 @@ def test_senders_to_a_full_mailbox_take_turns():
     receiver = rig.client("b")
     for _ in range(200):
         rig.run_for(0.01)
-        receiver.take(min(receiver.inbox))
-        receiver.tell(receiver.mailbox.reap)
+        receiver.receive()
     shares = [
-        sum(x.fate == "taken" for x in rig.letters if x.run.key.source == sender.name)
+        sum(x.fate == "taken" for x in rig.letters if x.run.sender == sender.name)
         for sender in senders
     ]
     assert min(shares) >= 5, shares
@@ -144,14 +140,14 @@ def test_many_stalled_names_keep_their_bound_cost_little_and_stop_no_reader(monk
 @pytest.mark.parametrize(("lane", "other"), [(MAIL, GROUP), (GROUP, MAIL)], ids=["mail", "group"])
 def test_only_a_wait_in_its_own_lane_lets_a_large_message_past_the_daemon_s_bound(lane, other):
     rig, sender = Rig(bounds=ROOMY), Mock()
-    receiver = rig.client("b")
-    pool, _ = rig.hosts["b"].mailboxes.store.room(lane)
+    words, host = rig.client("b").engine.session.words, rig.hosts["b"]
+    pool, _ = host.mailboxes.store.room(lane)
     pool.used = pool.limit
-    receiver.waits_for = lambda asked: asked == other
-    receiver.tell(receiver.mailbox.account(lane).request, sender, 3 * MIB)
+    words[HUNGRY] = 1 << other
+    host.run(host.mailboxes["x"].account(lane).request, sender, 3 * MIB)
     rig.run_for(3 * REVIEW_INTERVAL)
-    assert receiver.mailbox.waiting_senders == 1
-    receiver.waits_for = lambda asked: asked == lane
+    assert host.mailboxes["x"].waiting_senders == 1
+    words[HUNGRY] = 1 << lane
     rig.until(lambda: sender.granted.called)
 
 

@@ -84,7 +84,7 @@ def test_there_is_flow_control(rig):
     for _ in range(200):
         run = sender.send("b", "unread", 100 * KIB).run
     rig.run_for(1)
-    assert run.queue and run.written <= rig.bounds.mailbox + limits.ROUTE_WINDOW
+    assert 0 < len(run.sent) * 100 * KIB <= rig.bounds.mailbox + limits.ROUTE_WINDOW
     assert rig.hosts["b"].mailboxes["unread"].held() <= rig.bounds.mailbox
 
 
@@ -107,4 +107,4 @@ def test_a_dead_peer_is_noticed(rig):
     rig.hosts["b"].daemon.kill()
     run = sender.send("b", "x", 1).run
     rig.until(lambda: run.failure, seconds=rig.peer_timeout)
-    assert isinstance(errors.from_wire(run.failure), errors.PeerLost)
+    assert isinstance(run.failure, errors.PeerLost)

@@ -31,7 +31,7 @@ FUZZER = (
 )
 SEQUENCE, TABLE = "fragment/sequence.py", "protocol/membership/table.py"
 OWNER, STEPS = "protocol/regions/owner.py", "protocol/regions/steps.py"
-WINDOWS = "daemon/sessions/windows.py"
+WINDOWS, SENDING = "daemon/sessions/windows.py", "client/mail/sending.py"
 
 PLANTED = {
     "nothing is replayed": (MAIL, emptied(SEQUENCE, "def replay(self) -> int:", "0")),
@@ -64,6 +64,26 @@ PLANTED = {
     "staged pages are never released": (
         MAIL,
         Bug("protocol/flows/outflow.py", "item.piece.pages.release()", "pass"),
+    ),
+    "a client takes the newest mail that matches": (
+        MAIL,
+        Bug("client/mail/matching.py", "next(iter(queue.values())) if", "[*queue.values()][-1] if"),
+    ),
+    "a client frees a piece that has yet to leave": (
+        MAIL,
+        Bug(SENDING, "route.staged and route.staged[0][0] <= stored:", "route.staged:"),
+    ),
+    "a cancelled send is not taken back": (
+        MAIL,
+        Bug(SENDING, "self._session.tell(Command.ABORT, route.id)", "pass"),
+    ),
+    "a closing client keeps what it has taken": (
+        MAIL,
+        Bug("client/mail/receiving.py", "self.takings.hand_back(", "list("),
+    ),
+    "a session reads only the latest marks": (
+        MAIL,
+        Bug("daemon/sessions/reader.py", "runs.append(record[1])", "pass"),
     ),
     "an epoch is used twice": (
         MAIL,

@@ -17,6 +17,7 @@ from rml.protocol.node import Node
 from rml.protocol.timers import Timers
 
 from .membership_network import Network
+from .sessions import Sessions
 
 SECRET = bytes(range(32))
 LATENCY = 0.0002
@@ -215,7 +216,7 @@ class Host:
         self.node = Node(table, self.carriers, self.timers, self.settings, world.bounds, dict)
         self.flows, self.mailboxes = self.node.office.flows, self.node.mailboxes
         self.daemon.take_news = self._take_news
-        self.holds, self.arenas = 0, []
+        self.sessions = Sessions(self)
         self._next_turn = math.inf
 
     @property
@@ -268,7 +269,9 @@ class Host:
             to_reopen = self.node.network.contacts.to_reopen
             while to_reopen:
                 to_reopen.popitem()[0].reopen_soon()
+            self.sessions.work()
             more = self.node.flush()
+            self.sessions.look()
             self._wake(1e-5 + (0 if more else max(self.timers.deadline - self.timers.now, 0)))
 
 

@@ -1,15 +1,15 @@
-"""Seeded faults against the real links, relays, flows and mailboxes.
+"""Seeded faults against the real clients, rings, sessions, links, relays, flows and mailboxes.
 
 Clients send, receive out of order, cancel, purge, die and come back. Bounds are checked throughout.
-At the end every letter is accounted for, no route has failed without cause, and all credit and
-memory are back. A receiver that drops a stream adds (the sender's node, the flow) to the excuses.
+At the end every letter is accounted for, no run has failed without cause, and all credit and
+memory are back. A receiver that drops a stream adds the path of its run to the excuses.
 """
 
 from rml import limits
 from rml.formats import records
 from rml.protocol.mailboxes.store import RETURNED, Bounds
 
-from .clients import LARGEST, Client
+from .clients import ARRIVED, LARGEST, Client
 from .scenario import Scenario
 
 MIB = limits.MIB
@@ -34,9 +34,11 @@ class Mail(Scenario):
 
     def act(self, host):
         self.check_bounds(host)
-        actions = [self.send, self.receive, self.cancel, self.flush, self.purge, self.die]
-        action = self.random.choices(actions, [10, 6, 3, 1, 0.5, 1])[0]
-        action(self.client(host, self.random.choice(NAMES)))
+        actions = [self.send, self.receive, self.cancel, self.flush, self.purge, self.end]
+        action = self.random.choices(actions, [10, 6, 3, 2, 0.5, 1])[0]
+        client = self.client(host, self.random.choice(NAMES))
+        action(client)
+        client.away_until = self.world.now + self.random.choice([0, 0, 0.05, 0.5])
 
     def send(self, client):
         random = self.random
@@ -53,58 +55,59 @@ class Mail(Scenario):
             ],
             [10, 4, 3, 1.5, 0.7],
         )[0]
-        for size in sizes:
-            run = client.send(node, name, size, conduit).run
+        letters = [client.send(node, name, size, conduit) for size in sizes]
         if random.random() < 0.2:
-            self.world.after(random.expovariate(300), self.cancel_send, client, run)
+            self.world.after(random.expovariate(300), self.cancel_send, client, letters[0])
 
-    def cancel_send(self, client, run):
-        if run.queue and not client.closed:
-            client.cancel_send(run)
+    def cancel_send(self, client, letter):
+        if letter.send and client.host.running and not client.closed:
+            client.cancel(letter.send)
+
+    def due(self, client):
+        """Letters that are in its mailbox or on their way."""
+        here = (client.host.name, client.name)
+        recent = self.letters[-300:]
+        return [each for each in recent if not each.fate and each.run.path[2:4] == here]
 
     def receive(self, client):
-        random = self.random
-        client.hungry = random.random() < 0.5
-        client.make_ring_room(random.choice([0, 3, 1000, 1000]))
-        share = random.choice([0.3, 0.9, 1])
-        for number in random.sample(list(client.inbox), round(share * len(client.inbox))):
-            client.take(number)
+        random, due = self.random, self.due(client)
+        client.collect()
+        client.lazy = random.random() < 0.3
+        share, pick = random.choice([0.3, 0.9, 1]), random.choice([0, 0.5, 1])
+        for letter in random.sample(due, round(share * len(due))):
+            tag = letter.tag if random.random() < pick else None
+            node, name = letter.run.path[:2]
+            source = random.choice([None, None, f"{node}/*", f"*/{name}", f"{node}/{name}"])
+            into = memoryview(bytearray(letter.size)) if tag and random.random() < 0.5 else None
+            client.receive(tag, source, into)
 
     def cancel(self, client):
-        for run in client.runs.values():
-            if self.random.random() < 0.3:
-                self.cancel_send(client, run)
-        for number in self.lose_streams(client):
-            client.cancel_receive(number)
-
-    def lose_streams(self, client):
-        moving = {n: shown for n, shown in client.inbox.items() if shown.gathered is not None}
-        for shown in moving.values():
-            self.excuses.add((shown.letter.run.source.name, shown.letter.run.key))
-        return moving
+        share = self.random.choice([0.1, 0.5])
+        for request in [*client.sends, *client.receives]:
+            if self.random.random() < share:
+                client.cancel(request)
 
     def flush(self, client):
-        for run in client.runs.values():
+        for run in list(client.runs.values()):
             client.flush(run)
 
     def purge(self, client):
-        here = (client.host.name, client.name)
-        waiting = [
-            letter
-            for letter in self.letters[-300:]
-            if letter.fate is None and (letter.run.key.node, letter.run.key.name) == here
-        ]
-        for letter in self.random.sample(waiting, min(len(waiting), 4)):
+        due = self.due(client)
+        for letter in self.random.sample(due, min(len(due), 4)):
             client.host.run(self._purge, client, letter)
 
     def _purge(self, client, letter):
         if client.host.mailboxes.purge(client.name, letter.tag, (None, None)):
             letter.fate = "purged"
             if letter.size > self.world.bounds.mailbox:
-                self.excuses.add((letter.run.source.name, letter.run.key))
+                self.excuses.add(letter.run.path)
 
-    def die(self, client):
-        self.lose_streams(client)
+    def end(self, client):
+        if self.random.random() < 0.5:
+            client.close()
+            return
+        for stream in client.engine.receiver.mail.streams.values():
+            self.excuses.add(self.letters[stream.mail.message.tag].run.path)
         client.die()
 
     # The promises.
@@ -140,7 +143,7 @@ class Mail(Scenario):
             client.read_everything()
         self.world.run_until(
             lambda: (
-                not any(run.queue for client in clients for run in client.runs.values())
+                not any(client.sends for client in clients)
                 and all(flow.settled for host in hosts for flow in host.flows.values())
             ),
             60,
@@ -148,18 +151,17 @@ class Mail(Scenario):
         )
         self.wait(1)
         for client in clients:
-            client.die()
+            client.close()
 
     def check_letters(self):
         for run in dict.fromkeys(letter.run for letter in self.letters):
-            key, source = run.key, run.source.name
-            excused = self.excuses & {source, key.node, key.providers, (source, key)}
-            assert excused or not run.failure, f"{source}: {key} failed: {run.failure}"
-            if run.target.running:  # or else its mail went with its memory
-                arrived = [letter.fate is not None for letter in run.sent]
-                assert arrived == sorted(arrived, reverse=True), f"{source}: {key} has a gap"
-                due = run.confirmed if excused else len(run.sent)
-                assert sum(arrived) >= due, f"{source}: {key} lost mail"
+            excused = self.excuses & {run.source.name, run.node, run.providers, run.path}
+            assert excused or not run.failure, f"{run.path} failed: {run.failure}"
+            kept = [each for each in run.sent if each.target.running]  # or it went with the memory
+            arrived = [letter.fate in ARRIVED for letter in kept]
+            assert arrived == sorted(arrived, reverse=True), f"{run.path} has a gap"
+            due = run.sent[: run.confirmed] if excused else run.sent
+            assert sum(arrived) >= len({*kept} & {*due}), f"{run.path} lost mail"
 
     def conclude(self):
         self.drain()
@@ -172,8 +174,7 @@ class Mail(Scenario):
             "unfinished mail": store.pool.aside or store.pool.unfinished,
             "returned mail": store.returns_pool.used,
             "outbound mail": host.flows.queued,
-            "staged pieces": host.holds,
-            "pieces": any(arena.held for arena in host.arenas),
             "flows": host.flows,
             "mailboxes": host.mailboxes,
+            **host.sessions.holdings(),
         }

@@ -97,7 +97,7 @@ class Receiver:
 
     def _tell_wants(self) -> None:
         self._asked_for_wants = False
-        keys = list({*self.mail.posted.keys(), *self.mail.restless.keys()})
+        keys = list(dict.fromkeys([*self.mail.posted.keys(), *self.mail.restless.keys()]))
         for start in range(0, len(keys), _KEYS_IN_A_NOTE):
             end = start + _KEYS_IN_A_NOTE
             self._session.tell(Command.WANTS, keys[start:end], end < len(keys))
