@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -49,3 +50,20 @@ def test_links_lead_somewhere():
         if not target.exists() or (anchor and anchor not in anchors(target))
     ]
     assert broken == []
+
+
+def test_the_architecture_names_only_what_is_there():
+    page, source = (ROOT / "docs/architecture.md").read_text(), ROOT / "rml"
+    paths = re.findall(r"`([\w/]+/\w+\.py)`", page)
+    assert paths and [path for path in paths if not (source / path).exists()] == []
+    methods = {
+        f"{kind.name}.{method.name}"
+        for path in source.rglob("*.py*")
+        if path.suffix in (".py", ".pyi")
+        for kind in ast.parse(path.read_text()).body
+        if isinstance(kind, ast.ClassDef)
+        for method in kind.body
+        if isinstance(method, ast.FunctionDef | ast.AsyncFunctionDef)
+    }
+    named = set(re.findall(r"`([A-Z]\w+\.\w+)`", page))
+    assert named and named - methods == {"Client.send"}  # which a conduit shares, in their base

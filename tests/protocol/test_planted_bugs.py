@@ -8,9 +8,10 @@ from tests.support.marks import slow_after
 from tests.support.planting import Bug, failure_with
 
 
-def seeds(scenario):
+def seeds(scenario, first=0):
     module = f"tests.simulation.{scenario.lower()}"
-    return f"from {module} import {scenario}; [{scenario}(seed).play() for seed in range(300)]"
+    plays = f"[{scenario}(seed).play() for seed in range({first}, {first + 200})]"
+    return f"from {module} import {scenario}; {plays}"
 
 
 def emptied(path, line, result="None"):
@@ -129,7 +130,7 @@ PLANTED = {
         ),
     ),
     "a node that the roster missed waits on": (
-        GROUPS,
+        (seeds("Groups", 208), FAILED),  # the first seed that loses a roster; few do
         Bug("protocol/groups/rendezvous.py", "if not reached_all:", "if False:"),
     ),
 }

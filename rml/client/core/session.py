@@ -2,9 +2,9 @@
 
 import socket
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import count
-from typing import Any, Protocol
+from typing import Any
 
 from rml import errors, limits
 from rml.client.core.operation import Agenda, Operation
@@ -19,14 +19,6 @@ from rml.ipc.segment import STOPPING, WITHDRAWALS, Segment
 Answered = Callable[[Exception | None, Any], None]
 
 
-class Connection(Protocol):
-    """What is needed of the Unix socket, which does not block. Whoever waits on it closes it."""
-
-    def recv(self, size: int, /) -> bytes: ...
-    def sendmsg(self, data: Iterable[bytes], more: Iterable[tuple[int, int, bytes]], /) -> int: ...
-    def shutdown(self, how: int, /) -> None: ...
-
-
 class Query(Operation[Any]):
     def answered(self, error: Exception | None, answer: Any) -> None:
         self.finish(answer) if error is None else self.fail(error)
@@ -35,13 +27,13 @@ class Query(Operation[Any]):
 class Session:
     def __init__(
         self,
-        connection: Connection,
+        connection: socket.socket,
         shared: Segment,
         welcome: dict[str, Any],
         path: str,
         keep: bool,
     ) -> None:
-        self.connection = connection
+        self.connection = connection  # it does not block, and whoever waits on it closes it
         self.segment = shared
         self.words = shared.words
         self.node: str = welcome["node"]

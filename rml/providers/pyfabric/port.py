@@ -10,7 +10,6 @@ from rml.providers.pyfabric.objects import CompletionQueue, RawEndpoint
 # The stash is a count followed by entries of operation, start, length and status.
 FIRST_ENTRY = 8
 ENTRY = struct.Struct("4q")
-NO_OPERATION: int = lib.RML_NO_OPERATION
 RELEASED: int = lib.RML_RELEASED
 CANCELLED: int = lib.FI_ECANCELED
 OVERRUN: int = lib.FI_EOVERRUN
