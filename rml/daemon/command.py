@@ -67,7 +67,7 @@ def _refuse_flags_as_values(argv: list[str]) -> None:
     """click would start a daemon named --check for `--node $UNSET --check`."""
     valued = {each.opts[0] for each in rmld.params if each.metavar}
     for flag, value in itertools.pairwise(argv):
-        if flag in valued and value.startswith(("--", "-h")):
+        if flag in valued and value.startswith("-") and value[1:2] not in "0123456789.":
             raise click.UsageError(f"Option {flag!r} requires an argument")
 
 

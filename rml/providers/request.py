@@ -54,11 +54,11 @@ class FabricRequest:
         return str(address[0])
 
 
-def interfaces() -> Iterator[tuple[str, str]]:
-    """Each address of each interface that is up."""
+def interfaces(*, running: bool = False) -> Iterator[tuple[str, str]]:
+    """Each address of each interface; with `running`, of those that have a link just now."""
     import psutil  # a daemon that is given its address never needs it
 
-    status = psutil.net_if_stats()
+    status = psutil.net_if_stats() if running else {}
     for device, addresses in psutil.net_if_addrs().items():
         if device not in status or status[device].isup:
             for each in addresses:
@@ -75,6 +75,6 @@ def _address_of_interface(name: str, *, prefer_ipv6: bool) -> str:
     addresses = [own for device, own in interfaces() if device == name and "%" not in own]
     if not addresses:
         raise SetupError(
-            f"interface {name} is down or has no address", "mend it, or change --fabric-interface"
+            f"interface {name} has no address", "give it one, or change --fabric-interface"
         )
     return min(addresses, key=lambda address: (":" in address) != prefer_ipv6)

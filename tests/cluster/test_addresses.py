@@ -2,6 +2,7 @@
 
 import pytest
 
+from rml.providers.request import FabricRequest
 from tests.support.netns import cluttered
 from tests.support.traffic import PATIENCE, both_ways, cluster, peer
 
@@ -86,3 +87,9 @@ def test_a_daemon_that_only_names_whom_to_join_listens_on_the_way_there(lan):
         assert hosts_of(b) == {lan["b"].address}
         with a.connect() as client:
             assert client.trace("b", timeout=PATIENCE).via is None
+
+
+def test_the_fabric_s_interface_need_not_have_its_link_yet(lan):
+    lan["a"].ip("link add late type veth peer name idle", "address add 10.9.9.1/24 dev late")
+    lan["a"].ip("link set late up")
+    assert lan["a"].call(FabricRequest("", interface="late").source_address) == "10.9.9.1"

@@ -147,6 +147,7 @@ def test_wrong_usage(refusal, tmp_path):
     assert "nearest option is --peer-timeout" in refusal("--peer-timout=3")
     assert "--node" in refusal("--node")
     assert "--node" in refusal("--node", "--check")
+    assert "--node" in refusal("--node", "-x")
     assert "unknown argument 'stray'" in refusal("stray")
     assert "unknown argument '--peer'" in refusal("--peer", "3")
     assert "--join: 'a:0' will not do" in refusal("--join", "a:0")

@@ -65,5 +65,5 @@ def test_the_architecture_names_only_what_is_there():
         for method in kind.body
         if isinstance(method, ast.FunctionDef | ast.AsyncFunctionDef)
     }
-    named = set(re.findall(r"`([A-Z]\w+\.\w+)`", page))
-    assert named and named - methods == {"Client.send"}  # which a conduit shares, in their base
+    named = set(re.findall(r"`(_?[A-Z]\w+\.\w+)`", page))
+    assert named and named - methods == set()

@@ -167,3 +167,18 @@ def test_puts_survive_the_return_to_a_better_provider():
     rig.until(lambda: provider() == "rma")
     rig.until(lambda: all(errand.answers for errand in errands))
     assert [errand.answers for errand in errands] == [[None]] * len(errands)
+
+
+def test_purged_mail_that_a_request_had_matched_is_not_handed_back():
+    rig = Rig()
+    sender, receiver, host = rig.client("a"), rig.client("b"), rig.hosts["b"]
+    receiver.lazy = True
+    purged = sender.send("b", "x", 1)
+    receiver.receive()
+    rig.until(lambda: receiver.uncollected)
+    host.run(host.mailboxes.purge, "x", purged.tag, (None, None))
+    later = fill(rig, sender)  # which makes a client take what it has not collected
+    receiver.close()
+    rig.client("b", reading=True)
+    rig.until_taken(*later)
+    assert purged.fate is None

@@ -129,7 +129,8 @@ class BaseRequest(Generic[W, T]):
         self._operation = operation
 
     def __del__(self) -> None:
-        self._operation.dropped()
+        if hasattr(self, "_operation"):  # or an interrupt cut `__init__` short
+            self._operation.dropped()
 
     @property
     def transferred(self) -> int:

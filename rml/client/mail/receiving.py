@@ -152,9 +152,12 @@ class Receiver:
 
     def on_withdrawn(self, runs: list[list[int]]) -> None:
         self.pull(everything=True)
-        for number in chain.from_iterable(starmap(range, runs)):
+        numbers = dict.fromkeys(chain.from_iterable(starmap(range, runs)))
+        for number in numbers:
             self.mail.withdraw(number)
             self.group.withdraw(number)
+        for mail in [mail for mail in self.takings.untaken if mail.number in numbers]:
+            del self.takings.untaken[mail]  # its request may have it, but not hand it back
         self._port.withdrawals += 1
         self.mail.resume()
         self.group.resume()

@@ -85,7 +85,7 @@ def sole_address(
 
 def is_own(address: str) -> bool:
     """An advertised address may be that of a gateway in front of this machine."""
-    return _is_loopback(address) or any(address == own for _, own in interfaces())
+    return _is_loopback(address) or any(address == own for _, own in interfaces(running=True))
 
 
 def towards(targets: Sequence[str]) -> str | None:
@@ -166,7 +166,7 @@ def _guess(family: int) -> Choice:
     """With no peer to go by: the host name's address, the default route, any real interface."""
     devices = {
         address: device
-        for device, address in interfaces()
+        for device, address in interfaces(running=True)
         if _is_outward(address) and (family != socket.AF_INET or ":" not in address)
     }
     real = [address for address, device in devices.items() if not device.startswith(_LOCAL_DEVICES)]
@@ -186,7 +186,9 @@ def _guess(family: int) -> Choice:
 def _addresses_of(text: str) -> list[str]:
     if ip_version(text):
         return [text]
-    return [address for device, address in interfaces() if device == text] or _resolve(text)
+    return [address for device, address in interfaces(running=True) if device == text] or _resolve(
+        text
+    )
 
 
 def _source_towards(address: str) -> str | None:
