@@ -138,7 +138,7 @@ class Engine:
             whole(session.notes.flush)
         if waiting := session.segment.notices.pending():
             whole(self._read_notices, waiting)
-        if self.staging.blocked:
+        if self.staging.blocked and not session.notes.backlog:  # nothing would get past that
             whole(self.staging.retry)
         self.receiver.advance(self.events.awaited)
 
