@@ -49,15 +49,20 @@ class Pacing:
 
     def poll_time(self, now: float) -> float:
         """Not above zero once the loop is no longer hot."""
-        return min(self.worked_at + self._window - now, TURN)
+        left = self.worked_at + self._window - now
+        return left if left < TURN else TURN
 
     def nap_time(self, now: float, deadline: float, poll_interval: float) -> float | None:
         """None once the loop is cold."""
-        if now - self.worked_at > WARM:
+        idle = now - self.worked_at
+        if idle > WARM:
             return None
         self.slept = True
-        backed_off = max(poll_interval, (now - self.worked_at) / 10)
-        return max(min(deadline - now, backed_off, max(self.turn_ends - now, TURN)), 0)
+        # Every sleep comes here, and min and max would cost more than all the rest.
+        nap = self.turn_ends - now if self.turn_ends - now > TURN else TURN
+        if poll_interval < nap:
+            nap = min(nap, max(poll_interval, idle / 10))
+        return nap if now + nap <= deadline else max(deadline - now, 0)
 
     def sleep_time(self, now: float, deadline: float, poll_interval: float) -> float:
         self.slept = True

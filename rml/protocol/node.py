@@ -49,6 +49,10 @@ class Node:
         self.rendezvous = Rendezvous(network)
         self._fates = Fates(network, self.watches)
         self._greeting = Alarm(timers, self._greet_parent)
+        # What `flush` looks at, which it does several times for each message.
+        self._changed, self._local = network.contacts.changed, network.loopback.outgoing
+        self._awake, self._stirred = network.shared.awake, network.shared.stirred
+        self._blocked = network.scheduler.blocked
         handlers: Handlers = {
             Call.PING: lambda conversation, respond: respond(None),
             Call.STATUS: lambda conversation, respond: respond(status()),
@@ -83,24 +87,22 @@ class Node:
         if admitted is None:
             self.take_news()  # a probe's answer may have brought a node back
             return
-        link, header, data = admitted
+        link, data, number, acknowledged, window = admitted
         try:
-            self.dispatcher.dispatch(link.conversation, link.receive(header[5], data))
-            link.heard(header[6], header[7], len(data))  # last, as somebody waits for the data
+            self.dispatcher.dispatch(link.conversation, link.receive(number, data))
+            link.heard(acknowledged, window, len(data))  # last, as somebody waits for the data
         except Exception as error:
             self.network.refuse(link, error)
 
     def flush(self) -> bool:
         """Sends what can be sent. True if there is more to do at once."""
-        network = self.network
-        loopback, shared = network.loopback, network.shared
-        if network.contacts.changed:
+        if self._changed:
             self.take_news()
-        if loopback.outgoing.queued:
-            self.dispatcher.dispatch(loopback, loopback.outgoing.take(_LOOPBACK_TURN))
-        if shared.awake or shared.stirred or network.scheduler.blocked:
-            network.flush()
-        return loopback.outgoing.queued > 0
+        if self._local.queued:
+            self.dispatcher.dispatch(self.network.loopback, self._local.take(_LOOPBACK_TURN))
+        if self._awake or self._stirred or self._blocked:
+            self.network.flush()
+        return self._local.queued > 0
 
     def take_news(self) -> None:
         """Of nodes whose state has changed, in the membership or on the fabric."""

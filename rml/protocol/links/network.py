@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rml import errors, limits
 from rml.fragment import frame
-from rml.fragment.frame import HEADER, HEADER_SIZE, IDENT_SIZE, MalformedFrame
+from rml.fragment.frame import DATA, ENVELOPE, HEADER_SIZE, IDENT_SIZE, PINNED, MalformedFrame
 from rml.fragment.multiplexer import Multiplexer
 from rml.fragment.seal import RELAYED
 from rml.protocol.links.carrier import Carrier
@@ -23,7 +23,10 @@ from rml.protocol.timers import Timers, nothing
 
 log = logging.getLogger(__name__)
 
-Admitted = tuple[Link, tuple[int, ...], memoryview]  # with the frame's header, and the frame
+Admitted = tuple[Link, memoryview, int, int, int]  # the frame; its number, acknowledgement, window
+
+_read_header = frame.HEADER.unpack_from
+_NO_SECRET = "it does not carry the secret of any member"
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Network:
         self.peer_timeout = settings.peer_timeout
         self.shared = Shared(timers)
         self.contacts = Contacts(membership, carriers, self.shared, settings.secret)
+        self._by_token = self.contacts.by_token
         self.rma = Rma(self.contacts)
         self.loopback = Conversation(self.name, Multiplexer(nothing), Traffic())
         self.frames_rejected = 0
@@ -129,52 +133,50 @@ class Network:
         """Finds the link of a frame of data, and unseals it. Any other frame is dealt with here.
 
         `hop` is the relay that brought it."""
-        contacts = self.contacts
-        header = HEADER.unpack_from(data) if len(data) >= HEADER_SIZE else None
-        contact = header and (contacts.by_token.get(header[4]) or contacts.first_frame(header[4]))
-        if not header or not contact or header[0] != limits.WIRE_VERSION:
-            self._reject(carrier, "it does not carry the secret of any member")
+        if len(data) < HEADER_SIZE:
+            self._reject(carrier, _NO_SECRET)
+            return None
+        version, kind, probe, epoch, token, number, acknowledged, window = _read_header(data)
+        contact = self._by_token.get(token) or self.contacts.first_frame(token)
+        if contact is None or version != limits.WIRE_VERSION:
+            self._reject(carrier, _NO_SECRET)
             return None
         if contact.state not in ALIVE:
             return None
         peer = contact.peer
-        if header[4] != peer.inward.token:
+        if token != peer.inward.token:
             try:
                 data = peer.inward.open(data, RELAYED if hop else carrier.name)
             except MalformedFrame as error:
                 self._reject(carrier, str(error))
                 return None
-            header = HEADER.unpack_from(data)  # the copy that the seal vouches for
+            # Only this copy is what the seal vouches for.
+            _, kind, probe, epoch, _, number, acknowledged, window = _read_header(data)
         elif (None if hop else carrier.name) not in peer.clear_on:
             self._reject(carrier, f"it is in the clear, and node {peer.name} has to seal")
             return None
-        kind = header[1]
-        if kind == frame.ENVELOPE:
-            return None if hop else self._open_envelope(carrier, peer, data, header[5] + 1)
+        if kind == ENVELOPE:
+            return None if hop else self._open_envelope(carrier, peer, data, number + 1)
         hop = hop or peer
-        arrival = contact.paths.get((hop, carrier)) or contacts.path(peer, hop, carrier)
+        arrival = contact.paths.get((hop, carrier)) or self.contacts.path(peer, hop, carrier)
         if arrival is None:
             return None
-        provider = carrier.name if kind & frame.PINNED else None
-        link = contact.links.get(provider) or contacts.link(peer.name, provider)
+        provider, kind = (carrier.name, kind - PINNED) if kind & PINNED else (None, kind)
+        link = contact.links.get(provider) or self.contacts.link(peer.name, provider)
         link.arrival = self._arrival = arrival
-        kind &= ~frame.PINNED
-        if header[3] != link.epoch and not self.failover(link).meet(arrival, kind, *header[2:4]):
+        if epoch != link.epoch and not self.failover(link).meet(arrival, kind, probe, epoch):
             return None
-        if kind == frame.DATA:
-            return link, header, data
-        self._take_signal(link, arrival, kind, header)
-        return None
-
-    def _take_signal(self, link: Link, arrival: Path, kind: int, header: tuple[int, ...]) -> None:
+        if kind == DATA:
+            return link, data, number, acknowledged, window
         try:
-            link.heard(*header[6:])
+            link.heard(acknowledged, window)
             if kind == frame.PROBE:
-                self.failover(link).probed(arrival, header[2])
+                self.failover(link).probed(arrival, probe)
             elif kind == frame.ANSWER:
-                self.failover(link).answered(header[2])
+                self.failover(link).answered(probe)
         except Exception as error:
             self.refuse(link, error)
+        return None
 
     def refuse(self, link: Link, error: Exception) -> None:
         """Whichever side is at fault, the conversation's state is now in doubt."""
