@@ -2,7 +2,6 @@
 
 import functools
 import struct
-import zlib
 from typing import NamedTuple
 
 from rml import address, limits
@@ -58,4 +57,6 @@ class RegionKey(NamedTuple):
 
 
 def _checksum(body: bytes) -> bytes:
+    import zlib  # a client that uses no region is spared loading it
+
     return zlib.crc32(body).to_bytes(_CHECK_SIZE, "little")

@@ -13,8 +13,8 @@ if TYPE_CHECKING:  # loaded by the first `join`, to keep `import rml` quick
     from rml.client.groups.team import Member, Team
 
 
-class Seat(Operation["Seat"]):
-    """Our place in a group. It finishes when the group has formed."""
+class Seat(Operation[Any]):  # a forward reference would cost `import rml` a millisecond
+    """Our place in a group. It finishes, and gives itself, when the group has formed."""
 
     def __init__(self, groups: "Groups", member: "Member", name: str, size: int) -> None:
         super().__init__(member.post.session.agenda)
