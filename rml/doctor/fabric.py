@@ -34,9 +34,8 @@ def check(request: FabricRequest) -> Generator[Finding, None, list[str]]:
         text = f"not tried, and opens only when named: {quirks_of(name).only_when_named}"
         yield Finding("note", f"provider {name}", text, f"to try it, give --provider '{name}'")
     absent = [name for name in named if name not in trips | seen.unusable]
-    for name, reason in (
-        seen.unusable | dict.fromkeys(absent, "libfabric does not list it")
-    ).items():
+    unusable = seen.unusable | dict.fromkeys(absent, "libfabric does not list it")
+    for name, reason in unusable.items():
         yield _judge_unusable(name, reason, name in named)
 
     working = [n for n in tried if n not in seen.unused and isinstance(trips[n], trials.Trip)]

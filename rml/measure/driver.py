@@ -71,9 +71,8 @@ def find_partner(client: rml.Client, node: str | None) -> Iterator[str]:
 
 
 def _await_server(client: rml.Client, node: str) -> str:
-    client.ping(
-        node, timeout=BENCH_TIMEOUT
-    )  # an unknown node has a better error than a missing partner
+    # An unknown node has a better error than a missing partner.
+    client.ping(node, timeout=BENCH_TIMEOUT)
     address = f"{node}/{partner.NAME}"
     client.watch(address)
     try:

@@ -85,7 +85,8 @@ class Node:
         """Takes a frame, which is only lent."""
         admitted = self.network.admit(carrier, data)
         if admitted is None:
-            self.take_news()  # a probe's answer may have brought a node back
+            if self._changed:  # a probe's answer has brought a node back
+                self.take_news()
             return
         link, data, number, acknowledged, window = admitted
         try:

@@ -186,9 +186,8 @@ def _guess(family: int) -> Choice:
 def _addresses_of(text: str) -> list[str]:
     if ip_version(text):
         return [text]
-    return [address for device, address in interfaces(running=True) if device == text] or _resolve(
-        text
-    )
+    on_device = [address for device, address in interfaces(running=True) if device == text]
+    return on_device or _resolve(text)
 
 
 def _source_towards(address: str) -> str | None:

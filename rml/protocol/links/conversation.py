@@ -103,10 +103,8 @@ class Conversation:
         if len(body) <= limits.FRAME_PAYLOAD:
             self.outgoing.post(outbox, (call, flow, serial, body))
             return
-        whole, number = (
-            b"".join(frame.encode_chunks([(call, flow, serial, body)])[0]),
-            next(self.serials),
-        )
+        whole = b"".join(frame.encode_chunks([(call, flow, serial, body)])[0])
+        number = next(self.serials)
         for offset, part in frame.fragments(whole):
             self.outgoing.post(outbox, (frame.PART, number, offset + len(part) < len(whole), part))
 
