@@ -1,17 +1,45 @@
-"""The two extensions and the package list. All other metadata is in pyproject.toml."""
+"""The extensions and the package list. All other metadata is in pyproject.toml."""
 
+import os
 from glob import glob
+from pathlib import Path
 
+from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
 
-# Both extensions use the stable ABI, so one wheel serves Python 3.11 and everything later.
-rings = Extension(
-    "rml.ipc._native",
-    sources=sorted(glob("rml/ipc/native/*.c")),
-    depends=sorted(glob("rml/ipc/native/*.h")),
-    define_macros=[("Py_LIMITED_API", "0x030B0000")],
-    extra_compile_args=["-std=gnu11", "-O2", "-fvisibility=hidden"],
-    py_limited_api=True,
+JOBS = min(len(os.sched_getaffinity(0)), 8)
+HEADERS = sorted(glob("rml/**/*.h", recursive=True))
+
+
+def extension(name: str, sources: list[str]) -> Extension:
+    """On the stable ABI, so that one wheel serves Python 3.11 and everything later."""
+    return Extension(
+        name,
+        sources,
+        depends=HEADERS,
+        include_dirs=["rml/ipc/native"],
+        define_macros=[("Py_LIMITED_API", "0x030B0000"), ("CYTHON_CLINE_IN_TRACEBACK", "0")],
+        extra_compile_args=["-std=gnu11", "-O2", "-fvisibility=hidden", "-g0"],
+        py_limited_api=True,
+    )
+
+
+# A module is compiled if it is a .pyx, or has a .pxd beside it that gives it C types.
+declared = [path.with_suffix(".py") for path in Path("rml").rglob("*.pxd")]
+compiled = sorted([*Path("rml").rglob("*.pyx"), *filter(Path.exists, declared)])
+data_plane = cythonize(
+    [extension(".".join(path.with_suffix("").parts), [str(path)]) for path in compiled],
+    build_dir="build/cython",
+    nthreads=JOBS,
+    quiet=True,
+    compiler_directives={
+        "annotation_typing": False,  # annotations are mypy's
+        "auto_pickle": False,
+        "binding": False,
+        "infer_types": True,
+        "nonecheck": True,  # so that a mistake raises, as it does in Python
+        "overflowcheck": True,
+    },
 )
 
 setup(
@@ -19,7 +47,7 @@ setup(
     package_dir={"rml": "rml", "rml_cli": "cli/rml_cli"},
     package_data={"": ["py.typed", "*.pyi"]},
     include_package_data=False,
-    ext_modules=[rings],
+    ext_modules=[extension("rml.ipc._native", sorted(glob("rml/ipc/native/*.c"))), *data_plane],
     cffi_modules=["rml/providers/pyfabric/build.py:ffibuilder"],
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    options={"build_ext": {"parallel": JOBS}, "bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -2,7 +2,6 @@
 
 import heapq
 from collections.abc import Callable
-from itertools import count
 from math import inf
 
 
@@ -11,10 +10,11 @@ class Timers:
         self.now = now
         self.deadline = inf  # `run` has nothing to do before this
         self._heap: list[tuple[float, int, Alarm]] = []
-        self._order = count()
+        self._order = 0
 
     def add(self, alarm: "Alarm") -> None:
-        heapq.heappush(self._heap, (alarm.due, next(self._order), alarm))
+        self._order += 1
+        heapq.heappush(self._heap, (alarm.due, self._order, alarm))
         self.deadline = self._heap[0][0]
 
     def soon(self, action: Callable[[], None]) -> None:
@@ -24,8 +24,11 @@ class Timers:
     def run(self, now: float) -> None:
         self.now = now
         heap = self._heap
-        while heap and (heap[0][0] <= now or heap[0][0] != heap[0][2].due):
-            due, _, alarm = heapq.heappop(heap)
+        while heap:
+            due, _, alarm = heap[0]
+            if now < due == alarm.due:
+                break
+            heapq.heappop(heap)
             if due == alarm.due:
                 alarm.due = inf
                 alarm.action()
@@ -33,8 +36,6 @@ class Timers:
 
 
 class Alarm:
-    __slots__ = ("_timers", "action", "due")
-
     def __init__(self, timers: Timers, action: Callable[[], None]) -> None:
         self._timers = timers
         self.action = action

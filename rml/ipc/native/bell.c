@@ -1,20 +1,5 @@
-/* Bell: tells the other process that there is news, with a system call only if it sleeps.
- *
- * The ringer stores the count and then loads `sleeping`; the sleeper stores `sleeping` and then
- * loads the count. Both are sequentially consistent, so at least one of them sees the other. */
+/* Bell: tells the other process that there is news, with a system call only if it sleeps. */
 #include "native.h"
-
-#include <sys/socket.h>
-
-static const char DOORBELL = 0x07; /* as in rml/ipc/handshake.py */
-
-void bell_ring(Bell *bell) {
-    atomic_store(&bell->shared->count, ++bell->rung);
-    if (atomic_load(&bell->shared->sleeping) && atomic_exchange(&bell->shared->sleeping, 0)) {
-        /* A full socket is readable already, and a broken one shows when it is next read. */
-        (void)send(bell->fd, &DOORBELL, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
-    }
-}
 
 static PyObject *bell_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     Bell *self = (Bell *)PyType_GenericAlloc(type, 0);
@@ -36,19 +21,13 @@ static void bell_dealloc(Bell *self) {
     free_instance((PyObject *)self);
 }
 
-static PyObject *bell_count(Bell *self, PyObject *Py_UNUSED(unused)) {
-    return PyLong_FromUnsignedLongLong(atomic_load(&self->shared->count));
+static PyObject *bell_count_method(Bell *self, PyObject *Py_UNUSED(unused)) {
+    return PyLong_FromUnsignedLongLong(bell_count(self));
 }
 
-static PyObject *bell_arm(Bell *self, PyObject *seen) {
+static PyObject *bell_arm_method(Bell *self, PyObject *seen) {
     uint64_t count = PyLong_AsUnsignedLongLongMask(seen);
-    if (PyErr_Occurred())
-        return NULL;
-    atomic_store(&self->shared->sleeping, 1);
-    if (atomic_load(&self->shared->count) == count)
-        Py_RETURN_TRUE;
-    atomic_store(&self->shared->sleeping, 0);
-    Py_RETURN_FALSE;
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(bell_arm(self, count));
 }
 
 typedef struct {
@@ -56,7 +35,7 @@ typedef struct {
     uint64_t seen;
 } Listening;
 
-static bool has_rung(void *argument) {
+static int has_rung(void *argument) {
     Listening *listening = argument;
     return atomic_load_explicit(&listening->shared->count, memory_order_acquire) != listening->seen;
 }
@@ -79,8 +58,8 @@ static PyObject *bell_ring_method(Bell *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyMethodDef methods[] = {{"ring", METHOD(bell_ring_method), METH_NOARGS, NULL},
-                                {"count", METHOD(bell_count), METH_NOARGS, NULL},
-                                {"arm", METHOD(bell_arm), METH_O, NULL},
+                                {"count", METHOD(bell_count_method), METH_NOARGS, NULL},
+                                {"arm", METHOD(bell_arm_method), METH_O, NULL},
                                 {"spin", METHOD(bell_spin), METH_VARARGS, NULL},
                                 {0}};
 

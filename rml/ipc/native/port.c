@@ -239,7 +239,7 @@ static PyObject *port_put(Port *self, PyObject *args) {
     return PyBool_FromLong(put_buffer(self, window, tag, data));
 }
 
-static bool has_news(void *argument) {
+static int has_news(void *argument) {
     Port *self = argument;
     return ring_has_data(self->mail) || ring_has_data(self->notices);
 }

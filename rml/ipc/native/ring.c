@@ -1,104 +1,10 @@
-/* Ring: records from one process to another.
- *
- * A record never wraps: a filler takes up the end of the ring instead. It becomes visible by
- * one release store, so a writer killed at any point leaves whole records only. */
+/* Ring: records from one process to another. */
 #include "native.h"
 
-#define FILLER UINT32_MAX
-#define PREFETCH 512
 #define CURSOR_SPACE 256
 #define DRAIN_RECORDS 4096
 #define DRAIN_CHANNELS 256
 #define DRAIN_CONTROLS 256
-
-static uint64_t offset_of(Ring *ring, uint64_t position) {
-    return position & (ring->capacity - 1);
-}
-
-static bool has_room(Ring *ring, uint64_t needed) {
-    if (ring->position - ring->other <= ring->capacity - needed)
-        return true;
-    ring->other = atomic_load(&ring->cursors->read);
-    return ring->position - ring->other <= ring->capacity - needed;
-}
-
-#ifdef __x86_64__
-__attribute__((target("prfchw"))) /* or the lines are fetched for reading only */
-#endif
-char *ring_reserve(Ring *ring, Record record) {
-    uint64_t size = footprint(record.size);
-    uint64_t to_end = ring->capacity - offset_of(ring, ring->position);
-    uint64_t skipped = size > to_end ? to_end : 0;
-    if (!has_room(ring, skipped + size)) {
-        atomic_store(&ring->cursors->starved, 1);
-        if (!has_room(ring, skipped + size))
-            return NULL;
-    }
-    if (skipped) {
-        uint32_t filler = FILLER;
-        memcpy(ring->data + offset_of(ring, ring->position), &filler, sizeof filler);
-        ring->position += skipped;
-    }
-    char *place = ring->data + offset_of(ring, ring->position);
-    /* The fence in bell_ring waits for these stores, so their lines had better be here. */
-    __builtin_prefetch(place + PREFETCH, 1);
-    __builtin_prefetch(place + PREFETCH + CACHE_LINE, 1);
-    memset(place + size - 8, 0, 8); /* padding travels, so it must not hold older mail */
-    memcpy(place, &record, sizeof record);
-    return place + sizeof record;
-}
-
-void ring_commit(Ring *ring, uint64_t size) {
-    ring->position += footprint(size);
-    atomic_store_explicit(&ring->cursors->written, ring->position, memory_order_release);
-    if (ring->peer)
-        bell_ring(ring->peer);
-}
-
-static int corrupt(const char *how) {
-    PyErr_Format(PyExc_ValueError, "corrupt ring: %s", how);
-    return -1;
-}
-
-int ring_peek(Ring *ring, Record *record, char **payload) {
-    if (ring->position == ring->other) {
-        uint64_t written = atomic_load_explicit(&ring->cursors->written, memory_order_acquire);
-        if (written == ring->position)
-            return 0;
-        if (written - ring->position > ring->capacity || written % 8)
-            return corrupt("the write cursor is out of range");
-        ring->other = written;
-    }
-    uint64_t offset = offset_of(ring, ring->position);
-    if (*(volatile uint32_t *)(ring->data + offset) == FILLER) {
-        if (ring->capacity - offset >= ring->other - ring->position)
-            return corrupt("nothing follows a filler");
-        ring->position += ring->capacity - offset;
-        offset = 0;
-    }
-    uint64_t room = ring->other - ring->position;
-    if (room > ring->capacity - offset)
-        room = ring->capacity - offset;
-    if (room < sizeof *record)
-        return corrupt("a record's head is cut short");
-    memcpy(record, ring->data + offset, sizeof *record);
-    atomic_signal_fence(memory_order_seq_cst); /* the copy is checked, never the original */
-    if (footprint(record->size) > room)
-        return corrupt("a record is longer than what was written");
-    *payload = ring->data + offset + sizeof *record;
-    return 1;
-}
-
-void ring_release(Ring *ring) {
-    atomic_store(&ring->cursors->read, ring->position);
-    if (!atomic_load(&ring->cursors->starved) || !ring->peer)
-        return;
-    /* Waiting for half the ring spares the writer a wake-up for every record. */
-    if (atomic_load(&ring->cursors->written) - ring->position <= ring->capacity / 2) {
-        atomic_store(&ring->cursors->starved, 0);
-        bell_ring(ring->peer);
-    }
-}
 
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     Ring *self = (Ring *)PyType_GenericAlloc(type, 0);
@@ -257,15 +163,14 @@ static PyObject *ring_drain(Ring *self, PyObject *limit) {
     return list;
 }
 
-/* The bytes that wait to be read. */
-static PyObject *ring_pending(Ring *self, PyObject *Py_UNUSED(unused)) {
-    return PyLong_FromUnsignedLongLong(atomic_load(&self->cursors->written) - self->position);
+static PyObject *ring_pending_method(Ring *self, PyObject *Py_UNUSED(unused)) {
+    return PyLong_FromUnsignedLongLong(ring_pending(self));
 }
 
 static PyMethodDef methods[] = {{"write", METHOD(ring_write), METH_FASTCALL, NULL},
                                 {"read", METHOD(ring_read), METH_NOARGS, NULL},
                                 {"drain", METHOD(ring_drain), METH_O, NULL},
-                                {"pending", METHOD(ring_pending), METH_NOARGS, NULL},
+                                {"pending", METHOD(ring_pending_method), METH_NOARGS, NULL},
                                 {0}};
 
 static PyType_Slot slots[] = {

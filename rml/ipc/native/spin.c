@@ -1,47 +1,9 @@
-/* The hot window: polling for a short while, and yielding the core between looks. */
 #include "native.h"
 
 #include <poll.h>
-#include <sched.h>
 
-/* A yield that takes this long gave a whole time slice to a process that only computes.
- * Sleeping is then faster, as the scheduler lets a waking process run first. */
-#define LOST_SLICE_NS 1000000
-#define SHORTEST_REST_NS INT64_C(2000000)
-#define LONGEST_REST_NS INT64_C(2000000000)
-/* So many quick yields in a row show that the core is ours again. */
-#define QUICK_YIELDS 200
 #define DESCRIPTOR_INTERVAL_NS 30000
 #define SHORT_LOOKS 2
-
-static _Atomic int64_t resting_until, rest, quick_yields;
-
-static void back_off(int64_t now) {
-    int64_t next = quick_yields < QUICK_YIELDS ? rest * 4 : 0;
-    rest = next < SHORTEST_REST_NS ? SHORTEST_REST_NS : next > LONGEST_REST_NS ? LONGEST_REST_NS : next;
-    resting_until = now + rest;
-    quick_yields = 0;
-}
-
-bool spin_until(bool (*ready)(void *), void *argument, int64_t nanoseconds) {
-    int64_t now = clock_ns(CLOCK_MONOTONIC), end = now + nanoseconds;
-    if (now < resting_until || nanoseconds <= 0)
-        return ready(argument);
-    do {
-        int64_t before = now;
-        sched_yield();
-        now = clock_ns(CLOCK_MONOTONIC);
-        if (now - before > LOST_SLICE_NS) {
-            back_off(now);
-            return ready(argument);
-        }
-        if (quick_yields < QUICK_YIELDS)
-            quick_yields++;
-        if (ready(argument))
-            return true;
-    } while (now < end);
-    return false;
-}
 
 /* Spinner: the daemon's hot window, over bells, providers' hooks and one descriptor. */
 
@@ -73,7 +35,7 @@ static int descriptor_ready(void *argument) {
 }
 
 /* Hooks make system calls, so what is ready does not wait for them, unless they would starve. */
-static bool look(void *argument) {
+static int look(void *argument) {
     Spinner *self = argument;
     Watch *end = self->watches + self->count;
     bool any = false, may_cut = self->cut_short < SHORT_LOOKS;
@@ -138,7 +100,7 @@ static PyObject *spinner_wait(Spinner *self, PyObject *seconds) {
 }
 
 static PyObject *spinner_resting(Spinner *Py_UNUSED(self), PyObject *Py_UNUSED(unused)) {
-    return PyBool_FromLong(clock_ns(CLOCK_MONOTONIC) < resting_until);
+    return PyBool_FromLong(spin_is_resting());
 }
 
 static void spinner_dealloc(Spinner *self) {

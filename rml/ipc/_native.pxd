@@ -1,0 +1,33 @@
+# What native/ring.h and native/spin.h offer to the modules that Cython compiles.
+
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+
+cdef extern from "ring.h" nogil:
+    ctypedef struct Record:
+        uint32_t size
+        uint32_t channel
+        uint64_t tag
+
+    ctypedef class rml.ipc._native.Bell [object Bell]:
+        cdef uint64_t seen
+        cdef int fd
+
+    ctypedef class rml.ipc._native.Ring [object Ring]:
+        cdef uint64_t capacity, position
+
+    uint64_t padded(uint64_t size)
+    uint64_t footprint(uint64_t size)
+    void bell_ring(Bell bell)
+    uint64_t bell_count(Bell bell)
+    bint bell_arm(Bell bell, uint64_t seen)
+    bint ring_has_data(Ring ring)
+    uint64_t ring_pending(Ring ring)
+    char *ring_reserve(Ring ring, Record record)
+    void ring_commit(Ring ring, uint64_t size)
+    int ring_peek(Ring ring, Record *record, char **payload) except -1
+    void ring_release(Ring ring)
+
+cdef extern from "spin.h" nogil:
+    bint spin_is_resting()
+    bint spin_until(bint (*ready)(void *) noexcept nogil, void *argument, int64_t nanoseconds)

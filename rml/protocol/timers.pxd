@@ -1,0 +1,21 @@
+cimport cython
+
+
+@cython.final
+cdef class Timers:
+    cdef public double now, deadline
+    cdef list _heap
+    cdef long _order
+
+    cdef void add(self, Alarm alarm)
+    @cython.locals(alarm=Alarm, due=double)
+    cpdef void run(self, double now)
+
+
+@cython.final
+cdef class Alarm:
+    cdef Timers _timers
+    cdef public object action
+    cdef public double due
+
+    cpdef void within(self, double seconds)
