@@ -26,9 +26,13 @@ class Extents:
     def allocate(self, size: int) -> int | None:
         """The offset of `size` contiguous bytes."""
         size = whole_pages(size)
-        for index, (start, end) in enumerate(self._free):
+        for index in range(len(self._free)):
+            start, end = self._free[index]
             if end - start >= size:
-                self._free[index : index + 1] = [(start + size, end)] * (end - start > size)
+                if end - start > size:
+                    self._free[index] = (start + size, end)
+                else:
+                    del self._free[index]
                 self._recent = max(self._recent, start + size)
                 self._touched = max(self._touched, start + size)
                 return start

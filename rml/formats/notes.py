@@ -17,6 +17,7 @@ class Command(IntEnum):
 
     GOODBYE, RING, ECHO, PING, NODES, STATUS = range(1, 7)
     OPEN, CLOSE, BEGIN, PIECE, WHOLE, ABORT, WANT, FOUND, SETTLE, FLUSH = range(10, 20)
+    FROM_REGION, TAKE_BACK = range(20, 22)
     REAP, WANTS, HAND_BACK, PURGE, ACCEPT, UNMATCHED, CONSUMED, DISCARD = range(30, 38)
     EXPOSE, WITHDRAW, PUT, GET, ATOMIC, ABANDON, FENCE = range(40, 47)
     WATCH, UNWATCH, JOIN, CALL_OFF, FINISHED, REMIND, SPOIL, LEAVE = range(50, 58)
@@ -26,7 +27,7 @@ class Notice(IntEnum):
     """From its daemon."""
 
     ANSWER, UNSTAGED, EVENT, SOURCE = range(101, 105)
-    WINDOW, FAILED, SEEK = range(110, 113)
+    WINDOW, FAILED, SEEK, COPIED = range(110, 114)
     WANTS, WITHDRAWN, PIECE, SLOW = range(120, 124)
     FORMED, DEPARTED, REMINDER = range(130, 133)
 
@@ -36,8 +37,11 @@ LAYOUTS: dict[int, struct.Struct] = {
     Command.PIECE: struct.Struct("<3Q"),  # route, offset in the staging area, size
     Command.WHOLE: struct.Struct("<4Q"),  # route, tag, offset, size
     Command.WANT: struct.Struct("<2Q"),  # route, size
+    Command.FROM_REGION: struct.Struct("<6Q"),  # route, serial number, tag, region, offset, size
+    Command.TAKE_BACK: struct.Struct("<2Q"),  # route, serial number
     Command.CONSUMED: struct.Struct("<Q"),  # the stream's number
     Notice.WINDOW: struct.Struct("<5Q"),  # route, limit, bytes and messages stored, room is short
+    Notice.COPIED: struct.Struct("<4Q"),  # route, serial number, bytes, whether that is all of it
     Notice.PIECE: struct.Struct("<3Q"),  # the stream's number, offset in the arena, size
 }
 

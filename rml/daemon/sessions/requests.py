@@ -329,4 +329,4 @@ def _prepare(command: Command) -> tuple[Callable[..., None], Callable[[bytes], A
     return method, LAYOUTS[command].unpack if command in LAYOUTS else decode, answers
 
 
-_METHODS: dict[int, Any] = {command: _prepare(command) for command in Command}
+_METHODS: dict[int, Any] = {command: _prepare(command) for command in HANDLERS}
