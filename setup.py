@@ -8,7 +8,18 @@ from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
 
 JOBS = min(len(os.sched_getaffinity(0)), 8)
-HEADERS = sorted(glob("rml/**/*.h", recursive=True))
+FLAGS = ["-std=gnu11", "-fvisibility=hidden", "-Wno-unused-const-variable"]
+FLAGS += [] if "-O" in os.environ.get("CFLAGS", "") else ["-O2", "-g0"]
+# Cython makes a wrong call of a cimported cpdef method that is passed on instead of called.
+FLAGS += ["-Werror=incompatible-pointer-types"]
+DIRECTIVES = {
+    "annotation_typing": False,  # annotations are mypy's
+    "auto_pickle": False,
+    "binding": False,
+    "infer_types": True,
+    "nonecheck": True,  # so that a mistake raises, as it does in Python
+    "overflowcheck": True,
+}
 
 
 def extension(name: str, sources: list[str]) -> Extension:
@@ -16,38 +27,35 @@ def extension(name: str, sources: list[str]) -> Extension:
     return Extension(
         name,
         sources,
-        depends=HEADERS,
+        depends=sorted(glob("rml/**/*.h", recursive=True)),
         include_dirs=["rml/ipc/native"],
         define_macros=[("Py_LIMITED_API", "0x030B0000"), ("CYTHON_CLINE_IN_TRACEBACK", "0")],
-        extra_compile_args=["-std=gnu11", "-O2", "-fvisibility=hidden", "-g0"],
+        extra_compile_args=FLAGS,
         py_limited_api=True,
     )
 
 
-# A module is compiled if it is a .pyx, or has a .pxd beside it that gives it C types.
-declared = [path.with_suffix(".py") for path in Path("rml").rglob("*.pxd")]
-compiled = sorted([*Path("rml").rglob("*.pyx"), *filter(Path.exists, declared)])
-data_plane = cythonize(
-    [extension(".".join(path.with_suffix("").parts), [str(path)]) for path in compiled],
-    build_dir="build/cython",
-    nthreads=JOBS,
-    quiet=True,
-    compiler_directives={
-        "annotation_typing": False,  # annotations are mypy's
-        "auto_pickle": False,
-        "binding": False,
-        "infer_types": True,
-        "nonecheck": True,  # so that a mistake raises, as it does in Python
-        "overflowcheck": True,
-    },
-)
+def cython_sources() -> list[Path]:
+    """A module is compiled if it is a .pyx, or has a .pxd beside it that gives it C types."""
+    declared = [path.with_suffix(".py") for path in Path("rml").rglob("*.pxd")]
+    return sorted([*Path("rml").rglob("*.pyx"), *filter(Path.exists, declared)])
 
-setup(
-    packages=[*find_packages(include=["rml", "rml.*"]), *find_packages("cli")],
-    package_dir={"rml": "rml", "rml_cli": "cli/rml_cli"},
-    package_data={"": ["py.typed", "*.pyi"]},
-    include_package_data=False,
-    ext_modules=[extension("rml.ipc._native", sorted(glob("rml/ipc/native/*.c"))), *data_plane],
-    cffi_modules=["rml/providers/pyfabric/build.py:ffibuilder"],
-    options={"build_ext": {"parallel": JOBS}, "bdist_wheel": {"py_limited_api": "cp311"}},
-)
+
+def compiled(paths: list[Path]) -> list[Extension]:
+    modules = [extension(".".join(path.with_suffix("").parts), [str(path)]) for path in paths]
+    return cythonize(
+        modules, build_dir="build/cython", nthreads=JOBS, quiet=True, compiler_directives=DIRECTIVES
+    )
+
+
+if __name__ == "__main__":
+    rings = extension("rml.ipc._native", sorted(glob("rml/ipc/native/*.c")))
+    setup(
+        packages=[*find_packages(include=["rml", "rml.*"]), *find_packages("cli")],
+        package_dir={"rml": "rml", "rml_cli": "cli/rml_cli"},
+        package_data={"": ["py.typed", "*.pyi"]},
+        include_package_data=False,
+        ext_modules=[rings, *compiled(cython_sources())],
+        cffi_modules=["rml/providers/pyfabric/build.py:ffibuilder"],
+        options={"build_ext": {"parallel": JOBS}, "bdist_wheel": {"py_limited_api": "cp311"}},
+    )

@@ -200,11 +200,12 @@ OUTBOUND_POOL = 64 * MIB  # accepted mail that its mailbox has no room for yet
 # Links.
 KEY_LIFE = 64 * GIB  # bytes that a node seals before all its keys are replaced
 FIRST_KEY_LIFE = MIB  # short, so that replacing keys is no rare event that fails unseen
-LINK_WINDOW = 2 * MIB
+LINK_WINDOW = 2 * MIB  # in flight, unless the path is long
+WIDEST_WINDOW = 16 * MIB  # to which that and ROUTE_WINDOW grow if it is
 REORDER_BYTES = 4 * LINK_WINDOW
 CALL_SIZE = 512 * MIB  # also for all of a link's unfinished calls together
 PARTIAL_CALLS = 16  # long ones, of which a link has brought only the first parts
-FLOW_POSITION = 1 << 63  # bytes, or messages, in the life of a flow
+FLOW_POSITION = 1 << 60  # bytes, or messages, in the life of a flow
 GAPS = 65536  # failed flows that a daemon remembers, as their sender and as their receiver
 GAP_FLOWS = 16  # that have failed in a row between two addresses, and are counted exactly
 LINK_FAREWELL = 0.5  # seconds for peers to acknowledge that a stopping daemon takes no more

@@ -24,8 +24,7 @@ async def drain(node: Node, progress: Progress, timeout: float) -> None:
     office.refuse_all()
     await _until(lambda: all(flow.settled for flow in office.flows.values()), timeout)
     progress.stir()
-    for flow in list(office.flows.values()):
-        flow.fail(DeliveryError("this daemon stopped before they could be delivered"))
+    office.abandon_all(DeliveryError("this daemon stopped before they could be delivered"))
     await _until(node.network.quiet, limits.LINK_FAREWELL)
     _log_unreceived(node.mailboxes)
 

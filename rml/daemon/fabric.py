@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from math import inf
 
-from rml.daemon.progress import Progress, Source
+from rml.daemon.loop import Source
+from rml.daemon.progress import Progress
 from rml.daemon.site import Site
 from rml.errors import Error
 from rml.limits import REOPEN_PAUSE
@@ -43,22 +44,16 @@ class Fabric:
         self._network.contacts.carriers = {endpoint.name: endpoint for endpoint in endpoints}
         progress.poll_interval = min((each.longest_sleep for each in endpoints), default=inf)
         for endpoint in endpoints:
-            work = partial(endpoint.dispatch, partial(self._node.receive, endpoint))
+            work = partial(endpoint.dispatch, partial(self._node.plane.receive, endpoint))
             self._sources[endpoint] = Source(endpoint.poll_hook, work, endpoint.arm)
             self._listen(endpoint)
 
     def _listen(self, endpoint: Endpoint) -> None:
         source = self._sources[endpoint]
         if endpoint.wait_fd is not None:
-            self._progress.add(endpoint.wait_fd, partial(self._woken, endpoint), edge_of=source)
+            self._progress.add_edge(endpoint.wait_fd, source, endpoint.poll)
         source.always_hot = endpoint.wait_fd is None
         self._progress.heat(source)
-
-    def _woken(self, endpoint: Endpoint) -> None:
-        source = self._sources[endpoint]
-        self._progress.heat(source)
-        if endpoint.poll():
-            source.work()
 
     def busy(self) -> bool:
         return any(endpoint.busy for endpoint in self.endpoints)

@@ -19,8 +19,6 @@ _SLOWEST_POLLING = 0.07
 
 
 class Pacing:
-    """The loop reads and writes the public attributes itself, which spares it a call for each."""
-
     def __init__(self, hot_window: float, longest_sleep: float) -> None:
         self.worked_at = self.turn_ends = self.review_at = self.gather_from = -inf
         self.slept = True  # since the last review
@@ -49,8 +47,7 @@ class Pacing:
 
     def poll_time(self, now: float) -> float:
         """Not above zero once the loop is no longer hot."""
-        left = self.worked_at + self._window - now
-        return left if left < TURN else TURN
+        return min(self.worked_at + self._window - now, TURN)
 
     def nap_time(self, now: float, deadline: float, poll_interval: float) -> float | None:
         """None once the loop is cold."""
@@ -58,8 +55,7 @@ class Pacing:
         if idle > WARM:
             return None
         self.slept = True
-        # Every sleep comes here, and min and max would cost more than all the rest.
-        nap = self.turn_ends - now if self.turn_ends - now > TURN else TURN
+        nap = max(self.turn_ends - now, TURN)
         if poll_interval < nap:
             nap = min(nap, max(poll_interval, idle / 10))
         return nap if now + nap <= deadline else max(deadline - now, 0)

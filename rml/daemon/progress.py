@@ -1,91 +1,21 @@
-"""The one task that moves mail. `Pacing` tells it when to poll and when to sleep."""
+"""The one task that moves mail: the loop's turns, and trio's between them."""
 
-import select
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from math import inf
 
 import trio
 
 from rml.daemon.clock import PatientClock
-from rml.daemon.pacing import FEW_SOURCES, GATHERING, TURN, Pacing
-from rml.ipc._native import Bell, Spinner
+from rml.daemon.loop import Loop
+from rml.daemon.pacing import TURN
 from rml.protocol.node import Node
 
 _STEPS_A_TURN = 8
-_EDGE = select.EPOLLIN | select.EPOLLET
 
 
-@dataclass(eq=False, slots=True)
-class Source:
-    """A client or an endpoint."""
-
-    polled: Bell | tuple[int, int]  # what the spinner looks at
-    work: Callable[[], object]
-    arm: Callable[[], bool]  # asks to be woken; False if there is work already
-    always_hot: bool = False  # it has no descriptor by which to wake us
-    active: bool = True  # since the sources were last cooled
-
-
-class Progress:
+class Progress(Loop):
     def __init__(self, node: Node, clock: PatientClock, hot_window: float) -> None:
-        self.poll_interval = inf  # for endpoints that may not wake us
-        self._node = node
-        self._timers = node.timers
-        self._clock = clock
-        self._pacing = Pacing(hot_window, clock.longest_sleep)
-        self._epoll = select.epoll()
-        self._handlers: dict[int, Callable[[], None]] = {}
-        self._edges: dict[int, Source] = {}  # the endpoints' descriptors
-        self._muted: set[int] = set()
-        self._spinner: Spinner[Source] = Spinner()
-        self._descriptors = Source((0, 0), self._handle_descriptors, lambda: True)
-        self._hot: dict[Source, None] = {}
-        self._hot_changed = True
-        self._more_came: Callable[[], object] | None = None
+        super().__init__(node, clock, hot_window)
         self._sleep = trio.CancelScope()
-
-    def add(self, fd: int, handler: Callable[[], None], *, edge_of: Source | None = None) -> None:
-        self._epoll.register(fd, _EDGE if edge_of else select.EPOLLIN)
-        if edge_of:
-            self._edges[fd] = edge_of
-        self._handlers[fd] = handler
-
-    def give_way_to(self, fd: int) -> None:
-        """Another task waits on this descriptor, and should not have to wait for its turn too."""
-        self._epoll.register(fd, _EDGE)
-        self._handlers[fd] = self._pacing.end_turn
-
-    def remove(self, fd: int) -> None:
-        del self._handlers[fd]
-        self._edges.pop(fd, None)
-        self._muted.discard(fd)
-        self._epoll.unregister(fd)
-
-    def heat(self, source: Source) -> None:
-        source.active = True
-        if source not in self._hot:
-            self._hot[source] = None
-            self._hot_changed = True
-
-    def is_hot(self, source: Source) -> bool:
-        return source in self._hot
-
-    def drop(self, source: Source) -> None:
-        self._hot.pop(source, None)
-        self._hot_changed = True
-
-    def expect_more(self, more_came: Callable[[], object]) -> None:
-        """A client is writing message after message."""
-        if self._timers.now >= self._pacing.gather_from:
-            self._more_came = more_came
-
-    def _let_mail_gather(self, more_came: Callable[[], object]) -> None:
-        self._more_came = None
-        if len(self._hot) <= FEW_SOURCES:
-            time.sleep(GATHERING)
-            self._pacing.gathered(self._clock.now(), bool(more_came()))
 
     def stir(self) -> None:
         """Another task calls this before it touches the protocol."""
@@ -108,85 +38,7 @@ class Progress:
                 await trio.lowlevel.wait_readable(self._epoll)
             timers.now = self._clock.now()
             tend()
-            self._handle_descriptors()
-
-    def _take_turn(self, tend: Callable[[], None], in_bulk: Callable[[], bool]) -> bool:
-        """False once it has gone cold and is ready to sleep."""
-        timers, flush, wait = self._timers, self._node.flush, self._spinner.wait
-        clock, pacing = self._clock.now, self._pacing
-        now = timers.now = clock()
-        if pacing.begin_turn(now):
-            self._cool()
-        while True:
-            if now >= timers.deadline:
-                timers.run(now)
-                tend()
-            more = flush()
-            if self._more_came is not None:
-                self._let_mail_gather(self._more_came)
-            if self._hot_changed:  # this also lets go of a departed client's memory
-                self._watch_hot()
-            if now >= pacing.turn_ends:
-                return True
-            if now >= pacing.review_at and pacing.review(now, in_bulk()):
-                self._listen(False)
-            # Arming looks at every source too, so while resting there is no need to look first.
-            if more or not (pacing.slept and self._spinner.resting() and self._arm()):
-                ready = wait(0.0 if more else pacing.poll_time(now))
-                now = timers.now = clock()
-                if ready or more:
-                    pacing.worked_at = now
-                    for source in ready:
-                        source.active = True
-                        source.work()
-                    continue
-                polling = pacing.poll_time(now) > 0 and not self._spinner.resting()
-                if polling or now >= pacing.turn_ends or now >= timers.deadline or not self._arm():
-                    continue
-            nap = pacing.nap_time(timers.now, timers.deadline, self.poll_interval)
-            if nap is None:
-                return False
-            if self._handle_descriptors(nap):
-                pacing.woken(timers.now)
-            now = timers.now
-
-    def _handle_descriptors(self, timeout: float = 0) -> bool:
-        events = self._epoll.poll(timeout)
-        if timeout:
-            self._timers.now = self._clock.now()
-        for fd, _ in events:
-            self._pacing.worked_at = self._timers.now
-            if handler := self._handlers.get(fd):
-                handler()
-        return bool(events)
-
-    def _arm(self) -> bool:
-        if self._muted:
-            self._listen(True)
-        for source in self._hot:  # noqa: SIM110 - a generator costs more than all the rest
-            if not source.arm():
-                return False
-        return True
-
-    def _listen(self, listen: bool) -> None:
-        """An endpoint that is being polled has no need to be announced by its descriptor too."""
-        hot = set() if listen else {fd for fd, source in self._edges.items() if source in self._hot}
-        for fd in hot ^ self._muted:
-            self._epoll.modify(fd, 0 if fd in hot else _EDGE)
-        self._muted = hot
-
-    def _cool(self) -> None:
-        if any(not self._edges[fd].active for fd in self._muted):
-            self._listen(True)
-        for source in list(self._hot):
-            if not (source.active or source.always_hot) and source.arm():
-                self.drop(source)
-            source.active = False
-
-    def _watch_hot(self) -> None:
-        self._hot_changed = False
-        sources = [(source, source.polled) for source in self._hot]
-        self._spinner.watch([*sources, (self._descriptors, self._epoll.fileno())])
+            self.look_at_descriptors()
 
 
 async def _let_other_tasks_run() -> None:

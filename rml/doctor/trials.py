@@ -84,7 +84,7 @@ def round_trip(name: str, request: FabricRequest) -> Trip:
         def bounce(frame: bytes) -> float:
             start = time.perf_counter()
             for _ in "there", "back":
-                drive(lambda: endpoint.send(0, itself, [frame]))
+                drive(lambda: endpoint.send(0, itself, frame))
                 drive(lambda: arrived)
                 if arrived.pop() != frame:
                     raise Error(f"a frame of {len(frame)} bytes arrived damaged")

@@ -1,20 +1,20 @@
 """The secrets of a pair of nodes: the token in each frame, and the seal."""
 
 import hmac
-from collections.abc import Sequence
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from rml.formats.records import Bytes
-from rml.fragment.frame import HEADER_SIZE, SEAL_SIZE, MalformedFrame
+from rml.fragment.codec import Draft, Header
+from rml.fragment.frame import COUNTER_SIZE, HEADER_SIZE, SEAL_SIZE, TAG_SIZE, MalformedFrame
 from rml.limits import FIRST_KEY_LIFE, KEY_LIFE
 
-RELAYED = ""  # the way of a frame inside an envelope
+RELAYED = b""  # the way of a frame inside an envelope
 
-_COUNTER_SIZE = 8
 _SECRET_SIZE = 16
-_SEALED_START = HEADER_SIZE + _COUNTER_SIZE
+# They complete the counter to a nonce.
+_FOR_BODY, _FOR_TAIL = bytes(4), b"\1\0\0\0"
 
 
 class Odometer:
@@ -51,34 +51,46 @@ class Direction:
     def _key(self, number: int) -> AESGCM:
         return AESGCM(self._derive(b"rml seal" + number.to_bytes(8, "little")))
 
-    def seal(self, parts: Sequence[Bytes], way: str, odometer: Odometer) -> list[Bytes]:
+    def seal(
+        self, header: Header, body: Bytes, tail: Bytes, way: bytes, odometer: Odometer, into: Draft
+    ) -> None:
         """The header stays readable. It is authenticated, and so is `way`.
 
         That is the provider, or RELAYED. Each provider can have a link that numbers its frames
         from 0, and would take a copy of another's for new.
         """
-        header, body = parts[0], b"".join(parts[1:])
-        reading = odometer.advance(len(body))
+        header.tail = len(tail)
+        reading = odometer.advance(len(body) + header.tail)
         if (number := reading // KEY_LIFE) != self._key_number:
             self._key_number, self._cipher = number, self._key(number)
-        nonce = _nonce(reading)
-        sealed = self._cipher.encrypt(nonce, body, bytes(header) + way.encode())
-        return [header, nonce[:_COUNTER_SIZE], sealed]
+        counter, start = reading.to_bytes(COUNTER_SIZE, "little"), into.size
+        into.put_header(header)
+        vouched = into.copy(start) + way
+        into.put(counter)
+        seal = self._cipher.encrypt_into
+        seal(counter + _FOR_BODY, body, vouched, into.reserve(len(body) + TAG_SIZE))
+        if header.tail:
+            seal(counter + _FOR_TAIL, tail, None, into.reserve(header.tail + TAG_SIZE))
+            into.pad(0)
 
-    def open(self, frame: memoryview, way: str) -> memoryview:
-        if len(frame) < HEADER_SIZE + SEAL_SIZE:
+    def open(self, header: Header, frame: memoryview, way: bytes, into: Draft) -> None:
+        """`header` is the frame's. Only what goes `into` is vouched for."""
+        tail = header.tail and header.tail + TAG_SIZE
+        tail_start = len(frame) - (tail + 7 & ~7)
+        if tail_start < HEADER_SIZE + SEAL_SIZE:
             raise MalformedFrame("it is too short to have a seal")
-        header = bytes(frame[:HEADER_SIZE])
-        reading = int.from_bytes(frame[HEADER_SIZE:_SEALED_START], "little")
-        number = reading // KEY_LIFE
+        counter = bytes(frame[HEADER_SIZE : HEADER_SIZE + COUNTER_SIZE])
+        number = int.from_bytes(counter, "little") // KEY_LIFE
         cipher = self._cipher if number == self._key_number else self._key(number)
+        into.put_header(header)
+        vouched, body = into.copy(0) + way, frame[HEADER_SIZE + COUNTER_SIZE : tail_start]
+        unseal = cipher.decrypt_into
         try:
-            body = cipher.decrypt(_nonce(reading), frame[_SEALED_START:], header + way.encode())
+            unseal(counter + _FOR_BODY, body, vouched, into.reserve(len(body) - TAG_SIZE))
+            if tail:
+                sealed = frame[tail_start : tail_start + tail]
+                unseal(counter + _FOR_TAIL, sealed, None, into.reserve(header.tail))
+                into.pad(0)
         except InvalidTag:
             raise MalformedFrame("its seal is broken") from None
         self._key_number, self._cipher = number, cipher
-        return memoryview(header + body)
-
-
-def _nonce(reading: int) -> bytes:
-    return reading.to_bytes(12, "little")

@@ -1,6 +1,6 @@
 """Which part of a node deals with each kind of chunk."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from struct import error as StructError
 from typing import Any
@@ -8,13 +8,15 @@ from typing import Any
 from rml import errors
 from rml.formats.records import Bytes
 from rml.fragment import frame
-from rml.fragment.frame import Chunk, MalformedFrame
+from rml.fragment.codec import Chunk
+from rml.fragment.frame import FRAGMENT, RECORDS, MalformedFrame
+from rml.limits import FLOW_POSITION
 from rml.protocol.flows.inflow import Inflow
 from rml.protocol.flows.outflow import Outflow
 from rml.protocol.links.calls import LAYOUTS, RESULTS, Call
 from rml.protocol.links.conversation import Conversation
 from rml.protocol.regions.owner import Regions
-from rml.protocol.shapes import decoder, fields_of
+from rml.protocol.shapes import Failure, Natural, decoder, fields_of
 
 Handlers = dict[int, Callable[..., None]]
 
@@ -38,6 +40,16 @@ TO_OUTFLOW: Handlers = {
     Call.REFUSED: Outflow.refused,
     Call.ALLOW: Outflow.allow,
 }
+# Compiled handlers have no annotations that could name their fields.
+FIELDS: dict[int, tuple[Any, ...]] = {
+    Call.SEEK: (Natural, list[Natural] | None),
+    Call.REFUSED: (Failure, Natural),
+}
+_COUNTS = {
+    call: [at for at, letter in enumerate(layout.format[1:]) if letter == "q"]
+    for call, layout in LAYOUTS.items()
+}
+_ANSWERS = Call.ANSWER, Call.FAILURE
 
 
 class Dispatcher:
@@ -47,42 +59,51 @@ class Dispatcher:
         self.handlers = handlers
         self._node = node
         self._regions = regions
-        self._decoders = {
-            call: LAYOUTS[call].unpack if call in LAYOUTS else decoder(*fields_of(each).values())
-            for call, each in (TO_INFLOW | TO_OUTFLOW | handlers).items()
+        fields = FIELDS | {call: (*fields_of(each).values(),) for call, each in handlers.items()}
+        self._decoders: dict[int, Callable[[Bytes], Sequence[Any]]] = {
+            **{call: decoder(*types) for call, types in fields.items()},
+            **{call: layout.unpack for call, layout in LAYOUTS.items()},
         }
 
-    def dispatch(self, conversation: Conversation, chunks: Iterable[Chunk]) -> None:
+    def dispatch(self, conversation: Conversation, chunks: list[Chunk]) -> None:
         """Their bodies are only lent."""
-        for kind, subject, argument, body in chunks:
-            if kind <= frame.FRAGMENT or kind in TO_INFLOW:
-                if inflow := conversation.inflows.get(subject):
-                    try:
-                        if kind == frame.RECORDS:
-                            inflow.records(argument, body)
-                        elif kind == frame.FRAGMENT:
-                            inflow.fragment(argument, body)
-                        else:
-                            TO_INFLOW[kind](inflow, *self._fields(kind, body))
-                    except MemoryError:
-                        inflow.refuse(errors.DeliveryError(f"node {self._node} is out of memory"))
-            elif kind in TO_OUTFLOW:
-                if outflow := conversation.outflows.get(subject):
-                    TO_OUTFLOW[kind](outflow, *self._fields(kind, body))
-            elif kind in RESULTS:
-                self._serve(conversation, kind, argument, body)
-            elif kind in self.handlers:
-                self.handlers[kind](conversation, *self._fields(kind, body))
-            elif kind in (Call.ANSWER, Call.FAILURE):
-                conversation.answered(argument, kind == Call.FAILURE, body)
-            elif kind == frame.WRITE:
-                self._regions.write(conversation, subject, argument, body)
-            elif kind == frame.FILL:
-                conversation.fill(subject, argument, body)
-            elif kind == frame.PART:
-                self.dispatch(conversation, conversation.join_parts(subject, argument, body))
+        for chunk in chunks:
+            if chunk.kind <= FRAGMENT or chunk.kind in TO_INFLOW:
+                if (inflow := conversation.inflows.get(chunk.subject)) is not None:
+                    self._to_inflow(inflow, chunk)
+            elif chunk.kind in TO_OUTFLOW:
+                if (outflow := conversation.outflows.get(chunk.subject)) is not None:
+                    TO_OUTFLOW[chunk.kind](outflow, *self._fields(chunk.kind, chunk.body))
             else:
-                raise MalformedFrame("a chunk is of no known kind")
+                self._to_node(conversation, chunk)
+
+    def _to_inflow(self, inflow: Inflow, chunk: Chunk) -> None:
+        try:
+            if chunk.kind == RECORDS:
+                inflow.records(chunk.argument, chunk.body)
+            elif chunk.kind == FRAGMENT:
+                inflow.fragment(chunk.argument, chunk.body)
+            else:
+                TO_INFLOW[chunk.kind](inflow, *self._fields(chunk.kind, chunk.body))
+        except MemoryError:
+            inflow.refuse(errors.DeliveryError(f"node {self._node} is out of memory"))
+
+    def _to_node(self, conversation: Conversation, chunk: Chunk) -> None:
+        kind, subject, argument, body = chunk.kind, chunk.subject, chunk.argument, chunk.body
+        if kind in RESULTS:
+            self._serve(conversation, kind, argument, body)
+        elif kind in self.handlers:
+            self.handlers[kind](conversation, *self._fields(kind, body))
+        elif kind in _ANSWERS:
+            conversation.answered(argument, kind == _ANSWERS[1], body)
+        elif kind == frame.WRITE:
+            self._regions.write(conversation, subject, argument, body)
+        elif kind == frame.FILL:
+            conversation.fill(subject, argument, body)
+        elif kind == frame.PART:
+            self.dispatch(conversation, conversation.join_parts(subject, argument, body))
+        else:
+            raise MalformedFrame("a chunk is of no known kind")
 
     def _serve(self, conversation: Conversation, request: int, serial: int, body: Bytes) -> None:
         respond = partial(conversation.answer, serial)
@@ -94,6 +115,10 @@ class Dispatcher:
     def _fields(self, call: int, body: Bytes) -> Sequence[Any]:
         """Handlers change state that outlives the conversation, so a call is checked first."""
         try:
-            return self._decoders[call](body)
+            fields = self._decoders[call](body)
+            for at in _COUNTS.get(call, ()):
+                if not 0 <= fields[at] <= FLOW_POSITION:
+                    raise ValueError(f"field {at} is out of range")
+            return fields
         except (ValueError, StructError) as error:
             raise MalformedFrame(f"the call {Call(call).name} is wrong: {error}") from None

@@ -1,13 +1,12 @@
 """One node's protocol, put together. The daemon and the simulator both drive it from here.
 
-They hand it frames (`receive`) and the time (`timers.run`), and tell it of news in the membership
-(`take_news`). After any of that, and after a client's work, they call `flush`.
+They hand it frames (`plane.receive`) and the time (`timers.run`), and tell it of news in the
+membership (`take_news`). After any of that, and after a client's work, they call `plane.flush`.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rml import limits
 from rml.protocol.dispatch import Dispatcher, Handlers
 from rml.protocol.fates import Fates
 from rml.protocol.flows.post import PostOffice
@@ -20,12 +19,11 @@ from rml.protocol.links.network import Network, NetworkSettings
 from rml.protocol.mailboxes.directory import Mailboxes
 from rml.protocol.mailboxes.store import Bounds, Store
 from rml.protocol.membership.table import Membership
+from rml.protocol.plane import DataPlane
 from rml.protocol.regions.initiator import Initiator
 from rml.protocol.regions.owner import Regions
 from rml.protocol.timers import Alarm, Timers
 from rml.protocol.watches import Watches
-
-_LOOPBACK_TURN = 2 * limits.PIECE  # bytes moved within the node before others get a turn
 
 
 class Node:
@@ -49,10 +47,6 @@ class Node:
         self.rendezvous = Rendezvous(network)
         self._fates = Fates(network, self.watches)
         self._greeting = Alarm(timers, self._greet_parent)
-        # What `flush` looks at, which it does several times for each message.
-        self._changed, self._local = network.contacts.changed, network.loopback.outgoing
-        self._awake, self._stirred = network.shared.awake, network.shared.stirred
-        self._blocked = network.scheduler.blocked
         handlers: Handlers = {
             Call.PING: lambda conversation, respond: respond(None),
             Call.STATUS: lambda conversation, respond: respond(status()),
@@ -80,30 +74,7 @@ class Node:
             Call.BOWED_OUT: self.groups.bowed_out,
         }
         self.dispatcher = Dispatcher(network.name, self.regions, handlers)
-
-    def receive(self, carrier: Carrier, data: memoryview) -> None:
-        """Takes a frame, which is only lent."""
-        admitted = self.network.admit(carrier, data)
-        if admitted is None:
-            if self._changed:  # a probe's answer has brought a node back
-                self.take_news()
-            return
-        link, data, number, acknowledged, window = admitted
-        try:
-            self.dispatcher.dispatch(link.conversation, link.receive(number, data))
-            link.heard(acknowledged, window, len(data))  # last, as somebody waits for the data
-        except Exception as error:
-            self.network.refuse(link, error)
-
-    def flush(self) -> bool:
-        """Sends what can be sent. True if there is more to do at once."""
-        if self._changed:
-            self.take_news()
-        if self._local.queued:
-            self.dispatcher.dispatch(self.network.loopback, self._local.take(_LOOPBACK_TURN))
-        if self._awake or self._stirred or self._blocked:
-            self.network.flush()
-        return self._local.queued > 0
+        self.plane = DataPlane(network, self.dispatcher, self.take_news)
 
     def take_news(self) -> None:
         """Of nodes whose state has changed, in the membership or on the fabric."""

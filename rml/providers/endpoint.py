@@ -1,39 +1,30 @@
-"""One provider's endpoint, as the daemon uses it. Single-threaded; no call blocks.
-
-The daemon's loop is: `poll`, `dispatch`, retry refused sends, and sleep on `wait_fd` only if
-`arm` allows it. Delivery is best effort and in no order; the link layer above makes it reliable.
-"""
+"""One provider's endpoint: opening it, keeping it fit, and closing it. Single-threaded."""
 
 import errno
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from rml import limits
 from rml.address import format_host_port, provider_name
 from rml.errors import Closed
-from rml.providers.destinations import Destination, Destinations
-from rml.providers.memory import Buffer, Registrar, Registration
+from rml.providers.conveyor import Conveyor
+from rml.providers.destinations import Destination
+from rml.providers.memory import Buffer, Registrar
 from rml.providers.offers import Site, Unusable
 from rml.providers.opening import hang_up, open_on_first_free, quieten
-from rml.providers.operations import Operations
-from rml.providers.pyfabric.info import parse_sockaddr
-from rml.providers.pyfabric.library import AGAIN, FabricError
+from rml.providers.pyfabric.info import MemoryMode, parse_sockaddr
+from rml.providers.pyfabric.library import FabricError
 from rml.providers.pyfabric.objects import Access, AddressVector, Domain, Fabric
-from rml.providers.pyfabric.port import ENTRY, FIRST_ENTRY, OVERRUN, Port, count_ready
-from rml.providers.receive import Nudger, ReceivePool
+from rml.providers.pyfabric.port import count_ready
 from rml.providers.request import FabricRequest
-from rml.providers.transfers import Done, Transfers
-from rml.providers.transmit import BUFFERS_PER_SLOT, TransmitPool
+from rml.providers.transfers import Done
+from rml.providers.transmit import BUFFERS_PER_SLOT
 
 log = logging.getLogger(__name__)
 
-_read_entry = ENTRY.unpack_from
-_ENTRY_SIZE = ENTRY.size
 
-
-class Endpoint:
+class Endpoint(Conveyor):
     def __init__(self, site: Site, request: FabricRequest) -> None:
         info = site.offer()
         if info is None:
@@ -42,6 +33,7 @@ class Endpoint:
         self.domain = info.domain
         self.transport = site.quirks.transport
         self.pins = site.quirks.hardware  # its transfers hold on to pages, not to addresses
+        self.pushes = site.quirks.pushes and MemoryMode.LOCAL not in info.memory_mode
         self.scope = site.scope(info)
         self.longest_sleep = site.quirks.longest_sleep
         self.max_transfer = min(info.max_message, limits.GIB)
@@ -52,14 +44,7 @@ class Endpoint:
         self._after_reopening: list[Callable[[], None]] = []
         self._ports = range(request.ports[0], request.ports[1] + 1) if request.ports else range(1)
         self._fixed_length = not info.uses_names
-        self._counters = Counter({"errors": 0, "reopens": 0})
-
-        self._port = Port(limits.SMALL_BUFFERS, _operations_needed(request))
-        self._operations = Operations(self._port, self.name, self._counters)
-        self._send_small = self._port.send_small
-        self._stash, self._stashed = self._port.stash, self._port.stashed
-        self.poll_hook = self._port.hook
-
+        super().__init__(self.name, _operations_needed(request))
         self._fabric = Fabric(info)
         try:
             self._build(Domain(self._fabric, info), request)
@@ -75,17 +60,7 @@ class Endpoint:
         """The parts that outlive a reopening."""
         self._domain = domain
         self._vector = AddressVector(domain)
-        self._destinations = Destinations(self._vector)
-        self._registrar = Registrar(domain)
-        shared = self._operations, self._registrar
-        self._transmit = TransmitPool(*shared, request.transmit_slots)
-        self._transfers = Transfers(*shared)
-        self._receive = ReceivePool(
-            *shared, self._deliver, request.receive_buffers, request.receive_buffer_size
-        )
-        self._nudger = (
-            Nudger(*shared, self._deliver) if self._site.quirks.wakes_one_sender else None
-        )
+        self._equip(self._vector, Registrar(domain), request, self._site.quirks.wakes_one_sender)
         self._small: Buffer | None = None
 
     def _open(self, ports: Iterable[int]) -> None:
@@ -111,7 +86,7 @@ class Endpoint:
         self._queue.signal()
         for _ in range(3):  # each of the provider's layers may need a turn
             self._port.poll()
-            self._queue.try_wait()
+            self._port.may_sleep()
         return min(count_ready(self.wait_fd), 1)
 
     # Peers
@@ -123,106 +98,13 @@ class Endpoint:
         """Gives a peer up. Its Destination refuses from now on; ask for a new one if it returns."""
         self._destinations.forget(address)
 
-    # Frames
-
-    def send_small(self, dest: Destination, frame: bytes) -> bool:
-        """False means not now: poll, and try again."""
-        result = self._send_small(dest.peer, frame, len(frame))
-        if not result:
-            return True
-        if len(frame) > limits.SMALL_FRAME:
-            raise ValueError(f"a small frame holds at most {limits.SMALL_FRAME} bytes")
-        if result != AGAIN:
-            self._operations.failed("fi_send", result, dest)
-        return False
-
-    def send(self, slot: int, dest: Destination, parts: Sequence[bytes | memoryview]) -> bool:
-        """Copies the parts into one frame. False means not now: poll, dispatch, and try again."""
-        return self._transmit.send(slot, dest, parts)
-
-    def slot_ready(self, slot: int) -> bool:
-        return self._transmit.in_flight[slot] < BUFFERS_PER_SLOT
-
-    def slot_idle(self, slot: int) -> bool:
-        return not self._transmit.in_flight[slot]
-
-    # RMA
-
-    def register(self, view: memoryview, access: str) -> Registration:
-        return self._registrar.register(view, access)
-
-    def read(
-        self, dest: Destination, local: memoryview, key: int, remote_address: int, done: Done
-    ) -> bool:
-        """False means not now. Otherwise `dispatch` or `reopen` calls `done`, exactly once."""
-        return self._transfers.start(False, dest, local, key, remote_address, done)
-
-    def write(
-        self, dest: Destination, local: memoryview, key: int, remote_address: int, done: Done
-    ) -> bool:
-        """Like `read`. It is done when the data is visible at the target."""
-        return self._transfers.start(True, dest, local, key, remote_address, done)
-
-    # Progress
-
-    @property
-    def busy(self) -> bool:
-        """Whether sends or transfers are in flight, not counting sends that were given up."""
-        return bool(
-            self._transfers
-            or any(self._transmit.in_flight)
-            or self._port.small_in_flight > self._destinations.abandoned_small_sends()
-        )
-
-    def poll(self) -> bool:
-        """Makes progress. True if there is something to dispatch."""
-        return self._port.poll() != 0
-
-    def dispatch(self, receive: Callable[[memoryview], object]) -> None:
-        """Hands frames to `receive`, each valid only during the call, and ends operations."""
-        stashed, pool = self._stashed, self._receive
-        taken = 0
-        try:
-            while taken < stashed[0]:  # callbacks can add to it
-                operation, start, length, status = _read_entry(
-                    self._stash, FIRST_ENTRY + taken * _ENTRY_SIZE
-                )
-                taken += 1
-                buffer = pool.filling
-                if (
-                    buffer is not None
-                    and operation == buffer.operation
-                    and start == buffer.end
-                    and not status
-                    and start < (end := start + length) <= pool.last_start
-                ):  # the usual case, in line: the next frame of the same buffer, with room to spare
-                    buffer.end = end
-                    buffer.covered += length
-                    receive(buffer.view[start:end])
-                else:
-                    self._receiver = receive
-                    self._complete(operation, start, length, status)
-        except BaseException:
-            self._port.drop(taken)
-            raise
-        stashed[0] = 0
-        if pool.filling is None:
-            self._settle()
-
-    def arm(self) -> bool:
-        """Whether to sleep. An edge comes only for new events, so none may be left pending."""
-        self._nudge()
-        if self._port.poll():
-            return False
-        if self.wait_fd is None:
-            return True
-        return self._queue.try_wait() and count_ready(self.wait_fd) <= self._ready_when_idle
+    # Upkeep
 
     def maintain(self, now: float) -> bool:
         """Housekeeping, every 5 to 1,000 ms. True if the endpoint needs `reopen`."""
         if self._queue.closed:
             return not self._domain.closed
-        if self._receive.filling is None and not self._stashed[0]:
+        if self._receive.untidy and not self._stashed[0]:
             self._settle()
         self._nudge()
         try:
@@ -240,32 +122,6 @@ class Endpoint:
                 self._broken,
             ]
         )
-
-    def _complete(self, operation: int, start: int, length: int, status: int) -> None:
-        if handler := self._operations.handlers.get(operation):
-            handler(start, length, status)
-        elif status and 0 <= operation < limits.SMALL_BUFFERS:
-            self._operations.failed("a send", status, self._destinations.by_handle(start))
-        elif status:
-            log.debug("%s", self._operations.failed("fi_cq_read", status))
-            self._broken |= status == OVERRUN  # completions were lost
-
-    def _settle(self) -> None:
-        if self._queue.closed:
-            return
-        try:
-            self._receive.settle()
-        except (FabricError, OSError) as error:
-            self._counters["errors"] += 1
-            log.warning("cannot post a receive buffer: %s", error)
-            self._broken |= not self._receive.posted
-
-    def _nudge(self) -> None:
-        if self._nudger:
-            self._nudger.run(self._receive.posts, len(self._destinations))
-
-    def _deliver(self, frame: memoryview) -> None:
-        self._receiver(frame)
 
     # Lifetime
 

@@ -46,6 +46,9 @@ class Quirks:
     # The first library version that wants FI_OPT_MIN_MULTI_RECV before fi_enable, not after.
     # Too early crashes. Too late is ignored, and then frames overrun their buffer.
     minimum_before_enable: tuple[int, int] = (0, 0)
+    # An RMA read is only a request and a reply, and a send reads any memory, once and in order.
+    # So large messages go in frames, straight from their sender's pages.
+    pushes: bool = False
     # Posting a buffer wakes one of the senders that wait for space, not all of them.
     wakes_one_sender: bool = False
     # After an error a connection fails every send, and only a new endpoint connects again.
@@ -99,8 +102,8 @@ _TABLE = {
         minimum_before_enable=_RXM_ORDER,
     ),
     "sm2": Quirks(95, hardware=False, never="it crashed when rml was tried on it"),
-    "tcp": _TCP,
-    "net": replace(_TCP, wakes_one_sender=True),
+    "tcp": replace(_TCP, pushes=True),
+    "net": replace(_TCP, pushes=True, wakes_one_sender=True),
     "tcp;ofi_rxm": _TCP_RXM,
     # Once it has carried traffic, its descriptor is readable for good.
     "net;ofi_rxm": replace(

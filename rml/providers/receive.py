@@ -47,8 +47,7 @@ class ReceivePool:
         self.posted: list[ReceiveBuffer] = []  # in the order in which the provider fills them
         self._spent: list[ReceiveBuffer] = []
         self._spares: list[ReceiveBuffer] = []
-        # Where the next frame lands when senders do not overlap; None while there is tidying to do.
-        self.filling: ReceiveBuffer | None = None
+        self.untidy = True  # `settle` has work to do
         self.posts = 0
         self.stuck = 0
         self._posts_seen = 0
@@ -87,7 +86,7 @@ class ReceivePool:
             buffer.clear()
             self._spares.append(buffer)
         self.fill()
-        self.filling = posted[0] if len(posted) == self._count else None
+        self.untidy = len(posted) < self._count
 
     def maintain(self, now: float) -> bool:
         """True if so many buffers are stuck that the endpoint should be reopened."""
@@ -114,7 +113,7 @@ class ReceivePool:
         """The endpoint has closed, so the provider has let go of every buffer."""
         for buffers in self.posted, self._spent, self._spares:
             self._discard(buffers)
-        self.filling = None
+        self.untidy = True
         self.stuck = 0
 
     def _is_reusable(self, buffer: ReceiveBuffer) -> bool:
@@ -132,7 +131,10 @@ class ReceivePool:
         buffers.clear()
 
     def _completed(self, buffer: ReceiveBuffer, start: int, length: int, status: int) -> None:
-        self.filling = None
+        if status or start != buffer.end or start + length > self.last_start:
+            self.untidy = True
+        elif not self.untidy:
+            self.untidy = buffer is not self.posted[0]
         if status & RELEASED:
             buffer.released = True
         if error := status & ~RELEASED:

@@ -1,14 +1,15 @@
 """Transmit slots: a fixed number of buffers for large frames, shared by all destinations."""
 
-from collections.abc import Sequence
 from functools import partial
 
+from rml.fragment.frame import INTACT
 from rml.limits import IDLE_BUFFER_TIME, MAX_FRAME, SEND_PATIENCE, SET_ASIDE_BUFFERS
 from rml.providers.destinations import Destination
 from rml.providers.memory import Buffer, Registrar
 from rml.providers.operations import Operations
-from rml.providers.pyfabric.library import AGAIN, FabricError
+from rml.providers.pyfabric.library import AGAIN, CData, FabricError
 from rml.providers.pyfabric.objects import Access
+from rml.providers.pyfabric.port import NOTHING, pointer_to
 
 BUFFERS_PER_SLOT = 2  # one is filled while the other travels
 
@@ -19,6 +20,8 @@ class TransmitBuffer(Buffer):
         self.operation = -1
         self.slot: int | None = None  # None once it is set aside
         self.noticed: float | None = None  # when `maintain` first saw this send
+        self.size = 0
+        self.tail: CData | None = None  # keeps it mapped while the provider reads it
 
 
 class TransmitPool:
@@ -39,23 +42,20 @@ class TransmitPool:
     def set_aside(self) -> int:
         return len(self._sending) - sum(self.in_flight)
 
-    def send(
-        self, slot: int, destination: Destination, parts: Sequence[bytes | memoryview]
-    ) -> bool:
+    def draft(self, slot: int, destination: Destination) -> memoryview | None:
         if self.in_flight[slot] >= BUFFERS_PER_SLOT or destination.blocked or destination.forgotten:
-            return False
-        if not self._free and not self._add_buffer(destination):
-            return False
-        buffer = self._free[-1]
-        view, length = buffer.view, 0
-        for part in parts:
-            end = length + len(part)
-            if end > MAX_FRAME:
-                raise ValueError(f"a frame holds at most {MAX_FRAME} bytes")
-            view[length:end] = part
-            length = end
+            return None
+        return self._free[-1].view if self._free or self._add_buffer(destination) else None
+
+    def send(
+        self, slot: int, destination: Destination, size: int, tail: bytes | memoryview, tail_at: int
+    ) -> bool:
+        if size + len(tail) > MAX_FRAME:
+            raise ValueError(f"a frame holds at most {MAX_FRAME} bytes")
+        buffer, pointer = self._free[-1], pointer_to(tail) if tail else NOTHING
         result = self._operations.port.send(
-            buffer.operation, destination.peer, buffer.pointer, length, buffer.descriptor
+            *(buffer.operation, destination.peer, buffer.pointer, size, buffer.descriptor),
+            *(pointer, len(tail), tail_at),
         )
         if result:
             if result != AGAIN:
@@ -63,10 +63,16 @@ class TransmitPool:
             return False
         self._sending[self._free.pop()] = destination
         buffer.slot, buffer.noticed = slot, None
+        buffer.size, buffer.tail = size, pointer if tail else None
         self.in_flight[slot] += 1
         destination.operations += 1
         self._active = True
         return True
+
+    def void_tails(self, destination: Destination) -> None:
+        for buffer, to in self._sending.items():
+            if to is destination and buffer.tail is not None:
+                buffer.view[buffer.size - len(INTACT) : buffer.size] = bytes(len(INTACT))
 
     def maintain(self, now: float) -> bool:
         """True if so many buffers are stuck that the endpoint should be reopened."""
@@ -94,6 +100,7 @@ class TransmitPool:
         # But rxm forgets to withdraw the key of an unfinished send, so its addresses stay blank.
         for buffer in self._sending:
             buffer.blank()
+            buffer.tail = None
         self._quarantine += self._sending
         self._free += self._sending
         self._sending.clear()
@@ -137,6 +144,7 @@ class TransmitPool:
         if destination is None:  # rxm can report one failure twice
             return
         destination.operations -= 1
+        buffer.tail = None
         if buffer.slot is not None:
             self.in_flight[buffer.slot] -= 1
         else:

@@ -9,7 +9,7 @@ from rml import limits
 from rml.client.core import state
 from rml.client.core.session import Session
 from rml.client.engine import Engine
-from rml.formats import notes, records
+from rml.formats import batches, notes, records
 from rml.formats.notes import Command, Notice
 from rml.ipc import segment
 from rml.ipc.notes import NoteReader, NoteWriter
@@ -61,7 +61,7 @@ class Rig:
         heard = []
         for route, _, data in self.daemon.outbound.drain(limits.MIB):
             if route:
-                for record in records.split(data):
+                for record in batches.split(data):
                     size, _, tag = records.RECORD.unpack_from(record)
                     heard.append((route, tag, record[records.RECORD.size :][:size]))
             else:

@@ -10,6 +10,7 @@ import pytest
 
 from rml import limits
 from rml.fragment import frame, seal
+from rml.fragment.codec import Draft, Header
 from rml.protocol.links.calls import Call
 from tests.simulation.fabric import Weather
 from tests.simulation.regions import expose, shared
@@ -171,7 +172,7 @@ def test_no_nonce_comes_twice_and_keys_are_replaced(monkeypatch):
     assert {provider for _, provider in readings} == {"one", "other"}
     assert len({reading for reading, _ in readings}) == len(readings)
     assert len({reading // seal.KEY_LIFE for reading, _ in readings}) > 3
-    assert rig.hosts["b"].node.network.frames_rejected == 0
+    assert rig.hosts["b"].node.network.intake.rejected == 0
 
 
 def test_a_key_is_out_of_use_long_before_256_gb(monkeypatch):
@@ -181,14 +182,13 @@ def test_a_key_is_out_of_use_long_before_256_gb(monkeypatch):
         def __init__(self, key):
             self.key = key
 
-        def encrypt(self, *_):
+        def encrypt_into(self, *_):
             keys.append(self.key)
-            return b""
 
     monkeypatch.setattr(seal, "AESGCM", Spy)
     direction, odometer = seal.Direction(b"secret", b"ident", b"a", b"b"), seal.Odometer()
     for _ in range(1000):
-        direction.seal([bytes(frame.HEADER_SIZE)], "tcp", odometer)
+        direction.seal(Header(token=bytes(24)), b"", b"", b"tcp", odometer, Draft(bytearray(99)))
         odometer.advance(10**9)
     assert max(Counter(keys).values()) < 128
 
@@ -240,7 +240,7 @@ def test_a_frame_counts_only_on_the_provider_that_it_was_sealed_for(monkeypatch)
         for carrier in b.carriers:
             b.run(carrier.receive, data)
     assert len(notes) == 1
-    assert b.node.network.frames_rejected == len(frames)
+    assert b.node.network.intake.rejected == len(frames)
 
 
 def test_old_frames_mean_nothing_after_their_sender_was_forgotten(monkeypatch):

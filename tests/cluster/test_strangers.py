@@ -83,7 +83,7 @@ def test_oversized_messages_harm_no_provider_that_opens_by_default(monkeypatch):
             for count in 1, 2, 3:
                 with Rig(opened["provider"]) as rig:
                     endpoint, destination = aim(rig, b)
-                    rig.until(partial(endpoint.send, 0, destination, [bytes(size)]))
+                    rig.until(partial(endpoint.send, 0, destination, bytes(size)))
                     rig.until(partial(has_errors, b, index, count))
 
 

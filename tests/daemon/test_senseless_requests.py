@@ -8,6 +8,7 @@ import pytest
 
 import rml.testing
 from rml import limits
+from rml.daemon.sessions import large
 from rml.daemon.sessions.requests import HANDLERS
 from rml.formats import notes
 from rml.formats.notes import Command, Notice
@@ -41,6 +42,14 @@ METHODS = {
     command: list(inspect.signature(method).parameters)[1:]
     for command, method in HANDLERS.items()
     if command not in (Command.EXPOSE, Command.HAND_BACK)  # they need a descriptor
+} | {
+    Command.BEGIN: ["number", "tag", "size"],
+    Command.PIECE: ["number", "offset", "size"],
+    Command.WHOLE: ["number", "tag", "offset", "size"],
+    Command.WANT: ["number", "size"],
+    Command.FROM_REGION: ["number", "serial", "tag", "region", "offset", "size"],
+    Command.TAKE_BACK: ["number", "serial"],
+    Command.CONSUMED: ["number"],
 }
 LAST = 2**40  # the serial number of the echo that follows each request
 
@@ -82,7 +91,7 @@ def play(cluster, chance, keys):
             fools[place] = Fool(*place)
             command = Command.OPEN
         else:
-            often = Command.BEGIN, Command.PIECE, Command.WHOLE, Command.JOIN
+            often = Command.BEGIN, Command.PIECE, Command.WHOLE, Command.FROM_REGION, Command.JOIN
             command = chance.choice([*METHODS, *often])
         fools[place].ask(request(chance, command, keys))
         if fools[place].dropped:
@@ -97,6 +106,10 @@ def is_clear(node):
             client.purge(name)
     memory = node.status()["memory"]
     return memory["mail"] == memory["outbound"] == 0
+
+
+def test_every_command_has_one_handler():
+    assert sorted([*HANDLERS, *large.HANDLERS]) == list(Command)
 
 
 @pytest.mark.parametrize("seed", slow_after(1, range(6)))

@@ -3,49 +3,85 @@
 import mmap
 import random
 from collections import deque
+from itertools import compress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rml import limits
-from rml.formats import records
+from rml.formats import batches, records
 from rml.formats.extents import Extents, whole_pages
-from rml.fragment import frame
+from rml.fragment import codec, frame
+from rml.fragment.multiplexer import Multiplexer
 from rml.fragment.sequence import Receiving
 from rml.ipc._native import Ring, copy_piece
 from rml.protocol.flows.reassembly import Reassembly
-from rml.protocol.mailboxes.arena import Piece
 from rml.protocol.mailboxes.mail import Entry, Ledger, Parcel
+from rml.protocol.mailboxes.mailbox import Mailbox
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 words = st.integers(0, 2**64 - 1)
-chunks = st.tuples(st.integers(0, 255), words, words, st.binary(max_size=40))
+chunks = st.tuples(st.integers(0, 255), words, st.integers(0, 2**60), st.binary(max_size=40))
 messages = st.lists(st.tuples(words, st.binary(max_size=30)), min_size=1, max_size=12)
-HEADER = bytes(frame.HEADER.size)
+HEADER = bytes(frame.HEADER_SIZE)
+
+
+def encoded(sent):
+    return codec.encode_chunks([codec.Chunk(*fields) for fields in sent])
+
+
+def decoded(body):
+    found = codec.decode_chunks(memoryview(HEADER + body))
+    return [(chunk.kind, chunk.subject, chunk.argument, chunk.body) for chunk in found]
 
 
 @seeded
 @given(st.lists(chunks, max_size=8))
 def test_chunks_survive_a_frame(sent):
-    parts, size = frame.encode_chunks(sent)
-    body = b"".join(parts)
-    assert len(body) == size and not size % 8
-    assert frame.decode_chunks(memoryview(HEADER + body)) == sent
+    assert not len(encoded(sent)) % 8
+    assert decoded(encoded(sent)) == sent
 
 
 @seeded
 @given(st.lists(chunks, min_size=1, max_size=4))
 def test_a_frame_cut_short_gives_whole_chunks_or_an_error(sent):
-    body = b"".join(frame.encode_chunks(sent)[0])
-    ends = {frame.encode_chunks(sent[:count])[1]: count for count in range(len(sent))}
+    body = encoded(sent)
+    ends = {len(encoded(sent[:count])): count for count in range(len(sent))}
     for cut in range(len(body)):
-        data = memoryview(HEADER + body[:cut])
         if cut in ends:
-            assert frame.decode_chunks(data) == sent[: ends[cut]]
+            assert decoded(body[:cut]) == sent[: ends[cut]]
         else:
             with pytest.raises(frame.MalformedFrame):
-                frame.decode_chunks(data)
+                decoded(body[:cut])
+
+
+@seeded
+@given(
+    st.lists(st.tuples(st.integers(0, 5), st.sampled_from([0, 9, 20_000, 200_000])), max_size=40)
+)
+def test_the_multiplexer_keeps_each_sender_s_order_and_every_frame_s_bound(posted):
+    outgoing, outboxes = Multiplexer(lambda: None), [deque() for _ in range(5)]
+    outboxes.append(outgoing.control)
+    for number, (sender, size) in enumerate(posted):
+        outgoing.post(outboxes[sender], codec.Chunk(0, sender, number, bytes(size)))
+    taken = []
+    while outgoing.queued:
+        taken += (chunks := outgoing.take(frame.FRAME_CAPACITY, False))
+        assert 0 < len(codec.encode_chunks(chunks)) <= frame.FRAME_CAPACITY
+    expected = sorted((sender, number) for number, (sender, _) in enumerate(posted))
+    assert [(c.subject, c.argument) for c in sorted(taken, key=lambda c: c.subject)] == expected
+
+
+def test_small_newcomers_go_before_bulk_and_do_not_starve_it():
+    outgoing = Multiplexer(lambda: None)
+    for _ in range(48):
+        outgoing.post(deque(), codec.Chunk(frame.FRAGMENT, 0, 0, bytes(limits.FRAME_PAYLOAD)))
+    kinds = []
+    for _ in range(4):
+        outgoing.post(deque(), codec.Chunk(frame.RECORDS, 0, 0, bytes(8000)))
+        kinds += [chunk.kind for chunk in outgoing.take(frame.FRAME_CAPACITY, False)]
+    assert kinds[0] == frame.RECORDS and kinds.count(frame.FRAGMENT) == 2
 
 
 @settings(seeded, max_examples=30)
@@ -53,12 +89,12 @@ def test_a_frame_cut_short_gives_whole_chunks_or_an_error(sent):
 def test_fragments_reassemble(frames, odd):
     size = frames * limits.FRAME_PAYLOAD + odd
     data = (bytes(range(251)) * (size // 251 + 1))[:size]
-    assembly = Reassembly(1, Parcel(0, size), Piece.private)
+    assembly = Reassembly(1, Parcel(0, size), Mailbox(None, "x"))
     assembly.allowed = size
     pieces = []
     for start in range(0, size, limits.PIECE):
         piece = data[start : start + limits.PIECE]
-        *unfinished, last = (assembly.fill(len(piece), part) for _, part in frame.fragments(piece))
+        *unfinished, last = (assembly.fill(len(piece), part) for _, part in codec.fragments(piece))
         assert not any(unfinished)
         pieces.append(last.view)
     assert b"".join(pieces) == data and not assembly.left
@@ -91,9 +127,11 @@ def batch_of(sent):
 def test_records_can_be_listed_and_selected(sent, random):
     batch, keep = batch_of(sent), [random.random() < 0.5 for _ in sent]
     assert len(batch) == sum(records.footprint(len(data)) for _, data in sent)
-    assert records.tags(batch) == [tag for tag, _ in sent]
-    kept = [message for message, wanted in zip(sent, keep, strict=True) if wanted]
-    assert records.select(batch, keep) == batch_of(kept)
+    assert list(batches.tags(batch)) == [tag for tag, _ in sent]
+    remains = batches.Remains(len(sent))
+    for at in [at for at, wanted in enumerate(keep) if not wanted]:
+        remains.strike(at, at + 1)
+    assert remains.compact(batch) == batch_of(compress(sent, keep))
 
 
 @seeded
@@ -101,25 +139,28 @@ def test_records_can_be_listed_and_selected(sent, random):
     st.lists(messages, min_size=1, max_size=5),
     st.lists(st.tuples(st.integers(0, 40), st.integers(1, 9), st.booleans())),
 )
-def test_the_ledger_keeps_just_what_was_not_taken(batches, takes):
+def test_the_ledger_keeps_just_what_was_not_taken(shown, takes):
     ledger, model, credit = Ledger(), {}, 0
-    for sent in batches:
+    for sent in shown:
         entry = Entry(None, len(sent), batch_of(sent), len(batch_of(sent)) + limits.BATCH_OVERHEAD)
-        ledger.numbers.append(len(model))
-        ledger.entries.append(entry)
+        ledger.add(entry)
         model.update(enumerate(sent, len(model)))
         credit += entry.cost
     for start, length, compact in takes:
-        credit -= sum(entry.cost for entry in ledger.take(start, start + length))
+        ledger.take(start, start + length, emptied := [])
+        credit -= sum(entry.cost for entry in emptied)
         if compact:
             credit -= sum(entry.compact() for entry in ledger.partial)
         for number in range(start, start + length):
             model.pop(number, None)
-        assert [first + at for first, entry in ledger for at in entry.matching(None)] == [*model]
-    assert ledger.taken == sum(map(len, batches)) - len(model)
-    credit -= sum(entry.renumber() for _, entry in ledger)
-    assert b"".join(entry.data for _, entry in ledger) == batch_of(model.values())
-    assert credit == sum(entry.cost for _, entry in ledger)
+        for tag in None, shown[0][0][0]:
+            runs = [(each.number, run) for each in ledger.entries() for run in each.matching(tag)]
+            wanted = [number for number, (its, _) in model.items() if tag in (None, its)]
+            assert [first + at for first, run in runs for at in range(*run)] == wanted
+    assert ledger.taken == sum(map(len, shown)) - len(model)
+    credit -= sum(entry.renumber() for entry in ledger.entries())
+    assert b"".join(entry.data for entry in ledger.entries()) == batch_of(model.values())
+    assert credit == sum(entry.cost for entry in ledger.entries())
 
 
 @seeded

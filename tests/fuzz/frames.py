@@ -16,9 +16,11 @@ import msgspec
 from rml import limits
 from rml.formats import records
 from rml.fragment import frame
-from rml.protocol.dispatch import TO_INFLOW, TO_OUTFLOW
+from rml.fragment.codec import Chunk, Header, encode_chunks
+from rml.protocol.dispatch import FIELDS, TO_INFLOW, TO_OUTFLOW
 from rml.protocol.links import calls
 from rml.protocol.links.calls import Call
+from rml.protocol.links.conversation import pack
 from rml.protocol.shapes import Failure, fields_of
 
 from ..simulation.clients import Client
@@ -28,7 +30,7 @@ from ..simulation.rig import Rig
 from .choices import Choices
 
 _SMALL = [0, 1, 2, 3, 4, 5, 6, 7]  # the numbers of flows, leases, watches, tickets and requests
-_SIZES = [8, 16, 272, 4096, limits.EAGER_LIMIT, limits.MIB, 2 * limits.MIB, 2**64 - 1]
+_SIZES = [8, 16, 272, 4096, limits.EAGER_LIMIT, limits.MIB, 2 * limits.MIB, 2**60, 2**64 - 1]
 _TEXTS = ["x", "g", "a", "b", "c", "a/x", "b/x", "c/x", "rma", "PeerLost", ""]
 _ANY = [int, int, str, bytes, bool, None, list[int], tuple[str, int], "odd"]
 _FLOW = 3
@@ -70,13 +72,17 @@ class _Forger:
         if choose.number() < self.zeal:
             return self.next_in_a_flow()
         call = choose.of([*self.handlers, Call.FORMED, Call.JOIN, *[Call.ANSWER] * 3, Call.FAILURE])
-        if call in self.handlers:
+        if call in calls.LAYOUTS:
+            shapes = [int] * (calls.LAYOUTS[call].size // 8)
+        elif call in FIELDS:
+            shapes = FIELDS[call]
+        elif call in self.handlers:
             shapes = fields_of(self.handlers[call]).values()
         else:
             shapes = [Failure if call is Call.FAILURE else choose.of([*calls.RESULTS.values()])]
         fields = [self.value(shape) for shape in shapes]
         with contextlib.suppress(struct.error):
-            return call, choose.of(_SMALL), choose.of(_SMALL), calls.pack(call, fields)
+            return call, choose.of(_SMALL), choose.of(_SMALL), pack(call, fields)
         return call, choose.of(_SMALL), 0, msgspec.msgpack.encode(fields)
 
     def next_in_a_flow(self):
@@ -88,14 +94,14 @@ class _Forger:
                 *[[Call.ASK, 2 * limits.PARCEL_OVERHEAD, 0], [Call.OFFER, size, rma, 0, 0]] * 2,
                 [Call.BEGIN, 1, 0, choose.of([size, 2 * limits.MIB]), choose.number() % 4 == 3, 0],
                 [Call.WHOLE, size, 0, choose.of([rma, 0]), 0, 0],
-                [Call.ABORT, choose.of([0, *_SIZES])],
+                [Call.ABORT, choose.of([0, *_SIZES[:-1]])],
                 [Call.ANSWER, None],
             ]
         )
         if _FLOW not in conversation.inflows:
             lane = choose.of([0, 0, 1, 2])
             call, fields = Call.OPEN, [_FLOW, "x", choose.of("gx"), lane, [0, 0], 1, []]
-        return call, _FLOW, choose.of([1, *conversation._awaited][-2:]), calls.pack(call, fields)
+        return call, _FLOW, choose.of([1, *conversation._awaited][-2:]), pack(call, fields)
 
     def link(self):
         return self.network.contacts.link("a")
@@ -121,9 +127,8 @@ class _Forger:
         choose, link = self.choose, self.link()
         kind = frame.DATA if choose.number() % 16 < 15 else choose.number()
         numbers = (link.receiving.expected, link.sending.acknowledged, limits.LINK_WINDOW)
-        parts, _ = frame.encode_chunks([self.chunk()])
-        parts[0] = frame.HEADER.pack(limits.WIRE_VERSION, kind, 0, link.epoch, self.token, *numbers)
-        data = bytearray(b"".join(parts))
+        header = Header(kind, 0, link.epoch, self.token, *numbers)
+        data = bytearray(bytes(header) + encode_chunks([Chunk(*self.chunk())]))
         for _ in range(choose.of([0] * 30 + [1, 3])):
             data[choose.number() % len(data)] = choose.number()
         return bytes(data if choose.number() % 64 < 63 else data[: choose.number()])
@@ -131,24 +136,6 @@ class _Forger:
 
 class _Reader(Client):
     """Takes whatever it is shown, as forged mail is no known letter."""
-
-    def _rest(self):
-        self._unless_corrupt(super()._rest)
-
-    def receive(self):
-        self._unless_corrupt(super().receive)
-
-    def close(self):
-        self._unless_corrupt(super().close)
-
-    def _unless_corrupt(self, call):
-        """Daemons do not look inside a member's batch. A client does, and ends at a bad one."""
-        try:
-            if not self.closed:
-                call()
-        except ValueError as error:
-            assert str(error).startswith("corrupt ring")
-            super().close()
 
     def _matched(self, tag, wanted):
         pass
@@ -206,7 +193,7 @@ class _Stage:
             errand.owner.run(errand.close)
         self.reader.close()
         for name in list(target.mailboxes):
-            target.run(target.mailboxes.purge, name, None, (None, None))
+            target.run(target.mailboxes.purge, name, None, (None, None), lambda count: None)
         with contextlib.suppress(AssertionError):
             rig.until(lambda: not self.leftovers(), 30)
         assert not self.leftovers(), f"the node keeps {self.leftovers()}"

@@ -7,7 +7,7 @@ import contextlib
 import ctypes
 import socket
 
-from rml.formats import records
+from rml.formats import batches, records
 from rml.ipc._native import Bell, Port, Ring, Window
 
 from .choices import Choices
@@ -60,7 +60,7 @@ def fuzz(data):
     def drain():
         for channel, count, batch in daemon_outbound.drain(choose.number(2) % (2 * CAPACITY)):
             assert len(batch) <= CAPACITY
-            assert not channel or len(records.tags(batch)) == count
+            assert not channel or len(batches.tags(batch)) == count
 
     def read():
         record = choose.of([daemon_outbound, daemon_taken, notices]).read()

@@ -1,12 +1,13 @@
 """Calls between daemons that break the protocol, scripted on simulated nodes."""
 
 import re
-from functools import partial
 
 import pytest
 
 from rml import errors, limits
+from rml.formats import records
 from rml.fragment import frame
+from rml.fragment.codec import Chunk
 from rml.protocol.dispatch import TO_INFLOW, TO_OUTFLOW
 from rml.protocol.links.calls import Call
 from tests.simulation.groups import Member
@@ -23,9 +24,12 @@ WRONG = {
     "a seat was asked for twice": [JOIN, JOIN],
     "or for another node's client": [(Call.JOIN, 1, "g", 5, 0, "b/x", None)],
     "it releases a lease that it does not hold": [(Call.RELEASE, 1, False)],
-    "it takes back more than it can have written": [OPEN, (Call.ABORT, 2**64 - 1)],
+    "it takes back more than it can have written": [
+        OPEN,
+        *[(Call.ABORT, limits.FLOW_POSITION)] * 2,
+    ],
     "a flow begins beyond the last position": [(*OPEN[:5], (2**64 - 1, 0), 1, [])],
-    "the call FOUND is wrong: Expected `int` >= 0": [OPEN, (Call.FOUND, 1, -1, 0)],
+    "the call FOUND is wrong: field 1 is out of range": [OPEN, (Call.FOUND, 1, -1, 0)],
     "the call PRESENCE is wrong": [(Call.PRESENCE, 1, None, "asleep")],
     "the call UNWATCH is wrong": [(Call.UNWATCH, 1, 2)],
     "a chunk is of no known kind": [(99,)],
@@ -36,8 +40,13 @@ def conversation(rig, node, peer):
     return rig.hosts[node].node.network.conversation(peer)
 
 
-def say(rig, *call):
-    rig.hosts["a"].run(partial(conversation(rig, "a", "b").call, flow=1), *call)
+def say(rig, call, *fields):
+    rig.hosts["a"].run(conversation(rig, "a", "b").tell, call, 1, fields, None)
+
+
+def post(rig, *chunk):
+    outgoing = conversation(rig, "a", "b").outgoing
+    rig.hosts["a"].run(outgoing.post, outgoing.control, Chunk(*chunk))
 
 
 @pytest.mark.parametrize("reason", WRONG)
@@ -120,9 +129,9 @@ def test_every_call_is_handled_and_documented_with_its_number():
 
 def test_a_fixed_layout_of_the_wrong_length_is_refused(caplog):
     rig = Rig()
-    speaker, ended = conversation(rig, "a", "b"), conversation(rig, "b", "a")
+    ended = conversation(rig, "b", "a")
     say(rig, *OPEN)
-    rig.hosts["a"].run(speaker.outgoing.post, speaker.outgoing.control, (Call.ASK, 1, 0, bytes(8)))
+    post(rig, Call.ASK, 1, 0, bytes(8))
     rig.until(lambda: ended.fate)
     assert "the call ASK is wrong" in caplog.text
 
@@ -138,9 +147,20 @@ def test_a_call_longer_than_a_frame_arrives_whole():
 
 def test_a_peer_cannot_leave_any_number_of_calls_unfinished(caplog):
     rig = Rig()
-    speaker, ended = conversation(rig, "a", "b"), conversation(rig, "b", "a")
+    ended = conversation(rig, "b", "a")
     for serial in range(1, limits.PARTIAL_CALLS + 2):
-        part = (frame.PART, serial, True, bytes(8))
-        rig.hosts["a"].run(speaker.outgoing.post, speaker.outgoing.control, part)
+        post(rig, frame.PART, serial, True, bytes(8))
     rig.until(lambda: ended.fate)
     assert "too many calls are unfinished" in caplog.text
+
+
+@pytest.mark.parametrize(("count", "cut"), [(1, 0), (3, 0), (2, 8)])
+def test_a_batch_that_does_not_hold_its_messages_reaches_no_client(count, cut, caplog):
+    rig = Rig()
+    ended, batch = conversation(rig, "b", "a"), records.encode(0, bytes(16)) * 2
+    say(rig, *OPEN)
+    say(rig, Call.ASK, 4096, 0)
+    post(rig, frame.RECORDS, 1, count, batch[: len(batch) - cut])
+    rig.until(lambda: ended.fate)
+    assert "a batch does not hold its messages" in caplog.text
+    assert "y" not in rig.hosts["b"].mailboxes

@@ -5,6 +5,8 @@ from unittest.mock import Mock
 import pytest
 
 from rml import errors, limits
+from rml.daemon.sessions import large
+from rml.formats.notes import Command
 from rml.formats.records import GROUP, MAIL
 from rml.ipc.segment import HUNGRY
 from rml.limits import KIB, MIB
@@ -40,13 +42,17 @@ def test_a_cancelled_message_does_not_shift_the_pieces_before_it():
     rig.until_taken(*waiting, sender.send("b", "x", 0))
 
 
-def test_a_stream_whose_mark_is_seen_before_its_last_receipt_is_confirmed():
+def test_a_stream_whose_mark_is_seen_before_its_last_receipt_is_confirmed(monkeypatch):
     rig = Rig()
     sender = rig.client("a")
     letter = sender.send("b", "x", 2 * MIB)
     mailbox = rig.hosts["b"].mailboxes.open("x")
-    consumed = mailbox.consumed
-    mailbox.consumed = lambda number: (mailbox.reap(), consumed(number))
+
+    def consumed_late(_, number):
+        mailbox.reap()
+        mailbox.consumed(number)
+
+    monkeypatch.setitem(large.HANDLERS, Command.CONSUMED, consumed_late)
     rig.client("b", reading=True)
     rig.until_taken(letter)
     sender.flush(letter.run)
@@ -176,7 +182,7 @@ def test_purged_mail_that_a_request_had_matched_is_not_handed_back():
     purged = sender.send("b", "x", 1)
     receiver.receive()
     rig.until(lambda: receiver.uncollected)
-    host.run(host.mailboxes.purge, "x", purged.tag, (None, None))
+    host.run(host.mailboxes.purge, "x", purged.tag, (None, None), lambda count: None)
     later = fill(rig, sender)  # which makes a client take what it has not collected
     receiver.close()
     rig.client("b", reading=True)

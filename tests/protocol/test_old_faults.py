@@ -6,7 +6,7 @@ Those that lie in the use of libfabric itself are in test_endpoint.py and test_e
 import pytest
 
 from rml import errors, limits
-from rml.fragment import frame
+from rml.fragment import codec, frame
 from rml.limits import FRAME_PAYLOAD, KIB, MIB
 from rml.protocol.links.calls import Call
 from rml.protocol.mailboxes.store import Bounds
@@ -25,8 +25,8 @@ def test_two_large_messages_interleaved_do_not_stall_reassembly(rig):
     flows = []
 
     def note_fragments(sender, to, data):
-        chunks = frame.decode_chunks(memoryview(data))
-        flows.extend(flow for kind, flow, _, _ in chunks if kind == frame.FRAGMENT)
+        chunks = codec.decode_chunks(data.removesuffix(frame.INTACT))
+        flows.extend(chunk.subject for chunk in chunks if chunk.kind == frame.FRAGMENT)
 
     rig.on_frame = note_fragments
     rig.until_taken(*[rig.client("a", name).send("b", "x", 3 * MIB) for name in "pq"])
@@ -89,9 +89,9 @@ def test_there_is_flow_control(rig):
 
 
 def test_there_is_a_length_check():
-    lying = bytes(frame.HEADER.size) + frame.CHUNK.pack(frame.RECORDS, 4096, 1, 1) + bytes(16)
+    lying = codec.encode_chunks([codec.Chunk(frame.RECORDS, 1, 1, bytes(4096))])[:40]
     with pytest.raises(frame.MalformedFrame):
-        frame.decode_chunks(memoryview(lying))
+        codec.decode_chunks(lying, 0)
 
 
 def test_ping_works(rig):

@@ -60,7 +60,7 @@ PLANTED = {
     ),
     "a piece is never released": (
         MAIL,
-        Bug("protocol/flows/reassembly.py", "self._being_read.release()", "pass"),
+        Bug("protocol/flows/fetch.py", "self._being_read.release()", "pass"),
     ),
     "staged pages are never released": (
         MAIL,
@@ -84,7 +84,15 @@ PLANTED = {
     ),
     "a session reads only the latest marks": (
         MAIL,
-        Bug("daemon/sessions/reader.py", "runs.append(record[1])", "pass"),
+        Bug(
+            "daemon/sessions/reader.py",
+            "if (record := self._read_mark()) is None:",
+            "if (record := None) is None:",
+        ),
+    ),
+    "a frame outlives the pages that it is sent from": (
+        MAIL,
+        Bug("protocol/links/link.py", "path.carrier.void_tails(path.destination)", "pass"),
     ),
     "an epoch is used twice": (
         MAIL,

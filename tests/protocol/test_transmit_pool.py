@@ -73,7 +73,7 @@ def test_a_relay_passes_on_signs_of_life_while_its_slots_are_stuck():
 
     def note_kind(sender, to, data):
         if sender.host.name == "r" and data[1] == frame.ENVELOPE:
-            relayed.add(data[frame.HEADER.size + frame.IDENT_SIZE + 1])
+            relayed.add(data[frame.HEADER_SIZE + frame.IDENT_SIZE + 1])
 
     rig.on_frame = note_kind
     rig.until(lambda: {frame.PROBE, frame.ANSWER} <= relayed, seconds=rig.peer_timeout / 4)

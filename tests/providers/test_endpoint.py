@@ -50,7 +50,7 @@ def test_frames_of_every_size_arrive_whole_through_reused_buffers(rig):
             rig.until(lambda frame=frame: sender.send_small(destination, frame))
         else:
             parts = [frame[:24], memoryview(frame)[24:]]
-            rig.until(lambda parts=parts: sender.send(0, destination, parts))
+            rig.until(lambda parts=parts: sender.send(0, destination, b"".join(parts)))
         rig.until(lambda number=number: len(receiver.frames) > number - 6)  # the link's window
     rig.until(lambda: len(receiver.frames) == len(sizes) and not sender.busy)
     assert sorted((number_of(f), len(f)) for f in receiver.frames) == list(enumerate(sizes))
@@ -77,7 +77,7 @@ def test_a_buffer_is_not_reposted_while_its_last_frame_is_in_use(rig):
 
     receiver.on_frame = dawdle
     for number in range(30):
-        rig.until(lambda number=number: sender.send(0, destination, [numbered_frame(number)]))
+        rig.until(lambda number=number: sender.send(0, destination, numbered_frame(number)))
         rig.until(lambda number=number: len(seen) > number - 6)
     rig.until(lambda: len(seen) == 30)
     assert sorted(seen) == list(range(30))
@@ -90,7 +90,7 @@ def test_a_refused_send_goes_once_the_queue_is_drained(rig):
     rig.until(lambda: not sender.busy)
     accepted = [sender.send_small(destination, b"12345678") for _ in range(100)]
     assert sum(accepted) == limits.SMALL_BUFFERS_PER_PEER
-    assert [sender.send(1, destination, [bytes(2048)]) for _ in range(3)] == [True, True, False]
+    assert [sender.send(1, destination, bytes(2048)) for _ in range(3)] == [True, True, False]
     assert not sender.slot_ready(1) and sender.slot_idle(0)
     rig.until(lambda: not sender.busy)
     assert sender.slot_idle(1) and sender.send_small(destination, b"12345678")
@@ -146,7 +146,7 @@ def test_wrong_arguments_never_reach_the_provider(rig):
     with pytest.raises(ValueError, match="at most"):
         endpoint.send_small(itself, bytes(SMALL_FRAME + 8))
     with pytest.raises(ValueError, match="at most"):
-        endpoint.send(0, itself, [bytes(MAX_FRAME), bytes(8)])
+        endpoint.send(0, itself, bytes(MAX_FRAME + 8))
     with pytest.raises(ValueError, match="read-only"):
         endpoint.read(itself, memoryview(bytes(8)), 1, 0, print)
     with pytest.raises(ValueError, match="read-only"):
@@ -167,7 +167,7 @@ def test_many_senders_that_overrun_the_posted_space_are_all_served(rig):
         receiver.frames.clear()
         # Half as much again as the buffers take, all at once, and nothing more to shake it loose.
         for number, sender in enumerate(senders):
-            assert sender.send(0, destinations[number], [numbered_frame(number)])
+            assert sender.send(0, destinations[number], numbered_frame(number))
         rig.until(lambda: len(receiver.frames) == len(senders), maintain=True)
         assert sorted(map(number_of, receiver.frames)) == list(range(len(senders)))
         rig.until(lambda: not any(sender.busy for sender in senders))
@@ -315,7 +315,7 @@ def test_a_forgotten_peer_can_be_met_again(rig):
     sender.forget(first.address)
     assert not sender.maintain(0.0)
     rig.deliver(sender, second)  # it may get the freed place in the address vector
-    assert not sender.send_small(stale, bytes(8)) and not sender.send(0, stale, [bytes(8)])
+    assert not sender.send_small(stale, bytes(8)) and not sender.send(0, stale, bytes(8))
     assert "given up" in rig.transfer(sender.write, stale, memoryview(bytes(8)), 1, 0)
     assert rig.deliver(sender, first) is not stale
     assert not set(first.greetings) & set(second.greetings)

@@ -35,7 +35,7 @@ def clog(rig, sender, destination, slot=0):
     """Sends to a peer that does not read, until the slot's buffers no longer come back."""
     for _ in range(1000):
         for _ in range(200):
-            if sender.send(slot, destination, [numbered_frame(0)]):
+            if sender.send(slot, destination, numbered_frame(0)):
                 break
             rig.turn()
         else:
@@ -56,7 +56,7 @@ def test_an_absent_peer_holds_nothing(rig):
     absent.close()
     for _ in range(50):
         assert not sender.send_small(destination, bytes(8))
-        assert not sender.send(0, destination, [bytes(8)])
+        assert not sender.send(0, destination, bytes(8))
         rig.turn()
     assert not sender.busy
     rig.deliver(sender, present)
@@ -71,14 +71,14 @@ def test_a_stopped_peer_loses_its_slot_and_is_served_again_when_it_resumes(rig):
 
     assert not sender.maintain(0.0) and not sender.maintain(limits.SEND_PATIENCE)
     assert sender.slot_idle(0) and counters(sender)["transmit_buffers_set_aside"] == 2
-    assert not sender.send(0, stopped, [bytes(8)])
-    assert sender.send(0, other, [numbered_frame(7)])
+    assert not sender.send(0, stopped, bytes(8))
+    assert sender.send(0, other, numbered_frame(7))
     rig.until(lambda: healthy.frames)
     assert number_of(healthy.frames[0]) == 7
 
     peer.resume()
     rig.until(lambda: counters(sender)["transmit_buffers_set_aside"] == 0)
-    assert sender.send(0, stopped, [bytes(8)])
+    assert sender.send(0, stopped, bytes(8))
 
 
 def test_too_many_stuck_buffers_ask_for_a_reopening_that_frees_them(rig):
@@ -91,7 +91,7 @@ def test_too_many_stuck_buffers_ask_for_a_reopening_that_frees_them(rig):
         if sender.maintain(next(clock)):
             break
         for slot in range(16):
-            sender.send(slot, destination, [numbered_frame(0)])
+            sender.send(slot, destination, numbered_frame(0))
     else:
         pytest.fail(f"no reopening was asked for: {counters(sender)}")
     sender.reopen()
@@ -127,7 +127,7 @@ def test_senders_that_die_in_mid_frame_never_damage_or_stop_other_traffic(rig):
         dying.reopen()  # to the receiver, this is a death
         for _ in range(6):
             frame = numbered_frame(number)
-            rig.until(lambda f=frame: healthy.send(0, destination, [f]), maintain=True)
+            rig.until(lambda f=frame: healthy.send(0, destination, f), maintain=True)
         rig.until(lambda f=frame: receiver.frames.count(f) == 6, maintain=True)
         assert set(map(number_of, receiver.frames)) <= {0, number}
 

@@ -21,6 +21,7 @@ from .sessions import Sessions
 
 SECRET = bytes(range(32))
 LATENCY = 0.0002
+_DRAFT = bytearray(limits.MAX_FRAME)
 SMALL_BOUNDS = Bounds(mailbox=limits.MIB, daemon=4 * limits.MIB)
 
 
@@ -101,7 +102,8 @@ class Transfer:
 
 
 class Carrier:
-    """A provider whose name starts with "rma" can read and write a peer's memory."""
+    """A provider whose name starts with "rma" can read and write a peer's memory. One whose name
+    starts with "plain" sends tails from where they lie."""
 
     scope = "simulated"
     max_transfer = limits.GIB
@@ -112,6 +114,8 @@ class Carrier:
         self.rma = name.startswith("rma")
         self.address = f"{host.name} {name} {next(self.world.serials)}".encode()
         self.pins = False
+        self.pushes = name.startswith("plain")
+        self._on_their_way = {}
         self.registrations = {}
         self.transfers = {}  # from it and to it
         self._after_reopening = []
@@ -135,17 +139,26 @@ class Carrier:
 
     def send_small(self, to, frame):
         assert len(frame) <= limits.SMALL_FRAME
-        return self._transmit(to, frame)
+        return self._transmit(to, [b"", b"", frame])
 
-    def send(self, slot, to, parts):
-        frame = b"".join(parts)
-        assert len(frame) <= limits.MAX_FRAME and not len(frame) % 8
-        if not self.slot_ready(slot) or not self._transmit(to, frame):
+    def draft(self, slot, to):
+        return memoryview(_DRAFT) if self.slot_ready(slot) else None
+
+    def send_draft(self, slot, to, size, tail, tail_at):
+        assert size + len(tail) <= limits.MAX_FRAME and not (size + len(tail)) % 8
+        assert self.pushes or not tail
+        frame = [bytes(_DRAFT[:tail_at]), tail, bytes(_DRAFT[tail_at:size])]
+        if not self._transmit(to, frame):
             return False
         self._sending[slot] += 1
         busy = self.world.send_time if self.reaches(to) else limits.SEND_PATIENCE
         self.world.after(busy, self.host.run, self._completed, slot)
         return True
+
+    def void_tails(self, to):
+        for frame in self._on_their_way.get(to, {}).values():
+            if frame[1]:
+                frame[2] = frame[2][:-8] + bytes(8)
 
     def _completed(self, slot):
         self._sending[slot] -= 1
@@ -157,15 +170,23 @@ class Carrier:
         world, weather = self.world, self.world.weather
         if self.refusing or world.happens(weather.refusal):
             return False
-        world.on_frame(self, to, frame)
+        world.on_frame(self, to, b"".join(frame))
         if self.reaches(to) and not world.happens(weather.loss):
             for _ in range(1 + world.happens(weather.duplication)):
-                world.after(world.travel_time(), to.host.run, to.receive, frame)
+                serial = next(world.serials)
+                self._on_their_way.setdefault(to, {})[serial] = frame
+                world.after(world.travel_time(), to.host.run, self._arrive, to, serial)
         return True
+
+    def _arrive(self, to, serial):
+        """A tail is read only now, as from a socket that was full. A dead sender's is cut off."""
+        frame = self._on_their_way[to].pop(serial)
+        if self.host.running or not frame[1]:
+            to.receive(b"".join(frame))
 
     def receive(self, frame):
         buffer = bytearray(frame)
-        self.host.node.receive(self, memoryview(buffer))
+        self.host.node.plane.receive(self, memoryview(buffer))
         buffer[:] = bytes(len(buffer))  # it was only lent
 
     def register(self, view, access):
@@ -270,7 +291,7 @@ class Host:
             while to_reopen:
                 to_reopen.popitem()[0].reopen_soon()
             self.sessions.work()
-            more = self.node.flush()
+            more = self.node.plane.flush()
             self.sessions.look()
             self._wake(1e-5 + (0 if more else max(self.timers.deadline - self.timers.now, 0)))
 

@@ -97,10 +97,13 @@ class Mail(Scenario):
             client.host.run(self._purge, client, letter)
 
     def _purge(self, client, letter):
-        if client.host.mailboxes.purge(client.name, letter.tag, (None, None)):
-            letter.fate = "purged"
-            if letter.size > self.world.bounds.mailbox:
-                self.excuses.add(letter.run.path)
+        def purged(count):
+            if count:
+                letter.fate = "purged"
+                if letter.size > self.world.bounds.mailbox:
+                    self.excuses.add(letter.run.path)
+
+        client.host.mailboxes.purge(client.name, letter.tag, (None, None), purged)
 
     def end(self, client):
         if self.random.random() < 0.5:

@@ -3,8 +3,8 @@
 import socket
 import struct
 
-from rml import limits
 from rml.fragment import frame
+from rml.fragment.codec import Header
 from tests.support.fabric_rig import Rig
 from tests.support.traffic import fabric_port
 
@@ -27,10 +27,10 @@ def send_frames(node, provider, frames):
     with Rig(provider) as rig:
         endpoint, destination = aim(rig, node)
         for each in frames:
-            rig.until(lambda each=each: endpoint.send(0, destination, [each]))
+            rig.until(lambda each=each: endpoint.send(0, destination, each))
         rig.until(lambda: rejected(node) >= goal)
         assert not endpoint.frames
 
 
 def forged(token, kind=frame.DATA, epoch=0):
-    return frame.HEADER.pack(limits.WIRE_VERSION, kind, 1, epoch, token, 0, 0, 0) + bytes(64)
+    return bytes(Header(kind, 1, epoch, token)) + bytes(64)

@@ -1,11 +1,18 @@
-"""Plants a bug in a copy of the source, and runs a check against that copy."""
+"""Plants a bug in a copy of the source, compiles that module if need be, and runs a check."""
 
+import os
 import shutil
 import subprocess
 import sys
 from typing import NamedTuple
 
 from tests.support import ROOT
+
+_REBUILD = """
+import pathlib, sys, setuptools, setup
+modules = setup.compiled([pathlib.Path(sys.argv[1])])
+setuptools.setup(packages=[], ext_modules=modules, script_args=["-q", "build_ext", "--inplace"])
+"""
 
 
 class Bug(NamedTuple):
@@ -22,6 +29,10 @@ def failure_with(bug, code, folder):
     text = source.read_text()
     assert text.count(bug.right) == 1, f"{bug.path} has changed where the bug is planted"
     source.write_text(text.replace(bug.right, bug.wrong))
+    if source.with_suffix(".pxd").exists():
+        shutil.copy(ROOT / "setup.py", folder)
+        command = [sys.executable, "-c", _REBUILD, f"rml/{bug.path}"]
+        subprocess.run(command, cwd=folder, env=os.environ | {"CFLAGS": "-O0"}, check=True)
     code = f"import logging; logging.getLogger('rml').addHandler(logging.NullHandler()); {code}"
     ran = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
     return ran.stderr.rpartition("Traceback")[2]

@@ -1,6 +1,5 @@
 """What `status` reports of the protocol's state."""
 
-import dataclasses
 import heapq
 from collections import Counter
 from typing import Any
@@ -55,7 +54,7 @@ def report(node: Node, sessions: Sessions) -> dict[str, Any]:
             "messages_sent": flows.messages_sent,
             "messages_delivered": store.messages_delivered,
             "messages_dropped": store.messages_dropped,
-            "frames_rejected": network.frames_rejected,
+            "frames_rejected": network.intake.rejected,
             "frames_relayed": network.shared.relayed.frames,
             "relay_drops": network.shared.relayed.drops,
             "clients_dropped": sessions.dropped,
@@ -86,9 +85,9 @@ def _peer(network: Network, name: str) -> dict[str, Any]:
     links = contact.links if contact else {}
     default = links.get(None)
     path = default and default.path
-    totals = Counter(dataclasses.asdict(Traffic()))
+    totals = Counter(Traffic().counts())
     for link in links.values():
-        totals.update(dataclasses.asdict(link.traffic))
+        totals.update(link.traffic.counts())
         totals["queued"] += link.conversation.outgoing.queued + link.sending.in_flight
     problems = (link.problem for link in links.values() if link.problem)
     provider = path.carrier.name if path else _first_choice(network, name, state)

@@ -1,12 +1,13 @@
 """An attached client as its mailbox sees it: what it is shown and told, and what it has taken."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from rml import limits
 from rml.formats.extents import whole_pages
 from rml.formats.notes import Notice
+from rml.formats.records import TAKEN
 from rml.ipc import segment
 from rml.ipc._native import Mapping
 from rml.ipc.notes import NoteWriter
@@ -15,6 +16,7 @@ from rml.protocol.mailboxes.arena import Arena
 from rml.protocol.mailboxes.mailbox import Mailbox
 
 _RUN_NUMBERS = 1 << 48  # a run holds only the low bits of a message's number
+_A_RINGFUL = limits.TAKEN_RING // 16
 
 
 class Reader:
@@ -30,7 +32,8 @@ class Reader:
         self._words = shared.words
         self.mailbox = mailbox
         self._misbehaved = misbehaved
-        self._open_run = (0, 0)
+        self._read_mark = shared.taken.read
+        self._open_run = self._known_start = self._known_end = 0
         self._deferred = 0  # notices that wait behind mail
         self._closed = False
 
@@ -44,24 +47,32 @@ class Reader:
     def waits_to_send(self) -> bool:
         return any(route.waits for route in self.routes.values())
 
-    def taken(self) -> Iterator[tuple[int, int]]:
+    def marks(self) -> list[tuple[int, int, int]]:
+        """What it has marked since the last time: the kind, and from and to which message."""
         # The open run is read first: if the client closes it meanwhile, it is in the ring.
-        runs = [self._words[segment.RUN]]
+        open_run, marks = self._words[segment.RUN], []
         try:
-            while len(runs) <= limits.TAKEN_RING // 16 and (record := self._segment.taken.read()):
-                runs.append(record[1])
+            for _ in range(_A_RINGFUL):
+                if (record := self._read_mark()) is None:
+                    break
+                kind, number = record[0], record[1]
+                marks.append(self._news_in(number) if kind == TAKEN else (kind, number, 0))
         except ValueError as error:
             self._misbehaved(error)
-        shown = self.mailbox.shown
-        known_start, known_end = self._open_run
-        spans = []
-        for run in runs:
-            start = shown - (shown - (run >> 16)) % _RUN_NUMBERS
-            spans.append((start, min(start + (run & 0xFFFF), shown)))
-        self._open_run = spans[0]
-        for start, end in spans:
-            if (start := known_end if start == known_start else start) < end:
-                yield start, end
+        if open_run != self._open_run:
+            marks.append(self._news_in(open_run))
+            self._open_run = open_run
+            self._known_start, self._known_end = self._start_of(open_run), marks[-1][2]
+        return marks
+
+    def _start_of(self, run: int) -> int:
+        shown, low_bits = self.mailbox.shown, run >> 16
+        return shown - (shown - low_bits) % _RUN_NUMBERS
+
+    def _news_in(self, run: int) -> tuple[int, int, int]:
+        start, count = self._start_of(run), run & 0xFFFF
+        end = min(start + count, self.mailbox.shown)
+        return TAKEN, min(self._known_end, end) if start == self._known_start else start, end
 
     def notify(self, notice: Notice, *fields: Any) -> None:
         if not self._closed:
@@ -82,9 +93,10 @@ class Reader:
         if not self._closed and len(self.notices.backlog) + self._deferred >= limits.NOTICES:
             self._misbehaved(ValueError(f"it has left {limits.NOTICES} notices unread"))
 
-    def withdraw(self, runs: list[tuple[int, int]]) -> None:
+    def begin_withdrawal(self) -> None:
+        """The client trusts nothing in the arena until it is told what has been withdrawn."""
         self._words[segment.WITHDRAWALS] = (self._words[segment.WITHDRAWALS] + 1) % 2**64
-        self.notify(Notice.WITHDRAWN, runs)
+        self.ring()  # which is also a memory fence
 
     def set_more(self, more: bool) -> None:
         self._words[segment.MORE] = self.more = more
@@ -101,13 +113,15 @@ class Reader:
         self._segment.peer_bell.ring()
 
     def silence(self) -> None:
-        self.withdraw([])  # a client that is still copying a message must not trust the copy
+        self.begin_withdrawal()  # a client that is still copying a message must not trust the copy
+        self.notify(Notice.WITHDRAWN, [])
         self._closed = True
 
     def let_go(self) -> None:
         """Once detached. The mapping goes with its last reference, not with the collector."""
         self.arena.retire()
-        del self._segment, self._words, self.notices, self.show, self.arena
+        gone: Any = None
+        self._segment = self._words = self._read_mark = self.notices = self.show = self.arena = gone
 
 
 def _discard_arena(mapping: Mapping, offset: int, size: int) -> None:

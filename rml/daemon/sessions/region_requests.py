@@ -69,7 +69,7 @@ class RegionRequests:
         else:
             respond(None)
 
-    def _local(self, region: int, offset: int, size: int) -> memoryview:
+    def locate(self, region: int, offset: int, size: int) -> memoryview:
         """Memory in one of the client's regions, or with region 0 in its staging area."""
         if not region:
             return self._staging.part(offset, size)
@@ -106,7 +106,7 @@ class RegionRequests:
             staging.release()
 
         try:
-            transfer = Transfer(key, offset, self._local(*place), write, done, quiet, self)
+            transfer = Transfer(key, offset, self.locate(*place), write, done, quiet, self)
         except errors.Error as error:
             done(error)
             unstage()

@@ -1,4 +1,4 @@
-"""What a client can ask of its daemon.
+"""What a client can ask of its daemon, apart from the commands of `large`.
 
 A method that takes `respond` answers its command, with an rml.Error too. Any other exception shows
 that the client broke a rule.
@@ -17,8 +17,7 @@ from rml.daemon.sessions.reader import Reader
 from rml.daemon.sessions.region_requests import RegionRequests
 from rml.daemon.sessions.staging import Staging
 from rml.formats import records, returns
-from rml.formats.notes import LAYOUTS, Command, Notice
-from rml.protocol.flows.offers import Staged
+from rml.formats.notes import Command, Notice
 from rml.protocol.flows.table import FlowKey
 from rml.protocol.groups.seats import Seat
 from rml.protocol.links.calls import Call
@@ -117,20 +116,8 @@ class Requests(RegionRequests):
     def do_close(self, number: Natural) -> None:
         self._routes.pop(number).close()
 
-    def do_begin(self, number: Natural, tag: Natural, size: Natural) -> None:
-        self._routes[number].begin(tag, size)
-
-    def do_piece(self, number: Natural, offset: Natural, size: Natural) -> None:
-        self._routes[number].piece(Staged(self._staging.part(offset, size), self._staging))
-
-    def do_whole(self, number: Natural, tag: Natural, offset: Natural, size: Natural) -> None:
-        self._routes[number].whole(tag, Staged(self._staging.part(offset, size), self._staging))
-
     def do_abort(self, number: Natural) -> None:
         self._routes[number].abort()
-
-    def do_want(self, number: Natural, size: Natural) -> None:
-        self._routes[number].want(size)
 
     def do_found(self, number: Natural, ahead: Natural | None) -> None:
         self._routes[number].found(ahead)
@@ -178,9 +165,6 @@ class Requests(RegionRequests):
         if stream := self._mailbox.stream(number):
             self._mailbox.await_match(stream)
 
-    def do_consumed(self, number: Natural) -> None:
-        self._mailbox.consumed(number)
-
     def do_discard(self, number: Natural) -> None:
         if (stream := self._mailbox.stream(number)) and stream.feed:
             stream.feed.discard(stream, "its receiver ran out of memory")
@@ -189,7 +173,7 @@ class Requests(RegionRequests):
         self, respond: Respond, name: str, tag: Natural | None, source: str | None
     ) -> None:
         wanted = address.pattern(source, self._node.network.name)
-        respond(self._node.mailboxes.purge(name, tag, wanted))
+        self._node.mailboxes.purge(name, tag, wanted, respond)
 
     # Watches and groups.
 
@@ -284,11 +268,7 @@ HANDLERS: dict[Command, Callable[..., None]] = {
     Command.ECHO: Requests.do_echo,
     Command.OPEN: Requests.do_open,
     Command.CLOSE: Requests.do_close,
-    Command.BEGIN: Requests.do_begin,
-    Command.PIECE: Requests.do_piece,
-    Command.WHOLE: Requests.do_whole,
     Command.ABORT: Requests.do_abort,
-    Command.WANT: Requests.do_want,
     Command.FOUND: Requests.do_found,
     Command.SETTLE: Requests.do_settle,
     Command.FLUSH: Requests.do_flush,
@@ -297,7 +277,6 @@ HANDLERS: dict[Command, Callable[..., None]] = {
     Command.HAND_BACK: Requests.do_hand_back,
     Command.ACCEPT: Requests.do_accept,
     Command.UNMATCHED: Requests.do_unmatched,
-    Command.CONSUMED: Requests.do_consumed,
     Command.DISCARD: Requests.do_discard,
     Command.PURGE: Requests.do_purge,
     Command.WATCH: Requests.do_watch,
@@ -326,7 +305,7 @@ def _prepare(command: Command) -> tuple[Callable[..., None], Callable[[bytes], A
     method = HANDLERS[command]
     answers = "respond" in inspect.signature(method).parameters
     decode = decoder(*[Natural] * answers, *fields_of(method).values())
-    return method, LAYOUTS[command].unpack if command in LAYOUTS else decode, answers
+    return method, decode, answers
 
 
 _METHODS: dict[int, Any] = {command: _prepare(command) for command in HANDLERS}

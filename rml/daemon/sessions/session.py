@@ -7,10 +7,14 @@ import logging
 import socket
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from rml import limits
-from rml.daemon.progress import Progress, Source
+from rml.daemon.loop import Source
+from rml.daemon.progress import Progress
+from rml.daemon.sessions import large
 from rml.daemon.sessions.connection import Connection
+from rml.daemon.sessions.large import LargeMessages
 from rml.daemon.sessions.reader import Reader
 from rml.daemon.sessions.requests import Requests
 from rml.daemon.sessions.staging import Staging
@@ -56,7 +60,9 @@ class Session:
         self._source = Source(shared.own_bell, self._work, self._arm)
         self.mailbox = node.mailboxes.open(name)
         self.reader = Reader(shared, self.mailbox, self._drop_soon)
-        self._requests = Requests(node, self.reader, self._connection, Staging(shared), clock)
+        staging = Staging(shared)
+        self._requests = Requests(node, self.reader, self._connection, staging, clock)
+        self._large = LargeMessages(self.reader, staging, self._requests.locate, node.timers)
         self._routes = self.reader.routes
         node.mailboxes.attach(self.mailbox, self.reader, keep)
         progress.add(connected.fileno(), self._read_socket)
@@ -88,13 +94,18 @@ class Session:
             self._drop(error)
 
     def _drain(self) -> None:
-        for route, count, data in self._outbound.drain(limits.FRAME_PAYLOAD):
-            if route:
-                self._routes[route].send(count, data)
+        for number, count, data in self._outbound.drain(limits.FRAME_PAYLOAD):
+            if number:
+                route = self._routes[number]
+                route.send(count, data)
                 if count > _STREAMING and len(data) < limits.FRAME_PAYLOAD // 2:
                     self._progress.expect_more(self._outbound.pending)
             elif (note := self._notes.feed(data)) is not None:
-                self._requests.handle(*note)
+                command, body = note
+                if command in large.HANDLERS:
+                    self._large.handle(command, body)
+                else:
+                    self._requests.handle(command, body)
 
     def _read_socket(self) -> None:
         try:
@@ -159,7 +170,8 @@ class Session:
         self._node.watches.client_went(self.name, requests.said_goodbye)
         self._connection.close()  # last: the client takes it to mean that all this is done
         # The mapping goes with its last reference, which must not wait for the collector.
-        del self._segment, self._outbound, self._source, self._requests
+        gone: Any = None
+        self._segment = self._outbound = self._source = self._requests = self._large = gone
 
     def _log_undone(self) -> None:
         words = self._segment.words

@@ -6,14 +6,16 @@ is still being read, or a stream that is still being received, waits as a step.
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from rml import errors, limits
-from rml.formats.records import MAIL, RECORD, Bytes
+from rml.formats.batches import Batches
+from rml.formats.records import MAIL, Bytes
 from rml.fragment.frame import MalformedFrame
+from rml.limits import BATCH_OVERHEAD, FRAME_PAYLOAD
+from rml.protocol.flows.fetch import Fetch
 from rml.protocol.flows.gaps import Gap
-from rml.protocol.flows.reassembly import Fetch, Reassembly
+from rml.protocol.flows.reassembly import Reassembly
 from rml.protocol.flows.room import Room
 from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
@@ -23,21 +25,27 @@ from rml.protocol.mailboxes.directory import Mailboxes
 from rml.protocol.mailboxes.mail import Entry, Origin, Parcel
 from rml.protocol.mailboxes.mailbox import Mailbox
 from rml.protocol.mailboxes.search import Search
-from rml.protocol.shapes import Natural
 from rml.protocol.timers import Alarm
 
 REPORT_DELAY = 0.05  # seconds until the sender hears what has been stored
 _REPORT_BYTES = 512 * limits.KIB
 _REPORT_WHILE_BUSY = limits.ROUTE_WINDOW // 2  # more pieces are being read
+_STORED = Call.STORED  # an enum's members are slow to look up
 
 
-@dataclass(slots=True)
 class _Step:
-    action: Callable[[], None]
-    ready: bool = True
-    # What to release if it is never taken.
-    piece: Piece | Fetch | None = None
-    message: Reassembly | None = None
+    def __init__(
+        self,
+        action: Callable[[], None],
+        ready: bool = True,
+        piece: Piece | Fetch | None = None,
+        message: Reassembly | None = None,
+    ) -> None:
+        self.action = action
+        self.ready = ready
+        # What to release if it is never taken.
+        self.piece = piece
+        self.message = message
 
 
 class Inflow:
@@ -55,6 +63,7 @@ class Inflow:
         self.origin = origin
         self._rma = rma
         self._mailboxes = mailboxes
+        self._totals = mailboxes.store
         self._mailbox = mailbox
         self._conversation = conversation
         self._id = flow
@@ -74,11 +83,12 @@ class Inflow:
         mailbox.senders[self] = None
 
     def records(self, count: int, body: Bytes) -> None:
-        size = len(body)
-        if not 0 < count * RECORD.size <= size <= limits.FRAME_PAYLOAD:
-            raise MalformedFrame("a batch cannot hold its messages")
-        cost = size + limits.BATCH_OVERHEAD
-        entry = Entry(self.origin, count, bytes(body), cost)
+        batch = body if isinstance(body, bytes) else bytes(body)
+        size = len(batch)
+        if size > FRAME_PAYLOAD or not 0 < count == Batches.count(batch):
+            raise MalformedFrame("a batch does not hold its messages")
+        cost = size + BATCH_OVERHEAD
+        entry = Entry(self.origin, count, batch, cost)
         self._room.spend(cost)
         self._announced += size
         if self._steps:
@@ -94,10 +104,11 @@ class Inflow:
         self._mailbox.deliver(entry)
         if self._overdrawn:
             self._end_overdraft()
-        self._mailboxes.store.messages_delivered += entry.count
+        self._totals.messages_delivered += entry.count
         self._stored_count += entry.count
         self._stored += size
         self._report_in_time()
+        self._mailbox.reap_in_time()
 
     def _mark_gap(self, entry: Entry) -> None:
         for other in self._mailbox.senders:
@@ -130,8 +141,12 @@ class Inflow:
         self._take_steps()
 
     def _take_steps(self) -> None:
-        while self._steps and self._steps[0].ready:
-            self._steps.popleft().action()
+        while self._steps:
+            step = self._steps[0]
+            if not step.ready:
+                return
+            self._steps.popleft()
+            step.action()
 
     # Credit.
 
@@ -142,8 +157,8 @@ class Inflow:
         self._report_due = False
         self._reported = self._stored
         advance = self._room.advance(0) if self._room.credit < self._room.appetite >> 1 else 0
-        self._conversation.call(
-            Call.STORED, self._stored, self._stored_count, advance, flow=self._id
+        self._conversation.tell(
+            _STORED, self._id, (self._stored, self._stored_count, advance), None
         )
 
     def sync(self) -> None:
@@ -180,11 +195,11 @@ class Inflow:
     def seek(self, round_: int, tags: list[int] | None) -> None:
         parcel = self._room.arriving.parcel if self._room.arriving else None
         if parcel is None or not (tags is None or parcel.tag in tags):
-            self._conversation.call(Call.SEEK, round_, tags, flow=self._id)
+            self._conversation.tell(Call.SEEK, self._id, (round_, tags), None)
         elif not parcel.streamed and self._search and self.need:
             self._search.found(self, round_, 0, self.need)
 
-    def found(self, round_: Natural, ahead: Natural, need: Natural) -> None:
+    def found(self, round_: int, ahead: int, need: int) -> None:
         waited_for = self.need
         if self._room.arriving is not None and waited_for:
             ahead, need = ahead + waited_for, waited_for
@@ -211,7 +226,7 @@ class Inflow:
             raise MalformedFrame("a message began out of turn")
         streamed = not paid and size > self._account.limit
         parcel = Parcel(tag, size, self if streamed else None)
-        self._room.begin(Reassembly(serial, parcel, self._mailbox.allocate), paid, returned)
+        self._room.begin(Reassembly(serial, parcel, self._mailbox), paid, returned)
         if streamed:
             self._streams[parcel] = None
             self._then(_Step(partial(self._announce, parcel)))
@@ -237,7 +252,7 @@ class Inflow:
         arriving = self._arriving()
         self._conversation.traffic.message_bytes += len(body)
         if piece := arriving.fill(piece_size, body):
-            self._ready(self._expect(arriving, len(piece.view), piece))
+            self._ready(self._expect(arriving, piece.size, piece))
 
     def offer(self, size: int, provider: int, key: int, base: int) -> None:
         arriving = self._arriving()
@@ -265,7 +280,7 @@ class Inflow:
 
     def _fetch(self, piece: Piece) -> Fetch:
         place = (self._id, self._announced)
-        return Fetch(self._rma, self._conversation, self._mailbox.allocate, piece, place)
+        return Fetch(self._rma, self._conversation, self._mailbox, piece, place)
 
     def _expect(self, arriving: Reassembly, size: int, piece: Piece | Fetch) -> _Step:
         """The step that stores a piece, with those that follow from it being the last."""
@@ -281,11 +296,11 @@ class Inflow:
 
     def _store_piece(self, arriving: Reassembly, brought: Piece | Fetch, last: bool) -> None:
         parcel, piece = arriving.parcel, brought.piece if isinstance(brought, Fetch) else brought
-        self._stored += len(piece.view)
+        self._stored += piece.size
         if not parcel.streamed:
             parcel.pieces.append(piece)
             if self._search:
-                self._search.landed += len(piece.view)
+                self._search.landed += piece.size
         elif parcel in self._streams:
             parcel.ahead.append(piece)
             if self._mailbox.streams is not None:
@@ -304,11 +319,11 @@ class Inflow:
     def _count_stream(self) -> None:
         if self._gap.untold:
             self._gap.told()
-        self._mailboxes.store.messages_delivered += 1
+        self._totals.messages_delivered += 1
         self._stored_count += 1
         self.report()
 
-    def abort(self, skipped: Natural) -> None:
+    def abort(self, skipped: int) -> None:
         """The sender has taken back its latest message, of which `skipped` bytes never left."""
         if self._announced + skipped > limits.FLOW_POSITION:
             raise MalformedFrame("it takes back more than it can have written")
@@ -344,7 +359,7 @@ class Inflow:
     def refuse(self, error: errors.DeliveryError) -> None:
         self.leave_receipt()
         fields = errors.to_wire(error), self._stored_count
-        self._conversation.call(Call.REFUSED, *fields, flow=self._id)
+        self._conversation.tell(Call.REFUSED, self._id, fields, None)
         self.close()
 
     def _ended(self, error: errors.DeliveryError) -> None:

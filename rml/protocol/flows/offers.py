@@ -1,7 +1,8 @@
 """The pieces of large messages that are on their way. They stay in the sender's memory, where
 the receiver may read them for itself, until it has stored them."""
 
-from typing import NamedTuple, Protocol
+from collections import deque
+from typing import Protocol
 
 from rml import limits
 from rml.fragment.frame import MalformedFrame
@@ -16,56 +17,73 @@ _SMALLEST_OFFER = 64 * limits.KIB
 class Pages(Protocol):
     """They outlive their client for as long as they are held."""
 
-    def hold(self) -> None: ...
+    def hold(self) -> object: ...
     def release(self) -> None: ...
 
 
-class Staged(NamedTuple):
+class Staged:
     """A piece in its sender's memory. A flow holds its pages from accepting it to the end."""
 
-    view: memoryview
-    pages: Pages
+    def __init__(self, view: memoryview, pages: Pages) -> None:
+        self.view = view
+        self.size = len(view)
+        self.pages = pages
+        self.position = 0  # in its flow, once it is on its way
+        self.registration: Registration | None = None
 
 
 class Offers:
     def __init__(self, rma: Rma) -> None:
         self._rma = rma
-        self._pieces: dict[int, tuple[Staged, Registration | None]] = {}  # by position, in order
+        self._pieces: deque[Staged] = deque()
 
     def offer(self, path: Path | None, position: int, piece: Staged) -> tuple[int, int, int] | None:
-        """The provider, key and address by which the receiver can read the piece, if it can."""
-        offer = self._rma.lend(path, piece.view) if len(piece.view) >= _SMALLEST_OFFER else None
-        if path is None or offer is None:
+        """The provider, key and address by which the receiver can read the piece, if it should."""
+        if path is None or not path.rma or path.in_place or piece.size < _SMALLEST_OFFER:
             return None
-        self._pieces[position] = (piece, offer)
+        piece.registration = offer = self._rma.lend(path, piece.view)
+        if offer is None:
+            return None
+        self.keep(position, piece)
         return path.provider_id, offer.key, offer.base
 
     def keep(self, position: int, piece: Staged) -> None:
-        """One that goes in frames."""
-        self._pieces[position] = (piece, None)
+        piece.position = position
+        self._pieces.append(piece)
 
     def settle(self, stored: int, traffic: Traffic) -> None:
-        while self._pieces and (position := next(iter(self._pieces))) < stored:
-            piece, offer = self._pieces.pop(position)
-            if offer is None:
-                traffic.message_bytes += len(piece.view)
+        while self._pieces:
+            piece = self._pieces[0]
+            if piece.position >= stored:
+                return
+            self._pieces.popleft()
+            if piece.registration is None:
+                traffic.message_bytes += piece.size
             else:
-                traffic.rma_bytes += len(piece.view)
-                offer.close()
+                traffic.rma_bytes += piece.size
+                piece.registration.close()
             piece.pages.release()
 
     def reclaim(self, position: int) -> memoryview:
         """The piece that the receiver could not read for itself."""
-        if position not in self._pieces:
-            raise MalformedFrame("it asks for a piece that is not on its way")
-        piece, offer = self._pieces[position]
-        self.keep(position, piece)
+        for piece in self._pieces:
+            if piece.position == position:
+                self._withdraw(piece)
+                return piece.view
+        raise MalformedFrame("it asks for a piece that is not on its way")
+
+    def _withdraw(self, piece: Staged) -> None:
+        offer, piece.registration = piece.registration, None
         if offer is not None:
             self._rma.bury(piece.view, offer)
-        return piece.view
+
+    def pin(self) -> None:
+        """Their pages are never released."""
+        for piece in self._pieces:
+            piece.pages.hold()
 
     def cancel(self) -> None:
-        for position, (piece, _) in self._pieces.items():
-            self.reclaim(position)
+        while self._pieces:
+            piece = self._pieces.popleft()
+            self._withdraw(piece)
             piece.pages.release()
-        self._pieces.clear()

@@ -11,8 +11,10 @@ from typing import Protocol
 
 from rml import errors, limits
 from rml.formats import records
-from rml.fragment import frame
+from rml.fragment.codec import Chunk, fragments
+from rml.fragment.frame import FRAGMENT, RECORDS, MalformedFrame
 from rml.fragment.multiplexer import Outbox
+from rml.limits import BATCH_OVERHEAD, FLOW_POSITION, PARCEL_OVERHEAD, ROUTE_WINDOW
 from rml.protocol.flows import gaps, queue
 from rml.protocol.flows.offers import Offers, Staged
 from rml.protocol.flows.queue import Abort, Batch, Begin, Item, Part
@@ -21,13 +23,16 @@ from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
 from rml.protocol.links.link import Link
 from rml.protocol.links.network import Network
-from rml.protocol.shapes import Failure, Natural
+from rml.protocol.shapes import Failure
 from rml.protocol.timers import Alarm
 
 log = logging.getLogger(__name__)
 
 _MERGE_BELOW = 8 * limits.KIB
 _ITEM_OVERHEAD = 2 * limits.KIB
+# An enum's members are slow to look up.
+_ASK, _BEGIN, _OFFER, _WHOLE = Call.ASK, Call.BEGIN, Call.OFFER, Call.WHOLE
+_GIVE_BACK, _SYNC = Call.GIVE_BACK, Call.SYNC
 
 Barrier = Callable[[errors.DeliveryError | None], None]
 
@@ -49,6 +54,12 @@ def log_unconfirmed(key: FlowKey, count: int, error: errors.DeliveryError) -> No
             "%d messages from %s to %s/%s are unconfirmed, and their sender has gone: %s",
             *(count, key.source, key.node, key.name, error),
         )
+
+
+def _within_reason(room: int) -> int:
+    if room > FLOW_POSITION:
+        raise MalformedFrame("it promises more room than there can be")
+    return room
 
 
 class Outflow:
@@ -91,10 +102,14 @@ class Outflow:
     def begun_count(self) -> int:
         return self.accepted_count + bool(self.unwritten)
 
-    @property
     def covered(self) -> int:
         """The position up to which the mailbox has promised room."""
         return self.dispatched + self._credit + self._allowed
+
+    def window(self) -> int:
+        """How much should be under way. The mailbox's report lags behind the link's."""
+        volume = 0 if self._link is None else self._link.sending.volume
+        return min(max(4 * volume, ROUTE_WINDOW), limits.WIDEST_WINDOW)
 
     @property
     def on_link(self) -> bool:
@@ -106,40 +121,34 @@ class Outflow:
         size = len(data)
         self.accepted += size
         self.accepted_count += count
-        if self._credit >= size + limits.BATCH_OVERHEAD and not self._queue:
-            assert self._conversation is not None
-            self._credit -= size + limits.BATCH_OVERHEAD
+        if not self._queue and self._pay_and_post(count, data):
             self.dispatched += size
-            self._used = True
-            chunk = (frame.RECORDS, self._id, count, data)
-            if not (self._link and self._link.send_alone(chunk)):
-                self._conversation.outgoing.post(self._outbox, chunk)
             return
         last = self._queue[-1] if self._queue else None
-        if isinstance(last, Batch) and len(last.data) + size < _MERGE_BELOW:
+        if isinstance(last, Batch) and last.size + size < _MERGE_BELOW:
             self._dequeue(self._queue.pop())
             data, count = last.data + data, last.messages + count
         self._enqueue(Batch(data, count))
 
     def begin(self, tag: int, size: int) -> None:
         self.unwritten = size
-        self._enqueue(Begin(b"", tag, size))
+        self._enqueue(Begin(tag, size))
 
     def piece(self, piece: Staged) -> None:
-        self.accepted += len(piece.view)
-        self.unwritten -= len(piece.view)
+        self.accepted += piece.size
+        self.unwritten -= piece.size
         self.accepted_count += not self.unwritten
         piece.pages.hold()
-        self._enqueue(Part(piece.view, piece))
+        self._enqueue(Part(piece))
 
     def whole(self, tag: int, piece: Staged) -> None:
         """A large message of one piece."""
-        size, conversation = len(piece.view), self._conversation
-        cost = size + limits.PARCEL_OVERHEAD
+        size, conversation = piece.size, self._conversation
+        cost = size + PARCEL_OVERHEAD
         clear = cost <= self._credit and not (self._queue or self._asked)
-        path = conversation.path if conversation and clear else None
-        offer = path and self.offers.offer(path, self.dispatched, piece)
-        if not (conversation and offer):
+        path = conversation.path if conversation is not None and clear else None
+        offer = self.offers.offer(path, self.dispatched, piece)
+        if offer is None:
             self.begin(tag, size)
             self.piece(piece)
             return
@@ -149,7 +158,7 @@ class Outflow:
         self.dispatched += size
         self._used = True
         piece.pages.hold()
-        self._tell(Call.WHOLE, size, tag, *offer)
+        self._tell(_WHOLE, (size, tag, *offer))
 
     def abort(self) -> None:
         """Takes back a large message that has not been written whole."""
@@ -160,10 +169,10 @@ class Outflow:
             self._dequeue(self._queue.pop())
             if not skipped:
                 return
-        self._enqueue(Abort(b"", skipped))
+        self._enqueue(Abort(skipped))
 
     def want(self, size: int) -> None:
-        self.wanted = size + limits.BATCH_OVERHEAD if size and not self.unwritten else 0
+        self.wanted = size + BATCH_OVERHEAD if size and not self.unwritten else 0
         self.advance()
 
     def when_stored(self, barrier: Barrier) -> None:
@@ -176,13 +185,13 @@ class Outflow:
 
     def _enqueue(self, item: Item) -> None:
         self._queue.append(item)
-        self._table.queued += len(item.data) + _ITEM_OVERHEAD
+        self._table.queued += item.size + _ITEM_OVERHEAD
         self.wanted = 0
         self.advance()
 
     def _dequeue(self, item: Item) -> int:
-        self._table.queued -= len(item.data) + _ITEM_OVERHEAD
-        return len(item.data)
+        self._table.queued -= item.size + _ITEM_OVERHEAD
+        return item.size
 
     def _drop_last(self) -> int:
         if isinstance(item := self._queue.pop(), Part):
@@ -191,33 +200,34 @@ class Outflow:
 
     # Onto the link.
 
-    def _tell(self, call: Call, *fields: object) -> None:
+    def _tell(self, call: Call, fields: tuple[object, ...]) -> None:
         assert self._conversation is not None
-        self._conversation.call(call, *fields, flow=self._id, outbox=self._outbox)
+        self._conversation.tell(call, self._id, fields, self._outbox)
 
     def advance(self) -> None:
-        queue = self._queue
-        conversation = self._conversation or (self._open() if queue or self.wanted else None)
+        if self._conversation is None and (self._queue or self.wanted):
+            self._open()
+        conversation = self._conversation
         if conversation is None:
             return
-        while queue and self._dispatch(conversation, queue[0]):
-            self.dispatched += self._dequeue(queue.popleft())
+        while self._queue and self._dispatch(conversation, self._queue[0]):
+            self.dispatched += self._dequeue(self._queue.popleft())
             self._used = True
-        if not queue and self.wanted > self._credit:
+        if not self._queue and self.wanted > self._credit:
             self._ask(self.wanted)
         if self._barriers and self.dispatched > max(self._synced, self.stored):
             self._synced = self.dispatched
-            self._tell(Call.SYNC)
+            self._tell(_SYNC, ())
 
-    def _open(self) -> Conversation | None:
+    def _open(self) -> None:
         key, network = self.key, self._network
         if network.state(key.node) == "expected":
-            return None
+            return
         try:
             self._link = network.link(key.node, key.providers)
         except errors.DeliveryError as error:
             self.fail(error)
-            return None
+            return
         conversation = self._link.conversation if self._link else network.loopback
         self._conversation, self._id = conversation, next(conversation.serials)
         self._outbox = deque()
@@ -226,79 +236,83 @@ class Outflow:
         if key.lane == records.MAIL:
             self._untold += self._table.debts.take(key[:3])
         fields = (key.source, key.name, key.lane, (self.stored, self.stored_count), self.debt.flow)
-        conversation.call(
-            Call.OPEN, self._id, *fields, gaps.claims(self._untold), outbox=self._outbox
-        )
+        claims = gaps.claims(self._untold)
+        conversation.tell(Call.OPEN, 0, (self._id, *fields, claims), self._outbox)
         self._idle_alarm.within(limits.FLOW_IDLE)
-        return conversation
 
     def _dispatch(self, conversation: Conversation, item: Item) -> bool:
         if isinstance(item, Batch):
-            cost = item.cost
-            if cost > self._credit:
-                self._ask(cost)
+            if not self._pay_and_post(item.messages, item.data):
+                self._ask(item.cost)
                 return False
-            self._credit -= cost
-            chunk = (frame.RECORDS, self._id, item.messages, item.data)
-            conversation.outgoing.post(self._outbox, chunk)
         elif isinstance(item, Part):
-            if len(item.data) > self._allowed:
+            if item.size > self._allowed:
                 return False
-            self._allowed -= len(item.data)
+            self._allowed -= item.size
             self._send_piece(conversation, item.piece)
         elif isinstance(item, Begin):
             self._announce(item)
-        else:
+        elif isinstance(item, Abort):
             self._serial += 1
             self._allowed = 0
             self._asked = False
             self.dispatched += item.skipped
-            self._tell(Call.ABORT, item.skipped)
+            self._tell(Call.ABORT, (item.skipped,))
+        return True
+
+    def _pay_and_post(self, count: int, data: bytes) -> bool:
+        cost = len(data) + BATCH_OVERHEAD
+        if cost > self._credit or self._conversation is None:
+            return False
+        self._credit -= cost
+        self._used = True
+        self._conversation.outgoing.post(self._outbox, Chunk.of(RECORDS, self._id, count, data))
         return True
 
     def _send_piece(self, conversation: Conversation, piece: Staged) -> None:
-        size = len(piece.view)
+        size = piece.size
         if offer := self.offers.offer(conversation.path, self.dispatched, piece):
-            self._tell(Call.OFFER, size, *offer)
+            self._tell(_OFFER, (size, *offer))
             return
         self.offers.keep(self.dispatched, piece)
-        for _, part in frame.fragments(piece.view):
-            conversation.outgoing.post(self._outbox, (frame.FRAGMENT, self._id, size, part))
+        for _, part in fragments(piece.view):
+            conversation.outgoing.post(self._outbox, Chunk.of(FRAGMENT, self._id, size, part))
 
     def _ask(self, need: int) -> None:
         if not self._asked:
             returned, self._credit, self._asked = self._credit, 0, True
-            self._tell(Call.ASK, need, returned)
+            self._tell(_ASK, (need, returned))
 
     def _announce(self, begin: Begin) -> None:
-        cost = begin.size + limits.PARCEL_OVERHEAD
+        cost = begin.length + PARCEL_OVERHEAD
         paid = cost <= self._credit
         returned = 0 if paid else self._credit
         self._credit -= cost if paid else returned
         self._serial += 1
-        self._allowed = begin.size if paid else 0
+        self._allowed = begin.length if paid else 0
         self._asked = False
-        self._tell(Call.BEGIN, self._serial, begin.tag, begin.size, paid, returned)
+        self._tell(_BEGIN, (self._serial, begin.tag, begin.length, paid, returned))
 
     # What the receiving end says.
 
     def grant(self, credit: int) -> None:
-        self._credit += credit
+        self._credit = _within_reason(self._credit + credit)
         self._asked = False
         self._moved_on()
 
     def allow(self, serial: int, size: int) -> None:
         if serial == self._serial:
-            self._allowed += size
+            self._allowed = _within_reason(self._allowed + size)
             self._moved_on()
 
     def recall(self) -> None:
         if self._conversation is not None and self._credit:
-            self._tell(Call.GIVE_BACK, self._credit)
+            self._tell(_GIVE_BACK, (self._credit,))
             self._credit = 0
 
-    def seek(self, round_: Natural, tags: list[Natural] | None) -> None:
+    def seek(self, round_: int, tags: list[int] | None) -> None:
         """A receive waits for such a message, and the mailbox has no room."""
+        round_ = min(round_, FLOW_POSITION)
         ahead, found = self._cost_before(None if tags is None else frozenset(tags))
         if found or (self.writer is None and self._barriers):  # the news of a death comes last
             self._found(round_, ahead)
@@ -317,11 +331,11 @@ class Outflow:
     def _found(self, round_: int, ahead: int) -> None:
         if self._conversation is not None:
             need = queue.leading_cost(self._queue, ahead) or self.wanted
-            self._tell(Call.FOUND, round_, ahead, need)
+            self._tell(Call.FOUND, (round_, min(ahead, FLOW_POSITION), need))
 
     def confirm(self, stored: int, count: int, credit: int) -> None:
         if not self.stored <= stored <= self.dispatched:
-            raise frame.MalformedFrame("it confirms mail that was never sent")
+            raise MalformedFrame("it confirms mail that was never sent")
         self._count_stored(count)
         self.stored = stored
         assert self._conversation is not None
@@ -335,17 +349,17 @@ class Outflow:
 
     def _count_stored(self, count: int) -> None:
         if not self.stored_count <= count <= self.accepted_count:
-            raise frame.MalformedFrame("it confirms mail that was never sent")
+            raise MalformedFrame("it confirms mail that was never sent")
         if self._untold and count > self.stored_count:
             self._untold = []
         self._table.messages_sent += count - self.stored_count
         self.stored_count = count
 
-    def refused(self, why: Failure, stored_count: Natural) -> None:
+    def refused(self, why: Failure, stored_count: int) -> None:
         error = errors.from_wire(why)
         if not isinstance(error, errors.DeliveryError):
-            raise frame.MalformedFrame("a refusal has no reason")
-        self._count_stored(stored_count)
+            raise MalformedFrame("a refusal has no reason")
+        self._count_stored(min(stored_count, FLOW_POSITION))
         self.fail(error)
 
     def _moved_on(self) -> None:
@@ -368,7 +382,7 @@ class Outflow:
     def close(self) -> None:
         """Leaves the link. With no client either, the flow is forgotten."""
         if self._conversation is not None:
-            self._tell(Call.CLOSE)
+            self._tell(Call.CLOSE, ())
             self._leave(self._conversation)
         self.wanted = 0
         if self.writer is None:

@@ -47,7 +47,7 @@ class PostOffice:
         if max(position) > limits.FLOW_POSITION:
             raise MalformedFrame("a flow begins beyond the last position")
         if error := self._refusal(name, lane):
-            conversation.call(Call.REFUSED, errors.to_wire(error), position[1], flow=flow)
+            conversation.tell(Call.REFUSED, flow, (errors.to_wire(error), position[1]), None)
             return
         mailbox = self._mailboxes.open(name)
         origin = Origin(f"{conversation.node}/{source}", lane, mailbox.account(lane))
@@ -76,7 +76,7 @@ class PostOffice:
             if error := self._refusal(mailbox.name, inflow.origin.lane):
                 inflow.refuse(error)
         if not mailbox.keep:
-            mailbox.dropped(mailbox.purge(None, (None, None)), "ended with its client")
+            self._mailboxes.clear_out(mailbox)
             mailbox.keep = True
         self._mailboxes.tidy(mailbox)
 
@@ -88,6 +88,12 @@ class PostOffice:
                 inflow.refuse(self._closing)
 
     # Flows out of this node.
+
+    def abandon_all(self, error: errors.DeliveryError) -> None:
+        """The daemon is about to end. Its links still live, so what is on them must stay whole."""
+        for flow in list(self.flows.values()):
+            flow.offers.pin()
+            flow.fail(error)
 
     def flow(self, key: FlowKey) -> Outflow:
         return self.flows.get(key) or Outflow(self._network, self.flows, key)

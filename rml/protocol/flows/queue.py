@@ -2,54 +2,60 @@
 
 from array import array
 from collections import deque
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import takewhile
-from typing import NamedTuple
 
 from rml import limits
-from rml.formats import records
+from rml.formats import batches
 from rml.protocol.flows.offers import Staged
 
 Tags = frozenset[int] | None  # None for any
 
 
-@dataclass
-class Batch:
-    data: bytes
-    messages: int
+class Item:
+    def __init__(self, size: int) -> None:
+        self.size = size  # the bytes that it takes up
+
+
+class Batch(Item):
+    def __init__(self, data: bytes, messages: int) -> None:
+        self.data = data
+        self.size = len(data)
+        self.messages = messages
+        self._tags: array[int] | None = None
 
     @property
     def cost(self) -> int:
-        return len(self.data) + limits.BATCH_OVERHEAD
+        return self.size + limits.BATCH_OVERHEAD
 
-    @cached_property
+    @property
     def tags(self) -> "array[int]":
-        return array("Q", records.tags(self.data))
+        if self._tags is None:
+            self._tags = batches.tags(self.data)
+        return self._tags
 
     def cut(self, count: int) -> list["Batch"]:
         """The first `count` messages, and the rest."""
-        size = sum(map(len, records.split(self.data)[:count]))
+        size = sum(map(len, batches.split(self.data)[:count]))
         return [Batch(self.data[:size], count), Batch(self.data[size:], self.messages - count)]
 
 
-class Begin(NamedTuple):
-    data: bytes  # always empty: every item has the `data` that it takes up
-    tag: int
-    size: int
+class Begin(Item):
+    def __init__(self, tag: int, length: int) -> None:
+        self.size = 0
+        self.tag = tag
+        self.length = length
 
 
-class Part(NamedTuple):
-    data: memoryview
-    piece: Staged
+class Part(Item):
+    def __init__(self, piece: Staged) -> None:
+        self.size = piece.size
+        self.piece = piece
 
 
-class Abort(NamedTuple):
-    data: bytes
-    skipped: int
-
-
-Item = Batch | Begin | Part | Abort
+class Abort(Item):
+    def __init__(self, skipped: int) -> None:
+        self.size = 0
+        self.skipped = skipped
 
 
 def cost_before(queue: deque[Item], tags: Tags) -> tuple[int, bool]:
@@ -71,7 +77,7 @@ def cost_before(queue: deque[Item], tags: Tags) -> tuple[int, bool]:
         elif isinstance(item, Begin):
             if tags is None or item.tag in tags:
                 return cost, True
-            cost += item.size + limits.PARCEL_OVERHEAD
+            cost += item.length + limits.PARCEL_OVERHEAD
     return cost, False
 
 

@@ -3,6 +3,7 @@ on its way. A large message is allowed in steps, so that a slow one can give its
 
 from rml import limits
 from rml.fragment.frame import MalformedFrame
+from rml.limits import PARCEL_OVERHEAD
 from rml.protocol.flows.reassembly import Reassembly
 from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
@@ -10,6 +11,7 @@ from rml.protocol.mailboxes.credit import Account
 from rml.protocol.mailboxes.mail import Parcel
 
 _FIRST_ADVANCE = 4 * limits.KIB
+_GRANT, _RECALL, _ALLOW = Call.GRANT, Call.RECALL, Call.ALLOW  # slow to look up in their enum
 
 
 class Room:
@@ -55,12 +57,12 @@ class Room:
             self._account.lend(self)
             spendable = amount
         if spendable := spendable + self.advance(amount):
-            self._conversation.call(Call.GRANT, spendable, flow=self._flow)
+            self._conversation.tell(_GRANT, self._flow, (spendable,), None)
 
     def recall(self) -> None:
         if self.credit:
             self.appetite = 1
-            self._conversation.call(Call.RECALL, flow=self._flow)
+            self._conversation.tell(_RECALL, self._flow, (), None)
 
     def close(self) -> None:
         if arriving := self.end_arrival():
@@ -75,14 +77,14 @@ class Room:
         self.give_back(returned)
         self.arriving, parcel = arriving, arriving.parcel
         if paid:
-            self.spend(parcel.size + limits.PARCEL_OVERHEAD)
-            self._reserve(arriving, parcel.size + limits.PARCEL_OVERHEAD)
+            self.spend(parcel.size + PARCEL_OVERHEAD)
+            self._reserve(arriving, parcel.size + PARCEL_OVERHEAD)
             arriving.allowed = parcel.size
         elif not parcel.streamed:
             self._account.request(self, self._cost(parcel))
 
     def _cost(self, parcel: Parcel) -> int:
-        return min(parcel.size + limits.PARCEL_OVERHEAD, max(self._account.limit, parcel.size))
+        return min(parcel.size + PARCEL_OVERHEAD, max(self._account.limit, parcel.size))
 
     def _reserve(self, arriving: Reassembly, cost: int) -> None:
         self._end_aside(arriving)
@@ -94,7 +96,7 @@ class Room:
     def allow(self, parcel: Parcel, size: int) -> None:
         if self.arriving is not None and self.arriving.parcel is parcel:
             self.arriving.allowed += size
-            self._conversation.call(Call.ALLOW, self.arriving.serial, size, flow=self._flow)
+            self._conversation.tell(_ALLOW, self._flow, (self.arriving.serial, size), None)
 
     def _allow_ahead(self, arriving: Reassembly) -> None:
         lead = limits.ROUTE_WINDOW * (1 if arriving.left == arriving.parcel.size else 2)

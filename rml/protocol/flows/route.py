@@ -5,15 +5,18 @@ a destination that does not read holds up no other.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from rml import errors, limits
 from rml.formats.notes import Notice
+from rml.protocol.flows.copier import Copier, Copies
 from rml.protocol.flows.gaps import Debt
 from rml.protocol.flows.offers import Staged
 from rml.protocol.flows.outflow import Outflow, log_unconfirmed
 from rml.protocol.flows.table import FlowKey, FlowTable
 
 _WORTH_TELLING = 256 * limits.KIB
+_WINDOW = Notice.WINDOW  # an enum's members are slow to look up
 
 
 class Route:
@@ -38,6 +41,7 @@ class Route:
         self._debt = Debt(0, 0, 0)
         self._seeking: int | None = None
         self._flow: Outflow | None = None  # without one, what the client writes is dropped
+        self._copier: Copier | None = None
         self._number = number
         self._notify = notify
 
@@ -84,13 +88,13 @@ class Route:
     def piece(self, piece: Staged) -> None:
         flow = self._flow
         if flow is not None:
-            if not 0 < len(piece.view) == min(flow.unwritten, limits.PIECE):
+            if self._copying or not 0 < piece.size == min(flow.unwritten, limits.PIECE):
                 raise ValueError("a piece has the wrong size")
-            self._stage(flow.accepted + len(piece.view))
+            self._stage(flow.accepted + piece.size)
             flow.piece(piece)
 
     def whole(self, tag: int, piece: Staged) -> None:
-        flow, size = self._flow, len(piece.view)
+        flow, size = self._flow, piece.size
         if flow is None:
             self._dropped(1)
         elif flow.unwritten or not 0 < size <= min(self._message_limit, limits.PIECE):
@@ -104,7 +108,35 @@ class Route:
             raise ValueError("it wrote beyond its window")
         self._staged = position
 
+    @property
+    def _copying(self) -> bool:
+        return self._copier is not None and bool(self._copier.sends)
+
+    def copy(self, serial: int, tag: int, memory: memoryview, copies: Copies) -> None:
+        """Sends from one of the client's regions."""
+        flow = self._flow
+        if flow is None:
+            self._dropped(1)
+            return
+        if (flow.unwritten and not self._copying) or not 0 < len(memory) <= self._message_limit:
+            raise ValueError("it began a message out of turn, or one over the limit")
+        if self._copier is None:
+            reach = partial(self._reach, flow)
+            self._copier = Copier(flow, copies, reach, self._notify, self._number)
+        self._copier.add(serial, tag, memory)
+
+    def take_back(self, serial: int) -> None:
+        if self._copier is not None:
+            self._copier.take_back(serial)
+
+    def _stop_copying(self) -> None:
+        copier, self._copier = self._copier, None
+        if copier is not None:
+            copier.end()
+
     def abort(self) -> None:
+        if self._copying:
+            raise ValueError("it took back a message out of turn")
         if self._flow is not None and self._flow.unwritten:
             self._flow.abort()
 
@@ -120,13 +152,17 @@ class Route:
 
     def seek(self, round_: int, tags: list[int] | None) -> None:
         """Among the sends that wait in the client. One that makes no call is asked only once."""
-        if self._wanted is not None and self._seeking is None:
+        ahead, found = (0, False) if self._copier is None else self._copier.cost_before(tags)
+        if found and self._flow is not None:
+            self._flow.found_by_client(round_, ahead)
+        elif (self._wanted is not None or self._copying) and self._seeking is None:
             self._seeking = round_
             self._notify(Notice.SEEK, self._number, tags)
 
     def found(self, ahead: int | None) -> None:
         round_, self._seeking = self._seeking, None
         if self._flow is not None and round_ is not None and ahead is not None:
+            ahead += 0 if self._copier is None else self._copier.cost_before([])[0]
             self._flow.found_by_client(round_, min(ahead, limits.FLOW_POSITION))
 
     def tell_when_settled(self) -> None:
@@ -147,10 +183,12 @@ class Route:
             self._flow.when_stored(tell)
 
     def _reach(self, flow: Outflow) -> int:
-        room = flow.covered + self._flows.allowance()
-        return max(min(room, flow.stored + limits.ROUTE_WINDOW), self._limit)
+        room = flow.covered() + self._flows.allowance()
+        return max(min(room, flow.stored + flow.window()), self._limit)
 
     def update(self) -> None:
+        if self._copier is not None:
+            self._copier.advance()
         flow = self._flow
         if flow is None:
             return
@@ -174,10 +212,11 @@ class Route:
         self._tell_when_settled &= not flow.settled
         position = max(flow.stored - self._start, 0), max(flow.stored_count - self.start_count, 0)
         tight = not self._flows.allowance()  # so new routes should wait for their first window
-        self._notify(Notice.WINDOW, self._number, self._limit - self._start, *position, tight)
+        self._notify(_WINDOW, self._number, self._limit - self._start, *position, tight)
 
     def fail(self, error: errors.DeliveryError) -> None:
         flow, self._flow, self._failure = self._flow, None, error
+        self._stop_copying()
         stored = 0
         if flow is not None:
             stored = flow.stored_count - self.start_count
@@ -191,6 +230,7 @@ class Route:
         self.close()
 
     def close(self) -> None:
+        self._stop_copying()
         self.abort()
         flow, self._flow = self._flow, None
         if flow is not None:

@@ -6,11 +6,8 @@ fields; `rml.protocol.dispatch` has the table.
 """
 
 import struct
-from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
-
-import msgspec
 
 from rml.protocol.shapes import Natural
 
@@ -24,16 +21,21 @@ class Call(IntEnum):
     JOIN, UNJOIN, FORMED, UNFIT, DEPARTED, BOWED_OUT = range(60, 66)
 
 
+# A "q" is a count of something, from 0 to FLOW_POSITION. A "Q" may be any word.
 LAYOUTS: dict[int, struct.Struct] = {
-    Call.ASK: struct.Struct("<2Q"),  # the room needed, the credit returned
-    Call.GIVE_BACK: struct.Struct("<Q"),  # credit
-    Call.SYNC: struct.Struct(""),
-    Call.BEGIN: struct.Struct("<5Q"),  # serial number, tag, size, paid, the credit returned
-    Call.OFFER: struct.Struct("<4Q"),  # size, provider, key, address
-    Call.WHOLE: struct.Struct("<5Q"),  # size, tag, provider, key, address
-    Call.GRANT: struct.Struct("<Q"),  # credit
-    Call.STORED: struct.Struct("<3Q"),  # bytes, messages, more credit
-    Call.ALLOW: struct.Struct("<2Q"),  # the message's serial number, bytes
+    Call.ASK: struct.Struct("<qq"),  # the room needed, the credit returned
+    Call.GIVE_BACK: struct.Struct("<q"),  # credit
+    Call.SYNC: struct.Struct("<"),
+    Call.FOUND: struct.Struct("<qqq"),  # round, the room needed before the message, and at once
+    Call.CLOSE: struct.Struct("<"),
+    Call.BEGIN: struct.Struct("<qQqqq"),  # serial number, tag, size, paid, the credit returned
+    Call.OFFER: struct.Struct("<qQQQ"),  # size, provider, key, address
+    Call.WHOLE: struct.Struct("<qQQQQ"),  # size, tag, provider, key, address
+    Call.ABORT: struct.Struct("<q"),  # bytes that never left
+    Call.GRANT: struct.Struct("<q"),  # credit
+    Call.RECALL: struct.Struct("<"),
+    Call.STORED: struct.Struct("<qqq"),  # bytes, messages, more credit
+    Call.ALLOW: struct.Struct("<qq"),  # the message's serial number, bytes
 }
 
 Keys = dict[str, tuple[Natural, Natural]]  # by provider: its key, and the address of a region
@@ -51,7 +53,3 @@ RESULTS: dict[int, Any] = {
     Call.SETTLE: None,
     Call.FORMED: bool,
 }
-
-
-def pack(call: Call, fields: Sequence[Any]) -> bytes:
-    return LAYOUTS[call].pack(*fields) if call in LAYOUTS else msgspec.msgpack.encode(fields)

@@ -84,7 +84,7 @@ class Contacts(dict[str, Contact]):
         (self.links_in_use.add if in_use else self.links_in_use.discard)(link)
         space = min(carrier.receive_space for carrier in self.carriers.values())
         share = space // max(len(self.links_in_use), 1) - limits.MAX_FRAME
-        self.shared.window = min(max(share, limits.EAGER_LIMIT), limits.LINK_WINDOW)
+        self.shared.window = min(max(share, limits.EAGER_LIMIT), limits.WIDEST_WINDOW)
 
     def is_watched(self, node: str) -> bool:
         return node in self.watched or EVERY_NODE in self.watched

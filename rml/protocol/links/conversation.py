@@ -6,17 +6,19 @@ Chunks arrive once and in order, or the conversation ends and all who take part 
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import count
 from typing import Any
+
+import msgspec
 
 from rml import errors, limits
 from rml.formats.records import Bytes
 from rml.fragment import frame
-from rml.fragment.frame import Chunk, MalformedFrame
+from rml.fragment.codec import Chunk, decode_chunks, encode_chunks, fragments
+from rml.fragment.frame import MalformedFrame
 from rml.fragment.multiplexer import Multiplexer, Outbox
 from rml.protocol.links import calls
-from rml.protocol.links.calls import Call
+from rml.protocol.links.calls import LAYOUTS, Call
 from rml.protocol.links.paths import Path
 from rml.protocol.shapes import Failure, decoder
 
@@ -28,15 +30,20 @@ _DECODE_RESULT = {request: decoder(result) for request, result in calls.RESULTS.
 _DECODE_FAILURE = decoder(Failure)
 
 
-@dataclass(slots=True)
+def pack(call: Call, fields: Sequence[Any]) -> bytes:
+    return LAYOUTS[call].pack(*fields) if call in LAYOUTS else msgspec.msgpack.encode(fields)
+
+
 class Traffic:
-    bytes_sent: int = 0
-    bytes_received: int = 0
-    frames_sent: int = 0
-    frames_received: int = 0
-    replays: int = 0
-    rma_bytes: int = 0  # of large messages, puts and gets
-    message_bytes: int = 0  # likewise, where they went in frames
+    def __init__(self) -> None:
+        self.bytes_sent = self.bytes_received = 0
+        self.frames_sent = self.frames_received = self.replays = 0
+        self.rma_bytes = 0  # of large messages, puts and gets
+        self.message_bytes = 0  # likewise, where they went in frames
+
+    def counts(self) -> dict[str, int]:
+        names = "bytes_sent bytes_received frames_sent frames_received replays"
+        return {name: getattr(self, name) for name in f"{names} rma_bytes message_bytes".split()}
 
 
 class Conversation:
@@ -61,8 +68,12 @@ class Conversation:
     def in_use(self) -> bool:
         return bool(self.parties or self._awaited or self.outgoing.queued)
 
-    def call(self, call: Call, *fields: Any, flow: int = 0, outbox: Outbox | None = None) -> None:
-        """It keeps its place in `outbox`. Without one it goes before all data."""
+    def call(self, call: Call, *fields: Any) -> None:
+        """It goes before all data."""
+        self._post(call, 0, 0, fields, None)
+
+    def tell(self, call: Call, flow: int, fields: tuple[Any, ...], outbox: Outbox | None) -> None:
+        """A call about a flow. It keeps its place in `outbox`, if there is one."""
         self._post(call, flow, 0, fields, outbox)
 
     def request(
@@ -89,8 +100,8 @@ class Conversation:
     def post_data(self, kind: int, subject: int, data: memoryview, start: int = 0) -> Outbox:
         """Posts it in chunks that say their offsets. What has to follow them goes in the result."""
         outbox: Outbox = deque()
-        for offset, part in frame.fragments(data):
-            self.outgoing.post(outbox, (kind, subject, start + offset, part))
+        for offset, part in fragments(data):
+            self.outgoing.post(outbox, Chunk.of(kind, subject, start + offset, part))
         return outbox
 
     def _post(
@@ -99,18 +110,19 @@ class Conversation:
         if self.fate:
             return
         outbox = self.outgoing.control if outbox is None else outbox
-        body = calls.pack(call, fields)
+        body = pack(call, fields)
         if len(body) <= limits.FRAME_PAYLOAD:
-            self.outgoing.post(outbox, (call, flow, serial, body))
+            self.outgoing.post(outbox, Chunk.of(call, flow, serial, body))
             return
-        whole = b"".join(frame.encode_chunks([(call, flow, serial, body)])[0])
+        whole = encode_chunks([Chunk.of(call, flow, serial, body)])
         number = next(self.serials)
-        for offset, part in frame.fragments(whole):
-            self.outgoing.post(outbox, (frame.PART, number, offset + len(part) < len(whole), part))
+        for offset, part in fragments(whole):
+            more = offset + len(part) < len(whole)
+            self.outgoing.post(outbox, Chunk.of(frame.PART, number, more, part))
 
     # What the peer sends.
 
-    def join_parts(self, number: int, more: int, body: Bytes) -> Sequence[Chunk]:
+    def join_parts(self, number: int, more: int, body: Bytes) -> list[Chunk]:
         """A long call, once this is its last part."""
         parts = self._partial_calls
         parts.setdefault(number, bytearray()).extend(body)
@@ -118,7 +130,7 @@ class Conversation:
             raise MalformedFrame("too many calls are unfinished")
         if sum(map(len, parts.values())) > limits.CALL_SIZE:
             raise MalformedFrame("a call is too long")
-        return () if more else frame.decode_chunks(memoryview(parts.pop(number)), start=0)
+        return [] if more else decode_chunks(memoryview(parts.pop(number)), start=0)
 
     def fill(self, serial: int, offset: int, body: Bytes) -> None:
         sink = self._sinks.get(serial)
@@ -152,7 +164,9 @@ class Conversation:
         self._sinks.clear()
         self._partial_calls.clear()
         while self.parties:
-            self._tell_end(self.parties.pop(next(iter(self.parties))))
+            for party in list(self.parties):
+                if party in self.parties:
+                    self._tell_end(self.parties.pop(party))
         for _, respond in awaited.values():
             self._tell_end(respond)
 

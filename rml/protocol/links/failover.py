@@ -111,6 +111,9 @@ class Failover:
             return
         if link.sending.acknowledged != self._acknowledged:
             self._proved()
+        if link.forwarded.used:
+            link.forwarded.used = False
+            self._wanted_until = now + self._timeout * KEEPALIVE
         urgent = link.path is None or bool(link.sending.unacknowledged)
         link.alert = urgent
         if not (urgent or self._needed()):
@@ -132,7 +135,7 @@ class Failover:
         """A watcher has to hear of a cut that only the other node's mail runs into."""
         link = self._link
         watched = link.provider is None and self._contacts.is_watched(link.peer.name)
-        in_use = link.conversation.in_use or bool(link.forwarded)
+        in_use = link.conversation.in_use or link.forwarded.size > 0
         return watched or in_use or self._timers.now < self._wanted_until
 
     def _pace(self) -> float:

@@ -12,23 +12,21 @@ from functools import partial
 from rml import limits
 from rml.errors import DeliveryError
 from rml.fragment import frame
-from rml.fragment.frame import CHUNK, HEADER, HEADER_SIZE, SMALL_CAPACITY, Chunk
+from rml.fragment.codec import Chunk, Header
+from rml.fragment.frame import ACK_BYTES, DATA, HEADER_SIZE
 from rml.fragment.multiplexer import Multiplexer
 from rml.fragment.sequence import Frame, Receiving, Sending
-from rml.limits import WIRE_VERSION
 from rml.protocol.links.conversation import Conversation, Traffic
 from rml.protocol.links.paths import Path, Peer
 from rml.protocol.links.relay import RelayQueue, RelayTotals
 from rml.protocol.links.signals import Signals
 from rml.protocol.timers import Alarm, Timers
 
-# An acknowledgement waits this long, or for this many bytes, for a frame to ride on.
-ACK_DELAY = 0.01
-ACK_BYTES = 64 * 1024
+ACK_DELAY = 0.01  # seconds for which an acknowledgement waits for a frame to ride on
 
 
 class Shared:
-    """What a node's links have in common, and the work that they leave for `Network.flush`."""
+    """What a node's links have in common, and the work that they leave for `DataPlane.flush`."""
 
     def __init__(self, timers: Timers) -> None:
         self.timers = timers
@@ -56,6 +54,8 @@ class Link:
         self._flag = 0 if provider is None else frame.PINNED
         self._ack_alarm = Alarm(shared.timers, self._acknowledge)
         self._ack_due = False
+        self._header = Header()
+        self._sent_in_place: dict[Path, None] = {}
         self._begin()
 
     def _begin(self) -> None:
@@ -68,6 +68,9 @@ class Link:
         ended, self.epoch = self.conversation, epoch
         self._begin()
         self.forwarded.drop_all()
+        while self._sent_in_place:  # the peer may still be in the old epoch
+            path = self._sent_in_place.popitem()[0]
+            path.carrier.void_tails(path.destination)
         ended.end(error)
 
     def use(self, path: Path) -> None:
@@ -77,57 +80,35 @@ class Link:
         self.traffic.replays += self.sending.replay()
         self.wake()
         if moved:
+            self.sending.change_path(path.via is None)
             self.conversation.move(path)
 
     # Sending.
 
     def transmit(self, path: Path, numbered: Frame, slot: int | None) -> bool:
-        number, size, parts = numbered
-        parts[0] = self._header(path, frame.DATA, 0, number)
-        if not path.plain:
-            parts = path.wrap(parts)
+        header = self._head(path, DATA, 0, numbered.number)
         if slot is None:
-            sent = path.carrier.send_small(path.destination, b"".join(parts))
+            data = path.small_frame(header, numbered.chunks)
+            sent = path.carrier.send_small(path.destination, data)
         else:
-            sent = path.carrier.send(slot, path.destination, parts)
+            sent = path.send(slot, header, numbered.chunks)
+            if header.tail and path.in_place:
+                self._sent_in_place[path] = None
         if sent:
-            self._count_sent(size)
+            self.receiving.owed = 0
+            self.traffic.frames_sent += 1
+            self.traffic.bytes_sent += numbered.size
         return sent
 
-    def send_alone(self, chunk: Chunk) -> bool:
-        """Sends a small chunk at once, if the link has nothing else to do. Its body is padded.
-
-        Somebody is probably waiting for it, so the records are kept only after it has left."""
-        path, sending, shared = self.path, self.sending, self._shared
-        kind, subject, argument, body = chunk
-        size = len(body)
-        busy = sending.unacknowledged or self.conversation.outgoing.queued or shared.signals.waiting
-        if busy or path is None or CHUNK.size + size > SMALL_CAPACITY:
-            return False
-        data = self._header(path, frame.DATA, 0, sending.next_number)
-        data += CHUNK.pack(kind, size, subject, argument) + body
-        if not path.plain:
-            data = b"".join(path.wrap([data[:HEADER_SIZE], data[HEADER_SIZE:]]))
-        if not path.carrier.send_small(path.destination, data):
-            return False
-        self._count_sent(sending.add([chunk])[1])
-        if not self.alert:
-            shared.stirred[self] = None
-        return True
-
-    def _count_sent(self, size: int) -> None:
-        self.receiving.owed = 0
-        self.traffic.frames_sent += 1
-        self.traffic.bytes_sent += size
-
-    def _header(self, path: Path, kind: int, probe: int, number: int) -> bytes:
-        kind, expected, window = kind | self._flag, self.receiving.expected, self._shared.window
-        return HEADER.pack(
-            WIRE_VERSION, kind, probe, self.epoch, path.token, number, expected, window
-        )
+    def _head(self, path: Path, kind: int, probe: int, number: int) -> Header:
+        header = self._header
+        header.kind, header.probe, header.epoch = kind | self._flag, probe, self.epoch
+        header.token, header.number = path.token, number
+        header.acknowledged, header.window = self.receiving.expected, self._shared.window
+        return header
 
     def signal(self, path: Path, kind: int, probe: int = 0) -> None:
-        data = b"".join(path.wrap([self._header(path, kind, probe, 0)]))
+        data = path.small_frame(self._head(path, kind, probe, 0), [])
         self._shared.signals.send((self, path.key, kind), path, data)
 
     # Receiving.
@@ -139,18 +120,18 @@ class Link:
             receiving.hold(number, data)
             return []
         receiving.expected = number + 1
-        chunks = frame.decode_chunks(data)
+        chunks = Chunk.all_in(data, HEADER_SIZE)
         while receiving.early and (held := receiving.next_held()):
             receiving.expected += 1
-            chunks += frame.decode_chunks(held)
+            chunks += Chunk.all_in(held, HEADER_SIZE)
         return chunks
 
-    def heard(self, acknowledged: int, window: int, size: int = 0) -> None:
+    def heard(self, acknowledged: int, window: int, size: int) -> None:
         """Takes in the rest of a header. A frame of data has a `size`, to be acknowledged."""
         sending, receiving = self.sending, self.receiving
         sending.window = window
         if acknowledged > sending.acknowledged:
-            sending.acknowledge(acknowledged)
+            sending.acknowledge(acknowledged, self._shared.timers.now)
             if self.conversation.outgoing.queued:
                 self.wake()
         if not size:

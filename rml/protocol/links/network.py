@@ -1,32 +1,22 @@
-"""This node's links: who a frame is from, where it goes, and which nodes can be talked to."""
+"""This node's links: which nodes can be talked to, and over what."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rml import errors, limits
-from rml.fragment import frame
-from rml.fragment.frame import DATA, ENVELOPE, HEADER_SIZE, IDENT_SIZE, PINNED, MalformedFrame
 from rml.fragment.multiplexer import Multiplexer
-from rml.fragment.seal import RELAYED
 from rml.protocol.links.carrier import Carrier
 from rml.protocol.links.contacts import ALIVE, Contact, Contacts
 from rml.protocol.links.conversation import Conversation, Traffic
 from rml.protocol.links.failover import Failover
+from rml.protocol.links.intake import Intake
 from rml.protocol.links.link import Link, Shared
-from rml.protocol.links.paths import Path, Peer, shared_providers
+from rml.protocol.links.paths import shared_providers
 from rml.protocol.links.rma import Rma
 from rml.protocol.links.scheduler import Scheduler
 from rml.protocol.membership import sealing
 from rml.protocol.membership.table import Membership
 from rml.protocol.timers import Timers, nothing
-
-log = logging.getLogger(__name__)
-
-Admitted = tuple[Link, memoryview, int, int, int]  # the frame; its number, acknowledgement, window
-
-_read_header = frame.HEADER.unpack_from
-_NO_SECRET = "it does not carry the secret of any member"
 
 
 @dataclass(frozen=True)
@@ -51,13 +41,11 @@ class Network:
         self.peer_timeout = settings.peer_timeout
         self.shared = Shared(timers)
         self.contacts = Contacts(membership, carriers, self.shared, settings.secret)
-        self._by_token = self.contacts.by_token
         self.rma = Rma(self.contacts)
         self.loopback = Conversation(self.name, Multiplexer(nothing), Traffic())
-        self.frames_rejected = 0
+        self.intake = Intake(self.contacts, self.failover)
         self.scheduler = Scheduler(self.shared, settings.transmit_slots, settings.transmit_quota)
         self._failovers: dict[Link, Failover] = {}
-        self._arrival: Path | None = None
 
     def state(self, node: str) -> str | None:
         return self.contacts.state(node)
@@ -121,92 +109,9 @@ class Network:
             for link in (*self.contacts.links_in_use, *self.shared.stirred)
         )
 
-    def flush(self) -> None:
-        """Sends what can be sent, and begins to watch the links on which that waits."""
-        self.scheduler.flush()
-        while self.shared.stirred:
-            self.failover(self.shared.stirred.popitem()[0]).watch()
-
-    # Frames that arrive.
-
-    def admit(self, carrier: Carrier, data: memoryview, hop: Peer | None = None) -> Admitted | None:
-        """Finds the link of a frame of data, and unseals it. Any other frame is dealt with here.
-
-        `hop` is the relay that brought it."""
-        if len(data) < HEADER_SIZE:
-            self._reject(carrier, _NO_SECRET)
-            return None
-        version, kind, probe, epoch, token, number, acknowledged, window = _read_header(data)
-        contact = self._by_token.get(token) or self.contacts.first_frame(token)
-        if contact is None or version != limits.WIRE_VERSION:
-            self._reject(carrier, _NO_SECRET)
-            return None
-        if contact.state not in ALIVE:
-            return None
-        peer = contact.peer
-        if token != peer.inward.token:
-            try:
-                data = peer.inward.open(data, RELAYED if hop else carrier.name)
-            except MalformedFrame as error:
-                self._reject(carrier, str(error))
-                return None
-            # Only this copy is what the seal vouches for.
-            _, kind, probe, epoch, _, number, acknowledged, window = _read_header(data)
-        elif (None if hop else carrier.name) not in peer.clear_on:
-            self._reject(carrier, f"it is in the clear, and node {peer.name} has to seal")
-            return None
-        if kind == ENVELOPE:
-            return None if hop else self._open_envelope(carrier, peer, data, number + 1)
-        hop = hop or peer
-        arrival = contact.paths.get((hop, carrier)) or self.contacts.path(peer, hop, carrier)
-        if arrival is None:
-            return None
-        provider, kind = (carrier.name, kind - PINNED) if kind & PINNED else (None, kind)
-        link = contact.links.get(provider) or self.contacts.link(peer.name, provider)
-        link.arrival = self._arrival = arrival
-        if epoch != link.epoch and not self.failover(link).meet(arrival, kind, probe, epoch):
-            return None
-        if kind == DATA:
-            return link, data, number, acknowledged, window
-        try:
-            link.heard(acknowledged, window)
-            if kind == frame.PROBE:
-                self.failover(link).probed(arrival, probe)
-            elif kind == frame.ANSWER:
-                self.failover(link).answered(probe)
-        except Exception as error:
-            self.refuse(link, error)
-        return None
-
-    def refuse(self, link: Link, error: Exception) -> None:
-        """Whichever side is at fault, the conversation's state is now in doubt."""
-        node, bug = link.peer.name, not isinstance(error, MalformedFrame)
-        log.error("refused a frame from node %s: %s", node, error, exc_info=bug)
-        failover = self.failover(link)
-        failover.restart(errors.DeliveryError(f"the link to node {node} broke: {error!r}", node))
-        failover.want()
-
-    def _reject(self, carrier: Carrier, reason: str) -> None:
-        self.frames_rejected += 1
-        log.info("dropped a frame on %s: %s", carrier.name, reason)
-
-    def _open_envelope(
-        self, carrier: Carrier, hop: Peer, data: memoryview, hops: int
-    ) -> Admitted | None:
-        start = HEADER_SIZE + IDENT_SIZE
-        ident = bytes(data[HEADER_SIZE:start])
-        if ident == self.membership.me.ident:
-            return self.admit(carrier, data[start:], hop)
-        if (member := self.membership.by_ident(ident)) and self.state(member.name) in ALIVE:
-            link = self.contacts.link(member.name)
-            self.failover(link).want()
-            link.forwarded.accept(link.path, data[start:], hops)
-            link.wake()
-        return None
-
     def peer_moved(self, conversation: Conversation) -> None:
-        if self._arrival is not None:
-            self.failover(self.contacts.link(self._arrival.peer.name)).follow(self._arrival)
+        if (arrival := self.intake.arrival) is not None:
+            self.failover(self.contacts.link(arrival.peer.name)).follow(arrival)
 
     def take_news(self) -> list[str]:
         """The nodes whose state may have changed. Links to those that have gone are ended."""
@@ -222,6 +127,7 @@ class Network:
     def _update(self, contact: Contact) -> None:
         contacts, peer, former = self.contacts, contact.peer, contact.state
         member, contact.state = self.membership.get(peer.name), self.membership.state(peer.name)
+        self.intake.forget(peer)
         same_life = member is not None and member.ident == peer.member.ident
         gone = not same_life or (former in ALIVE and contact.state not in ALIVE)
         if gone or (member is not None and member.endpoints != peer.member.endpoints):

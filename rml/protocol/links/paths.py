@@ -1,16 +1,21 @@
 """The ways to one peer: a provider that both have, or a relay."""
 
 import zlib
-from collections.abc import Sequence
 from typing import Any
 
 from rml import limits
 from rml.formats.records import Bytes
-from rml.fragment import frame
+from rml.fragment.codec import Chunk, Draft, Header
+from rml.fragment.frame import ENVELOPE, FRAGMENT, INTACT, SMALLEST_TAIL
 from rml.fragment.seal import RELAYED, Direction, Odometer
 from rml.protocol.links.carrier import Carrier
 from rml.protocol.membership.member import Advert, Member
 from rml.protocol.membership.sealing import is_sealed
+
+# Each is free again once a frame is written, and so stays in the cache.
+_small = Draft(bytearray(limits.SMALL_FRAME))
+_unsealed = Draft(bytearray(limits.MAX_FRAME))
+_enclosed = Draft(bytearray(limits.MAX_FRAME))
 
 
 class Peer:
@@ -32,8 +37,8 @@ class Peer:
     def token(self, sealed: bool) -> bytes:
         return self.outward.sealed_token if sealed else self.outward.token
 
-    def seal(self, parts: Sequence[Bytes], way: str) -> list[Bytes]:
-        return self.outward.seal(parts, way, self._odometer)
+    def seal(self, header: Header, body: Bytes, tail: Bytes, way: bytes, into: Draft) -> None:
+        self.outward.seal(header, body, tail, way, self._odometer, into)
 
 
 class Path:
@@ -51,23 +56,67 @@ class Path:
         self.sealed = (carrier.name if hop is peer else None) not in peer.clear_on
         self.token = peer.token(self.sealed)
         self.plain = hop is peer and not self.sealed  # frames go as they are
+        self.rma = self.plain and carrier.rma
+        self.in_place = self.plain and carrier.pushes
+        self._way = carrier.name.encode()
         self._sealed_envelopes = carrier.name not in hop.clear_on
 
-    @property
-    def rma(self) -> bool:
-        return self.plain and self.carrier.rma
+    def small_frame(self, header: Header, chunks: list[Chunk]) -> bytes:
+        self._write(header, chunks, _small.clear())
+        return _small.copy(0)
 
-    def wrap(self, parts: list[Bytes]) -> list[Bytes]:
-        """One of our own frames, ready for the carrier."""
+    def send(self, slot: int, header: Header, chunks: list[Chunk]) -> bool:
+        memory = self.carrier.draft(slot, self.destination)
+        if memory is None:
+            return False
+        draft, last = Draft(memory), chunks[-1]
+        # Only mail's own memory is known to stay as it is until the link says otherwise.
+        if not (self.in_place and last.size >= SMALLEST_TAIL and last.kind <= FRAGMENT):
+            self._write(header, chunks, draft)
+            return self.carrier.send_draft(slot, self.destination, draft.size, b"", 0)
+        header.tail = last.size
+        draft.put_header(header)
+        draft.put_chunks(chunks, True)
+        tail_at = draft.size
+        draft.pad(last.size)
+        draft.put(INTACT)
+        return self.carrier.send_draft(slot, self.destination, draft.size, last.body, tail_at)
+
+    def _write(self, header: Header, chunks: list[Chunk], into: Draft) -> None:
+        own = into if self.via is None else _enclosed.clear()
         if self.sealed:
-            parts = self.peer.seal(parts, self.carrier.name if self.via is None else RELAYED)
-        return parts if self.via is None else self.envelop(parts, 0)
+            tail = chunks[-1].body if chunks and chunks[-1].size >= SMALLEST_TAIL else b""
+            _unsealed.clear().put_chunks(chunks, len(tail) > 0)
+            way = self._way if self.via is None else RELAYED
+            self.peer.seal(header, _unsealed.view(), tail, way, own)
+        else:
+            header.tail = 0
+            own.put_header(header)
+            own.put_chunks(chunks, False)
+        if self.via is not None:
+            self._envelop(own.view(), 0, into)
 
-    def envelop(self, parts: Sequence[Bytes], hops: int) -> list[Bytes]:
-        token = self.hop.token(self._sealed_envelopes)
-        header = frame.HEADER.pack(limits.WIRE_VERSION, frame.ENVELOPE, 0, 0, token, hops, 0, 0)
-        envelope = [header, self.peer.member.ident, *parts]
-        return self.hop.seal(envelope, self.carrier.name) if self._sealed_envelopes else envelope
+    def _envelop(self, enclosed: Bytes, hops: int, into: Draft) -> None:
+        header = Header(ENVELOPE, 0, 0, self.hop.token(self._sealed_envelopes), hops)
+        if self._sealed_envelopes:
+            self.hop.seal(header, self.peer.member.ident, enclosed, self._way, into)
+        else:
+            into.put_header(header)
+            into.put(self.peer.member.ident)
+            into.put(enclosed)
+
+    def forward_small(self, data: Bytes, hops: int) -> bool:
+        """Another node's frame."""
+        self._envelop(data, hops, _small.clear())
+        return self.carrier.send_small(self.destination, _small.copy(0))
+
+    def forward(self, slot: int, data: Bytes, hops: int) -> bool:
+        memory = self.carrier.draft(slot, self.destination)
+        if memory is None:
+            return False
+        draft = Draft(memory)
+        self._envelop(data, hops, draft)
+        return self.carrier.send_draft(slot, self.destination, draft.size, b"", 0)
 
     def __str__(self) -> str:
         relay = f"the relay {self.via}, on " if self.via else ""

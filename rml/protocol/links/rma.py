@@ -137,10 +137,8 @@ class Rma:
         if self._refused:
             self._retry.within(_RETRY)
 
-    def lend(self, path: Path | None, view: memoryview) -> Registration | None:
-        """Lets the peer read `view`, if the path allows."""
-        if path is None or not path.rma:
-            return None
+    def lend(self, path: Path, view: memoryview) -> Registration | None:
+        """Lets the peer read `view`."""
         try:
             return path.carrier.register(view, "r")
         except errors.Error as error:

@@ -5,11 +5,10 @@ Small frames, which include all keepalives and grants, need no slot. Frames are 
 at the moment they can go, so whatever piled up meanwhile shares one.
 """
 
-from dataclasses import dataclass
-
-from rml.fragment.frame import FRAME_CAPACITY, SMALL_CAPACITY, Chunk
+from rml.fragment.codec import Chunk
+from rml.fragment.frame import ACK_BYTES, FRAME_CAPACITY, SMALL_CAPACITY
 from rml.protocol.links.carrier import Carrier
-from rml.protocol.links.link import ACK_BYTES, Link, Shared
+from rml.protocol.links.link import Link, Shared
 from rml.protocol.links.paths import Path
 from rml.protocol.links.signals import SLOWEST_RETRY, retry_delay
 from rml.protocol.timers import Alarm
@@ -17,12 +16,12 @@ from rml.protocol.timers import Alarm
 STUCK = 0.25  # seconds for which a slot may do nothing while others wait
 
 
-@dataclass(slots=True)
 class _Tenancy:
-    slot: int
-    carrier: Carrier
-    active_at: float
-    used: int = 0
+    def __init__(self, slot: int, carrier: Carrier, now: float) -> None:
+        self.slot = slot
+        self.carrier = carrier
+        self.active_at = now
+        self.used = 0
 
 
 class Scheduler:
@@ -44,9 +43,10 @@ class Scheduler:
             awake.update(self.blocked)
             self.blocked.clear()
         while awake:
-            link = next(iter(awake))
-            del awake[link]
-            self._pump(link)
+            links = list(awake)
+            awake.clear()
+            for link in links:
+                self._pump(link)
 
     def _pump(self, link: Link) -> None:
         path, sending, outgoing = link.path, link.sending, link.conversation.outgoing
@@ -58,12 +58,12 @@ class Scheduler:
             self._waiting.pop(link, None)
         elif (
             0 < outgoing.queued <= SMALL_CAPACITY
-            and sending.in_flight < sending.window
+            and sending.has_room()
             and not sending.unsent
-            and not link.forwarded
+            and not link.forwarded.size
         ):
             self._waiting.pop(link, None)
-            self._send_small(link, path, outgoing.take(SMALL_CAPACITY))
+            self._send_small(link, path, outgoing.take(SMALL_CAPACITY, False))
         else:
             self._pump_in_bulk(link, path)
         if link.receiving.owed >= ACK_BYTES:
@@ -84,33 +84,34 @@ class Scheduler:
         else:
             self._waiting.pop(link, None)
         # Control goes without a slot, and beyond the window: the peer may be waiting for it.
-        while not sending.unsent and (chunks := outgoing.take(SMALL_CAPACITY, control_only=True)):
+        while not sending.unsent and (chunks := outgoing.take(SMALL_CAPACITY, True)):
             self._send_small(link, path, chunks)
 
     def _send_small(self, link: Link, path: Path, chunks: list[Chunk]) -> None:
-        numbered = link.sending.add(chunks)
+        numbered = link.sending.add(chunks, self._timers.now)
         if not link.transmit(path, numbered, None):
             link.sending.unsent.append(numbered)
             self._refuse(link)
 
-    @staticmethod
-    def _has_frames(link: Link) -> bool:
+    def _has_frames(self, link: Link) -> bool:
         sending = link.sending
-        fresh = link.conversation.outgoing.queued and sending.in_flight < sending.window
-        return bool(fresh or sending.unsent or link.forwarded)
+        fresh = link.conversation.outgoing.queued > 0 and sending.has_room()
+        return bool(fresh or sending.unsent or link.forwarded.size)
 
     def _send_one(self, link: Link, path: Path, slot: int) -> int:
         """The size of the frame that went, or 0."""
         sending, outgoing = link.sending, link.conversation.outgoing
-        if not sending.unsent and outgoing.queued and sending.in_flight < sending.window:
-            sending.unsent.append(sending.add(outgoing.take(FRAME_CAPACITY)))
+        if not sending.unsent and outgoing.queued and sending.has_room():
+            chunks = outgoing.take(FRAME_CAPACITY, False)
+            sending.unsent.append(sending.add(chunks, self._timers.now))
         size = 0
         if sending.unsent:
-            small = sending.unsent[0][1] <= SMALL_CAPACITY
-            if not link.transmit(path, sending.unsent[0], None if small else slot):
+            numbered = sending.unsent[0]
+            if not link.transmit(path, numbered, None if numbered.size <= SMALL_CAPACITY else slot):
                 return 0
-            size = sending.unsent.popleft()[1]
-        if link.forwarded:
+            size = numbered.size
+            sending.unsent.popleft()
+        if link.forwarded.size:
             size += link.forwarded.forward_one(path, slot)
         if size:
             self._refused.pop(link, None)
@@ -142,7 +143,8 @@ class Scheduler:
                 self._evict(link)
 
     def _evict(self, link: Link) -> None:
-        self._free.append(self._tenants.pop(link).slot)
+        tenancy = self._tenants.pop(link)
+        self._free.append(tenancy.slot)
         if self._waiting:
             self._awake[next(iter(self._waiting))] = None
 

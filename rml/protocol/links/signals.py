@@ -1,7 +1,6 @@
 """Frames that are only a header: acknowledgements, probes and answers. They need no slot."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
 
 from rml.protocol.links.paths import Path
 from rml.protocol.timers import Alarm, Timers
@@ -15,15 +14,9 @@ def retry_delay(refused_for: float) -> float:
     return min(max(refused_for / 4, QUICKEST_RETRY), SLOWEST_RETRY)
 
 
-class _Signal(NamedTuple):
-    path: Path
-    data: bytes
-    since: float
-
-
 class Signals:
     def __init__(self, timers: Timers) -> None:
-        self.waiting: dict[Hashable, _Signal] = {}  # the carrier has refused these
+        self.waiting: dict[Hashable, tuple[Path, bytes, float]] = {}  # refused, and since when
         self._timers = timers
         self._retry = Alarm(timers, self._try_again)
 
@@ -32,13 +25,13 @@ class Signals:
         if path.carrier.send_small(path.destination, data):
             self.waiting.pop(key, None)
         else:
-            self.waiting[key] = _Signal(path, data, self._timers.now)
+            self.waiting[key] = path, data, self._timers.now
             self._retry.within(QUICKEST_RETRY)
 
     def send_first(self, path: Path) -> None:
         """Lets those that wait go before other work on `path`, which could starve them."""
-        for key, signal in list(self.waiting.items()):
-            if signal.path is path and path.carrier.send_small(path.destination, signal.data):
+        for key, (its_path, data, _) in list(self.waiting.items()):
+            if its_path is path and path.carrier.send_small(path.destination, data):
                 del self.waiting[key]
 
     def _try_again(self) -> None:

@@ -3,23 +3,23 @@
 from collections.abc import Callable, MutableSequence
 
 from rml.formats.extents import Extents
+from rml.limits import PAGE
 
 
 class Piece:
     """It begins with one hold, which passes from the flow to the message. A transfer into it takes
     another. Its pages are free again when the last is released."""
 
-    __slots__ = ("_holds", "arena", "offset", "view")
-
     def __init__(self, view: memoryview, arena: "Arena | None" = None, offset: int = 0) -> None:
         self.view = view
+        self.size = len(view)
         self.arena = arena
         self.offset = offset
         self._holds = 1
 
-    @classmethod
-    def private(cls, size: int) -> "Piece":
-        return cls(memoryview(bytearray(size)))
+    @staticmethod
+    def private(size: int) -> "Piece":
+        return Piece(memoryview(bytearray(size)))
 
     def hold(self) -> "Piece":
         assert self._holds
@@ -30,7 +30,23 @@ class Piece:
         assert self._holds
         self._holds -= 1
         if not self._holds and self.arena is not None:
-            self.arena.give_back(self.offset, len(self.view))
+            self.arena.give_back(self.offset, self.size)
+
+    def forsake(self) -> None:
+        """Its client has gone, but may still be reading it. The pages end with their mappings."""
+        if self.arena is not None:
+            self.arena.held -= self.size
+        self.arena = None
+
+    def can_cut(self, size: int) -> bool:
+        return size == self.size or (size < self.size and not size % PAGE)
+
+    def cut(self, size: int) -> "Piece":
+        """Its first bytes become a piece of their own."""
+        assert self._holds == 1 and size < self.size
+        first = Piece(self.view[:size], self.arena, self.offset)
+        self.view, self.size, self.offset = self.view[size:], self.size - size, self.offset + size
+        return first
 
     def leave_arena(self) -> "Piece":
         """A copy, to which the caller's hold passes."""
@@ -71,6 +87,18 @@ class Arena:
         """The same bytes, all in this arena, split further where its free pages are scattered.
 
         The caller's holds pass to them, unless there is no room."""
+        here = size = 0
+        for piece in pieces:
+            here += piece.arena is self
+            size += piece.size
+        if here == len(pieces):
+            return pieces
+        if not here and (whole := self.allocate(size)) is not None:
+            for piece in pieces:
+                whole.view[whole.size - size :][: piece.size] = piece.view
+                size -= piece.size
+            release(pieces)
+            return [whole]
         adopted, copied = [], []
         copies: list[Piece] = []
         for piece in pieces:

@@ -6,6 +6,7 @@ the room of slow senders goes to the others.
 """
 
 from collections import OrderedDict
+from itertools import islice
 from typing import Protocol
 
 from rml import limits
@@ -13,6 +14,7 @@ from rml.protocol.timers import Alarm, Timers
 
 REVIEW_INTERVAL = 0.05  # seconds between looks at accounts on which senders wait
 _REVIEWED_IN_VAIN = 128  # accounts of each kind in one look, so that its cost is bounded
+_PASSED_OVER = 16  # senders that do not fit, behind which only a review looks for one that does
 
 
 class Holder(Protocol):
@@ -32,7 +34,7 @@ class Pool:
         self.orphaned = 0  # of that, what clients left behind; the living get as much again
         self.aside = 0  # not in `used`: what slow senders have brought or may bring without room
         self.unfinished: dict[Holder, Account] = {}  # these hold room for a large message
-        self.short = False  # since the last review, an account has waited for the pool's room
+        self.is_short = False  # since the last review, an account has waited for the pool's room
         self.timers = timers
         # Accounts on which senders wait, in turn; those with a client are under True.
         self.starved: dict[bool, OrderedDict[Account, None]] = {
@@ -45,9 +47,9 @@ class Pool:
     def _review(self) -> None:
         for account in list(self.being_read):
             account.reap()
-        short, self.short = self.short, False
+        was_short, self.is_short = self.is_short, False
         for holder, account in list(self.unfinished.items()):
-            if short or account.waiting:
+            if was_short or account.waiting:
                 holder.hurry()
         for starved in self.starved.values():
             in_vain = 0
@@ -61,11 +63,6 @@ class Pool:
 class Account:
     """One lane of one mailbox."""
 
-    __slots__ = (
-        *("_orphaned", "_overtaken", "_owner", "_released", "_serving", "_waiters", "attended"),
-        *("holders", "limit", "pool", "stalled_since", "stuck", "used"),
-    )
-
     def __init__(self, pool: Pool, limit: int, owner: "Owner") -> None:
         self.limit = limit
         self.used = 0  # held or promised
@@ -75,7 +72,7 @@ class Account:
         self.stalled_since: float | None = None
         self.pool = pool
         self._owner = owner
-        self._waiters: dict[Holder, int] = {}
+        self._waiters: OrderedDict[Holder, int] = OrderedDict()
         self._orphaned = 0
         self._overtaken = 0  # bytes that went ahead of the first waiter
         self._released = self._serving = False
@@ -201,13 +198,13 @@ class Account:
             self.pool.lending.pop(self, None)
         self.withdraw(holder)
 
-    def serve(self) -> None:
+    def serve(self, thoroughly: bool = False) -> None:
         if self._serving:
             return
         self._serving = True
-        self._grant_what_fits()
+        self._grant_what_fits(thoroughly)
         if self._waiters and self._owner.compact():
-            self._grant_what_fits()
+            self._grant_what_fits(thoroughly)
         self._serving = False
         pool = self.pool
         if self._waiters:
@@ -222,25 +219,33 @@ class Account:
             self.stalled_since = None
             self._owner.wanted(self)
 
-    def _grant_what_fits(self) -> None:
-        first = True
-        for holder, need in list(self._waiters.items()):
-            # Smaller mail may pass a large message that does not fit, but not for ever.
-            allowed = first or self._overtaken < self.limit // 16
-            if not (allowed and holder in self._waiters and self._fits(need)):
-                first = False
-                continue
-            self._overtaken = 0 if first else self._overtaken + need
-            if self.stalled_since is not None:
-                self.stalled_since = self.pool.timers.now
-            del self._waiters[holder]
-            self._charge(need)
-            holder.granted(need)
+    def _grant_what_fits(self, thoroughly: bool) -> None:
+        waiters = self._waiters
+        while waiters:
+            holder, need = next(iter(waiters.items()))
+            if not self._fits(need):
+                break
+            self._overtaken = 0
+            self._grant(holder, need)
+        # Smaller mail may pass a large message that does not fit, but not for ever.
+        for holder, need in list(islice(waiters.items(), 1, None if thoroughly else _PASSED_OVER)):
+            if self._overtaken >= self.limit // 16:
+                break
+            if holder in waiters and self._fits(need):
+                self._overtaken += need
+                self._grant(holder, need)
+
+    def _grant(self, holder: Holder, need: int) -> None:
+        if self.stalled_since is not None:
+            self.stalled_since = self.pool.timers.now
+        del self._waiters[holder]
+        self._charge(need)
+        holder.granted(need)
 
     def _recall(self) -> None:
         pool = self.pool
         pool_is_short = self.used + next(iter(self._waiters.values())) <= self.limit
-        pool.short |= pool_is_short
+        pool.is_short |= pool_is_short
         for account in list(pool.lending) if pool_is_short else [self]:
             pool.lending.pop(account, None)
             holders, account.holders = account.holders, {}
@@ -251,7 +256,7 @@ class Account:
         if not self._released:
             self._overtaken = 0  # the reader may be waiting for the very mail that we hold back
         self._released = False
-        self.serve()
+        self.serve(True)
         self._owner.reviewed(self)
 
 

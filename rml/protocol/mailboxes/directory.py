@@ -1,10 +1,11 @@
 """A node's mailboxes, by name. One lasts for as long as it has a client, a sender or mail."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rml import address
 from rml.formats.returns import Return
 from rml.protocol.mailboxes.mailbox import Mailbox
+from rml.protocol.mailboxes.purge import Purge
 from rml.protocol.mailboxes.search import Search
 from rml.protocol.mailboxes.sides import Reader
 from rml.protocol.mailboxes.store import Store
@@ -35,13 +36,30 @@ class Mailboxes(dict[str, Mailbox]):
         mailbox.detach(returns)
         self._in_use.pop(mailbox, None)
 
-    def purge(self, name: str, tag: int | None, source: address.Pattern) -> int:
-        mailbox = self.get(name)
-        if mailbox is None:
-            return 0
-        dropped = mailbox.purge(tag, source)
-        self.tidy(mailbox)
-        return dropped
+    def purge(
+        self, name: str, tag: int | None, source: address.Pattern, done: Callable[[int], None]
+    ) -> None:
+        def purged(count: int) -> None:
+            self.tidy(mailbox)
+            done(count)
+
+        if name in self:
+            mailbox = self[name]
+            Purge(mailbox, self.store.timers, tag, source, purged)
+        else:
+            done(0)
+
+    def clear_out(self, mailbox: Mailbox) -> None:
+        """Its mail has ended with its client, so the name's next holder must see none of it."""
+
+        def cleared(count: int) -> None:
+            mailbox.clearings -= 1
+            mailbox.dropped(count, "ended with its client")
+            mailbox.show_waiting()
+            self.tidy(mailbox)
+
+        mailbox.clearings += 1
+        Purge(mailbox, self.store.timers, None, (None, None), cleared)
 
     def tidy(self, mailbox: Mailbox) -> None:
         unused = mailbox.reader is None and not mailbox.senders and not mailbox.holds_mail

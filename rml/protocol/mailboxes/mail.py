@@ -1,16 +1,13 @@
 """The items in a mailbox, and the record of which of them its client has received."""
 
-from array import array
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from copy import copy
-from itertools import compress
 from typing import Protocol
 
 from rml import limits
-from rml.formats import records
-from rml.protocol.mailboxes.arena import Piece, release
+from rml.formats import batches, records
+from rml.formats.batches import Remains
+from rml.protocol.mailboxes.arena import Piece
 from rml.protocol.mailboxes.credit import Account
 
 _NOTHING = memoryview(b"")
@@ -19,13 +16,16 @@ _NOTHING = memoryview(b"")
 class Origin:
     """What all the mail of one flow has in common."""
 
-    __slots__ = ("account", "address", "channel", "label", "lane")
-
     def __init__(self, address: str, lane: int, account: Account) -> None:
         self.address = address
         self.lane = lane
         self.account = account
         self.channel, self.label = records.label(address, lane)
+
+    def variant(self, account: Account, kind: int) -> "Origin":
+        other = Origin(self.address, self.lane, account)
+        other.channel = self.channel | kind
+        return other
 
 
 class Feed(Protocol):
@@ -59,66 +59,72 @@ class Parcel:
         return len(self.saved) >= self.size
 
     def release(self) -> None:
-        release(self.pieces)
-        if self.streamed:
-            release(self.ahead)
+        while self.pieces:
+            piece = self.pieces.pop()
+            piece.release()
+        while self.streamed and self.ahead:
+            self.ahead.pop().release()
+
+    def extents(self) -> list[int]:
+        """The offset and the size of each stretch of the arena that it fills."""
+        extents: list[int] = []
+        end = -1
+        for piece in self.pieces:
+            if piece.offset == end:
+                extents[-1] += piece.size
+            else:
+                extents += piece.offset, piece.size
+            end = piece.offset + piece.size
+        return extents
 
 
 class Entry:
     """A batch of small messages, or one parcel."""
 
-    __slots__ = ("cost", "count", "data", "gone", "offsets", "origin", "parcel")
-
     def __init__(
         self, origin: Origin, count: int, data: bytes, cost: int, parcel: Parcel | None = None
     ) -> None:
         self.origin = origin
-        self.count = count
+        self.count = self.left = count
         self.data = data
         self.cost = cost
         self.parcel = parcel
-        self.gone: bytearray | None = None  # a flag a message, once some have been taken
-        self.offsets: Sequence[int] | None = None  # of the messages in `data`, once compacted
-
-    @property
-    def left(self) -> int:
-        return self.count if self.gone is None else self.gone.count(0)
+        self.number = -1  # of its first message, while it is shown
+        self._remains: Remains | None = None  # once some have been taken
 
     def follow_gap(self, missed: int) -> None:
         """Its first message tells of so many that were lost before it."""
         missed = min(missed, 2**32 - 1)
-        self.origin = copy(self.origin)
-        self.origin.channel |= records.AFTER_GAP
+        self.origin = self.origin.variant(self.origin.account, records.AFTER_GAP)
         if self.parcel is None:
-            self.data = records.after_gap(self.data, missed)
+            self.data = batches.after_gap(self.data, missed)
         else:
             self.parcel.missed = missed
 
-    def strike(self, start: int, end: int) -> bool:
-        """Marks messages as gone. True once all are."""
+    def strike(self, start: int, end: int) -> None:
+        """Marks messages as gone."""
         if end - start == self.count:
-            return True
-        if self.gone is None:
-            self.gone = bytearray(self.count)
-        self.gone[start:end] = b"\1" * (end - start)
-        return 0 not in self.gone
+            self.left = 0
+        else:
+            if self._remains is None:
+                self._remains = Remains(self.count)
+            self._remains.strike(start, end)
+            self.left = self._remains.left
 
-    def matching(self, tag: int | None) -> list[int]:
-        """The offsets of the messages with `tag` that are still here."""
-        offsets: Iterable[int] = self.offsets or range(self.count)
-        if tag is not None:
-            tags = [self.parcel.tag] if self.parcel else records.tags(self.data)
-            offsets = compress(offsets, (found == tag for found in tags))
-        return [offset for offset in offsets if not (self.gone and self.gone[offset])]
+    def matching(self, tag: int | None) -> list[tuple[int, int]]:
+        """The runs of messages with `tag` that are still here, by their places in the batch."""
+        if not self.left:
+            return []
+        if self.parcel is not None:
+            return [(0, 1)] if tag is None or tag == self.parcel.tag else []
+        remains = Remains(self.count) if self._remains is None else self._remains
+        return remains.runs(self.data, tag)
 
     def compact(self) -> int:
         """Drops the bytes of the messages that are gone, and returns the credit that frees."""
-        gone = self.gone
-        if gone is None:
+        if self._remains is None:
             return 0
-        offsets = self.offsets or range(self.count)
-        self.data = records.select(self.data, (not gone[offset] for offset in offsets))
-        self.offsets = array("H", (offset for offset in offsets if not gone[offset]))
+        self.data = self._remains.compact(self.data)
         freed = max(self.cost - len(self.data) - limits.BATCH_OVERHEAD - self.count, 0)
         self.cost -= freed
         return freed
@@ -126,7 +132,7 @@ class Entry:
     def renumber(self) -> int:
         """As `compact`, for an entry that no client knows by number."""
         freed = self.compact()
-        self.count, self.gone, self.offsets = self.left, None, None
+        self.count, self.number, self._remains = self.left, -1, None
         return freed
 
 
@@ -136,50 +142,45 @@ class Ledger:
     def __init__(self) -> None:
         self.next_number = 0
         self.taken = 0  # messages
-        self.numbers: list[int] = []
-        self.entries: list[Entry | None] = []
         self.partial: dict[Entry, None] = {}  # these would shrink if compacted
+        self._numbers: list[int] = []
+        self._entries: list[Entry | None] = []
         self._dead = 0
 
-    def __bool__(self) -> bool:
-        return len(self.entries) > self._dead
-
-    def __iter__(self) -> Iterator[tuple[int, Entry]]:
-        return ((n, entry) for n, entry in zip(self.numbers, self.entries, strict=True) if entry)
+    def entries(self) -> list[Entry]:
+        return [entry for entry in self._entries if entry is not None]
 
     def add(self, entry: Entry) -> None:
-        self.numbers.append(self.next_number)
-        self.entries.append(entry)
+        entry.number = self.next_number
+        self._numbers.append(self.next_number)
+        self._entries.append(entry)
         self.next_number += entry.count
 
     def find(self, number: int) -> Entry | None:
-        index = bisect_right(self.numbers, number) - 1
-        return self.entries[index] if index >= 0 and self.numbers[index] == number else None
+        index = bisect_right(self._numbers, number) - 1
+        return self._entries[index] if index >= 0 and self._numbers[index] == number else None
 
-    def take(self, start: int, end: int) -> list[Entry]:
-        """Strikes a run of messages, and returns the entries that it emptied."""
-        numbers, entries = self.numbers, self.entries
-        emptied = []
-        for index in range(
-            max(bisect_right(numbers, start) - 1, 0), bisect_right(numbers, end - 1)
-        ):
-            entry, first = entries[index], numbers[index]
+    def take(self, start: int, end: int, emptied: list[Entry]) -> None:
+        """Strikes a run of messages, and adds the entries that it empties to `emptied`."""
+        index = bisect_right(self._numbers, start) - 1
+        for at in range(max(index, 0), len(self._numbers)):
+            first, entry = self._numbers[at], self._entries[at]
+            if first >= end:
+                break
             if entry is None or first + entry.count <= start:
                 continue
             self.taken += entry.left
-            whole = start <= first and first + entry.count <= end
-            if whole or entry.strike(max(start - first, 0), min(end - first, entry.count)):
-                entries[index] = None
-                emptied.append(entry)
-                if entry.gone is not None:
-                    self.partial.pop(entry, None)
-            else:
-                self.taken -= entry.left
+            entry.strike(max(start - first, 0), min(end - first, entry.count))
+            self.taken -= entry.left
+            if entry.left:
                 self.partial[entry] = None
-        self._dead += len(emptied)
-        if self._dead * 2 > len(entries):
-            living = list(self) if self else []
-            self.numbers = [number for number, _ in living]
-            self.entries = [entry for _, entry in living]
-            self._dead = 0
-        return emptied
+                continue
+            self._entries[at] = None
+            self._dead += 1
+            emptied.append(entry)
+            if self.partial:
+                self.partial.pop(entry, None)
+        if self._dead * 2 > len(self._entries):
+            living = self.entries()
+            self._entries, self._dead = [*living], 0
+            self._numbers = [entry.number for entry in living]

@@ -3,22 +3,28 @@ client had only been shown is simply still here."""
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from rml import address, limits
 from rml.formats import records
+from rml.formats.batches import Batches
+from rml.formats.notes import Notice
+from rml.formats.records import GROUP, KEEP, LARGE, TAKEN
 from rml.formats.returns import Return
 from rml.protocol.mailboxes import returns
 from rml.protocol.mailboxes.arena import Piece, release
 from rml.protocol.mailboxes.credit import Account
-from rml.protocol.mailboxes.mail import Entry, Ledger, Parcel
+from rml.protocol.mailboxes.mail import Entry, Ledger, Origin, Parcel
 from rml.protocol.mailboxes.sides import Reader, Sender
 from rml.protocol.mailboxes.store import RETURNED, Store
 from rml.protocol.mailboxes.streams import Streams
 from rml.protocol.timers import Alarm
 
 log = logging.getLogger(__name__)
+
+_REAP_AFTER = 64 * limits.KIB  # of new mail, so that the same memory is used again
+_COMPACTED_AT_ONCE = 16 * limits.MIB
 
 
 class Mailbox:
@@ -29,12 +35,18 @@ class Mailbox:
         self.streams: Streams | None = None
         self.senders: dict[Sender, None] = {}
         self.accounts: dict[int, Account] = {}
+        self.detachments = 0
+        self.clearings = 0  # purges under way whose mail no client may see
         self._store = store
         self._shown = Ledger()
         self._waiting: deque[Entry | Callable[[], None]] = deque()
+        self._emptied = 0  # entries that wait only to be passed over
+        self._kept: dict[int, Entry] = {}  # received, and still being read where they lie
         self._held = 0  # the cost of all entries
+        self._unreaped = 0  # of that, what has come since the marks were read
         self._count = 0  # of their messages, and of those taken by the present client
         self._stall_told = False
+        self._streamed: dict[Parcel, Entry] = {}
         self._announced: dict[Parcel, float] = {}  # streams, since when
 
     def account(self, lane: int) -> Account:
@@ -58,29 +70,54 @@ class Mailbox:
         assert self.streams is not None
         self.streams.abandon()
         self.streams = self.reader = None
+        self.detachments += 1
+        shown = self._shown.entries()
         broken = self._rewind_streams({back.number: back for back in handed_back})
-        waiting = (entry for entry in self._waiting if isinstance(entry, Entry))
-        entries = [*returns.weave(self._shown, self._take_back(whole)), *waiting]
-        dropped = [entry for entry in entries if entry.origin.lane == records.GROUP]
-        entries = [entry for entry in entries if entry.origin.lane != records.GROUP]
-        self._shown, self._waiting = Ledger(), deque(entries)
-        self._count = sum(entry.left for entry in entries)
+        if whole:
+            shown = returns.weave(shown, self._take_back(whole))
+        freed: dict[Account, int] = {}
+        dropped = self._wait_again([*shown, *self._waiting], freed)
+        for entry in self._kept.values():
+            assert entry.parcel is not None
+            for piece in entry.parcel.pieces:
+                piece.forsake()
+            dropped.append(entry)
+        self._kept.clear()
         for account in list(self.accounts.values()):
             account.attend(False)
-        self._release((entry.origin.account, entry.renumber()) for entry in entries)
+        self._release(freed)
         self._drop(dropped)
         for parcel in broken:
             if parcel.feed is not None:
                 parcel.feed.discard(parcel, "its receiver went away in the middle of it")
 
+    def _wait_again(
+        self, items: list[Entry | Callable[[], None]], freed: dict[Account, int]
+    ) -> list[Entry]:
+        """Lines the mail up for the next client, and gives what is of no use to that."""
+        self._shown, self._waiting, self._count, self._emptied = Ledger(), deque(), 0, 0
+        dropped = []
+        for item in items:
+            if not isinstance(item, Entry):
+                continue
+            entry = item
+            if entry.left and entry.origin.lane == GROUP:
+                entry.strike(0, entry.count)
+                dropped.append(entry)
+            elif entry.left:
+                _add(freed, entry.origin.account, entry.renumber())
+                self._waiting.append(entry)
+                self._count += entry.left
+        return dropped
+
     def _rewind_streams(self, handed_back: dict[int, Return]) -> list[Parcel]:
         """Gives those that cannot start again."""
         broken = []
-        for number, entry in self._shown:
-            if entry.parcel is not None and entry.parcel.asked:
+        for parcel, entry in self._streamed.items():
+            if entry.number >= 0 and parcel.asked:
                 self._held -= entry.cost
-                if not returns.rewind(entry, handed_back.get(number), self.account(RETURNED)):
-                    broken.append(entry.parcel)
+                if not returns.rewind(entry, handed_back.get(entry.number), self.account(RETURNED)):
+                    broken.append(parcel)
                 self._held += entry.cost
         return broken
 
@@ -90,7 +127,10 @@ class Mailbox:
             (back.number, returns.entry_for(back, feed, self.account(RETURNED))) for back in whole
         )
         kept = [(number, entry) for number, entry in made if entry is not None]
-        self._held += sum(entry.cost for _, entry in kept)
+        for _, entry in kept:
+            self._held += entry.cost
+            if entry.parcel is not None:
+                self._streamed[entry.parcel] = entry
         self.dropped(len(whole) - len(kept), "had no room for what its client handed back")
         return kept
 
@@ -99,7 +139,7 @@ class Mailbox:
 
     @property
     def holds_mail(self) -> bool:
-        return bool(self._waiting or self._shown)
+        return self._count > self._shown.taken
 
     @property
     def shown(self) -> int:
@@ -119,6 +159,7 @@ class Mailbox:
 
     def deliver(self, entry: Entry) -> None:
         self._held += entry.cost
+        self._unreaped += entry.cost
         self._count += entry.count
         if self._waiting or not self._show(entry):
             self._waiting.append(entry)
@@ -126,6 +167,7 @@ class Mailbox:
                 self.reader.set_more(True)
 
     def announce(self, entry: Entry, stream: Parcel) -> None:
+        self._streamed[stream] = entry
         self.await_match(stream)
         self.deliver(entry)
 
@@ -156,44 +198,46 @@ class Mailbox:
             action()
 
     def show_waiting(self) -> None:
-        waiting = self._waiting
-        while waiting and self.reader is not None:
-            item = waiting[0]
-            if isinstance(item, Entry) and not self._show(item):
-                break
-            waiting.popleft()
-            if not isinstance(item, Entry):
+        while self._waiting:
+            item = self._waiting[0]
+            if isinstance(item, Entry):
+                entry = item
+                if entry.left and not self._show(entry):
+                    break
+                self._emptied -= not entry.left
+                self._waiting.popleft()
+            else:
+                self._waiting.popleft()
                 item()
         if self.reader is not None:
-            self.reader.set_more(bool(waiting))
+            self.reader.set_more(len(self._waiting) > 0)
 
     def _show(self, entry: Entry) -> bool:
-        reader, origin, shown = self.reader, entry.origin, self._shown
-        if reader is None:
+        reader, origin, parcel = self.reader, entry.origin, entry.parcel
+        if reader is None or self.clearings:
             return False
-        if entry.parcel is None:
-            if not reader.show(origin.channel, shown.next_number, origin.label, entry.data):
-                return False
-        elif not self._show_parcel(reader, entry, entry.parcel):
+        channel, data = origin.channel, entry.data
+        if parcel is not None:
+            if parcel.feed is None:
+                pieces = reader.arena.adopt(parcel.pieces)
+                if pieces is None:
+                    return False
+                parcel.pieces = pieces
+            extents = parcel.extents() if parcel.feed is None else []
+            data = Batches.describe(parcel.tag, parcel.size, extents, parcel.missed)
+            channel, parcel.number = channel | LARGE, self._shown.next_number
+        if not reader.show(channel, self._shown.next_number, origin.label, data):
             return False
-        shown.add(entry)
+        self._shown.add(entry)
         return True
 
-    def _show_parcel(self, reader: Reader, entry: Entry, parcel: Parcel) -> bool:
-        extents: list[int] = []
-        if parcel.feed is None:
-            pieces = reader.arena.adopt(parcel.pieces)
-            if pieces is None:
-                return False
-            parcel.pieces = pieces
-            extents = [each for piece in pieces for each in (piece.offset, len(piece.view))]
-        record = records.encode(parcel.tag, records.describe(parcel.size, extents), parcel.missed)
-        parcel.number, origin = self._shown.next_number, entry.origin
-        return reader.show(origin.channel | records.LARGE, parcel.number, origin.label, record)
+    def in_arena(self, size: int) -> Piece | None:
+        self.reap()
+        return None if self.reader is None else self.reader.arena.allocate(size)
 
     def allocate(self, size: int) -> Piece:
-        self.reap()
-        return (self.reader and self.reader.arena.allocate(size)) or Piece.private(size)
+        piece = self.in_arena(size)
+        return Piece.private(size) if piece is None else piece
 
     def stream(self, number: int) -> Parcel | None:
         """One that the client has been shown, and is not done with."""
@@ -208,82 +252,141 @@ class Mailbox:
         if self.streams and (stream := self.stream(number)) and self.streams.consumed(stream):
             self.strike(number, number + 1)
 
+    def reap_in_time(self) -> None:
+        if self._unreaped >= _REAP_AFTER:
+            self.reap()
+
     def reap(self) -> None:
         """Forgets what the client has received."""
-        if self.reader is not None:
-            for start, end in self.reader.taken():
-                self.strike(start, end)
+        self._unreaped = 0
+        if self.reader is None:
+            return
+        emptied: list[Entry] = []
+        for kind, start, end in self.reader.marks():
+            if kind == TAKEN:
+                self._shown.take(start, end, emptied)
+            elif kind == KEEP:
+                self._keep(start)
+            elif start in self._kept:
+                emptied.append(self._kept.pop(start))
+        if emptied:
+            self._forget(emptied)
+
+    def _keep(self, number: int) -> None:
+        entry = self._shown.find(number)
+        if entry is not None and entry.parcel is not None and not entry.parcel.streamed:
+            self._shown.take(number, number + 1, [])
+            self._kept[number] = entry
 
     def strike(self, start: int, end: int) -> None:
-        entries = self._shown.take(start, end)
-        for entry in entries:
-            if entry.parcel is not None and entry.parcel.feed and self.streams:
-                self.streams.taken(entry.parcel)
-        self._drop(entries)
+        emptied: list[Entry] = []
+        self._shown.take(start, end, emptied)
+        self._forget(emptied)
 
-    def _release(self, amounts: Iterable[tuple[Account, int]]) -> None:
+    def _forget(self, received: list[Entry]) -> None:
+        if self._streamed and self.streams is not None:
+            for entry in received:
+                if entry.parcel is not None and entry.parcel.feed is not None:
+                    del self._streamed[entry.parcel]
+                    self.streams.taken(entry.parcel)
+        self._drop(received)
+
+    def _release(self, freed: dict[Account, int]) -> None:
         """Releasing may reap, so all the amounts are known before any credit moves."""
-        freed: dict[Account, int] = {}
-        for account, amount in amounts:
-            freed[account] = freed.get(account, 0) + amount
         for account, amount in freed.items():
             self._held -= amount
             account.release(amount)
 
     def _drop(self, entries: list[Entry]) -> None:
-        parcels = [entry.parcel for entry in entries if entry.parcel is not None]
-        for parcel in parcels:
-            parcel.release()
-            self._announced.pop(parcel, None)
-        self._release([(entry.origin.account, entry.cost) for entry in entries])
-        for parcel in parcels:
+        freed: dict[Account, int] = {}
+        fed = []
+        for entry in entries:
+            _add(freed, entry.origin.account, entry.cost)
+            entry.data, parcel = b"", entry.parcel
+            if parcel is not None:
+                parcel.release()
+                if parcel.streamed:
+                    self._announced.pop(parcel, None)
+                    self._streamed.pop(parcel, None)
+                    fed.append(parcel)
+        self._release(freed)
+        for parcel in fed:
             if parcel.feed is not None:
                 parcel.feed.discard(parcel, "it was dropped from the mailbox")
 
     def compact(self) -> bool:
-        partial, self._shown.partial = self._shown.partial, {}
-        self._release((entry.origin.account, entry.compact()) for entry in partial)
-        return bool(partial)
+        freed: dict[Account, int] = {}
+        copied = 0
+        while self._shown.partial and copied < _COMPACTED_AT_ONCE:
+            entry = self._shown.partial.popitem()[0]
+            copied += entry.cost
+            _add(freed, entry.origin.account, entry.compact())
+        self._release(freed)
+        return copied > 0
 
-    def purge(self, tag: int | None, source: address.Pattern) -> int:
-        def doomed(entry: Entry) -> list[int]:
+    # Taking mail out again.
+
+    def entries(self) -> list[Entry]:
+        return self._shown.entries() + [each for each in self._waiting if isinstance(each, Entry)]
+
+    def purge(self, entries: list[Entry], tag: int | None, source: address.Pattern) -> int:
+        """Of some of its `entries`. Gives the number of messages."""
+        wanted: dict[Origin, bool] = {}
+        doomed = []
+        for entry in entries:
             origin = entry.origin
-            wanted = origin.lane != records.GROUP and address.matches(source, origin.address)
-            return entry.matching(tag) if wanted else []
-
-        return self._remove(doomed)
+            if origin not in wanted:
+                wanted[origin] = origin.lane != GROUP and address.matches(source, origin.address)
+            if wanted[origin] and entry.matching(tag):
+                doomed.append(entry)
+        return self._remove(doomed, tag)
 
     def withdraw_stream(self, parcel: Parcel) -> int:
         if self.streams is not None:
             self.streams.forget(parcel)
         release(parcel.ahead)
-        return self._remove(lambda entry: [0] if entry.parcel is parcel else [])
+        return self._remove([self._streamed[parcel]] if parcel in self._streamed else [], None)
 
-    def _remove(self, doomed: Callable[[Entry], list[int]]) -> int:
+    def _remove(self, entries: list[Entry], tag: int | None) -> int:
         self.reap()
-        runs = _runs(first + offset for first, entry in self._shown for offset in doomed(entry))
-        if runs and self.reader is not None:
-            self.reader.withdraw(runs)
-        dropped = [entry for run in runs for entry in self._shown.take(*run)]
-        removed = sum(end - start for start, end in runs)
-        waiting, self._waiting = self._waiting, deque()
-        shrunk = []
-        for item in waiting:
-            offsets = doomed(item) if isinstance(item, Entry) else []
-            removed += len(offsets)
-            self._count -= len(offsets)
-            if isinstance(item, Entry) and offsets:
-                if len(offsets) == item.count:
-                    dropped.append(item)
-                    continue
-                for start, end in _runs(offsets):
-                    item.strike(start, end)
-                shrunk.append((item.origin.account, item.renumber()))
-            self._waiting.append(item)
-        self._release(shrunk)
+        reader = self.reader
+        shown = [entry for entry in entries if entry.left and entry.number >= 0]
+        if shown and reader is not None:
+            reader.begin_withdrawal()
+            self.reap()  # what it has decided to keep without knowing of that
+        before, runs = self._count - self._shown.taken, []
+        freed: dict[Account, int] = {}
+        dropped: list[Entry] = []
+        for entry in entries:
+            if entry.number >= 0:
+                for start, end in entry.matching(tag):
+                    runs.append((entry.number + start, entry.number + end))
+            elif entry.left:
+                self._shrink(entry, tag, freed, dropped)
+        if shown and reader is not None:
+            reader.notify(Notice.WITHDRAWN, runs)
+        for start, end in runs:
+            self._shown.take(start, end, dropped)
+        removed = before - (self._count - self._shown.taken)
+        if self._emptied * 2 > len(self._waiting):
+            self._waiting = deque([each for each in self._waiting if not _is_emptied(each)])
+            self._emptied = 0
+        self._release(freed)
         self._drop(dropped)
         self.show_waiting()
         return removed
+
+    def _shrink(
+        self, entry: Entry, tag: int | None, freed: dict[Account, int], dropped: list[Entry]
+    ) -> None:
+        for start, end in entry.matching(tag):
+            self._count -= end - start
+            entry.strike(start, end)
+        if entry.left:
+            _add(freed, entry.origin.account, entry.renumber())
+        else:
+            self._emptied += 1
+            dropped.append(entry)
 
     # What the accounts ask.
 
@@ -342,11 +445,9 @@ class _HandedBack:
         self._mailbox.dropped(self._mailbox.withdraw_stream(parcel), f"lost one, as {reason}")
 
 
-def _runs(numbers: Iterable[int]) -> list[tuple[int, int]]:
-    runs: list[tuple[int, int]] = []
-    for number in numbers:
-        if runs and runs[-1][1] == number:
-            runs[-1] = (runs[-1][0], number + 1)
-        else:
-            runs.append((number, number + 1))
-    return runs
+def _add(freed: dict[Account, int], account: Account, amount: int) -> None:
+    freed[account] = freed.get(account, 0) + amount
+
+
+def _is_emptied(item: object) -> bool:
+    return isinstance(item, Entry) and not item.left

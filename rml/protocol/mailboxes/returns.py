@@ -4,13 +4,12 @@ Such mail has an account of its own, so it keeps no other mail out.
 """
 
 from bisect import bisect
-from collections.abc import Iterable, Iterator
-from copy import copy
+from collections.abc import Iterator
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from rml import limits
-from rml.formats import records
+from rml.formats import batches, records
 from rml.formats.returns import Return
 from rml.protocol.mailboxes.arena import Piece
 from rml.protocol.mailboxes.credit import Account
@@ -46,8 +45,7 @@ def rewind(entry: Entry, back: Return | None, account: Account) -> bool:
     cost = max(parcel.asked, entry.cost)
     if len(parcel.saved) < parcel.consumed or not account.take_if_free(cost - entry.cost):
         return False
-    entry.origin = copy(entry.origin)
-    entry.origin.account, entry.cost = account, cost
+    entry.origin, entry.cost = entry.origin.variant(account, 0), cost
     parcel.ahead.extendleft(reversed([*_pieces(parcel.saved[: parcel.consumed]), *parcel.pieces]))
     parcel.pieces = []
     parcel.forwarded = parcel.consumed = 0
@@ -58,25 +56,35 @@ def _pieces(view: memoryview) -> Iterator[Piece]:
     return (Piece(view[at : at + limits.PIECE]) for at in range(0, len(view), limits.PIECE))
 
 
-def weave(shown: Iterable[Numbered], returned: list[Numbered]) -> list[Entry]:
+def weave(shown: list[Entry], returned: list[Numbered]) -> list[Entry]:
     """All in the order in which they were shown."""
-    numbers, woven = sorted(number for number, _ in returned), list(returned)
-    for first, entry in shown:
-        straddles = bisect(numbers, first) < bisect(numbers, first + entry.count - 1)
-        woven += (straddles and _cut(first, entry, numbers)) or [(first, entry)]
-    # The sort is stable, so a returned first message stays before the rest of its batch.
-    return [entry for _, entry in sorted(woven, key=itemgetter(0))]
+    numbers = sorted(number for number, _ in returned)
+    places = {bisect(shown, number, key=attrgetter("number")) for number in numbers}
+    woven, back, done = [], sorted(returned, key=itemgetter(0), reverse=True), 0
+    for place in sorted(places):
+        woven += shown[done : max(place - 1, 0)]
+        near = []
+        while back and (place == len(shown) or back[-1][0] < shown[place].number):
+            near.append(back.pop())
+        if place:
+            near += _cut(shown[place - 1], numbers)
+        # The sort is stable, so a returned first message stays before the rest of its batch.
+        woven += [entry for _, entry in sorted(near, key=itemgetter(0))]
+        done = place
+    return woven + shown[done:]
 
 
-def _cut(first: int, entry: Entry, numbers: list[int]) -> list[Numbered]:
+def _cut(entry: Entry, numbers: list[int]) -> list[Numbered]:
     """The runs of a batch's remaining messages between those that come back."""
-    found = zip(entry.offsets or range(entry.count), records.split(entry.data), strict=False)
-    left = [(first + at, record) for at, record in found if not (entry.gone and entry.gone[at])]
-    parts = []
-    for _, members in groupby(left, key=lambda each: bisect(numbers, each[0])):
+    first, cost = entry.number, entry.cost
+    if bisect(numbers, first) == bisect(numbers, first + entry.count - 1):
+        return [(first, entry)]
+    left = [first + at for run in entry.matching(None) for at in range(*run)]
+    entry.compact()
+    found, parts = zip(left, batches.split(entry.data), strict=True), []
+    for _, members in groupby(found, key=lambda each: bisect(numbers, each[0])):
         run = list(members)
         data = b"".join(map(itemgetter(1), run))
         parts.append((run[0][0], Entry(entry.origin, len(run), data, len(data))))
-    if parts:
-        parts[-1][1].cost += entry.cost - sum(part.cost for _, part in parts)
+    parts[-1][1].cost += cost - sum(part.cost for _, part in parts)
     return parts

@@ -11,6 +11,8 @@ from rml.protocol.mailboxes.mail import Parcel
 from rml.protocol.mailboxes.sides import Reader
 from rml.protocol.timers import Alarm, Timers
 
+_PIECE = Notice.PIECE  # an enum's members are slow to look up
+
 
 class Streams:
     def __init__(self, reader: Reader, timers: Timers) -> None:
@@ -67,7 +69,7 @@ class Streams:
         parcel.forwarded += len(piece.view)
         for part in parts:
             parcel.pieces.append(part)
-            self._reader.notify(Notice.PIECE, parcel.number, part.offset, len(part.view))
+            self._reader.notify(_PIECE, parcel.number, part.offset, len(part.view))
 
     def _time(self, parcel: Parcel) -> None:
         if parcel not in self._paces and not parcel.all_here:

@@ -95,17 +95,12 @@ class CompletionQueue(Resource):
         attr = ffi.new("struct fi_cq_attr *", fields)
         super().__init__(domain.provider, "fid_cq", "fi_cq_open", domain.raw, attr)
         self.depend_on(domain)
-        self._fabric = domain.fabric
-        self._as_list = ffi.new("struct fid *[]", [self.fid])
+        self.fabric = domain.fabric
 
     def wait_fd(self) -> int:
         fd = ffi.new("int *")
         check(lib.fi_control(self.fid, lib.FI_GETWAIT, fd), "fi_control(FI_GETWAIT)", self.provider)
         return int(fd[0])
-
-    def try_wait(self) -> bool:
-        """Whether the provider allows sleeping on the descriptor now."""
-        return not self.closed and not lib.fi_trywait(self._fabric.raw, self._as_list, 1)
 
     def signal(self) -> None:
         check(lib.fi_cq_signal(self.raw), "fi_cq_signal", self.provider)

@@ -14,11 +14,12 @@ RELEASED: int = lib.RML_RELEASED
 CANCELLED: int = lib.FI_ECANCELED
 OVERRUN: int = lib.FI_EOVERRUN
 NO_DESCRIPTOR: CData = ffi.NULL
+NOTHING: CData = ffi.NULL
 
 count_ready: Callable[[int], int] = lib.rml_count_ready
 
 
-def pointer_to(view: memoryview) -> CData:
+def pointer_to(view: bytes | memoryview) -> CData:
     """A C array over `view`, which it keeps alive."""
     return ffi.from_buffer(view)
 
@@ -58,10 +59,15 @@ class Port:
         self.hook = address_of(ffi.addressof(lib, "rml_poll")), address_of(self.raw)
         self.poll: Callable[[], int] = partial(lib.rml_poll, self.raw)
         self.send_small: Callable[[CData, bytes, int], int] = partial(lib.rml_send_small, self.raw)
-        self.send: Callable[[int, CData, CData, int, CData], int] = partial(lib.rml_send, self.raw)
+        self.send: Callable[..., int] = partial(lib.rml_send, self.raw)
+        self.may_sleep: Callable[[], int] = partial(lib.rml_may_sleep, self.raw)
         self.transfer: Callable[[int, CData, CData, int, CData, int, int, bool], int] = partial(
             lib.rml_transfer, self.raw
         )
+
+    @property
+    def attached(self) -> bool:
+        return self._endpoint is not None
 
     @property
     def small_in_flight(self) -> int:
@@ -73,6 +79,7 @@ class Port:
         """`small` is the memory to divide among the small sends."""
         self._endpoint = endpoint
         self.raw.endpoint, self.raw.queue = endpoint.raw, queue.raw
+        self.raw.fabric = queue.fabric.raw
         self.raw.small_size = size = len(small) // self.small_count
         self.raw.small_descriptor = descriptor
         for number in range(self.small_count):

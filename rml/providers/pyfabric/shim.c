@@ -102,13 +102,19 @@ ssize_t rml_send_small(struct rml_port *port, struct rml_peer *peer, const char 
     return result;
 }
 
+/* A tail is put in at `tail_at`. It has no descriptor, so not every provider can take one. */
 ssize_t rml_send(struct rml_port *port, int operation, struct rml_peer *peer, void *buffer,
-                 size_t length, void *descriptor)
+                 size_t length, void *descriptor, void *tail, size_t tail_length, size_t tail_at)
 {
+    void *context = &port->operations[operation];
+
     if (!port->endpoint)
         return -FI_EOPBADSTATE;
-    return fi_send(port->endpoint, buffer, length, descriptor, peer->address,
-                   &port->operations[operation]);
+    if (!tail_length)
+        return fi_send(port->endpoint, buffer, length, descriptor, peer->address, context);
+    struct iovec parts[] = {
+        {buffer, tail_at}, {tail, tail_length}, {(char *)buffer + tail_at, length - tail_at}};
+    return fi_sendv(port->endpoint, parts, NULL, 3, peer->address, context);
 }
 
 ssize_t rml_receive(struct rml_port *port, int operation, void *buffer, size_t length,
@@ -139,6 +145,13 @@ ssize_t rml_transfer(struct rml_port *port, int operation, struct rml_peer *peer
     if (writing)
         return fi_writemsg(port->endpoint, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE);
     return fi_readmsg(port->endpoint, &message, FI_COMPLETION);
+}
+
+/* Whether the provider allows sleeping on the queue's descriptor now. */
+int rml_may_sleep(struct rml_port *port)
+{
+    struct fid *queue = port->queue ? &port->queue->fid : NULL;
+    return queue && !fi_trywait(port->fabric, &queue, 1);
 }
 
 /* How many sources behind a wait descriptor are ready. Most are epoll sets; others count as one. */

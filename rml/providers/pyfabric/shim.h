@@ -35,6 +35,7 @@ struct rml_entry {
 struct rml_port {
     struct fid_ep *endpoint;
     struct fid_cq *queue;
+    struct fid_fabric *fabric;
     struct rml_operation *operations;
     int64_t operation_count;
     struct rml_operation *free_small;
@@ -49,9 +50,10 @@ int rml_poll(void *argument);
 ssize_t rml_send_small(struct rml_port *port, struct rml_peer *peer, const char *frame,
                        size_t length);
 ssize_t rml_send(struct rml_port *port, int operation, struct rml_peer *peer, void *buffer,
-                 size_t length, void *descriptor);
+                 size_t length, void *descriptor, void *tail, size_t tail_length, size_t tail_at);
 ssize_t rml_receive(struct rml_port *port, int operation, void *buffer, size_t length,
                     void *descriptor, uint64_t flags);
 ssize_t rml_transfer(struct rml_port *port, int operation, struct rml_peer *peer, void *buffer,
                      size_t length, void *descriptor, uint64_t key, uint64_t remote, int writing);
+int rml_may_sleep(struct rml_port *port);
 int rml_count_ready(int fd);

@@ -1,0 +1,32 @@
+cimport cython
+
+from rml.daemon.clock cimport PatientClock
+from rml.daemon.pacing cimport Pacing
+from rml.protocol.plane cimport DataPlane
+from rml.protocol.timers cimport Timers
+
+
+@cython.final
+cdef class Source:
+    cdef readonly object polled, work, arm
+    cdef public bint always_hot, active
+
+
+cdef class Loop:
+    cdef public double poll_interval
+    cdef readonly Timers _timers
+    cdef readonly PatientClock _clock
+    cdef readonly Pacing _pacing
+    cdef readonly object _epoll
+    cdef DataPlane _plane
+    cdef dict _handlers, _edges, _hot
+    cdef set _muted
+    cdef object _spinner, _more_came
+    cdef Source _descriptors
+    cdef bint _hot_changed
+
+    @cython.locals(now=double, source=Source, ready=list, polling=bint)
+    cpdef bint _take_turn(self, tend, in_bulk) except -1
+    cdef bint _handle_descriptors(self, double timeout) except -1
+    @cython.locals(source=Source)
+    cdef bint _arm(self) except -1

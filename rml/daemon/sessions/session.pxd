@@ -1,0 +1,24 @@
+cimport cython
+
+from rml.daemon.sessions.large cimport LargeMessages
+from rml.daemon.sessions.reader cimport Reader
+from rml.ipc.notes cimport NoteReader
+from rml.protocol.flows.route cimport Route
+from rml.protocol.mailboxes.mailbox cimport Mailbox
+
+cdef long _STREAMING
+
+
+@cython.final
+cdef class Session:
+    cdef readonly object name, pid, _requests
+    cdef readonly bint closed
+    cdef readonly Mailbox mailbox
+    cdef readonly Reader reader
+    cdef object _node, _progress, _sessions, _connection, _segment, _outbound, _source
+    cdef NoteReader _notes
+    cdef LargeMessages _large
+    cdef dict _routes
+
+    @cython.locals(route=Route, count=long, data=bytes)
+    cdef void _drain(self)

@@ -1,0 +1,26 @@
+from array import array
+
+class Batches:
+    """For compiled callers only."""
+
+    @staticmethod
+    def count(batch: bytes) -> int:
+        """0 unless it is whole records."""
+    @staticmethod
+    def describe(tag: int, size: int, pieces: list[int], missed: int) -> bytes:
+        """The record of a large message. `pieces` are offsets and sizes; a stream has none."""
+
+def tags(batch: bytes) -> array[int]: ...
+def split(batch: bytes) -> list[bytes]: ...
+def after_gap(batch: bytes, missed: int) -> bytes: ...
+
+class Remains:
+    """Which of a batch's messages are still wanted. They keep the places that they began with."""
+
+    left: int
+    def __init__(self, count: int) -> None: ...
+    def strike(self, start: int, end: int) -> None: ...
+    def compact(self, batch: bytes) -> bytes:
+        """The batch without those that are struck. Later calls must be given that."""
+    def runs(self, batch: bytes, tag: int | None) -> list[tuple[int, int]]:
+        """From and to which places there are messages left, with `tag` if it is given."""

@@ -1,0 +1,43 @@
+cimport cython
+from libc.stdint cimport uint64_t
+
+
+@cython.final
+@cython.no_gc
+cdef class Chunk:
+    cdef readonly int kind
+    cdef readonly uint64_t subject, argument
+    cdef readonly object body
+    cdef readonly Py_ssize_t size
+
+    @staticmethod
+    cdef Chunk of(int kind, uint64_t subject, uint64_t argument, body)
+    @staticmethod
+    cdef list all_in(frame, Py_ssize_t start)
+    cdef Py_ssize_t footprint(self) noexcept
+
+
+@cython.final
+cdef class Header:
+    cdef public int version, kind, probe
+    cdef public long epoch, number, acknowledged, window, tail
+    cdef public bytes token
+
+    cpdef bint read(self, frame) except -1
+
+
+@cython.final
+cdef class Draft:
+    cdef readonly Py_ssize_t size
+    cdef object _memory
+    cdef Py_buffer _buffer
+
+    cpdef Draft clear(self)
+    cdef char *_claim(self, Py_ssize_t size) except NULL
+    cpdef void put(self, data)
+    cpdef void pad(self, Py_ssize_t left_out)
+    cpdef void put_header(self, Header header)
+    cpdef void put_chunks(self, list chunks, bint but_for_tail)
+    cpdef reserve(self, Py_ssize_t size)
+    cpdef view(self)
+    cpdef bytes copy(self, Py_ssize_t start)

@@ -1,0 +1,61 @@
+from rml.formats.records import Bytes
+
+class Chunk:
+    kind: int
+    subject: int
+    argument: int
+    body: Bytes
+    size: int
+    def __init__(self, kind: int, subject: int, argument: int, body: Bytes) -> None: ...
+    # These three are for compiled callers only.
+    @staticmethod
+    def of(kind: int, subject: int, argument: int, body: Bytes) -> Chunk: ...
+    @staticmethod
+    def all_in(frame: Bytes, start: int) -> list[Chunk]: ...
+    def footprint(self) -> int: ...
+
+def decode_chunks(frame: Bytes, start: int = ...) -> list[Chunk]:
+    """Their bodies may be views of `frame`."""
+
+def encode_chunks(chunks: list[Chunk]) -> bytes: ...
+def fragments(data: Bytes) -> list[tuple[int, memoryview]]:
+    """`data` in parts that each fit a frame, with their offsets."""
+
+class Header:
+    version: int
+    kind: int
+    probe: int
+    epoch: int
+    token: bytes
+    number: int
+    acknowledged: int
+    window: int
+    tail: int  # its size, if it has been sent or sealed apart
+    def __init__(
+        self,
+        kind: int = 0,
+        probe: int = 0,
+        epoch: int = 0,
+        token: bytes = b"",
+        number: int = 0,
+        acknowledged: int = 0,
+        window: int = 0,
+    ) -> None: ...
+    def read(self, frame: Bytes) -> bool:
+        """False if `frame` is too short."""
+    def __bytes__(self) -> bytes: ...
+
+class Draft:
+    """A frame being written into `memory`. Beyond the end of that is a MalformedFrame."""
+
+    size: int
+    def __init__(self, memory: bytearray | memoryview) -> None: ...
+    def clear(self) -> Draft: ...
+    def put(self, data: Bytes) -> None: ...
+    def pad(self, left_out: int) -> None:
+        """To a multiple of 8, with so many bytes that are sent from elsewhere."""
+    def put_header(self, header: Header) -> None: ...
+    def put_chunks(self, chunks: list[Chunk], but_for_tail: bool) -> None: ...
+    def reserve(self, size: int) -> memoryview: ...
+    def view(self) -> memoryview: ...
+    def copy(self, start: int) -> bytes: ...

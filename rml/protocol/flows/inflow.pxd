@@ -1,0 +1,51 @@
+cimport cython
+
+from rml.formats.batches cimport Batches
+from rml.protocol.flows.reassembly cimport Reassembly
+from rml.protocol.flows.room cimport Room
+from rml.protocol.links.conversation cimport Conversation
+from rml.protocol.mailboxes.arena cimport Piece
+from rml.protocol.mailboxes.credit cimport Account
+from rml.protocol.mailboxes.mail cimport Entry, Origin, Parcel
+from rml.protocol.mailboxes.mailbox cimport Mailbox
+from rml.protocol.timers cimport Alarm
+
+cdef long BATCH_OVERHEAD, FRAME_PAYLOAD, _REPORT_BYTES, _REPORT_WHILE_BUSY
+
+
+@cython.final
+cdef class _Step:
+    cdef object action
+    cdef readonly object piece, message
+    cdef bint ready
+
+
+@cython.final
+cdef class Inflow:
+    cdef readonly Origin origin
+    cdef object _rma, _mailboxes, _totals, _id, _gap, _steps
+    cdef Mailbox _mailbox
+    cdef Conversation _conversation
+    cdef Account _account
+    cdef Room _room
+    cdef Alarm _report_alarm
+    cdef dict _streams
+    cdef long _stored, _stored_count, _announced, _reported
+    cdef bint _report_due, _overdrawn, _closed
+
+    @cython.locals(batch=bytes)
+    cdef void records(self, long count, body)
+    cdef void _store(self, Entry entry, long size)
+    cdef void _report_in_time(self)
+    cpdef void _store_reserved(self, Entry entry, long size)
+    cdef _Step _then(self, _Step step)
+    cpdef void _ready(self, _Step step)
+    @cython.locals(step=_Step)
+    cdef void _take_steps(self)
+    cpdef void report(self)
+    cdef void _note_wait(self)
+    cdef Reassembly _arriving(self)
+    cdef void fragment(self, long piece_size, body)
+    cdef _Step _expect(self, Reassembly arriving, long size, piece)
+    @cython.locals(piece=Piece)
+    cpdef void _store_piece(self, Reassembly arriving, brought, bint last)

@@ -1,0 +1,31 @@
+cimport cython
+from libc.stdint cimport uint64_t
+
+from rml.protocol.flows.offers cimport Staged
+
+
+cdef class Item:
+    cdef readonly long size
+
+
+@cython.final
+cdef class Batch(Item):
+    cdef readonly bytes data
+    cdef readonly long messages
+    cdef object _tags
+
+
+@cython.final
+cdef class Begin(Item):
+    cdef readonly uint64_t tag
+    cdef readonly long length
+
+
+@cython.final
+cdef class Part(Item):
+    cdef readonly Staged piece
+
+
+@cython.final
+cdef class Abort(Item):
+    cdef readonly long skipped

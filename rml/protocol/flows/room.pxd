@@ -1,0 +1,32 @@
+cimport cython
+
+from rml.protocol.flows.reassembly cimport Reassembly
+from rml.protocol.links.conversation cimport Conversation
+from rml.protocol.mailboxes.credit cimport Account, Pool
+from rml.protocol.mailboxes.mail cimport Parcel
+
+cdef long PARCEL_OVERHEAD
+
+
+@cython.final
+cdef class Room:
+    cdef readonly long credit, appetite, reserved
+    cdef readonly Reassembly arriving
+    cdef Account _account
+    cdef Pool _pool
+    cdef Conversation _conversation
+    cdef object _flow
+
+    cdef void spend(self, long cost)
+    cdef long advance(self, long need) except -1
+    cdef void give_back(self, long credit)
+    cpdef void granted(self, long amount)
+    cdef void begin(self, Reassembly arriving, bint paid, long returned)
+    cdef long _cost(self, Parcel parcel) except -1
+    cdef void _reserve(self, Reassembly arriving, long cost)
+    cdef void allow(self, Parcel parcel, long size)
+    cdef void _allow_ahead(self, Reassembly arriving)
+    cdef bint make_way(self, Reassembly arriving) except -1
+    cdef void release(self, Reassembly arriving)
+    cdef void _end_aside(self, Reassembly arriving)
+    cdef Reassembly end_arrival(self)

@@ -1,0 +1,25 @@
+cimport cython
+
+from rml.protocol.flows.offers cimport Staged
+from rml.protocol.flows.outflow cimport Outflow
+
+
+@cython.final
+cdef class Route:
+    cdef readonly long start_count
+    cdef object _flows, _key, _failure, _debt, _seeking, _copier, _number, _notify, _wanted
+    cdef object _message_limit
+    cdef Outflow _flow
+    cdef long _unconfirmed, _start, _limit, _staged, _told_stored
+    cdef bint _tell_when_settled
+
+    cpdef void open(self, Outflow flow, long ahead)
+    cpdef void send(self, long count, bytes data)
+    cpdef void begin(self, tag, size)
+    cpdef void piece(self, Staged piece)
+    cpdef void whole(self, tag, Staged piece)
+    cdef void _stage(self, long position)
+    cpdef long _reach(self, Outflow flow) except -1
+    @cython.locals(step=long)
+    cpdef void update(self)
+    cdef void _tell(self, Outflow flow)

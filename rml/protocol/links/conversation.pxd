@@ -1,0 +1,26 @@
+cimport cython
+
+from rml.fragment.codec cimport Chunk
+from rml.fragment.multiplexer cimport Multiplexer
+from rml.protocol.links.paths cimport Path
+
+cpdef bytes pack(call, fields)
+
+
+@cython.final
+cdef class Traffic:
+    cdef public long bytes_sent, bytes_received, frames_sent, frames_received, replays
+    cdef public long rma_bytes, message_bytes
+
+
+@cython.final
+cdef class Conversation:
+    cdef readonly object node, fate, serials
+    cdef readonly Path path
+    cdef readonly Multiplexer outgoing
+    cdef readonly Traffic traffic
+    cdef readonly dict parties, on_path, outflows, inflows, _awaited
+    cdef dict _sinks, _partial_calls
+
+    cpdef void tell(self, call, flow, tuple fields, outbox)
+    cdef void _post(self, call, flow, serial, fields, outbox)

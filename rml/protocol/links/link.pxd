@@ -1,0 +1,50 @@
+cimport cython
+
+from rml.fragment.codec cimport Chunk, Header
+from rml.fragment.multiplexer cimport Multiplexer
+from rml.fragment.sequence cimport Frame, Receiving, Sending
+from rml.protocol.links.conversation cimport Conversation, Traffic
+from rml.protocol.links.paths cimport Path, Peer
+from rml.protocol.links.relay cimport RelayQueue, RelayTotals
+from rml.protocol.links.signals cimport Signals
+from rml.protocol.timers cimport Alarm, Timers
+
+cdef long ACK_BYTES, DATA, HEADER_SIZE
+
+
+@cython.final
+cdef class Shared:
+    cdef readonly Timers timers
+    cdef readonly Signals signals
+    cdef readonly RelayTotals relayed
+    cdef public long window
+    cdef readonly dict awake, stirred
+
+
+@cython.final
+cdef class Link:
+    cdef readonly Peer peer
+    cdef readonly object provider, wake
+    cdef public long epoch
+    cdef readonly Traffic traffic
+    cdef readonly RelayQueue forwarded
+    cdef readonly Path arrival, path
+    cdef public bint alert, given_up
+    cdef public object problem
+    cdef readonly Sending sending
+    cdef readonly Receiving receiving
+    cdef readonly Conversation conversation
+    cdef Shared _shared
+    cdef int _flag
+    cdef Alarm _ack_alarm
+    cdef bint _ack_due
+    cdef Header _header
+    cdef dict _sent_in_place
+
+    @cython.locals(sent=bint)
+    cdef bint transmit(self, Path path, Frame numbered, slot) except -1
+    cdef Header _head(self, Path path, int kind, int probe, long number)
+    cpdef void signal(self, Path path, int kind, int probe=*)
+    cdef list receive(self, long number, data)
+    cdef void heard(self, long acknowledged, long window, long size)
+    cdef void acknowledge_now(self)

@@ -1,0 +1,36 @@
+cimport cython
+
+from rml.fragment.codec cimport Chunk, Draft, Header
+from rml.fragment.seal cimport Direction, Odometer
+
+cdef long FRAGMENT, SMALLEST_TAIL
+cdef Draft _small, _unsealed, _enclosed
+
+
+@cython.final
+cdef class Peer:
+    cdef readonly object name, member
+    cdef readonly Direction outward, inward
+    cdef readonly set clear_on
+    cdef Odometer _odometer
+
+    cpdef bytes token(self, bint sealed)
+    cdef void seal(self, Header header, body, tail, bytes way, Draft into)
+
+
+@cython.final
+cdef class Path:
+    cdef readonly Peer peer, hop
+    cdef readonly object carrier, provider_id, where, destination, via, key
+    cdef readonly bint sealed, plain, rma, in_place
+    cdef readonly bytes token
+    cdef bytes _way
+    cdef bint _sealed_envelopes
+
+    cdef bytes small_frame(self, Header header, list chunks)
+    @cython.locals(last=Chunk, draft=Draft)
+    cdef bint send(self, slot, Header header, list chunks) except -1
+    cdef void _write(self, Header header, list chunks, Draft into)
+    cdef void _envelop(self, enclosed, long hops, Draft into)
+    cdef bint forward_small(self, data, long hops) except -1
+    cdef bint forward(self, slot, data, long hops) except -1

@@ -1,0 +1,21 @@
+cimport cython
+
+from rml.protocol.links.paths cimport Path
+
+
+@cython.final
+cdef class RelayTotals:
+    cdef readonly long frames, drops, queued
+
+
+@cython.final
+cdef class RelayQueue:
+    cdef readonly long size
+    cdef public bint used
+    cdef object _frames
+    cdef RelayTotals _totals
+
+    cdef void accept(self, Path path, data, long hops)
+    cdef bint _pass_at_once(self, Path path, data, long hops) except -1
+    cdef long forward_one(self, Path path, slot) except -1
+    cdef void _count(self, long size)

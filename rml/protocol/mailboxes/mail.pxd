@@ -1,0 +1,63 @@
+cimport cython
+from libc.stdint cimport uint64_t
+
+from rml.formats.batches cimport Remains
+from rml.protocol.mailboxes.arena cimport Piece
+from rml.protocol.mailboxes.credit cimport Account
+
+
+@cython.final
+cdef class Origin:
+    cdef readonly object address, channel, label
+    cdef readonly long lane
+    cdef readonly Account account
+
+    cpdef Origin variant(self, Account account, long kind)
+
+
+@cython.final
+cdef class Parcel:
+    cdef readonly uint64_t tag
+    cdef readonly long size
+    cdef readonly bint streamed
+    cdef public long missed, asked, forwarded, consumed
+    cdef public bint matched
+    cdef public list pieces
+    cdef public object feed, number, saved, ahead
+
+    @cython.locals(piece=Piece)
+    cpdef void release(self)
+    @cython.locals(piece=Piece, end=long)
+    cdef list extents(self)
+
+
+# A million may wait, which would be too many for the collector to look at in one step.
+@cython.final
+@cython.no_gc
+cdef class Entry:
+    cdef public Origin origin
+    cdef public long cost
+    cdef readonly long count, left, number
+    cdef readonly bytes data
+    cdef readonly Parcel parcel
+    cdef Remains _remains
+
+    cdef void strike(self, long start, long end)
+    @cython.locals(remains=Remains)
+    cpdef list matching(self, tag)
+    cpdef long compact(self) except -1
+    cpdef long renumber(self) except -1
+
+
+@cython.final
+cdef class Ledger:
+    cdef readonly long next_number, taken
+    cdef readonly dict partial
+    cdef list _numbers, _entries
+    cdef long _dead
+
+    cpdef list entries(self)
+    cpdef void add(self, Entry entry)
+    cpdef Entry find(self, number)
+    @cython.locals(entry=Entry, first=long, index=Py_ssize_t, at=Py_ssize_t)
+    cpdef void take(self, long start, long end, list emptied)

@@ -1,0 +1,179 @@
+"""The part of an endpoint that runs for every frame. No call blocks.
+
+The daemon's loop is: `poll`, `dispatch`, retry refused sends, and sleep on `wait_fd` only if
+`arm` allows it. Delivery is best effort and in no order; the link layer above makes it reliable.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+
+from rml import limits
+from rml.providers.destinations import Destination, Destinations
+from rml.providers.memory import Registrar, Registration
+from rml.providers.operations import Operations
+from rml.providers.pyfabric.library import AGAIN, FabricError
+from rml.providers.pyfabric.objects import AddressVector
+from rml.providers.pyfabric.port import ENTRY, FIRST_ENTRY, OVERRUN, Port, count_ready
+from rml.providers.receive import Nudger, ReceivePool
+from rml.providers.request import FabricRequest
+from rml.providers.transfers import Done, Transfers
+from rml.providers.transmit import BUFFERS_PER_SLOT, TransmitPool
+
+log = logging.getLogger(__name__)
+
+_read_entry = ENTRY.unpack_from
+_ENTRY_SIZE = ENTRY.size
+
+
+class Conveyor:
+    def __init__(self, provider: str, operations: int) -> None:
+        self.wait_fd: int | None = None
+        self._ready_when_idle = 0
+        self._broken = False
+        self._counters = Counter({"errors": 0, "reopens": 0})
+
+        self._port = Port(limits.SMALL_BUFFERS, operations)
+        self._operations = Operations(self._port, provider, self._counters)
+        self._send_small = self._port.send_small
+        self._stash, self._stashed = self._port.stash, self._port.stashed
+        self.poll_hook = self._port.hook
+
+    def _equip(
+        self, vector: AddressVector, registrar: Registrar, request: FabricRequest, nudge: bool
+    ) -> None:
+        self._destinations = Destinations(vector)
+        self._registrar = registrar
+        shared = self._operations, self._registrar
+        self._transmit = TransmitPool(*shared, request.transmit_slots)
+        self._transfers = Transfers(*shared)
+        self._receive = ReceivePool(
+            *shared, self._deliver, request.receive_buffers, request.receive_buffer_size
+        )
+        self._nudger = Nudger(*shared, self._deliver) if nudge else None
+
+    # Frames
+
+    def send_small(self, dest: Destination, frame: bytes) -> bool:
+        """False means not now: poll, and try again."""
+        result = self._send_small(dest.peer, frame, len(frame))
+        if not result:
+            return True
+        if len(frame) > limits.SMALL_FRAME:
+            raise ValueError(f"a small frame holds at most {limits.SMALL_FRAME} bytes")
+        if result != AGAIN:
+            self._operations.failed("fi_send", result, dest)
+        return False
+
+    def draft(self, slot: int, dest: Destination) -> memoryview | None:
+        """Where to write the next frame. None means not now: poll, dispatch, and try again."""
+        return self._transmit.draft(slot, dest)
+
+    def send_draft(
+        self, slot: int, dest: Destination, size: int, tail: bytes | memoryview, tail_at: int
+    ) -> bool:
+        """With `tail` put in, which is read for as long as the send takes. False means not now."""
+        return self._transmit.send(slot, dest, size, tail, tail_at)
+
+    def send(self, slot: int, dest: Destination, frame: bytes) -> bool:
+        """Both of those, for a frame that is ready."""
+        memory = self.draft(slot, dest)
+        if memory is not None:
+            memory[: len(frame)] = frame[: len(memory)]
+        return memory is not None and self.send_draft(slot, dest, len(frame), b"", 0)
+
+    def void_tails(self, dest: Destination) -> None:
+        """Their memory may change from now on, so their frames must not count."""
+        self._transmit.void_tails(dest)
+
+    def slot_ready(self, slot: int) -> bool:
+        return self._transmit.in_flight[slot] < BUFFERS_PER_SLOT
+
+    def slot_idle(self, slot: int) -> bool:
+        return not self._transmit.in_flight[slot]
+
+    # RMA
+
+    def register(self, view: memoryview, access: str) -> Registration:
+        return self._registrar.register(view, access)
+
+    def read(
+        self, dest: Destination, local: memoryview, key: int, remote_address: int, done: Done
+    ) -> bool:
+        """False means not now. Otherwise `dispatch` or `reopen` calls `done`, exactly once."""
+        return self._transfers.start(False, dest, local, key, remote_address, done)
+
+    def write(
+        self, dest: Destination, local: memoryview, key: int, remote_address: int, done: Done
+    ) -> bool:
+        """Like `read`. It is done when the data is visible at the target."""
+        return self._transfers.start(True, dest, local, key, remote_address, done)
+
+    # Progress
+
+    @property
+    def busy(self) -> bool:
+        """Whether sends or transfers are in flight, not counting sends that were given up."""
+        return bool(
+            self._transfers
+            or any(self._transmit.in_flight)
+            or self._port.small_in_flight > self._destinations.abandoned_small_sends()
+        )
+
+    def poll(self) -> bool:
+        """Makes progress. True if there is something to dispatch."""
+        return self._port.poll() != 0
+
+    def dispatch(self, receive: Callable[[memoryview], object]) -> None:
+        """Hands frames to `receive`, each valid only during the call, and ends operations."""
+        stashed = self._stashed
+        self._receiver = receive
+        taken = 0
+        try:
+            while taken < stashed[0]:  # callbacks can add to it
+                operation, start, length, status = _read_entry(
+                    self._stash, FIRST_ENTRY + taken * _ENTRY_SIZE
+                )
+                taken += 1
+                self._complete(operation, start, length, status)
+        except BaseException:
+            self._port.drop(taken)
+            raise
+        stashed[0] = 0
+        if self._receive.untidy:
+            self._settle()
+
+    def arm(self) -> bool:
+        """Whether to sleep. An edge comes only for new events, so none may be left pending."""
+        self._nudge()
+        if self._port.poll():
+            return False
+        if self.wait_fd is None:
+            return True
+        return bool(self._port.may_sleep()) and count_ready(self.wait_fd) <= self._ready_when_idle
+
+    def _complete(self, operation: int, start: int, length: int, status: int) -> None:
+        if handler := self._operations.handlers.get(operation):
+            handler(start, length, status)
+        elif status and 0 <= operation < limits.SMALL_BUFFERS:
+            self._operations.failed("a send", status, self._destinations.by_handle(start))
+        elif status:
+            log.debug("%s", self._operations.failed("fi_cq_read", status))
+            self._broken |= status == OVERRUN  # completions were lost
+
+    def _settle(self) -> None:
+        if not self._port.attached:
+            return
+        try:
+            self._receive.settle()
+        except (FabricError, OSError) as error:
+            self._counters["errors"] += 1
+            log.warning("cannot post a receive buffer: %s", error)
+            self._broken |= not self._receive.posted
+
+    def _nudge(self) -> None:
+        if self._nudger:
+            self._nudger.run(self._receive.posts, len(self._destinations))
+
+    def _deliver(self, frame: memoryview) -> None:
+        self._receiver(frame)
