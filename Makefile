@@ -62,7 +62,7 @@ format: ## Let ruff lay out the Python, and generate the blocking client
 	$(BIN)/ruff format .
 	$(BIN)/python scripts/unasync.py
 
-bench: ## rml, clear and sealed, beside ZeroMQ, NATS, MPI and fi_pingpong; about six minutes
+bench: ## rml, clear and sealed, beside ZeroMQ, NATS, MPI and fi_pingpong; about twelve minutes
 	@scripts/setup bench
 	$(BIN)/python -m bench $(ARGS)
 

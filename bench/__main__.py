@@ -1,11 +1,13 @@
 """Runs the cases. Contenders take turns, so that drift in the machine hits them all alike."""
 
 import argparse
+import fnmatch
 import json
 import os
 import platform
 import statistics
 import sys
+import time
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ def run_case(case: Case, rounds: int, seconds: float, wanted: list[str]) -> repo
     names = [n for n in case.contenders if not wanted or n in wanted]
     samples: dict[str, list[Figures]] = {name: [] for name in names}
     skipped, failed = {}, {}
+    start = time.monotonic()
     with Rig(seconds) as rig:
         for number in range(rounds):
             for name in list(samples)[:: -1 if number % 2 else 1]:
@@ -35,6 +38,7 @@ def run_case(case: Case, rounds: int, seconds: float, wanted: list[str]) -> repo
     }
     return {
         "title": case.title,
+        "seconds": time.monotonic() - start,
         "rounds": samples,
         "medians": medians,
         "skipped": skipped,
@@ -65,22 +69,31 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description="Measure rml and its peers on loopback. A missed goal is not a failure.",
-        epilog="cases:\n" + "\n".join(f"  {name:12} {case.title}" for name, case in CASES.items()),
+        epilog="cases:\n" + "\n".join(f"  {name:15} {case.title}" for name, case in CASES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("--only", type=lambda text: text.split(","), default=list(CASES), metavar="CASE,...")
-    add("--contender", action="append", default=[], metavar="NAME", help="run only these rows")
-    add("--rounds", type=int, default=3, help="the median of these is reported (default 3)")
+    add("--only", default="*", metavar="CASE,...", help="names, or patterns such as 'local-*'")
+    add(
+        "--contender",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="only these rows",
+    )
+    add("--rounds", type=int, help="the median of these is reported (default 5; long cases, fewer)")
     add("--seconds", type=float, default=0.4, help="length of a measurement (default 0.4)")
     add("--json", type=Path, metavar="FILE", help="also write every figure here")
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.only if name not in CASES]:
+    matches = {pattern: fnmatch.filter(CASES, pattern) for pattern in arguments.only.split(",")}
+    if unknown := [pattern for pattern, names in matches.items() if not names]:
         parser.error(f"no case {unknown[0]!r}: choose from {', '.join(CASES)}")
+    arguments.only = list(dict.fromkeys(name for names in matches.values() for name in names))
     rows = {row for name in arguments.only for row in CASES[name].contenders}
     if unknown := [row for row in arguments.contender if row not in rows]:
         parser.error(f"no contender {unknown[0]!r}: choose from {sorted(rows)}")
-    if arguments.rounds < 1 or not 0 < arguments.seconds <= 10:
+    if (arguments.rounds is not None and arguments.rounds < 1) or not 0 < arguments.seconds <= 10:
         parser.error("use 1 or more rounds, of up to 10 seconds")
     if arguments.json and not os.access(arguments.json.parent, os.W_OK):
         parser.error(f"cannot write in {arguments.json.parent}")
@@ -91,19 +104,18 @@ def main() -> int:
     arguments = parse_arguments()
     machine = describe_machine()
     print(", ".join(f"{key} {value}" for key, value in machine.items()))
-    print(f"medians of {arguments.rounds} rounds, with their range", flush=True)
+    print("medians of the rounds, with their range", flush=True)
     results = {}
     for name in arguments.only:
-        results[name] = run_case(
-            CASES[name], arguments.rounds, arguments.seconds, arguments.contender
-        )
+        rounds = arguments.rounds or CASES[name].rounds
+        results[name] = run_case(CASES[name], rounds, arguments.seconds, arguments.contender)
         report.show(name, results[name])
         if arguments.json:
             arguments.json.write_text(json.dumps({"machine": machine, "cases": results}, indent=1))
     goals = [(name, goal) for name in results for goal in results[name]["goals"] if goal["goal"]]
     print(f"\n{sum(goal['verdict'] == 'met' for _, goal in goals)} of {len(goals)} goals met")
     for name, goal in goals:
-        if goal["verdict"] == "MISSED":
+        if goal["verdict"] == "MISSED" or (goal["value"] is None and not arguments.contender):
             print(f"  {name}: {report.describe(goal)}")
     return 1 if any(result["failed"] for result in results.values()) else 0
 

@@ -7,6 +7,8 @@ from typing import Any
 
 Play = Callable[..., Any]
 
+TAG = 0
+
 
 def _ping(send: Callable[[], Any], recv: Callable[[], Any], count: int, gap: float) -> list[float]:
     samples = []
@@ -55,25 +57,29 @@ class BlockingLink:
 
 
 @cache
-def _buffer(size: int) -> bytearray:
+def buffer(size: int) -> bytearray:
     return bytearray(size)
 
 
 class RmlLink(BlockingLink):
-    def __init__(self, client: Any, peer: str, into: bool) -> None:
+    """Like MPI's calls, a receive names its buffer, its tag and its source, unless not `into`."""
+
+    def __init__(self, client: Any, peer: str, into: bool = True) -> None:
         self._client, self._peer, self._into = client, peer, into
 
     def sender(self, payload: bytes) -> Callable[[], Any]:
-        return partial(self._client.send, self._peer, 0, payload)
+        return partial(self._client.send, self._peer, TAG, payload)
 
     def receiver(self, size: int) -> Callable[[], Any]:
-        return partial(self._client.recv_into, _buffer(size)) if self._into else self._client.recv
+        if self._into:
+            return partial(self._client.recv_into, buffer(size), TAG, self._peer)
+        return self._client.recv
 
     def contents(self, received: Any, size: int) -> Any:
-        return memoryview(_buffer(size))[: received.size] if self._into else received.data
+        return memoryview(buffer(size))[: received.size] if self._into else received.data
 
 
-def rml(play: Play, socket: str, name: str, peer: str, into: bool = False) -> Any:
+def rml(play: Play, socket: str, name: str, peer: str, into: bool = True) -> Any:
     import rml
 
     with rml.connect(name, socket=socket, keep=False) as client:
@@ -128,16 +134,22 @@ class MpiLink(BlockingLink):
         self._world, self._byte, self._peer = world, byte, 1 - world.rank
 
     def sender(self, payload: bytes) -> Callable[[], Any]:
-        return partial(self._world.Send, [payload, self._byte], self._peer)
+        return partial(self._world.Send, [payload, self._byte], self._peer, TAG)
 
     def receiver(self, size: int) -> Callable[[], Any]:
-        return partial(self._world.Recv, [_buffer(size), self._byte], self._peer)
+        return partial(self._world.Recv, [buffer(size), self._byte], self._peer, TAG)
 
     def contents(self, received: Any, size: int) -> Any:
-        return _buffer(size)
+        return buffer(size)
 
 
-def mpi(play: Play) -> Any:
+def mpi(play: Play, over_tcp: bool) -> Any:
+    import psutil
     from mpi4py import MPI
 
-    return play(MpiLink(MPI.COMM_WORLD, MPI.BYTE), MPI.COMM_WORLD.rank == 0)
+    result = play(MpiLink(MPI.COMM_WORLD, MPI.BYTE), MPI.COMM_WORLD.rank == 0)
+    peers = {each.raddr.ip for each in psutil.Process().net_connections() if each.raddr}
+    if peers != ({"127.0.0.1"} if over_tcp else set()):
+        raise RuntimeError(f"MPI took another way than it was told: it is connected to {peers}")
+    MPI.COMM_WORLD.Barrier()  # the other end has looked too
+    return result

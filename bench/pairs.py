@@ -9,12 +9,16 @@ from typing import Any
 
 from bench.rig import (
     LOOPBACK,
+    ROOT,
+    Failed,
     Figures,
     Rig,
+    Unavailable,
     await_listening,
     await_ready,
     figures,
     free_ports,
+    last_figures,
     need_module,
     need_program,
     output,
@@ -27,12 +31,13 @@ Pair = Callable[[Rig, Job], Figures]
 
 PINGPONG_ROUNDS = 10_000
 
-# MPI ranks on one host would use shared memory: make them use TCP, on loopback.
-MPI_OVER_TCP = {
+# Debian's MPICH has only UCX, so scripts/setup fetches one that has libfabric.
+MPICH = Path(os.environ.get("RML_BENCH_MPICH", ROOT / ".cache/mpich"))
+MPICH_ON_LOOPBACK = {
+    "LD_LIBRARY_PATH": str(MPICH / "lib"),
     "MPI4PY_MPIABI": "mpich",
-    "MPIR_CVAR_NOLOCAL": "1",
-    "UCX_TLS": "tcp,self",
-    "UCX_NET_DEVICES": "lo",
+    "MPIR_CVAR_CH4_NETMOD": "ofi",
+    "MPIR_CVAR_DEBUG_SUMMARY": "1",  # names the provider, once, as it starts
     "FI_PROVIDER": "tcp",
     "FI_TCP_IFACE": "lo",
 }
@@ -126,21 +131,25 @@ def _nats_servers(rig: Rig) -> Iterator[list[str]]:
         yield [f"nats://{LOOPBACK}:{port}" for port in ports[:2]]
 
 
-def mpi(rig: Rig, job: Job) -> Figures:
-    need_module("mpi4py")
-    launcher = [need_program("mpiexec.mpich", "mpich"), "-launcher", "fork", "-iface", "lo"]
-    ranks = worker("exchange:run", transport="blocking_links:mpi", where={}, job=job, leads=None)
-    environment = MPI_OVER_TCP | {"LD_LIBRARY_PATH": _path_with_libmpi(rig)}
-    return figures([*launcher, "-hosts", LOOPBACK, "-n", "2", *ranks], environment)
+def mpi(nodes: int) -> Pair:
+    """Two ranks that take each other for remote use libfabric, and otherwise shared memory."""
 
+    def pair(rig: Rig, job: Job) -> Figures:
+        need_module("mpi4py")
+        launcher = MPICH / "bin/mpiexec.gforker"  # hydra would listen on every interface
+        if not launcher.exists():
+            raise Unavailable(f"no MPICH in {MPICH}: install micromamba, and run `make bench`")
+        where = {"over_tcp": nodes == 2}
+        command = [str(launcher), "-n", "2"]
+        command += worker(
+            "exchange:run", transport="blocking_links:mpi", where=where, job=job, leads=None
+        )
+        text = output(command, MPICH_ON_LOOPBACK | {"MPIR_CVAR_NOLOCAL": str(nodes - 1)})
+        if f"libfabric provider: tcp - {LOOPBACK}" not in text:
+            raise Failed(f"the MPICH in {MPICH} did not open libfabric's tcp on loopback")
+        return last_figures(text)
 
-def _path_with_libmpi(rig: Rig) -> str:
-    """mpi4py's wheel asks for MPICH's library by a name that Debian has changed."""
-    link = rig.folder / "libmpi.so.12"
-    for library in Path("/usr/lib").glob("*/libmpich.so.12"):
-        if not link.exists():
-            link.symlink_to(library)
-    return ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(rig.folder)]))
+    return pair
 
 
 def fi_pingpong(rig: Rig, job: Job) -> Figures:

@@ -9,7 +9,9 @@ Result = dict[str, Any]
 
 
 def show(name: str, result: Result) -> None:
-    console().print(f"\n{name}: {result['title']}", style="bold")
+    rounds = max(map(len, result["rounds"].values()), default=0)
+    effort = f"{rounds} round{'s' * (rounds != 1)}, {result['seconds']:.0f} s"
+    console().print(f"\n{name}: {result['title']} ({effort})", style="bold")
     medians = result["medians"]
     columns = list(dict.fromkeys(figure for figures in medians.values() for figure in figures))
     if columns and columns[0].startswith(SWEEP_PREFIX):

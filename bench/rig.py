@@ -94,7 +94,12 @@ def output(command: Sequence[str], env: Mapping[str, str] | None = None) -> str:
 
 
 def figures(command: Sequence[str], env: Mapping[str, str] | None = None) -> Figures:
-    return json.loads(output(command, env).splitlines()[-1])
+    return last_figures(output(command, env))
+
+
+def last_figures(text: str) -> Figures:
+    """A worker's result, among whatever its libraries have printed."""
+    return json.loads([line for line in text.splitlines() if line.startswith("{")][-1])
 
 
 def await_ready(process: subprocess.Popen[str]) -> None:

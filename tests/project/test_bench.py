@@ -27,17 +27,17 @@ def test_the_demo():
 
 @pytest.mark.slow
 def test_a_goal_with_a_side_left_out_is_not_judged(tmp_path):
-    case = bench(tmp_path, "--only", "local", "--contender", "rml one node")["local"]
-    figures = case["medians"]["rml one node"]
+    case = bench(tmp_path, "--only", "local-lat*", "--contender", "rml")["local-latency"]
+    figures = case["medians"]["rml"]
     assert 0 < figures["median us"] <= figures["p99 us"]
-    assert [goal["verdict"] for goal in case["goals"]] == ["not measured"]
+    assert [goal["verdict"] for goal in case["goals"]] == ["not measured"] * 2
 
 
 @pytest.mark.slow
 def test_sealed_figures_stand_beside_the_clear_ones(tmp_path):
-    case = bench(tmp_path, "--only", "sealing")["sealing"]
+    case = bench(tmp_path, "--only", "sealed-regions")["sealed-regions"]
     assert list(case["medians"]) == ["rml", "rml sealed"]
-    assert [goal["value"] > 0 for goal in case["goals"]] == [True] * 5
+    assert [goal["value"] > 0 for goal in case["goals"]] == [True] * 2
 
 
 @pytest.mark.slow
