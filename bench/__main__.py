@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from bench import report
-from bench.cases import CASES, Case
+from bench.cases import CASES
+from bench.goals import Case
 from bench.rig import Failed, Figures, Rig, Unavailable
 
 PEER_PACKAGES = ("pyzmq", "nats-py", "mpi4py", "distributed")
@@ -69,7 +70,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description="Measure rml and its peers on loopback. A missed goal is not a failure.",
-        epilog="cases:\n" + "\n".join(f"  {name:15} {case.title}" for name, case in CASES.items()),
+        epilog="cases:\n" + "\n".join(f"  {name:17} {case.title}" for name, case in CASES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument

@@ -1,5 +1,6 @@
 """The blocking transports: one send call and one receive call for each message."""
 
+import socket as sockets
 import time
 from collections.abc import Callable
 from functools import cache, partial
@@ -8,6 +9,7 @@ from typing import Any
 Play = Callable[..., Any]
 
 TAG = 0
+TCP_PORT = 7000  # in a namespace of its own
 
 
 def _ping(send: Callable[[], Any], recv: Callable[[], Any], count: int, gap: float) -> list[float]:
@@ -84,6 +86,32 @@ def rml(play: Play, socket: str, name: str, peer: str, into: bool = True) -> Any
 
     with rml.connect(name, socket=socket, keep=False) as client:
         return play(RmlLink(client, peer, into))
+
+
+class TcpLink(BlockingLink):
+    def __init__(self, connection: sockets.socket) -> None:
+        self._connection = connection
+
+    def sender(self, payload: bytes) -> Callable[[], Any]:
+        return partial(self._connection.sendall, payload)
+
+    def receiver(self, size: int) -> Callable[[], Any]:
+        return partial(self._connection.recv_into, buffer(size), size, sockets.MSG_WAITALL)
+
+    def contents(self, received: Any, size: int) -> Any:
+        return memoryview(buffer(size))[:received]
+
+
+def tcp(play: Play, host: str, listens: bool) -> Any:
+    if listens:
+        with sockets.create_server((host, TCP_PORT)) as server:
+            print("ready", flush=True)
+            connection, _ = server.accept()
+    else:
+        connection = sockets.create_connection((host, TCP_PORT))
+    with connection:
+        connection.setsockopt(sockets.IPPROTO_TCP, sockets.TCP_NODELAY, True)
+        return play(TcpLink(connection))
 
 
 class ZmqLink(BlockingLink):

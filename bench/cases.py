@@ -1,21 +1,13 @@
-"""Every comparison, with its goals."""
+"""Every comparison of speed, with its goals."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from bench import contenders, pairs
+from bench import contenders, isolation, pairs
 from bench.contenders import Contender
-from bench.goals import Goal, at_most, no_cliff, ratio
+from bench.goals import Case, at_most, no_cliff, ratio
 from rml import limits
 from rml.limits import KIB, MIB
-
-
-class Case(NamedTuple):
-    title: str
-    contenders: dict[str, Contender]
-    goals: Sequence[Goal] = ()
-    rounds: int = 5  # fewer where a round is long, or no goal rests on it
-
 
 RML, RECV, SEALED = "rml", "rml recv", "rml sealed"
 MIXED, THREADS = "rml mixed", "rml 100 threads"
@@ -219,11 +211,6 @@ CASES = {
             ratio("M messages/s", "1,000 idle", "none idle", ">=", 0.9),
         ],
     ),
-    "backlog": Case(
-        "recv(tag=...) behind other mail",
-        {f"{n:,} waiting": contenders.load("backlog", waiting=n) for n in (1_000_000, 10)},
-        [ratio("median us", "1,000,000 waiting", "10 waiting", "<=", 1.2)],
-    ),
     "sweep": Case(
         "Messages of 0 B to 256 MiB, one way",
         among([RML, RECV, DIRECT], "sweep", *SWEEP, stretch=0.2),
@@ -260,4 +247,5 @@ CASES = {
         [ratio(figure, "rml://", "tcp://") for figure in ("transpose-sum ms", "tasks/s")],
         rounds=1,
     ),
+    **isolation.CASES,
 }

@@ -77,7 +77,7 @@ def side_by_side(columns: dict[str, tuple[Contender, str]]) -> Contender:
 def load(function: str, sealed: bool = False, **arguments: Any) -> Contender:
     def measure(rig: Rig) -> Figures:
         sockets = list(rig.sealed_or_clear(2, sealed).sockets)
-        return figures(worker(f"loads:{function}", sockets=sockets, **arguments))
+        return figures(worker(function, sockets=sockets, **arguments))
 
     return measure
 
@@ -86,14 +86,14 @@ def transfers(
     size: int, depth: int, get: bool = False, stretch: float = 1, sealed: bool = False
 ) -> Contender:
     return lambda rig: load(
-        "transfers", sealed, size=size, depth=depth, get=get, seconds=rig.seconds * stretch
+        "loads:transfers", sealed, size=size, depth=depth, get=get, seconds=rig.seconds * stretch
     )(rig)
 
 
 def crowd(senders: int, sinks: int) -> Contender:
     def measure(rig: Rig) -> Figures:
         node, total = rig.cluster()[1].name, int(CROWD_RATE * rig.seconds)
-        return load("crowd", node=node, senders=senders, sinks=sinks, total=total)(rig)
+        return load("loads:crowd", node=node, senders=senders, sinks=sinks, total=total)(rig)
 
     return measure
 

@@ -2,10 +2,10 @@
 
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from bench.rig import Figures
+from bench.rig import Figures, Rig
 
 Medians = dict[str, Figures]  # by contender
 
@@ -34,6 +34,13 @@ class Goal(NamedTuple):
         return {"text": self.text, "value": value, "goal": goal, "verdict": verdict}
 
 
+class Case(NamedTuple):
+    title: str
+    contenders: dict[str, Callable[[Rig], Figures]]
+    goals: Sequence[Goal] = ()
+    rounds: int = 5  # fewer where a round is long, or no goal rests on it
+
+
 def ratio(
     figure: str, ours: str, theirs: str, relation: str | None = None, bound: float | None = None
 ) -> Goal:
@@ -44,7 +51,7 @@ def ratio(
 
 
 def at_most(figure: str, contender: str, bound: float) -> Goal:
-    return Goal(figure, lambda medians: medians[contender][figure], "<=", bound)
+    return Goal(f"{figure}: {contender}", lambda medians: medians[contender][figure], "<=", bound)
 
 
 def sweep_rates(figures: Figures) -> dict[int, float]:

@@ -131,7 +131,7 @@ def backlog(sockets: list[str], waiting: int) -> Figures:
             start = time.perf_counter()
             receiver.recv(tag=2)
             samples.append(time.perf_counter() - start)
-    return {"median us": statistics.median(samples) * 1e6, "first us": samples[0] * 1e6}
+    return {"median us": statistics.median(samples) * 1e6, "first s": samples[0]}
 
 
 def collectives(sockets: list[str]) -> Figures:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from bench.hosts import Host
 from bench.rig import (
     LOOPBACK,
     ROOT,
@@ -25,6 +26,7 @@ from bench.rig import (
     running,
     worker,
 )
+from rml.testing import Node
 
 Job = dict[str, Any]  # the arguments of exchange.lead
 Pair = Callable[[Rig, Job], Figures]
@@ -61,7 +63,15 @@ def rml(
 ) -> Pair:
     def pair(rig: Rig, job: Job) -> Figures:
         cluster = rig.sealed_or_clear(nodes, sealed)
-        here, there = cluster[0], cluster[nodes - 1]
+        return rml_between(cluster[0], cluster[nodes - 1], transport, **where)(rig, job)
+
+    return pair
+
+
+def rml_between(
+    here: Node, there: Node, transport: str = "blocking_links:rml", **where: Any
+) -> Pair:
+    def pair(rig: Rig, job: Job) -> Figures:
         leader, follower = _names()
         return _play(
             transport,
@@ -69,6 +79,20 @@ def rml(
             {"socket": here.socket, "name": leader, "peer": f"{there.name}/{follower}", **where},
             {"socket": there.socket, "name": follower, "peer": f"{here.name}/{leader}", **where},
         )
+
+    return pair
+
+
+def tcp(here: Host, there: Host) -> Pair:
+    def pair(rig: Rig, job: Job) -> Figures:
+        def end(host: Host, leads: bool) -> list[str]:
+            where = {"host": there.address, "listens": not leads}
+            arguments = {"transport": "blocking_links:tcp", "where": where, "job": job}
+            return [*host.prefix, *worker("exchange:run", **arguments, leads=leads)]
+
+        with running(end(there, False)) as follower:
+            await_ready(follower)
+            return figures(end(here, True))
 
     return pair
 
