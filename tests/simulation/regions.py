@@ -83,8 +83,7 @@ class Errand:
             assert len(self.answers) == 1 and self.quieted, f"answered {len(self.answers)} times"
             assert not self.local.strip(b"\0"), "local memory was touched late"
             (error,) = self.answers
-            path = () if self.write else [("rma",)]  # a put outlives its path
-            excused = excuses & {self.source.name, self.owner.name, *path}
+            excused = excuses & {self.source.name, self.owner.name}
             denied = self.cut_short and isinstance(error, errors.AccessDenied)
             assert not error or excused or denied, f"a transfer failed without cause: {error}"
         if self.owner.running:

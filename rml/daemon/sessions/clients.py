@@ -1,8 +1,6 @@
 """Takes in the clients that come to the socket, and knows those that are attached."""
 
 import contextlib
-import errno
-import logging
 import os
 import socket
 from itertools import count
@@ -10,17 +8,14 @@ from typing import Any
 
 import trio
 
-from rml import address, errors, limits
+from rml import address, errors
 from rml.daemon.clock import PatientClock
 from rml.daemon.progress import Progress
+from rml.daemon.sessions.greeters import Greeters
 from rml.daemon.sessions.listener import Door
 from rml.daemon.sessions.session import Session, Sessions
 from rml.ipc import handshake, segment
 from rml.protocol.node import Node
-
-log = logging.getLogger(__name__)
-
-_ACCEPT_PAUSE = 0.05
 
 
 class Clients:
@@ -42,79 +37,14 @@ class Clients:
         self._segment_size = segment.size_for(mailbox_limit)
         self._welcome = welcome
         self._serials = count(1)
-        self._greeters: dict[trio.CancelScope, None] = {}
 
     async def serve(self, door: Door, listener: socket.socket) -> None:
-        # Given up when descriptors run out, so that the client can still be told why.
-        spare: int | None = os.dup(listener.fileno())
-        self._progress.give_way_to(listener.fileno())
-        try:
-            async with trio.open_nursery() as nursery:
-                while True:
-                    await trio.lowlevel.wait_readable(listener)
-                    with contextlib.suppress(OSError):
-                        spare = os.dup(listener.fileno()) if spare is None else spare
-                    try:
-                        nursery.start_soon(self._greet, door, listener.accept()[0])
-                    except OSError as error:
-                        if spare is not None and error.errno in (errno.EMFILE, errno.ENFILE):
-                            os.close(spare)
-                            spare = None
-                            with contextlib.suppress(OSError), listener.accept()[0] as connection:
-                                _refuse(connection, _shortage(error))
-                        else:
-                            await trio.sleep(_ACCEPT_PAUSE)
-        finally:
-            self._progress.remove(listener.fileno())
-            if spare is not None:
-                os.close(spare)
-
-    async def _greet(self, door: Door, connection: socket.socket) -> None:
-        connection.setblocking(False)
-        with contextlib.ExitStack() as unless_attached:
-            unless_attached.callback(connection.close)
-            try:
-                _, user, group = handshake.credentials(connection)
-                if not door.admits(user, group, connection):
-                    raise errors.DaemonUnavailable(door.refusal())
-                if greeting := await self._read_greeting(connection):
-                    self.attach(connection, greeting.get("name"), bool(greeting.get("keep")))
-                    unless_attached.pop_all()
-            except errors.Error as error:
-                _refuse(connection, error)
-            except (ValueError, TypeError) as error:
-                log.warning("refused a connection to the socket: %s", error)
-                _refuse(connection, errors.DaemonUnavailable(f"the daemon refused: {error}"))
-            except ConnectionError:
-                pass
-            except OSError as error:
-                _refuse(connection, _shortage(error))
-            except MemoryError:
-                _refuse(connection, _shortage(OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))))
-
-    async def _read_greeting(self, connection: socket.socket) -> dict[str, Any] | None:
-        if len(self._greeters) >= limits.GREETERS:
-            next(iter(self._greeters)).cancel()
-        data = b""
-        with trio.move_on_after(limits.GREETING_TIMEOUT) as scope:
-            self._greeters[scope] = None
-            try:
-                while (greeting := handshake.decode(data)) is None:
-                    try:
-                        more = connection.recv(limits.GREETING)
-                    except BlockingIOError:
-                        await trio.lowlevel.wait_readable(connection)
-                        continue
-                    if not more:
-                        return None
-                    data += more
-                return greeting
-            finally:
-                del self._greeters[scope]
-        return None
+        self._progress.stir()
+        greeters = Greeters(door, listener, self._progress, self._node.timers, self.attach)
+        with contextlib.closing(greeters):
+            await trio.sleep_forever()
 
     def attach(self, connection: socket.socket, name: object, keep: bool) -> None:
-        self._progress.stir()
         if name is None:
             name = address.generated_name(
                 self._node.network.membership.me.ident, next(self._serials)
@@ -169,16 +99,3 @@ class Clients:
         for session in list(self.sessions.values()):
             session.reader.set_stopping()
             session.finish()
-
-
-def _shortage(error: OSError) -> errors.Error:
-    out_of_descriptors = error.errno in (errno.EMFILE, errno.ENFILE)
-    remedy = "close some, or raise its limit with ulimit -n" if out_of_descriptors else "try later"
-    text = f"the daemon cannot take another client: {error.strerror}; {remedy}"
-    log.warning("%s", text)
-    return errors.DaemonUnavailable(text)
-
-
-def _refuse(connection: socket.socket, error: errors.Error) -> None:
-    with contextlib.suppress(OSError):
-        connection.send(handshake.encode({"error": errors.to_wire(error)}), socket.MSG_DONTWAIT)

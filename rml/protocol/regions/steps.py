@@ -111,8 +111,8 @@ class Step(Operation):
         self._sever()
         if self.transfer.write:
             self._fence()
-        else:
-            self._finish(self._broken())
+        else:  # what the first try may yet bring was in the region during the get, too
+            self.in_frames()
 
     def _fence(self) -> None:
         """Repeats a write in frames, once the owner has made sure that it cannot land by RMA."""
@@ -134,16 +134,13 @@ class Step(Operation):
         for step in steps:
             step.in_frames()
 
-    def _broken(self) -> errors.DeliveryError:
-        node = self.conversation.node
-        broke = errors.DeliveryError(f"the path to node {node} broke in mid-transfer", node)
-        return self._network.obstacle(node) or self.conversation.fate or broke
-
     def in_frames(self) -> None:
         conversation, lease, size = self.conversation, self.lease.number, self.size
         assert lease is not None
-        if self.transfer.error or conversation.fate:
-            self._finish(self.transfer.error or self._broken())
+        if self.transfer.error:
+            self._finish(self.transfer.error)
+        elif conversation.fate:
+            self._finish(self._network.obstacle(conversation.node) or conversation.fate)
         elif (part := self._memory()) is None:
             return
         elif self.transfer.write:

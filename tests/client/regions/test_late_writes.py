@@ -265,7 +265,7 @@ def test_a_put_that_is_cut_in_half_does_not_go_on_later(lan, timeout, encrypt):
 
 
 @slow
-def test_a_get_that_is_cut_in_half_does_not_go_on_later(lan):
+def test_a_get_that_is_cut_in_half_is_repeated_and_does_not_go_on_later(lan):
     with cluster(providers=BOTH, peer_timeout=4, encrypt=False) as nodes:
         a, b = lan.start(nodes, "ab")
         with (
@@ -276,8 +276,9 @@ def test_a_get_that_is_cut_in_half_does_not_go_on_later(lan):
         ):
             client.get(theirs.key, into=ours.buffer)
             with stalled(lan, b, a, after=MIB // 2):
-                with pytest.raises(rml.DeliveryError):
-                    client.get(theirs.key, into=ours.buffer, timeout=PATIENCE)
+                theirs.buffer[:] = b"\2" * MIB
+                client.get(theirs.key, into=ours.buffer, timeout=PATIENCE)
+                assert holds(ours, 2)
                 ours.buffer[:] = b"\3" * MIB
             drain(lan, owner, "a")
             assert holds(ours, 3)
