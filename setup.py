@@ -8,10 +8,10 @@ from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
 
 JOBS = min(len(os.sched_getaffinity(0)), 8)
-FLAGS = ["-std=gnu11", "-fvisibility=hidden", "-Wno-unused-const-variable"]
+FLAGS = ["-std=gnu11", "-fvisibility=hidden", "-fno-plt", "-Wno-unused-const-variable"]
 FLAGS += [] if "-O" in os.environ.get("CFLAGS", "") else ["-O2", "-g0"]
-# Cython makes a wrong call of a cimported cpdef method that is passed on instead of called.
-FLAGS += ["-Werror=incompatible-pointer-types"]
+# The error catches a cimported cpdef method that is passed on, which Cython would call wrongly.
+FOR_CYTHON = ["-include", "counting.h", "-Werror=incompatible-pointer-types"]
 DIRECTIVES = {
     "annotation_typing": False,  # annotations are mypy's
     "auto_pickle": False,
@@ -22,7 +22,7 @@ DIRECTIVES = {
 }
 
 
-def extension(name: str, sources: list[str]) -> Extension:
+def extension(name: str, sources: list[str], *flags: str) -> Extension:
     """On the stable ABI, so that one wheel serves Python 3.11 and everything later."""
     return Extension(
         name,
@@ -30,7 +30,7 @@ def extension(name: str, sources: list[str]) -> Extension:
         depends=sorted(glob("rml/**/*.h", recursive=True)),
         include_dirs=["rml/ipc/native"],
         define_macros=[("Py_LIMITED_API", "0x030B0000"), ("CYTHON_CLINE_IN_TRACEBACK", "0")],
-        extra_compile_args=FLAGS,
+        extra_compile_args=[*FLAGS, *flags],
         py_limited_api=True,
     )
 
@@ -42,7 +42,8 @@ def cython_sources() -> list[Path]:
 
 
 def compiled(paths: list[Path]) -> list[Extension]:
-    modules = [extension(".".join(path.with_suffix("").parts), [str(path)]) for path in paths]
+    names = {".".join(path.with_suffix("").parts): str(path) for path in paths}
+    modules = [extension(name, [source], *FOR_CYTHON) for name, source in names.items()]
     return cythonize(
         modules, build_dir="build/cython", nthreads=JOBS, quiet=True, compiler_directives=DIRECTIVES
     )

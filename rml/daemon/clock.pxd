@@ -1,5 +1,7 @@
 cimport cython
 
+cdef object monotonic
+
 
 @cython.final
 cdef class PatientClock:

@@ -12,6 +12,7 @@ from rml.errors import Error
 from rml.limits import REOPEN_PAUSE
 from rml.protocol.links.carrier import Carrier
 from rml.protocol.node import Node
+from rml.protocol.plane import Inlet
 from rml.protocol.timers import Alarm
 from rml.providers.endpoint import Endpoint
 
@@ -44,8 +45,8 @@ class Fabric:
         self._network.contacts.carriers = {endpoint.name: endpoint for endpoint in endpoints}
         progress.poll_interval = min((each.longest_sleep for each in endpoints), default=inf)
         for endpoint in endpoints:
-            work = partial(endpoint.dispatch, partial(self._node.plane.receive, endpoint))
-            self._sources[endpoint] = Source(endpoint.poll_hook, work, endpoint.arm)
+            endpoint.deliver_to(Inlet(self._node.plane, endpoint))
+            self._sources[endpoint] = Source(endpoint.poll_hook, endpoint.dispatch, endpoint.arm)
             self._listen(endpoint)
 
     def _listen(self, endpoint: Endpoint) -> None:

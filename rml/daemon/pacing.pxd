@@ -1,5 +1,7 @@
 cimport cython
 
+cdef double _TURN, _WARM
+
 
 @cython.final
 cdef class Pacing:
@@ -12,5 +14,5 @@ cdef class Pacing:
     @cython.locals(left=double)
     cpdef double poll_time(self, double now) except? -1
     cpdef nap_time(self, double now, double deadline, double poll_interval)
-    cpdef void woken(self, double now)
-    cpdef void gathered(self, double now, bint more_came)
+    cpdef woken(self, double now)
+    cpdef gathered(self, double now, bint more_came)

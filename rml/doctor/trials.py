@@ -56,6 +56,7 @@ def look(request: FabricRequest) -> Look:
 
 def round_trip(name: str, request: FabricRequest) -> Trip:
     """Sends frames from an endpoint to itself, so that nothing leaves this machine."""
+    from rml.fragment.codec import Sink
     from rml.providers.endpoint import Endpoint
     from rml.providers.offers import choose_site, usable_offers
 
@@ -71,6 +72,7 @@ def round_trip(name: str, request: FabricRequest) -> Trip:
     arrived: list[bytes] = []
 
     with Endpoint(site, replace(request, ports=None)) as endpoint:
+        endpoint.deliver_to(Sink(arrived.append))
         itself = endpoint.destination(endpoint.address)
 
         def drive(done: Callable[[], object]) -> None:
@@ -79,7 +81,7 @@ def round_trip(name: str, request: FabricRequest) -> Trip:
                     cause = itself.last_error or "no error was reported"
                     raise Error(f"nothing reached {endpoint.where} in {patience:.0f} s ({cause})")
                 if endpoint.poll():
-                    endpoint.dispatch(lambda frame: arrived.append(bytes(frame)))
+                    endpoint.dispatch()
 
         def bounce(frame: bytes) -> float:
             start = time.perf_counter()

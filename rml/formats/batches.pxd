@@ -15,6 +15,6 @@ cdef class Remains:
     cdef readonly long left
     cdef bytearray _fates
 
-    cpdef void strike(self, long start, long end)
+    cpdef strike(self, long start, long end)
     cpdef bytes compact(self, bytes batch)
     cpdef list runs(self, bytes batch, tag)

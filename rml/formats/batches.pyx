@@ -94,7 +94,7 @@ cdef class Remains:
         self.left = count
         self._fates = bytearray(count)
 
-    cpdef void strike(self, long start, long end):
+    cpdef strike(self, long start, long end):
         cdef char *fates = self._fates
         for at in range(max(start, 0), min(end, len(self._fates))):
             if fates[at] == HERE:

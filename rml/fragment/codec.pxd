@@ -3,6 +3,26 @@ from libc.stdint cimport uint64_t
 
 
 @cython.final
+cdef class Span:
+    cdef readonly Py_ssize_t size
+    cdef const char *_data
+    cdef Py_ssize_t _start
+    cdef object _memory
+    cdef Py_buffer _buffer
+
+    cpdef Span select(self, Py_ssize_t start, Py_ssize_t size)
+    cpdef narrow(self, Py_ssize_t front, Py_ssize_t back)
+    cpdef bytes copy(self, Py_ssize_t start, Py_ssize_t end)
+    cpdef part(self, Py_ssize_t start, Py_ssize_t end)
+
+
+cdef class Sink:
+    cdef object _function
+
+    cdef take(self, Span frame)
+
+
+@cython.final
 @cython.no_gc
 cdef class Chunk:
     cdef readonly int kind
@@ -13,7 +33,7 @@ cdef class Chunk:
     @staticmethod
     cdef Chunk of(int kind, uint64_t subject, uint64_t argument, body)
     @staticmethod
-    cdef list all_in(frame, Py_ssize_t start)
+    cdef list all_in(Span frame, Py_ssize_t start)
     cdef Py_ssize_t footprint(self) noexcept
 
 
@@ -23,7 +43,7 @@ cdef class Header:
     cdef public long epoch, number, acknowledged, window, tail
     cdef public bytes token
 
-    cpdef bint read(self, frame) except -1
+    cpdef bint read(self, Span frame) except -1
 
 
 @cython.final
@@ -31,13 +51,15 @@ cdef class Draft:
     cdef readonly Py_ssize_t size
     cdef object _memory
     cdef Py_buffer _buffer
+    cdef Span _span
 
+    cpdef Span span(self)
     cpdef Draft clear(self)
     cdef char *_claim(self, Py_ssize_t size) except NULL
-    cpdef void put(self, data)
-    cpdef void pad(self, Py_ssize_t left_out)
-    cpdef void put_header(self, Header header)
-    cpdef void put_chunks(self, list chunks, bint but_for_tail)
+    cpdef put(self, data)
+    cpdef pad(self, Py_ssize_t left_out)
+    cpdef put_header(self, Header header)
+    cpdef put_chunks(self, list chunks, bint but_for_tail)
     cpdef reserve(self, Py_ssize_t size)
     cpdef view(self)
     cpdef bytes copy(self, Py_ssize_t start)

@@ -47,6 +47,52 @@ cdef inline Py_ssize_t padded(Py_ssize_t size) noexcept:
     return size + 7 & ~7
 
 
+cdef inline bint same_secret(const char *one, const char *other) noexcept:
+    """In a time that does not show where they differ."""
+    cdef char difference = 0
+    for at in range(<int>TOKEN_SIZE):
+        difference |= one[at] ^ other[at]
+    return not difference
+
+
+@cython.final
+cdef class Span:
+    def __cinit__(self, memory):
+        self._memory = memoryview(memory)
+        PyObject_GetBuffer(memory, &self._buffer, PyBUF_SIMPLE)
+        self.select(0, self._buffer.len)
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self._buffer)
+
+    cpdef Span select(self, Py_ssize_t start, Py_ssize_t size):
+        if not (0 <= start and 0 <= size <= self._buffer.len - start):
+            raise MalformedFrame("it is cut short")
+        self._data, self._start, self.size = <const char *>self._buffer.buf + start, start, size
+        return self
+
+    cpdef narrow(self, Py_ssize_t front, Py_ssize_t back):
+        self.select(self._start + front, self.size - front - back)
+
+    cpdef bytes copy(self, Py_ssize_t start, Py_ssize_t end):
+        if not 0 <= start <= end <= self.size:
+            raise MalformedFrame("it is cut short")
+        return self._data[start:end]
+
+    cpdef part(self, Py_ssize_t start, Py_ssize_t end):
+        if end - start < WORTH_LENDING or start < 0 or end > self.size:
+            return self.copy(start, end)
+        return self._memory[self._start + start : self._start + end]
+
+
+cdef class Sink:
+    def __init__(self, function):
+        self._function = function
+
+    cdef take(self, Span frame):
+        self._function(frame.copy(0, frame.size))
+
+
 @cython.final
 @cython.no_gc
 cdef class Chunk:
@@ -62,28 +108,20 @@ cdef class Chunk:
         return chunk
 
     @staticmethod
-    cdef list all_in(frame, Py_ssize_t start):
-        cdef Py_buffer buffer
+    cdef list all_in(Span frame, Py_ssize_t start):
         cdef WireChunk head
         cdef list chunks = []
-        cdef const char *data
         cdef Py_ssize_t end
-        PyObject_GetBuffer(frame, &buffer, PyBUF_SIMPLE)
-        try:
-            data = <const char *>buffer.buf
-            while start + <Py_ssize_t>sizeof(head) <= buffer.len:
-                memcpy(&head, data + start, sizeof(head))
-                start += sizeof(head)
-                end = start + <Py_ssize_t>head.size
-                if end > buffer.len or head.kind > 255 or head.argument > LARGEST:
-                    raise MalformedFrame("a chunk's head is wrong")
-                body = data[start:end] if head.size < WORTH_LENDING else frame[start:end]
-                chunks.append(Chunk.of(head.kind, head.subject, head.argument, body))
-                start += padded(head.size)
-            if start != buffer.len:
-                raise MalformedFrame("its chunks do not end where it does")
-        finally:
-            PyBuffer_Release(&buffer)
+        while start + <Py_ssize_t>sizeof(head) <= frame.size:
+            memcpy(&head, frame._data + start, sizeof(head))
+            start += sizeof(head)
+            end = start + <Py_ssize_t>head.size
+            if head.kind > 255 or head.argument > LARGEST:
+                raise MalformedFrame("a chunk's head is wrong")
+            chunks.append(Chunk.of(head.kind, head.subject, head.argument, frame.part(start, end)))
+            start += padded(head.size)
+        if start != frame.size:
+            raise MalformedFrame("its chunks do not end where it does")
         return chunks
 
     cdef Py_ssize_t footprint(self) noexcept:
@@ -93,7 +131,7 @@ cdef class Chunk:
 def decode_chunks(frame, Py_ssize_t start=sizeof(WireHeader)):
     if start < 0:
         raise ValueError("chunks cannot begin before their frame")
-    return Chunk.all_in(frame, start)
+    return Chunk.all_in(Span(frame), start)
 
 
 def encode_chunks(list chunks not None):
@@ -116,20 +154,17 @@ cdef class Header:
         self.token, self.number, self.acknowledged = token, number, acknowledged
         self.window = window
 
-    cpdef bint read(self, frame) except -1:
-        cdef Py_buffer buffer
+    cpdef bint read(self, Span frame) except -1:
         cdef WireHeader wire
-        PyObject_GetBuffer(frame, &buffer, PyBUF_SIMPLE)
-        cdef bint long_enough = buffer.len >= <Py_ssize_t>sizeof(wire)
-        if long_enough:
-            memcpy(&wire, buffer.buf, sizeof(wire))
-        PyBuffer_Release(&buffer)
-        if not long_enough:
+        if frame.size < <Py_ssize_t>sizeof(wire):
             return False
+        memcpy(&wire, frame._data, sizeof(wire))
         self.version, self.kind, self.probe = wire.version, wire.kind, wire.probe
         self.epoch, self.window, self.tail = wire.epoch, wire.window, wire.tail
         self.number, self.acknowledged = min(wire.number, LARGEST), min(wire.acknowledged, LARGEST)
-        self.token = wire.token[:TOKEN_SIZE]
+        # The same object as before, if it can be: that has its hash already.
+        if len(self.token) != TOKEN_SIZE or not same_secret(self.token, wire.token):
+            self.token = wire.token[:TOKEN_SIZE]
         return True
 
     def __bytes__(self):
@@ -147,6 +182,11 @@ cdef class Draft:
     def __dealloc__(self):
         PyBuffer_Release(&self._buffer)
 
+    cpdef Span span(self):
+        if self._span is None:
+            self._span = Span(self._memory)
+        return self._span.select(0, self.size)
+
     cpdef Draft clear(self):
         self.size = 0
         return self
@@ -157,7 +197,7 @@ cdef class Draft:
         self.size += size
         return <char *>self._buffer.buf + self.size - size
 
-    cpdef void put(self, data):
+    cpdef put(self, data):
         cdef Py_buffer buffer
         PyObject_GetBuffer(data, &buffer, PyBUF_SIMPLE)
         try:
@@ -165,11 +205,11 @@ cdef class Draft:
         finally:
             PyBuffer_Release(&buffer)
 
-    cpdef void pad(self, Py_ssize_t left_out):
+    cpdef pad(self, Py_ssize_t left_out):
         cdef Py_ssize_t size = -(self.size + left_out) & 7
         memset(self._claim(size), 0, size)
 
-    cpdef void put_header(self, Header header):
+    cpdef put_header(self, Header header):
         cdef WireHeader wire
         if len(header.token) != TOKEN_SIZE:
             raise ValueError(f"a token has {TOKEN_SIZE} bytes")
@@ -179,7 +219,7 @@ cdef class Draft:
         memcpy(wire.token, <const char *>header.token, TOKEN_SIZE)
         memcpy(self._claim(sizeof(wire)), &wire, sizeof(wire))
 
-    cpdef void put_chunks(self, list chunks, bint but_for_tail):
+    cpdef put_chunks(self, list chunks, bint but_for_tail):
         cdef Chunk chunk
         cdef WireChunk head
         cdef Py_ssize_t left = len(chunks)

@@ -1,21 +1,30 @@
 cimport cython
 
 from rml.fragment.codec cimport Chunk
+from rml.fragment.fifo cimport Fifo
 
 cdef long _SMALL
 
 
+cdef class Sleeper:
+    cdef bint is_awake
+    cdef list _awake
+
+    cdef wake(self)
+
+
 @cython.final
 cdef class Multiplexer:
-    cdef readonly object control
+    cdef readonly Fifo control
     cdef readonly long queued
-    cdef object _newcomers, _turns, _wake
+    cdef Fifo _newcomers, _turns
+    cdef Sleeper _owner
     cdef bint _overtaken
 
-    cpdef void post(self, outbox, Chunk chunk)
+    cpdef post(self, Fifo outbox, Chunk chunk)
     @cython.locals(chunk=Chunk)
     cpdef list take(self, long capacity, bint control_only)
-    @cython.locals(chunk=Chunk, share=long)
+    @cython.locals(chunk=Chunk, outbox=Fifo, share=long)
     cdef long _serve_newcomers(self, list chunks, long room) except -1
-    @cython.locals(chunk=Chunk)
+    @cython.locals(chunk=Chunk, outbox=Fifo)
     cdef long _serve_in_turn(self, list chunks, long room) except -1

@@ -3,79 +3,93 @@
 One that comes with a single small chunk does not wait for the turns of all who have more.
 """
 
-from collections import deque
-from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from rml.fragment.codec import Chunk
+from rml.fragment.fifo import Fifo
 
-Outbox = deque[Chunk]  # one sender's chunks, which keep their order
+Outbox: TypeAlias = "Fifo[Chunk]"  # one sender's chunks, which keep their order
 
 _SMALL = 16 * 1024
 
 
+class Sleeper:
+    """It joins those that are `awake` when there may be something to send."""
+
+    def __init__(self, awake: list[Any]) -> None:
+        self.is_awake = False
+        self._awake = awake
+
+    def wake(self) -> None:
+        if not self.is_awake:
+            self.is_awake = True
+            self._awake.append(self)
+
+
 class Multiplexer:
-    def __init__(self, wake: Callable[[], object]) -> None:
-        self.control: Outbox = deque()
+    def __init__(self, owner: Sleeper) -> None:
+        self.control: Outbox = Fifo()
         self.queued = 0  # bytes
-        self._newcomers: deque[Outbox] = deque()
-        self._turns: deque[Outbox] = deque()
+        self._newcomers: Fifo[Outbox] = Fifo()
+        self._turns: Fifo[Outbox] = Fifo()
         self._overtaken = False  # newcomers left no room in the last frame
-        self._wake = wake
+        self._owner = owner
 
     def post(self, outbox: Outbox, chunk: Chunk) -> None:
-        if not outbox and outbox is not self.control:
-            (self._newcomers if chunk.size <= _SMALL else self._turns).append(outbox)
-        outbox.append(chunk)
+        if not outbox.length and outbox is not self.control:
+            (self._newcomers if chunk.size <= _SMALL else self._turns).push(outbox)
+        outbox.push(chunk)
         self.queued += chunk.footprint()
-        self._wake()
+        self._owner.wake()
 
     def take(self, capacity: int, control_only: bool) -> list[Chunk]:
         """The next chunks, as many as fit in `capacity` bytes."""
         chunks: list[Chunk] = []
         room = capacity
-        while self.control:
-            chunk = self.control[0]
+        while self.control.length:
+            chunk = self.control.at(0)
             if chunk.footprint() > room:
                 break
             room -= chunk.footprint()
-            chunks.append(self.control.popleft())
+            chunks.append(self.control.pop())
         # Nothing overtakes control: a flow's first call may depend on it.
-        if not (self.control or control_only):
+        if not (self.control.length or control_only):
             if not self._overtaken:
                 room = self._serve_newcomers(chunks, room)
             left = self._serve_in_turn(chunks, room)
-            self._overtaken = left == room and bool(chunks) and bool(self._turns)
+            self._overtaken = left == room and self._turns.length > 0 and room < capacity
             room = self._serve_newcomers(chunks, left)
         self.queued -= capacity - room
         return chunks
 
     def _serve_newcomers(self, chunks: list[Chunk], room: int) -> int:
         """Each may send as much as one small chunk, and then waits for its turn."""
-        while self._newcomers:
-            outbox, share = self._newcomers[0], _SMALL
-            chunk = outbox[0]
+        while self._newcomers.length:
+            outbox, share = self._newcomers.at(0), _SMALL
+            chunk = outbox.at(0)
             if chunk.footprint() > room:
                 break
-            self._newcomers.popleft()
+            self._newcomers.pop()
             while chunk.size <= share and chunk.footprint() <= room:
                 room -= chunk.footprint()
                 share -= chunk.footprint()
-                chunks.append(outbox.popleft())
-                if not outbox:
+                chunks.append(outbox.pop())
+                if not outbox.length:
                     break
-                chunk = outbox[0]
+                chunk = outbox.at(0)
             else:
-                self._turns.append(outbox)
+                self._turns.push(outbox)
         return room
 
     def _serve_in_turn(self, chunks: list[Chunk], room: int) -> int:
-        while self._turns:
-            outbox = self._turns[0]
-            chunk = outbox[0]
+        while self._turns.length:
+            outbox = self._turns.at(0)
+            chunk = outbox.at(0)
             if chunk.footprint() > room:
                 break
             room -= chunk.footprint()
-            chunks.append(self._turns.popleft().popleft())
-            if outbox:
-                self._turns.append(outbox)
+            self._turns.pop()
+            chunks.append(outbox.pop())
+            if outbox.length:
+                self._turns.push(outbox)
         return room

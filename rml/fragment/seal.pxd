@@ -1,8 +1,9 @@
 cimport cython
 
-from rml.fragment.codec cimport Draft, Header
+from rml.fragment.codec cimport Draft, Header, Span
 
 cdef long HEADER_SIZE, SEAL_SIZE, TAG_SIZE, COUNTER_SIZE
+cdef bytes _FOR_BODY, _FOR_TAIL
 
 
 @cython.final
@@ -18,6 +19,6 @@ cdef class Direction:
     cdef bytes _secret, _pair
     cdef object _key_number, _cipher
 
-    cpdef void seal(self, Header header, body, tail, bytes way, Odometer odometer, Draft into)
+    cpdef seal(self, Header header, body, tail, bytes way, Odometer odometer, Draft into)
     @cython.locals(tail=long)
-    cpdef void open(self, Header header, frame, bytes way, Draft into)
+    cpdef open(self, Header header, Span frame, bytes way, Draft into)

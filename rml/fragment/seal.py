@@ -6,7 +6,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from rml.formats.records import Bytes
-from rml.fragment.codec import Draft, Header
+from rml.fragment.codec import Draft, Header, Span
 from rml.fragment.frame import COUNTER_SIZE, HEADER_SIZE, SEAL_SIZE, TAG_SIZE, MalformedFrame
 from rml.limits import FIRST_KEY_LIFE, KEY_LIFE
 
@@ -73,22 +73,22 @@ class Direction:
             seal(counter + _FOR_TAIL, tail, None, into.reserve(header.tail + TAG_SIZE))
             into.pad(0)
 
-    def open(self, header: Header, frame: memoryview, way: bytes, into: Draft) -> None:
+    def open(self, header: Header, frame: Span, way: bytes, into: Draft) -> None:
         """`header` is the frame's. Only what goes `into` is vouched for."""
         tail = header.tail and header.tail + TAG_SIZE
-        tail_start = len(frame) - (tail + 7 & ~7)
+        tail_start = frame.size - (tail + 7 & ~7)
         if tail_start < HEADER_SIZE + SEAL_SIZE:
             raise MalformedFrame("it is too short to have a seal")
-        counter = bytes(frame[HEADER_SIZE : HEADER_SIZE + COUNTER_SIZE])
+        counter = frame.copy(HEADER_SIZE, HEADER_SIZE + COUNTER_SIZE)
         number = int.from_bytes(counter, "little") // KEY_LIFE
         cipher = self._cipher if number == self._key_number else self._key(number)
         into.put_header(header)
-        vouched, body = into.copy(0) + way, frame[HEADER_SIZE + COUNTER_SIZE : tail_start]
+        vouched, body = into.copy(0) + way, frame.part(HEADER_SIZE + COUNTER_SIZE, tail_start)
         unseal = cipher.decrypt_into
         try:
             unseal(counter + _FOR_BODY, body, vouched, into.reserve(len(body) - TAG_SIZE))
             if tail:
-                sealed = frame[tail_start : tail_start + tail]
+                sealed = frame.part(tail_start, tail_start + tail)
                 unseal(counter + _FOR_TAIL, sealed, None, into.reserve(header.tail))
                 into.pad(0)
         except InvalidTag:

@@ -1,6 +1,7 @@
 cimport cython
 
-from rml.fragment.codec cimport Chunk
+from rml.fragment.codec cimport Chunk, Span
+from rml.fragment.fifo cimport Fifo
 
 cdef long LINK_WINDOW, _FRAME_COST, ACK_BYTES
 
@@ -13,24 +14,25 @@ cdef class Frame:
     cdef double sent_at
 
     @cython.locals(chunk=Chunk)
-    cdef void fill(self, long number, list chunks, double now, long behind)
+    cdef fill(self, long number, list chunks, double now, long behind)
 
 
 @cython.final
 cdef class Sending:
-    cdef readonly long next_number, acknowledged, in_flight, volume
+    cdef readonly long next_number, acknowledged, in_flight, unsent, volume
     cdef public long window
-    cdef readonly object unacknowledged, unsent
+    cdef readonly Fifo unacknowledged
     cdef bint _direct
     cdef double _round_trip
 
     cpdef bint has_room(self) except -1
     @cython.locals(numbered=Frame)
-    cpdef Frame add(self, list chunks, double now)
+    cpdef add(self, list chunks, double now)
+    cdef Frame next_unsent(self)
     @cython.locals(arrived=Frame)
-    cpdef void acknowledge(self, long number, double now)
+    cpdef acknowledge(self, long number, double now)
     @cython.locals(carried=long)
-    cdef void _measure(self, Frame arrived, double seconds)
+    cdef _measure(self, Frame arrived, double seconds)
 
 
 @cython.final
@@ -39,5 +41,5 @@ cdef class Receiving:
     cdef readonly dict early
     cdef long _early_bytes
 
-    cpdef void hold(self, long number, data)
-    cpdef next_held(self)
+    cpdef hold(self, long number, Span frame)
+    cpdef Span next_held(self)

@@ -1,11 +1,10 @@
 """Numbers, acknowledgements and replay: once and in order, over paths that promise neither."""
 
-from collections import deque
 from math import inf
 
 from rml import limits
-from rml.formats.records import Bytes
-from rml.fragment.codec import Chunk
+from rml.fragment.codec import Chunk, Span
+from rml.fragment.fifo import Fifo
 from rml.fragment.frame import ACK_BYTES, MalformedFrame
 from rml.limits import LINK_WINDOW
 
@@ -29,8 +28,8 @@ class Sending:
         self.acknowledged = 0  # every frame below this has arrived
         self.in_flight = 0  # bytes
         self.window = limits.MAX_FRAME  # the peer's
-        self.unacknowledged: deque[Frame] = deque()
-        self.unsent: deque[Frame] = deque()  # refused by the carrier, or due for replay
+        self.unacknowledged: Fifo[Frame] = Fifo()
+        self.unsent = 0  # the last so many of them: new, refused by the carrier, or to be replayed
         self.change_path(False)
 
     def change_path(self, direct: bool) -> None:
@@ -43,25 +42,27 @@ class Sending:
         """More than the path needs would only stand in the way of small messages."""
         return self.in_flight < min(self.window, max(LINK_WINDOW, 2 * self.volume))
 
-    def add(self, chunks: list[Chunk], now: float) -> Frame:
+    def add(self, chunks: list[Chunk], now: float) -> None:
         numbered = Frame.__new__(Frame)
         numbered.fill(self.next_number, chunks, now, self.in_flight)
         self.next_number += 1
         self.in_flight += numbered.size
-        self.unacknowledged.append(numbered)
-        return numbered
+        self.unacknowledged.push(numbered)
+        self.unsent += 1
+
+    def next_unsent(self) -> Frame:
+        return self.unacknowledged.at(self.unacknowledged.length - self.unsent)
 
     def acknowledge(self, number: int, now: float) -> None:
         if number > self.next_number:
             raise MalformedFrame("it acknowledges a frame that was never sent")
         while self.acknowledged < number:
-            arrived = self.unacknowledged.popleft()
+            arrived = self.unacknowledged.pop()
             self.acknowledged += 1
             self.in_flight -= arrived.size
             if self._direct and now > arrived.sent_at:
                 self._measure(arrived, now - arrived.sent_at)
-        while self.unsent and self.unsent[0].number < number:
-            self.unsent.popleft()
+        self.unsent = min(self.unsent, self.unacknowledged.length)
 
     def _measure(self, arrived: Frame, seconds: float) -> None:
         if seconds < self._round_trip or arrived.behind < ACK_BYTES <= arrived.size:
@@ -70,8 +71,8 @@ class Sending:
         self.volume = max(carried, self.volume - (self.volume >> 6))
 
     def replay(self) -> int:
-        self.unsent = deque(self.unacknowledged)
-        return len(self.unsent)
+        self.unsent = self.unacknowledged.length
+        return self.unsent
 
 
 class Receiving:
@@ -81,17 +82,17 @@ class Receiving:
         self.early: dict[int, bytes] = {}
         self._early_bytes = 0
 
-    def hold(self, number: int, data: Bytes) -> None:
+    def hold(self, number: int, frame: Span) -> None:
         """Keeps a frame that overtook another, if there is room. If not, it will be replayed."""
-        cost = len(data) + _FRAME_COST
+        cost = frame.size + _FRAME_COST
         fits = self._early_bytes + cost <= limits.REORDER_BYTES
         if number > self.expected and number not in self.early and fits:
-            self.early[number] = bytes(data)
+            self.early[number] = frame.copy(0, frame.size)
             self._early_bytes += cost
 
-    def next_held(self) -> memoryview | None:
+    def next_held(self) -> Span | None:
         data = self.early.pop(self.expected, None)
         if data is None:
             return None
         self._early_bytes -= len(data) + _FRAME_COST
-        return memoryview(data)
+        return Span(data)

@@ -14,7 +14,7 @@ cdef class Dispatcher:
     cdef object _node, _regions
 
     @cython.locals(chunk=Chunk)
-    cdef void dispatch(self, Conversation conversation, list chunks)
-    cdef void _to_inflow(self, Inflow inflow, Chunk chunk)
-    cdef void _to_node(self, Conversation conversation, Chunk chunk)
+    cdef dispatch(self, Conversation conversation, list chunks)
+    cdef _to_inflow(self, Inflow inflow, Chunk chunk)
+    cdef _to_node(self, Conversation conversation, Chunk chunk)
     cdef _fields(self, call, body)

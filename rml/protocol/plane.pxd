@@ -1,5 +1,6 @@
 cimport cython
 
+from rml.fragment.codec cimport Sink, Span
 from rml.protocol.dispatch cimport Dispatcher
 from rml.protocol.links.conversation cimport Conversation
 from rml.protocol.links.intake cimport Intake
@@ -19,5 +20,12 @@ cdef class DataPlane:
     cdef Dispatcher _dispatcher
     cdef object _failover, _take_news
 
-    cpdef void receive(self, carrier, data)
+    cpdef receive(self, carrier, Span data)
     cpdef bint flush(self) except -1
+
+
+cdef class Inlet(Sink):
+    cdef DataPlane _plane
+    cdef object _carrier
+
+    cdef take(self, Span frame)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from rml import limits
+from rml.fragment.codec import Sink, Span
 from rml.protocol.dispatch import Dispatcher
 from rml.protocol.links.carrier import Carrier
 from rml.protocol.links.network import Network
@@ -23,7 +24,7 @@ class DataPlane:
         self._dispatcher = dispatcher
         self._take_news = take_news
 
-    def receive(self, carrier: Carrier, data: memoryview) -> None:
+    def receive(self, carrier: Carrier, data: Span) -> None:
         """Takes a frame, which is only lent."""
         link = self._intake.admit(carrier, data, None)
         if link is None:
@@ -33,7 +34,7 @@ class DataPlane:
         header, data = self._intake.header, self._intake.data
         try:
             self._dispatcher.dispatch(link.conversation, link.receive(header.number, data))
-            link.heard(header.acknowledged, header.window, len(data))  # last: somebody waits
+            link.heard(header.acknowledged, header.window, data.size)  # last: somebody waits
         except Exception as error:
             self._intake.refuse(link, error)
 
@@ -48,3 +49,14 @@ class DataPlane:
         while self._shared.stirred:
             self._failover(self._shared.stirred.popitem()[0]).watch()
         return local.queued > 0
+
+
+class Inlet(Sink):
+    """For the frames of one carrier."""
+
+    def __init__(self, plane: DataPlane, carrier: Carrier) -> None:
+        self._plane = plane
+        self._carrier = carrier
+
+    def take(self, frame: Span) -> None:
+        self._plane.receive(self._carrier, frame)

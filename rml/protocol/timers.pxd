@@ -7,9 +7,9 @@ cdef class Timers:
     cdef list _heap
     cdef long _order
 
-    cdef void add(self, Alarm alarm)
+    cdef add(self, Alarm alarm)
     @cython.locals(alarm=Alarm, due=double)
-    cpdef void run(self, double now)
+    cpdef run(self, double now)
 
 
 @cython.final
@@ -18,4 +18,4 @@ cdef class Alarm:
     cdef public object action
     cdef public double due
 
-    cpdef void within(self, double seconds)
+    cpdef within(self, double seconds)

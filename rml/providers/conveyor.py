@@ -6,24 +6,21 @@ The daemon's loop is: `poll`, `dispatch`, retry refused sends, and sleep on `wai
 
 import logging
 from collections import Counter
-from collections.abc import Callable
 
 from rml import limits
+from rml.fragment.codec import Sink
 from rml.providers.destinations import Destination, Destinations
 from rml.providers.memory import Registrar, Registration
 from rml.providers.operations import Operations
 from rml.providers.pyfabric.library import AGAIN, FabricError
 from rml.providers.pyfabric.objects import AddressVector
-from rml.providers.pyfabric.port import ENTRY, FIRST_ENTRY, OVERRUN, Port, count_ready
+from rml.providers.pyfabric.port import OVERRUN, Port, count_ready
 from rml.providers.receive import Nudger, ReceivePool
 from rml.providers.request import FabricRequest
 from rml.providers.transfers import Done, Transfers
 from rml.providers.transmit import BUFFERS_PER_SLOT, TransmitPool
 
 log = logging.getLogger(__name__)
-
-_read_entry = ENTRY.unpack_from
-_ENTRY_SIZE = ENTRY.size
 
 
 class Conveyor:
@@ -35,8 +32,7 @@ class Conveyor:
 
         self._port = Port(limits.SMALL_BUFFERS, operations)
         self._operations = Operations(self._port, provider, self._counters)
-        self._send_small = self._port.send_small
-        self._stash, self._stashed = self._port.stash, self._port.stashed
+        self._calls = self._port.calls
         self.poll_hook = self._port.hook
 
     def _equip(
@@ -47,16 +43,17 @@ class Conveyor:
         shared = self._operations, self._registrar
         self._transmit = TransmitPool(*shared, request.transmit_slots)
         self._transfers = Transfers(*shared)
-        self._receive = ReceivePool(
-            *shared, self._deliver, request.receive_buffers, request.receive_buffer_size
-        )
-        self._nudger = Nudger(*shared, self._deliver) if nudge else None
+        self._receive = ReceivePool(*shared, request.receive_buffers, request.receive_buffer_size)
+        self._nudger = Nudger(*shared, self._receive) if nudge else None
 
     # Frames
 
     def send_small(self, dest: Destination, frame: bytes) -> bool:
         """False means not now: poll, and try again."""
-        result = self._send_small(dest.peer, frame, len(frame))
+        return self._send_small(dest, frame)
+
+    def _send_small(self, dest: Destination, frame: bytes) -> bool:
+        result = self._calls.send_small(dest.peer_address, frame)
         if not result:
             return True
         if len(frame) > limits.SMALL_FRAME:
@@ -122,37 +119,37 @@ class Conveyor:
 
     def poll(self) -> bool:
         """Makes progress. True if there is something to dispatch."""
-        return self._port.poll() != 0
+        return self._calls.poll()
 
-    def dispatch(self, receive: Callable[[memoryview], object]) -> None:
-        """Hands frames to `receive`, each valid only during the call, and ends operations."""
-        stashed = self._stashed
-        self._receiver = receive
-        taken = 0
+    def deliver_to(self, sink: Sink) -> None:
+        self._receive.sink = sink
+
+    def dispatch(self) -> None:
+        """Hands frames to the sink, and ends operations."""
+        calls, taken = self._calls, 0
         try:
-            while taken < stashed[0]:  # callbacks can add to it
-                operation, start, length, status = _read_entry(
-                    self._stash, FIRST_ENTRY + taken * _ENTRY_SIZE
-                )
+            while calls.read(taken):  # callbacks can add to them
                 taken += 1
-                self._complete(operation, start, length, status)
+                self._complete(calls.operation, calls.start, calls.length, calls.status)
         except BaseException:
             self._port.drop(taken)
             raise
-        stashed[0] = 0
+        calls.clear()
         if self._receive.untidy:
             self._settle()
 
     def arm(self) -> bool:
         """Whether to sleep. An edge comes only for new events, so none may be left pending."""
         self._nudge()
-        if self._port.poll():
+        if self._calls.poll():
             return False
         if self.wait_fd is None:
             return True
-        return bool(self._port.may_sleep()) and count_ready(self.wait_fd) <= self._ready_when_idle
+        return self._calls.may_sleep() and count_ready(self.wait_fd) <= self._ready_when_idle
 
     def _complete(self, operation: int, start: int, length: int, status: int) -> None:
+        if self._receive.completed(operation, start, length, status):
+            return
         if handler := self._operations.handlers.get(operation):
             handler(start, length, status)
         elif status and 0 <= operation < limits.SMALL_BUFFERS:
@@ -172,8 +169,5 @@ class Conveyor:
             self._broken |= not self._receive.posted
 
     def _nudge(self) -> None:
-        if self._nudger:
-            self._nudger.run(self._receive.posts, len(self._destinations))
-
-    def _deliver(self, frame: memoryview) -> None:
-        self._receiver(frame)
+        if self._nudger is not None:
+            self._nudger.run(self._destinations)

@@ -3,7 +3,7 @@
 from rml.errors import Error
 from rml.limits import FAILING_SENDS_GAP, FAILING_SENDS_TIME, SMALL_BUFFERS_PER_PEER
 from rml.providers.pyfabric.objects import AddressVector
-from rml.providers.pyfabric.port import new_peer
+from rml.providers.pyfabric.port import address_of, new_peer
 
 
 class Destination:
@@ -11,6 +11,7 @@ class Destination:
         self.address = address
         self.handle = handle
         self.peer = new_peer(handle, SMALL_BUFFERS_PER_PEER)
+        self.peer_address = address_of(self.peer)
         self.last_error: str | None = None
         self.forgotten = False
         self.operations = 0  # large sends and transfers in flight

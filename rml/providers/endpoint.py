@@ -104,7 +104,7 @@ class Endpoint(Conveyor):
         """Housekeeping, every 5 to 1,000 ms. True if the endpoint needs `reopen`."""
         if self._queue.closed:
             return not self._domain.closed
-        if self._receive.untidy and not self._stashed[0]:
+        if self._receive.untidy and not self._port.stashed[0]:
             self._settle()
         self._nudge()
         try:

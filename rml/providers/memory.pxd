@@ -1,1 +1,3 @@
-# Compiled as it stands.
+cdef class Buffer:
+    cdef readonly object view, pointer
+    cdef object _map, _registration

@@ -16,10 +16,10 @@ class Operations:
         self.port = port
         self.provider = provider
         self.counters = counters
-        self.handlers: dict[int, Handler] = {}
+        self.handlers: dict[int, Handler | None] = {}
         self._free = list(range(port.small_count, port.operation_count))
 
-    def claim(self, handler: Handler) -> int:
+    def claim(self, handler: Handler | None) -> int:
         number = self._free.pop()
         self.handlers[number] = handler
         return number

@@ -1,1 +1,42 @@
-# Compiled as it stands.
+cimport cython
+
+from rml.fragment.codec cimport Sink, Span
+from rml.providers.memory cimport Buffer
+
+cdef long RELEASED
+
+
+@cython.final
+cdef class ReceiveBuffer(Buffer):
+    cdef public long operation, covered, end
+    cdef Span span
+    cdef readonly bint released
+    cdef public object spent_since
+
+
+@cython.final
+cdef class ReceivePool:
+    cdef readonly long last_start, posts, stuck
+    cdef readonly list posted
+    cdef readonly bint untidy
+    cdef Sink sink
+    cdef object _operations, _registrar
+    cdef dict _by_operation
+    cdef list _spent, _spares
+    cdef long _count, _size, _posts_seen
+    cdef double _last_active
+
+    cdef deliver(self, Span frame)
+    @cython.locals(buffer=ReceiveBuffer)
+    cdef bint completed(self, long operation, long start, long length, long status) except -1
+
+
+@cython.final
+cdef class Nudger:
+    cdef object _operations, _buffer, _operation
+    cdef ReceivePool _pool
+    cdef bint _posted
+    cdef long _owed, _posts_seen
+
+    cdef run(self, senders)
+    cdef _nudge(self)

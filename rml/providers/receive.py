@@ -7,10 +7,10 @@ covered by completions with no gap, and too full for another frame to be landing
 A sender that died in mid-message leaves it spent until the endpoint closes.
 """
 
-from collections.abc import Callable
+from collections.abc import Sized
 from contextlib import suppress
-from functools import partial
 
+from rml.fragment.codec import Sink, Span
 from rml.limits import IDLE_BUFFER_TIME, MAX_FRAME, RECEIVE_PATIENCE, SPARE_RECEIVE_BUFFERS
 from rml.providers.memory import Buffer, Registrar
 from rml.providers.operations import Operations
@@ -18,12 +18,13 @@ from rml.providers.pyfabric.library import AGAIN, FabricError
 from rml.providers.pyfabric.objects import Access
 from rml.providers.pyfabric.port import RELEASED
 
-Deliver = Callable[[memoryview], None]
+_UNKNOWN_SENDERS = 4  # those that we have not sent to yet
 
 
 class ReceiveBuffer(Buffer):
     def __init__(self, registrar: Registrar, size: int) -> None:
         super().__init__(registrar, size, Access.RECEIVE)
+        self.span = Span(self.view)
         self.operation = -1
         self.clear()
 
@@ -35,12 +36,11 @@ class ReceiveBuffer(Buffer):
 
 
 class ReceivePool:
-    def __init__(
-        self, operations: Operations, registrar: Registrar, deliver: Deliver, count: int, size: int
-    ) -> None:
+    def __init__(self, operations: Operations, registrar: Registrar, count: int, size: int) -> None:
         self._operations = operations
         self._registrar = registrar
-        self._deliver = deliver
+        self.sink: Sink | None = None
+        self._by_operation: dict[int, ReceiveBuffer] = {}
         self._count = count
         self._size = size
         self.last_start = size - MAX_FRAME  # a buffer filled beyond this takes no more
@@ -121,16 +121,28 @@ class ReceivePool:
 
     def _new_buffer(self) -> ReceiveBuffer:
         buffer = ReceiveBuffer(self._registrar, self._size)
-        buffer.operation = self._operations.claim(partial(self._completed, buffer))
+        buffer.operation = self._operations.claim(None)
+        self._by_operation[buffer.operation] = buffer
         return buffer
 
     def _discard(self, buffers: list[ReceiveBuffer]) -> None:
         for buffer in buffers:
             self._operations.release(buffer.operation)
+            del self._by_operation[buffer.operation]
             buffer.close()
         buffers.clear()
 
-    def _completed(self, buffer: ReceiveBuffer, start: int, length: int, status: int) -> None:
+    def deliver(self, frame: Span) -> None:
+        assert self.sink is not None
+        self.sink.take(frame)
+
+    def completed(self, operation: int, start: int, length: int, status: int) -> bool:
+        """False if the operation is not one of its own."""
+        buffer = self.posted[0] if self.posted else None
+        if buffer is None or buffer.operation != operation:
+            buffer = self._by_operation.get(operation)
+        if buffer is None:
+            return False
         if status or start != buffer.end or start + length > self.last_start:
             self.untidy = True
         elif not self.untidy:
@@ -143,9 +155,10 @@ class ReceivePool:
             buffer.covered += length
             buffer.end = max(buffer.end, start + length)
             if 0 <= start <= self._size - length:
-                self._deliver(buffer.view[start : start + length])
+                self.deliver(buffer.span.select(start, length))
             else:
                 self._operations.counters["errors"] += 1
+        return True
 
 
 class Nudger:
@@ -156,21 +169,19 @@ class Nudger:
     for every possible sender. It has room for a frame, in case one gets there first.
     """
 
-    _UNKNOWN_SENDERS = 4  # those that we have not sent to yet
-
-    def __init__(self, operations: Operations, registrar: Registrar, deliver: Deliver) -> None:
+    def __init__(self, operations: Operations, registrar: Registrar, pool: ReceivePool) -> None:
         self._operations = operations
-        self._deliver = deliver
+        self._pool = pool
         self._buffer = Buffer(registrar, MAX_FRAME, Access.RECEIVE)
         self._operation = operations.claim(self._completed)
         self._posted = False
         self._owed = 0
         self._posts_seen = 0
 
-    def run(self, posts: int, senders: int) -> None:
-        if posts != self._posts_seen:
-            self._posts_seen = posts
-            self._owed = senders + self._UNKNOWN_SENDERS
+    def run(self, senders: Sized) -> None:
+        if self._pool.posts != self._posts_seen:
+            self._posts_seen = self._pool.posts
+            self._owed = len(senders) + _UNKNOWN_SENDERS
         self._nudge()
 
     def reset(self) -> None:
@@ -189,5 +200,5 @@ class Nudger:
         self._posted = False
         if not status:
             self._owed += 1
-            self._deliver(self._buffer.view[:length])
+            self._pool.deliver(Span(self._buffer.view[:length]))
         self._nudge()

@@ -13,7 +13,8 @@ from rml import limits
 from rml.formats import batches, records
 from rml.formats.extents import Extents, whole_pages
 from rml.fragment import codec, frame
-from rml.fragment.multiplexer import Multiplexer
+from rml.fragment.fifo import Fifo
+from rml.fragment.multiplexer import Multiplexer, Sleeper
 from rml.fragment.sequence import Receiving
 from rml.ipc._native import Ring, copy_piece
 from rml.protocol.flows.reassembly import Reassembly
@@ -61,7 +62,7 @@ def test_a_frame_cut_short_gives_whole_chunks_or_an_error(sent):
     st.lists(st.tuples(st.integers(0, 5), st.sampled_from([0, 9, 20_000, 200_000])), max_size=40)
 )
 def test_the_multiplexer_keeps_each_sender_s_order_and_every_frame_s_bound(posted):
-    outgoing, outboxes = Multiplexer(lambda: None), [deque() for _ in range(5)]
+    outgoing, outboxes = Multiplexer(Sleeper([])), [Fifo() for _ in range(5)]
     outboxes.append(outgoing.control)
     for number, (sender, size) in enumerate(posted):
         outgoing.post(outboxes[sender], codec.Chunk(0, sender, number, bytes(size)))
@@ -73,13 +74,28 @@ def test_the_multiplexer_keeps_each_sender_s_order_and_every_frame_s_bound(poste
     assert [(c.subject, c.argument) for c in sorted(taken, key=lambda c: c.subject)] == expected
 
 
+@seeded
+@given(st.lists(st.integers(-300, 300), max_size=12))
+def test_the_fifo_is_a_queue(steps):
+    fifo, model = Fifo(), deque()
+    for step in steps:
+        for _ in range(step):
+            model.append(object())
+            fifo.push(model[-1])
+        for _ in range(min(-step, len(model))):
+            assert fifo.pop() is model.popleft()
+        assert [fifo.at(index) for index in range(len(fifo))] == list(model)
+    with pytest.raises(IndexError):
+        fifo.at(len(model))
+
+
 def test_small_newcomers_go_before_bulk_and_do_not_starve_it():
-    outgoing = Multiplexer(lambda: None)
+    outgoing = Multiplexer(Sleeper([]))
     for _ in range(48):
-        outgoing.post(deque(), codec.Chunk(frame.FRAGMENT, 0, 0, bytes(limits.FRAME_PAYLOAD)))
+        outgoing.post(Fifo(), codec.Chunk(frame.FRAGMENT, 0, 0, bytes(limits.FRAME_PAYLOAD)))
     kinds = []
     for _ in range(4):
-        outgoing.post(deque(), codec.Chunk(frame.RECORDS, 0, 0, bytes(8000)))
+        outgoing.post(Fifo(), codec.Chunk(frame.RECORDS, 0, 0, bytes(8000)))
         kinds += [chunk.kind for chunk in outgoing.take(frame.FRAME_CAPACITY, False)]
     assert kinds[0] == frame.RECORDS and kinds.count(frame.FRAGMENT) == 2
 
@@ -107,12 +123,12 @@ def test_fragments_reassemble(frames, odd):
 def test_frames_in_any_order_come_out_once_and_in_order(arrivals):
     receiving, passed = Receiving(), []
     for number in arrivals:
-        data = memoryview(bytes([number]))
+        data = codec.Span(bytes([number]))
         if number != receiving.expected:
             receiving.hold(number, data)
             continue
         while data is not None:
-            passed.append(data[0])
+            passed.append(data.copy(0, 1)[0])
             receiving.expected += 1
             data = receiving.next_held()
     assert passed == [*range(10)] and not receiving.early

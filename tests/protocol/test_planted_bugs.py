@@ -49,7 +49,7 @@ PLANTED = {
         MEMBERSHIP,
         Bug("protocol/membership/overlay.py", "self._detector.heard(connection.peer, now)", "pass"),
     ),
-    "an early frame is not copied": (MAIL, Bug(SEQUENCE, "] = bytes(data)", "] = data")),
+    "an early frame is not copied": (MAIL, Bug(SEQUENCE, "= frame.copy(0, ", "= frame.part(0, ")),
     "credit leaks": (
         MAIL,
         Bug("protocol/mailboxes/credit.py", "_charge(-amount)", "_charge(-max(amount - 1, 0))"),

@@ -71,7 +71,7 @@ def test_a_buffer_is_not_reposted_while_its_last_frame_is_in_use(rig):
         posted = counters(receiver)["receive_buffers_posted"]
         for _ in range(20):
             if sender.poll():
-                sender.dispatch(sender.on_frame)
+                sender.dispatch()
         seen.append(number_of(bytes(frame)))
         assert counters(receiver)["receive_buffers_posted"] == posted
 
@@ -110,7 +110,7 @@ def test_the_hook_works_from_c_and_reports_until_dispatch(rig):
         assert sender.send_small(destination, b"by hook!")
         rig.until(lambda: hook(argument))
     assert hook(argument) and not receiver.arm()
-    receiver.dispatch(receiver.on_frame)
+    receiver.dispatch()
     assert receiver.frames == [b"connect!", b"by hook!"]
     receiver.close()
     assert not hook(argument)

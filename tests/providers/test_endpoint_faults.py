@@ -168,7 +168,7 @@ class Sleeper:
         while not self.endpoint.arm():
             assert time.monotonic() < deadline, "it never lets us sleep"
             if self.endpoint.poll():
-                self.endpoint.dispatch(self.endpoint.on_frame)
+                self.endpoint.dispatch()
 
     def then(self, condition):
         """A condition for `Rig.until` that also wakes this endpoint when it should be woken."""

@@ -10,6 +10,7 @@ import math
 from dataclasses import dataclass
 
 from rml import limits
+from rml.fragment.codec import Span
 from rml.protocol.links.network import NetworkSettings
 from rml.protocol.mailboxes.store import Bounds
 from rml.protocol.membership.member import Advert
@@ -186,7 +187,7 @@ class Carrier:
 
     def receive(self, frame):
         buffer = bytearray(frame)
-        self.host.node.plane.receive(self, memoryview(buffer))
+        self.host.node.plane.receive(self, Span(buffer))
         buffer[:] = bytes(len(buffer))  # it was only lent
 
     def register(self, view, access):

@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+from rml.fragment.codec import Sink
 from rml.limits import MAX_FRAME
 from rml.providers.discovery import FabricRequest, open_endpoints
 
@@ -51,6 +52,7 @@ class Rig(contextlib.ExitStack):
             )
 
         endpoint.on_frame = keep
+        endpoint.deliver_to(Sink(lambda frame: endpoint.on_frame(frame)))
         self.driven.append(self.enter_context(endpoint))
         return endpoint
 
@@ -60,7 +62,7 @@ class Rig(contextlib.ExitStack):
     def turn(self):
         for endpoint in self.driven:
             if endpoint.poll():
-                endpoint.dispatch(endpoint.on_frame)
+                endpoint.dispatch()
 
     def until(self, condition, maintain=False):
         deadline = time.monotonic() + PATIENCE

@@ -10,4 +10,4 @@ cdef class LargeMessages:
     cdef Staging _staging
     cdef object _mailbox, _locate, _copies
 
-    cdef void handle(self, command, bytes body)
+    cdef handle(self, command, bytes body)

@@ -25,4 +25,4 @@ cdef class Reader:
     cdef long _start_of(self, uint64_t run) except? -1
     @cython.locals(count=long, end=long)
     cdef tuple _news_in(self, uint64_t run)
-    cdef void _check_backlog(self)
+    cdef _check_backlog(self)

@@ -15,10 +15,11 @@ cdef class Session:
     cdef readonly bint closed
     cdef readonly Mailbox mailbox
     cdef readonly Reader reader
-    cdef object _node, _progress, _sessions, _connection, _segment, _outbound, _source
+    cdef object _node, _progress, _sessions, _connection, _segment, _source
+    cdef object _take_batches, _pending
     cdef NoteReader _notes
     cdef LargeMessages _large
     cdef dict _routes
 
     @cython.locals(route=Route, count=long, data=bytes)
-    cdef void _drain(self)
+    cdef _drain(self)

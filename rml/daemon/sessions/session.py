@@ -55,7 +55,8 @@ class Session:
         self._sessions = sessions
         self._connection = Connection(connected)
         self._segment = shared = segment.Segment(mapping, connected.fileno(), daemon=True)
-        self._outbound = shared.outbound
+        self._take_batches = partial(shared.outbound.drain, limits.FRAME_PAYLOAD)
+        self._pending = shared.outbound.pending
         self._notes = NoteReader(2 * limits.NOTE_SIZE)
         self._source = Source(shared.own_bell, self._work, self._arm)
         self.mailbox = node.mailboxes.open(name)
@@ -84,7 +85,7 @@ class Session:
             if self._requests.said_goodbye:
                 self._close()
                 return
-            if self._outbound.pending():
+            if self._pending():
                 self._segment.own_bell.seen ^= 1 << 63  # so that it looks rung, after the others
             if self.reader.more:
                 self.mailbox.show_waiting()
@@ -94,12 +95,12 @@ class Session:
             self._drop(error)
 
     def _drain(self) -> None:
-        for number, count, data in self._outbound.drain(limits.FRAME_PAYLOAD):
+        for number, count, data in self._take_batches():
             if number:
                 route = self._routes[number]
                 route.send(count, data)
                 if count > _STREAMING and len(data) < limits.FRAME_PAYLOAD // 2:
-                    self._progress.expect_more(self._outbound.pending)
+                    self._progress.expect_more(self._pending)
             elif (note := self._notes.feed(data)) is not None:
                 command, body = note
                 if command in large.HANDLERS:
@@ -135,7 +136,7 @@ class Session:
         """Takes what the client had written, and detaches it."""
         try:
             for _ in range(_DRAINS_OF_A_RING):
-                if not self.closed and self._outbound.pending():
+                if not self.closed and self._pending():
                     self._drain()
         except Exception as error:
             self._drop(error)
@@ -171,7 +172,8 @@ class Session:
         self._connection.close()  # last: the client takes it to mean that all this is done
         # The mapping goes with its last reference, which must not wait for the collector.
         gone: Any = None
-        self._segment = self._outbound = self._source = self._requests = self._large = gone
+        self._segment = self._take_batches = self._pending = gone
+        self._source = self._requests = self._large = gone
 
     def _log_undone(self) -> None:
         words = self._segment.words

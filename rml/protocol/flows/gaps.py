@@ -88,7 +88,7 @@ class Gap:
         for flow, sent, _ in self._claimed:
             self._note(flow, sent)
         self._receipts.cut_off.pop(self._ends, None)
-        self._claimed, self.untold = [], False
+        self._claimed = []
 
     def leave_receipt(self, stored: int, more_was_coming: bool = False) -> None:
         """For the flow that follows this one, should it fail."""

@@ -8,6 +8,7 @@ from rml.protocol.mailboxes.arena cimport Piece
 from rml.protocol.mailboxes.credit cimport Account
 from rml.protocol.mailboxes.mail cimport Entry, Origin, Parcel
 from rml.protocol.mailboxes.mailbox cimport Mailbox
+from rml.protocol.mailboxes.store cimport Store
 from rml.protocol.timers cimport Alarm
 
 cdef long BATCH_OVERHEAD, FRAME_PAYLOAD, _REPORT_BYTES, _REPORT_WHILE_BUSY
@@ -23,7 +24,8 @@ cdef class _Step:
 @cython.final
 cdef class Inflow:
     cdef readonly Origin origin
-    cdef object _rma, _mailboxes, _totals, _id, _gap, _steps
+    cdef object _rma, _mailboxes, _id, _gap, _steps
+    cdef Store _totals
     cdef Mailbox _mailbox
     cdef Conversation _conversation
     cdef Account _account
@@ -31,21 +33,21 @@ cdef class Inflow:
     cdef Alarm _report_alarm
     cdef dict _streams
     cdef long _stored, _stored_count, _announced, _reported
-    cdef bint _report_due, _overdrawn, _closed
+    cdef bint _after_gap, _report_due, _overdrawn, _closed
 
-    @cython.locals(batch=bytes)
-    cdef void records(self, long count, body)
-    cdef void _store(self, Entry entry, long size)
-    cdef void _report_in_time(self)
-    cpdef void _store_reserved(self, Entry entry, long size)
+    @cython.locals(batch=bytes, entry=Entry)
+    cdef records(self, long count, body)
+    cdef _store(self, Entry entry, long size)
+    cdef _report_in_time(self)
+    cpdef _store_reserved(self, Entry entry, long size)
     cdef _Step _then(self, _Step step)
-    cpdef void _ready(self, _Step step)
+    cpdef _ready(self, _Step step)
     @cython.locals(step=_Step)
-    cdef void _take_steps(self)
-    cpdef void report(self)
-    cdef void _note_wait(self)
+    cdef _take_steps(self)
+    cpdef report(self)
+    cdef _note_wait(self)
     cdef Reassembly _arriving(self)
-    cdef void fragment(self, long piece_size, body)
+    cdef fragment(self, long piece_size, body)
     cdef _Step _expect(self, Reassembly arriving, long size, piece)
     @cython.locals(piece=Piece)
-    cpdef void _store_piece(self, Reassembly arriving, brought, bint last)
+    cpdef _store_piece(self, Reassembly arriving, brought, bint last)

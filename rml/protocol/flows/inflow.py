@@ -68,6 +68,7 @@ class Inflow:
         self._conversation = conversation
         self._id = flow
         self._gap = gap
+        self._after_gap = gap.untold
         self._account = origin.account
         self._stored, self._stored_count = position
         self._announced = self._stored  # bytes, up to and with the latest whole piece or batch
@@ -88,7 +89,8 @@ class Inflow:
         if size > FRAME_PAYLOAD or not 0 < count == Batches.count(batch):
             raise MalformedFrame("a batch does not hold its messages")
         cost = size + BATCH_OVERHEAD
-        entry = Entry(self.origin, count, batch, cost)
+        entry = Entry.__new__(Entry)
+        entry.fill(self.origin, count, batch, cost, None)
         self._room.spend(cost)
         self._announced += size
         if self._steps:
@@ -98,9 +100,9 @@ class Inflow:
             self._store(entry, size)
 
     def _store(self, entry: Entry, size: int) -> None:
-        if self._gap.untold:
+        if self._after_gap:
             self._mark_gap(entry)
-            self._gap.told()
+            self._tell_gap()
         self._mailbox.deliver(entry)
         if self._overdrawn:
             self._end_overdraft()
@@ -109,6 +111,10 @@ class Inflow:
         self._stored += size
         self._report_in_time()
         self._mailbox.reap_in_time()
+
+    def _tell_gap(self) -> None:
+        self._gap.told()
+        self._after_gap = False
 
     def _mark_gap(self, entry: Entry) -> None:
         for other in self._mailbox.senders:
@@ -235,7 +241,7 @@ class Inflow:
 
     def _announce(self, parcel: Parcel) -> None:
         entry = Entry(self.origin, 1, b"", 0, parcel)
-        if self._gap.untold:
+        if self._after_gap:
             self._mark_gap(entry)
         self._mailbox.announce(entry, parcel)
         self._note_wait()
@@ -317,8 +323,8 @@ class Inflow:
             self._ready(step)
 
     def _count_stream(self) -> None:
-        if self._gap.untold:
-            self._gap.told()
+        if self._after_gap:
+            self._tell_gap()
         self._totals.messages_delivered += 1
         self._stored_count += 1
         self.report()

@@ -17,9 +17,9 @@ cdef class Offers:
     cdef object _rma, _pieces
 
     cdef tuple offer(self, Path path, long position, Staged piece)
-    cdef void keep(self, long position, Staged piece)
+    cdef keep(self, long position, Staged piece)
     @cython.locals(piece=Staged)
-    cdef void settle(self, long stored, Traffic traffic)
+    cdef settle(self, long stored, Traffic traffic)
     @cython.locals(piece=Staged)
     cpdef reclaim(self, position)
-    cdef void _withdraw(self, Staged piece)
+    cdef _withdraw(self, Staged piece)

@@ -1,6 +1,7 @@
 cimport cython
 
 from rml.fragment.codec cimport Chunk
+from rml.fragment.fifo cimport Fifo
 from rml.protocol.flows.offers cimport Offers, Staged
 from rml.protocol.flows.queue cimport Abort, Batch, Begin, Item, Part
 from rml.protocol.links.conversation cimport Conversation
@@ -20,7 +21,8 @@ cdef class Outflow:
     cdef readonly long accepted, accepted_count, stored, stored_count, unwritten, dispatched
     cdef public long wanted
     cdef readonly Offers offers
-    cdef object _network, _table, _outbox, _queue, _barriers, _failure
+    cdef object _network, _table, _queue, _barriers, _failure
+    cdef Fifo _outbox
     cdef list _untold
     cdef Link _link
     cdef Conversation _conversation
@@ -30,24 +32,24 @@ cdef class Outflow:
 
     cdef long covered(self) except -1
     cdef long window(self) except -1
-    cpdef void send(self, long count, bytes data)
-    cpdef void begin(self, tag, long size)
-    cpdef void piece(self, Staged piece)
+    cpdef send(self, long count, bytes data)
+    cpdef begin(self, tag, long size)
+    cpdef piece(self, Staged piece)
     @cython.locals(path=Path)
-    cdef void whole(self, tag, Staged piece)
-    cpdef void want(self, long size)
-    cdef void _enqueue(self, Item item)
+    cdef whole(self, tag, Staged piece)
+    cpdef want(self, long size)
+    cdef _enqueue(self, Item item)
     cdef long _dequeue(self, Item item) except -1
-    cdef void _tell(self, call, tuple fields)
-    cpdef void advance(self)
+    cdef _tell(self, call, tuple fields)
+    cpdef advance(self)
     cdef bint _dispatch(self, Conversation conversation, Item item) except -1
     cdef bint _pay_and_post(self, long count, bytes data) except -1
-    cdef void _send_piece(self, Conversation conversation, Staged piece)
-    cdef void _ask(self, long need)
-    cdef void _announce(self, Begin begin)
-    cpdef void grant(self, long credit)
-    cpdef void allow(self, long serial, long size)
-    cpdef void confirm(self, long stored, long count, long credit)
-    cdef void _count_stored(self, long count)
-    cdef void _moved_on(self)
-    cdef void _leave(self, Conversation conversation)
+    cdef _send_piece(self, Conversation conversation, Staged piece)
+    cdef _ask(self, long need)
+    cdef _announce(self, Begin begin)
+    cpdef grant(self, long credit)
+    cpdef allow(self, long serial, long size)
+    cpdef confirm(self, long stored, long count, long credit)
+    cdef _count_stored(self, long count)
+    cdef _moved_on(self)
+    cdef _leave(self, Conversation conversation)

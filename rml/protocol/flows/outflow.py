@@ -12,6 +12,7 @@ from typing import Protocol
 from rml import errors, limits
 from rml.formats import records
 from rml.fragment.codec import Chunk, fragments
+from rml.fragment.fifo import Fifo
 from rml.fragment.frame import FRAGMENT, RECORDS, MalformedFrame
 from rml.fragment.multiplexer import Outbox
 from rml.limits import BATCH_OVERHEAD, FLOW_POSITION, PARCEL_OVERHEAD, ROUTE_WINDOW
@@ -78,7 +79,7 @@ class Outflow:
         self._link: Link | None = None  # None within the node
         self._conversation: Conversation | None = None
         self._id = 0
-        self._outbox: Outbox = deque()
+        self._outbox: Outbox = Fifo()
         self._queue: deque[Item] = deque()  # mail without credit
         self.dispatched = 0
         self._used = False  # something has been dispatched since the flow opened on the link
@@ -230,7 +231,7 @@ class Outflow:
             return
         conversation = self._link.conversation if self._link else network.loopback
         self._conversation, self._id = conversation, next(conversation.serials)
-        self._outbox = deque()
+        self._outbox = Fifo()
         conversation.outflows[self._id] = self
         conversation.parties[self] = self._ended
         if key.lane == records.MAIL:

@@ -16,5 +16,5 @@ cdef class Reassembly:
     cdef long _filled
 
     cdef Piece next_piece(self, long size)
-    cdef void _release_rest(self)
+    cdef _release_rest(self)
     cpdef Piece fill(self, long piece_size, body)

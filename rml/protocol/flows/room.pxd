@@ -17,16 +17,16 @@ cdef class Room:
     cdef Conversation _conversation
     cdef object _flow
 
-    cdef void spend(self, long cost)
+    cdef spend(self, long cost)
     cdef long advance(self, long need) except -1
-    cdef void give_back(self, long credit)
-    cpdef void granted(self, long amount)
-    cdef void begin(self, Reassembly arriving, bint paid, long returned)
+    cdef give_back(self, long credit)
+    cpdef granted(self, long amount)
+    cdef begin(self, Reassembly arriving, bint paid, long returned)
     cdef long _cost(self, Parcel parcel) except -1
-    cdef void _reserve(self, Reassembly arriving, long cost)
-    cdef void allow(self, Parcel parcel, long size)
-    cdef void _allow_ahead(self, Reassembly arriving)
+    cdef _reserve(self, Reassembly arriving, long cost)
+    cdef allow(self, Parcel parcel, long size)
+    cdef _allow_ahead(self, Reassembly arriving)
     cdef bint make_way(self, Reassembly arriving) except -1
-    cdef void release(self, Reassembly arriving)
-    cdef void _end_aside(self, Reassembly arriving)
+    cdef release(self, Reassembly arriving)
+    cdef _end_aside(self, Reassembly arriving)
     cdef Reassembly end_arrival(self)

@@ -13,13 +13,13 @@ cdef class Route:
     cdef long _unconfirmed, _start, _limit, _staged, _told_stored
     cdef bint _tell_when_settled
 
-    cpdef void open(self, Outflow flow, long ahead)
-    cpdef void send(self, long count, bytes data)
-    cpdef void begin(self, tag, size)
-    cpdef void piece(self, Staged piece)
-    cpdef void whole(self, tag, Staged piece)
-    cdef void _stage(self, long position)
+    cpdef open(self, Outflow flow, long ahead)
+    cpdef send(self, long count, bytes data)
+    cpdef begin(self, tag, size)
+    cpdef piece(self, Staged piece)
+    cpdef whole(self, tag, Staged piece)
+    cdef _stage(self, long position)
     cpdef long _reach(self, Outflow flow) except -1
     @cython.locals(step=long)
-    cpdef void update(self)
-    cdef void _tell(self, Outflow flow)
+    cpdef update(self)
+    cdef _tell(self, Outflow flow)

@@ -22,5 +22,5 @@ cdef class Conversation:
     cdef readonly dict parties, on_path, outflows, inflows, _awaited
     cdef dict _sinks, _partial_calls
 
-    cpdef void tell(self, call, flow, tuple fields, outbox)
-    cdef void _post(self, call, flow, serial, fields, outbox)
+    cpdef tell(self, call, flow, tuple fields, outbox)
+    cdef _post(self, call, flow, serial, fields, outbox)

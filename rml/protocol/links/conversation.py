@@ -4,7 +4,6 @@ Chunks arrive once and in order, or the conversation ends and all who take part 
 """
 
 import logging
-from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
@@ -15,6 +14,7 @@ from rml import errors, limits
 from rml.formats.records import Bytes
 from rml.fragment import frame
 from rml.fragment.codec import Chunk, decode_chunks, encode_chunks, fragments
+from rml.fragment.fifo import Fifo
 from rml.fragment.frame import MalformedFrame
 from rml.fragment.multiplexer import Multiplexer, Outbox
 from rml.protocol.links import calls
@@ -72,12 +72,12 @@ class Conversation:
         """It goes before all data."""
         self._post(call, 0, 0, fields, None)
 
-    def tell(self, call: Call, flow: int, fields: tuple[Any, ...], outbox: Outbox | None) -> None:
+    def tell(self, call: Call, flow: int, fields: tuple[Any, ...], outbox: "Outbox | None") -> None:
         """A call about a flow. It keeps its place in `outbox`, if there is one."""
         self._post(call, flow, 0, fields, outbox)
 
     def request(
-        self, respond: Respond, call: Call, *fields: Any, outbox: Outbox | None = None
+        self, respond: Respond, call: Call, *fields: Any, outbox: "Outbox | None" = None
     ) -> None:
         serial = next(self.serials)
         self._awaited[serial] = call, respond
@@ -99,13 +99,13 @@ class Conversation:
 
     def post_data(self, kind: int, subject: int, data: memoryview, start: int = 0) -> Outbox:
         """Posts it in chunks that say their offsets. What has to follow them goes in the result."""
-        outbox: Outbox = deque()
+        outbox: Outbox = Fifo()
         for offset, part in fragments(data):
             self.outgoing.post(outbox, Chunk.of(kind, subject, start + offset, part))
         return outbox
 
     def _post(
-        self, call: Call, flow: int, serial: int, fields: Sequence[Any], outbox: Outbox | None
+        self, call: Call, flow: int, serial: int, fields: Sequence[Any], outbox: "Outbox | None"
     ) -> None:
         if self.fate:
             return

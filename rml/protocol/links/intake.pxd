@@ -1,11 +1,22 @@
 cimport cython
 
-from rml.fragment.codec cimport Draft, Header
+from rml.fragment.codec cimport Draft, Header, Span
 from rml.protocol.links.link cimport Link
 from rml.protocol.links.paths cimport Path, Peer
 
 cdef long DATA, ENVELOPE, PINNED, WIRE_VERSION
+cdef bytes INTACT
 cdef Draft _opened, _opened_within
+
+
+@cython.final
+cdef class _Entrance:
+    cdef Peer peer, hop
+    cdef object carrier
+    cdef Path path
+    cdef bint sealed, may_be_clear
+    cdef bytes way
+    cdef Link unpinned, pinned
 
 
 @cython.final
@@ -13,13 +24,17 @@ cdef class Intake:
     cdef readonly long rejected
     cdef readonly Path arrival
     cdef Header header
-    cdef object data, _contacts, _ident, _failover
-    cdef dict _by_token, _onward
+    cdef Span data
+    cdef object _contacts, _ident, _failover
+    cdef dict _entrances, _onward
 
-    @cython.locals(peer=Peer, link=Link, arrival=Path, contact=object, known=bint)
-    cdef Link admit(self, carrier, data, Peer hop)
+    cdef Link admit(self, carrier, Span data, Peer hop)
+    @cython.locals(entrance=_Entrance, known=list)
+    cdef _Entrance _entrance(self, bytes token, carrier, Peer hop)
+    @cython.locals(link=Link)
+    cdef Link _link(self, _Entrance entrance, bint pinned)
     @cython.locals(into=Draft)
-    cdef bint _uncover(self, carrier, data, Peer peer, Peer hop) except -1
-    cdef void _take_signal(self, Link link, Path arrival, int kind)
+    cdef bint _uncover(self, _Entrance entrance, Span data) except -1
+    cdef _take_signal(self, Link link, Path arrival, int kind)
     @cython.locals(link=Link)
     cdef Link _open_envelope(self, carrier, Peer hop)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from rml import errors, limits
 from rml.fragment import frame
-from rml.fragment.codec import Draft, Header
+from rml.fragment.codec import Draft, Header, Span
 from rml.fragment.frame import DATA, ENVELOPE, INTACT, PINNED, MalformedFrame
 from rml.fragment.seal import RELAYED
 from rml.limits import WIRE_VERSION
 from rml.protocol.links.carrier import Carrier
-from rml.protocol.links.contacts import ALIVE, Contacts
+from rml.protocol.links.contacts import ALIVE, Contact, Contacts
 from rml.protocol.links.failover import Failover
 from rml.protocol.links.link import Link
 from rml.protocol.links.paths import Path, Peer
@@ -23,41 +23,54 @@ _opened = Draft(bytearray(limits.MAX_FRAME))
 _opened_within = Draft(bytearray(limits.MAX_FRAME))
 
 
+class _Entrance:
+    """What the frames have in common that come with one token, and by one way."""
+
+    def __init__(self, contact: Contact, token: bytes, carrier: Carrier, hop: Peer | None) -> None:
+        self.peer = peer = contact.peer
+        self.carrier = carrier
+        self.hop = hop
+        self.path: Path | None = None
+        self.sealed = token != peer.inward.token
+        self.may_be_clear = (carrier.name if hop is None else None) in peer.clear_on
+        self.way = carrier.name.encode() if hop is None else RELAYED
+        self.unpinned: Link | None = None
+        self.pinned: Link | None = None
+
+
 class Intake:
     def __init__(self, contacts: Contacts, failover: Callable[[Link], Failover]) -> None:
         self.rejected = 0
         # Of the latest frame.
         self.header = Header()
-        self.data = memoryview(b"")
+        self.data = Span(b"")
         self.arrival: Path | None = None
         self._contacts = contacts
-        self._by_token = contacts.by_token
         self._ident = contacts.membership.me.ident
         self._failover = failover
+        self._entrances: dict[bytes, list[_Entrance]] = {}  # by token
         self._onward: dict[bytes, Link] = {}  # for envelopes, by their destination's ident
 
-    def admit(self, carrier: Carrier, data: memoryview, hop: Peer | None) -> Link | None:
+    def admit(self, carrier: Carrier, data: Span, hop: Peer | None) -> Link | None:
         """Finds the link of a frame of data, and unseals it. Any other frame is dealt with here.
 
         `hop` is the relay that brought it."""
         header = self.header
-        known = header.read(data) and header.version == WIRE_VERSION
-        token = header.token
-        contact = known and (self._by_token.get(token) or self._contacts.first_frame(token))
-        if not contact:
+        if not header.read(data) or header.version != WIRE_VERSION:
             self._reject(carrier, _NO_SECRET)
             return None
-        peer = contact.peer
-        if contact.state not in ALIVE or not self._uncover(carrier, data, peer, hop):
+        entrance = self._entrance(header.token, carrier, hop)
+        if entrance is None or not self._uncover(entrance, data):
             return None
         if header.kind == ENVELOPE:
-            return self._open_envelope(carrier, peer) if hop is None else None
-        first = peer if hop is None else hop
-        arrival = contact.paths.get((first, carrier)) or self._contacts.path(peer, first, carrier)
+            return self._open_envelope(carrier, entrance.peer) if hop is None else None
+        if entrance.path is None:
+            peer = entrance.peer
+            entrance.path = self._contacts.path(peer, peer if hop is None else hop, carrier)
+        arrival, kind = entrance.path, header.kind & ~PINNED
         if arrival is None:
             return None
-        provider, kind = carrier.name if header.kind & PINNED else None, header.kind & ~PINNED
-        link = contact.links.get(provider) or self._contacts.link(peer.name, provider)
+        link = self._link(entrance, header.kind != kind)
         link.arrival = self.arrival = arrival
         if header.epoch != link.epoch and not self._failover(link).meet(
             arrival, kind, header.probe, header.epoch
@@ -68,25 +81,50 @@ class Intake:
         self._take_signal(link, arrival, kind)
         return None
 
-    def _uncover(self, carrier: Carrier, data: memoryview, peer: Peer, hop: Peer | None) -> bool:
+    def _entrance(self, token: bytes, carrier: Carrier, hop: Peer | None) -> _Entrance | None:
+        known = self._entrances.get(token)
+        if known is not None:
+            for entrance in known:
+                if entrance.carrier is carrier and entrance.hop is hop:
+                    return entrance
+        contact = self._contacts.by_token.get(token) or self._contacts.first_frame(token)
+        if contact is None:
+            self._reject(carrier, _NO_SECRET)
+        elif contact.state in ALIVE:
+            entrance = _Entrance(contact, token, carrier, hop)
+            self._entrances.setdefault(token, []).append(entrance)
+            return entrance
+        return None
+
+    def _link(self, entrance: _Entrance, pinned: bool) -> Link:
+        link = entrance.pinned if pinned else entrance.unpinned
+        if link is not None:
+            return link
+        link = self._contacts.link(entrance.peer.name, entrance.carrier.name if pinned else None)
+        if pinned:
+            entrance.pinned = link
+        else:
+            entrance.unpinned = link
+        return link
+
+    def _uncover(self, entrance: _Entrance, data: Span) -> bool:
         """Sets `self.data` to the frame as it was written, if it can be trusted."""
-        header = self.header
-        if header.token != peer.inward.token:
-            into = (_opened if hop is None else _opened_within).clear()
+        if entrance.sealed:
+            into = (_opened if entrance.hop is None else _opened_within).clear()
             try:
-                way = carrier.name.encode() if hop is None else RELAYED
-                peer.inward.open(header, data, way, into)
+                entrance.peer.inward.open(self.header, data, entrance.way, into)
             except MalformedFrame as error:
-                self._reject(carrier, str(error))
+                self._reject(entrance.carrier, str(error))
                 return False
-            data = into.view()
-        elif (carrier.name if hop is None else None) not in peer.clear_on:
-            self._reject(carrier, f"it is in the clear, and node {peer.name} has to seal")
+            data = into.span()
+        elif not entrance.may_be_clear:
+            reason = f"it is in the clear, and node {entrance.peer.name} has to seal"
+            self._reject(entrance.carrier, reason)
             return False
-        elif header.tail:
-            if bytes(data[-len(INTACT) :]) != INTACT:
+        elif self.header.tail:
+            if data.copy(data.size - len(INTACT), data.size) != INTACT:
                 return False
-            data = data[: -len(INTACT)]
+            data.narrow(0, len(INTACT))
         self.data = data
         return True
 
@@ -113,13 +151,16 @@ class Intake:
         log.info("dropped a frame on %s: %s", carrier.name, reason)
 
     def _open_envelope(self, carrier: Carrier, hop: Peer) -> Link | None:
-        start = frame.HEADER_SIZE + frame.IDENT_SIZE
-        ident, enclosed = bytes(self.data[frame.HEADER_SIZE : start]), self.data[start:]
+        data, start = self.data, frame.HEADER_SIZE + frame.IDENT_SIZE
+        if data.size < start:
+            return None
+        ident = data.copy(frame.HEADER_SIZE, start)
+        data.narrow(start, 0)
         if ident == self._ident:
-            return self.admit(carrier, enclosed, hop)
+            return self.admit(carrier, data, hop)
         link = self._onward.get(ident) or self._find_onward(ident)
         if link is not None and not link.given_up:
-            link.forwarded.accept(link.path, enclosed, self.header.number + 1)
+            link.forwarded.accept(link.path, data.part(0, data.size), self.header.number + 1)
             link.wake()
             if not link.alert:
                 self._contacts.shared.stirred[link] = None
@@ -132,6 +173,7 @@ class Intake:
         link = self._onward[ident] = self._contacts.link(member.name)
         return link
 
-    def forget(self, peer: Peer) -> None:
-        """Its state may have changed."""
-        self._onward.pop(peer.member.ident, None)
+    def forget(self) -> None:
+        """A peer's state, or the paths through it, may have changed."""
+        self._entrances.clear()
+        self._onward.clear()

@@ -1,7 +1,7 @@
 cimport cython
 
-from rml.fragment.codec cimport Chunk, Header
-from rml.fragment.multiplexer cimport Multiplexer
+from rml.fragment.codec cimport Chunk, Header, Span
+from rml.fragment.multiplexer cimport Multiplexer, Sleeper
 from rml.fragment.sequence cimport Frame, Receiving, Sending
 from rml.protocol.links.conversation cimport Conversation, Traffic
 from rml.protocol.links.paths cimport Path, Peer
@@ -9,7 +9,7 @@ from rml.protocol.links.relay cimport RelayQueue, RelayTotals
 from rml.protocol.links.signals cimport Signals
 from rml.protocol.timers cimport Alarm, Timers
 
-cdef long ACK_BYTES, DATA, HEADER_SIZE
+cdef long ACK_BYTES, DATA, HEADER_SIZE, SMALL_CAPACITY
 
 
 @cython.final
@@ -18,13 +18,14 @@ cdef class Shared:
     cdef readonly Signals signals
     cdef readonly RelayTotals relayed
     cdef public long window
-    cdef readonly dict awake, stirred
+    cdef readonly list awake
+    cdef readonly dict stirred
 
 
 @cython.final
-cdef class Link:
+cdef class Link(Sleeper):
     cdef readonly Peer peer
-    cdef readonly object provider, wake
+    cdef readonly object provider
     cdef public long epoch
     cdef readonly Traffic traffic
     cdef readonly RelayQueue forwarded
@@ -42,9 +43,9 @@ cdef class Link:
     cdef dict _sent_in_place
 
     @cython.locals(sent=bint)
-    cdef bint transmit(self, Path path, Frame numbered, slot) except -1
+    cdef long transmit(self, Path path, slot) except -1
     cdef Header _head(self, Path path, int kind, int probe, long number)
-    cpdef void signal(self, Path path, int kind, int probe=*)
-    cdef list receive(self, long number, data)
-    cdef void heard(self, long acknowledged, long window, long size)
-    cdef void acknowledge_now(self)
+    cpdef signal(self, Path path, int kind, int probe=*)
+    cdef list receive(self, long number, Span data)
+    cdef heard(self, long acknowledged, long window, long size)
+    cdef acknowledge_now(self)

@@ -7,15 +7,13 @@ Rules:
 - Only an acknowledgement or an answer proves that a path works. A send's completion does not.
 """
 
-from functools import partial
-
 from rml import limits
 from rml.errors import DeliveryError
 from rml.fragment import frame
-from rml.fragment.codec import Chunk, Header
-from rml.fragment.frame import ACK_BYTES, DATA, HEADER_SIZE
-from rml.fragment.multiplexer import Multiplexer
-from rml.fragment.sequence import Frame, Receiving, Sending
+from rml.fragment.codec import Chunk, Header, Span
+from rml.fragment.frame import ACK_BYTES, DATA, HEADER_SIZE, SMALL_CAPACITY
+from rml.fragment.multiplexer import Multiplexer, Sleeper
+from rml.fragment.sequence import Receiving, Sending
 from rml.protocol.links.conversation import Conversation, Traffic
 from rml.protocol.links.paths import Path, Peer
 from rml.protocol.links.relay import RelayQueue, RelayTotals
@@ -33,19 +31,19 @@ class Shared:
         self.signals = Signals(timers)
         self.relayed = RelayTotals()
         self.window = limits.MAX_FRAME  # that each peer is given
-        self.awake: dict[Link, None] = {}  # these may have something to send
+        self.awake: list[Link] = []  # these may have something to send
         self.stirred: dict[Link, None] = {}  # these have traffic, and are not being watched closely
 
 
-class Link:
+class Link(Sleeper):
     def __init__(self, shared: Shared, peer: Peer, provider: str | None, epoch: int) -> None:
+        super().__init__(shared.awake)
         self.peer = peer
         self.provider = provider  # None on the default link, which takes any path
         self.epoch = epoch
         self.traffic = Traffic()
         self.forwarded = RelayQueue(shared.relayed)
         self.arrival: Path | None = None  # of the latest frame
-        self.wake = partial(shared.awake.__setitem__, self, None)
         # Its failover sets these.
         self.alert = False  # it is being watched closely, because frames are in flight
         self.problem: str | None = None  # why the peer cannot be reached
@@ -62,7 +60,7 @@ class Link:
         self.path: Path | None = None  # set once the peer has answered in this epoch
         self.sending = Sending()
         self.receiving = Receiving()
-        self.conversation = Conversation(self.peer.name, Multiplexer(self.wake), self.traffic)
+        self.conversation = Conversation(self.peer.name, Multiplexer(self), self.traffic)
 
     def restart(self, error: DeliveryError, epoch: int) -> None:
         ended, self.epoch = self.conversation, epoch
@@ -85,20 +83,23 @@ class Link:
 
     # Sending.
 
-    def transmit(self, path: Path, numbered: Frame, slot: int | None) -> bool:
+    def transmit(self, path: Path, slot: int | None) -> int:
+        """Sends the next frame that is due, and gives its size; or 0 if the carrier refuses."""
+        numbered = self.sending.next_unsent()
         header = self._head(path, DATA, 0, numbered.number)
-        if slot is None:
-            data = path.small_frame(header, numbered.chunks)
-            sent = path.carrier.send_small(path.destination, data)
+        if slot is None or numbered.size <= SMALL_CAPACITY:
+            sent = path.send_small(path.small_frame(header, numbered.chunks))
         else:
             sent = path.send(slot, header, numbered.chunks)
             if header.tail and path.in_place:
                 self._sent_in_place[path] = None
-        if sent:
-            self.receiving.owed = 0
-            self.traffic.frames_sent += 1
-            self.traffic.bytes_sent += numbered.size
-        return sent
+        if not sent:
+            return 0
+        self.sending.unsent -= 1
+        self.receiving.owed = 0
+        self.traffic.frames_sent += 1
+        self.traffic.bytes_sent += numbered.size
+        return numbered.size
 
     def _head(self, path: Path, kind: int, probe: int, number: int) -> Header:
         header = self._header
@@ -113,7 +114,7 @@ class Link:
 
     # Receiving.
 
-    def receive(self, number: int, data: memoryview) -> list[Chunk]:
+    def receive(self, number: int, data: Span) -> list[Chunk]:
         """The chunks whose turn has come with this frame. Their bodies are only lent."""
         receiving = self.receiving
         if number != receiving.expected:
@@ -121,7 +122,7 @@ class Link:
             return []
         receiving.expected = number + 1
         chunks = Chunk.all_in(data, HEADER_SIZE)
-        while receiving.early and (held := receiving.next_held()):
+        while receiving.early and (held := receiving.next_held()) is not None:
             receiving.expected += 1
             chunks += Chunk.all_in(held, HEADER_SIZE)
         return chunks

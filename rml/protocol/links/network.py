@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rml import errors, limits
-from rml.fragment.multiplexer import Multiplexer
+from rml.fragment.multiplexer import Multiplexer, Sleeper
 from rml.protocol.links.carrier import Carrier
 from rml.protocol.links.contacts import ALIVE, Contact, Contacts
 from rml.protocol.links.conversation import Conversation, Traffic
@@ -16,7 +16,7 @@ from rml.protocol.links.rma import Rma
 from rml.protocol.links.scheduler import Scheduler
 from rml.protocol.membership import sealing
 from rml.protocol.membership.table import Membership
-from rml.protocol.timers import Timers, nothing
+from rml.protocol.timers import Timers
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Network:
         self.shared = Shared(timers)
         self.contacts = Contacts(membership, carriers, self.shared, settings.secret)
         self.rma = Rma(self.contacts)
-        self.loopback = Conversation(self.name, Multiplexer(nothing), Traffic())
+        self.loopback = Conversation(self.name, Multiplexer(Sleeper([])), Traffic())
         self.intake = Intake(self.contacts, self.failover)
         self.scheduler = Scheduler(self.shared, settings.transmit_slots, settings.transmit_quota)
         self._failovers: dict[Link, Failover] = {}
@@ -127,7 +127,7 @@ class Network:
     def _update(self, contact: Contact) -> None:
         contacts, peer, former = self.contacts, contact.peer, contact.state
         member, contact.state = self.membership.get(peer.name), self.membership.state(peer.name)
-        self.intake.forget(peer)
+        self.intake.forget()
         same_life = member is not None and member.ident == peer.member.ident
         gone = not same_life or (former in ALIVE and contact.state not in ALIVE)
         if gone or (member is not None and member.endpoints != peer.member.endpoints):

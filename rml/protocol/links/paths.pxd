@@ -15,7 +15,7 @@ cdef class Peer:
     cdef Odometer _odometer
 
     cpdef bytes token(self, bint sealed)
-    cdef void seal(self, Header header, body, tail, bytes way, Draft into)
+    cdef seal(self, Header header, body, tail, bytes way, Draft into)
 
 
 @cython.final
@@ -25,12 +25,14 @@ cdef class Path:
     cdef readonly bint sealed, plain, rma, in_place
     cdef readonly bytes token
     cdef bytes _way
+    cdef object _send_small
     cdef bint _sealed_envelopes
 
     cdef bytes small_frame(self, Header header, list chunks)
+    cpdef bint send_small(self, bytes data) except -1
     @cython.locals(last=Chunk, draft=Draft)
     cdef bint send(self, slot, Header header, list chunks) except -1
-    cdef void _write(self, Header header, list chunks, Draft into)
-    cdef void _envelop(self, enclosed, long hops, Draft into)
+    cdef _write(self, Header header, list chunks, Draft into)
+    cdef _envelop(self, enclosed, long hops, Draft into)
     cdef bint forward_small(self, data, long hops) except -1
     cdef bint forward(self, slot, data, long hops) except -1

@@ -58,12 +58,16 @@ class Path:
         self.plain = hop is peer and not self.sealed  # frames go as they are
         self.rma = self.plain and carrier.rma
         self.in_place = self.plain and carrier.pushes
+        self._send_small = carrier.send_small
         self._way = carrier.name.encode()
         self._sealed_envelopes = carrier.name not in hop.clear_on
 
     def small_frame(self, header: Header, chunks: list[Chunk]) -> bytes:
         self._write(header, chunks, _small.clear())
         return _small.copy(0)
+
+    def send_small(self, data: bytes) -> bool:
+        return self._send_small(self.destination, data)
 
     def send(self, slot: int, header: Header, chunks: list[Chunk]) -> bool:
         memory = self.carrier.draft(slot, self.destination)
@@ -108,7 +112,7 @@ class Path:
     def forward_small(self, data: Bytes, hops: int) -> bool:
         """Another node's frame."""
         self._envelop(data, hops, _small.clear())
-        return self.carrier.send_small(self.destination, _small.copy(0))
+        return self.send_small(_small.copy(0))
 
     def forward(self, slot: int, data: Bytes, hops: int) -> bool:
         memory = self.carrier.draft(slot, self.destination)

@@ -15,7 +15,7 @@ cdef class RelayQueue:
     cdef object _frames
     cdef RelayTotals _totals
 
-    cdef void accept(self, Path path, data, long hops)
+    cdef accept(self, Path path, data, long hops)
     cdef bint _pass_at_once(self, Path path, data, long hops) except -1
     cdef long forward_one(self, Path path, slot) except -1
-    cdef void _count(self, long size)
+    cdef _count(self, long size)

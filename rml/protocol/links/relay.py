@@ -6,6 +6,7 @@ A relay keeps no state about what it carries. When it is full it drops, and the 
 from collections import deque
 
 from rml import limits
+from rml.formats.records import Bytes
 from rml.fragment import frame
 from rml.protocol.links.paths import Path
 
@@ -25,7 +26,7 @@ class RelayQueue:
         self._frames: deque[tuple[bytes, int]] = deque()  # with their hops
         self._totals = totals
 
-    def accept(self, path: Path | None, data: memoryview, hops: int) -> None:
+    def accept(self, path: Path | None, data: Bytes, hops: int) -> None:
         self.used = True
         sound = hops <= limits.RELAY_HOPS and len(data) >= frame.HEADER_SIZE and not len(data) % 8
         if sound and path is not None and self._pass_at_once(path, data, hops):
@@ -41,7 +42,7 @@ class RelayQueue:
             self._frames.append((bytes(data), hops))
             self._count(len(data))
 
-    def _pass_at_once(self, path: Path, data: memoryview, hops: int) -> bool:
+    def _pass_at_once(self, path: Path, data: Bytes, hops: int) -> bool:
         """Signs of life need no slot, which frames for a dead node may be holding."""
         if data[1] & ~frame.PINNED == frame.DATA or len(data) > frame.SMALL_CAPACITY:
             return False

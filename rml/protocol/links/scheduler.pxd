@@ -1,6 +1,5 @@
 cimport cython
 
-from rml.fragment.sequence cimport Frame
 from rml.protocol.links.link cimport Link, Shared
 from rml.protocol.links.paths cimport Path
 from rml.protocol.timers cimport Alarm, Timers
@@ -19,25 +18,31 @@ cdef class _Tenancy:
 cdef class Scheduler:
     cdef readonly dict blocked
     cdef Shared _shared
-    cdef dict _awake, _tenants, _waiting, _refused
+    cdef list _awake
+    cdef dict _tenants, _waiting, _refused
     cdef Timers _timers
     cdef long _quota
     cdef list _free
     cdef Alarm _retry
 
-    cdef void flush(self)
-    cdef void _pump(self, Link link)
+    @cython.locals(link=Link, at=Py_ssize_t)
+    cdef flush(self)
+    @cython.locals(link=Link)
+    cdef _wake_blocked(self)
+    @cython.locals(link=Link)
+    cdef _wake_next_in_turn(self)
+    cdef _pump(self, Link link)
     @cython.locals(tenancy=_Tenancy)
-    cdef void _pump_in_bulk(self, Link link, Path path)
-    cdef void _send_small(self, Link link, Path path, list chunks)
+    cdef _pump_in_bulk(self, Link link, Path path)
+    cdef _send_small(self, Link link, Path path, list chunks)
     cdef bint _has_frames(self, Link link) except -1
-    @cython.locals(numbered=Frame)
+    @cython.locals(size=long)
     cdef long _send_one(self, Link link, Path path, slot) except -1
     @cython.locals(tenancy=_Tenancy)
     cdef _Tenancy _tenancy(self, Link link, carrier)
     @cython.locals(tenancy=_Tenancy)
-    cdef void _reclaim(self)
+    cdef _reclaim(self)
     @cython.locals(tenancy=_Tenancy)
-    cdef void _evict(self, Link link)
+    cdef _evict(self, Link link)
     @cython.locals(link=Link)
-    cpdef void _try_again(self)
+    cpdef _try_again(self)

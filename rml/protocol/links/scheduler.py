@@ -38,15 +38,24 @@ class Scheduler:
         self._retry = Alarm(shared.timers, self._try_again)
 
     def flush(self) -> None:
-        awake = self._awake
         if self.blocked:
-            awake.update(self.blocked)
+            self._wake_blocked()
             self.blocked.clear()
-        while awake:
-            links = list(awake)
-            awake.clear()
-            for link in links:
-                self._pump(link)
+        awake, at = self._awake, 0
+        while at < len(awake):
+            link = awake[at]
+            link.is_awake, at = False, at + 1
+            self._pump(link)
+        if at:
+            del awake[:]
+
+    def _wake_blocked(self) -> None:
+        for link in self.blocked:
+            link.wake()
+
+    def _wake_next_in_turn(self) -> None:
+        link = next(iter(self._waiting))
+        link.wake()
 
     def _pump(self, link: Link) -> None:
         path, sending, outgoing = link.path, link.sending, link.conversation.outgoing
@@ -62,7 +71,8 @@ class Scheduler:
             and not sending.unsent
             and not link.forwarded.size
         ):
-            self._waiting.pop(link, None)
+            if self._waiting:
+                self._waiting.pop(link, None)
             self._send_small(link, path, outgoing.take(SMALL_CAPACITY, False))
         else:
             self._pump_in_bulk(link, path)
@@ -88,9 +98,8 @@ class Scheduler:
             self._send_small(link, path, chunks)
 
     def _send_small(self, link: Link, path: Path, chunks: list[Chunk]) -> None:
-        numbered = link.sending.add(chunks, self._timers.now)
-        if not link.transmit(path, numbered, None):
-            link.sending.unsent.append(numbered)
+        link.sending.add(chunks, self._timers.now)
+        if not link.transmit(path, None):
             self._refuse(link)
 
     def _has_frames(self, link: Link) -> bool:
@@ -102,15 +111,10 @@ class Scheduler:
         """The size of the frame that went, or 0."""
         sending, outgoing = link.sending, link.conversation.outgoing
         if not sending.unsent and outgoing.queued and sending.has_room():
-            chunks = outgoing.take(FRAME_CAPACITY, False)
-            sending.unsent.append(sending.add(chunks, self._timers.now))
+            sending.add(outgoing.take(FRAME_CAPACITY, False), self._timers.now)
         size = 0
-        if sending.unsent:
-            numbered = sending.unsent[0]
-            if not link.transmit(path, numbered, None if numbered.size <= SMALL_CAPACITY else slot):
-                return 0
-            size = numbered.size
-            sending.unsent.popleft()
+        if sending.unsent and not (size := link.transmit(path, slot)):
+            return 0
         if link.forwarded.size:
             size += link.forwarded.forward_one(path, slot)
         if size:
@@ -132,7 +136,7 @@ class Scheduler:
             del self._waiting[link]
             tenancy = self._tenants[link] = _Tenancy(self._free.pop(), carrier, self._timers.now)
             if self._waiting and self._free:
-                self._awake[next(iter(self._waiting))] = None
+                self._wake_next_in_turn()
         tenancy.carrier = carrier
         return tenancy if carrier.slot_ready(tenancy.slot) else None
 
@@ -146,7 +150,7 @@ class Scheduler:
         tenancy = self._tenants.pop(link)
         self._free.append(tenancy.slot)
         if self._waiting:
-            self._awake[next(iter(self._waiting))] = None
+            self._wake_next_in_turn()
 
     def _refuse(self, link: Link) -> None:
         self._waiting.pop(link, None)
@@ -157,5 +161,5 @@ class Scheduler:
         for link in list(self._refused):
             if link.path is None or not self._has_frames(link):
                 del self._refused[link]
-            self._awake[link] = None
-        self._awake.update(self.blocked)
+            link.wake()
+        self._wake_blocked()

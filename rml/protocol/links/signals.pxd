@@ -10,5 +10,5 @@ cdef class Signals:
     cdef Timers _timers
     cdef Alarm _retry
 
-    cpdef void send(self, key, Path path, bytes data)
-    cpdef void send_first(self, Path path)
+    cpdef send(self, key, Path path, bytes data)
+    cpdef send_first(self, Path path)

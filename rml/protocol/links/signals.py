@@ -22,7 +22,7 @@ class Signals:
 
     def send(self, key: Hashable, path: Path, data: bytes) -> None:
         """Soon if not now. A later one with the same key replaces it."""
-        if path.carrier.send_small(path.destination, data):
+        if path.send_small(data):
             self.waiting.pop(key, None)
         else:
             self.waiting[key] = path, data, self._timers.now
@@ -31,13 +31,13 @@ class Signals:
     def send_first(self, path: Path) -> None:
         """Lets those that wait go before other work on `path`, which could starve them."""
         for key, (its_path, data, _) in list(self.waiting.items()):
-            if its_path is path and path.carrier.send_small(path.destination, data):
+            if its_path is path and path.send_small(data):
                 del self.waiting[key]
 
     def _try_again(self) -> None:
         for key, (path, data, since) in list(self.waiting.items()):
             age = self._timers.now - since
-            if age > _LIFE or path.carrier.send_small(path.destination, data):
+            if age > _LIFE or path.send_small(data):
                 del self.waiting[key]
             else:
                 self._retry.within(retry_delay(age))

@@ -11,7 +11,7 @@ cdef class Piece:
     cdef long _holds
 
     cpdef Piece hold(self)
-    cpdef void release(self)
+    cpdef release(self)
     cdef bint can_cut(self, long size) except -1
     cdef Piece cut(self, long size)
     cpdef Piece leave_arena(self)
@@ -24,7 +24,7 @@ cdef class Arena:
     cdef Extents _extents
     cdef bint _retired
 
-    cdef void give_back(self, long offset, long size)
+    cdef give_back(self, long offset, long size)
     cpdef Piece allocate(self, long size)
     @cython.locals(piece=Piece, here=long, size=long)
     cpdef list adopt(self, list pieces)

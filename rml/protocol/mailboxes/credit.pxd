@@ -25,18 +25,18 @@ cdef class Account:
     cdef long _orphaned, _overtaken
     cdef bint _released, _serving
 
-    cdef void _charge(self, long amount)
-    cpdef void release(self, long amount)
+    cdef _charge(self, long amount)
+    cpdef release(self, long amount)
     cdef long _pool_room(self) except? -1
     cdef bint _fits(self, long need) except -1
-    cpdef void overdraw(self, holder, long amount)
+    cpdef overdraw(self, holder, long amount)
     cpdef need_of(self, holder)
     cdef long advance(self, holder, long wanted) except -1
-    cdef void lend(self, holder)
-    cpdef void request(self, holder, long need)
-    cdef void withdraw(self, holder)
-    cpdef void serve(self, bint thoroughly=*)
-    cdef void _grant_what_fits(self, bint thoroughly)
-    cdef void _grant(self, holder, long need)
+    cdef lend(self, holder)
+    cpdef request(self, holder, long need)
+    cdef withdraw(self, holder)
+    cpdef serve(self, bint thoroughly=*)
+    cdef _grant_what_fits(self, bint thoroughly)
+    cdef _grant(self, holder, long need)
     @cython.locals(account=Account)
-    cdef void _recall(self)
+    cdef _recall(self)

@@ -26,7 +26,7 @@ cdef class Parcel:
     cdef public object feed, number, saved, ahead
 
     @cython.locals(piece=Piece)
-    cpdef void release(self)
+    cpdef release(self)
     @cython.locals(piece=Piece, end=long)
     cdef list extents(self)
 
@@ -42,7 +42,8 @@ cdef class Entry:
     cdef readonly Parcel parcel
     cdef Remains _remains
 
-    cdef void strike(self, long start, long end)
+    cdef fill(self, Origin origin, long count, bytes data, long cost, Parcel parcel)
+    cdef strike(self, long start, long end)
     @cython.locals(remains=Remains)
     cpdef list matching(self, tag)
     cpdef long compact(self) except -1
@@ -57,7 +58,7 @@ cdef class Ledger:
     cdef long _dead
 
     cpdef list entries(self)
-    cpdef void add(self, Entry entry)
+    cpdef add(self, Entry entry)
     cpdef Entry find(self, number)
     @cython.locals(entry=Entry, first=long, index=Py_ssize_t, at=Py_ssize_t)
-    cpdef void take(self, long start, long end, list emptied)
+    cpdef take(self, long start, long end, list emptied)

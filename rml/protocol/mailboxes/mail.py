@@ -84,6 +84,12 @@ class Entry:
     def __init__(
         self, origin: Origin, count: int, data: bytes, cost: int, parcel: Parcel | None = None
     ) -> None:
+        self.fill(origin, count, data, cost, parcel)
+
+    def fill(
+        self, origin: Origin, count: int, data: bytes, cost: int, parcel: Parcel | None
+    ) -> None:
+        """On a `__new__` one, this spares compiled code the passing of Python's arguments."""
         self.origin = origin
         self.count = self.left = count
         self.data = data

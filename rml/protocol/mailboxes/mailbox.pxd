@@ -7,7 +7,7 @@ from rml.protocol.mailboxes.mail cimport Entry, Ledger, Origin, Parcel
 
 cdef long GROUP, KEEP, TAKEN, _REAP_AFTER
 
-cdef void _add(dict freed, Account account, long amount)
+cdef _add(dict freed, Account account, long amount)
 cdef bint _is_emptied(item) except -1
 
 
@@ -18,7 +18,7 @@ cdef class Mailbox:
     cdef readonly long detachments
     cdef public bint keep
     cdef public long clearings
-    cdef object _store, _waiting
+    cdef object _store, _waiting, _write
     cdef Ledger _shown
     cdef dict _kept, _streamed, _announced
     cdef long _emptied, _held, _unreaped, _count
@@ -26,21 +26,21 @@ cdef class Mailbox:
 
     @cython.locals(entry=Entry)
     cdef list _wait_again(self, list items, dict freed)
-    cdef void deliver(self, Entry entry)
+    cdef deliver(self, Entry entry)
     @cython.locals(entry=Entry)
-    cpdef void show_waiting(self)
+    cpdef show_waiting(self)
     cdef bint _show(self, Entry entry) except -1
     cdef Piece in_arena(self, long size)
     cpdef Piece allocate(self, long size)
-    cdef void reap_in_time(self)
+    cdef reap_in_time(self)
     @cython.locals(kind=long)
-    cpdef void reap(self)
+    cpdef reap(self)
     @cython.locals(entry=Entry)
-    cdef void _forget(self, list received)
+    cdef _forget(self, list received)
     @cython.locals(account=Account, amount=long)
-    cdef void _release(self, dict freed)
-    @cython.locals(entry=Entry, parcel=Parcel)
-    cdef void _drop(self, list entries)
+    cdef _release(self, dict freed)
+    @cython.locals(entry=Entry, parcel=Parcel, account=Account, cost=long)
+    cdef _drop(self, list entries)
     @cython.locals(entry=Entry, copied=long)
     cpdef bint compact(self) except -1
     @cython.locals(entry=Entry)
@@ -48,4 +48,4 @@ cdef class Mailbox:
     @cython.locals(entry=Entry, start=long, end=long)
     cdef long _remove(self, list entries, tag) except -1
     @cython.locals(start=long, end=long)
-    cdef void _shrink(self, Entry entry, tag, dict freed, list dropped)
+    cdef _shrink(self, Entry entry, tag, dict freed, list dropped)

@@ -38,6 +38,7 @@ class Mailbox:
         self.detachments = 0
         self.clearings = 0  # purges under way whose mail no client may see
         self._store = store
+        self._write: Callable[[int, int, bytes, bytes], bool] | None = None  # the reader's `show`
         self._shown = Ledger()
         self._waiting: deque[Entry | Callable[[], None]] = deque()
         self._emptied = 0  # entries that wait only to be passed over
@@ -56,7 +57,7 @@ class Mailbox:
         return self.accounts[lane]
 
     def attach(self, reader: Reader, keep: bool) -> None:
-        self.reader, self.keep = reader, keep
+        self.reader, self.keep, self._write = reader, keep, reader.show
         self.streams = Streams(reader, self._store.timers)
         for account in list(self.accounts.values()):
             account.attend(True)
@@ -69,7 +70,7 @@ class Mailbox:
             self.strike(back.number, back.number + 1)
         assert self.streams is not None
         self.streams.abandon()
-        self.streams = self.reader = None
+        self.streams = self.reader = self._write = None
         self.detachments += 1
         shown = self._shown.entries()
         broken = self._rewind_streams({back.number: back for back in handed_back})
@@ -214,7 +215,7 @@ class Mailbox:
 
     def _show(self, entry: Entry) -> bool:
         reader, origin, parcel = self.reader, entry.origin, entry.parcel
-        if reader is None or self.clearings:
+        if reader is None or self._write is None or self.clearings:
             return False
         channel, data = origin.channel, entry.data
         if parcel is not None:
@@ -226,7 +227,7 @@ class Mailbox:
             extents = parcel.extents() if parcel.feed is None else []
             data = Batches.describe(parcel.tag, parcel.size, extents, parcel.missed)
             channel, parcel.number = channel | LARGE, self._shown.next_number
-        if not reader.show(channel, self._shown.next_number, origin.label, data):
+        if not self._write(channel, self._shown.next_number, origin.label, data):
             return False
         self._shown.add(entry)
         return True
@@ -299,9 +300,12 @@ class Mailbox:
 
     def _drop(self, entries: list[Entry]) -> None:
         freed: dict[Account, int] = {}
-        fed = []
+        fed, account, cost = [], None, 0
         for entry in entries:
-            _add(freed, entry.origin.account, entry.cost)
+            if entry.origin.account is not account and account is not None:
+                _add(freed, account, cost)
+                cost = 0
+            account, cost = entry.origin.account, cost + entry.cost
             entry.data, parcel = b"", entry.parcel
             if parcel is not None:
                 parcel.release()
@@ -309,6 +313,8 @@ class Mailbox:
                     self._announced.pop(parcel, None)
                     self._streamed.pop(parcel, None)
                     fed.append(parcel)
+        if account is not None:
+            _add(freed, account, cost)
         self._release(freed)
         for parcel in fed:
             if parcel.feed is not None:

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable
 from functools import partial
 
+from rml.providers.pyfabric.calls import Calls
 from rml.providers.pyfabric.library import CData, check, ffi, lib
 from rml.providers.pyfabric.objects import CompletionQueue, RawEndpoint
 
@@ -56,11 +57,13 @@ class Port:
         self.raw.stashed = ffi.cast("int64_t *", self._stash)
         self.raw.stash = ffi.cast("struct rml_entry *", self._stash + FIRST_ENTRY)
 
-        self.hook = address_of(ffi.addressof(lib, "rml_poll")), address_of(self.raw)
-        self.poll: Callable[[], int] = partial(lib.rml_poll, self.raw)
-        self.send_small: Callable[[CData, bytes, int], int] = partial(lib.rml_send_small, self.raw)
+        names = "rml_poll", "rml_send_small", "rml_may_sleep"
+        functions = [address_of(ffi.addressof(lib, name)) for name in names]
+        self.hook = functions[0], address_of(self.raw)
+        memory = self.raw, self._stash, self._operations
+        self.calls = Calls(memory, address_of(self.raw), address_of(self._stash), *functions)
+        self.poll, self.may_sleep = self.calls.poll, self.calls.may_sleep
         self.send: Callable[..., int] = partial(lib.rml_send, self.raw)
-        self.may_sleep: Callable[[], int] = partial(lib.rml_may_sleep, self.raw)
         self.transfer: Callable[[int, CData, CData, int, CData, int, int, bool], int] = partial(
             lib.rml_transfer, self.raw
         )

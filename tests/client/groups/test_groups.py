@@ -398,8 +398,9 @@ def test_the_end_of_a_member_s_former_life_costs_its_new_group_nothing(six, uniq
 def test_a_collective_s_mail_that_is_refused_after_its_send_breaks_the_group():
     without_memory = """if True:
         import runpy, sys
-        from rml.protocol.flows.gaps import Gap  # which is asked before any mail is stored
-        Gap.untold = property(lambda self: bytearray(2**60), lambda self, value: None)
+        from rml.protocol.flows.gaps import Gap  # which is then asked before any mail is stored
+        Gap.untold = property(lambda self: True, lambda self, value: None)
+        Gap.size = lambda self: bytearray(2**60)
         del sys.argv[: sys.argv.index("rml.daemon")]
         runpy.run_module("rml.daemon")
     """

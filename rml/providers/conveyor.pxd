@@ -1,0 +1,19 @@
+from rml.providers.destinations cimport Destination
+from rml.providers.pyfabric.calls cimport Calls
+from rml.providers.receive cimport Nudger, ReceivePool
+
+cdef long AGAIN
+
+
+cdef class Conveyor:
+    cdef public object wait_fd
+    cdef public long _ready_when_idle
+    cdef public bint _broken
+    cdef readonly object poll_hook, _counters, _port, _operations, _destinations, _registrar
+    cdef readonly object _transmit, _transfers
+    cdef readonly Nudger _nudger
+    cdef readonly ReceivePool _receive
+    cdef Calls _calls
+
+    cdef bint _send_small(self, Destination dest, bytes frame) except -1
+    cdef _complete(self, long operation, long start, long length, long status)
