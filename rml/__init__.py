@@ -73,7 +73,8 @@ def connect(
 
     With `keep=False` the mailbox, and any mail left in it, ends with the client.
     """
-    return Client(thread_wait.attach(name, socket, keep, timeout))
+    client: Client = thread_wait.attach[Client, name, socket, keep, timeout]
+    return client
 
 
 @overload
@@ -85,7 +86,7 @@ def wait_any(
 def wait_any(requests: Iterable[Any], timeout: float | None = None) -> Any:
     """The first of the requests to be done. For those of async clients it is awaited."""
     listed = list(requests)
-    if listed and hasattr(listed[0], "cancel") and not isinstance(listed[0], Request):
+    if listed and not isinstance(listed[0], Request) and hasattr(listed[0], "cancel"):
         from rml.client.faces import awaiting
 
         return awaiting.wait_any(listed, timeout)

@@ -1,62 +1,14 @@
 """rml for asyncio: the same client, with `await` on the calls that can wait."""
 
-import asyncio
 import os
-from collections.abc import Awaitable, Callable
-from math import inf
 
 from rml import limits
 from rml.client.faces import task_wait
+from rml.client.faces.asyncio_loop import Loop
 from rml.client.faces.awaitables import opens
 from rml.client.faces.awaiting import Client, Conduit, Group, Region, Request, wait_any
-from rml.client.faces.task_wait import Action
 
 __all__ = ["Client", "Conduit", "Group", "Region", "Request", "connect", "wait_any"]
-
-
-class _Loop:
-    def current(self) -> object:
-        try:
-            return asyncio.get_running_loop()
-        except RuntimeError:
-            return None
-
-    def event(self) -> asyncio.Event:
-        return asyncio.Event()
-
-    async def wait(self, event: asyncio.Event, seconds: float) -> None:
-        timer = (
-            None if seconds == inf else asyncio.get_running_loop().call_later(seconds, event.set)
-        )
-        try:
-            await event.wait()
-        finally:
-            if timer is not None:
-                timer.cancel()
-
-    async def readable(self, fd: int, seconds: float) -> None:
-        event = asyncio.Event()
-        stop = self.listen(fd, event.set)
-        try:
-            await self.wait(event, seconds)
-        finally:
-            stop(lambda: None)
-
-    def listen(self, fd: int, readable: Action) -> Callable[[Action], None]:
-        loop = asyncio.get_running_loop()
-        loop.add_reader(fd, readable)
-
-        def stop(then: Action) -> None:
-            if loop.is_running() and self.current() is not loop:
-                loop.call_soon_threadsafe(stop, then)
-            else:
-                loop.remove_reader(fd)
-                then()
-
-        return stop
-
-    def checkpoint(self) -> Awaitable[None]:
-        return asyncio.sleep(0)
 
 
 @opens
@@ -68,4 +20,5 @@ async def connect(
     timeout: float | None = limits.CONNECT_TIMEOUT,
 ) -> Client:
     """As `rml.connect`, by `await` or `async with`."""
-    return Client(await task_wait.attach(_Loop(), name, socket, keep, timeout))
+    client: Client = await task_wait.attach[Client, Loop(), name, socket, keep, timeout]
+    return client

@@ -27,7 +27,6 @@ RULES = {
     r"\bAsyncIterator\b": "Iterator",
     r"\bRepeating\((.*)\)$": r"iter(\1, None)",
     r"\btask_wait\b": "thread_wait",
-    r"\brun_now\b": "run",  # they differ only by a checkpoint
 }
 
 

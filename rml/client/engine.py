@@ -1,16 +1,13 @@
 """A client's parts, put together. The engine never waits, and reads no clock.
 
-A waiter begins operations or advances them, and then calls `leave`. In between, the gate is shut
-to the C fast paths of other threads.
+A waiter calls `enter`, begins operations or advances them, and then calls `leave`.
 """
 
-import contextlib
-import socket
 from collections.abc import Callable
-from typing import Any, TypeVar
 
 from rml import address, errors, limits
-from rml.client.core import arguments, state
+from rml.client.core import state
+from rml.client.core.hints import Inspect
 from rml.client.core.operation import Operation
 from rml.client.core.session import Session
 from rml.client.core.staging import Staging
@@ -20,173 +17,178 @@ from rml.client.groups.post import Post
 from rml.client.mail.events import Events
 from rml.client.mail.lane import Receive
 from rml.client.mail.receiving import Receiver
-from rml.client.mail.sending import Sender
+from rml.client.mail.route import Send
+from rml.client.mail.sending import Outlet, Sender
 from rml.client.mail.sources import Sources
 from rml.client.regions.exposed import Regions
 from rml.client.regions.put_get import Transfers
-from rml.formats import notes, records
+from rml.formats import notes
 from rml.formats.notes import Command, Notice
+from rml.ipc import segment
 from rml.ipc.notes import NoteReader
-from rml.ipc.segment import ONLY_COPIES, UNSENT
 
-T = TypeVar("T")
+UNSENT, REQUESTS, BROKEN = segment.UNSENT, limits.REQUESTS, state.BROKEN
 
 CLOSED = "the client is closed"
+_AT_WORK = (
+    "a signal handler or a finalizer cannot make this call on a client that it has interrupted "
+    "at work; set a flag there, and act on it after the call"
+)
 
 
 class Engine:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.life, self.agenda, self.guard = session.life, session.agenda, session.agenda.guard
-        self.port, self.bell = session.port, session.segment.own_bell
+        self.port = session.port
         self.staging = Staging(session)
-        self.sender = Sender(session, self.staging)
+        self.regions = Regions(session)
+        self.sender = Sender(session, self.staging, self.regions.locate)
         self.receiver = Receiver(session)
         self.sources = Sources(session, self.receiver)
         self.events = Events(session, self.receiver, self.sources)
-        self.regions = Regions(session)
         self.transfers = Transfers(session, self.staging, self.regions)
         self.groups = Groups(Post(session, self.sender, self.receiver))
-        self.last_flush: Operation[None] | None = None  # that of `close`
+        self.last_flush: Operation | None = None  # that of `close`
         self._notices = NoteReader(limits.CALL_SIZE)
-        self.handlers: dict[int, Callable[..., None]] = {
-            Notice.ANSWER: session.on_answer,
-            Notice.UNSTAGED: self.staging.release,
-            Notice.EVENT: self.events.on_event,
-            Notice.SOURCE: self.sources.on_source,
-            Notice.WINDOW: self.sender.on_window,
-            Notice.FAILED: self.sender.on_failed,
-            Notice.SEEK: self.sender.on_seek,
-            Notice.WANTS: self.receiver.on_wants,
-            Notice.WITHDRAWN: self._on_withdrawn,
-            Notice.PIECE: self.receiver.on_piece,
-            Notice.SLOW: self.receiver.on_slow,
-            Notice.FORMED: self.groups.on_formed,
-            Notice.DEPARTED: self.groups.on_departed,
-            Notice.REMINDER: self.groups.on_reminder,
-        }
+        self._event_waiters = self.events.waiters
+        self._unanswered_watches = self.events.watches.unanswered
+        self._failed_puts = self.transfers.failures.untold
+        self.handlers = _handlers(self)
+
+    def enter(self) -> None:
+        if not self.guard.take():
+            raise errors.Error(_AT_WORK)
+
+    def leave(self) -> None:
+        try:
+            if self.agenda.callbacks:
+                self.agenda.run_callbacks()
+        finally:
+            try:
+                if self.life.state is BROKEN:
+                    self.abort()
+                    self.agenda.run_callbacks()
+                self._post_unsent()
+            finally:
+                self.guard.give()
+
+    def _post_unsent(self) -> None:
+        """For the daemon's log, should this client end before its caller knows of them."""
+        if self.life.state.before_parting:
+            failures = self.sender.untold + len(self._failed_puts)
+            self.port.set_word(UNSENT, self.agenda.open_requests + failures)
 
     # Beginning operations.
 
-    def enter(self) -> None:
+    def admit(self) -> None:
         """Advances, and raises if no new call can be made."""
         self.advance()
-        if refusal := self.life.state.refusal:
-            raise refusal(self.life.reason)
-        if len(self.agenda.pending) + len(self.receiver.takings.uncollected) >= limits.REQUESTS:
-            raise errors.Error(
-                f"{limits.REQUESTS} requests are unfinished or uncollected; wait for some"
-            )
+        self.refuse()
 
-    def begin(self, start: Callable[..., Operation[T]], given: tuple[Any, ...]) -> Operation[T]:
-        self.enter()
-        begun: list[Operation[T]] = []
-        try:
-            self.guard.undisturbed(lambda: begun.append(start(*given)))
-            self.guard.let_interrupt_through()
-        except BaseException as error:
-            for operation in begun:
-                operation.abandon(error)
-            raise
-        return begun[0]
+    def refuse(self) -> None:
+        if self.life.state.refusal is not None:
+            raise self.life.state.refusal(self.life.reason)
+        if self.agenda.unfinished + self.receiver.takings.uncollected >= REQUESTS:
+            raise errors.Error(f"{REQUESTS} requests are unfinished or uncollected; wait for some")
 
-    def receive(
-        self, tag: object, source: object, into: object = None, peek: bool = False
-    ) -> Receive:
-        buffer = None if into is None else arguments.writable(into)
-        receive = self.receiver.post(
-            self.receiver.mail, self.receiver.key(tag, source), buffer, peek
-        )
+    def send(
+        self, outlet: Outlet, to: object, tag: object, data: object, inspect: Inspect | None
+    ) -> Send:
+        self.admit()
+        send = self.sender.prepare(outlet, to, tag, data)
+        send.inspect = inspect
         try:
-            if not receive.finished:
-                self.sources.check(receive)
+            self.sender.start(send)
         except BaseException as error:
-            receive.abandon(error)
+            self.agenda.cut_short(error)
             raise
-        return receive
+        return send
+
+    def send_later(self, outlet: Outlet, to: object, tag: object, data: object) -> Send:
+        """For a finalizer that has come in the middle of a step. It starts when that is over."""
+        self.refuse()
+        send = self.sender.prepare(outlet, to, tag, data)
+        send.route = None
+        send.hold()
+        self.agenda.callbacks.append(lambda: self.sender.start(send))
+        return send
+
+    def receive(self, tag: object, source: object, into: object, borrow: bool) -> Receive:
+        self.admit()
+        receive = self.receiver.prepare(tag, source, into)
+        receive.borrows = borrow
+        return self._post(receive)
 
     def probe(self, tag: object, source: object) -> Receive:
-        return self.receive(tag, source, peek=True)
+        receive = self.receiver.prepare(tag, source, None)
+        receive.peek = True
+        return self._post(receive)
+
+    def _post(self, receive: Receive) -> Receive:
+        try:
+            self.receiver.post(receive)
+            if not receive.finished:
+                self.sources.check(receive, False)
+        except BaseException as error:
+            self.agenda.cut_short(error)
+            raise
+        return receive
 
     def call_off(self, group: object, why: object) -> None:
         text = address.plain_text(why, "reason") if isinstance(why, str) else str(why)
         name = address.check_name(group, "group name")
-        self.enter()
+        self.admit()
         self.groups.call_off(name, text)
 
     # Making progress.
 
-    @property
     def expects_news(self) -> bool:
-        waiting = self.agenda.pending or self.receiver.takings.uncollected
-        return self.life.state.attached and bool(waiting or self.session.notes.backlog)
+        if not self.life.state.attached:
+            return False
+        takings = self.receiver.takings
+        return self.agenda.unfinished + takings.uncollected > 0 or self.port.owes_notes()
 
     def advance(self) -> None:
-        self.guard.refuse_if_at_work()
-        self.port.gate = state.SHUT
         if self.life.state.attached:
             hung_up = self.port.hung_up()
             self._catch_up()
             if hung_up:
                 self._daemon_gone()
-        self.agenda.run_callbacks()
-        self.guard.let_interrupt_through()
+        if self.agenda.callbacks:
+            self.agenda.run_callbacks()
 
     def _catch_up(self) -> None:
-        session, whole = self.session, self.agenda.whole
-        if session.notes.backlog:
-            whole(session.notes.flush)
-        if waiting := session.segment.notices.pending():
-            whole(self._read_notices, waiting)
-        if self.staging.blocked and not session.notes.backlog:  # nothing would get past that
-            whole(self.staging.retry)
-        self.receiver.advance(self.events.awaited)
+        port = self.port
+        try:
+            if port.owes_notes():
+                self.session.notes.flush()
+            if port.notices_waiting():
+                self._read_notices(port.notices_waiting())
+            if self.staging.blocked() and not port.owes_notes():  # nothing would get past those
+                self.staging.retry()
+            # Events come behind the mail, so while one is awaited all mail has to be read.
+            self.receiver.advance(len(self._event_waiters) + len(self._unanswered_watches) > 0)
+        except BaseException as error:
+            self.agenda.cut_short(error)
+            raise
 
     def _read_notices(self, left: int) -> None:
         """Only those that are here now: each piece of a stream calls for another, to its end."""
         read = self.session.segment.notices.read
         while left > 0 and (record := read()):
-            left -= records.footprint(len(record[2]))
+            left -= len(record[2]) + 16
             if notice := self._notices.feed(record[2]):
                 self.handlers[notice[0]](*notes.unpack(*notice))
 
     def _on_withdrawn(self, runs: list[list[int]]) -> None:
         self.receiver.on_withdrawn(runs)
-        for receive in self.receiver.mail.posted:
-            self.sources.check(receive)
-
-    def leave(self) -> None:
-        if self.guard.at_work:  # this is a signal handler's call, and the work is not done
-            return
-        try:
-            self.agenda.run_callbacks()
-        finally:
-            if self.life.state is state.BROKEN:
-                self.abort()
-                self.agenda.run_callbacks()
-        self._post_unsent()
-        owes_work = self.session.notes.backlog or self.staging.blocked
-        self.port.gate = (
-            state.SHUT if owes_work or self.life.state.refusal else self.receiver.gate()
-        )
-        self.guard.let_interrupt_through()
-
-    def _post_unsent(self) -> None:
-        """For the daemon's log, should this client end before its caller knows of them."""
-        if self.life.state in state.BEFORE_PARTING:
-            failures = len(self.sender.failures) + len(self.transfers.failures.untold)
-            self.session.words[UNSENT] = self.agenda.open_requests + failures
-            self.session.words[ONLY_COPIES] = len(self.receiver.takings.only_copies)
+        for receive in self.receiver.mail.posted.all():
+            self.sources.check(receive, False)
 
     def woken(self) -> None:
         """Reads the doorbells, and so learns if the daemon has gone."""
-        try:
-            gone = self.life.state.attached and not self.session.connection.recv(4096)
-        except BlockingIOError:
-            gone = False
-        except OSError:
-            gone = True
-        if gone:
+        if self.life.state.attached and not self.port.read_doorbells():
             self._catch_up()
             self._daemon_gone()
 
@@ -198,23 +200,23 @@ class Engine:
 
     def _abandon_operations(self, *, keep_sends: bool) -> None:
         # The latest go first, or a send would travel in the place of an earlier one.
-        for operation in reversed(list(self.agenda.pending)):
+        for operation in self.agenda.pending():
             if not (operation.finished or (keep_sends and operation.held and operation.flushed)):
                 operation.abandon(errors.Closed(CLOSED))
 
-    def farewell(self) -> Operation[None]:
+    def farewell(self) -> Operation:
         """Ends when the daemon has let go of the mailbox, which it shows by hanging up."""
         self._part()
         self._abandon_operations(keep_sends=False)
         self.session.tell(Command.GOODBYE)
-        hang_up = Operation[None](self.agenda)
+        hang_up = Operation(self.agenda)
         if not self.life.state.attached:
             hang_up.finish(None)
         return hang_up
 
     def _part(self) -> None:
         """The last that the daemon hears before it lets go of the mailbox."""
-        if self.life.state is state.BROKEN:  # half a step may have spoilt these
+        if self.life.state is BROKEN:  # half a step may have spoilt these
             self.session.notes.backlog.clear()
             self.receiver.mail.streams.clear()
         self._post_unsent()
@@ -222,7 +224,6 @@ class Engine:
             self.receiver.hand_back(errors.Closed(CLOSED))
 
     def abort(self) -> None:
-        self.port.gate = state.SHUT
         self.life.move(Change.CLOSE, CLOSED)
         try:
             self._part()
@@ -230,39 +231,54 @@ class Engine:
             self._hang_up(Change.HANG_UP, errors.Closed, self.life.reason)
 
     def _daemon_gone(self) -> None:
-        session, stops = self.session, self.session.daemon_stops
+        session, stops = self.session, self.session.daemon_stops()
         self._post_unsent()
-        session.mailbox_stays &= self.life.state not in state.BEFORE_PARTING
+        session.mailbox_stays &= not self.life.state.before_parting
         if not stops:  # or it may still be reading them
             session.segment.discard_rings()
         change = Change.DAEMON_STOPS if stops else Change.DAEMON_VANISHES
         self._hang_up(change, errors.DaemonUnavailable, session.gone)
 
     def _hang_up(self, change: Change, kind: type[errors.Error], text: str) -> None:
-        self.port.gate = state.SHUT
-        if self.life.state in state.HUNG_UP:
+        if self.life.state.hung_up:
             return
         self.session.notes.flush()
         self.session.segment.forget_socket()
         self.life.move(change, text)
-        # Shutting down wakes a thread that sleeps on the socket, and tells the daemon even if a
-        # child that was forked behind Python's back holds a copy.
-        with contextlib.suppress(OSError):
-            self.session.connection.shutdown(socket.SHUT_RDWR)
-        for operation in list(self.agenda.pending):
+        self.session.shut_down()
+        for operation in reversed(self.agenda.pending()):
             operation.fail(kind(text))
         for holder in (*self.receiver.lanes, self.receiver.takings, self.regions):
             holder.clear()
-        self.session.segment.mapping.detach()
+        self.session.segment.detach(self.receiver.takings.loans.values())
 
     def forked(self) -> None:
         """In the child. Nothing that the parent can see is touched."""
         text = "this client belongs to the parent process; connect again"
-        self.port.gate = state.SHUT
         self.guard.forked()
         if self.life.move(Change.FORK, text):
             self.session.segment.forget_socket()
-            self.session.segment.mapping.detach()
-            for operation in list(self.agenda.pending):
-                operation.callbacks.clear()
+            self.session.segment.detach(self.receiver.takings.loans.values())
+            for operation in self.agenda.pending():
                 operation.drop(errors.Closed(text))
+            self.agenda.callbacks.clear()
+
+
+def _handlers(engine: Engine) -> dict[int, Callable[..., None]]:
+    return {
+        Notice.ANSWER: engine.session.on_answer,
+        Notice.UNSTAGED: engine.staging.release,
+        Notice.EVENT: engine.events.on_event,
+        Notice.SOURCE: engine.sources.on_source,
+        Notice.WINDOW: engine.sender.on_window,
+        Notice.FAILED: engine.sender.on_failed,
+        Notice.COPIED: engine.sender.on_copied,
+        Notice.SEEK: engine.sender.on_seek,
+        Notice.WANTS: engine.receiver.on_wants,
+        Notice.WITHDRAWN: engine._on_withdrawn,
+        Notice.PIECE: engine.receiver.on_piece,
+        Notice.SLOW: engine.receiver.on_slow,
+        Notice.FORMED: engine.groups.on_formed,
+        Notice.DEPARTED: engine.groups.on_departed,
+        Notice.REMINDER: engine.groups.on_reminder,
+    }

@@ -9,7 +9,6 @@ import zlib
 
 import rml
 from rml import limits
-from rml.client.mail.sending import Send
 from rml.files.waiting import Progress, finish
 
 READ_SIZE = 1 * limits.MIB
@@ -81,12 +80,13 @@ class Input:
         shrunk = self._regular and os.fstat(self._fd).st_size < self._end
         return _changed("was cut short") if shrunk else None
 
-    def _inspect(self, piece: memoryview) -> rml.Error | None:
+    def _inspect(self, piece: memoryview) -> None:
         """Sees each piece once it is copied. Until the last has left, nothing is delivered."""
         self._sent += len(piece)
         self._checksum = zlib.crc32(piece, self._checksum)
         differs = self._sent == len(self.data) and self._checksum != self._expected
-        return self._cut() or (_changed("was changed") if differs else None)
+        if error := self._cut() or (_changed("was changed") if differs else None):
+            raise error
 
     def send(
         self,
@@ -96,17 +96,13 @@ class Input:
         progress: Progress,
         timeout: float | None,
     ) -> None:
-        """`route` has sent nothing to `address` yet, so no piece leaves before `isend` returns."""
-
         def watch(moved: int) -> None:
             progress(moved)
             if (error := self._cut()) and request.cancel():
                 raise error
 
-        request = route.isend(address, tag, self.data)
-        if self._expected is not None:
-            assert isinstance(request._operation, Send) and not request.transferred
-            request._operation.inspect = self._inspect
+        inspect = None if self._expected is None else self._inspect
+        request = route.isend(address, tag, self.data, inspect=inspect)
         finish(request, watch, timeout)
 
 

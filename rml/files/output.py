@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator
 
 import rml
 from rml import stdio
-from rml.client.mail.lane import Receive
 from rml.files.waiting import Progress, see_through
 
 Render = Callable[[rml.Envelope, memoryview], bytes | memoryview]
@@ -41,15 +40,13 @@ def _received(
     timeout: float | None,
 ) -> Iterator[memoryview]:
     """Gives the filled part of `into`. The message is collected only if the block ends well."""
-    request = client.irecv(envelope.tag, envelope.source, into=into)
-    assert isinstance(request._operation, Receive)
-    request._operation.taken_on_sight = False
+    request = client.irecv(envelope.tag, envelope.source, into=into, confirm=True)
     on_its_way = not request.test()
     if on_its_way:
         client.watch(envelope.source)  # a sender that dies must end this wait, but no later one
     try:
         see_through(request, progress, timeout)
-        if request._operation.error is None:
+        if not request.failed:
             yield into[: request.transferred]
         request.wait()
     except rml.PeerLost as error:

@@ -1,12 +1,11 @@
 from collections.abc import Iterable
-from collections.abc import Mapping as _Mapping
-from typing import Any, Generic, Literal, TypeVar, final, overload
+from typing import Any, Generic, TypeVar, final
 
 from _typeshed import ReadableBuffer, WriteableBuffer
 
 _Key = TypeVar("_Key")
 
-def copy_piece(into: memoryview, piece: memoryview, /) -> None: ...
+def copy_piece(into: memoryview, piece: ReadableBuffer, /) -> None: ...
 def exit_on_bus_error(line: bytes, /) -> None: ...
 def uncapture_on_crash(captured: int, real: int, /) -> None: ...
 def address_of(buffer: ReadableBuffer, /) -> int: ...
@@ -18,7 +17,7 @@ class Mapping:
     def __buffer__(self, flags: int, /) -> memoryview: ...
     def discard(self, offset: int, size: int, /) -> None:
         """Gives the pages back to the system. They read as zeros afterwards."""
-    def detach(self) -> None:
+    def detach(self, offset: int = ..., size: int = ..., /) -> None:
         """Lets go of the shared pages, and leaves private zeros at the same addresses."""
 
 @final
@@ -58,67 +57,8 @@ class Message:
     @property
     def tag(self) -> int: ...
     @property
-    def data(self) -> bytes: ...
+    def data(self) -> bytes:
+        """With `copy=False` it is a read-only memoryview."""
     @property
     def missed(self) -> int: ...
     def obj(self) -> Any: ...
-
-class Window:
-    id: int
-    limit: int
-    written: int
-    sent: int
-    direct: bool
-
-@final
-class Port:
-    gate: int
-    hot_window: float
-    bulk_window: float
-    withdrawals: int
-    @property
-    def number(self) -> int:
-        """The number of the next message in the mail ring."""
-    def __new__(
-        cls,
-        outbound: Ring,
-        mail: Ring,
-        notices: Ring,
-        taken: Ring,
-        bell: Bell,
-        marks: WriteableBuffer,
-        arena: ReadableBuffer,
-        patterns: dict[str, tuple[str, str]],
-        plain_buffers: set[type],
-        eager_limit: int,
-        hot_window: float,
-        /,
-    ) -> Port: ...
-    def send(
-        self,
-        routes: _Mapping[str, Window],
-        address: object,
-        tag: object,
-        data: object,
-        timeout: object,
-        /,
-    ) -> bool: ...
-    @overload
-    def recv(
-        self, tag: object, source: object, timeout: object, /
-    ) -> Message | Literal[False] | None:
-        """False if it has polled in vain, and None if Python has to look for any other reason."""
-    @overload
-    def recv(
-        self, tag: object, source: object, timeout: object, into: memoryview, /
-    ) -> tuple[str, int, int] | Literal[False] | None: ...
-    def gather(self, description: bytes, into: memoryview = ..., /) -> bytes:
-        """A large message's bytes; empty if they went to `into`."""
-    def doze(self, seconds: float, /) -> None:
-        """Sleeps until the daemon rings. Only for a process with no other thread."""
-    def put(self, window: Window, tag: int, data: ReadableBuffer, /) -> bool: ...
-    def pull(self) -> tuple[int, int, Message] | None:
-        """The next message with its number and kind, without marking it taken."""
-    def take(self, number: int, /) -> bool:
-        """False if the daemon has yet to read too many earlier marks."""
-    def hung_up(self) -> bool: ...

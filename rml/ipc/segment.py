@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+from collections.abc import Iterable
 from itertools import accumulate
 
 from rml import limits
@@ -12,7 +13,6 @@ _BELL = 128
 _CURSORS = 256
 _ADD_SEALS, _GET_SEALS, _SIZE_SEALS = 1033, 1034, 7  # the kernel's; not every Python names them
 
-# RUN, HUNGRY, WITHDRAWALS and STOPPING have the same places in native/port.c.
 # Words that the client writes.
 RUN = 0  # the latest messages taken: the first one's number << 16 | their count
 HUNGRY = 1  # a bit for each lane in which its last receive found nothing
@@ -24,6 +24,11 @@ MORE = 8  # mail waits that the ring has no room for
 STALLED = 9  # senders wait for room, so the daemon wants to hear of what was taken
 WITHDRAWALS = 10  # how often it has taken back mail that it had shown
 STOPPING = 11  # it is about to read the outbound ring for the last time
+
+# Channels of the taken ring. A record's tag is a run; or for the others, a message's number.
+TAKEN = 0
+KEEP = 1  # taken, but the client goes on reading it in the arena
+LET_GO = 2  # and has done with that
 
 _RINGS = (limits.OUTBOUND_RING, limits.MAIL_RING, limits.NOTICE_RING, limits.TAKEN_RING)
 _RING_STARTS = list(accumulate((_CURSORS + size for size in _RINGS), initial=4 * _BELL))
@@ -81,6 +86,14 @@ class Segment:
     def discard_rings(self) -> None:
         """Once the other side has hung up. Mail may keep the rest of the segment alive."""
         self.mapping.discard(0, STAGING_START)
+
+    def detach(self, kept: Iterable[tuple[int, int]]) -> None:
+        """Lets go of the shared pages, but for the arena's at these offsets and of these sizes."""
+        start = 0
+        for offset, size in [*sorted(kept), (len(self.arena), 0)]:
+            if start < ARENA_START + offset:
+                self.mapping.detach(start, ARENA_START + offset - start)
+            start = ARENA_START + offset + whole_pages(size)
 
     def forget_socket(self) -> None:
         """Must come before the socket is closed, as its number will be used again."""

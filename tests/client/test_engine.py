@@ -30,9 +30,6 @@ class Connection:
 
     shut = False
 
-    def recv(self, size):
-        return b""
-
     def shutdown(self, how):
         self.shut = True
 
@@ -47,14 +44,23 @@ class Rig:
         self.connection = Connection()
         self.engine = Engine(Session(self.connection, shared, WELCOME, "nowhere", keep=True))
 
-    def begin(self, start, *given):
-        operation = self.engine.begin(start, given)
-        self.engine.leave()
-        return operation
+    def within(self, action, *given):
+        self.engine.enter()
+        try:
+            return action(*given)
+        finally:
+            self.engine.leave()
+
+    def send(self, tag, data):
+        return self.within(
+            self.engine.send, self.engine.sender.outlet(None), "b/y", tag, data, None
+        )
+
+    def receive(self, tag=None):
+        return self.within(self.engine.receive, tag, None, None, False)
 
     def step(self):
-        self.engine.advance()
-        self.engine.leave()
+        self.within(self.engine.advance)
 
     def heard(self):
         """Commands as (kind, fields), and mail as (route, tag, data)."""
@@ -70,7 +76,7 @@ class Rig:
         return heard
 
     def open_route(self):
-        send = self.begin(self.engine.sender.send, "b/y", 1, b"first")
+        send = self.send(1, b"first")
         (command, (route, *_)), mail = self.heard()
         assert (command, mail) == (Command.OPEN, (route, 1, b"first"))
         assert not send.finished
@@ -83,9 +89,6 @@ class Rig:
         channel, label = records.label("b/y", records.MAIL)
         assert self.daemon.mail.write(channel, number, label, records.encode(tag, b"hello"))
 
-    def send_fast(self):
-        return self.engine.port.send(self.engine.sender.spellings(None), "b/y", 2, b"next", None)
-
 
 @pytest.fixture
 def rig():
@@ -96,15 +99,14 @@ def test_every_notice_has_a_handler(rig):
     assert set(rig.engine.handlers) == set(Notice)
 
 
-def test_a_route_that_python_has_opened_serves_the_fast_path(rig):
-    assert not rig.send_fast()
+def test_a_send_on_an_open_route_is_done_at_once(rig):
     route = rig.open_route()
-    assert rig.send_fast()
+    assert rig.send(2, [b"ne", b"", b"xt"]).finished
     assert rig.heard() == [(route, 2, b"next")]
 
 
 def test_mail_is_marked_taken_only_when_it_is_collected(rig):
-    receive = rig.begin(rig.engine.receive, 7, None)
+    receive = rig.receive(7)
     rig.show(5, tag=7)
     rig.step()
     assert receive.finished and not rig.daemon.words[segment.RUN]
@@ -112,45 +114,28 @@ def test_mail_is_marked_taken_only_when_it_is_collected(rig):
     assert rig.daemon.words[segment.RUN] == 5 << 16 | 1
 
 
-def test_the_gate_lets_no_fast_path_overtake_python(rig):
-    port = rig.engine.port
-    rig.open_route()
-    receive = rig.begin(rig.engine.receive, 7, None)
-    assert port.gate == state.SEND_UNTIL_MAIL and rig.send_fast()
+def test_mail_that_was_passed_over_comes_before_the_ring_s(rig):
+    receive = rig.receive(7)
     for number, tag in enumerate([6, 7, 8, 9]):
         rig.show(number, tag)
-    assert not rig.send_fast() and not port.recv(None, None, 0)
-
     rig.step()
-    assert receive.collect().tag == 7
-    assert port.gate == state.SEND_ONLY and rig.send_fast() and not port.recv(None, None, 0)
-
-    assert rig.begin(rig.engine.receive, None, None).collect().tag == 6
-    assert port.gate == state.SEND_AND_RECV and port.recv(None, None, 0).tag == 8
-
-    rig.engine.advance()
-    assert port.gate == state.SHUT and not rig.send_fast() and not port.recv(None, None, 0)
-
-
-def test_the_port_says_whether_it_has_polled(rig):
-    assert rig.engine.port.recv(None, None, 0) is None
-    assert rig.engine.port.recv(None, None, 1) is False
+    assert [each.collect().tag for each in (receive, rig.receive(), rig.receive())] == [7, 6, 8]
 
 
 def test_a_step_that_is_cut_short_ends_the_client_as_the_call_leaves(rig):
-    receive = rig.begin(rig.engine.receive, None, None)
+    receive = rig.receive()
     with pytest.raises(ZeroDivisionError):
         rig.engine.agenda.whole(lambda: 1 / 0)
     assert isinstance(receive.error, rml.Closed) and not rig.connection.shut
     rig.engine.leave()
     assert rig.connection.shut
     with pytest.raises(rml.Closed, match="ZeroDivisionError cut a step"):
-        rig.engine.enter()
+        rig.engine.admit()
 
 
 @pytest.mark.parametrize(("stops", "ending"), [(1, state.DISMISSED), (0, state.ORPHANED)])
 def test_a_daemon_that_hangs_up_fails_what_waits(rig, stops, ending):
-    receive = rig.begin(rig.engine.receive, None, None)
+    receive = rig.receive()
     rig.daemon.words[segment.STOPPING] = stops
     rig.engine.woken()
     assert isinstance(receive.error, rml.DaemonUnavailable)

@@ -32,7 +32,7 @@ FUZZER = (
 )
 SEQUENCE, TABLE = "fragment/sequence.py", "protocol/membership/table.py"
 OWNER, STEPS = "protocol/regions/owner.py", "protocol/regions/steps.py"
-WINDOWS, SENDING = "daemon/sessions/windows.py", "client/mail/sending.py"
+WINDOWS, ROUTE = "daemon/sessions/windows.py", "client/mail/route.py"
 
 PLANTED = {
     "nothing is replayed": (MAIL, emptied(SEQUENCE, "def replay(self) -> int:", "0")),
@@ -68,15 +68,15 @@ PLANTED = {
     ),
     "a client takes the newest mail that matches": (
         MAIL,
-        Bug("client/mail/matching.py", "next(iter(queue.values())) if", "[*queue.values()][-1] if"),
+        Bug("client/mail/matching.py", "self._queues.first(0, 0, source)", "self.all()[-1]"),
     ),
     "a client frees a piece that has yet to leave": (
         MAIL,
-        Bug(SENDING, "route.staged and route.staged[0][0] <= stored:", "route.staged:"),
+        Bug(ROUTE, "self._staged and self._staged[0][0] <= stored:", "self._staged:"),
     ),
     "a cancelled send is not taken back": (
         MAIL,
-        Bug(SENDING, "self._session.tell(Command.ABORT, route.id)", "pass"),
+        Bug(ROUTE, "self._session.tell(Command.ABORT, self.id)", "pass"),
     ),
     "a closing client keeps what it has taken": (
         MAIL,

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from rml import errors, limits
-from rml.client.core.results import Envelope
-from rml.client.core.state import SHUT
 from rml.client.faces import calls
 
 LARGEST = 7 * limits.MIB
@@ -42,7 +40,7 @@ class Letter:
     size: int
     run: Run
     target: object  # the host, as it was at the sending
-    send: object = None  # the request, unless C has done it all
+    send: object = None  # the request
     fate: str | None = None  # one of ARRIVED, or "unsent"
 
     @property
@@ -75,26 +73,30 @@ class Client:
         self.world.at(max(self.away_until, self.world.now), self._rest)
 
     def _within(self, action, *given):
-        self.engine.port.gate = SHUT
+        self.engine.enter()
         try:
             return action(*given)
         finally:
             self.engine.leave()
             for stream in self.engine.receiver.mail.streams.values():
-                self._check_order(stream.mail.message.tag)
+                self._check_order(stream.mail.tag)
 
     def _begin(self, finished, start, *given):
-        operation = self._within(self.engine.begin, start, given)
-        operation.hold()
+        def begin():
+            operation = start(*given)
+            operation.hold()
+            return operation
+
+        operation = self._within(begin)
         tell = partial(self._finished.append, partial(finished, operation))
-        tell() if operation.finished else operation.callbacks.append(tell)
+        tell() if operation.finished else operation.when_done(tell)
         return operation
 
     def _rest(self):
         """Does all that it can without the daemon, and sleeps."""
-        engine = self.engine
+        engine, bell = self.engine, self.engine.session.segment.own_bell
         while not self.closed:
-            seen = engine.bell.count()
+            seen = bell.count()
             self._within(engine.advance)
             assert engine.life.state.attached, "the daemon has dropped a client"
             if self._finished:
@@ -103,18 +105,18 @@ class Client:
                 self._note_failures()
             elif self.greedy and not self.receives:
                 self._receive(None, None, None)
-            elif engine.bell.arm(seen):
+            elif bell.arm(seen):
                 break
         self.host.sessions.look()
 
     def close(self):
         """Without a flush. What it has not collected goes back to the mailbox."""
-        self.engine.abort()
+        self._within(self.engine.abort)
         self._hang_up()
 
     def die(self):
         for mail in self.engine.receiver.takings.only_copies:
-            letter = self.letters[mail.message.tag]
+            letter = self.letters[mail.tag]
             letter.fate = letter.fate or "lost with its receiver"
         self._hang_up()
 
@@ -128,16 +130,13 @@ class Client:
     # Sending.
 
     def send(self, node, name, size, providers=None):
-        key, sender = (node, name, providers), self.engine.sender
+        key, outlet = (node, name, providers), self.engine.sender.outlet(providers)
         run = self.runs.setdefault(key, Run(self.host, self.name, *key))
         letter = Letter(len(self.letters), size, run, self.world.hosts[node])
         self.letters.append(letter)
         call = f"{node}/{name}", letter.tag, letter.data
-        if self.engine.port.send(sender.spellings(providers), *call, None):
-            run.sent.append(letter)
-        else:
-            letter.send = self._begin(self._sent, sender.send, *call, providers)
-            self.sends[letter.send] = letter
+        letter.send = self._begin(self._sent, self.engine.send, outlet, *call, None)
+        self.sends[letter.send] = letter
         self._rest()
         return letter
 
@@ -151,7 +150,7 @@ class Client:
 
     def _note_failures(self):
         """And takes them as told, so that the next send starts a new run."""
-        for to, error in list(self.engine.sender.failures.items()):
+        for error, to in list(self.engine.sender.failures.items()):
             run = self.runs.pop((to.node, to.name, to.providers))
             run.failure, run.confirmed = error, len(run.sent) - error.unconfirmed
             self.engine.sender.told(error)
@@ -184,21 +183,15 @@ class Client:
         self._rest()
 
     def _receive(self, tag, source, into):
-        got = self.engine.port.recv(tag, source, 0, *([] if into is None else [into]))
-        if got:
-            got = got if into is None else Envelope(*got)
-            self._matched(got.tag, tag)
-            self._check(got, into)
-        else:
-            receive = self._begin(self._received, self.engine.receive, tag, source, into)
-            self.receives[receive] = into
+        receive = self._begin(self._received, self.engine.receive, tag, source, into, False)
+        self.receives[receive] = into
 
     def _received(self, receive):
         into = self.receives.pop(receive)
         if receive.error is not None:
             assert isinstance(receive.error, errors.Cancelled | errors.PeerLost), receive.error
             return
-        self._matched(receive.mail.message.tag, receive.key[0])
+        self._matched(receive.mail.tag, receive.key[0])
         self.uncollected[receive] = into
         if not self.lazy:
             self._collect()

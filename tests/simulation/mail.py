@@ -107,7 +107,7 @@ class Mail(Scenario):
             client.close()
             return
         for stream in client.engine.receiver.mail.streams.values():
-            self.excuses.add(self.letters[stream.mail.message.tag].run.path)
+            self.excuses.add(self.letters[stream.mail.tag].run.path)
         client.die()
 
     # The promises.

@@ -4,7 +4,7 @@ import os
 import socket
 from collections.abc import Iterator
 from time import monotonic
-from typing import Any, Self
+from typing import Any
 
 from rml import address, errors, limits
 from rml.client.core.session import Session
@@ -25,15 +25,12 @@ class Attachment:
         self._descriptors: list[int] = []
         self._greeting = handshake.encode({"name": name, "keep": bool(keep)})
 
-    def __enter__(self) -> Self:
-        """The socket stays open after the block, unless that fails."""
-        return self
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if error is not None:
-            self.connection.close()
-        while self._descriptors:
-            os.close(self._descriptors.pop())
+    def abandon(self) -> None:
+        try:
+            while self._descriptors:
+                os.close(self._descriptors.pop())
+        finally:
+            os.close(self.connection.detach())
 
     def waits(self, seconds: float, at_least: float) -> Iterator[float]:
         """Until the welcome has come: the longest to wait for the socket to be readable."""

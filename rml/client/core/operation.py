@@ -1,9 +1,7 @@
 """Something that a client has begun. The faces wait for operations; operations never wait."""
 
-from collections import deque
 from collections.abc import Callable, Generator
-from itertools import count
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from rml import errors
 from rml.client.core.guard import Guard
@@ -11,7 +9,7 @@ from rml.client.core.state import BROKEN, Change, Life
 
 T = TypeVar("T")
 
-_order = count(1)
+_finishes = 0
 
 
 class Agenda:
@@ -19,89 +17,152 @@ class Agenda:
 
     def __init__(self, life: Life) -> None:
         self.guard = Guard()
-        self.pending: dict[Operation[Any], None] = {}
-        self.callbacks: deque[Callable[[], None]] = deque()
-        self.concluded = False  # an operation has finished since the waiter last cleared this
+        self.life = life
+        self.callbacks: list[Callable[[], object]] = []
+        self.unfinished = 0
         self.open_requests = 0  # isends and iputs
         self.being_told: set[BaseException] = set()  # failures that a flush is about to raise
-        self._life = life
+        self._latest: Operation | None = None
+
+    def pending(self) -> "list[Operation]":
+        """The latest first."""
+        pending, operation = [], self._latest
+        while operation is not None:
+            pending.append(operation)
+            operation = operation._earlier
+        return pending
 
     def whole(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Half of `work` could damage or repeat mail, so if it is cut short the client ends."""
         try:
-            return self.guard.undisturbed(work, *arguments)
+            return work(*arguments)
         except BaseException as error:
-            text = f"{type(error).__name__} cut a step of this client short; connect again"
-            self._life.move(Change.CUT_SHORT, text)
-            for operation in list(self.pending):
-                operation.drop(errors.Closed(text))
+            self.cut_short(error)
             raise
 
+    def cut_short(self, error: BaseException) -> None:
+        """Half of a step could damage or repeat mail, so the client ends."""
+        text = f"{type(error).__name__} cut a step of this client short; connect again"
+        self.life.move(Change.CUT_SHORT, text)
+        for operation in self.pending():
+            operation.drop(errors.Closed(text))
+
     def run_callbacks(self) -> None:
-        while self.callbacks and self._life.state is not BROKEN:
-            self.whole(self._run_next_callback)
+        while self.callbacks and self.life.state is not BROKEN:
+            due, self.callbacks = self.callbacks, []
+            for index, callback in enumerate(due):
+                try:
+                    callback()
+                except BaseException as error:
+                    self.callbacks[:0] = due[index + 1 :]
+                    self.cut_short(error)
+                    raise
 
-    def _run_next_callback(self) -> None:
-        self.callbacks.popleft()()
 
-
-class Operation(Generic[T]):
+class Operation:
     what = "the daemon to answer"  # for the text of a time-out
-    finished = 0  # its place in the order of finishing, once it has
-    transferred = 0
-    moved = False  # a stream has, since it began
-    held = False  # by a request of the user's, and not by a call that is waiting for it
-    flushed = False  # `close` lets it finish, if it is held
-    error: BaseException | None = None
-    _result: T
+
+    finished: int  # its place in the order of finishing, once it has
+    transferred: int
+    moved: bool  # a stream has, since it began
+    held: bool  # by a request of the user's, and not by a call that is waiting for it
+    flushed: bool  # `close` lets it finish, if it is held
+    returnable: bool  # `abandon` can put its result back
+    error: BaseException | None
+    result: Any
+    _callbacks: list[Callable[[], object]] | None
+    _earlier: "Operation | None"
+    _later: "Operation | None"
 
     def __init__(self, agenda: Agenda) -> None:
+        self.enlist(agenda)
+
+    def enlist(self, agenda: Agenda) -> None:
         self.agenda = agenda
-        self.callbacks: list[Callable[[], None]] = []
-        agenda.pending[self] = None
+        self.finished = self.transferred = 0
+        self._earlier = agenda._latest
+        if self._earlier is not None:
+            self._earlier._later = self
+        agenda._latest = self
+        agenda.unfinished += 1
 
-    @property
-    def streaming(self) -> bool:
-        """It runs past its time for as long as its message keeps coming."""
-        return False
+    def settle(self) -> None:
+        """It has its result or its error."""
+        global _finishes
+        _finishes += 1
+        self.finished = _finishes
+        agenda, earlier, later = self.agenda, self._earlier, self._later
+        if later is None:
+            agenda._latest = earlier
+        else:
+            later._earlier, self._later = earlier, None
+        if earlier is not None:
+            earlier._later, self._earlier = later, None
+        agenda.unfinished -= 1
+        agenda.open_requests -= self.flushed and self.held
+        if self._callbacks is not None:
+            agenda.callbacks.extend(self._callbacks)
+            self._callbacks = None
 
-    def hold(self) -> None:
+    def outcome(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.result
+
+    def set_held(self) -> None:
         self.agenda.open_requests += self.flushed and not self.finished
         self.held = True
 
-    def awaited(self) -> str:
-        return self.what
+    def when_done(self, callback: Callable[[], object]) -> None:
+        """For one that is unfinished."""
+        if self._callbacks is None:
+            self._callbacks = []
+        self._callbacks.append(callback)
 
-    def finish(self, result: T) -> None:
-        if not self.finished:
-            self._result = result
-            self._conclude()
+    def forget_callback(self, callback: Callable[[], object]) -> None:
+        if self._callbacks is not None:
+            self._callbacks.remove(callback)
 
-    def fail(self, error: BaseException) -> None:
+    def finish(self, result: Any) -> None:
         if not self.finished:
-            self.error = error
+            self.result = result
             self._conclude()
 
     def drop(self, error: BaseException) -> None:
         """As `fail`, without a subclass's tidying: its state may be only half made."""
         if not self.finished:
             self.error = error
-        Operation._conclude(self)
+            self.settle()
+
+    def cancel(self, error: BaseException | None = None) -> bool:
+        if self.finished or not self.withdraw():
+            return False
+        self.fail(error or errors.Cancelled("the request was cancelled"))
+        return True
+
+    # What kinds of operations differ in.
+
+    @property
+    def under_way(self) -> bool:
+        """It runs past its time for as long as it keeps moving."""
+        return False
+
+    def hold(self) -> None:
+        self.set_held()
+
+    def awaited(self) -> str:
+        return self.what
+
+    def fail(self, error: BaseException) -> None:
+        if not self.finished:
+            self.error = error
+            self._conclude()
 
     def _conclude(self) -> None:
-        self.finished = next(_order)
-        agenda = self.agenda
-        del agenda.pending[self]
-        agenda.open_requests -= self.flushed and self.held
-        agenda.concluded = True
-        agenda.callbacks += self.callbacks
-        self.callbacks.clear()
+        self.settle()
 
-    def collect(self) -> T:
+    def collect(self) -> Any:
         """Hands the outcome to the caller."""
-        if self.error is not None:
-            raise self.error
-        return self._result
+        return self.outcome()
 
     def dropped(self) -> None:
         """Its request is gone. Any thread may call this, at any moment."""
@@ -111,15 +172,6 @@ class Operation(Generic[T]):
 
     def withdraw(self) -> bool:
         """Undoes what has been begun. False if it is too late for that."""
-        return True
-
-    def cancel(self, error: BaseException | None = None) -> bool:
-        return not self.finished and self.agenda.guard.undisturbed(self._cancel, error)
-
-    def _cancel(self, error: BaseException | None) -> bool:
-        if self.finished or not self.withdraw():
-            return False
-        self.fail(error or errors.Cancelled("the request was cancelled"))
         return True
 
     def abandon(self, error: BaseException) -> None:
@@ -132,13 +184,13 @@ class Operation(Generic[T]):
         return not round_
 
 
-Steps = Generator[Operation[Any], None, T]
+Steps = Generator[Operation, None, T]
 
 
-class Task(Operation[T]):
+class Task(Operation):
     """Runs a generator, which is resumed when the operation that it yielded has finished."""
 
-    def __init__(self, agenda: Agenda, steps: Steps[T], what: str) -> None:
+    def __init__(self, agenda: Agenda, steps: Steps[Any], what: str) -> None:
         super().__init__(agenda)
         self.what = what
         self._steps = steps
@@ -153,21 +205,29 @@ class Task(Operation[T]):
         except StopIteration as end:
             self.finish(end.value)
         except Exception as error:
-            if self.finished:  # a signal handler's, over which the client has ended
+            if self.finished:  # the client has ended over it
                 raise
             self.fail(error)
         else:
-            awaited.callbacks.append(self._resume)
+            awaited.when_done(self._resume)
 
     def withdraw(self) -> bool:
         self._steps.close()
         return True
 
 
-def outcome(operation: Operation[T]) -> Steps[T]:
+def outcome(operation: Operation) -> Steps[Any]:
     """Within a task: waits for `operation`, which is cancelled with the task."""
     try:
         yield operation
     finally:
         operation.cancel()
     return operation.collect()
+
+
+def unattached(error: BaseException) -> BaseException:
+    """A copy that has no traceback, made without the bytecode of a constructor."""
+    copy = type(error).__new__(type(error))
+    copy.args = error.args
+    vars(copy).update(vars(error))
+    return copy

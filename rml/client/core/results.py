@@ -2,8 +2,6 @@
 
 from typing import NamedTuple, Self
 
-from rml.ipc._native import Message
-
 
 class Envelope(NamedTuple):
     """A message without its bytes."""
@@ -18,16 +16,8 @@ class Envelope(NamedTuple):
         return 0
 
 
-class _AfterGap(Envelope):
+class EnvelopeAfterGap(Envelope):
     missed = 0
-
-
-def envelope_of(message: Message, size: int) -> Envelope:
-    if not message.missed:
-        return Envelope(message.source, message.tag, size)
-    envelope = _AfterGap(message.source, message.tag, size)
-    envelope.missed = message.missed
-    return envelope
 
 
 class Event(NamedTuple):

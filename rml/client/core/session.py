@@ -3,23 +3,25 @@
 import socket
 import struct
 from collections.abc import Callable
-from itertools import count
 from typing import Any
 
 from rml import errors, limits
 from rml.client.core.operation import Agenda, Operation
+from rml.client.core.port import Port
 from rml.client.core.results import ProviderInfo
 from rml.client.core.state import Life
 from rml.formats.notes import Command
-from rml.ipc import handshake
-from rml.ipc._native import Port
+from rml.ipc import handshake, segment
 from rml.ipc.notes import NoteWriter
-from rml.ipc.segment import STOPPING, WITHDRAWALS, Segment
+from rml.ipc.segment import Segment
 
 Answered = Callable[[Exception | None, Any], None]
 
+STOPPING, WITHDRAWALS = segment.STOPPING, segment.WITHDRAWALS
+_TOO_MANY_QUERIES = f"the daemon has {limits.QUERIES} requests of this client to answer"
 
-class Query(Operation[Any]):
+
+class Query(Operation):
     def answered(self, error: Exception | None, answer: Any) -> None:
         self.finish(answer) if error is None else self.fail(error)
 
@@ -49,28 +51,19 @@ class Session:
         self.life = Life()
         self.agenda = Agenda(self.life)
         self.notes = NoteWriter(shared.outbound)
-        self.patterns: dict[str, tuple[str, str]] = {}  # sources that `address` has let through
-        self.plain_buffers: set[type] = {bytes}  # types that `arguments.flat` has let through
-        self.port = Port(
-            *(shared.outbound, shared.mail, shared.notices, shared.taken),
-            *(shared.own_bell, shared.words, shared.arena),
-            *(self.patterns, self.plain_buffers),
-            min(limits.EAGER_LIMIT, self.message_limit),
-            self.hot_window,
-        )
-        self.port.bulk_window = self.hot_window * limits.BULK_PATIENCE
-        self._serials = count(1)
+        self.shielded = self.agenda.guard.shielded
+        self.port = Port(shared, self.notes)
+        self.withdrawals = 0  # that we have dealt with
+        self._serial = 0
         self._asked: dict[int, Answered] = {}
 
-    @property
     def daemon_stops(self) -> bool:
         """What is written after this turns true may never be read."""
-        return bool(self.words[STOPPING])
+        return self.port.word(STOPPING) != 0
 
-    @property
     def paused(self) -> bool:
         """The daemon has taken back mail, and we have yet to read which."""
-        return self.words[WITHDRAWALS] != self.port.withdrawals
+        return self.port.word(WITHDRAWALS) != self.withdrawals
 
     def tell(self, command: Command, *arguments: Any) -> None:
         if self.life.state.attached:
@@ -78,10 +71,10 @@ class Session:
 
     def call(self, answered: Answered, command: Command, *arguments: Any) -> None:
         if len(self._asked) >= limits.QUERIES:
-            raise errors.Error(f"the daemon has {limits.QUERIES} requests of this client to answer")
-        serial = next(self._serials)
-        self.notes.write(command, (serial, *arguments))
-        self._asked[serial] = answered
+            raise errors.Error(_TOO_MANY_QUERIES)
+        self._serial += 1
+        self.notes.write(command, (self._serial, *arguments))
+        self._asked[self._serial] = answered
 
     def ask(self, command: Command, *arguments: Any) -> Query:
         query = Query(self.agenda)
@@ -94,8 +87,16 @@ class Session:
         return query
 
     def on_answer(self, serial: int, error: list[str] | None, result: Any) -> None:
-        self._asked.pop(serial)(errors.from_wire(error) if error else None, result)
+        self._asked.pop(serial)(self.shielded(errors.from_wire, error) if error else None, result)
 
     def pass_descriptor(self, descriptor: int) -> None:
         rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor)
         self.connection.sendmsg([handshake.DESCRIPTOR], [rights])
+
+    def shut_down(self) -> None:
+        """That wakes a thread that sleeps on the socket, and tells the daemon even if a child that
+        was forked behind Python's back holds a copy."""
+        try:
+            self.connection.shutdown(socket.SHUT_RDWR)
+        except OSError:
+            return

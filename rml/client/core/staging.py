@@ -1,8 +1,7 @@
 """The area through which large sends, and puts and gets outside a region, reach the daemon."""
 
-from collections import Counter
+from collections import OrderedDict
 from collections.abc import Callable
-from functools import partial
 
 from rml import limits
 from rml.client.core.session import Session
@@ -11,17 +10,46 @@ from rml.ipc.segment import STAGING_START
 
 _KEPT_WARM = 2 * limits.TRANSFER_WINDOW
 
+Again = Callable[[], object]
+
+
+class Turns:
+    """Whatever has found no room of one kind, and tries again in turn."""
+
+    def __init__(self) -> None:
+        self.taken = False
+        self._waiting: OrderedDict[Again, None] = OrderedDict()
+
+    def add(self, again: Again) -> None:
+        self._waiting[again] = None
+        self.taken = True
+
+    def remove(self, again: Again) -> None:
+        self._waiting.pop(again, None)
+        self.taken = len(self._waiting) > 0
+
+    def serve(self) -> None:
+        """Until one has to wait again."""
+        while self.taken:
+            again = next(iter(self._waiting))
+            self.remove(again)
+            again()
+            if again in self._waiting:
+                return
+
 
 class Staging:
     def __init__(self, session: Session) -> None:
         self.view = session.segment.staging
-        # Whatever found no room here or in the outbound ring, and tries again at each advance.
-        self.blocked: dict[Callable[[], None], None] = {}
+        self.for_ring = Turns()  # the outbound one
+        self.for_pages = Turns()
+        self._for_share = Turns()
+        self._for_node: dict[str, Turns] = {}
         self._session = session
         self._extents = Extents(len(self.view))
         self._sizes: dict[int, int] = {}
-        self._shares: Counter[str] = Counter()  # by node: bytes of transfers under way
-        self._turns: dict[str, dict[Callable[[], None], None]] = {}  # those beyond a share
+        self._shares: dict[str, int] = {}  # by node: bytes of transfers under way
+        self._shared = 0  # their sum
 
     def allocate(self, size: int) -> int | None:
         offset = self._extents.allocate(size)
@@ -29,35 +57,36 @@ class Staging:
             self._sizes[offset] = size
         return offset
 
-    def allocate_for(self, node: str, size: int, again: Callable[[], None]) -> int | None:
+    def allocate_for(self, node: str, size: int, again: Again) -> int | None:
         """For a transfer, within shares that keep a dead node from holding up anything else."""
-        if self._shares[node] >= limits.NODE_STAGING:
-            self._turns.setdefault(node, {})[again] = None
-            return None
-        offset = self.allocate(size) if self._shares.total() < limits.TRANSFER_STAGING else None
-        if offset is None:
-            self.blocked[again] = None
+        share = self._shares.get(node, 0)
+        if share >= limits.NODE_STAGING:
+            self._for_node.setdefault(node, Turns()).add(again)
+        elif self._shared >= limits.TRANSFER_STAGING:
+            self._for_share.add(again)
+        elif (offset := self.allocate(size)) is None:
+            self.for_pages.add(again)
         else:
-            self._shares[node] += size
-        return offset
+            self._shares[node] = share + size
+            self._shared += size
+            return offset
+        return None
 
     def end_share(self, node: str, size: int) -> None:
         """The pages themselves come back later, if the fabric may still touch them."""
-        self._shares -= Counter({node: size})
-        if node in self._turns:
-            self.blocked[partial(self._give_turns, node)] = None
+        self._shared -= size
+        if share := self._shares.pop(node) - size:
+            self._shares[node] = share
+        if node in self._for_node:
+            self._session.agenda.callbacks.append(self._for_node[node].serve)
 
-    def _give_turns(self, node: str) -> None:
-        while node in self._turns and self._shares[node] < limits.NODE_STAGING:
-            again = next(iter(self._turns[node]))
-            self.end_turn(node, again)
-            again()
-
-    def end_turn(self, node: str, again: Callable[[], None]) -> None:
-        if node in self._turns:
-            self._turns[node].pop(again, None)
-            if not self._turns[node]:
-                del self._turns[node]
+    def end_turn(self, node: str, again: Again) -> None:
+        self._for_share.remove(again)
+        self.for_pages.remove(again)
+        if node in self._for_node:
+            self._for_node[node].remove(again)
+            if not self._for_node[node].taken:
+                del self._for_node[node]
 
     def release(self, offset: int) -> None:
         self._extents.release(offset, self._sizes.pop(offset))
@@ -65,7 +94,10 @@ class Staging:
             for start, size in self._extents.trim(_KEPT_WARM):
                 self._session.segment.mapping.discard(STAGING_START + start, size)
 
+    def blocked(self) -> bool:
+        return self.for_ring.taken or self.for_pages.taken or self._for_share.taken
+
     def retry(self) -> None:
-        blocked, self.blocked = self.blocked, {}
-        for again in blocked:
-            again()
+        self.for_ring.serve()
+        self.for_pages.serve()
+        self._for_share.serve()

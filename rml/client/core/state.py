@@ -1,6 +1,4 @@
-"""A client's state: how far it is in its life, and which of the C port's calls may go ahead.
-
-The life:
+"""How far a client is in its life.
 
 - Only an OPEN client takes new calls. Any other refuses them with its state's error, and with the
   reason given by the change that first led to that error.
@@ -8,46 +6,38 @@ The life:
   its daemon is there.
 - A change that TRANSITIONS does not list for a state comes too late, and does nothing. Calls,
   threads, the collector and the daemon may all try to end one client.
-
-The gate:
-
-- It is SHUT while Python is at work on the client, or owes it work, and unless the client is OPEN.
-- Otherwise it is the narrowest that the receives and the mail in Python's hands call for.
 """
 
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from rml import errors
 
-# The gate, as native/port.c numbers it.
-SEND_AND_RECV = 0
-SEND_ONLY = 1  # Python holds older mail than the ring's
-SEND_UNTIL_MAIL = 2  # receives are posted, so Python has to see new mail
-SHUT = 3
+_AT_WORK, _PARTING, _HUNG_UP = range(3)
 
 
 class State:
-    def __init__(self, name: str, refusal: type[errors.Error] | None, *, attached: bool) -> None:
+    def __init__(
+        self, name: str, refusal: type[errors.Error] | None, stage: int, attached: bool = False
+    ) -> None:
         self.name = name
         self.refusal = refusal
         self.attached = attached  # the rings are in use
+        self.before_parting = stage == _AT_WORK
+        self.hung_up = stage == _HUNG_UP  # the socket may be closed
 
 
-OPEN = State("open", None, attached=True)
-CLOSING = State("closing", errors.Closed, attached=True)  # its last sends go out
-BROKEN = State("broken", errors.Closed, attached=False)  # it ends as the call leaves the engine
-PARTED = State("parted", errors.Closed, attached=True)  # it waits for the daemon to hang up
-CLOSED = State("closed", errors.Closed, attached=False)
-DISMISSED = State("dismissed", errors.DaemonUnavailable, attached=False)  # its mail travels on
-ORPHANED = State("orphaned", errors.DaemonUnavailable, attached=False)  # its mail may be lost
-
-BEFORE_PARTING = OPEN, CLOSING, BROKEN
-HUNG_UP = CLOSED, DISMISSED, ORPHANED  # the socket may be closed
+OPEN = State("open", None, _AT_WORK, attached=True)
+CLOSING = State("closing", errors.Closed, _AT_WORK, attached=True)  # its last sends go out
+BROKEN = State("broken", errors.Closed, _AT_WORK)  # it ends as the call leaves the engine
+PARTED = State("parted", errors.Closed, _PARTING, attached=True)  # until the daemon hangs up
+CLOSED = State("closed", errors.Closed, _HUNG_UP)
+DISMISSED = State("dismissed", errors.DaemonUnavailable, _HUNG_UP)  # its mail travels on
+ORPHANED = State("orphaned", errors.DaemonUnavailable, _HUNG_UP)  # its mail may be lost
 
 
-class Change(Enum):
+class Change(IntEnum):  # a plain Enum is hashed in bytecode
     CLOSE = auto()  # by `close` or `abort`
-    CUT_SHORT = auto()  # an exception came in the middle of a step
+    CUT_SHORT = auto()  # by an error in the middle of a step, such as a lack of memory
     PART = auto()
     HANG_UP = auto()
     DAEMON_STOPS = auto()  # in good order
@@ -81,7 +71,6 @@ class Life:
         self.state = OPEN
         self.reason = ""  # for its refusal
 
-    @property
     def closed_here(self) -> bool:
         """It ends, or has ended, and not because its daemon has."""
         return self.state.refusal is errors.Closed

@@ -1,17 +1,20 @@
 # Generated from awaiting.py by scripts/unasync.py. Edit that file, and run `make format`.
 """The blocking client. Threads may share one."""
 
+# mypy: warn-return-any=False
+
 import contextlib
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from rml import errors, limits
+from rml.address import check_tag, pattern
 from rml.client.core import arguments
-from rml.client.core.arguments import Data, Readable, Seconds, Writable
+from rml.client.core.hints import Data, Inspect, Readable, Seconds, Writable
 from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
 from rml.client.faces import calls, face
-from rml.client.faces.thread_wait import Waiter, wait_for_any
+from rml.client.faces.thread_wait import wait_for_any
 from rml.formats import objects
 from rml.formats.notes import Command
 from rml.ipc._native import Message
@@ -19,51 +22,48 @@ from rml.ipc._native import Message
 T = TypeVar("T")
 
 
-class Request(face.BaseRequest[Waiter, T]):
+class Request(face.BaseRequest, Generic[T]):
     def wait(self, timeout: Seconds = None) -> T:
         """The result. If the time runs out or the caller is cancelled, the request goes on."""
-        return self._waiter.result(self._operation, timeout)
+        return self._waiter.result[self._operation, timeout]
 
 
 def wait_any(requests: Iterable[Request[Any]], timeout: Seconds = None) -> Request[Any]:
     """The first of the requests to be done."""
-    seconds, listed = arguments.seconds(timeout), face.check_requests(requests, Request)
-    waiters = list({request._waiter: None for request in listed})
-    wait_for_any(waiters, [request._operation for request in listed], seconds)
-    return face.first_done(listed, seconds)
+    return wait_for_any[Request, requests, timeout]
 
 
-class _Outlet(face.BaseOutlet[Waiter]):
+class _Outlet(face.BaseOutlet):
     def send(self, address: str, tag: int, data: Data, timeout: Seconds = None) -> None:
         """Returns once daemons hold every byte that has not been received."""
-        if not self._port.send(self._routes, address, tag, data, timeout):
-            send = self._engine.sender.send
-            self._waiter.run(timeout, send, address, tag, data, self._providers)
+        self._send[self._outlet, address, tag, data, timeout]
 
     def send_obj(self, address: str, tag: int, obj: object, timeout: Seconds = None) -> None:
         self.send(address, tag, objects.encode(obj), timeout)
 
-    def isend(self, address: str, tag: int, data: Data) -> Request[None]:
-        send = self._engine.sender.send
-        return Request(self, self._begin(send, address, tag, data, self._providers))
+    def isend(
+        self, address: str, tag: int, data: Data, *, inspect: Inspect | None = None
+    ) -> Request[None]:
+        """`inspect` sees the bytes that will travel, piece by piece. If it raises, none do."""
+        return self._isend[Request, self, self._outlet, address, tag, data, inspect]
 
     def ping(self, node: str, timeout: Seconds = None) -> float:
         """A round trip between the two daemons, in seconds."""
-        trip = self._waiter.run(timeout, calls.ping, self._session, node, self._providers)
+        trip = self._run[timeout, calls.ping, self._session, node, self._providers]
         return RoundTrip(*trip).seconds
 
 
-class Conduit(_Outlet, face.BaseConduit[Waiter]):
+class Conduit(_Outlet, face.BaseConduit):
     def flush(self, address: str | None = None, timeout: Seconds = None) -> None:
-        self._waiter.run(timeout, calls.flush, self._engine, address, [self.providers])
+        self._run[timeout, calls.flush, self._engine, address, [self.providers]]
 
 
-class Region(face.BaseRegion[Waiter]):
+class Region(face.BaseRegion):
     def close(self, timeout: Seconds = None) -> None:
         """Returns once no put or get can reach the region any more."""
         if withdrawal := self._withdraw():
             with contextlib.suppress(errors.Closed, errors.DaemonUnavailable):  # it has ended too
-                self._waiter.result(withdrawal, timeout)
+                self._waiter.result[withdrawal, timeout]
 
     def __enter__(self) -> Self:
         return self
@@ -72,33 +72,36 @@ class Region(face.BaseRegion[Waiter]):
         self.close() if face.ends_well(error) else self._withdraw()
 
 
-class Group(face.BaseGroup[Waiter]):
+class Group(face.BaseGroup):
     """Every member makes the same calls in the same order. One that times out can be repeated."""
 
     def barrier(self, timeout: Seconds = None) -> None:
-        self._waiter.run(timeout, self._team.barrier)
+        self._waiter.run[timeout, self._team.barrier]
 
     def broadcast(
         self, data: "Data | None" = None, root: int = 0, timeout: Seconds = None
     ) -> bytes:
-        return self._waiter.run(timeout, self._team.broadcast, data, root)
+        return self._waiter.run[timeout, self._team.broadcast, data, root]
 
     def allgather(self, data: Data, timeout: Seconds = None) -> list[bytes]:
-        return self._waiter.run(timeout, self._team.allgather, data)
+        return self._waiter.run[timeout, self._team.allgather, data]
 
 
-class Client(_Outlet, face.BaseClient[Waiter]):
+class Client(_Outlet, face.BaseClient):
     def flush(self, address: str | None = None, timeout: Seconds = None) -> None:
         """Returns when earlier messages and puts are on their nodes."""
-        self._waiter.run(timeout, calls.flush, self._engine, address, None)
+        self._run[timeout, calls.flush, self._engine, address, None]
 
     def recv(
-        self, tag: int | None = None, source: str | None = None, timeout: Seconds = None
+        self,
+        tag: int | None = None,
+        source: str | None = None,
+        timeout: Seconds = None,
+        *,
+        copy: bool = True,
     ) -> Message:
-        """Takes the oldest message that matches."""
-        polled = self._waiter.poll(tag, source, timeout)
-        message: Message = polled or self._waiter.receive(polled, tag, source, timeout)
-        return message
+        """Takes the oldest message that matches. Without `copy` its data is a read-only view."""
+        return self._receive[tag, source, None, copy, timeout]
 
     def recv_into(
         self,
@@ -107,22 +110,30 @@ class Client(_Outlet, face.BaseClient[Waiter]):
         source: str | None = None,
         timeout: Seconds = None,
     ) -> Envelope:
-        view = arguments.writable(buffer)
-        polled = self._waiter.poll(tag, source, timeout, view)
-        received = polled or self._waiter.receive(polled, tag, source, timeout, view)
-        return received if isinstance(received, Envelope) else Envelope(*received)
+        if buffer is None:
+            arguments.writable(buffer)  # which says what is wrong
+        return self._receive[tag, source, buffer, True, timeout]
 
     def irecv(
-        self, tag: int | None = None, source: str | None = None, into: Writable | None = None
+        self,
+        tag: int | None = None,
+        source: str | None = None,
+        into: Writable | None = None,
+        *,
+        confirm: bool = False,
     ) -> Request[Any]:
-        """Its result is a Message, or with `into` an Envelope."""
-        return Request(self, self._begin(self._engine.receive, tag, source, into))
+        """Its result is a Message, or with `into` an Envelope.
+
+        With `confirm`, only `wait` takes the message out of the mailbox."""
+        return self._irecv[Request, self, tag, source, into, confirm]
 
     def messages(
         self, tag: int | None = None, source: str | None = None, timeout: Seconds = None
     ) -> Iterator[Message]:
         """Receives again and again. The time-out is for each message."""
-        self._engine.receiver.key(tag, source)  # wrong arguments raise now
+        if tag is not None:  # wrong arguments raise now
+            check_tag(tag)
+        pattern(source, self.node)
         arguments.seconds(timeout)
         return iter(partial(self.recv, tag, source, timeout), None)
 
@@ -131,7 +142,7 @@ class Client(_Outlet, face.BaseClient[Waiter]):
     ) -> Envelope | None:
         """The next match, which stays in the mailbox; None if there is none in time."""
         with contextlib.suppress(errors.Timeout):
-            found: Envelope = self._waiter.run(timeout, self._engine.probe, tag, source)
+            found: Envelope = self._run[timeout, self._engine.probe, tag, source]
             return found
         return None
 
@@ -139,7 +150,7 @@ class Client(_Outlet, face.BaseClient[Waiter]):
         self, name: str, tag: int | None = None, source: str | None = None, timeout: Seconds = None
     ) -> int:
         """Drops mail that waits on this node, and returns how many messages."""
-        return self._waiter.run(timeout, calls.purge, self._session, name, tag, source)
+        return self._run[timeout, calls.purge, self._session, name, tag, source]
 
     def conduit(
         self,
@@ -154,37 +165,37 @@ class Client(_Outlet, face.BaseClient[Waiter]):
     def trace(self, node: str, provider: str | None = None, timeout: Seconds = None) -> RoundTrip:
         """As `ping`, with the path that it took."""
         chosen = self.conduit(provider).providers
-        return RoundTrip(*self._waiter.run(timeout, calls.ping, self._session, node, chosen))
+        return RoundTrip(*self._run[timeout, calls.ping, self._session, node, chosen])
 
     def nodes(self, timeout: Seconds = None) -> list[NodeInfo]:
-        rows = self._waiter.run(timeout, self._session.ask, Command.NODES)
+        rows = self._run[timeout, self._session.ask, Command.NODES]
         return [NodeInfo(*row) for row in rows]
 
     def providers(self, timeout: Seconds = None) -> list[ProviderInfo]:
-        self._waiter.run(timeout, self._session.ask, Command.ECHO, False)
+        self._run[timeout, self._session.ask, Command.ECHO, False]
         return list(self._session.providers)
 
     def status(self, node: str | None = None, timeout: Seconds = None) -> dict[str, Any]:
-        return self._waiter.run(timeout, calls.status, self._session, node)
+        return self._run[timeout, calls.status, self._session, node]
 
     def watch(self, target: str, timeout: Seconds = None) -> None:
         """Watches an address, a node or "*". Its first event is the present state."""
-        self._waiter.run(timeout, self._engine.events.watch, target)
+        self._run[timeout, self._engine.events.watch, target]
 
     def unwatch(self, target: str, timeout: Seconds = None) -> None:
-        self._waiter.run(timeout, self._engine.events.unwatch, target)
+        self._run[timeout, self._engine.events.unwatch, target]
 
     def events(self, timeout: Seconds = None) -> Iterator[Event]:
         """The time-out is for each event."""
         arguments.seconds(timeout)
-        return iter(lambda: self._waiter.run(timeout, self._engine.events.next), None)
+        return iter(lambda: self._run[timeout, self._engine.events.next], None)
 
     def ievent(self) -> Request[Event]:
-        return Request(self, self._begin(self._engine.events.next))
+        return self._hold[Request, self, self._engine.events.next]
 
     def expose(self, size: int, access: str = "rw", timeout: Seconds = None) -> Region:
-        exposed = self._waiter.run(timeout, self._engine.regions.expose, size, access)
-        return Region(self, exposed)
+        expose = self._engine.regions.expose
+        return self._waiter.make[Region, self, timeout, expose, size, access]
 
     def put(
         self,
@@ -196,7 +207,7 @@ class Client(_Outlet, face.BaseClient[Waiter]):
         timeout: Seconds = None,
     ) -> None:
         """Returns when the data is visible in the region."""
-        self._waiter.run(timeout, self._engine.transfers.put, key, data, offset, notify, note)
+        self._run[timeout, self._engine.transfers.put, key, data, offset, notify, note]
 
     def iput(
         self,
@@ -207,7 +218,7 @@ class Client(_Outlet, face.BaseClient[Waiter]):
         note: Readable = b"",
     ) -> Request[None]:
         put = self._engine.transfers.put
-        return Request(self, self._begin(put, key, data, offset, notify, note))
+        return self._hold[Request, self, put, key, data, offset, notify, note]
 
     def get(
         self,
@@ -218,42 +229,33 @@ class Client(_Outlet, face.BaseClient[Waiter]):
         timeout: Seconds = None,
     ) -> Any:
         """Returns bytes, or `into`. With no size it fills `into`, or reads to the region's end."""
-        return self._waiter.run(timeout, self._engine.transfers.get, key, offset, size, into)
+        return self._run[timeout, self._engine.transfers.get, key, offset, size, into]
 
     def iget(
         self, key: bytes, offset: int = 0, size: int | None = None, into: Writable | None = None
     ) -> Request[Any]:
-        return Request(self, self._begin(self._engine.transfers.get, key, offset, size, into))
+        return self._hold[Request, self, self._engine.transfers.get, key, offset, size, into]
 
     def fetch_add(self, key: bytes, offset: int, value: int, timeout: Seconds = None) -> int:
-        return self._waiter.run(timeout, self._engine.transfers.atomic, key, offset, value)
+        return self._run[timeout, self._engine.transfers.atomic, key, offset, value]
 
     def compare_swap(
         self, key: bytes, offset: int, expected: int, value: int, timeout: Seconds = None
     ) -> int:
         atomic = self._engine.transfers.atomic
-        return self._waiter.run(timeout, atomic, key, offset, expected, value)
+        return self._run[timeout, atomic, key, offset, expected, value]
 
     def group(self, name: str, size: int, timeout: Seconds = None) -> Group:
         """Returns when `size` clients have asked for the same name."""
-        return Group(self, self._waiter.run(timeout, self._engine.groups.join, name, size))
+        return self._waiter.make[Group, self, timeout, self._engine.groups.join, name, size]
 
     def world(self, timeout: Seconds = None) -> Group:
         """The group of the copies that `rml-cli run` started."""
-        return Group(self, self._waiter.run(timeout, self._engine.groups.world))
+        return self._waiter.make[Group, self, timeout, self._engine.groups.world]
 
     def close(self, timeout: Seconds = limits.CLOSE_TIMEOUT) -> None:
         """Flushes and detaches. Raises if mail is unconfirmed."""
-        seconds = arguments.seconds(timeout)
-        if closing := self._waiter.within(calls.begin_closing, self._engine):
-            flush, first = closing
-            try:
-                with self._last_flush(seconds):
-                    self._waiter.result(flush, seconds)
-            finally:
-                if first or flush.finished:  # a second, hastier close must not end the first
-                    with self._parting() as farewell:
-                        self._waiter.result(farewell, min(seconds, limits.FAREWELL))
+        self._waiter.close[timeout,]
 
     def __enter__(self) -> Self:
         return self

@@ -1,19 +1,18 @@
 """The calls that only ask the daemon something, or that span the parts of the engine."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from rml import address, errors
 from rml.client.core.operation import Operation, Steps, Task
 from rml.client.core.session import Session
 from rml.client.engine import Engine
-from rml.client.mail.sending import Providers
+from rml.client.mail.destination import Providers
 from rml.formats.notes import Command
 
 Names = str | Iterable[str] | None
 
 
-class _Flush(Task[None]):
+class _Flush(Task):
     """A failure is told only when the caller has it: until then, the caller may be cancelled."""
 
     def __init__(self, engine: Engine, steps: Steps[None]) -> None:
@@ -37,7 +36,7 @@ class _Flush(Task[None]):
         self.agenda.being_told.difference_update([self.error])
 
 
-def flush(engine: Engine, to: str | None, conduits: list[Providers] | None) -> Operation[None]:
+def flush(engine: Engine, to: str | None, conduits: list[Providers] | None) -> Operation:
     parts = None if to is None else address.split(to, engine.session.node)
     owner = parts and "/".join(parts)
 
@@ -51,27 +50,54 @@ def flush(engine: Engine, to: str | None, conduits: list[Providers] | None) -> O
     return _Flush(engine, steps())
 
 
-def begin_closing(engine: Engine) -> tuple[Operation[None], bool] | None:
-    """The last flush, and whether this call began it. None if the client is closed already."""
-    if engine.life.closed_here:
-        under_way = engine.life.state.attached and engine.last_flush
-        return (under_way, False) if under_way else None
-    try:
-        engine.begin_closing()  # first, so that no receive takes mail which nobody will look at
-        engine.advance()
-        engine.last_flush = flush(engine, None, None)
-    except BaseException:
-        engine.abort()
-        raise
-    return engine.last_flush, True
+class Closing:
+    """The steps of `close`, between which its caller waits."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._first = not engine.life.closed_here()
+        if self._first:
+            try:
+                engine.begin_closing()  # first, so that no receive takes mail that nobody will see
+                engine.advance()
+                engine.last_flush = flush(engine, None, None)
+            except BaseException:
+                engine.abort()
+                raise
+        # None if the client is closed already.
+        self.flush = engine.last_flush if self._first or engine.life.state.attached else None
+
+    def report(self, seconds: float) -> None:
+        """No later call can tell of a failure, so the one that is raised names the others."""
+        assert self.flush is not None
+        engine, shielded = self._engine, self._engine.session.shielded
+        try:
+            if not self.flush.finished:
+                raise shielded(_close_timeout, engine, seconds)
+            self.flush.collect()
+        except errors.Error as error:
+            if not hasattr(error, "__notes__"):  # two closes raise the same one
+                for other in untold(engine):
+                    error.add_note(shielded(str, other))
+            raise
+
+    def farewell(self) -> Operation | None:
+        """What to wait for before `abort`. A second, hastier close must not end the first."""
+        if self.flush is None or not (self._first or self.flush.finished):
+            return None
+        try:
+            return self._engine.farewell()
+        except BaseException:
+            self._engine.abort()
+            raise
 
 
 def untold(engine: Engine) -> list[BaseException]:
     puts = engine.transfers.failures.untold
-    return [*engine.sender.failures.values(), *(failure.error for failure in puts)]
+    return [*engine.sender.failures, *(failure.error for failure in puts)]
 
 
-def close_timeout(engine: Engine, seconds: float) -> errors.CloseTimeout:
+def _close_timeout(engine: Engine, seconds: float) -> errors.CloseTimeout:
     where, unconfirmed = engine.sender.unconfirmed()
     unconfirmed += len(engine.transfers.puts(None))
     return errors.CloseTimeout(
@@ -82,18 +108,18 @@ def close_timeout(engine: Engine, seconds: float) -> errors.CloseTimeout:
     )
 
 
-def ping(session: Session, node: str, providers: Providers) -> Operation[list[Any]]:
+def ping(session: Session, node: str, providers: Providers) -> Operation:
     checked = address.check_node(node)
     query = session.ask(Command.PING, checked, providers)
     query.what = f"node {checked} to answer"
     return query
 
 
-def status(session: Session, node: str | None) -> Operation[dict[str, Any]]:
+def status(session: Session, node: str | None) -> Operation:
     return session.ask(Command.STATUS, session.node if node is None else address.check_node(node))
 
 
-def purge(session: Session, name: str, tag: int | None, source: str | None) -> Operation[int]:
+def purge(session: Session, name: str, tag: int | None, source: str | None) -> Operation:
     node, mailbox = address.split(name, session.node)
     if node != session.node:
         raise ValueError(f"cannot purge {name}: only a client on node {node} can")

@@ -1,26 +1,25 @@
 """A client that ends without `close` has no call left to raise in, so it says on standard error
 what it leaves undone."""
 
-import contextlib
 import sys
-import threading
 from collections.abc import Iterator
 
-from rml import errors
 from rml.client.core.state import ORPHANED
 from rml.client.engine import Engine
 from rml.client.faces import calls
 
 
 def say(engine: Engine) -> None:
-    if engine.life.closed_here:
+    if engine.life.closed_here():
         return
-    if threading.active_count() == 1:  # or another thread may be at work on it
-        with contextlib.suppress(errors.Error):
-            engine.advance()
-    for loss in _losses(engine):
+    engine.advance()
+    for loss in engine.session.shielded(lambda: list(_losses(engine))):
         if sys.stderr is not None:
-            print(f"rml: {engine.session.address} was not closed: {loss}", file=sys.stderr)
+            line = f"rml: {engine.session.address} was not closed: {loss}\n"
+            try:
+                sys.stderr.write(line)
+            except (OSError, ValueError):  # it is closed
+                return
 
 
 def _losses(engine: Engine) -> Iterator[str]:

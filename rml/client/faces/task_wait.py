@@ -3,28 +3,29 @@
 The event loop calls the waiter when the daemon rings. What differs between loops is a `Loop`.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from time import monotonic
+from typing import Any, Protocol
 
-from rml import errors, limits
+from rml import limits
 from rml.client.core import arguments
-from rml.client.core.arguments import Seconds
 from rml.client.core.attachment import Attachment, Path
+from rml.client.core.hints import Seconds
 from rml.client.core.operation import Operation
-from rml.client.core.state import HUNG_UP
-from rml.client.faces.waiter import BaseWaiter, expire, timed_out, unattached
-from rml.formats.notes import Command
+from rml.client.faces import calls
+from rml.client.faces.waiter import BaseWaiter, Choice, Uninterrupted
+from rml.client.mail.sending import Outlet
 
-T = TypeVar("T")
 Action = Callable[[], None]
+Start = Callable[..., Operation]
 
-# A lone waiter polls before it sleeps, for long enough to catch the answer of a peer that has
+# A task polls before it sleeps, for long enough to catch the answer of a peer that has
 # taken to sleeping. That holds up the loop's other tasks, so after a miss it is left out for more
 # and more waits.
 _HOT_WINDOWS = 3
 _LONGEST_SPIN = 0.0006
 _MOST_SKIPPED = 128
-_ADVANCES = 3  # in a row, before the loop's other tasks get a turn
 
 
 class Event(Protocol):
@@ -51,148 +52,202 @@ class Loop(Protocol):
 
 class Waiter(BaseWaiter):
     def __init__(self, attached: Attachment, loop: Loop) -> None:
-        super().__init__(attached)
+        super().__init__(attached, self)
+        self._engine = self.engine  # without its C type, whose methods cannot be passed around
         self.loop = loop
         self.checkpoint = loop.checkpoint
-        self.tasks = 0  # that wait
         self._listening_in: object = None
         # None once the socket is closed, or about to be.
         self._stop_listening: Callable[[Action], None] | None = lambda then: then()
         self._skip = self._penalty = 0
-        self._port = self.engine.port
-        self._port.hot_window = min(_HOT_WINDOWS * self.engine.session.hot_window, _LONGEST_SPIN)
+        self._hot_window = min(_HOT_WINDOWS * self.engine.session.hot_window, _LONGEST_SPIN)
 
     def forked(self) -> None:
         self._stop_listening = None  # the loop's poller is the parent's too
         super().forked()
 
-    def close_socket(self) -> None:
-        stop, self._stop_listening = self._stop_listening, None
-        if stop is not None:
-            stop(self.socket.close)
-
-    def within(self, action: Callable[..., T], *given: Any) -> T:
-        self.engine.guard.refuse_if_at_work()
+    def leave(self) -> None:
+        """Operations advance while the loop does other things."""
         try:
-            return action(*given)
-        finally:
-            self.keep_going()
-
-    def keep_going(self) -> None:
-        """Sees to it that operations advance while the loop does other things."""
-        engine = self.engine
-        try:
-            engine.agenda.run_callbacks()
-            if engine.expects_news:
-                if not any(self._advance() for _ in range(_ADVANCES)):
-                    # News keeps coming. The loop gets its turn, and the daemon calls us back.
-                    while not engine.bell.arm(engine.bell.count()):
-                        pass
-                    engine.session.tell(Command.RING)
+            self.engine.agenda.run_callbacks()
+            if self.engine.expects_news():
+                self.arm()
                 self._listen()
         finally:
-            engine.leave()
-            if engine.life.state in HUNG_UP:
-                self.close_socket()
-
-    def _advance(self) -> bool:
-        """True if nothing is left to do until the daemon rings."""
-        seen = self.engine.bell.count()
-        self.engine.advance()
-        return not self.engine.expects_news or self.engine.bell.arm(seen)
+            self.engine.leave()
+            if self.engine.life.state.hung_up:
+                self._close_socket()
 
     def _listen(self) -> None:
-        running = self.loop.current()
+        shielded = self.guard.shielded
+        running = shielded(self.loop.current)
         if running not in (None, self._listening_in) and self._stop_listening is not None:
-            self._stop_listening(lambda: None)
+            shielded(self._stop_listening, lambda: None)
+            readable = partial(self.soon, self._engine.woken)
+            self._stop_listening = shielded(self.loop.listen, self.socket.fileno(), readable)
             self._listening_in = running
-            self._stop_listening = self.loop.listen(self.socket.fileno(), self._readable)
 
-    def _readable(self) -> None:
-        self.within(self.engine.woken)
+    def _close_socket(self) -> None:
+        stop, self._stop_listening = self._stop_listening, None
+        if stop is not None:
+            self.within(self.guard.shielded, stop, self.socket.close)
 
-    async def run(self, timeout: Seconds, start: Callable[..., Operation[T]], *given: Any) -> T:
+    # Calls.
+
+    async def _send(
+        self, outlet: Outlet, to: object, tag: object, data: object, timeout: Seconds
+    ) -> None:
+        seconds = self.checks.seconds(timeout)
         await self.checkpoint()
-        return await self.run_now(timeout, start, *given)
+        await self._see_through(seconds, self._engine.send, outlet, to, tag, data, None)
 
-    async def run_now(self, timeout: Seconds, start: Callable[..., Operation[T]], *given: Any) -> T:
-        """Begins an operation and waits for it. It does not outlive the call."""
-        seconds = arguments.seconds(timeout)
-        try:
-            operation = self.engine.begin(start, given)
-            try:
-                if operation.finished or await self._wait(operation, seconds):
-                    return operation.collect()
-            except BaseException as error:
-                operation.abandon(error)
-                raise
-            return expire(operation, seconds)
-        except errors.Error as error:
-            failure = error
-        finally:
-            self.keep_going()
-        raise unattached(failure)
+    async def _receive(
+        self, tag: object, source: object, into: object, copy: bool, timeout: Seconds
+    ) -> Any:
+        seconds = self.checks.seconds(timeout)
+        await self.checkpoint()
+        return await self._see_through(seconds, self._engine.receive, tag, source, into, not copy)
 
-    async def result(self, operation: Operation[T], timeout: Seconds) -> T:
+    async def _run(self, timeout: Seconds, start: Start, *given: Any) -> Any:
+        seconds = self.checks.seconds(timeout)
+        await self.checkpoint()
+        return await self._see_through(seconds, self._admit, start, *given)
+
+    def _admit(self, start: Start, *given: Any) -> Operation:
+        self.engine.admit()
+        return start(*given)
+
+    async def _make(
+        self, kind: Any, client: object, timeout: Seconds, start: Start, *given: Any
+    ) -> Any:
+        """Gives `kind(client, the operation's result)`."""
+        result = await self._run(timeout, start, *given)
+        return self.within(self.guard.shielded, kind, client, result)
+
+    async def _result(self, operation: Operation, timeout: Seconds) -> Any:
         """Waits for an operation that goes on if the time runs out, or the task is cancelled."""
-        seconds = arguments.seconds(timeout)
+        seconds = self.checks.seconds(timeout)
         await self.checkpoint()
-        if not await self._wait(operation, seconds):
-            raise timed_out(operation, seconds)
-        return self.within(operation.collect)
+        if not operation.finished:
+            self.within(self.poll, [operation], seconds)
+            await self._wait(operation, seconds)
+        self.engine.enter()
+        try:
+            return self.collect(operation, seconds)
+        finally:
+            self.leave()
 
-    def poll(self, tag: object, source: object, timeout: Seconds, *into: memoryview) -> Any:
-        """As the port's `recv`, which may hold up the loop only now and then."""
-        seconds = min(arguments.seconds(timeout), self._port.hot_window)
-        if received := self._port.recv(tag, source, 0, *into):
-            return received
-        if self.tasks or self._skip:
-            self._skip = max(self._skip - 1, 0)
-        elif seconds:
-            received = self._port.recv(tag, source, seconds, *into)
-            self._penalty = 0 if received else min(2 * self._penalty + 1, _MOST_SKIPPED)
-            self._skip = self._penalty // 2
-        return received
+    async def _close(self, timeout: Seconds) -> None:
+        seconds = self.checks.seconds(timeout)
+        closing = self.within(calls.Closing, self.engine)
+        try:
+            if closing.flush is not None:
+                await self.checkpoint()
+                await self._wait(closing.flush, seconds)
+                self.within(closing.report, seconds)
+        finally:
+            if (farewell := self.within(closing.farewell)) is not None:
+                try:
+                    await self._wait(farewell, min(seconds, limits.FAREWELL))
+                finally:
+                    self.soon(self.engine.abort)
 
-    def receive(
-        self, polled: object, tag: object, source: object, timeout: Seconds, *into: memoryview
-    ) -> Awaitable[Any]:
-        return self.run_now(timeout, self.engine.receive, tag, source, *into)
+    # Waiting.
 
-    async def _wait(self, operation: Operation[Any], seconds: float) -> bool:
-        """True if the operation has finished."""
-        await wait_for_any([self], [operation], seconds)
-        for query in self.last_chances(operation):
-            await wait_for_any([self], [operation, query], limits.GRACE)
-        return bool(operation.finished)
+    async def _see_through(self, seconds: float, start: Start, *given: Any) -> Any:
+        """Begins an operation and waits for it. It does not outlive the call."""
+        self.engine.enter()
+        try:
+            operation = start(*given)
+            self.poll([operation], seconds)
+            if operation.finished:
+                return self.conclude(operation, seconds)
+        finally:
+            self.leave()
+        try:
+            await self._wait(operation, seconds)
+        except BaseException as error:
+            self.soon(operation.abandon, error)
+            raise
+        self.engine.enter()
+        try:
+            return self.conclude(operation, seconds)
+        finally:
+            self.leave()
+
+    def poll(self, operations: list[Operation], seconds: float) -> None:
+        """Within the engine. Until some task's operation has finished, if that has paid lately."""
+        if self.any_finished(operations) or seconds <= 0:
+            return
+        if self._skip:
+            self._skip -= 1
+            return
+        deadline = monotonic() + min(seconds, self._hot_window)
+        self.port.disarm()
+        unfinished = self.engine.agenda.unfinished
+        while True:
+            seen = self.port.rings()
+            self.engine.advance()
+            if self.engine.agenda.unfinished < unfinished or self.any_finished(operations):
+                self._penalty = 0
+                return
+            left = deadline - monotonic()
+            if left <= 0 or not self.port.spin(seen, self.engine.receiver.waits(), left):
+                self._penalty = min(2 * self._penalty + 1, _MOST_SKIPPED)
+                self._skip = self._penalty // 2
+                return
+
+    async def _wait(self, operation: Operation, seconds: float) -> None:
+        await _sleep([self], [operation], seconds)
+        if not operation.finished:
+            chances = self.last_chances(operation)
+            while (query := self.within(next, chances, None)) is not None:
+                await _sleep([self], [operation, query], limits.GRACE)
 
 
-async def wait_for_any(
-    waiters: Sequence[Waiter], operations: Sequence[Operation[Any]], seconds: float
-) -> None:
+async def _sleep(waiters: list[Waiter], operations: list[Operation], seconds: float) -> None:
     for waiter in waiters:
-        waiter.keep_going()
+        waiter.within(waiter.engine.advance)
     if seconds <= 0 or any(operation.finished for operation in operations):
         return
     loop = waiters[0].loop
     event = loop.event()
-    for operation in operations:
-        operation.callbacks.append(event.set)
-    for waiter in waiters:
-        waiter.tasks += 1
+    wakes = [partial(operation.agenda.guard.shielded, event.set) for operation in operations]
+    if any(operation.finished for operation in operations):  # by a signal's handler
+        return
+    for index, operation in enumerate(operations):
+        operation.when_done(wakes[index])
     try:
         await loop.wait(event, seconds)
     finally:
-        for waiter in waiters:
-            waiter.tasks -= 1
-        for operation in operations:
-            if not operation.finished:
-                operation.callbacks.remove(event.set)
+        for index, operation in enumerate(operations):
+            operation.forget_callback(wakes[index])
 
 
-async def attach(loop: Loop, name: str | None, path: Path, keep: bool, timeout: Seconds) -> Waiter:
+async def _wait_for_any(kind: Any, requests: Iterable[Any], timeout: Seconds) -> Any:
+    choice = Choice(kind, requests, timeout)
+    waiter = choice.waiters[0]
+    await waiter.checkpoint()
+    if len(choice.waiters) == 1:
+        waiter.within(waiter.poll, choice.operations, choice.seconds)
+    await _sleep(choice.waiters, choice.operations, choice.seconds)
+    return choice.first_done()
+
+
+async def _attach(
+    kind: Any, loop: Loop, name: str | None, path: Path, keep: bool, timeout: Seconds
+) -> Any:
+    """Gives a client of that kind."""
     seconds = arguments.seconds(timeout)
-    with Attachment(name, path, keep) as attachment:
+    attachment = Attachment(name, path, keep)
+    try:
         for left in attachment.waits(seconds, limits.GRACE):
             await loop.readable(attachment.connection.fileno(), left)
-        return Waiter(attachment, loop)
+        waiter = Waiter(attachment, loop)
+    except BaseException:
+        attachment.abandon()
+        raise
+    return waiter.serve(kind)
+
+
+wait_for_any, attach = Uninterrupted(_wait_for_any), Uninterrupted(_attach)

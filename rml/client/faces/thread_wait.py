@@ -1,226 +1,317 @@
-"""How threads wait on one client: one sleeps on the socket, and the others wait for that one."""
+"""How threads wait on one client.
 
-import contextlib
-import select
-import threading
-from collections.abc import Callable, Sequence
+Whichever thread is awake deals with the news for all. One at a time polls for it. Of those that
+sleep, one is on the socket, and the others wake only when what they wait for has finished.
+"""
+
+from collections.abc import Callable, Iterable
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
-from rml import errors, limits
+from rml import limits
 from rml.client.core import arguments
-from rml.client.core.arguments import Seconds
 from rml.client.core.attachment import Attachment, Path
+from rml.client.core.hints import Seconds
 from rml.client.core.operation import Operation
-from rml.client.core.state import HUNG_UP, SHUT
-from rml.client.faces.waiter import BaseWaiter, expire, timed_out, unattached
+from rml.client.faces import calls, sleeping
+from rml.client.faces.sleeping import Sleeper
+from rml.client.faces.waiter import BaseWaiter, Choice, Uninterrupted
+from rml.client.mail.sending import Outlet
+from rml.formats import records
 from rml.formats.notes import Command
-from rml.ipc.segment import STALLED
 
-T = TypeVar("T")
-
-_DOZE = 0.025  # seconds
 _LONGEST_SLEEP = 86_400.0
 _SHARED_SLEEP = 0.002  # between looks at a client on whose socket we cannot sleep
+_LARGE = records.LARGE
+
+Start = Callable[..., Operation]
 
 
 class Waiter(BaseWaiter):
     def __init__(self, attached: Attachment) -> None:
-        super().__init__(attached)
-        self.poll = self.engine.port.recv
-        self._readable = select.poll()
-        self._readable.register(self.socket, select.POLLIN)
+        super().__init__(attached, self)
+        self.wakings = 0  # of threads that slept
+        self._hot_window = self.engine.session.hot_window
+        self._bulk_window = self._hot_window * limits.BULK_PATIENCE
+        self._socket_closed = False
         self._reset()
 
     def _reset(self) -> None:
-        self._lock = threading.RLock()
-        self._turn = threading.Condition(self._lock)
-        self._asleep = 0  # the thread that is on the socket
-        self._followers = 0
+        self._waiting = 0  # threads
+        self._spinning = self._on_socket = False
+        self._disarmed = False  # by a thread that polled, so that the one on the socket slept on
+        self._followers: dict[Sleeper, None] = {}
 
     def forked(self) -> None:
         self._reset()
         super().forked()
 
-    def close_socket(self) -> None:
-        if not self._asleep:  # or that thread does, as it leaves
-            self.socket.close()
-
-    def within(self, action: Callable[..., T], *given: Any) -> T:
-        with self._lock:
-            self.engine.guard.refuse_if_at_work()
-            self.engine.port.gate = SHUT
-            try:
-                return action(*given)
-            finally:
-                self._leave()
-
-    def _leave(self) -> None:
-        engine = self.engine
+    def leave(self) -> None:
         try:
-            engine.leave()
+            if self._disarmed and not self._spinning:
+                self._disarmed = False
+                self.arm()
         finally:
-            if engine.life.state in HUNG_UP:
-                self.close_socket()
-            if engine.agenda.concluded:
-                engine.agenda.concluded = False
-                if self._followers:
-                    self._turn.notify_all()
-                if self._asleep:  # the sleeper's own operation may be the one that finished
-                    engine.session.tell(Command.RING)
-
-    def run(
-        self,
-        timeout: Seconds,
-        start: Callable[..., Operation[T]],
-        *given: Any,
-        spun: bool = False,
-        spent: float = 0,
-    ) -> T:
-        """Begins an operation and waits for it. It does not outlive the call."""
-        seconds = arguments.seconds(timeout)
-        with self._lock:
             try:
-                operation = self.engine.begin(start, given)
-                try:
-                    if operation.finished or self._wait(operation, seconds - spent, spun):
-                        return operation.collect()
-                except BaseException as error:
-                    operation.abandon(error)
-                    raise
-                return expire(operation, seconds)
-            except errors.Error as error:
-                failure = error
+                if self._followers and not (self._on_socket or self._spinning):
+                    next(iter(self._followers)).wake()  # to take over the socket
             finally:
-                self._leave()
-        raise unattached(failure)
+                self.engine.leave()
+                if self.engine.life.state.hung_up:
+                    self._close_socket()
 
-    def result(self, operation: Operation[T], timeout: Seconds) -> T:
-        """Waits for an operation that goes on if the time runs out."""
-        seconds = arguments.seconds(timeout)
-        if not (operation.finished or self.within(self._wait, operation, seconds)):
-            raise timed_out(operation, seconds)
-        return self.within(operation.collect)
+    def _close_socket(self) -> None:
+        if not (self._on_socket or self._socket_closed):  # or that thread does, as it leaves
+            self._socket_closed = True
+            self.within(self.guard.shielded, self.socket.close)
 
-    def receive(
-        self, polled: object, tag: object, source: object, timeout: Seconds, *into: memoryview
+    # Calls.
+
+    def _send(
+        self, outlet: Outlet, to: object, tag: object, data: object, timeout: Seconds
+    ) -> None:
+        seconds = self.checks.seconds(timeout)
+        if not self.guard.take():
+            self.engine.send_later(outlet, to, tag, arguments.joined(data))
+            return
+        try:
+            send = self.engine.send(outlet, to, tag, data, None)
+            self._see_through(send, seconds)
+            self.engine.sender.reuse(send)
+        finally:
+            self.leave()
+
+    def _receive(
+        self, tag: object, source: object, into: object, copy: bool, timeout: Seconds
     ) -> Any:
-        """After `poll` has answered with `polled`, and so with no message."""
-        spun, spent = polled is False, 0.0
-        if spun and (timeout is None or timeout > 2 * _DOZE):
-            began = monotonic()
-            if self._doze() and (received := self.poll(tag, source, 0, *into)):
-                return received
-            spent = monotonic() - began
-        return self.run(timeout, self.engine.receive, tag, source, *into, spun=spun, spent=spent)
-
-    def _doze(self) -> bool:
-        """A short sleep with no receive posted, which spares a receive most of its cost. That is
-        only right while nobody else can post one, and the daemon needs no word from us."""
-        engine = self.engine
-        alone = threading.active_count() == 1 and not self._asleep
-        if not alone or engine.session.words[STALLED]:
-            return False
-        engine.port.doze(_DOZE)
-        if self._asleep:  # a thread unknown to `threading`, whose doorbell we may have had
-            engine.bell.arm(engine.bell.count())
-            self.within(engine.session.tell, Command.RING)
-        return True
-
-    def _wait(self, operation: Operation[Any], seconds: float, spun: bool = False) -> bool:
-        """With the lock held. True if the operation has finished."""
-        if self.until(lambda: operation.finished, seconds, spun):
-            return True
-        for query in self.last_chances(operation):
-            self.until(lambda: operation.finished or query.finished, limits.GRACE)  # noqa: B023
-        return bool(operation.finished)
-
-    def until(self, done: Callable[[], object], seconds: float, spun: bool = False) -> bool:
-        engine, deadline = self.engine, monotonic() + seconds
-        while not done():
-            seen = engine.bell.count()
-            engine.advance()
-            if done():
-                break
-            left = min(deadline - monotonic(), _LONGEST_SLEEP)
-            if left <= 0:
-                return False
-            self._leave()
-            if self._asleep == threading.get_ident():
-                self._sleep_within_sleep(left)
-            elif self._asleep:
-                self._followers += 1
-                try:
-                    self._turn.wait(left)
-                finally:
-                    self._followers -= 1
-            else:
-                self._sleep(seen, left, 0.0 if spun else min(engine.session.hot_window, left))
-            engine.port.gate, spun = SHUT, False
-        return True
-
-    def _sleep(self, seen: int, seconds: float, hot: float) -> None:
-        bell, woken = self.engine.bell, False
-        self._asleep = threading.get_ident()
+        seconds = self.checks.seconds(timeout)
+        self.engine.enter()
         try:
-            self._lock.release()
-            if not bell.spin(seen, hot) and bell.arm(seen):
-                woken = bool(self._readable.poll(seconds * 1000))
+            receive = self.engine.receive(tag, source, into, not copy)
+            received = self._see_through(receive, seconds)
+            receive.lane.reuse(receive)
+            return received
         finally:
-            self._lock.acquire()
-            self._wake(woken)
+            self.leave()
 
-    def _sleep_within_sleep(self, seconds: float) -> None:
-        """In a signal handler. The doorbell is left for the sleep that it has interrupted."""
-        self._turn.wait(min(seconds, _SHARED_SLEEP))
+    def _run(self, timeout: Seconds, start: Start, *given: Any) -> Any:
+        return self._make(None, None, timeout, start, *given)
 
-    def _wake(self, woken: bool) -> None:
-        self._asleep = 0
-        self.engine.port.gate = SHUT
-        if woken:
+    def _make(self, kind: Any, client: object, timeout: Seconds, start: Start, *given: Any) -> Any:
+        """Begins an operation and waits for it. Gives `kind(client, its result)`, or that result."""
+        seconds = self.checks.seconds(timeout)
+        self.engine.enter()
+        try:
+            self.engine.admit()
+            result = self._see_through(start(*given), seconds)
+            return result if kind is None else self.guard.shielded(kind, client, result)
+        finally:
+            self.leave()
+
+    def _result(self, operation: Operation, timeout: Seconds) -> Any:
+        """Waits for an operation that goes on if the time runs out."""
+        seconds = self.checks.seconds(timeout)
+        self.engine.enter()
+        try:
+            if not operation.finished:
+                self._wait(operation, seconds)
+            return self.collect(operation, seconds)
+        finally:
+            self.leave()
+
+    def _close(self, timeout: Seconds) -> None:
+        seconds = self.checks.seconds(timeout)
+        self.engine.enter()
+        try:
+            closing = calls.Closing(self.engine)
+            try:
+                if closing.flush is not None:
+                    self._wait(closing.flush, seconds)
+                    closing.report(seconds)
+            finally:
+                if (farewell := closing.farewell()) is not None:
+                    try:
+                        self._wait(farewell, min(seconds, limits.FAREWELL))
+                    finally:
+                        self.engine.abort()
+        finally:
+            self.leave()
+
+    # Waiting, within the engine but for the time spent polling or asleep.
+
+    def _see_through(self, operation: Operation, seconds: float) -> Any:
+        if not operation.finished:
+            try:
+                self._wait(operation, seconds)
+            except BaseException as error:
+                operation.abandon(error)
+                raise
+        return self.conclude(operation, seconds)
+
+    def _wait(self, operation: Operation, seconds: float) -> None:
+        if not self._until([operation], seconds):
+            for query in self.last_chances(operation):
+                self._until([operation, query], limits.GRACE)
+
+    def _until(self, operations: list[Operation], seconds: float) -> bool:
+        """True once one of them has finished."""
+        first, moved = operations[0], -1
+        now = hot_until = monotonic()
+        deadline = now + seconds
+        self._waiting += 1
+        try:
+            while True:
+                seen = self.port.rings()
+                self.engine.advance()
+                if self.any_finished(operations):
+                    return True
+                if now >= deadline:
+                    return False
+                if self._waiting == 1 or moved != first.transferred:  # the news was not another's
+                    moved, hot_until = first.transferred, now + self._window(first)
+                hot = now < hot_until and not self._spinning
+                if not (hot and self._spin(seen, min(hot_until, deadline) - now)):
+                    self._sleep(operations, min(deadline - monotonic(), _LONGEST_SLEEP))
+                self.engine.advance()
+                if self.any_finished(operations):
+                    return True
+                now = monotonic()
+        finally:
+            self._waiting -= 1
+
+    def _window(self, operation: Operation) -> float:
+        bulk = operation.transferred or self.port.kind & _LARGE
+        return self._bulk_window if bulk else self._hot_window
+
+    def _spin(self, seen: int, seconds: float) -> bool:
+        """True if there is news."""
+        if self._on_socket:
+            self._disarmed = True
+            self.port.disarm()
+        for_mail = self.engine.receiver.waits()
+        self._spinning = True
+        try:
+            self.engine.leave()
+            news = self.port.spin(seen, for_mail, seconds)
+        finally:
+            self._spinning = False
+            self.guard.take()
+        self.look_for_signals()
+        return news
+
+    def _sleep(self, operations: list[Operation], seconds: float) -> None:
+        if seconds <= 0:
+            return
+        if self._on_socket:
+            sleeper = Sleeper()
+            wake = sleeper.wake
+            waited_for = self._wake_on(operations, wake)
+            self._followers[sleeper] = None
+            try:
+                self.leave()
+                if not self.any_finished(operations):
+                    sleeper.sleep(seconds)
+            finally:
+                self.guard.take()
+                del self._followers[sleeper]
+                self._forget(waited_for, wake)
+        else:
+            waited_for, rung = self._lie_down(operations), False
+            try:
+                self.leave()
+                if not self.any_finished(operations):
+                    rung = sleeping.sleep_on([self.socket.fileno()], seconds)
+            finally:
+                self.guard.take()
+                self._get_up(waited_for, rung)
+        self.wakings += 1
+        self.look_for_signals()
+
+    def _lie_down(self, operations: list[Operation]) -> list[Operation]:
+        """Takes the place on the socket."""
+        self._disarmed = False
+        self.arm()
+        self._on_socket = True
+        return self._wake_on(operations, self._ring)
+
+    def _get_up(self, waited_for: list[Operation], rung: bool) -> None:
+        self._on_socket = self._disarmed = False
+        self._forget(waited_for, self._ring)
+        if rung:
             self.engine.woken()
-        if self._followers:
-            self._turn.notify_all()
 
-    def lie_down(self, poll: "select.poll", stack: contextlib.ExitStack) -> float:
-        """Advances, and adds the socket to `poll`. Returns how long it is safe to sleep."""
-        engine = self.engine
-        seen = engine.bell.count()
-        engine.advance()
-        if self._asleep or not engine.life.state.attached:
-            return _SHARED_SLEEP
-        self._leave()
-        self._asleep = threading.get_ident()
-        stack.callback(self.within, self._wake, True)
-        poll.register(self.socket, select.POLLIN)
-        return _LONGEST_SLEEP if engine.bell.arm(seen) else 0
+    def _ring(self) -> None:
+        if self._on_socket:
+            self.engine.session.tell(Command.RING)
 
+    def _wake_on(self, operations: list[Operation], wake: Callable[[], None]) -> list[Operation]:
+        """Gives those that are ours and unfinished."""
+        waited_for = []
+        for operation in operations:
+            if operation.agenda is self.engine.agenda and not operation.finished:
+                operation.when_done(wake)
+                waited_for.append(operation)
+        return waited_for
 
-def wait_for_any(
-    waiters: Sequence[Waiter], operations: Sequence[Operation[Any]], seconds: float
-) -> None:
-    """Waits on one client or several, until one of the operations is done or the time is up."""
+    def _forget(self, operations: list[Operation], wake: Callable[[], None]) -> None:
+        for operation in operations:
+            operation.forget_callback(wake)
 
-    def done() -> bool:
-        return any(operation.finished for operation in operations)
+    def wait_alone(self, choice: Choice) -> None:
+        self.engine.enter()
+        try:
+            self._until(choice.operations, choice.seconds)
+        finally:
+            self.leave()
 
-    if len(waiters) == 1:
-        waiters[0].within(waiters[0].until, done, seconds)
-        return
-    deadline = monotonic() + seconds
-    while not done():
-        with contextlib.ExitStack() as stack:
-            poll, left = select.poll(), deadline - monotonic()
-            longest = min([each.within(each.lie_down, poll, stack) for each in waiters])
-            if done() or left <= 0:
-                return
-            poll.poll(min(longest, left) * 1000)
+    def wait_beside_others(self, operations: list[Operation]) -> list[Operation] | None:
+        """Within the engine. Advances, and lies down unless another thread is on the socket."""
+        self.engine.advance()
+        if self._on_socket or not self.engine.life.state.attached:
+            return None
+        return self._lie_down(operations)
 
 
-def attach(name: str | None, path: Path, keep: bool, timeout: Seconds) -> Waiter:
-    seconds, poll = arguments.seconds(timeout), select.poll()
-    with Attachment(name, path, keep) as attachment:
-        poll.register(attachment.connection, select.POLLIN)
+def _wait_for_any(kind: Any, requests: Iterable[Any], timeout: Seconds) -> Any:
+    choice = Choice(kind, requests, timeout)
+    if len(choice.waiters) == 1:
+        choice.waiters[0].wait_alone(choice)
+        return choice.first_done()
+    deadline, left = monotonic() + choice.seconds, 1.0
+    while left > 0 and not any(operation.finished for operation in choice.operations):
+        left = deadline - monotonic()
+        _sleep_on_all(choice, min(left, _LONGEST_SLEEP))
+        choice.waiters[0].engine.guard.look_for_signals()
+    return choice.first_done()
+
+
+def _sleep_on_all(choice: Choice, seconds: float) -> None:
+    lying: dict[Waiter, list[Operation]] = {}
+    try:
+        for waiter in choice.waiters:
+            if (waited_for := waiter.within(waiter.wait_beside_others, choice.operations)) is None:
+                seconds = min(seconds, _SHARED_SLEEP)
+            else:
+                lying[waiter] = waited_for
+        if seconds > 0 and not any(operation.finished for operation in choice.operations):
+            sleeping.sleep_on([waiter.socket.fileno() for waiter in lying], seconds)
+    finally:
+        for waiter, waited_for in lying.items():
+            waiter.within(waiter._get_up, waited_for, True)
+
+
+def _attach(kind: Any, name: str | None, path: Path, keep: bool, timeout: Seconds) -> Any:
+    """Gives a client of that kind."""
+    seconds = arguments.seconds(timeout)
+    attachment = Attachment(name, path, keep)
+    try:
         for left in attachment.waits(seconds, limits.GRACE):
-            poll.poll(min(left, _LONGEST_SLEEP) * 1000)
-        return Waiter(attachment)
+            sleeping.sleep_on([attachment.connection.fileno()], min(left, _LONGEST_SLEEP))
+        waiter = Waiter(attachment)
+    except BaseException:
+        attachment.abandon()
+        raise
+    return waiter.serve(kind)
+
+
+wait_for_any, attach = Uninterrupted(_wait_for_any), Uninterrupted(_attach)

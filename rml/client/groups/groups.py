@@ -13,15 +13,15 @@ if TYPE_CHECKING:  # loaded by the first `join`, to keep `import rml` quick
     from rml.client.groups.team import Member, Team
 
 
-class Seat(Operation[Any]):  # a forward reference would cost `import rml` a millisecond
+class Seat(Operation):
     """Our place in a group. It finishes, and gives itself, when the group has formed."""
 
     def __init__(self, groups: "Groups", member: "Member", name: str, size: int) -> None:
+        self.what = f"{size} members to join the group {name!r}"
         super().__init__(member.post.session.agenda)
         self.member = member
         self.name = name
         self.callers = 1  # of `world`, who share it
-        self.what = f"{size} members to join the group {name!r}"
         self._groups = groups
 
     def withdraw(self) -> bool:
@@ -90,9 +90,9 @@ class Groups:
         if (seat := self._seats.get(number)) is None:
             return
         if error is not None:
-            seat.cancel(errors.from_wire(error))
+            seat.cancel(self._session.shielded(errors.from_wire, error))
             return
-        seat.member.form(*result)
+        self._session.shielded(seat.member.form, *result)
         self._teams |= {team.number: team for team in seat.member.teams}
         seat.finish(seat)
 

@@ -16,13 +16,13 @@ cannot do that: it bounds the lane as a whole, and a member that waits has to em
 import struct
 from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rml import errors, limits
 from rml.client.core.operation import Operation, Steps, outcome
 from rml.client.groups.post import Post, tags_of
-from rml.client.mail.sending import Destination
+from rml.client.mail.destination import Destination
+from rml.client.mail.queues import BY_TAG, Source
 from rml.formats import records
 from rml.formats.notes import Command
 
@@ -71,7 +71,8 @@ class Neighbour:
         self.rank = rank
         self.address = address
         self.destination = Destination(node, name, records.GROUP, None, team)
-        self.heads, self.parts = ((tag, node, name) for tag in tags_of(team))
+        self.source = Source(node, name)
+        self.heads, self.parts = tags_of(team)
         self.ahead = 0  # bytes sent since the last knock
         self.outward = below  # the last payload went from here to there
         self.turned = False  # and nothing has shown yet that the other end expected that
@@ -89,7 +90,7 @@ class Exchange:
         # Each from the serial at which it took over. No unread message is older than a knock.
         self._calls: deque[tuple[int, Call]] = deque(maxlen=limits.GROUP_LEAD // _OVERHEAD)
         self._reminders = 0  # during this call
-        self._waiting: tuple[Operation[Any], Neighbour, int] | None = None  # and for which word
+        self._waiting: tuple[Operation, Neighbour, int] | None = None  # and for which word
 
     def begin(self, call: Call) -> None:
         self._serial += 1
@@ -102,7 +103,7 @@ class Exchange:
             self._calls.popleft()
 
     def send(self, payloads: Iterable[tuple[Neighbour, bytes]]) -> Steps[None]:
-        sends: list[Operation[None]] = []
+        sends: list[Operation] = []
         knocked, queried = [], []
         step = min(limits.GROUP_PART, self._post.session.message_limit)
         inline = min(_INLINE, step - _HEAD.size)
@@ -128,8 +129,10 @@ class Exchange:
             for send in sends:
                 yield from outcome(send)
             for to in queried:
-                with suppress(errors.Cancelled):  # it is late, and will find our message first
+                try:
                     yield from self._hear(to, _QUERY)
+                except errors.Cancelled:
+                    continue  # it is late, and will find our message first
         finally:
             for send in reversed(sends):
                 send.cancel()
@@ -145,12 +148,12 @@ class Exchange:
         to.ahead, to.turned = 0, False
         return _KNOCK
 
-    def _say(self, to: Neighbour, word: int, parts: int = 0, data: bytes = b"") -> Operation[None]:
+    def _say(self, to: Neighbour, word: int, parts: int = 0, data: bytes = b"") -> Operation:
         head = _HEAD.pack(self._serial, *self._calls[-1][1], word, parts)
-        return self._post.sender.start(to.destination, to.heads[0], [memoryview(head + data)])
+        return self._post.sender.post(to.destination, to.heads, head + data)
 
-    def _post_parts(self, to: Neighbour, parts: list[memoryview]) -> list[Operation[None]]:
-        return [self._post.sender.start(to.destination, to.parts[0], [part]) for part in parts]
+    def _post_parts(self, to: Neighbour, parts: list[memoryview]) -> list[Operation]:
+        return [self._post.sender.post(to.destination, to.parts, part) for part in parts]
 
     def receive(self, source: Neighbour) -> Steps[bytes]:
         word, count, data = yield from self._hear(source, _DATA)
@@ -163,13 +166,13 @@ class Exchange:
             return data[_HEAD.size :]
         parts = []
         for _ in range(count):
-            parts.append((yield from outcome(self._post.receive(source.parts))).data)
+            parts.append((yield from outcome(self._post.receive(source.parts, source.source))).data)
         return b"".join(parts)
 
     def _hear(self, source: Neighbour, wanted: int) -> Steps[tuple[int, int, bytes]]:
         """The next payload's head; or with `_KNOCK` or `_QUERY`, the answer to that."""
         while True:
-            receive = self._post.receive(source.heads)
+            receive = self._post.receive(source.heads, source.source)
             if wanted == _QUERY and self._reminders >= limits.ANSWER_PATIENCE:
                 receive.cancel()
             if not receive.finished and wanted != _KNOCK:  # a knock has said what we wait for
@@ -210,12 +213,12 @@ class Exchange:
         if (backlog := self._post.arrived()) is None:
             return
         for source in neighbours:
-            while mail := backlog.oldest(source.heads):
-                if self._check(source, mail.message.data)[1] not in (_ANSWER, _WAITING):
+            while mail := backlog.oldest(BY_TAG | source.source.shape, source.heads, source.source):
+                if self._check(source, mail.data)[1] not in (_ANSWER, _WAITING):
                     break
                 self._post.drop(mail)
 
-    def _check(self, source: Neighbour, data: bytes) -> tuple[int, int, int]:
+    def _check(self, source: Neighbour, data: Any) -> tuple[int, int, int]:
         """A head's serial, word and number of parts."""
         serial, kind, root, word, count = _HEAD.unpack_from(data)
         calls = reversed(self._calls) if serial <= self._serial else ()
@@ -224,9 +227,14 @@ class Exchange:
                 continue
             if ours == (kind, root):
                 break
+            theirs = serial, kind, root
             raise Disagreement(
-                serial,
-                f"members disagree about collective {serial + 1}: {self._me} called {ours}, "
-                f"and rank {source.rank} ({source.address}) called {Call(kind, root)}",
+                serial, self._post.session.shielded(self._tell, source, ours, *theirs)
             )
         return serial, word, count
+
+    def _tell(self, source: Neighbour, ours: Call, serial: int, kind: int, root: int) -> str:
+        return (
+            f"members disagree about collective {serial + 1}: {self._me} called {ours}, "
+            f"and rank {source.rank} ({source.address}) called {Call(kind, root)}"
+        )

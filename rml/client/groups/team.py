@@ -52,10 +52,10 @@ class Member:
             team.exchange.reminded()
 
 
-class Collective(Task[T]):
+class Collective(Task):
     """It goes on when its caller times out, and the same call picks it up again."""
 
-    def __init__(self, team: "Team", call: Call, payload: bytes, steps: Steps[T]) -> None:
+    def __init__(self, team: "Team", call: Call, payload: bytes, steps: Steps[Any]) -> None:
         self.call = call
         self.attended = True
         self._payload = payload
@@ -73,7 +73,7 @@ class Collective(Task[T]):
             )
         self.attended = True
 
-    def collect(self) -> T:
+    def collect(self) -> Any:
         self._team.running = None
         return super().collect()
 
@@ -93,7 +93,7 @@ class Team:
         self.number = number
         self.members = tuple(members)
         self.rank = members.index(session.address)
-        self.running: Collective[Any] | None = None
+        self.running: Collective | None = None
         self._member = member
         self.local = local
         self._finished = 0
@@ -112,20 +112,20 @@ class Team:
         )
         self._neighbours = {each.rank: each for each in (self._parent, *self._children) if each}
 
-    def barrier(self) -> Collective[None]:
+    def barrier(self) -> Collective:
         return self._begin(Call(neighbours.BARRIER), b"", self._barrier)
 
-    def broadcast(self, data: object, root: object) -> Collective[bytes]:
+    def broadcast(self, data: object, root: object) -> Collective:
         origin = arguments.integer(root, "root", 0, len(self.members) - 1)
-        payload = _own_copy(data) if origin == self.rank else b""
+        payload = arguments.joined(data) if origin == self.rank else b""
         call = Call(neighbours.BROADCAST, origin)
         return self._begin(call, payload, lambda: self._broadcast(payload, origin))
 
-    def allgather(self, data: object) -> Collective[list[bytes]]:
-        payload = _own_copy(data)
+    def allgather(self, data: object) -> Collective:
+        payload = arguments.joined(data)
         return self._begin(Call(neighbours.ALLGATHER), payload, lambda: self._allgather(payload))
 
-    def _begin(self, call: Call, payload: bytes, steps: Callable[[], Steps[T]]) -> Collective[T]:
+    def _begin(self, call: Call, payload: bytes, steps: Callable[[], Steps[Any]]) -> Collective:
         running = self.running
         if self._finished >= self._departure.finished and (
             running is None or running.error is not None
@@ -149,7 +149,7 @@ class Team:
             if self._mismatch:
                 raise self._broken() from None
             gone = error.address if isinstance(error, errors.DeliveryError) else ""
-            self._spoil(self._finished, str(error), gone)
+            self._spoil(self._finished, self.session.shielded(str, error), gone)
             raise
         if call.kind != neighbours.BROADCAST:
             self.exchange.heard_from_all()
@@ -165,12 +165,12 @@ class Team:
             self._member.post.broken.add(self.number)
 
     def _spoil(self, finished: int, why: str, gone: str = "") -> None:
-        self._note(Departure(finished, why, gone))
+        self._note(self.session.shielded(Departure, finished, why, gone))
         mismatch = bool(self._mismatch)
         self.session.tell(Command.SPOIL, self.number, finished, why[: limits.LOG_LINE], mismatch)
 
     def _disagreed(self, found: Disagreement) -> None:
-        self._mismatch = str(found)
+        self._mismatch = found.args[0]
         self._spoil(found.serial, self._mismatch)
 
     def _look_for_disagreement(self) -> None:
@@ -186,7 +186,7 @@ class Team:
             self.session.agenda.whole(look)
 
     def departed(self, finished: int, why: str, gone: str = "", mismatch: bool = False) -> None:
-        self._note(Departure(finished, why, gone))
+        self._note(self.session.shielded(Departure, finished, why, gone))
         if mismatch:
             self._mismatch = self._mismatch or why
         if self.running is not None and self._finished >= finished:
@@ -199,7 +199,8 @@ class Team:
         if self.session.life.state.refusal is None:
             self._member.post.launcher.tell_of_broken_group()
         _, why, gone = self._departure
-        return errors.PeerLost(f"the group is broken: {why}", gone if gone in self.members else "")
+        text, gone = f"the group is broken: {why}", gone if gone in self.members else ""
+        return self.session.shielded(errors.PeerLost, text, gone)
 
     def _barrier(self) -> Steps[None]:
         exchange = self.exchange
@@ -233,16 +234,16 @@ class Team:
             has[child] = _unpack((yield from exchange.receive(child)))
             known |= has[child]
         if self._parent is not None:
-            yield from exchange.send([(self._parent, msgpack.packb(known))])
+            yield from exchange.send([(self._parent, _pack(known))])
             known |= _unpack((yield from exchange.receive(self._parent)))
         for child, theirs in has.items():
             lacking = {rank: data for rank, data in known.items() if rank not in theirs}
-            yield from exchange.send([(child, msgpack.packb(lacking))])
+            yield from exchange.send([(child, _pack(lacking))])
         return [known[rank] for rank in range(len(self.members))]
 
 
-def _own_copy(data: object) -> bytes:
-    return data if type(data) is bytes else b"".join(arguments.parts(data))
+def _pack(parts: dict[int, bytes]) -> bytes:
+    return bytes(msgpack.Packer().pack(parts))
 
 
 def _unpack(data: bytes) -> dict[int, bytes]:

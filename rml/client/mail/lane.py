@@ -1,51 +1,64 @@
 """Where receives meet mail. The user's mail has one lane, and that of collectives another."""
 
-from collections import deque
 from functools import partial
-from itertools import count
 from typing import Any
 
 from rml import errors
-from rml.address import Key
-from rml.client.core.operation import Operation
-from rml.client.core.results import envelope_of
+from rml.client.core.arguments import Buffer
 from rml.client.core.session import Session
-from rml.client.mail.matching import Backlog, Mail, Posted, shape_of
+from rml.client.mail import queues
+from rml.client.mail.matching import Asking, Backlog, Mail, Posted
+from rml.client.mail.queues import Source
+from rml.client.mail.receipts import Receipts
 from rml.client.mail.streams import Stream
 from rml.client.mail.taking import Takings
 from rml.formats.notes import Command
 
+BY_TAG, _BY_ADDRESS = queues.BY_TAG, queues.BY_NODE | queues.BY_NAME
+_TOO_SMALL = "the buffer holds {} bytes, and the message has {}; it stays in the mailbox"
 
-class Receive(Operation[Any]):
+
+class Receive(Asking):
     """Gives a Message; or an Envelope if it has a buffer to fill, or only peeks."""
 
     what = "a matching message"
-    mail: Mail | None = None  # matched, and with no caller yet
-    stream: Stream | None = None  # that it gathers
-    postponed = False  # its source had gone, but may be back
-    unowned = False  # it has a buffer, and its request is gone
-    taken_on_sight = True  # a filled buffer is collected once its caller knows that it is done
 
-    def __init__(self, lane: "Lane", key: Key, into: memoryview | None, peek: bool) -> None:
-        self.lane = lane
-        self.key, self.shape = key, shape_of(key)
-        self.turn = next(lane.turns)
-        self.into = into  # held until it is collected, withdrawn or put back
-        self.peek = peek
-        super().__init__(lane.session.agenda)  # last: from then on, `close` may withdraw it
+    lane: "Lane"
+    buffer: Buffer
+    into: Buffer | None  # that buffer, from the start until it is collected, withdrawn or put back
+    mail: Mail | None  # matched, and with no caller yet
+    stream: Stream | None  # that it gathers
+    peek: bool
+    borrows: bool  # it may take a large message where that lies
+    postponed: bool  # its source had gone, but may be back
+    unowned: bool  # it has a buffer, and its request is gone
+    taken_on_sight: bool  # a filled buffer is collected once its caller knows that it is done
 
     @property
-    def streaming(self) -> bool:
+    def key(self) -> tuple[int | None, str | None, str | None]:
+        return self.tag if self.shape & BY_TAG else None, self.source.node, self.source.name
+
+    @property
+    def under_way(self) -> bool:
         return self.stream is not None and not (self.held or self.finished)
 
     def awaited(self) -> str:
         if self.stream is None:
             return self.what
-        return f"the rest of a message from {self.stream.mail.message.source}"
+        return f"the rest of a message from {self.stream.mail.source.address}"
+
+    def succeed(self, result: object) -> None:
+        self.result = result
+        self.settle()
+
+    def fail(self, error: BaseException) -> None:
+        if not self.finished:
+            self._let_go()
+            self.drop(error)
 
     def hold(self) -> None:
-        super().hold()
-        if self.mail is not None and self.finished and self.error is None:
+        self.set_held()
+        if self.mail is not None and self.error is None:
             self.lane.await_collection(self, self.mail)
 
     def noticed(self) -> None:
@@ -61,156 +74,222 @@ class Receive(Operation[Any]):
         if self.error is None:
             self._take()
             # Their caller goes by a later receive to know that their buffers are filled.
-            while self.lane.unowned:
-                self.lane.unowned.popleft().noticed()
-        self.mail = self.into = None
-        return super().collect()
+            if self.lane.unowned:
+                unowned, self.lane.unowned = self.lane.unowned, []
+                for other in unowned:
+                    other.noticed()
+        return self.outcome()
 
     def _take(self) -> None:
         session, mail = self.lane.session, self.mail
         if mail is None:
             return
-        if session.life.closed_here and session.mailbox_stays:
+        if session.life.closed_here() and session.mailbox_stays:
             self.error = errors.Closed("the client is closed, and the message is in its mailbox")
-            return
-        self.mail = self.into = None
-        self.lane.takings.collected(mail)
+            if session.life.state.before_parting:  # it may yet have to be handed back
+                mail.own()
+            mail.lent = None
+        else:
+            self.lane.takings.collected(mail)
+        self._let_go()
+
+    def _let_go(self) -> None:
+        self.mail = None
+        if self.into is not None:
+            self.into = None
+            self.buffer.release()
 
     def withdraw(self) -> bool:
-        self.lane.posted.remove(self)
-        if self.stream is not None:
-            self.lane.put_aside(self.stream)
-        self.into = None
+        self.lane._unpost(self)
         return True
 
     def abandon(self, error: BaseException) -> None:
         """If it has matched, the mail is put back."""
-        if not self.cancel(error) and self.mail is not None and self.error is None:
-            mail, self.mail, self.into, self.error = self.mail, None, None, error
-            if mail.lent is not None:
-                mail.keep_copy(bytes(mail.lent))
-            self.lane.offer(mail)
+        mail = self.mail
+        if not self.cancel(error) and mail is not None and self.error is None:
+            self.error, self.result = error, None
+            self.agenda.whole(lambda: mail.own())
+            self._let_go()
+            self.agenda.whole(self.lane.offer, mail)
 
 
 class Lane:
     def __init__(self, session: Session, takings: Takings, *, hands_back: bool) -> None:
         self.session = session
         self.takings = takings
-        self.turns = count()
         self._agenda = session.agenda
-        self._take_early = takings.take_early if hands_back else takings.mark
+        self._hands_back = hands_back
+        self._receipts = Receipts()
+        self._spare: Receive | None = None
+        self._turns = 0
+        self.posted = Posted()
+        self.restless = Posted()  # these have a slow stream
         self.clear()
 
     def clear(self) -> None:
+        self.unpost_all()
         self.backlog = Backlog()
         self.slow = Backlog()  # streams that are taken only for want of other mail
-        self.posted: Posted[Receive] = Posted()
-        self.restless: Posted[Receive] = Posted()  # these have such a stream
-        self.unowned: deque[Receive] = deque()  # and done
+        self.unowned: list[Receive] = []  # and done
         self.streams: dict[int, Stream] = {}  # that have begun, by number
         self.gatherers: dict[Stream, Receive] = {}
 
-    @property
+    def unpost_all(self) -> None:
+        for posted in (self.posted, self.restless):
+            for receive in posted.all():
+                posted.remove(receive)
+
+    def prepare(self, by_tag: bool, tag: int, source: Source, into: object) -> Receive:
+        """A receive that has yet to look for mail."""
+        receive, self._spare = self._spare, None
+        if receive is None:
+            receive = Receive.__new__(Receive)
+            receive.lane, receive.returnable = self, True
+        if into is not None:
+            if receive.buffer is None:
+                receive.buffer = Buffer()
+            receive.buffer.hold_writable(into)
+            receive.into = receive.buffer
+        receive.shape, receive.tag, receive.source = by_tag * BY_TAG | source.shape, tag, source
+        receive.peek = receive.borrows = receive.moved = receive.postponed = False
+        receive.taken_on_sight = True
+        self._turns += 1
+        receive.turn = self._turns
+        receive.enlist(self._agenda)
+        return receive
+
+    def reuse(self, receive: Receive) -> None:
+        """One whose call has collected it, so that the next call allocates nothing."""
+        receive.result = None
+        self._spare = receive
+
     def waits(self) -> bool:
-        return bool(self.posted.shapes or self.restless.shapes)
+        return self.posted.count + self.restless.count > 0
 
     def _keep(self, mail: Mail) -> None:
+        mail.own()
         (self.slow if mail.slow else self.backlog).add(mail)
 
-    def forget(self, number: int) -> None:
-        self.backlog.remove(number)
-        self.slow.remove(number)
+    def forget(self, mail: Mail) -> None:
+        if mail.place:
+            (self.slow if mail.slow else self.backlog).remove(mail)
+
+    def _unpost(self, receive: Receive) -> None:
+        if receive.stream is None:
+            self.posted.remove(receive)
+        else:
+            self.put_aside(receive.stream)
 
     def search(self, receive: Receive) -> bool:
         """Matches it with mail that waits. False if there is none."""
-        if self.session.paused:
+        if not self.backlog.count + self.slow.count or self.session.paused():
             return False
-        key = receive.key
-        mail = self.backlog.oldest(key) or (None if receive.stream else self.slow.oldest(key))
-        if mail is not None:
-            self._agenda.whole(self._match_waiting, receive, mail)
-        return mail is not None
-
-    def _match_waiting(self, receive: Receive, mail: Mail) -> None:
+        mail = self.backlog.oldest(receive.shape, receive.tag, receive.source)
+        if mail is None and receive.stream is None:
+            mail = self.slow.oldest(receive.shape, receive.tag, receive.source)
+        if mail is None:
+            return False
         if self._match(receive, mail):
-            self.forget(mail.number)
+            self.forget(mail)
+        return True
 
     def offer(self, mail: Mail) -> None:
         """Matches it with a receive that waits, or keeps it."""
-        while not self.session.paused and (receive := self._taker(mail)):
-            self.posted.remove(receive)
+        while not self.session.paused():
+            receive = self._taker(mail)
+            if receive is None:
+                break
             if self._match(receive, mail):
                 return
         self._keep(mail)
 
     def _taker(self, mail: Mail) -> Receive | None:
         receive = self.posted.earliest(mail)
-        if self.restless.shapes and not mail.slow and (other := self.restless.earliest(mail)):
-            return other if receive is None or other.turn < receive.turn else receive
-        return receive
+        if self.restless.count and not mail.slow:
+            other = self.restless.earliest(mail)
+            if other is not None and (receive is None or other.turn < receive.turn):
+                receive = other
+        return receive  # type: ignore[return-value]
 
     def _offer_soon(self, mail: Mail) -> None:
         """Not in the middle of another match."""
-
-        def offer() -> None:
-            if mail.number in self.backlog.all or mail.number in self.slow.all:
-                self.forget(mail.number)
-                self.offer(mail)
-
         self._keep(mail)
-        self._agenda.callbacks.append(offer)
+        self._agenda.callbacks.append(partial(self._offer_again, mail))
+
+    def _offer_again(self, mail: Mail) -> None:
+        if mail.place and self.session.life.state.attached:
+            self.forget(mail)
+            self.offer(mail)
 
     def _match(self, receive: Receive, mail: Mail) -> bool:
         """True if the receive takes the mail."""
-        message, into = mail.message, receive.into
-        if receive.stream is not None:
-            self.put_aside(receive.stream)
+        self._unpost(receive)
         if receive.peek:
-            receive.finish(envelope_of(message, mail.size))
+            receive.succeed(
+                self._receipts.envelope(mail.source.address, mail.tag, mail.size, mail.missed)
+            )
             return False
-        if into is not None and len(into) < mail.size:
-            text = f"the buffer holds {len(into)} bytes, and the message has {mail.size}"
-            receive.fail(ValueError(f"{text}; it stays in the mailbox"))
+        if receive.into is not None and receive.into.size < mail.size:
+            text = self.session.shielded(_TOO_SMALL.format, receive.into.size, mail.size)
+            receive.fail(ValueError(text))
             return False
-        if not mail.large:
-            if into is not None:
-                into[: mail.size] = message.data
-            self._complete(receive, mail, None)
-        elif not mail.streamed:
-            return self._copy_out(receive, mail)
-        else:
+        if mail.streamed():
             self._bind(receive, mail)
+            return True
+        if mail.description is not None:
+            return self._copy_out(receive, mail)
+        if receive.into is not None:
+            self._fill(receive, mail)
+        self._complete(receive, mail)
         return True
 
+    def _fill(self, receive: Receive, mail: Mail) -> None:
+        source = mail.lent
+        if source is None:
+            source = Buffer()
+            source.hold(mail.data)
+        receive.buffer.fill(source, 0, mail.size)
+        if mail.lent is not None:
+            mail.lent = receive.buffer
+
     def _copy_out(self, receive: Receive, mail: Mail) -> bool:
-        gather = partial(self._agenda.guard.copy, self.session.port.gather, mail.message.data)
+        """From here on a large message's bytes are ours, as the daemon's may go."""
+        data = None
         try:
-            data = gather() if receive.into is None else gather(receive.into)
+            borrowed = receive.borrows and self.takings.borrow(mail)
+            if not borrowed and mail.description is not None:
+                data = self.session.port.gather(mail.description, receive.into)
         except MemoryError as error:
             receive.fail(error)
             return False
-        if self.session.paused:  # the pages may have been reused under us
+        if self.session.paused():  # the pages may have been reused under us
             self.posted.add(receive)
             return False
-        self._complete(receive, mail, data)
+        if data is not None:
+            mail.keep(data)
+        elif not borrowed:
+            mail.lent, mail.description = receive.into, None
+        self._complete(receive, mail)
         return True
 
-    def _complete(self, receive: Receive, mail: Mail, data: bytes | None) -> None:
-        """From here on a large message's bytes are ours, as the daemon's may go."""
+    def _complete(self, receive: Receive, mail: Mail) -> None:
         receive.mail, receive.transferred = mail, mail.size
+        address = mail.source.address
         if receive.into is not None:
-            mail.lent = receive.into[: mail.size] if mail.large else None
-            receive.finish(envelope_of(mail.message, mail.size))
+            receive.succeed(self._receipts.envelope(address, mail.tag, mail.size, mail.missed))
         else:
-            if data is not None:
-                mail.keep_copy(data)
-            receive.finish(mail.message)
+            mail.own()
+            data: Any = mail.data
+            if receive.borrows:
+                data = memoryview(data)
+            elif type(data) is not bytes:  # borrowed for a receive that was interrupted
+                data = bytes(data)
+            receive.succeed(self._receipts.message(address, mail.tag, data, mail.missed))
         if receive.held:
             self.await_collection(receive, mail)
 
     def await_collection(self, receive: Receive, mail: Mail) -> None:
-        self.takings.uncollected.add(mail)
-        self.takings.untaken[mail] = None
+        self.takings.await_collection(mail)
         if receive.unowned:
             self.unowned.append(receive)
 
@@ -239,14 +318,14 @@ class Lane:
 
     def _look_elsewhere(self, receive: Receive) -> None:
         """Its stream is slow, so it takes another sender's mail if there is any."""
-
-        def look() -> None:
-            if receive.stream in self.gatherers and receive.stream.mail.slow:
-                self.search(receive)
-
-        if None in receive.key[1:]:
+        if receive.source.shape != _BY_ADDRESS:
             self.restless.add(receive)
-            self._agenda.callbacks.append(look)
+            self._agenda.callbacks.append(partial(self._look, receive))
+
+    def _look(self, receive: Receive) -> None:
+        stream = receive.stream
+        if stream is not None and stream in self.gatherers and stream.mail.slow:
+            self.search(receive)
 
     def show_piece(self, stream: Stream, offset: int, size: int) -> None:
         stream.shown.append((offset, size))
@@ -255,9 +334,9 @@ class Lane:
         self._gather(stream)
 
     def set_slow(self, stream: Stream, slow: bool) -> None:
+        self.forget(stream.mail)
         stream.mail.slow = slow
         if stream not in self.gatherers:
-            self.forget(stream.mail.number)
             self._offer_soon(stream.mail)
         elif slow:
             self._look_elsewhere(self.gatherers[stream])
@@ -265,7 +344,8 @@ class Lane:
             self.restless.remove(self.gatherers[stream])
 
     def _gather(self, stream: Stream) -> None:
-        if (receive := self.gatherers.get(stream)) is None:
+        receive = self.gatherers.get(stream)
+        if receive is None:
             return
         try:
             while stream.shown:
@@ -275,19 +355,28 @@ class Lane:
             receive.cancel(error)
             return
         mail = stream.mail
-        if stream.copied == mail.size and not self.session.paused:
-            data, mail.slow = stream.finish(), False
-            self._unbind(self.streams.pop(mail.number))
-            self._complete(receive, mail, data)
-            self._take_early(mail)  # as its sender's later mail waits for that
-            self.session.tell(Command.CONSUMED, mail.number)
+        if stream.copied != mail.size or self.session.paused():
+            return
+        mail.data, mail.description, mail.slow = stream.finish(), None, False
+        if mail.data is None:
+            mail.lent = receive.into
+        self._unbind(self.streams.pop(mail.number))
+        self._complete(receive, mail)
+        # At once, as its sender's later mail waits for that.
+        self.takings.take_early(mail) if self._hands_back else self.takings.mark(mail)
+        self.session.tell(Command.CONSUMED, mail.number)
 
     # Mail that the daemon takes back.
 
     def withdraw(self, number: int) -> None:
-        self.forget(number)
-        stream = self.streams.pop(number, None)
-        if stream is not None and (receive := self.gatherers.get(stream)):
+        mail = self.backlog.numbered(number) or self.slow.numbered(number)
+        if mail is not None:
+            self.forget(mail)
+            if mail.taken:
+                self.takings.revoke(mail)
+        stream = self.streams.pop(number, None) if self.streams else None
+        if stream is not None and stream in self.gatherers:
+            receive = self.gatherers[stream]
             self._unbind(stream)
             receive.transferred = 0
             self.posted.add(receive)
@@ -296,9 +385,7 @@ class Lane:
         """Every receive sees what gathered during the pause before any of them sees newer mail."""
         for stream in list(self.streams.values()):
             self._gather(stream)
-        for receive in self.posted:
-            self.posted.remove(receive)
-            if not self.search(receive):
-                self.posted.add(receive)
-        for receive in self.restless:
-            self.search(receive)
+        if self.backlog.count + self.slow.count:
+            for receive in self.posted.all() + self.restless.all():
+                if not receive.finished:
+                    self.search(receive)

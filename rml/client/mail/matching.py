@@ -1,142 +1,173 @@
 """Matching by tag and source, at a cost that does not depend on how much is waiting."""
 
-from collections import OrderedDict
-from collections.abc import Iterator
-from itertools import takewhile
-from typing import Generic, Protocol, TypeVar
+from typing import Any
 
-from rml.address import Key
-from rml.formats import records
-from rml.ipc._native import Message
+from rml.client.core.arguments import Buffer
+from rml.client.core.operation import Operation
+from rml.client.mail import queues
+from rml.client.mail.queues import Queues, Source
 
-Shape = tuple[bool, bool, bool]  # which of the three a key names
+BY_TAG, BY_NODE, BY_NAME, ASIDE = queues.BY_TAG, queues.BY_NODE, queues.BY_NAME, queues.ASIDE
+_BY_NUMBER = ASIDE | BY_TAG
+_KEYS = (1 << ASIDE) - 1  # a bit for each shape that a receive can have
 
-
-def shape_of(key: Key) -> Shape:
-    return key[0] is not None, key[1] is not None, key[2] is not None
+ANYONE = Source(None, None)
 
 
 class Mail:
-    """A message that the daemon has shown us. A large one's bytes still lie in the arena."""
+    """A message that has come. Its bytes are in `data`, in `lent` or where `description` says."""
 
-    __slots__ = ("large", "lent", "message", "number", "size", "slow", "taken")
+    number: int  # in the order of coming
+    tag: int
+    source: Source
+    size: int
+    missed: int
+    data: bytes | memoryview | None
+    lent: Buffer | None  # the ring that brought it, or the buffer of the receive that has it
+    description: bytes | None  # of a large one, while it lies in the arena
+    taken: bool  # the daemon has been told that it may forget it
+    slow: bool  # a stream that its sender holds up
+    uncollected: bool  # a request that is done has it
+    place: int  # in a backlog; or zero
 
-    def __init__(self, number: int, message: Message, size: int, large: bool = False) -> None:
-        self.number = number
-        self.message = message
-        self.size = size
-        self.large = large  # then the message's data only says where the bytes are
-        self.taken = False  # the daemon has been told that it may forget it
-        self.slow = False  # a stream that its sender holds up
-        self.lent: memoryview | None = None  # the buffer of a receive, which holds its bytes
-
-    @property
-    def data(self) -> bytes | memoryview:
-        """Once a receive has had it."""
-        return self.message.data if self.lent is None else self.lent
-
-    @property
     def streamed(self) -> bool:
-        return self.large and records.describes_stream(self.message.data)
+        return self.description is not None and len(self.description) == 8
 
-    def keep_copy(self, data: bytes) -> None:
-        """Its bytes no longer depend on the arena."""
-        shown = self.message
-        self.message = Message(shown.source, shown.tag, data, shown.missed)
-        self.large, self.lent = False, None
+    def keep(self, data: bytes | memoryview) -> None:
+        self.data, self.lent, self.description = data, None, None
 
-    def key(self, shape: Shape) -> Key:
-        tag = self.message.tag if shape[0] else None
-        if not (shape[1] or shape[2]):
-            return tag, None, None
-        node, _, name = self.message.source.partition("/")
-        return tag, node if shape[1] else None, name if shape[2] else None
+    def own(self) -> None:
+        """Its bytes no longer depend on memory that was lent."""
+        if self.lent is not None:
+            self.keep(self.lent.copy(self.size))
 
 
-class Asking(Protocol):
-    key: Key
-    shape: Shape
+class Asking(Operation):
+    """What a receive asks for. Its shape says whether it names the tag, the node and the name."""
+
+    shape: int
+    tag: int
+    source: Source
     turn: int
+    place: int
 
-
-T = TypeVar("T")
-R = TypeVar("R", bound=Asking)
-_Index = dict[Key, OrderedDict[int, T]]  # each queue is in the order of its numbers
+    def matches(self, mail: Mail) -> bool:
+        if self.shape & BY_TAG and self.tag != mail.tag:
+            return False
+        return self.source.agrees(mail.source, self.shape)
 
 
 class Backlog:
-    """Mail that no receive has matched. It is indexed for each shape that receives have used."""
+    """Mail that no receive has matched. It is indexed for each shape that receives have needed."""
 
     def __init__(self) -> None:
-        self.all: OrderedDict[int, Mail] = OrderedDict()
-        self._indexes: dict[Shape, _Index[Mail]] = {}
+        self.count = 0
+        self._queues = Queues()
+        self._indexed = 1  # a bit for each shape
 
     def add(self, mail: Mail) -> None:
-        _insert(self.all, mail.number, mail)
-        for shape, index in self._indexes.items():
-            _insert(index.setdefault(mail.key(shape), OrderedDict()), mail.number, mail)
+        shape = 0
+        while self._indexed >> shape:
+            if self._indexed >> shape & 1:
+                self._index(mail, shape)
+            shape += 1
+        self.count += 1
 
-    def oldest(self, key: Key) -> Mail | None:
-        if not self.all:
+    def _index(self, mail: Mail, shape: int) -> None:
+        tag = mail.number if shape == _BY_NUMBER else mail.tag
+        mail.place = self._queues.add(mail, shape, tag, mail.source, mail.number, mail.place)
+
+    def _first(self, shape: int, tag: int, source: Source) -> Mail | None:
+        if not self._indexed >> shape & 1:
+            self._indexed |= 1 << shape
+            for mail in self.all():
+                self._index(mail, shape)
+        return self._queues.first(shape, tag, source)  # type: ignore[no-any-return]
+
+    def oldest(self, shape: int, tag: int, source: Source) -> Mail | None:
+        if not self.count:
             return None
-        shape = shape_of(key)
-        if any(shape) and shape not in self._indexes:
-            index: _Index[Mail] = {}
-            for mail in self.all.values():
-                _insert(index.setdefault(mail.key(shape), OrderedDict()), mail.number, mail)
-            self._indexes[shape] = index  # only now, as Ctrl-C may cut that short
-        queue = self._indexes[shape].get(key) if any(shape) else self.all
-        return next(iter(queue.values())) if queue else None
+        first: Mail = self._queues.first(0, 0, source)
+        if (first.tag == tag or not shape & BY_TAG) and source.agrees(first.source, shape):
+            return first
+        return self._first(shape, tag, source) if self.count > 1 else None
 
-    def remove(self, number: int) -> None:
-        if mail := self.all.pop(number, None):
-            for shape, index in self._indexes.items():
-                _delete(index, mail.key(shape), number)
+    def numbered(self, number: int) -> Mail | None:
+        return self._first(_BY_NUMBER, number, ANYONE) if self.count else None
+
+    def remove(self, mail: Mail) -> None:
+        self._queues.remove(mail.place)
+        mail.place = 0
+        self.count -= 1
+        if not self.count:
+            self._indexed = 1
+
+    def all(self) -> list[Mail]:
+        return self._queues.all(0, 0, ANYONE)
 
 
-class Posted(Generic[R]):
-    """Receives that wait, in the order in which they were posted."""
+class Posted:
+    """Receives that wait. The latest is not indexed, as it is so often the next to match."""
 
     def __init__(self) -> None:
-        self.shapes: dict[Shape, _Index[R]] = {}
+        self.count = 0
+        self._queues = Queues()
+        self._latest: Asking | None = None
 
-    def __iter__(self) -> Iterator[R]:
-        queues = (queue for index in self.shapes.values() for queue in index.values())
-        return (each for _, each in sorted(item for queue in queues for item in queue.items()))
+    def add(self, receive: Asking) -> None:
+        if self._latest is not None:
+            self._index_latest()
+        self._latest = receive
+        self.count += 1
 
-    def add(self, receive: R) -> None:
-        index = self.shapes.setdefault(receive.shape, {})
-        _insert(index.setdefault(receive.key, OrderedDict()), receive.turn, receive)
+    def _index_latest(self) -> None:
+        if self._latest is not None:
+            self._index(self._latest)
+            self._latest = None
 
-    def remove(self, receive: R) -> None:
-        if (index := self.shapes.get(receive.shape)) is not None:
-            _delete(index, receive.key, receive.turn)
-            if not index:
-                del self.shapes[receive.shape]
+    def _index(self, receive: Asking) -> None:
+        source, turn = receive.source, receive.turn
+        place = self._queues.add(receive, receive.shape, receive.tag, source, turn, 0)
+        if source.shape & BY_NODE:
+            place = self._queues.add(receive, ASIDE | BY_NODE, 0, source, turn, place)
+        if source.shape == BY_NODE | BY_NAME:
+            place = self._queues.add(receive, ASIDE | source.shape, 0, source, turn, place)
+        receive.place = place
 
-    def keys(self) -> list[Key]:
-        return [key for index in self.shapes.values() for key in index]
+    def remove(self, receive: Asking) -> None:
+        """It may be here or nowhere."""
+        if receive is self._latest:
+            self._latest = None
+        elif receive.place:
+            self._queues.remove(receive.place)
+            receive.place = 0
+        else:
+            return
+        self.count -= 1
 
-    def earliest(self, mail: Mail) -> R | None:
-        earliest = None
-        for shape, index in self.shapes.items():
-            if queue := index.get(mail.key(shape)):
-                first = next(iter(queue.values()))
-                if earliest is None or first.turn < earliest.turn:
+    def earliest(self, mail: Mail) -> Asking | None:
+        earliest = self._latest
+        if earliest is not None and not earliest.matches(mail):
+            earliest = None
+        shape, shapes = 0, self._queues.shapes & _KEYS
+        while shapes >> shape:
+            if shapes >> shape & 1:
+                first = self._queues.first(shape, mail.tag, mail.source)
+                if first is not None and (earliest is None or first.turn < earliest.turn):
                     earliest = first
+            shape += 1
         return earliest
 
+    def naming(self, source: Source) -> list[Any]:
+        """Those that name this address; or with no name in `source`, anyone on its node."""
+        self._index_latest()
+        return self._queues.all(ASIDE | source.shape, 0, source)
 
-def _insert(queue: OrderedDict[int, T], number: int, item: T) -> None:
-    in_order = not queue or next(reversed(queue)) < number
-    queue[number] = item
-    if not in_order:  # what is put back belongs near the front
-        for each in (number, *reversed(list(takewhile(number.__gt__, queue)))):
-            queue.move_to_end(each, last=False)
+    def all(self) -> list[Any]:
+        """In the order in which they were posted."""
+        self._index_latest()
+        return sorted(self._queues.of_shapes(_KEYS), key=_turn_of)
 
 
-def _delete(index: _Index[T], key: Key, number: int) -> None:
-    if key in index:
-        index[key].pop(number, None)
-        if not index[key]:
-            del index[key]
+def _turn_of(receive: Asking) -> int:
+    return receive.turn

@@ -1,416 +1,268 @@
-"""Sending: a route for each destination, the sends that wait on it, and what has gone wrong."""
+"""Sending: a route for each destination, what has gone wrong, and flushing."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Container
-from functools import partial
-from itertools import count
-from typing import NamedTuple
+from collections import OrderedDict, deque
+from collections.abc import Callable
 
 from rml import address, errors, limits
-from rml.client.core import arguments
+from rml.client.core.arguments import Buffer, Checks
 from rml.client.core.operation import Operation, Steps, outcome
 from rml.client.core.session import Session
 from rml.client.core.staging import Staging
+from rml.client.mail.destination import Destination, Providers
+from rml.client.mail.route import Locate, Route, Send
 from rml.formats import records
 from rml.formats.notes import Command
-from rml.ipc._native import Window
 
-Providers = tuple[str, ...] | None  # a conduit's choice
-
-
-class Destination(NamedTuple):
-    node: str
-    name: str
-    lane: int
-    providers: Providers
-    group: int = 0  # each has its own routes, so that one's failure cannot cost another its mail
-
-    def __str__(self) -> str:
-        return f"{self.node}/{self.name}"
+Address = tuple[str, str]
 
 
-class Route(Window):
-    """`id` is 0 while the route waits for a place among those that the daemon keeps."""
+class Outlet:
+    """One choice of providers."""
 
-    def __init__(self, destination: Destination, write: Callable[["Route"], None]) -> None:
-        self.destination = destination
-        self.resume = partial(write, self)
-        self.queue: deque[Send] = deque()
-        self.opened = False
-        self.ahead: list[Send] = []  # written before the daemon had agreed to the route
-        self.stored = self.stored_count = 0
-        self.staged: deque[tuple[int, int]] = deque()  # the position at its end, its offset
-        self.wanted = 0
-        self.asked_at = -1  # the position at which we last asked to hear of it being settled
-        self.spellings: list[str] = []
-        self.retired = False  # it closes once it is settled
-
-    @property
-    def settled(self) -> bool:
-        stored = self.stored >= self.written and self.stored_count >= self.sent
-        return self.opened and stored and not self.queue
-
-
-class Send(Operation[None]):
-    flushed = True
-    # Sees each staged piece before the daemon does, and may give an error that cancels the send.
-    inspect: Callable[[memoryview], Exception | None] | None = None
-
-    def __init__(
-        self,
-        sender: "Sender",
-        destination: Destination,
-        tag: int,
-        parts: list[memoryview],
-        size: int,
-    ) -> None:
-        super().__init__(sender.agenda)
-        self._sender = sender
-        self.destination = destination
-        self.tag = tag
-        self.parts = deque(parts)
-        self.size = size
-        self.route: Route | None = None
-        self.begun = False  # the daemon has been told of this large message
-        self.piece: int | None = None  # staged, but not yet announced
-
-    def awaited(self) -> str:
-        return f"room to send to {self.destination}"
-
-    def _conclude(self) -> None:
-        self.parts.clear()  # the caller may want to resize or close its buffer
-        super()._conclude()
-
-    def collect(self) -> None:
-        if self.error is not None:
-            self._sender.told(self.error)
-        return super().collect()
-
-    def withdraw(self) -> bool:
-        return self.agenda.whole(self._sender.withdraw, self)
-
-    def abandon(self, error: BaseException) -> None:
-        if not self.cancel(error):
-            self.finish(None)  # all of it is with the daemon, which is slow to say so
-
-    def worth_an_echo(self, round_: int) -> bool:
-        route = self.route
-        ring_is_full = route is not None and route.opened and route.wanted <= route.limit
-        return not round_ or ring_is_full
+    def __init__(self, providers: Providers) -> None:
+        self.providers = providers
+        self.routes: dict[str, Route] = {}  # by their addresses, as callers spell them
 
 
 class Sender:
-    def __init__(self, session: Session, staging: Staging) -> None:
-        self.written = 0  # bytes, by way of Python
-        self.agenda = session.agenda
+    def __init__(self, session: Session, staging: Staging, locate: Locate) -> None:
+        self.routes: dict[Destination, Route] = {}
+        # Each has to be told before anything more goes to that address.
+        self.failures: OrderedDict[BaseException, Destination] = OrderedDict()
+        self.untold = 0  # their number
+        self._failures_at: dict[Address, list[BaseException]] = {}
+        self._agenda = session.agenda
         self._session = session
         self._staging = staging
-        self._routes: dict[Destination, Route] = {}
+        self._locate = locate
+        self._checks = Checks()
+        self._told = self.told
+        self._outlets: dict[Providers, Outlet] = {}
         self._by_id: dict[int, Route] = {}
-        self._spellings: dict[Providers, dict[str, Route]] = {}
+        self._busy: dict[Address, dict[Route, None]] = {}  # for a flush to look at
         self._unplaced: deque[Route] = deque()
-        self.failures: dict[Destination, errors.DeliveryError] = {}
-        self._ids = count()
+        self._spare: Send | None = None
+        self._last_id = 0
 
-    def spellings(self, providers: Providers) -> dict[str, Route]:
-        """Routes by their addresses as the caller writes them, for the fast path."""
-        return self._spellings.setdefault(providers, {})
+    def outlet(self, providers: Providers) -> Outlet:
+        return self._outlets.setdefault(providers, Outlet(providers))
 
-    def send(self, to: str, tag: int, data: object, providers: Providers = None) -> Send:
-        spellings, to = self.spellings(providers), address.plain_text(to, "address")
-        if to in spellings:
-            destination = spellings[to].destination
-        else:
-            destination = Destination(
-                *address.split(to, self._session.node), records.MAIL, providers
+    # Beginning a send.
+
+    def prepare(self, outlet: Outlet, to: object, tag: object, data: object) -> Send:
+        """Checks a user's arguments, and changes no route."""
+        spelling = self._checks.text(to, "address")
+        route = outlet.routes.get(spelling)
+        if route is not None:
+            send = self._prepare(route.destination, self._checks.tag(tag), data)
+            send.route = route
+            return send
+        node, name = address.split(spelling, self._session.node)
+        destination = Destination(node, name, records.MAIL, outlet.providers)
+        self._learn(outlet, spelling, destination)
+        return self._prepare(destination, self._checks.tag(tag), data)
+
+    def _learn(self, outlet: Outlet, spelling: str, destination: Destination) -> None:
+        route = self.routes.get(destination)
+        if route is not None and len(route.spellings) < limits.SPELLINGS:
+            route.spellings.append(spelling)
+            outlet.routes[spelling] = route
+
+    def _prepare(self, destination: Destination, tag: int, data: object) -> Send:
+        send, self._spare = self._spare, None
+        if send is None:
+            send = Send.__new__(Send)
+            send.data, send.told, send.flushed = Buffer(), self._told, True
+        send.data.hold(data)
+        if send.data.size > self._session.message_limit:
+            raise ValueError(
+                f"a message of {send.data.size} bytes is over the limit of "
+                f"{self._session.message_limit}; split it, or raise the daemon's setting "
+                "message_limit"
             )
-        send = self.start(destination, address.check_tag(tag), arguments.parts(data))
-        self._session.plain_buffers.add(type(data))
-        if (
-            send.route is not None
-            and to not in spellings
-            and len(send.route.spellings) < limits.SPELLINGS
-        ):
-            spellings[to] = send.route
-            send.route.spellings.append(to)
+        send.destination, send.tag, send.size = destination, tag, send.data.size
+        send.enlist(self._agenda)
         return send
 
-    def start(self, destination: Destination, tag: int, parts: list[memoryview]) -> Send:
-        size, limit = sum(map(len, parts)), self._session.message_limit
-        if size > limit:
-            raise ValueError(
-                f"a message of {size} bytes is over the limit of {limit}; "
-                "split it, or raise the daemon's setting message_limit"
-            )
-        return self.agenda.whole(self._enqueue, destination, tag, parts, size)
+    def reuse(self, send: Send) -> None:
+        """One whose call has collected it, so that the next call allocates nothing."""
+        if not (send.ahead or send.begun) and send.loan is None and send.error is None:
+            send.route = None
+            self._spare = send
 
-    def _on_any_conduit(self, destination: Destination) -> list[Destination]:
-        return [destination._replace(providers=providers) for providers in self._spellings]
+    def start(self, send: Send) -> None:
+        route, send.route = send.route, None
+        if send.finished:
+            return
+        if self.untold and send.destination.lane == records.MAIL:
+            for failure in self._failures_at.get(send.destination[:2], ()):
+                send.fail(failure)
+                return
+        if route is None or route.closed:
+            route = self._route_to(send.destination)
+        if not route.busy:
+            route.busy = True
+            self._busy.setdefault(route.destination[:2], {})[route] = None
+        route.add(send)
+        if self._unplaced and route.opened:
+            route.ask_when_settled()
 
-    def _failure_at(self, destination: Destination) -> errors.DeliveryError | None:
-        """It has to be told before anything more goes to that address."""
-        known = map(self.failures.get, self._on_any_conduit(destination) if self.failures else ())
-        return next(filter(None, known), None)
+    def post(self, destination: Destination, tag: int, data: object) -> Send:
+        """Begins one of the client's own."""
+        send = self._prepare(destination, tag, data)
+        self._agenda.whole(self.start, send)
+        return send
 
-    def _enqueue(
-        self, destination: Destination, tag: int, parts: list[memoryview], size: int
-    ) -> Send:
-        send = Send(self, destination, tag, parts, size)
-        if failure := self._failure_at(destination):
-            send.fail(failure)
-            return send
-        route = self._routes.get(destination)
+    # The table of routes.
+
+    def _route_to(self, destination: Destination) -> Route:
+        route = self.routes.get(destination)
         if route is None:
-            route = self._routes[destination] = Route(destination, self._write)
+            route = Route(self._session, self._staging, self._locate, destination)
+            self.routes[destination] = route
             if not self._unplaced and len(self._by_id) >= limits.ROUTES:
                 self._make_room()
             self._unplaced.append(route)
             self._place_routes()
-        send.route = route
-        route.queue.append(send)
-        if len(route.queue) == 1:
-            self._write(route)
-        return send
+        return route
 
     def retire_routes(self, group: int) -> None:
-        for route in [route for to, route in self._routes.items() if to.group == group]:
+        for route in [route for to, route in self.routes.items() if to.group == group]:
             route.retired = True
-            if route.settled:
-                self._close(route)
-            elif route.id:
-                self._ask_when_settled(route)
-        self._place_routes()
+            self._consider(route)
+
+    def _consider(self, route: Route) -> None:
+        """Closes it, now or once it is settled, if its place is wanted."""
+        if not route.id or not (route.retired or self._unplaced):
+            return
+        if route.settled():
+            self._close(route)
+            self._place_routes()
+        else:
+            route.ask_when_settled()
 
     def _make_room(self) -> None:
-        for route in [route for route in self._by_id.values() if route.settled]:
-            self._close(route)
+        for route in list(self._by_id.values()):
+            if route.settled():
+                self._close(route)
         if len(self._by_id) >= limits.ROUTES:
             for route in self._by_id.values():
-                self._ask_when_settled(route)
-
-    def _ask_when_settled(self, route: Route) -> None:
-        if route.asked_at != route.written:
-            route.asked_at = route.written
-            self._session.tell(Command.SETTLE, route.id)
+                route.ask_when_settled()
 
     def _place_routes(self) -> None:
         while self._unplaced and len(self._by_id) < limits.ROUTES:
-            route = self._unplaced.popleft()
-            while not route.id or route.id in self._by_id:
-                route.id = next(self._ids) % 2**32
-            self._by_id[route.id] = route
-            route.limit = 0 if self._session.tight else limits.OPENING_WINDOW
-            self._session.tell(Command.OPEN, route.id, *route.destination, route.limit)
-            self._write(route)
+            self._last_id = self._last_id + 1 if self._last_id < 0x7FFFFFFF else 1
+            if self._last_id not in self._by_id:
+                route = self._by_id[self._last_id] = self._unplaced.popleft()
+                route.open(self._last_id)
 
-    def _close(self, route: Route) -> None:
-        route.direct = False
-        del self._routes[route.destination], self._by_id[route.id]
+    def _close(self, route: Route) -> list[Operation]:
+        del self.routes[route.destination], self._by_id[route.id]
         for spelling in route.spellings:
-            del self._spellings[route.destination.providers][spelling]
-        while route.staged:
-            self._staging.release(route.staged.popleft()[1])
-        self._session.tell(Command.CLOSE, route.id)
+            outlet = self._outlets[route.destination.providers]
+            del outlet.routes[spelling]
+        self._rest(route)
+        return route.close()
 
-    def _write(self, route: Route) -> None:
-        """Writes the route's sends in order, as far as there is room."""
-        route.direct = False
-        while route.queue and route.id and not self._session.daemon_stops:
-            send = route.queue[0]
-            large = send.size > limits.EAGER_LIMIT
-            if not (self._write_pieces if large else self._write_whole)(route, send):
-                return
-            if self._session.daemon_stops:
-                return
-            route.queue.popleft()
-            send.transferred = send.size
-            if route.opened:
-                send.finish(None)
-            else:
-                route.ahead.append(send)
-        in_use = route.opened and self._by_id.get(route.id) is route
-        route.direct = in_use and not (self.failures and self._failure_at(route.destination))
-        if self._unplaced and in_use and not route.settled:
-            self._ask_when_settled(route)
-
-    def _has_window(self, route: Route, size: int) -> bool:
-        if route.written + size <= route.limit:
-            return True
-        if route.wanted != route.written + size:
-            route.wanted = route.written + size
-            self._session.tell(Command.WANT, route.id, size)
-        return False
-
-    def _retry_later(self, route: Route) -> bool:
-        self._staging.blocked[route.resume] = None
-        return False
-
-    def _write_whole(self, route: Route, send: Send) -> bool:
-        if not self._has_window(route, records.footprint(send.size)):
-            return False
-        data = send.parts[0] if len(send.parts) == 1 else b"".join(send.parts)
-        if self._session.notes.backlog or not self._session.port.put(route, send.tag, data):
-            return self._retry_later(route)
-        self.written += send.size + 1
-        return True
-
-    def _write_pieces(self, route: Route, send: Send) -> bool:
-        session, staging = self._session, self._staging
-        while size := min(send.size - send.transferred, limits.PIECE):
-            room = route.written + size <= route.limit
-            # One piece is announced together with its bytes, unless the mailbox has to make room.
-            flowing = room or route.limit >= route.stored + limits.ROUTE_WINDOW
-            if not (send.begun or (size == send.size and flowing)):
-                send.begun = True
-                session.tell(Command.BEGIN, route.id, send.tag, send.size)
-            if not (room or self._has_window(route, size)):
-                return False
-            if send.piece is None:
-                send.piece = staging.allocate(size)
-                if send.piece is None:
-                    return self._retry_later(route)
-                place = staging.view[send.piece : send.piece + size]
-                self.agenda.guard.copy(_gather, _take(send.parts, size), place)
-                if send.inspect and (objection := send.inspect(place)):
-                    send.cancel(objection)
-                    return False
-            command, *tag = (Command.PIECE,) if send.begun else (Command.WHOLE, send.tag)
-            if not session.notes.write_now(command, (route.id, *tag, send.piece, size)):
-                return self._retry_later(route)
-            route.written += size
-            route.staged.append((route.written, send.piece))
-            send.piece = None
-            send.transferred += size
-            self.written += size
-        route.sent += 1
-        return True
-
-    def withdraw(self, send: Send) -> bool:
-        route = send.route
-        if route is None or send in route.ahead:
-            return False
-        route.queue.remove(send)
-        self._unstage(send)
-        if send.begun:
-            self._session.tell(Command.ABORT, route.id)
-        route.wanted = 0
-        self._write(route)
-        return True
-
-    def _unstage(self, send: Send) -> None:
-        if send.piece is not None:
-            self._staging.release(send.piece)
-            send.piece = None
+    def _rest(self, route: Route) -> None:
+        to = route.destination[:2]
+        if route in self._busy.get(to, ()):
+            del self._busy[to][route]
+            if not self._busy[to]:
+                del self._busy[to]
 
     # What the daemon says.
 
     def on_window(self, number: int, limit: int, stored: int, count: int, tight: bool) -> None:
         route = self._by_id.get(number)
-        if route is None:
-            return
-        route.opened, self._session.tight = True, tight
-        route.limit, route.stored, route.stored_count = limit, stored, count
-        while route.staged and route.staged[0][0] <= stored:
-            self._staging.release(route.staged.popleft()[1])
-        for send in route.ahead:
-            send.finish(None)
-        route.ahead.clear()
-        self._write(route)
-        if (self._unplaced or route.retired) and route.settled:
-            self._close(route)
-            self._place_routes()
+        if route is not None:
+            self._session.tight = tight
+            route.on_window(limit, stored, count)
+            self._consider(route)
+
+    def on_copied(self, number: int, serial: int, size: int, whole: int) -> None:
+        if route := self._by_id.get(number):
+            route.on_copied(serial, size, whole)
+            self._consider(route)
 
     def on_seek(self, number: int, tags: list[int] | None) -> None:
         """A receive waits for such a message. Says how much room the sends before it need."""
         if route := self._by_id.get(number):
-            self._session.tell(Command.FOUND, number, _cost_before(route.queue, tags and set(tags)))
+            self._session.tell(Command.FOUND, number, route.cost_before(tags and set(tags)))
 
     def on_failed(self, number: int, reason: list[str], stored_count: int) -> None:
         route = self._by_id.get(number)
         if route is None:
             return
-        self._close(route)
-        waiting = [send for send in (*route.ahead, *route.queue) if not send.finished]
-        accepted = route.sent - sum(not send.finished for send in route.ahead)
-        error = errors.from_wire(reason)
-        assert isinstance(error, errors.DeliveryError)
-        unconfirmed = accepted - max(stored_count, 0)
-        doubt = f" ({unconfirmed} earlier messages are unconfirmed)" if unconfirmed else ""
-        text = f"cannot send to {route.destination}: {error}{doubt}"
-        error = type(error)(text, str(route.destination), unconfirmed)
-        route.queue.clear()
+        accepted = route.sent - sum([not send.finished for send in route.ahead])
+        unconfirmed = max(accepted - max(stored_count, 0), 0)
+        error = self._session.shielded(_delivery_error, reason, route.address, unconfirmed)
+        waiting, to = self._close(route), route.destination
         for send in waiting:
-            self._unstage(send)
             send.fail(error)
-        if (unconfirmed or waiting) and route.destination.lane == records.MAIL:
-            self.failures[route.destination] = error
-            for other in self._on_any_conduit(route.destination):
-                if other in self._routes:
-                    self._routes[other].direct = False
+        if (unconfirmed or waiting) and to.lane == records.MAIL:
+            self.failures[error] = to
+            self._failures_at.setdefault(to[:2], []).append(error)
+            self.untold += 1
         elif unconfirmed and not isinstance(error, errors.PeerLost):  # that is news of its own
-            self._session.tell(Command.SPOIL, route.destination.group, 0, text, False)
+            self._session.tell(Command.SPOIL, to.group, 0, error.args[0], False)
         self._place_routes()
 
     def told(self, error: BaseException) -> None:
-        self.failures = {to: each for to, each in self.failures.items() if each is not error}
+        if to := self.failures.pop(error, None):
+            self.untold -= 1
+            self._failures_at[to[:2]].remove(error)
+            if not self._failures_at[to[:2]]:
+                del self._failures_at[to[:2]]
 
     # Flushing.
 
-    def flush(self, to: tuple[str, str] | None, conduits: list[Providers] | None) -> Steps[None]:
-        def covered(destination: Destination) -> bool:
-            chosen = conduits is None or destination.providers in conduits
-            return chosen and destination.lane == records.MAIL and to in (None, destination[:2])
+    def _unsettled(self, to: Address | None) -> list[Route]:
+        """Of the user's mail."""
+        unsettled = []
+        for routes in [self._busy.get(to, {})] if to else list(self._busy.values()):
+            for route in list(routes):
+                if route.settled():
+                    route.busy = False
+                    self._rest(route)
+                elif route.destination.lane == records.MAIL:
+                    unsettled.append(route)
+        return unsettled
 
-        routes = [route for route in self._routes.values() if covered(route.destination)]
-        yield from [send for route in routes for send in (*route.ahead, *route.queue)]
-        self._raise_failure(covered)
-        numbers = [r.id for r in routes if self._by_id.get(r.id) is r and not r.settled]
+    def flush(self, to: Address | None, conduits: list[Providers] | None) -> Steps[None]:
+        def covered(destination: Destination) -> bool:
+            return conduits is None or destination.providers in conduits
+
+        routes = [route for route in self._unsettled(to) if covered(route.destination)]
+        yield from [send for route in routes for send in route.unfinished()]
+        self._raise_failure(to, covered)
+        numbers = [
+            route.id for route in routes if route.id and not (route.closed or route.settled())
+        ]
         try:
             if numbers or to:
                 yield from outcome(self._session.ask(Command.FLUSH, numbers, to and to[0]))
         except errors.DeliveryError as error:
-            self._raise_failure(covered)
-            raise type(error)(str(error), "/".join(to or ())) from None
-        self._raise_failure(covered)
+            self._raise_failure(to, covered)
+            raise self._session.shielded(type(error), *error.args, "/".join(to or ())) from None
+        self._raise_failure(to, covered)
 
-    def _raise_failure(self, covered: Callable[[Destination], bool]) -> None:
-        for destination, error in self.failures.items():
-            if covered(destination) and error not in self.agenda.being_told:
+    def _raise_failure(self, to: Address | None, covered: Callable[[Destination], bool]) -> None:
+        for error in self._failures_at.get(to, ()) if to else self.failures:
+            if covered(self.failures[error]) and error not in self._agenda.being_told:
                 raise error
 
     def unconfirmed(self) -> tuple[str, int]:
         """One address with mail that is not known to be stored, and the count over all."""
-        counts: Counter[str] = Counter()
-        for to, route in self._routes.items():
-            if to.lane == records.MAIL:
-                counts[str(to)] += route.sent - route.stored_count + len(route.queue)
+        counts: dict[str, int] = {}
+        for route in self._unsettled(None):
+            count = route.sent - route.stored_count + len(route.queue) + len(route.lent)
+            counts[route.address] = counts.get(route.address, 0) + count
         return max(counts, key=counts.__getitem__, default=""), sum(counts.values())
 
 
-def _cost_before(queue: deque[Send], tags: Container[int] | None) -> int | None:
-    cost = 0
-    for send in queue:
-        if send.begun:  # the daemons know of that one
-            continue
-        if tags is None or send.tag in tags:
-            return cost
-        cost += records.footprint(send.size)
-    return None
-
-
-def _take(parts: deque[memoryview], size: int) -> list[memoryview]:
-    taken = []
-    while size:
-        part = parts.popleft()
-        if len(part) > size:
-            parts.appendleft(part[size:])
-        taken.append(part[:size])
-        size -= len(taken[-1])
-    return taken
-
-
-def _gather(parts: list[memoryview], into: memoryview) -> None:
-    filled = 0
-    for part in parts:
-        into[filled : filled + len(part)] = part
-        filled += len(part)
+def _delivery_error(reason: list[str], to: str, unconfirmed: int) -> errors.DeliveryError:
+    error = errors.from_wire(reason)
+    assert isinstance(error, errors.DeliveryError)
+    doubt = f" ({unconfirmed} earlier messages are unconfirmed)" if unconfirmed else ""
+    return type(error)(f"cannot send to {to}: {error}{doubt}", to, unconfirmed)

@@ -4,11 +4,10 @@ it, so a receive that is cancelled, or turns to other mail, loses nothing."""
 import io
 from collections import deque
 
-from rml.client.core.guard import write_at
+from rml.client.core.arguments import Buffer
 from rml.client.core.session import Session
 from rml.client.mail.matching import Mail
 from rml.formats.notes import Command
-from rml.ipc._native import copy_piece
 
 
 class Stream:
@@ -17,11 +16,10 @@ class Stream:
         self.copied = 0
         self.own: io.BytesIO | None = None  # those bytes, unless they are in the receive's buffer
         self.shown: deque[tuple[int, int]] = deque()  # pieces in the arena, not yet copied
-        self._into: memoryview | None = None  # held from `accept` until `release` or `finish`
+        self._into: Buffer | None = None  # held from `accept` until `release` or `finish`
         self._session = session
-        self._guard = session.agenda.guard
 
-    def accept(self, into: memoryview | None) -> None:
+    def accept(self, into: Buffer | None) -> None:
         self._into = into
         if into is None and self.own is None:
             self.own = io.BytesIO()
@@ -32,7 +30,7 @@ class Stream:
         into, self._into = self._into, None
         if self.own is None and self.copied and into is not None:
             try:
-                self.own = self._guard.copy(io.BytesIO, into[: self.copied])
+                self.own = io.BytesIO(into.copy(self.copied))
             except MemoryError:
                 self._session.tell(Command.DISCARD, self.mail.number)
                 return False
@@ -43,18 +41,27 @@ class Stream:
         offset, size = self.shown[0]
         piece = self._session.segment.arena[offset : offset + size]
         if self.own is not None:
-            self._guard.copy(write_at, self.own, self.copied, piece)
-        elif self._into is not None:
-            self._guard.copy(copy_piece, self._into[self.copied :], piece)
+            self.own.seek(self.copied)
+            self.own.write(piece)
+        else:
+            self._fill(self.copied, piece)
         self.shown.popleft()
         self.copied += size
         if self.copied < self.mail.size:  # the last piece is consumed once the mail is taken
             self._session.tell(Command.CONSUMED, self.mail.number)
 
+    def _fill(self, offset: int, data: bytes | memoryview) -> None:
+        assert self._into is not None
+        source = Buffer()
+        source.hold(data)
+        if offset + source.size > self._into.size:
+            raise ValueError("corrupt ring: a stream is longer than it said")
+        self._into.fill(source, offset, source.size)
+
     def finish(self) -> bytes | None:
         """Its bytes, unless they have gone straight to the receive's buffer."""
-        into, self._into = self._into, None
         data = None if self.own is None else self.own.getvalue()
-        if data is not None and into is not None:
-            self._guard.copy(copy_piece, into, data)
+        if data is not None and self._into is not None:
+            self._fill(0, data)
+        self._into = None
         return data

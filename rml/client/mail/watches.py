@@ -10,7 +10,7 @@ from rml.formats.notes import Command
 class Watches:
     def __init__(self, session: Session, prefix: str = "") -> None:
         self.serials: dict[str, int] = {}  # by target; they tell a repeat from the former
-        self.unanswered: dict[str, list[Operation[None]]] = {}  # with what waits for the answer
+        self.unanswered: dict[str, list[Operation]] = {}  # with what waits for the answer
         self._session = session
         self._prefix = prefix
         self._count = count()

@@ -1,6 +1,5 @@
 """The regions that this client exposes."""
 
-import contextlib
 import os
 from bisect import bisect_right, insort
 from itertools import count
@@ -15,6 +14,7 @@ from rml.ipc import segment
 from rml.ipc._native import address_of
 
 _START = attrgetter("start")
+_CANNOT_MAKE = "cannot make a region of {} bytes: {}"
 
 
 class Exposed:
@@ -27,7 +27,7 @@ class Exposed:
         self.key = b""
 
 
-class _Exposing(Task[Exposed]):
+class _Exposing(Task):
     def __init__(self, regions: "Regions", steps: Steps[Exposed]) -> None:
         self._regions = regions
         super().__init__(regions.agenda, steps, "the daemon to take the region")
@@ -35,7 +35,7 @@ class _Exposing(Task[Exposed]):
     def abandon(self, error: BaseException) -> None:
         if not self.cancel(error) and self.error is None:
             self.error = error
-            self._regions.withdraw(self._result)
+            self._regions.withdraw(self.result)
 
 
 class Regions:
@@ -46,7 +46,7 @@ class Regions:
         self._exposed: list[Exposed] = []  # by address
         self._by_key: dict[bytes, Exposed] = {}
 
-    def expose(self, size: object, access: object) -> Operation[Exposed]:
+    def expose(self, size: object, access: object) -> Operation:
         length = arguments.integer(size, "size", 1, limits.REGION_SIZE)
         if not isinstance(access, str) or access not in ("r", "w", "rw"):
             raise ValueError(f"bad access {access!r}: use 'r', 'w' or 'rw'")
@@ -56,14 +56,16 @@ class Regions:
 
     def _expose(self, size: int, access: str) -> Steps[Exposed]:
         try:
-            with contextlib.ExitStack() as stack:
-                descriptor = segment.create("rml:region", size)
-                stack.callback(os.close, descriptor)
+            descriptor = segment.create("rml:region", size)
+            try:
                 buffer = segment.view_of(segment.map_sealed(descriptor, size))
                 inode = os.fstat(descriptor).st_ino
                 self._session.pass_descriptor(descriptor)
+            finally:
+                os.close(descriptor)
         except OSError as error:
-            raise errors.Error(f"cannot make a region of {size} bytes: {error.strerror}") from None
+            text = self._session.shielded(_CANNOT_MAKE.format, size, error.strerror)
+            raise errors.Error(text) from None
         exposed = Exposed(next(self._numbers), buffer, access)
         insort(self._exposed, exposed, key=_START)
         try:
@@ -75,21 +77,21 @@ class Regions:
         self._by_key[exposed.key] = exposed
         return exposed
 
-    def withdraw(self, exposed: Exposed) -> Operation[None]:
-        if exposed in self._exposed:
-            self._exposed.remove(exposed)
+    def withdraw(self, exposed: Exposed) -> Operation:
+        index = bisect_right(self._exposed, exposed.start, key=_START) - 1
+        if index >= 0 and self._exposed[index] is exposed:
+            del self._exposed[index]
         self._by_key.pop(exposed.key, None)
         withdrawal = self._session.ask(Command.WITHDRAW, exposed.number)
         withdrawal.what = "the nodes that use the region to let go of it"
         return withdrawal
 
-    def locate(self, view: memoryview | None) -> tuple[int, int] | None:
+    def locate(self, start: int, size: int) -> tuple[int, int] | None:
         """The region and offset of memory that the daemon can reach by itself."""
-        if view is None or not self._exposed:
+        if not self._exposed:
             return None
-        start = address_of(view)
         exposed = self._exposed[bisect_right(self._exposed, start, key=_START) - 1]
-        inside = exposed.start <= start and start + len(view) <= exposed.start + exposed.size
+        inside = exposed.start <= start and start + size <= exposed.start + exposed.size
         return (exposed.number, start - exposed.start) if inside else None
 
     def overlaps(self, key: bytes, offset: int, view: memoryview | None) -> bool:

@@ -1,11 +1,11 @@
 """Failed transfers, kept until a request or a flush has told of them and they can do no harm."""
 
-import copy
-
 from rml import errors, limits
-from rml.client.core.operation import Operation, Steps
+from rml.client.core.operation import Operation, Steps, unattached
 from rml.client.core.session import Session
 from rml.formats.notes import Command
+
+_MORE = "{} more puts to node {} failed; the first: {}"
 
 
 class Failure:
@@ -16,19 +16,18 @@ class Failure:
         self.owner = owner
         self.error = error
         self.puts = 0
-        self._why = str(error)
+        self._why = error.args[0] if error.args else type(error).__name__
 
-    def add(self, puts: int) -> None:
+    def add(self, puts: int, session: Session) -> None:
         self.puts += puts
         if self.owner is None:
-            text = f"{self.puts} more puts to node {self.node} failed; the first: {self._why}"
-            self.error.args = (text,)
+            self.error.args = (session.shielded(_MORE.format, self.puts, self.node, self._why),)
 
 
 class _Doubt:
     """Something that failed on its way to one node may yet touch memory."""
 
-    query: Operation[None] | None = None
+    query: Operation | None = None
     error: BaseException | None = None  # why the last flush could not make sure
     told = False
 
@@ -46,15 +45,15 @@ class Failures:
         elif node in self._more:
             failure = self._more[node]
         else:
-            failure = self._more[node] = Failure(node, None, copy.copy(error))
-        failure.add(1)
+            failure = self._more[node] = Failure(node, None, unattached(error))
+        failure.add(1, self._session)
         self.untold[failure] = None
         return failure
 
     def forget(self, failure: Failure) -> None:
         """One of its puts has raised."""
         if failure in self.untold:
-            failure.add(-1)
+            failure.add(-1, self._session)
             if not failure.puts:
                 self._remove(failure)
 
@@ -76,7 +75,7 @@ class Failures:
         # A node may never come back. So only a flush that names it goes on raising for it, and
         # `close` does not begin to: the failure itself has been told.
         for doubt in doubts:
-            if doubt.error and (node or not (doubt.told or self._session.life.closed_here)):
+            if doubt.error and (node or not (doubt.told or self._session.life.closed_here())):
                 raise doubt.error
 
     def _settle(self, only: str | None) -> Steps[list[_Doubt]]:

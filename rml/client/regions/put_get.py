@@ -7,7 +7,6 @@ from typing import Any
 
 from rml import address, errors, limits
 from rml.client.core import arguments
-from rml.client.core.guard import write_at
 from rml.client.core.operation import Operation
 from rml.client.core.session import Answered, Session
 from rml.client.core.staging import Staging
@@ -15,7 +14,7 @@ from rml.client.regions.exposed import Regions
 from rml.client.regions.failures import Failure, Failures
 from rml.formats.notes import Command
 from rml.formats.region_key import RegionKey
-from rml.ipc._native import copy_piece
+from rml.ipc._native import address_of, copy_piece
 from rml.ipc.segment import ABANDONS
 
 WORD = 8  # bytes that an atomic works on
@@ -24,7 +23,7 @@ _STAGED_PARTS = 4  # of one transfer, under way at once
 Target = tuple[bytes, RegionKey, int]  # a key, what it says, and an offset in its region
 
 
-class Transfer(Operation[Any]):
+class Transfer(Operation):
     """Memory outside our own regions goes through the staging area, in parts."""
 
     what = "the region's node"
@@ -35,22 +34,25 @@ class Transfer(Operation[Any]):
         super().__init__(transfers.session.agenda)
         self._transfers = transfers
         self._key, fields, self._offset = target
-        self.owner, self.node = fields.owner, fields.node
+        self.owner, self.node = fields.owner, fields.owner.partition("/")[0]
         self._size = size
         self._view = view  # held until it concludes
         self._started = self._parts = 0
         self._number = next(transfers.numbers)
-        self._place = transfers.regions.locate(view) if size else (0, 0)
+        self._place = None if size else (0, 0)
+        if size and view is not None:
+            self._place = transfers.regions.locate(address_of(view), len(view))
 
     def _conclude(self) -> None:
         transfers = self._transfers
         self._view = None
         transfers.under_way.pop(self, None)
+        transfers.held_back.pop(self, None)
         transfers.staging.end_turn(self.node, self._stage_parts)
         if self._parts:
             self._give_up()
         else:
-            transfers.stragglers.pop(self, None)
+            transfers.end_straggling(self)
         if self.writes:
             unsure = self._given_up or isinstance(self.error, errors.DeliveryError)
         else:
@@ -82,7 +84,7 @@ class Transfer(Operation[Any]):
         if self.finished:
             return
         if any(map(self._overlaps, self._transfers.stragglers)):
-            self._transfers.staging.blocked[self.start] = None
+            self._transfers.held_back[self] = None
         else:
             self._begin()
 
@@ -109,7 +111,7 @@ class Transfer(Operation[Any]):
             start = staging.allocate_for(self.node, size, self._stage_parts)
             if start is None:
                 return
-            self.agenda.guard.copy(self._before, self._started, staging.view[start : start + size])
+            self._before(self._started, staging.view[start : start + size])
             self._request(self._started, size, 0, start)
 
     def _request(self, position: int, size: int, region: int, start: int) -> None:
@@ -139,7 +141,7 @@ class Transfer(Operation[Any]):
         if not self._part_ended(error):
             return
         if staged is not None:
-            self.agenda.guard.copy(self._after, position, staged)
+            self._after(position, staged)
         self.transferred += size
         if self.transferred < self._size:
             self._stage_parts()
@@ -150,7 +152,7 @@ class Transfer(Operation[Any]):
         """False if nothing follows from it."""
         self._parts -= 1
         if self.finished and not self._parts:
-            self._transfers.stragglers.pop(self, None)
+            self._transfers.end_straggling(self)
         if error is not None and not self._given_up:  # or its caller is about to time out
             self.fail(error)
         return error is None and not self.finished
@@ -169,10 +171,13 @@ class Transfer(Operation[Any]):
 
 
 class Put(Transfer):
-    flushed = True
     _failure: Failure | None = None  # under which a flush will tell of its error
     _moved = False
     notice: tuple[int, bytes] | None = None  # until a request has carried it
+
+    def hold(self) -> None:
+        self.flushed = True
+        super().hold()
 
     def _verb(self, size: int) -> tuple[Any, ...]:
         # It goes with the whole of the data, or after all the parts on its own.
@@ -204,7 +209,7 @@ class Put(Transfer):
 
     def _before(self, position: int, staged: memoryview) -> None:
         assert self._view is not None
-        staged[:] = self._view[position : position + len(staged)]
+        copy_piece(staged, self._view[position : position + len(staged)])
 
     def _all_moved(self) -> None:
         if self.notice is None:
@@ -250,7 +255,8 @@ class Get(Transfer):
 
     def _after(self, position: int, staged: memoryview) -> None:
         if self._view is None:
-            write_at(self._gathered, position, staged)
+            self._gathered.seek(position)
+            self._gathered.write(staged)
         else:
             copy_piece(self._view[position:], staged)
 
@@ -258,7 +264,7 @@ class Get(Transfer):
         data = self._gathered.getvalue()
         self._gathered.close()
         if self._filled_last is not None:
-            self._filled_last[:] = data
+            copy_piece(self._filled_last, data)
         self.finish(data if self._into is None else self._into)
 
     def _conclude(self) -> None:
@@ -290,7 +296,14 @@ class Transfers:
         self.numbers = count(1)
         self.under_way: dict[Transfer, None] = {}  # puts and gets
         self.stragglers: dict[Transfer, None] = {}  # failed or timed out, and still under way
+        self.held_back: dict[Transfer, None] = {}  # by those
         self.notices: dict[str, dict[Put, None]] = {}  # by owner: puts that have yet to notify
+
+    def end_straggling(self, transfer: Transfer) -> None:
+        if transfer in self.stragglers:
+            del self.stragglers[transfer]
+            held_back, self.held_back = self.held_back, {}
+            self.session.agenda.callbacks.extend([each.start for each in held_back])
 
     def _target(self, key: object, offset: object) -> Target:
         if len(self.under_way) >= limits.TRANSFERS:
@@ -335,7 +348,7 @@ class Transfers:
         self.under_way[transfer] = None
         transfer.start()
 
-    def atomic(self, key: object, offset: object, *operands: object) -> Operation[int]:
+    def atomic(self, key: object, offset: object, *operands: object) -> Operation:
         """With one operand it adds; with two, it swaps the second in for the first."""
         words = [arguments.integer(each, "value", -(2**63)) % 2**64 for each in operands]
         _, fields, start = target = self._target(key, offset)

@@ -54,9 +54,14 @@ static PyObject *mapping_discard(Mapping *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *mapping_detach(Mapping *self, PyObject *Py_UNUSED(unused)) {
+static PyObject *mapping_detach(Mapping *self, PyObject *args) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
-    if (mmap(self->start, self->size, PROT_READ | PROT_WRITE, flags, -1, 0) == MAP_FAILED)
+    Py_ssize_t offset = 0, size = self->size;
+    if (!PyArg_ParseTuple(args, "|nn", &offset, &size))
+        return NULL;
+    if (offset < 0 || size < 0 || size > self->size - offset)
+        return PyErr_Format(PyExc_ValueError, "the range lies outside the mapping");
+    if (mmap(self->start + offset, size, PROT_READ | PROT_WRITE, flags, -1, 0) == MAP_FAILED)
         return PyErr_SetFromErrno(PyExc_OSError);
     Py_RETURN_NONE;
 }
@@ -117,7 +122,7 @@ PyObject *uncapture_on_crash(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyMethodDef methods[] = {{"discard", METHOD(mapping_discard), METH_VARARGS, NULL},
-                                {"detach", METHOD(mapping_detach), METH_NOARGS, NULL},
+                                {"detach", METHOD(mapping_detach), METH_VARARGS, NULL},
                                 {0}};
 
 static PyType_Slot slots[] = {{Py_tp_new, mapping_new},

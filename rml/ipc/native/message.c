@@ -1,92 +1,27 @@
 /* Message: what a receive returns. It is in C because one is made for every message. */
 #include "native.h"
 
-#include <sys/mman.h>
-
-#define HUGE_PAGE (UINT64_C(2) << 20)
-
-typedef struct {
-    PyObject_HEAD
-    PyObject *source;
-    PyObject *data;
-    unsigned long long tag;
-    unsigned int missed;
-} Message;
-
-PyObject *message_of(PyObject *source, uint64_t tag, PyObject *owned_data, uint32_t missed) {
-    Message *self = owned_data ? PyObject_New(Message, message_type) : NULL;
-    if (!self) {
-        Py_XDECREF(owned_data);
-        return NULL;
-    }
-    self->source = Py_NewRef(source);
-    self->tag = tag;
-    self->missed = missed;
-    self->data = owned_data;
-    return (PyObject *)self;
-}
-
-/* On AMD's Zen 3 a long memcpy is 15 times slower if the target lies a few bytes further into its
- * page than the source. That is where malloc puts a large array, and our pieces begin on a page. */
-static void copy_out(char *target, const char *source, size_t size) {
-    size_t step = ((uintptr_t)target - (uintptr_t)source - 1) % 4096 < 31 ? 1024 : size;
-    for (size_t done = 0; done < size; done += step)
-        memcpy(target + done, source + done, size - done < step ? size - done : step);
-}
+#include "message.h"
 
 PyObject *copy_piece(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer into, piece;
     if (!PyArg_ParseTuple(args, "w*y*", &into, &piece))
         return NULL;
     bool fits = piece.len <= into.len;
-    copy_out(into.buf, piece.buf, fits ? piece.len : 0);
+    copy_bytes(into.buf, piece.buf, fits ? piece.len : 0);
     PyBuffer_Release(&into);
     PyBuffer_Release(&piece);
     return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "the piece does not fit");
 }
 
-/* Filling fresh memory is mostly page faults, and huge pages spare nearly all of them. */
-static PyObject *fresh_bytes(uint64_t size) {
-    PyObject *data = PyBytes_FromStringAndSize(NULL, size);
-    if (data && size >= 2 * HUGE_PAGE) {
-        uintptr_t start = (uintptr_t)PyBytes_AsString(data), skipped = -start % HUGE_PAGE;
-        madvise((void *)(start + skipped), (size - skipped) & -HUGE_PAGE, MADV_HUGEPAGE);
-    }
-    return data;
-}
-
-/* A description is 64-bit words: the message's size, then each piece's offset and size. */
-PyObject *gather(Py_buffer *arena, const char *description, size_t length, Py_buffer *into) {
-    uint64_t size = UINT64_MAX, filled = 0, piece[2], room = arena->len;
-    if (length % sizeof piece == sizeof size)
-        memcpy(&size, description, sizeof size);
-    if (size > room || (into && size > (uint64_t)into->len))
-        return PyErr_Format(PyExc_ValueError, "corrupt ring: a large message has no such size");
-    PyObject *data = fresh_bytes(into ? 0 : size);
-    if (!data)
-        return NULL;
-    char *target = into ? into->buf : PyBytes_AsString(data);
-    for (size_t at = sizeof size; at < length; at += sizeof piece) {
-        memcpy(piece, description + at, sizeof piece);
-        if (piece[0] > room || piece[1] > room - piece[0] || piece[1] > size - filled)
-            break;
-        copy_out(target + filled, (char *)arena->buf + piece[0], piece[1]);
-        filled += piece[1];
-    }
-    if (filled == size)
-        return data;
-    Py_DECREF(data);
-    return PyErr_Format(PyExc_ValueError, "corrupt ring: a large message lacks pieces");
-}
-
-static PyObject *construct(PyTypeObject *Py_UNUSED(type), PyObject *args, PyObject *keywords) {
+static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     static char *names[] = {"source", "tag", "data", "missed", NULL};
     PyObject *source, *data;
     unsigned long long tag;
     unsigned int missed = 0;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "UKS|I", names, &source, &tag, &data, &missed))
         return NULL;
-    return message_of(source, tag, Py_NewRef(data), missed);
+    return message_of((PyObject *)type, source, tag, data, missed);
 }
 
 static void message_dealloc(Message *self) {
@@ -96,13 +31,15 @@ static void message_dealloc(Message *self) {
 }
 
 static PyObject *message_repr(Message *self) {
-    return PyUnicode_FromFormat("<rml.Message from %U, tag %llu, %zd bytes>", self->source,
-                                self->tag, PyBytes_Size(self->data));
+    Py_ssize_t size = PyObject_Length(self->data);
+    return size < 0 ? NULL
+                    : PyUnicode_FromFormat("<rml.Message from %U, tag %llu, %zd bytes>",
+                                           self->source, self->tag, size);
 }
 
 static PyObject *message_reduce(Message *self, PyObject *Py_UNUSED(unused)) {
-    return Py_BuildValue("O(OKOI)", message_type, self->source, self->tag, self->data,
-                         self->missed);
+    return Py_BuildValue("O(OKNI)", Py_TYPE((PyObject *)self), self->source, self->tag,
+                         PyBytes_FromObject(self->data), self->missed);
 }
 
 static PyObject *message_obj(Message *self, PyObject *Py_UNUSED(unused)) {

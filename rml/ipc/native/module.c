@@ -1,7 +1,7 @@
-/* rml.ipc._native: shared memory, rings, and the client's per-message calls. */
+/* rml.ipc._native: shared memory, rings, and messages. */
 #include "native.h"
 
-PyTypeObject *bell_type, *ring_type, *window_type, *message_type;
+PyTypeObject *bell_type, *ring_type;
 
 void free_instance(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
@@ -36,8 +36,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && add_type(module, &mapping_spec, NULL) &&
         add_type(module, &bell_spec, &bell_type) && add_type(module, &ring_spec, &ring_type) &&
-        add_type(module, &spinner_spec, NULL) && add_type(module, &window_spec, &window_type) &&
-        add_type(module, &message_spec, &message_type) && add_type(module, &port_spec, NULL))
+        add_type(module, &spinner_spec, NULL) && add_type(module, &message_spec, NULL))
         return module;
     Py_XDECREF(module);
     return NULL;

@@ -9,9 +9,8 @@
 
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
-extern PyType_Spec mapping_spec, bell_spec, ring_spec, spinner_spec;
-extern PyType_Spec window_spec, message_spec, port_spec;
-extern PyTypeObject *bell_type, *ring_type, *window_type, *message_type;
+extern PyType_Spec mapping_spec, bell_spec, ring_spec, spinner_spec, message_spec;
+extern PyTypeObject *bell_type, *ring_type;
 
 void free_instance(PyObject *self);
 bool check_arity(const char *name, Py_ssize_t given, Py_ssize_t wanted);
@@ -20,10 +19,5 @@ PyObject *exit_on_bus_error(PyObject *module, PyObject *line);
 PyObject *uncapture_on_crash(PyObject *module, PyObject *args);
 PyObject *copy_piece(PyObject *module, PyObject *args);
 PyObject *memory_file(PyObject *module, PyObject *args);
-
-/* Takes over the reference to `data`, which may be NULL after a failure. */
-PyObject *message_of(PyObject *source, uint64_t tag, PyObject *data, uint32_t missed);
-/* The bytes that `description` names in the arena; or, copied to `into`, empty bytes. */
-PyObject *gather(Py_buffer *arena, const char *description, size_t length, Py_buffer *into);
 
 #endif

@@ -35,14 +35,14 @@ def test_only_an_open_client_takes_calls():
 
 def test_nothing_leads_back_from_parting_or_hanging_up():
     for one, _, other in STEPS:
-        assert one in state.BEFORE_PARTING or other in state.HUNG_UP
+        assert one.before_parting or other.hung_up
 
 
 def test_whoever_has_a_daemon_can_lose_it_and_be_forked():
-    for each in TRANSITIONS.keys() - set(state.HUNG_UP):
+    for each in (each for each in TRANSITIONS if not each.hung_up):
         for change in (Change.DAEMON_STOPS, Change.DAEMON_VANISHES, Change.FORK):
-            assert TRANSITIONS[each][change] in state.HUNG_UP
-    assert not any(each.attached for each in state.HUNG_UP)
+            assert TRANSITIONS[each][change].hung_up
+    assert not any(each.attached and each.hung_up for each in TRANSITIONS)
 
 
 @pytest.mark.parametrize("start", TRANSITIONS, ids=lambda each: each.name)

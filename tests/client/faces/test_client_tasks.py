@@ -36,7 +36,7 @@ async def put_back_a_stream(client, node):
             sender.send(client.address, 0, payload(STREAM), timeout=PATIENCE)
 
     receiving = await begun(client.recv())
-    (operation,) = client._engine.agenda.pending
+    (operation,) = client._engine.agenda.pending()
     idle, sending = client.irecv(1), in_background(send)
     until(lambda: idle.test() or operation.finished)  # without a turn for the task
     await cancel(receiving)

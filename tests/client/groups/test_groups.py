@@ -386,13 +386,13 @@ def test_the_end_of_a_member_s_former_life_costs_its_new_group_nothing(six, uniq
             first, second = pair_up(sender, member, unique)
             first.broadcast(b"old", first.rank)
             assert second.broadcast(None, first.rank, PATIENCE) == b"old"
-        former = set(sender._engine.sender._routes)
+        former = set(sender._engine.sender.routes)
         with six[2].connect(unique) as member:
             first, second = pair_up(sender, member, unique)
             first.broadcast(b"new", first.rank)
             assert second.broadcast(None, first.rank, PATIENCE) == b"new"
             # The former route's refusal may come at any time, so the new group must not use it.
-            assert set(sender._engine.sender._routes) - former
+            assert set(sender._engine.sender.routes) - former
 
 
 def test_a_collective_s_mail_that_is_refused_after_its_send_breaks_the_group():
@@ -447,7 +447,7 @@ def test_groups_that_were_left_keep_no_routes(six, unique):
             for group in groups:
                 group.leave()
         for client in clients:
-            until(lambda client=client: client.nodes() and not client._engine.sender._routes)
+            until(lambda client=client: client.nodes() and not client._engine.sender.routes)
 
 
 def test_leaving_is_harmless_once_the_client_has_ended(six, unique):

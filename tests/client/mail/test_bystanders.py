@@ -178,7 +178,7 @@ def test_a_receive_that_leaves_an_idle_stream_keeps_its_turn(cramped):
     with cramped[0].connect() as idle, cramped[0].connect() as other, cramped[1].connect() as sink:
         first = sink.irecv()
         stream = idle.isend(sink.address, 1, bytes(STREAM))
-        until(lambda: first.test() or sink._engine.receiver.mail.restless.shapes)
+        until(lambda: first.test() or sink._engine.receiver.mail.restless.count)
         second = sink.irecv()
         other.send(sink.address, 2, b"")
         assert first.wait(PATIENCE).tag == 2

@@ -108,7 +108,7 @@ def test_mail_that_is_handed_back_keeps_its_order(cramped, unique, seed):
                 receiver.irecv(1, into=buffer)
             rml.wait_any([receiver.irecv(1)], PATIENCE)
             sending.result(PATIENCE)
-            until(lambda: not receiver.probe(3) and not receiver._engine.agenda.pending)
+            until(lambda: not receiver.probe(3) and not receiver._engine.agenda.unfinished)
     with cramped[1].connect(unique) as successor:
         assert contents(drain(successor)) == [(tag, hash(data)) for tag, data in mail]
 

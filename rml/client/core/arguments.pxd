@@ -1,0 +1,38 @@
+cimport cython
+from libc.stdint cimport uint32_t, uint64_t
+
+
+cdef extern from "message.h":
+    enum: BRIEF_COPY
+    object message_of(kind, source, uint64_t tag, data, uint32_t missed)
+    void copy_long(char *target, const char *source, size_t size) noexcept nogil
+    void copy_bytes(char *target, const char *source, size_t size) noexcept
+    bytes fresh_bytes(uint64_t size)
+
+
+@cython.final
+@cython.no_gc
+cdef class Buffer:
+    cdef readonly Py_ssize_t size
+    cdef char *start
+    cdef Py_buffer *_parts
+    cdef Py_buffer _only
+    cdef Py_ssize_t _count, _part, _offset
+
+    cpdef int hold(self, data) except -1
+    cpdef int hold_writable(self, buffer) except -1
+    cdef int _hold_next(self, part) except -1
+    cpdef void release(self) noexcept
+    cdef size_t address(self) noexcept
+    cdef void read(self, char *target, Py_ssize_t size) noexcept
+    cdef void _read(self, char *target, Py_ssize_t size) noexcept nogil
+    cdef void fill(self, Buffer source, Py_ssize_t offset, Py_ssize_t size) noexcept
+    cpdef bytes copy(self, Py_ssize_t size)
+    cpdef bytes detach(self)
+
+
+@cython.final
+cdef class Checks:
+    cdef double seconds(self, timeout) except -1
+    cdef uint64_t tag(self, tag) except? 0xBAD7A6
+    cdef str text(self, text, what)

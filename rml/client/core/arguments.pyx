@@ -1,0 +1,261 @@
+"""Checks of what callers pass, made before anything is sent, and the hold on their buffers."""
+
+cimport cython
+from cpython.buffer cimport (
+    PyBUF_FULL_RO,
+    PyBuffer_IsContiguous,
+    PyBuffer_Release,
+    PyObject_GetBuffer,
+)
+from cpython.bytes cimport PyBytes_AsString
+from cpython.exc cimport PyErr_Clear, PyErr_Occurred
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.math cimport INFINITY
+from libc.string cimport strchr
+
+import operator
+import sys
+
+from rml import address
+
+cdef extern from "Python.h":
+    unsigned long long as_word "PyLong_AsUnsignedLongLong"(number) noexcept
+
+_DLPACK_HOST_DEVICES = (1, 3)  # plain and pinned memory
+
+cdef dict modules = sys.modules
+cdef object view_type = memoryview
+cdef object plain_array = None  # NumPy's own type, once one has been seen
+
+
+@cython.final
+cdef class Checks:
+    """Those of every message. They are methods, so that a module in plain Python calls them in C."""
+
+    cdef double seconds(self, timeout) except -1:
+        if timeout is None:
+            return INFINITY
+        if type(timeout) is not float and type(timeout) is not int:
+            numbers = modules.get("numbers")  # it is loaded if there are other kinds of them
+            kinds = numbers.Real if numbers else (int, float)
+            if not isinstance(timeout, kinds) or type(timeout) is bool:
+                kind = type(timeout).__name__
+                raise TypeError(f"the timeout must be seconds or None, not {kind}")
+        cdef double seconds = timeout
+        if not seconds >= 0:
+            raise ValueError(f"bad timeout {timeout}: use 0 or more seconds, or None to wait on")
+        return seconds
+
+    cdef uint64_t tag(self, tag) except? 0xBAD7A6:
+        cdef uint64_t word
+        if tag is not True and tag is not False:
+            if type(tag) is int or hasattr(tag, "__index__"):
+                word = as_word(tag if type(tag) is int else operator.index(tag))
+                if word != <uint64_t>-1 or not PyErr_Occurred():
+                    return word
+                PyErr_Clear()
+        return address.check_tag(tag)  # which says what is wrong
+
+    cdef str text(self, text, what):
+        if type(text) is str:
+            return text
+        return str.__str__(text) if isinstance(text, str) else address.plain_text(text, what)
+
+
+def seconds(timeout):
+    return Checks().seconds(timeout)
+
+
+def integer(value, what, least=0, most=2**64 - 1):
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"the {what} must be an integer, not {type(value).__name__}")
+    number = operator.index(value)
+    if not least <= number <= most:
+        raise ValueError(f"bad {what} {number}: use an integer from {least} to {most}")
+    return number
+
+
+@cython.final
+@cython.no_gc
+cdef class Buffer:
+    """The bytes of one message, in one buffer or several. `start` is null if they are in several."""
+
+    def __dealloc__(self):
+        self.release()
+
+    cpdef int hold(self, data) except -1:
+        if type(data) is bytes or not isinstance(data, (list, tuple)):
+            return self._hold_next(data)
+        parts = tuple(data)
+        self._parts = <Py_buffer *>PyMem_Calloc(len(parts), sizeof(Py_buffer))
+        if self._parts == NULL:
+            raise MemoryError
+        try:
+            for part in parts:
+                self._hold_next(part)
+        except BaseException:
+            self.release()
+            raise
+        return 0
+
+    cpdef int hold_writable(self, buffer) except -1:
+        self._hold_next(buffer)
+        if self._only.readonly:
+            self.release()
+            raise TypeError("the buffer is read-only; use a bytearray or an array")
+        return 0
+
+    cdef int _hold_next(self, part) except -1:
+        cdef Py_buffer *view = self._parts + self._count if self._parts else &self._only
+        kind = type(part)
+        if kind is bytes or kind is bytearray:
+            PyObject_GetBuffer(part, view, 0)
+        else:
+            if kind is not view_type and kind is not plain_array:
+                check_kind(part)
+            get_plain_buffer(part, view)
+        self.start = NULL if self._count else <char *>view.buf
+        self._count += 1
+        self.size += view.len
+        return 0
+
+    cpdef void release(self) noexcept:
+        """The caller may resize or close its buffers again."""
+        cdef Py_buffer *parts = self._parts
+        cdef Py_ssize_t index, count = self._count
+        self._parts, self.start = NULL, NULL
+        self.size = self._count = self._part = self._offset = 0
+        for index in range(count):
+            PyBuffer_Release(parts + index if parts else &self._only)
+        if parts:
+            PyMem_Free(parts)
+
+    cdef size_t address(self) noexcept:
+        return <size_t>self.start
+
+    cdef void read(self, char *target, Py_ssize_t size) noexcept:
+        """Copies out its next bytes."""
+        if self.start:
+            copy_bytes(target, self.start + self._offset, size)
+            self._offset += size
+        elif size > BRIEF_COPY:
+            with nogil:
+                self._read(target, size)
+        else:
+            self._read(target, size)
+
+    @cython.nonecheck(False)
+    @cython.overflowcheck(False)
+    cdef void _read(self, char *target, Py_ssize_t size) noexcept nogil:
+        cdef Py_buffer *part
+        cdef Py_ssize_t step, index = self._part, offset = self._offset
+        while size:
+            part = self._parts + index
+            step = min(size, part.len - offset)
+            copy_long(target, <char *>part.buf + offset, step)
+            target += step
+            size -= step
+            offset += step
+            if offset == part.len:
+                index, offset = index + 1, 0
+        self._part, self._offset = index, offset
+
+    cdef void fill(self, Buffer source, Py_ssize_t offset, Py_ssize_t size) noexcept:
+        """With the first bytes of `source`, from `offset` on. Both are in one piece, and that long."""
+        copy_bytes(self.start + offset, source.start, size)
+
+    cpdef bytes copy(self, Py_ssize_t size):
+        """Of its first bytes."""
+        cdef bytes data = fresh_bytes(min(size, self.size))
+        self._part = self._offset = 0
+        self.read(PyBytes_AsString(data), min(size, self.size))
+        return data
+
+    cpdef bytes detach(self):
+        """Holds a copy instead, and gives that."""
+        data = self.copy(self.size)
+        self.release()
+        self.hold(data)
+        return data
+
+
+cdef bint holds_pointers(const char *format) noexcept:
+    """Objects, C strings, pointers or functions. `Zd` is a complex number, and `:x:` a name."""
+    cdef bint in_name = False
+    while format and format[0]:
+        if format[0] == b":":
+            in_name = not in_name
+        elif not in_name and format[0] in b"OPz&XZ":
+            if format[0] != b"Z" or not format[1] or not strchr(b"fdg", format[1]):
+                return True
+        format += 1
+    return False
+
+
+cdef int check_kind(given) except -1:
+    global plain_array
+    if isinstance(given, str):  # NumPy's strings have a buffer, in UTF-32
+        raise TypeError(
+            f"expected a buffer, not {type(given).__name__} (encode it, or use send_obj)"
+        )
+    numpy = modules.get("numpy")
+    if numpy is not None and isinstance(given, numpy.ndarray):
+        plain_array = numpy.ndarray
+        if hasattr(type(given), "mask"):
+            raise TypeError(
+                "a masked array would lose its mask; use array.filled(value), or array.data and "
+                "numpy.ma.getmaskarray(array) as two buffers"
+            )
+    return 0
+
+
+cdef int get_plain_buffer(given, Py_buffer *view) except -1:
+    """Refuses a buffer that is more than its bytes."""
+    try:
+        PyObject_GetBuffer(given, view, PyBUF_FULL_RO)
+    except (TypeError, ValueError, BufferError) as error:
+        raise no_buffer(given, error) from None
+    if not PyBuffer_IsContiguous(view, b"C"):
+        PyBuffer_Release(view)
+        raise ValueError(
+            "the buffer is not contiguous in C order; go through an array that is "
+            "(numpy.ascontiguousarray makes one)"
+        )
+    if holds_pointers(view.format):
+        PyBuffer_Release(view)
+        raise TypeError(
+            "this buffer holds pointers, such as those to an array's Python objects, which mean "
+            "nothing in another process; use send_obj"
+        )
+    return 0
+
+
+cdef no_buffer(given, error):
+    kind = type(given).__name__
+    device = given.__dlpack_device__()[0] if hasattr(given, "__dlpack_device__") else 1
+    if device not in _DLPACK_HOST_DEVICES or hasattr(given, "__cuda_array_interface__"):
+        return TypeError(f"this {kind} is in GPU memory, which rml cannot use; copy it to the host")
+    if isinstance(error, TypeError):
+        return TypeError(f"expected a buffer, not {kind} (such as bytes or an array)")
+    return ValueError(f"this {kind} gives no buffer: {error}")
+
+
+def flat(buffer):
+    """The bytes of one buffer, without a copy."""
+    Buffer()._hold_next(buffer)
+    view = view_type(buffer)
+    return view.cast("B") if view.nbytes else view_type(bytearray())
+
+
+def writable(buffer):
+    Buffer().hold_writable(buffer)
+    return flat(buffer)
+
+
+def joined(data):
+    """One message as bytes that cannot change."""
+    if type(data) is bytes:
+        return data
+    cdef Buffer buffer = Buffer()
+    buffer.hold(data)
+    return buffer.copy(buffer.size)

@@ -1,0 +1,54 @@
+cimport cython
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from rml.client.core.arguments cimport Buffer
+from rml.ipc._native cimport Bell, Ring
+from rml.ipc.notes cimport NoteWriter
+
+
+@cython.final
+cdef class Port:
+    cdef Ring _outbound, _mail, _notices, _taken
+    cdef Bell _bell
+    cdef NoteWriter _notes
+    cdef object _owed_notes
+    cdef Buffer _word_memory, _staging, _arena
+    cdef uint64_t *_words
+    cdef uint64_t _run, _seen
+    cdef int64_t _checked_at
+    cdef bint _for_mail
+    cdef const char *_next
+    cdef const char *_end
+    cdef const char *_label
+    cdef uint32_t _batch_size, _label_size
+    cdef readonly str source
+    cdef readonly Buffer payload
+    cdef readonly uint64_t number, tag, runs, bytes_sent
+    cdef readonly uint32_t kind, missed
+
+    cdef uint64_t word(self, int index) noexcept
+    cdef uint64_t word_after_writing(self, int index) noexcept
+    cdef void set_word(self, int index, uint64_t value) noexcept
+    cdef bint owes_notes(self) except -1
+    cdef uint64_t notices_waiting(self) noexcept
+    cpdef bint has_mail(self) noexcept
+
+    cpdef bint put(self, uint32_t route, uint64_t tag, Buffer data) noexcept
+    cdef void stage(self, Py_ssize_t offset, Buffer data, Py_ssize_t size) noexcept
+    cdef bint tell_now(self, uint64_t command, size_t count, uint64_t a, uint64_t b, uint64_t c,
+                       uint64_t d) except -1
+
+    cpdef bint peek(self) except -1
+    cdef int _open_batch(self) except -1
+    cpdef void skip(self) noexcept
+    cpdef uint64_t described_size(self, bytes description) except? 0
+    cpdef bytes gather(self, bytes description, Buffer into)
+    cpdef bint take(self, uint64_t number) noexcept
+    cdef bint mark(self, uint32_t channel, uint64_t number) noexcept
+
+    cdef bint hung_up(self) noexcept
+    cdef bint read_doorbells(self) noexcept
+    cdef uint64_t rings(self) noexcept
+    cdef bint arm(self, uint64_t seen) noexcept
+    cdef void disarm(self) noexcept
+    cdef bint spin(self, uint64_t seen, bint for_mail, double seconds) noexcept

@@ -1,0 +1,252 @@
+# cython: overflowcheck=False, nonecheck=False
+"""A client's reads and writes of its segment. It moves bytes, and decides nothing."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AsString
+from libc.errno cimport EAGAIN, EINTR, errno
+from libc.string cimport memcmp, memcpy
+from posix.time cimport CLOCK_MONOTONIC_COARSE
+
+from rml.client.core.arguments cimport copy_long, fresh_bytes
+from rml.ipc._native cimport (
+    Record,
+    bell_arm,
+    bell_count,
+    footprint,
+    padded,
+    ring_commit,
+    ring_has_data,
+    ring_peek,
+    ring_pending,
+    ring_release,
+    ring_reserve,
+    spin_until,
+)
+
+from rml.formats import records
+from rml.ipc import segment
+
+cdef extern from * nogil:
+    """
+    #include <poll.h>
+    #define load_word(word) atomic_load_explicit((_Atomic uint64_t *)(word), memory_order_acquire)
+    #define store_word(word, value) \
+        atomic_store_explicit((_Atomic uint64_t *)(word), value, memory_order_release)
+    #define fence() atomic_thread_fence(memory_order_seq_cst)
+    #define bell_disarm(bell) atomic_store(&(bell)->shared->sleeping, 0)
+    #define has_hung_up(socket) (poll(&(struct pollfd){socket, POLLRDHUP, 0}, 1, 0) > 0)
+    #define read_without_waiting(socket, into, size) recv(socket, into, size, MSG_DONTWAIT)
+    """
+    uint64_t load_word(uint64_t *word)
+    void store_word(uint64_t *word, uint64_t value)
+    void fence()
+    void bell_disarm(Bell bell)
+    bint has_hung_up(int socket)
+    Py_ssize_t read_without_waiting(int socket, char *into, size_t size)
+    int64_t clock_ns(int clock)
+
+cdef extern from "Python.h":
+    const char *PyUnicode_AsUTF8AndSize(text, Py_ssize_t *size) except NULL
+
+cdef enum:
+    LONGEST_RUN = 0xFFFF
+
+cdef int RUN = segment.RUN, HUNGRY = segment.HUNGRY, STOPPING = segment.STOPPING
+cdef uint32_t AFTER_GAP = records.AFTER_GAP, TAKEN = segment.TAKEN
+
+
+cdef Buffer held(memory):
+    cdef Buffer buffer = Buffer()
+    buffer.hold_writable(memory)
+    return buffer
+
+
+cdef bint has_news(void *port) noexcept nogil:
+    if (<Port>port)._for_mail and ring_has_data((<Port>port)._mail):
+        return True
+    return bell_count((<Port>port)._bell) != (<Port>port)._seen
+
+
+@cython.final
+cdef class Port:
+    def __init__(self, shared, NoteWriter notes not None):
+        self._outbound, self._mail = shared.outbound, shared.mail
+        self._notices, self._taken = shared.notices, shared.taken
+        self._bell = shared.own_bell
+        self._notes, self._owed_notes = notes, notes.backlog
+        self._word_memory = held(shared.words)
+        self._words = <uint64_t *>self._word_memory.start
+        self._staging, self._arena = held(shared.staging), held(shared.arena)
+        self.payload = Buffer()
+        self.source = ""
+
+    cdef uint64_t word(self, int index) noexcept:
+        return load_word(self._words + index)
+
+    cdef uint64_t word_after_writing(self, int index) noexcept:
+        """Either this sees the daemon's change, or the daemon then sees what we have written."""
+        fence()
+        return load_word(self._words + index)
+
+    cdef void set_word(self, int index, uint64_t value) noexcept:
+        store_word(self._words + index, value)
+
+    cdef bint owes_notes(self) except -1:
+        """Nothing may pass those that found no room in the outbound ring."""
+        return len(self._owed_notes) > 0
+
+    cdef uint64_t notices_waiting(self) noexcept:
+        return ring_pending(self._notices)
+
+    cpdef bint has_mail(self) noexcept:
+        return self._next != NULL or ring_has_data(self._mail)
+
+    # Sending. False means that the ring has no room.
+
+    cpdef bint put(self, uint32_t route, uint64_t tag, Buffer data) noexcept:
+        cdef char *place = ring_reserve(self._outbound, Record(data.size, route, tag))
+        if place == NULL:
+            return False
+        data.read(place, data.size)
+        ring_commit(self._outbound, data.size)
+        self.bytes_sent += footprint(data.size)
+        return True
+
+    cdef void stage(self, Py_ssize_t offset, Buffer data, Py_ssize_t size) noexcept:
+        data.read(self._staging.start + offset, size)
+        self.bytes_sent += size
+
+    cdef bint tell_now(self, uint64_t command, size_t count, uint64_t a, uint64_t b, uint64_t c,
+                       uint64_t d) except -1:
+        """Writes a command of `count` words."""
+        cdef uint64_t[4] words = [a, b, c, d]
+        return self._notes.put(command, words, 8 * count)
+
+    # Receiving.
+
+    cpdef bint peek(self) except -1:
+        """Shows the next message in the fields. Its payload lies in the ring until `skip`."""
+        cdef Record record
+        if self._next == NULL and not self._open_batch():
+            return False
+        cdef uint64_t left = self._end - self._next
+        if left >= sizeof(Record):
+            memcpy(&record, self._next, sizeof(Record))
+        if left < sizeof(Record) or footprint(record.size) > left:
+            raise ValueError("corrupt ring: a message is longer than its batch")
+        self.tag, self.missed = record.tag, record.channel if self.kind & AFTER_GAP else 0
+        self.payload.start, self.payload.size = <char *>self._next + sizeof(Record), record.size
+        return True
+
+    cdef int _open_batch(self) except -1:
+        cdef Record batch
+        cdef char *payload
+        cdef Py_ssize_t length
+        if not ring_peek(self._mail, &batch, &payload):
+            return False
+        cdef uint32_t size = batch.channel >> 8
+        if padded(size) >= batch.size:
+            raise ValueError("corrupt ring: a batch holds no message")
+        if size != self._label_size or (size and memcmp(self._label, payload, size)):
+            self.source = payload[:size].decode("ascii")
+            self._label = PyUnicode_AsUTF8AndSize(self.source, &length)
+            self._label_size = length
+        self.kind, self.number, self._batch_size = batch.channel & 0xFF, batch.tag, batch.size
+        self._next, self._end = payload + padded(size), payload + batch.size
+        return True
+
+    cpdef void skip(self) noexcept:
+        self.number += 1
+        self._next += footprint(self.payload.size)
+        if self._next == self._end:
+            self._next = NULL
+            self._mail.position += footprint(self._batch_size)
+            ring_release(self._mail)
+
+    cpdef uint64_t described_size(self, bytes description) except? 0:
+        """A description is 64-bit words: the message's size, then each extent's offset and size."""
+        cdef uint64_t size
+        if len(description) % 16 != 8:
+            raise ValueError("corrupt ring: a large message has no description")
+        memcpy(&size, <const char *>description, 8)
+        return size
+
+    cpdef bytes gather(self, bytes description, Buffer into):
+        """Copies a large message out of the arena: to `into`, or else to the bytes it returns."""
+        cdef uint64_t size = self.described_size(description), room = self._arena.size, filled = 0
+        cdef uint64_t[2] extent
+        if size > room or (into is not None and size > <uint64_t>into.size):
+            raise ValueError("corrupt ring: a large message has no such size")
+        cdef bytes data = fresh_bytes(size) if into is None else None
+        cdef char *target = PyBytes_AsString(data) if into is None else into.start
+        cdef const char *words = description
+        cdef Py_ssize_t at, length = len(description)
+        with nogil:
+            for at in range(8, length, 16):
+                memcpy(extent, words + at, 16)
+                if extent[0] > room or extent[1] > room - extent[0] or extent[1] > size - filled:
+                    break
+                copy_long(target + filled, self._arena.start + extent[0], extent[1])
+                filled += extent[1]
+            fence()  # what is read from here on tells whether the pages were ours throughout
+        if filled != size:
+            raise ValueError("corrupt ring: a large message lacks pieces")
+        return data
+
+    cpdef bint take(self, uint64_t number) noexcept:
+        """Marks a message as received, in one store that survives the client's death.
+
+        False if the daemon has yet to read too many earlier marks."""
+        cdef uint64_t count = self._run & LONGEST_RUN
+        if 0 < count < LONGEST_RUN and (self._run >> 16) + count == number:
+            self._run += 1
+        elif count and not self.mark(TAKEN, self._run):
+            return False
+        else:
+            self._run = number << 16 | 1
+        store_word(self._words + RUN, self._run)
+        store_word(self._words + HUNGRY, 0)
+        return True
+
+    cdef bint mark(self, uint32_t channel, uint64_t number) noexcept:
+        """Writes to the taken ring."""
+        if ring_reserve(self._taken, Record(0, channel, number)) == NULL:
+            return False
+        ring_commit(self._taken, 0)
+        self.runs += 1
+        return True
+
+    # Hearing from the daemon.
+
+    cdef bint hung_up(self) noexcept:
+        """It asks the kernel once for each tick of the kernel's clock."""
+        if load_word(self._words + STOPPING):
+            return True
+        cdef int64_t tick = clock_ns(CLOCK_MONOTONIC_COARSE)
+        if tick != self._checked_at and has_hung_up(self._bell.fd):
+            return True
+        self._checked_at = tick
+        return False
+
+    cdef bint read_doorbells(self) noexcept:
+        """False if the daemon has gone."""
+        cdef char[4096] doorbells
+        cdef Py_ssize_t count = read_without_waiting(self._bell.fd, doorbells, sizeof(doorbells))
+        return count > 0 or (count < 0 and errno in (EAGAIN, EINTR))
+
+    cdef uint64_t rings(self) noexcept:
+        return bell_count(self._bell)
+
+    cdef bint arm(self, uint64_t seen) noexcept:
+        return bell_arm(self._bell, seen)
+
+    cdef void disarm(self) noexcept:
+        bell_disarm(self._bell)
+
+    cdef bint spin(self, uint64_t seen, bint for_mail, double seconds) noexcept:
+        """Polls until the bell rings. Mail shows a little sooner in its ring than on the bell."""
+        cdef bint news
+        self._seen, self._for_mail = seen, for_mail
+        with nogil:
+            news = spin_until(has_news, <void *>self, <int64_t>(seconds * 1e9))
+        return news

@@ -1,0 +1,9 @@
+cimport cython
+
+from rml.client.core.operation cimport Operation
+
+
+@cython.no_gc_clear
+cdef class Holder:
+    cdef readonly object _client, _waiter
+    cdef readonly Operation _operation

@@ -1,0 +1,8 @@
+from typing import Any
+
+from rml.client.core.operation import Operation
+
+class Holder:
+    _client: object
+    _waiter: Any
+    _operation: Operation

@@ -1,0 +1,10 @@
+cimport cython
+from cpython.pythread cimport PyThread_type_lock
+
+
+@cython.final
+cdef class Sleeper:
+    cdef PyThread_type_lock _lock
+    cdef bint _woken
+
+    cpdef sleep(self, double seconds)

@@ -1,0 +1,20 @@
+cimport cython
+from libc.stdint cimport uint64_t
+
+from rml.client.core.operation cimport Operation
+from rml.client.faces.waiter cimport BaseWaiter, Choice
+from rml.client.mail.lane cimport Receive
+from rml.client.mail.route cimport Send
+from rml.client.mail.sending cimport Outlet
+
+
+cdef class Waiter(BaseWaiter):
+    cdef readonly object loop, checkpoint
+    cdef object _engine, _listening_in, _stop_listening
+    cdef double _hot_window
+    cdef long _skip, _penalty
+
+    cdef leave(self)
+    cdef _close_socket(self)
+    @cython.locals(seen=uint64_t, unfinished=long, left=double, deadline=double)
+    cpdef poll(self, list operations, double seconds)

@@ -1,0 +1,54 @@
+cimport cython
+
+from rml.client.core.arguments cimport Checks
+from rml.client.core.guard cimport Guard
+from rml.client.core.operation cimport Operation
+from rml.client.core.port cimport Port
+from rml.client.engine cimport Engine
+from rml.client.faces.request cimport Holder
+from rml.client.mail.lane cimport Receive
+from rml.client.mail.route cimport Send
+from rml.client.mail.sending cimport Outlet
+
+cdef int _ADVANCES
+
+
+@cython.final
+cdef class Uninterrupted:
+    cdef object _function
+
+
+cdef class BaseWaiter:
+    cdef readonly object socket
+    cdef readonly Engine engine
+    cdef readonly Uninterrupted run, make, send, receive, result, close, hold, isend, irecv, call
+    cdef Guard guard
+    cdef Port port
+    cdef Checks checks
+
+    cdef leave(self)
+    @cython.final
+    cdef bint _test(self, Operation operation) except -1
+    @cython.final
+    @cython.locals(request=Holder)
+    cdef Holder _request(self, kind, client, Operation operation)
+    @cython.final
+    cdef arm(self)
+    @cython.final
+    cdef look_for_signals(self)
+    @cython.final
+    @cython.locals(operation=Operation)
+    cdef bint any_finished(self, list operations) except -1
+    @cython.final
+    cdef conclude(self, Operation operation, double seconds)
+    @cython.final
+    cdef collect(self, Operation operation, double seconds)
+
+
+@cython.final
+cdef class Choice:
+    cdef readonly list requests, operations, waiters
+    cdef readonly double seconds
+
+    @cython.locals(request=Holder, first=Holder, waiter=BaseWaiter)
+    cpdef first_done(self)

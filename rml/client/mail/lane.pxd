@@ -1,0 +1,80 @@
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+
+from rml.client.core.arguments cimport Buffer
+from rml.client.core.operation cimport Agenda
+from rml.client.core.session cimport Session
+from rml.client.mail.matching cimport Asking, Backlog, Mail, Posted
+from rml.client.mail.queues cimport Source
+from rml.client.mail.receipts cimport Receipts
+from rml.client.mail.streams cimport Stream
+from rml.client.mail.taking cimport Takings
+
+cdef int BY_TAG, _BY_ADDRESS
+
+
+cdef class Receive(Asking):
+    cdef readonly Lane lane
+    cdef readonly Mail mail
+    cdef readonly Stream stream
+    cdef readonly Buffer into
+    cdef Buffer buffer
+    cdef public bint postponed
+    cdef bint peek, borrows, unowned, taken_on_sight
+
+    cpdef hold(self)
+    cpdef noticed(self)
+    cpdef dropped(self)
+    cpdef collect(self)
+    @cython.locals(mail=Mail)
+    cdef _take(self)
+    cdef _let_go(self)
+    cdef succeed(self, result)
+
+
+@cython.final
+cdef class Lane:
+    cdef readonly Session session
+    cdef readonly Takings takings
+    cdef readonly Backlog backlog, slow
+    cdef readonly Posted posted, restless
+    cdef readonly dict streams, gatherers
+    cdef list unowned
+    cdef Agenda _agenda
+    cdef Receipts _receipts
+    cdef Receive _spare
+    cdef int64_t _turns
+    cdef bint _hands_back
+
+    @cython.locals(receive=Receive)
+    cpdef Receive prepare(self, bint by_tag, uint64_t tag, Source source, into)
+    cdef reuse(self, Receive receive)
+    cdef bint waits(self) except -1
+    cdef _keep(self, Mail mail)
+    cpdef forget(self, Mail mail)
+    cdef _unpost(self, Receive receive)
+    cpdef bint search(self, Receive receive) except -1
+    @cython.locals(receive=Receive)
+    cpdef offer(self, Mail mail)
+    cdef Receive _taker(self, Mail mail)
+    cdef _offer_soon(self, Mail mail)
+    cpdef _offer_again(self, Mail mail)
+    cdef bint _match(self, Receive receive, Mail mail) except -1
+    cdef bint _copy_out(self, Receive receive, Mail mail) except -1
+    @cython.locals(source=Buffer)
+    cdef _fill(self, Receive receive, Mail mail)
+    cdef _complete(self, Receive receive, Mail mail)
+    cdef await_collection(self, Receive receive, Mail mail)
+    @cython.locals(stream=Stream)
+    cdef _bind(self, Receive receive, Mail mail)
+    @cython.locals(receive=Receive)
+    cdef _unbind(self, Stream stream)
+    cpdef put_aside(self, Stream stream)
+    cdef _look_elsewhere(self, Receive receive)
+    cpdef _look(self, Receive receive)
+    cpdef show_piece(self, Stream stream, offset, size)
+    cpdef set_slow(self, Stream stream, bint slow)
+    @cython.locals(receive=Receive)
+    cpdef _gather(self, Stream stream)
+    @cython.locals(mail=Mail, stream=Stream, receive=Receive)
+    cpdef withdraw(self, uint64_t number)

@@ -1,0 +1,76 @@
+cimport cython
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from rml.client.core.arguments cimport Buffer
+from rml.client.core.operation cimport Operation
+from rml.client.mail.queues cimport Queues, Source
+
+cdef int BY_TAG, BY_NODE, BY_NAME, ASIDE, _BY_NUMBER, _KEYS
+cdef Source ANYONE
+
+
+@cython.final
+@cython.no_gc
+cdef class Mail:
+    cdef readonly uint64_t number, tag
+    cdef readonly Source source
+    cdef readonly Py_ssize_t size
+    cdef readonly uint32_t missed
+    cdef public bint taken, slow
+    cdef readonly bint uncollected
+    cdef readonly int place
+    cdef readonly object data
+    cdef readonly Buffer lent
+    cdef readonly bytes description
+
+    cpdef bint streamed(self) except -1
+    cpdef keep(self, data)
+    cpdef own(self)
+
+
+cdef class Asking(Operation):
+    cdef readonly int shape
+    cdef readonly uint64_t tag
+    cdef readonly Source source
+    cdef readonly int64_t turn
+    cdef int place
+
+    @cython.final
+    cdef bint matches(self, Mail mail) except -1
+
+
+@cython.final
+cdef class Backlog:
+    cdef readonly Py_ssize_t count
+    cdef Queues _queues
+    cdef long _indexed
+
+    @cython.locals(shape=int)
+    cpdef add(self, Mail mail)
+    cdef _index(self, Mail mail, int shape)
+    @cython.locals(mail=Mail)
+    cdef Mail _first(self, int shape, uint64_t tag, Source source)
+    @cython.locals(first=Mail)
+    cpdef Mail oldest(self, int shape, uint64_t tag, Source source)
+    cpdef Mail numbered(self, uint64_t number)
+    cpdef remove(self, Mail mail)
+    cpdef list all(self)
+
+
+@cython.final
+cdef class Posted:
+    cdef readonly Py_ssize_t count
+    cdef Queues _queues
+    cdef Asking _latest
+
+    cpdef add(self, Asking receive)
+    cdef _index(self, Asking receive)
+    cpdef remove(self, Asking receive)
+    @cython.locals(earliest=Asking, first=Asking, shape=int, shapes=long)
+    cpdef Asking earliest(self, Mail mail)
+    cdef _index_latest(self)
+    cpdef list naming(self, Source source)
+    cpdef list all(self)
+
+
+cpdef int64_t _turn_of(Asking receive) except -1

@@ -1,0 +1,6 @@
+from rml.client.core.results import Envelope
+from rml.ipc._native import Message
+
+class Receipts:
+    def message(self, source: str, tag: int, data: bytes | memoryview, missed: int) -> Message: ...
+    def envelope(self, source: str, tag: int, size: int, missed: int) -> Envelope: ...
