@@ -43,6 +43,9 @@ def cython_sources() -> list[Path]:
 
 def compiled(paths: list[Path]) -> list[Extension]:
     modules = [extension(".".join(path.with_suffix("").parts), [str(path)]) for path in paths]
+    for module in modules:
+        module.extra_compile_args = [*FLAGS, "-fno-plt", "-include", "prelude.h"]
+        module.define_macros += [("RML_CLIENT", "1")] * module.name.startswith("rml.client.")
     return cythonize(
         modules, build_dir="build/cython", nthreads=JOBS, quiet=True, compiler_directives=DIRECTIVES
     )

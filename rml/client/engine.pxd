@@ -32,6 +32,7 @@ cdef class Engine:
     cdef readonly object events, regions, transfers, groups
     cdef readonly dict handlers
     cdef public Operation last_flush
+    cdef bint _in_step
     cdef NoteReader _notices
     cdef object _event_waiters
     cdef dict _unanswered_watches, _failed_puts
@@ -49,7 +50,9 @@ cdef class Engine:
     cpdef bint expects_news(self) except -1
     cpdef advance(self)
     cdef _catch_up(self)
+    cdef _read_mail(self)
     cdef _read_notices(self, long left)
     cpdef leave(self)
+    cdef _tidy(self)
     cdef _post_unsent(self)
     cpdef woken(self)

@@ -50,6 +50,7 @@ class Engine:
         self.transfers = Transfers(session, self.staging, self.regions)
         self.groups = Groups(Post(session, self.sender, self.receiver))
         self.last_flush: Operation | None = None  # that of `close`
+        self._in_step = False  # so an error that leaves it set has cut one short
         self._notices = NoteReader(limits.CALL_SIZE)
         self._event_waiters = self.events.waiters
         self._unanswered_watches = self.events.watches.unanswered
@@ -62,16 +63,22 @@ class Engine:
 
     def leave(self) -> None:
         try:
-            if self.agenda.callbacks:
-                self.agenda.run_callbacks()
+            if self._in_step or self.agenda.callbacks or self.life.state is BROKEN:
+                self._tidy()
+            self._post_unsent()
         finally:
-            try:
-                if self.life.state is BROKEN:
-                    self.abort()
-                    self.agenda.run_callbacks()
-                self._post_unsent()
-            finally:
-                self.guard.give()
+            self.guard.give()
+
+    def _tidy(self) -> None:
+        try:
+            if self._in_step:
+                self._in_step = False
+                self.agenda.cut_short("an error")
+            self.agenda.run_callbacks()
+        finally:
+            if self.life.state is BROKEN:
+                self.abort()
+                self.agenda.run_callbacks()
 
     def _post_unsent(self) -> None:
         """For the daemon's log, should this client end before its caller knows of them."""
@@ -83,7 +90,14 @@ class Engine:
 
     def admit(self) -> None:
         """Advances, and raises if no new call can be made."""
-        self.advance()
+        takings = self.receiver.takings
+        if (
+            self.agenda.unfinished
+            or takings.uncollected
+            or takings.owes
+            or not self.port.is_quiet()
+        ):
+            self.advance()
         self.refuse()
 
     def refuse(self) -> None:
@@ -98,11 +112,9 @@ class Engine:
         self.admit()
         send = self.sender.prepare(outlet, to, tag, data)
         send.inspect = inspect
-        try:
-            self.sender.start(send)
-        except BaseException as error:
-            self.agenda.cut_short(error)
-            raise
+        self._in_step = True
+        self.sender.start(send)
+        self._in_step = False
         return send
 
     def send_later(self, outlet: Outlet, to: object, tag: object, data: object) -> Send:
@@ -126,13 +138,11 @@ class Engine:
         return self._post(receive)
 
     def _post(self, receive: Receive) -> Receive:
-        try:
-            self.receiver.post(receive)
-            if not receive.finished:
-                self.sources.check(receive, False)
-        except BaseException as error:
-            self.agenda.cut_short(error)
-            raise
+        self._in_step = True
+        self.receiver.post(receive)
+        if not receive.finished:
+            self.sources.check(receive, False)
+        self._in_step = False
         return receive
 
     def call_off(self, group: object, why: object) -> None:
@@ -151,27 +161,33 @@ class Engine:
 
     def advance(self) -> None:
         if self.life.state.attached:
-            hung_up = self.port.hung_up()
-            self._catch_up()
-            if hung_up:
-                self._daemon_gone()
+            if self.staging.blocked() or not self.port.is_quiet():
+                hung_up = self.port.hung_up()
+                self._catch_up()
+                if hung_up:
+                    self._daemon_gone()
+            else:
+                self._in_step = True
+                self._read_mail()
+                self._in_step = False
         if self.agenda.callbacks:
             self.agenda.run_callbacks()
 
     def _catch_up(self) -> None:
         port = self.port
         try:
-            if port.owes_notes():
-                self.session.notes.flush()
-            if port.notices_waiting():
-                self._read_notices(port.notices_waiting())
-            if self.staging.blocked() and not port.owes_notes():  # nothing would get past those
+            self.session.notes.flush()
+            self._read_notices(port.notices_waiting())
+            if not port.owes_notes():  # nothing would get past those
                 self.staging.retry()
-            # Events come behind the mail, so while one is awaited all mail has to be read.
-            self.receiver.advance(len(self._event_waiters) + len(self._unanswered_watches) > 0)
+            self._read_mail()
         except BaseException as error:
-            self.agenda.cut_short(error)
+            self.agenda.cut_short(type(error).__name__)
             raise
+
+    def _read_mail(self) -> None:
+        """Events come behind the mail, so while one is awaited all of it has to be read."""
+        self.receiver.advance(len(self._event_waiters) + len(self._unanswered_watches) > 0)
 
     def _read_notices(self, left: int) -> None:
         """Only those that are here now: each piece of a stream calls for another, to its end."""

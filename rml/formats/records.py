@@ -36,11 +36,3 @@ def label(source: str, lane: int) -> tuple[int, bytes]:
     """The channel and the first bytes of a batch in the mail ring."""
     kind = FOR_GROUP if lane == GROUP else 0
     return len(source) << 8 | kind, source.encode() + PADDING[len(source) & 7]
-
-
-def described_size(description: bytes) -> int:
-    return memoryview(description).cast("Q")[0]
-
-
-def describes_stream(description: bytes) -> bool:
-    return len(memoryview(description).cast("Q")) == 1

@@ -25,11 +25,6 @@ STALLED = 9  # senders wait for room, so the daemon wants to hear of what was ta
 WITHDRAWALS = 10  # how often it has taken back mail that it had shown
 STOPPING = 11  # it is about to read the outbound ring for the last time
 
-# Channels of the taken ring. A record's tag is a run; or for the others, a message's number.
-TAKEN = 0
-KEEP = 1  # taken, but the client goes on reading it in the arena
-LET_GO = 2  # and has done with that
-
 _RINGS = (limits.OUTBOUND_RING, limits.MAIL_RING, limits.NOTICE_RING, limits.TAKEN_RING)
 _RING_STARTS = list(accumulate((_CURSORS + size for size in _RINGS), initial=4 * _BELL))
 STAGING_START = whole_pages(_RING_STARTS[-1])

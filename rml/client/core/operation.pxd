@@ -17,7 +17,7 @@ cdef class Agenda:
 
     @cython.locals(operation=Operation)
     cpdef list pending(self)
-    cpdef cut_short(self, error)
+    cpdef cut_short(self, cause)
     cpdef run_callbacks(self)
 
 
@@ -43,5 +43,5 @@ cdef class Operation:
     cpdef hold(self)
     cpdef _conclude(self)
     cpdef collect(self)
-    cpdef dropped(self)
+    cdef dropped(self)
     cpdef noticed(self)

@@ -36,12 +36,12 @@ class Agenda:
         try:
             return work(*arguments)
         except BaseException as error:
-            self.cut_short(error)
+            self.cut_short(type(error).__name__)
             raise
 
-    def cut_short(self, error: BaseException) -> None:
+    def cut_short(self, cause: str) -> None:
         """Half of a step could damage or repeat mail, so the client ends."""
-        text = f"{type(error).__name__} cut a step of this client short; connect again"
+        text = f"{cause} cut a step of this client short; connect again"
         self.life.move(Change.CUT_SHORT, text)
         for operation in self.pending():
             operation.drop(errors.Closed(text))
@@ -54,7 +54,7 @@ class Agenda:
                     callback()
                 except BaseException as error:
                     self.callbacks[:0] = due[index + 1 :]
-                    self.cut_short(error)
+                    self.cut_short(type(error).__name__)
                     raise
 
 

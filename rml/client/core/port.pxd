@@ -5,6 +5,15 @@ from rml.client.core.arguments cimport Buffer
 from rml.ipc._native cimport Bell, Ring
 from rml.ipc.notes cimport NoteWriter
 
+cdef extern from "words.h" nogil:
+    uint64_t load_word(uint64_t *word)
+    void store_word(uint64_t *word, uint64_t value)
+    void fence()
+    void bell_disarm(Bell bell)
+    int64_t kernel_tick()
+    bint has_hung_up(int socket)
+    bint read_doorbells(int socket)
+
 
 @cython.final
 cdef class Port:
@@ -26,12 +35,16 @@ cdef class Port:
     cdef readonly uint64_t number, tag, runs, bytes_sent
     cdef readonly uint32_t kind, missed
 
-    cdef uint64_t word(self, int index) noexcept
+    cdef inline uint64_t word(self, int index) noexcept:
+        return load_word(self._words + index)
+
+    cdef inline void set_word(self, int index, uint64_t value) noexcept:
+        store_word(self._words + index, value)
+
     cdef uint64_t word_after_writing(self, int index) noexcept
-    cdef void set_word(self, int index, uint64_t value) noexcept
     cdef bint owes_notes(self) except -1
     cdef uint64_t notices_waiting(self) noexcept
-    cpdef bint has_mail(self) noexcept
+    cdef bint is_quiet(self) except -1
 
     cpdef bint put(self, uint32_t route, uint64_t tag, Buffer data) noexcept
     cdef void stage(self, Py_ssize_t offset, Buffer data, Py_ssize_t size) noexcept

@@ -3,9 +3,7 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_AsString
-from libc.errno cimport EAGAIN, EINTR, errno
 from libc.string cimport memcmp, memcpy
-from posix.time cimport CLOCK_MONOTONIC_COARSE
 
 from rml.client.core.arguments cimport copy_long, fresh_bytes
 from rml.ipc._native cimport (
@@ -26,25 +24,6 @@ from rml.ipc._native cimport (
 from rml.formats import records
 from rml.ipc import segment
 
-cdef extern from * nogil:
-    """
-    #include <poll.h>
-    #define load_word(word) atomic_load_explicit((_Atomic uint64_t *)(word), memory_order_acquire)
-    #define store_word(word, value) \
-        atomic_store_explicit((_Atomic uint64_t *)(word), value, memory_order_release)
-    #define fence() atomic_thread_fence(memory_order_seq_cst)
-    #define bell_disarm(bell) atomic_store(&(bell)->shared->sleeping, 0)
-    #define has_hung_up(socket) (poll(&(struct pollfd){socket, POLLRDHUP, 0}, 1, 0) > 0)
-    #define read_without_waiting(socket, into, size) recv(socket, into, size, MSG_DONTWAIT)
-    """
-    uint64_t load_word(uint64_t *word)
-    void store_word(uint64_t *word, uint64_t value)
-    void fence()
-    void bell_disarm(Bell bell)
-    bint has_hung_up(int socket)
-    Py_ssize_t read_without_waiting(int socket, char *into, size_t size)
-    int64_t clock_ns(int clock)
-
 cdef extern from "Python.h":
     const char *PyUnicode_AsUTF8AndSize(text, Py_ssize_t *size) except NULL
 
@@ -52,7 +31,7 @@ cdef enum:
     LONGEST_RUN = 0xFFFF
 
 cdef int RUN = segment.RUN, HUNGRY = segment.HUNGRY, STOPPING = segment.STOPPING
-cdef uint32_t AFTER_GAP = records.AFTER_GAP, TAKEN = segment.TAKEN
+cdef uint32_t AFTER_GAP = records.AFTER_GAP, TAKEN = records.TAKEN
 
 
 cdef Buffer held(memory):
@@ -80,16 +59,10 @@ cdef class Port:
         self.payload = Buffer()
         self.source = ""
 
-    cdef uint64_t word(self, int index) noexcept:
-        return load_word(self._words + index)
-
     cdef uint64_t word_after_writing(self, int index) noexcept:
         """Either this sees the daemon's change, or the daemon then sees what we have written."""
         fence()
         return load_word(self._words + index)
-
-    cdef void set_word(self, int index, uint64_t value) noexcept:
-        store_word(self._words + index, value)
 
     cdef bint owes_notes(self) except -1:
         """Nothing may pass those that found no room in the outbound ring."""
@@ -98,8 +71,9 @@ cdef class Port:
     cdef uint64_t notices_waiting(self) noexcept:
         return ring_pending(self._notices)
 
-    cpdef bint has_mail(self) noexcept:
-        return self._next != NULL or ring_has_data(self._mail)
+    cdef bint is_quiet(self) except -1:
+        """The daemon is there, has said nothing, and has all of our notes."""
+        return not (ring_has_data(self._notices) or self.hung_up() or len(self._owed_notes))
 
     # Sending. False means that the ring has no room.
 
@@ -222,7 +196,7 @@ cdef class Port:
         """It asks the kernel once for each tick of the kernel's clock."""
         if load_word(self._words + STOPPING):
             return True
-        cdef int64_t tick = clock_ns(CLOCK_MONOTONIC_COARSE)
+        cdef int64_t tick = kernel_tick()
         if tick != self._checked_at and has_hung_up(self._bell.fd):
             return True
         self._checked_at = tick
@@ -230,9 +204,7 @@ cdef class Port:
 
     cdef bint read_doorbells(self) noexcept:
         """False if the daemon has gone."""
-        cdef char[4096] doorbells
-        cdef Py_ssize_t count = read_without_waiting(self._bell.fd, doorbells, sizeof(doorbells))
-        return count > 0 or (count < 0 and errno in (EAGAIN, EINTR))
+        return read_doorbells(self._bell.fd)
 
     cdef uint64_t rings(self) noexcept:
         return bell_count(self._bell)

@@ -53,6 +53,7 @@ class Loop(Protocol):
 class Waiter(BaseWaiter):
     def __init__(self, attached: Attachment, loop: Loop) -> None:
         super().__init__(attached, self)
+        self.send, self.receive = Uninterrupted(self._send), Uninterrupted(self._receive)
         self._engine = self.engine  # without its C type, whose methods cannot be passed around
         self.loop = loop
         self.checkpoint = loop.checkpoint

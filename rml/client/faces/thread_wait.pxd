@@ -21,6 +21,8 @@ cdef class Waiter(BaseWaiter):
 
     cdef leave(self)
     cdef _close_socket(self)
+    cdef send_now(self, Outlet outlet, to, tag, data, timeout)
+    cdef receive_now(self, tag, source, into, bint copy, timeout)
     cdef _see_through(self, Operation operation, double seconds)
     cdef _wait(self, Operation operation, double seconds)
     @cython.locals(deadline=double, now=double, hot_until=double, seen=uint64_t, moved=Py_ssize_t,
@@ -34,3 +36,13 @@ cdef class Waiter(BaseWaiter):
     cdef list _wake_on(self, list operations, wake)
     @cython.locals(operation=Operation)
     cdef _forget(self, list operations, wake)
+
+
+@cython.final
+cdef class _Sending:
+    cdef Waiter _waiter
+
+
+@cython.final
+cdef class _Receiving:
+    cdef Waiter _waiter

@@ -30,6 +30,7 @@ Start = Callable[..., Operation]
 class Waiter(BaseWaiter):
     def __init__(self, attached: Attachment) -> None:
         super().__init__(attached, self)
+        self.send, self.receive = _Sending(self), _Receiving(self)
         self.wakings = 0  # of threads that slept
         self._hot_window = self.engine.session.hot_window
         self._bulk_window = self._hot_window * limits.BULK_PATIENCE
@@ -67,7 +68,7 @@ class Waiter(BaseWaiter):
 
     # Calls.
 
-    def _send(
+    def send_now(
         self, outlet: Outlet, to: object, tag: object, data: object, timeout: Seconds
     ) -> None:
         seconds = self.checks.seconds(timeout)
@@ -81,7 +82,7 @@ class Waiter(BaseWaiter):
         finally:
             self.leave()
 
-    def _receive(
+    def receive_now(
         self, tag: object, source: object, into: object, copy: bool, timeout: Seconds
     ) -> Any:
         seconds = self.checks.seconds(timeout)
@@ -270,6 +271,26 @@ class Waiter(BaseWaiter):
         if self._on_socket or not self.engine.life.state.attached:
             return None
         return self._lie_down(operations)
+
+
+class _Sending:
+    """As `Uninterrupted`, with one call less."""
+
+    def __init__(self, waiter: Waiter) -> None:
+        self._waiter = waiter
+
+    def __getitem__(self, given: tuple[Any, ...]) -> None:
+        outlet, to, tag, data, timeout = given
+        return self._waiter.send_now(outlet, to, tag, data, timeout)
+
+
+class _Receiving:
+    def __init__(self, waiter: Waiter) -> None:
+        self._waiter = waiter
+
+    def __getitem__(self, given: tuple[Any, ...]) -> Any:
+        tag, source, into, copy, timeout = given
+        return self._waiter.receive_now(tag, source, into, copy, timeout)
 
 
 def _wait_for_any(kind: Any, requests: Iterable[Any], timeout: Seconds) -> Any:

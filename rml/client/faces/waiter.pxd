@@ -21,7 +21,7 @@ cdef class Uninterrupted:
 cdef class BaseWaiter:
     cdef readonly object socket
     cdef readonly Engine engine
-    cdef readonly Uninterrupted run, make, send, receive, result, close, hold, isend, irecv, call
+    cdef readonly object run, make, send, receive, result, close, hold, isend, irecv, call
     cdef Guard guard
     cdef Port port
     cdef Checks checks

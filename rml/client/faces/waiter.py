@@ -44,12 +44,14 @@ class Uninterrupted:
 class BaseWaiter:
     """It drives one engine, and owns that engine's socket."""
 
+    send: Any
+    receive: Any
+
     def __init__(self, attached: Attachment, subclass: Any) -> None:
         self.socket = attached.connection
         self.engine = Engine(attached.session())
         self.guard, self.port, self.checks = self.engine.guard, self.engine.port, Checks()
         self.run, self.make = Uninterrupted(subclass._run), Uninterrupted(subclass._make)
-        self.send, self.receive = Uninterrupted(subclass._send), Uninterrupted(subclass._receive)
         self.result, self.close = Uninterrupted(subclass._result), Uninterrupted(subclass._close)
         self.isend, self.irecv = Uninterrupted(self._isend), Uninterrupted(self._irecv)
         self.hold, self.call = Uninterrupted(self._hold), Uninterrupted(self.within)

@@ -24,7 +24,7 @@ cdef class Receive(Asking):
 
     cpdef hold(self)
     cpdef noticed(self)
-    cpdef dropped(self)
+    cdef dropped(self)
     cpdef collect(self)
     @cython.locals(mail=Mail)
     cdef _take(self)
@@ -49,7 +49,6 @@ cdef class Lane:
     @cython.locals(receive=Receive)
     cpdef Receive prepare(self, bint by_tag, uint64_t tag, Source source, into)
     cdef reuse(self, Receive receive)
-    cdef bint waits(self) except -1
     cdef _keep(self, Mail mail)
     cpdef forget(self, Mail mail)
     cdef _unpost(self, Receive receive)

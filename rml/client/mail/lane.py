@@ -67,7 +67,8 @@ class Receive(Asking):
 
     def dropped(self) -> None:
         self.unowned = self.into is not None
-        if self.unowned and self.finished and self.error is None:
+        # The collector may have emptied the lane already.
+        if self.unowned and self.finished and self.error is None and self.lane.unowned is not None:
             self.lane.unowned.append(self)
 
     def collect(self) -> Any:
@@ -162,9 +163,6 @@ class Lane:
         """One whose call has collected it, so that the next call allocates nothing."""
         receive.result = None
         self._spare = receive
-
-    def waits(self) -> bool:
-        return self.posted.count + self.restless.count > 0
 
     def _keep(self, mail: Mail) -> None:
         mail.own()

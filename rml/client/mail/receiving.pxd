@@ -36,6 +36,7 @@ cdef class Receiver:
     cpdef Receive prepare(self, tag, source, into)
     cpdef post(self, Receive receive)
     cdef bint waits(self) except -1
+    cdef int _hungry(self) except -1
     @cython.locals(hungry=int)
     cpdef advance(self, bint everything)
     @cython.locals(mail=Mail, left=long)

@@ -82,7 +82,12 @@ class Receiver:
             self.advance(False)
 
     def waits(self) -> bool:
-        return self.mail.waits() or self.group.waits()
+        return self._hungry() != 0
+
+    def _hungry(self) -> int:
+        for_user = self.mail.posted.count + self.mail.restless.count > 0
+        for_group = self.group.posted.count + self.group.restless.count > 0
+        return for_user * _FOR_USER | for_group * _FOR_GROUP
 
     def advance(self, everything: bool) -> None:
         port, takings = self._port, self.takings
@@ -91,12 +96,12 @@ class Receiver:
         self.pull(everything)
         if takings.uncollected and takings.untaken and port.word(STALLED):
             takings.take_uncollected()
-        hungry = self.mail.waits() * _FOR_USER | self.group.waits() * _FOR_GROUP
+        hungry = self._hungry()
         if hungry:
             port.set_word(HUNGRY, hungry)
             if port.word(STALLED):
                 self._make_room()
-            if self._asked_for_wants and self.mail.waits() and not self._session.paused():
+            if self._asked_for_wants and hungry & _FOR_USER and not self._session.paused():
                 self._tell_wants()
 
     def pull(self, everything: bool) -> None:

@@ -5,7 +5,8 @@ from rml.client.core.port cimport Port
 from rml.client.core.session cimport Session
 from rml.client.mail.matching cimport Mail
 
-cdef int ONLY_COPIES, STALLED, WITHDRAWALS
+cdef int ONLY_COPIES, STALLED, WITHDRAWALS, KEEP, LET_GO
+cdef long ARENA_START
 cdef uint64_t _RUNS_BETWEEN_REMINDERS
 
 

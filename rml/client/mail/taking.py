@@ -9,12 +9,14 @@ from rml.client.core.session import Session
 from rml.client.mail.loans import Loan
 from rml.client.mail.matching import Mail
 from rml.client.mail.streams import Stream
+from rml.formats import records
 from rml.formats.notes import Command
 from rml.formats.records import Bytes
 from rml.formats.returns import Return
 from rml.ipc import segment
 
 ONLY_COPIES, STALLED, WITHDRAWALS = segment.ONLY_COPIES, segment.STALLED, segment.WITHDRAWALS
+ARENA_START, KEEP, LET_GO = segment.ARENA_START, records.KEEP, records.LET_GO
 _RUNS_BETWEEN_REMINDERS = 4096
 
 
@@ -54,7 +56,7 @@ class Takings:
         while marks and port.take(marks[0]):
             marks.popleft()
         freed = False
-        while ended and port.mark(segment.LET_GO, ended[0]):
+        while ended and port.mark(LET_GO, ended[0]):
             ended.popleft()
             freed = True
         self.owes = len(marks) + len(ended) > 0
@@ -102,7 +104,7 @@ class Takings:
             return False
         memory = self._session.segment.arena[offset : offset + mail.size]
         view = memoryview(Loan(memory, mail.number, self._end_loan))
-        if len(view) != mail.size or not self._port.mark(segment.KEEP, mail.number):
+        if len(view) != mail.size or not self._port.mark(KEEP, mail.number):
             return False
         self.loans[mail.number] = offset, mail.size
         mail.keep(view)
@@ -118,7 +120,7 @@ class Takings:
         if (extent := self.loans.pop(number, None)) is None:
             return
         if session.life.state.hung_up:
-            session.segment.mapping.detach(segment.ARENA_START + extent[0], extent[1])
+            session.segment.mapping.detach(ARENA_START + extent[0], extent[1])
             return
         self._ended_loans.append(number)
         self.owes = True
