@@ -15,7 +15,7 @@ from rml.ipc.notes cimport NoteReader
 
 cdef int UNSENT
 cdef long REQUESTS
-cdef object BROKEN
+cdef object OPEN, BROKEN
 
 
 @cython.final
@@ -35,7 +35,7 @@ cdef class Engine:
     cdef bint _in_step
     cdef NoteReader _notices
     cdef object _event_waiters
-    cdef dict _unanswered_watches, _failed_puts
+    cdef dict _unanswered_watches
 
     cpdef enter(self)
     cpdef admit(self)
@@ -45,8 +45,8 @@ cdef class Engine:
     @cython.locals(send=Send)
     cdef Send send_later(self, Outlet outlet, to, tag, data)
     @cython.locals(receive=Receive)
-    cpdef Receive receive(self, tag, source, into, bint borrow)
-    cdef Receive _post(self, Receive receive)
+    cpdef Receive prepare(self, tag, source, into, bint borrow)
+    cpdef Receive post(self, Receive receive)
     cpdef bint expects_news(self) except -1
     cpdef advance(self)
     cdef _catch_up(self)
@@ -54,5 +54,5 @@ cdef class Engine:
     cdef _read_notices(self, long left)
     cpdef leave(self)
     cdef _tidy(self)
-    cdef _post_unsent(self)
+    cdef void _post_unsent(self) noexcept
     cpdef woken(self)

@@ -1,3 +1,4 @@
+# cython: nonecheck=False, overflowcheck=False
 """A client's parts, put together. The engine never waits, and reads no clock.
 
 A waiter calls `enter`, begins operations or advances them, and then calls `leave`.
@@ -27,7 +28,8 @@ from rml.formats.notes import Command, Notice
 from rml.ipc import segment
 from rml.ipc.notes import NoteReader
 
-UNSENT, REQUESTS, BROKEN = segment.UNSENT, limits.REQUESTS, state.BROKEN
+UNSENT, REQUESTS = segment.UNSENT, limits.REQUESTS
+OPEN, BROKEN = state.OPEN, state.BROKEN
 
 CLOSED = "the client is closed"
 _AT_WORK = (
@@ -54,7 +56,6 @@ class Engine:
         self._notices = NoteReader(limits.CALL_SIZE)
         self._event_waiters = self.events.waiters
         self._unanswered_watches = self.events.watches.unanswered
-        self._failed_puts = self.transfers.failures.untold
         self.handlers = _handlers(self)
 
     def enter(self) -> None:
@@ -83,8 +84,7 @@ class Engine:
     def _post_unsent(self) -> None:
         """For the daemon's log, should this client end before its caller knows of them."""
         if self.life.state.before_parting:
-            failures = self.sender.untold + len(self._failed_puts)
-            self.port.set_word(UNSENT, self.agenda.open_requests + failures)
+            self.port.set_word(UNSENT, self.agenda.open_requests + self.agenda.untold)
 
     # Beginning operations.
 
@@ -98,6 +98,8 @@ class Engine:
             or not self.port.is_quiet()
         ):
             self.advance()
+        elif self.life.state is OPEN:
+            return
         self.refuse()
 
     def refuse(self) -> None:
@@ -122,22 +124,23 @@ class Engine:
         self.refuse()
         send = self.sender.prepare(outlet, to, tag, data)
         send.route = None
+        send.enlist()
         send.hold()
         self.agenda.callbacks.append(lambda: self.sender.start(send))
         return send
 
-    def receive(self, tag: object, source: object, into: object, borrow: bool) -> Receive:
+    def prepare(self, tag: object, source: object, into: object, borrow: bool) -> Receive:
         self.admit()
         receive = self.receiver.prepare(tag, source, into)
         receive.borrows = borrow
-        return self._post(receive)
+        return receive
 
     def probe(self, tag: object, source: object) -> Receive:
         receive = self.receiver.prepare(tag, source, None)
         receive.peek = True
-        return self._post(receive)
+        return self.post(receive)
 
-    def _post(self, receive: Receive) -> Receive:
+    def post(self, receive: Receive) -> Receive:
         self._in_step = True
         self.receiver.post(receive)
         if not receive.finished:
@@ -247,7 +250,7 @@ class Engine:
             self._hang_up(Change.HANG_UP, errors.Closed, self.life.reason)
 
     def _daemon_gone(self) -> None:
-        session, stops = self.session, self.session.daemon_stops()
+        session, stops = self.session, self.port.daemon_stops()
         self._post_unsent()
         session.mailbox_stays &= not self.life.state.before_parting
         if not stops:  # or it may still be reading them

@@ -57,7 +57,7 @@ class Rig:
         )
 
     def receive(self, tag=None):
-        return self.within(self.engine.receive, tag, None, None, False)
+        return self.within(lambda: self.engine.post(self.engine.prepare(tag, None, None, False)))
 
     def step(self):
         self.within(self.engine.advance)

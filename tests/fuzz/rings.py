@@ -6,9 +6,13 @@ A reader may raise ValueError. It may not touch other memory, or return more tha
 import contextlib
 import ctypes
 import socket
+from types import SimpleNamespace
 
+from rml.client.core.arguments import Buffer
+from rml.client.core.port import Port
 from rml.formats import batches, records
-from rml.ipc._native import Bell, Port, Ring, Window
+from rml.ipc._native import Bell, Ring
+from rml.ipc.notes import NoteWriter
 
 from .choices import Choices
 
@@ -25,8 +29,8 @@ def _allocate(size):
 
 
 _RINGS = [_allocate(CURSORS + CAPACITY) for _ in range(4)]
-_BELL, _MARKS = _allocate(128), _allocate(96)
-_SOCKETS = socket.socketpair()  # without a live one the port would do nothing
+_BELL, _MARKS, _AREA = _allocate(128), _allocate(96), _allocate(512)
+_SOCKETS = socket.socketpair()
 
 
 def fuzz(data):
@@ -35,11 +39,10 @@ def fuzz(data):
         memory[:] = bytes(len(memory))
     bell = Bell(_BELL, _SOCKETS[0].fileno())
     outbound, mail, notices, taken = (Ring(memory, bell) for memory in _RINGS)
-    known = {"a/*": ("a/", "")}, {bytes}
-    port = Port(outbound, mail, notices, taken, bell, _MARKS, bytes(512), *known, 128, 0.0)
+    areas = {"words": _MARKS, "staging": _AREA, "arena": _AREA, "own_bell": bell}
+    shared = SimpleNamespace(outbound=outbound, mail=mail, notices=notices, taken=taken, **areas)
+    port = Port(shared, NoteWriter(outbound))
     daemon_outbound, daemon_mail, _, daemon_taken = (Ring(memory, bell) for memory in _RINGS)
-    window = Window()
-    window.limit, window.direct = 2**62, True
 
     def scribble():
         memory = choose.of(_RINGS)
@@ -54,8 +57,9 @@ def fuzz(data):
         daemon_mail.write(channel, choose.number(), label, b"".join(batch))
 
     def send():
-        window.id = choose.number() % 4
-        port.send({"a/x": window}, "a/x", 1, bytes(choose.number()), None)
+        data = Buffer()
+        data.hold(bytes(choose.number() % 128))
+        port.put(choose.number() % 4, 1, data)
 
     def drain():
         for channel, count, batch in daemon_outbound.drain(choose.number(2) % (2 * CAPACITY)):
@@ -67,12 +71,14 @@ def fuzz(data):
         assert record is None or len(record[2]) < CAPACITY
 
     def receive():
-        message = port.recv(choose.of([None, 0, 1]), choose.of([None, "a/*"]), 0)
-        assert message is None or len(message.data) < CAPACITY
+        if port.peek():
+            data = port.payload.copy(port.payload.size)
+            port.skip()
+            assert len(data) < CAPACITY and len(port.gather(data, None)) <= len(_AREA)
 
     def take():
         port.take(choose.number())
 
     while choose:
         with contextlib.suppress(ValueError):
-            choose.of([scribble, show, send, drain, read, receive, take, port.pull])()
+            choose.of([scribble, show, send, drain, read, receive, take])()

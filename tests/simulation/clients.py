@@ -183,8 +183,12 @@ class Client:
         self._rest()
 
     def _receive(self, tag, source, into):
-        receive = self._begin(self._received, self.engine.receive, tag, source, into, False)
-        self.receives[receive] = into
+        receive = self._within(self.engine.prepare, tag, source, into, False)
+        if got := self._within(self.engine.receiver.take, receive):
+            self._matched(got.tag, tag)
+            self._check(got, into)
+        else:
+            self.receives[self._begin(self._received, self.engine.post, receive)] = into
 
     def _received(self, receive):
         into = self.receives.pop(receive)

@@ -1,4 +1,5 @@
 cimport cython
+from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t, uint64_t
 
 
@@ -26,13 +27,17 @@ cdef class Buffer:
     cdef size_t address(self) noexcept
     cdef void read(self, char *target, Py_ssize_t size) noexcept
     cdef void _read(self, char *target, Py_ssize_t size) noexcept nogil
-    cdef void fill(self, Buffer source, Py_ssize_t offset, Py_ssize_t size) noexcept
+    cdef void fill(self, Buffer source, Py_ssize_t size) noexcept
+    cdef int write(self, Py_ssize_t offset, data) except -1
     cpdef bytes copy(self, Py_ssize_t size)
     cpdef bytes detach(self)
 
 
 @cython.final
 cdef class Checks:
-    cdef double seconds(self, timeout) except -1
+    cdef inline double seconds(self, timeout) except -1:
+        return INFINITY if timeout is None else self._seconds(timeout)
+
+    cdef double _seconds(self, timeout) except -1
     cdef uint64_t tag(self, tag) except? 0xBAD7A6
     cdef str text(self, text, what)

@@ -1,3 +1,4 @@
+# cython: nonecheck=False, overflowcheck=False
 """Checks of what callers pass, made before anything is sent, and the hold on their buffers."""
 
 cimport cython
@@ -10,7 +11,7 @@ from cpython.buffer cimport (
 from cpython.bytes cimport PyBytes_AsString
 from cpython.exc cimport PyErr_Clear, PyErr_Occurred
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.math cimport INFINITY
+from cpython.number cimport PyIndex_Check, PyNumber_Index
 from libc.string cimport strchr
 
 import operator
@@ -32,9 +33,7 @@ cdef object plain_array = None  # NumPy's own type, once one has been seen
 cdef class Checks:
     """Those of every message. They are methods, so that a module in plain Python calls them in C."""
 
-    cdef double seconds(self, timeout) except -1:
-        if timeout is None:
-            return INFINITY
+    cdef double _seconds(self, timeout) except -1:
         if type(timeout) is not float and type(timeout) is not int:
             numbers = modules.get("numbers")  # it is loaded if there are other kinds of them
             kinds = numbers.Real if numbers else (int, float)
@@ -49,8 +48,8 @@ cdef class Checks:
     cdef uint64_t tag(self, tag) except? 0xBAD7A6:
         cdef uint64_t word
         if tag is not True and tag is not False:
-            if type(tag) is int or hasattr(tag, "__index__"):
-                word = as_word(tag if type(tag) is int else operator.index(tag))
+            if isinstance(tag, int) or PyIndex_Check(tag):
+                word = as_word(tag if isinstance(tag, int) else PyNumber_Index(tag))
                 if word != <uint64_t>-1 or not PyErr_Occurred():
                     return word
                 PyErr_Clear()
@@ -160,9 +159,19 @@ cdef class Buffer:
                 index, offset = index + 1, 0
         self._part, self._offset = index, offset
 
-    cdef void fill(self, Buffer source, Py_ssize_t offset, Py_ssize_t size) noexcept:
-        """With the first bytes of `source`, from `offset` on. Both are in one piece, and that long."""
-        copy_bytes(self.start + offset, source.start, size)
+    cdef void fill(self, Buffer source, Py_ssize_t size) noexcept:
+        """With the first bytes of `source`. Both are in one piece, and that long."""
+        copy_bytes(self.start, source.start, size)
+
+    cdef int write(self, Py_ssize_t offset, data) except -1:
+        cdef Py_buffer view
+        PyObject_GetBuffer(data, &view, 0)
+        cdef bint fits = view.len <= self.size - offset
+        copy_bytes(self.start + offset, <char *>view.buf, view.len if fits else 0)
+        PyBuffer_Release(&view)
+        if not fits:
+            raise ValueError("corrupt ring: a message is longer than it said")
+        return 0
 
     cpdef bytes copy(self, Py_ssize_t size):
         """Of its first bytes."""

@@ -1,3 +1,4 @@
+# cython: nonecheck=False, overflowcheck=False
 """Lets one thread at a time work on a client, and keeps signals out of that work.
 
 Python runs a signal's handler, and raises what that raises, only in bytecode and where C asks it to:
@@ -13,7 +14,6 @@ from cpython.pythread cimport (
     PyThread_acquire_lock,
     PyThread_allocate_lock,
     PyThread_free_lock,
-    PyThread_get_thread_ident,
     PyThread_release_lock,
 )
 from cpython.ref cimport Py_DECREF, Py_INCREF
@@ -50,16 +50,6 @@ cdef class Guard:
         if self._turn != NULL:
             PyThread_free_lock(self._turn)
 
-    cpdef bint take(self) noexcept:
-        """False if this thread is at work already, as under a finalizer."""
-        cdef unsigned long me = PyThread_get_thread_ident()
-        if self._owner:
-            if self._owner == me:
-                return False
-            self._await_turn()
-        self._owner = me
-        return True
-
     cdef bint take_if_free(self) noexcept:
         return not self._owner and self.take()
 
@@ -78,7 +68,7 @@ cdef class Guard:
         self._starved -= starved
         self._queued -= 1
 
-    cpdef void give(self) noexcept:
+    cdef void _hand_on(self) noexcept:
         """An interrupt that was held back is raised where the next signal would be."""
         global interrupts_due
         self._owner = PROMISED if self._starved else 0

@@ -13,6 +13,7 @@ cdef class Agenda:
     cdef readonly list callbacks
     cdef readonly set being_told
     cdef readonly long unfinished, open_requests
+    cdef public long untold
     cdef Operation _latest
 
     @cython.locals(operation=Operation)
@@ -28,16 +29,19 @@ cdef class Operation:
     cdef public bint moved, held, flushed, returnable
     cdef public object error, result
     cdef list _callbacks
+    cdef bint _listed
     cdef Operation _earlier, _later
 
     @cython.final
-    cdef enlist(self, Agenda agenda)
+    cdef void enlist(self) noexcept
     @cython.final
     cdef settle(self)
     @cython.final
+    cdef _strike(self)
+    @cython.final
     cdef outcome(self)
     @cython.final
-    cdef set_held(self)
+    cdef void set_held(self) noexcept
     cpdef when_done(self, callback)
     cpdef forget_callback(self, callback)
     cpdef hold(self)

@@ -1,3 +1,4 @@
+# cython: nonecheck=False, overflowcheck=False
 """Something that a client has begun. The faces wait for operations; operations never wait."""
 
 from collections.abc import Callable, Generator
@@ -21,6 +22,7 @@ class Agenda:
         self.callbacks: list[Callable[[], object]] = []
         self.unfinished = 0
         self.open_requests = 0  # isends and iputs
+        self.untold = 0  # failures that no call has raised yet
         self.being_told: set[BaseException] = set()  # failures that a flush is about to raise
         self._latest: Operation | None = None
 
@@ -61,6 +63,7 @@ class Agenda:
 class Operation:
     what = "the daemon to answer"  # for the text of a time-out
 
+    agenda: Agenda
     finished: int  # its place in the order of finishing, once it has
     transferred: int
     moved: bool  # a stream has, since it began
@@ -70,26 +73,33 @@ class Operation:
     error: BaseException | None
     result: Any
     _callbacks: list[Callable[[], object]] | None
+    _listed: bool
     _earlier: "Operation | None"
     _later: "Operation | None"
 
     def __init__(self, agenda: Agenda) -> None:
-        self.enlist(agenda)
-
-    def enlist(self, agenda: Agenda) -> None:
         self.agenda = agenda
-        self.finished = self.transferred = 0
-        self._earlier = agenda._latest
+        self.enlist()
+
+    def enlist(self) -> None:
+        """Among the unfinished. One that is done at once can do without."""
+        if self._listed:
+            return
+        self._listed, self._earlier = True, self.agenda._latest
         if self._earlier is not None:
             self._earlier._later = self
-        agenda._latest = self
-        agenda.unfinished += 1
+        self.agenda._latest = self
+        self.agenda.unfinished += 1
 
     def settle(self) -> None:
         """It has its result or its error."""
         global _finishes
         _finishes += 1
         self.finished = _finishes
+        if self._listed:
+            self._strike()
+
+    def _strike(self) -> None:
         agenda, earlier, later = self.agenda, self._earlier, self._later
         if later is None:
             agenda._latest = earlier
@@ -97,8 +107,10 @@ class Operation:
             later._earlier, self._later = earlier, None
         if earlier is not None:
             earlier._later, self._earlier = later, None
+        self._listed = False
         agenda.unfinished -= 1
-        agenda.open_requests -= self.flushed and self.held
+        if self.flushed and self.held:
+            agenda.open_requests -= 1
         if self._callbacks is not None:
             agenda.callbacks.extend(self._callbacks)
             self._callbacks = None
@@ -109,7 +121,8 @@ class Operation:
         return self.result
 
     def set_held(self) -> None:
-        self.agenda.open_requests += self.flushed and not self.finished
+        if self.flushed and not self.finished:
+            self.agenda.open_requests += 1
         self.held = True
 
     def when_done(self, callback: Callable[[], object]) -> None:

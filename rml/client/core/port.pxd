@@ -23,6 +23,7 @@ cdef class Port:
     cdef object _owed_notes
     cdef Buffer _word_memory, _staging, _arena
     cdef uint64_t *_words
+    cdef uint64_t *_stopping
     cdef uint64_t _run, _seen
     cdef int64_t _checked_at
     cdef bint _for_mail
@@ -40,6 +41,10 @@ cdef class Port:
 
     cdef inline void set_word(self, int index, uint64_t value) noexcept:
         store_word(self._words + index, value)
+
+    cdef inline bint daemon_stops(self) noexcept:
+        """What is written after this turns true may never be read."""
+        return load_word(self._stopping) != 0
 
     cdef uint64_t word_after_writing(self, int index) noexcept
     cdef bint owes_notes(self) except -1

@@ -55,6 +55,7 @@ cdef class Port:
         self._notes, self._owed_notes = notes, notes.backlog
         self._word_memory = held(shared.words)
         self._words = <uint64_t *>self._word_memory.start
+        self._stopping = self._words + STOPPING
         self._staging, self._arena = held(shared.staging), held(shared.arena)
         self.payload = Buffer()
         self.source = ""
@@ -194,7 +195,7 @@ cdef class Port:
 
     cdef bint hung_up(self) noexcept:
         """It asks the kernel once for each tick of the kernel's clock."""
-        if load_word(self._words + STOPPING):
+        if self.daemon_stops():
             return True
         cdef int64_t tick = kernel_tick()
         if tick != self._checked_at and has_hung_up(self._bell.fd):

@@ -6,7 +6,7 @@ from rml.client.core.port cimport Port
 from rml.client.core.state cimport Life
 from rml.ipc.notes cimport NoteWriter
 
-cdef int STOPPING, WITHDRAWALS
+cdef int WITHDRAWALS
 
 
 @cython.final
@@ -25,5 +25,4 @@ cdef class Session:
     cdef long long _serial
     cdef dict _asked
 
-    cpdef bint daemon_stops(self) noexcept
     cpdef bint paused(self) noexcept

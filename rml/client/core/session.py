@@ -1,3 +1,4 @@
+# cython: nonecheck=False, overflowcheck=False
 """A client's end of its session with the daemon: the shared memory, and notes and their answers."""
 
 import socket
@@ -17,7 +18,7 @@ from rml.ipc.segment import Segment
 
 Answered = Callable[[Exception | None, Any], None]
 
-STOPPING, WITHDRAWALS = segment.STOPPING, segment.WITHDRAWALS
+WITHDRAWALS = segment.WITHDRAWALS
 _TOO_MANY_QUERIES = f"the daemon has {limits.QUERIES} requests of this client to answer"
 
 
@@ -56,10 +57,6 @@ class Session:
         self.withdrawals = 0  # that we have dealt with
         self._serial = 0
         self._asked: dict[int, Answered] = {}
-
-    def daemon_stops(self) -> bool:
-        """What is written after this turns true may never be read."""
-        return self.port.word(STOPPING) != 0
 
     def paused(self) -> bool:
         """The daemon has taken back mail, and we have yet to read which."""

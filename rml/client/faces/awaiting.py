@@ -38,9 +38,11 @@ async def wait_any(requests: Iterable[Request[Any]], timeout: Seconds = None) ->
 
 
 class _Outlet(face.BaseOutlet):
-    async def send(self, address: str, tag: int, data: Data, timeout: Seconds = None) -> None:
+    async def send(  # type: ignore[override]  # async only
+        self, address: str, tag: int, data: Data, timeout: Seconds = None
+    ) -> None:
         """Returns once daemons hold every byte that has not been received."""
-        await self._send[self._outlet, address, tag, data, timeout]
+        await self._send(address, tag, data, timeout)
 
     async def send_obj(self, address: str, tag: int, obj: object, timeout: Seconds = None) -> None:
         await self.send(address, tag, objects.encode(obj), timeout)

@@ -34,10 +34,6 @@ def wait_any(requests: Iterable[Request[Any]], timeout: Seconds = None) -> Reque
 
 
 class _Outlet(face.BaseOutlet):
-    def send(self, address: str, tag: int, data: Data, timeout: Seconds = None) -> None:
-        """Returns once daemons hold every byte that has not been received."""
-        self._send[self._outlet, address, tag, data, timeout]
-
     def send_obj(self, address: str, tag: int, obj: object, timeout: Seconds = None) -> None:
         self.send(address, tag, objects.encode(obj), timeout)
 

@@ -10,6 +10,7 @@ from typing import Self
 
 from rml.client.core.operation import Operation
 from rml.client.faces import last_words
+from rml.client.faces.entries import Receiving, WithSend
 from rml.client.faces.request import Holder
 from rml.client.faces.waiter import BaseWaiter
 from rml.client.groups.groups import Seat
@@ -43,23 +44,21 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-class BaseOutlet:
+class BaseOutlet(WithSend):
     """What sends: a client, or one of its conduits."""
 
     def __init__(self, waiter: BaseWaiter, providers: Providers) -> None:
-        self._waiter = waiter
+        super().__init__(waiter, waiter.engine.sender.outlet(providers))
         self._engine = waiter.engine
         self._session = waiter.engine.session
         self._providers = providers
-        self._outlet = waiter.engine.sender.outlet(providers)
-        self._run, self._hold = waiter.run, waiter.hold
-        self._send, self._isend = waiter.send, waiter.isend
+        self._run, self._hold, self._isend = waiter.run, waiter.hold, waiter.isend
 
 
 class BaseClient(BaseOutlet):
     def __init__(self, waiter: BaseWaiter) -> None:
         super().__init__(waiter, None)
-        self._receive, self._irecv = waiter.receive, waiter.irecv
+        self._receive, self._irecv = Receiving(waiter), waiter.irecv
         self.node = self._session.node
         self.name = self._session.name
         self.address = self._session.address

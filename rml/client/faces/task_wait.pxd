@@ -15,6 +15,8 @@ cdef class Waiter(BaseWaiter):
     cdef long _skip, _penalty
 
     cdef leave(self)
+    cdef send(self, Outlet outlet, to, tag, data, timeout)
+    cdef receive(self, tag, source, into, bint copy, timeout)
     cdef _close_socket(self)
     @cython.locals(seen=uint64_t, unfinished=long, left=double, deadline=double)
     cpdef poll(self, list operations, double seconds)

@@ -53,7 +53,6 @@ class Loop(Protocol):
 class Waiter(BaseWaiter):
     def __init__(self, attached: Attachment, loop: Loop) -> None:
         super().__init__(attached, self)
-        self.send, self.receive = Uninterrupted(self._send), Uninterrupted(self._receive)
         self._engine = self.engine  # without its C type, whose methods cannot be passed around
         self.loop = loop
         self.checkpoint = loop.checkpoint
@@ -95,6 +94,14 @@ class Waiter(BaseWaiter):
 
     # Calls.
 
+    def send(self, outlet: Outlet, to: object, tag: object, data: object, timeout: Seconds) -> Any:
+        return self._send(outlet, to, tag, data, timeout)
+
+    def receive(
+        self, tag: object, source: object, into: object, copy: bool, timeout: Seconds
+    ) -> Any:
+        return self._receive(tag, source, into, copy, timeout)
+
     async def _send(
         self, outlet: Outlet, to: object, tag: object, data: object, timeout: Seconds
     ) -> None:
@@ -107,7 +114,10 @@ class Waiter(BaseWaiter):
     ) -> Any:
         seconds = self.checks.seconds(timeout)
         await self.checkpoint()
-        return await self._see_through(seconds, self._engine.receive, tag, source, into, not copy)
+        return await self._see_through(seconds, self._post, tag, source, into, not copy)
+
+    def _post(self, tag: object, source: object, into: object, borrow: bool) -> Operation:
+        return self.engine.post(self.engine.prepare(tag, source, into, borrow))
 
     async def _run(self, timeout: Seconds, start: Start, *given: Any) -> Any:
         seconds = self.checks.seconds(timeout)

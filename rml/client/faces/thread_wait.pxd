@@ -20,29 +20,30 @@ cdef class Waiter(BaseWaiter):
     cdef readonly long long wakings
 
     cdef leave(self)
+    @cython.final
+    cdef _look_after_others(self)
+    @cython.final
     cdef _close_socket(self)
-    cdef send_now(self, Outlet outlet, to, tag, data, timeout)
-    cdef receive_now(self, tag, source, into, bint copy, timeout)
+    cdef send(self, Outlet outlet, to, tag, data, timeout)
+    cdef receive(self, tag, source, into, bint copy, timeout)
+    @cython.final
     cdef _see_through(self, Operation operation, double seconds)
+    @cython.final
     cdef _wait(self, Operation operation, double seconds)
     @cython.locals(deadline=double, now=double, hot_until=double, seen=uint64_t, moved=Py_ssize_t,
                    first=Operation)
+    @cython.final
     cdef bint _until(self, list operations, double seconds) except -1
+    @cython.final
     cdef double _window(self, Operation operation) except -1
+    @cython.final
     cdef bint _spin(self, uint64_t seen, double seconds) except -1
     @cython.locals(sleeper=Sleeper)
+    @cython.final
     cdef _sleep(self, list operations, double seconds)
     @cython.locals(operation=Operation)
+    @cython.final
     cdef list _wake_on(self, list operations, wake)
     @cython.locals(operation=Operation)
+    @cython.final
     cdef _forget(self, list operations, wake)
-
-
-@cython.final
-cdef class _Sending:
-    cdef Waiter _waiter
-
-
-@cython.final
-cdef class _Receiving:
-    cdef Waiter _waiter

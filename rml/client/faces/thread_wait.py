@@ -1,3 +1,4 @@
+# cython: nonecheck=False, overflowcheck=False
 """How threads wait on one client.
 
 Whichever thread is awake deals with the news for all. One at a time polls for it. Of those that
@@ -30,7 +31,6 @@ Start = Callable[..., Operation]
 class Waiter(BaseWaiter):
     def __init__(self, attached: Attachment) -> None:
         super().__init__(attached, self)
-        self.send, self.receive = _Sending(self), _Receiving(self)
         self.wakings = 0  # of threads that slept
         self._hot_window = self.engine.session.hot_window
         self._bulk_window = self._hot_window * limits.BULK_PATIENCE
@@ -49,17 +49,21 @@ class Waiter(BaseWaiter):
 
     def leave(self) -> None:
         try:
+            if self._disarmed or self._waiting:
+                self._look_after_others()
+        finally:
+            self.engine.leave()
+            if self.engine.life.state.hung_up:
+                self._close_socket()
+
+    def _look_after_others(self) -> None:
+        try:
             if self._disarmed and not self._spinning:
                 self._disarmed = False
                 self.arm()
         finally:
-            try:
-                if self._followers and not (self._on_socket or self._spinning):
-                    next(iter(self._followers)).wake()  # to take over the socket
-            finally:
-                self.engine.leave()
-                if self.engine.life.state.hung_up:
-                    self._close_socket()
+            if not (self._on_socket or self._spinning) and self._followers:
+                next(iter(self._followers)).wake()  # to take over the socket
 
     def _close_socket(self) -> None:
         if not (self._on_socket or self._socket_closed):  # or that thread does, as it leaves
@@ -68,28 +72,29 @@ class Waiter(BaseWaiter):
 
     # Calls.
 
-    def send_now(
-        self, outlet: Outlet, to: object, tag: object, data: object, timeout: Seconds
-    ) -> None:
+    def send(self, outlet: Outlet, to: object, tag: object, data: object, timeout: Seconds) -> None:
         seconds = self.checks.seconds(timeout)
         if not self.guard.take():
             self.engine.send_later(outlet, to, tag, arguments.joined(data))
             return
         try:
             send = self.engine.send(outlet, to, tag, data, None)
-            self._see_through(send, seconds)
+            if not send.finished or send.error is not None:
+                self._see_through(send, seconds)
             self.engine.sender.reuse(send)
         finally:
             self.leave()
 
-    def receive_now(
+    def receive(
         self, tag: object, source: object, into: object, copy: bool, timeout: Seconds
     ) -> Any:
         seconds = self.checks.seconds(timeout)
         self.engine.enter()
         try:
-            receive = self.engine.receive(tag, source, into, not copy)
-            received = self._see_through(receive, seconds)
+            receive = self.engine.prepare(tag, source, into, not copy)
+            received = self.engine.receiver.take(receive)
+            if received is None:
+                received = self._see_through(self.engine.post(receive), seconds)
             receive.lane.reuse(receive)
             return received
         finally:
@@ -271,26 +276,6 @@ class Waiter(BaseWaiter):
         if self._on_socket or not self.engine.life.state.attached:
             return None
         return self._lie_down(operations)
-
-
-class _Sending:
-    """As `Uninterrupted`, with one call less."""
-
-    def __init__(self, waiter: Waiter) -> None:
-        self._waiter = waiter
-
-    def __getitem__(self, given: tuple[Any, ...]) -> None:
-        outlet, to, tag, data, timeout = given
-        return self._waiter.send_now(outlet, to, tag, data, timeout)
-
-
-class _Receiving:
-    def __init__(self, waiter: Waiter) -> None:
-        self._waiter = waiter
-
-    def __getitem__(self, given: tuple[Any, ...]) -> Any:
-        tag, source, into, copy, timeout = given
-        return self._waiter.receive_now(tag, source, into, copy, timeout)
 
 
 def _wait_for_any(kind: Any, requests: Iterable[Any], timeout: Seconds) -> Any:

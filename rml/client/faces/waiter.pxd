@@ -21,12 +21,14 @@ cdef class Uninterrupted:
 cdef class BaseWaiter:
     cdef readonly object socket
     cdef readonly Engine engine
-    cdef readonly object run, make, send, receive, result, close, hold, isend, irecv, call
+    cdef readonly object run, make, result, close, hold, isend, irecv, call
     cdef Guard guard
     cdef Port port
     cdef Checks checks
 
     cdef leave(self)
+    cdef send(self, Outlet outlet, to, tag, data, timeout)
+    cdef receive(self, tag, source, into, bint copy, timeout)
     @cython.final
     cdef bint _test(self, Operation operation) except -1
     @cython.final

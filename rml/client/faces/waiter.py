@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from rml import errors, limits
 from rml.client.core.arguments import Checks
 from rml.client.core.attachment import Attachment
-from rml.client.core.hints import Inspect
+from rml.client.core.hints import Inspect, Seconds
 from rml.client.core.operation import Operation, unattached
 from rml.client.engine import Engine
 from rml.client.faces import last_words
@@ -44,9 +44,6 @@ class Uninterrupted:
 class BaseWaiter:
     """It drives one engine, and owns that engine's socket."""
 
-    send: Any
-    receive: Any
-
     def __init__(self, attached: Attachment, subclass: Any) -> None:
         self.socket = attached.connection
         self.engine = Engine(attached.session())
@@ -58,6 +55,14 @@ class BaseWaiter:
 
     def leave(self) -> None:
         """As the engine's, and sees to it that whoever waits will hear of news."""
+        raise NotImplementedError
+
+    def send(self, outlet: Outlet, to: object, tag: object, data: object, timeout: Seconds) -> Any:
+        raise NotImplementedError
+
+    def receive(
+        self, tag: object, source: object, into: object, copy: bool, timeout: Seconds
+    ) -> Any:
         raise NotImplementedError
 
     def forked(self) -> None:
@@ -129,9 +134,9 @@ class BaseWaiter:
     ) -> Any:
         self.engine.enter()
         try:
-            receive = self.engine.receive(tag, source, into, False)
+            receive = self.engine.prepare(tag, source, into, False)
             receive.taken_on_sight = not confirm
-            return self._request(kind, client, receive)
+            return self._request(kind, client, self.engine.post(receive))
         finally:
             self.leave()
 

@@ -27,8 +27,11 @@ cdef class Receive(Asking):
     cdef dropped(self)
     cpdef collect(self)
     @cython.locals(mail=Mail)
+    @cython.final
     cdef _take(self)
-    cdef _let_go(self)
+    @cython.final
+    cdef void _let_go(self) noexcept
+    @cython.final
     cdef succeed(self, result)
 
 
@@ -48,7 +51,7 @@ cdef class Lane:
 
     @cython.locals(receive=Receive)
     cpdef Receive prepare(self, bint by_tag, uint64_t tag, Source source, into)
-    cdef reuse(self, Receive receive)
+    cdef void reuse(self, Receive receive) noexcept
     cdef _keep(self, Mail mail)
     cpdef forget(self, Mail mail)
     cdef _unpost(self, Receive receive)
@@ -60,7 +63,10 @@ cdef class Lane:
     cpdef _offer_again(self, Mail mail)
     cdef bint _match(self, Receive receive, Mail mail) except -1
     cdef bint _copy_out(self, Receive receive, Mail mail) except -1
-    @cython.locals(source=Buffer)
+    cdef hand_over(self, Receive receive, Mail mail)
+    cdef bint _fits(self, Receive receive, Mail mail) noexcept
+    cdef _receipt(self, Receive receive, Mail mail)
+    cdef collect_unowned(self)
     cdef _fill(self, Receive receive, Mail mail)
     cdef _complete(self, Receive receive, Mail mail)
     cdef await_collection(self, Receive receive, Mail mail)

@@ -1,3 +1,4 @@
+# cython: nonecheck=False, overflowcheck=False
 """Where receives meet mail. The user's mail has one lane, and that of collectives another."""
 
 from functools import partial
@@ -74,11 +75,7 @@ class Receive(Asking):
     def collect(self) -> Any:
         if self.error is None:
             self._take()
-            # Their caller goes by a later receive to know that their buffers are filled.
-            if self.lane.unowned:
-                unowned, self.lane.unowned = self.lane.unowned, []
-                for other in unowned:
-                    other.noticed()
+            self.lane.collect_unowned()
         return self.outcome()
 
     def _take(self) -> None:
@@ -145,18 +142,19 @@ class Lane:
         receive, self._spare = self._spare, None
         if receive is None:
             receive = Receive.__new__(Receive)
-            receive.lane, receive.returnable = self, True
+            receive.agenda, receive.lane, receive.returnable = self._agenda, self, True
         if into is not None:
             if receive.buffer is None:
                 receive.buffer = Buffer()
             receive.buffer.hold_writable(into)
             receive.into = receive.buffer
-        receive.shape, receive.tag, receive.source = by_tag * BY_TAG | source.shape, tag, source
+        receive.shape = source.shape | (BY_TAG if by_tag else 0)
+        receive.tag, receive.source = tag, source
         receive.peek = receive.borrows = receive.moved = receive.postponed = False
         receive.taken_on_sight = True
         self._turns += 1
         receive.turn = self._turns
-        receive.enlist(self._agenda)
+        receive.finished = receive.transferred = 0
         return receive
 
     def reuse(self, receive: Receive) -> None:
@@ -223,12 +221,10 @@ class Lane:
         """True if the receive takes the mail."""
         self._unpost(receive)
         if receive.peek:
-            receive.succeed(
-                self._receipts.envelope(mail.source.address, mail.tag, mail.size, mail.missed)
-            )
+            receive.succeed(self._receipt(receive, mail))
             return False
-        if receive.into is not None and receive.into.size < mail.size:
-            text = self.session.shielded(_TOO_SMALL.format, receive.into.size, mail.size)
+        if not self._fits(receive, mail):
+            text = self.session.shielded(_TOO_SMALL.format, receive.buffer.size, mail.size)
             receive.fail(ValueError(text))
             return False
         if mail.streamed():
@@ -236,19 +232,33 @@ class Lane:
             return True
         if mail.description is not None:
             return self._copy_out(receive, mail)
-        if receive.into is not None:
-            self._fill(receive, mail)
+        self._fill(receive, mail)
         self._complete(receive, mail)
         return True
 
+    def hand_over(self, receive: Receive, mail: Mail) -> object:
+        """Matches, completes and collects in one. None if that takes more than a short copy."""
+        if mail.description is not None or not self._fits(receive, mail) or mail.taken:
+            return None
+        self._fill(receive, mail)
+        receipt = self._receipt(receive, mail)
+        self.takings.collected(mail)
+        receive._let_go()
+        if self.takings.uncollected:
+            self.collect_unowned()
+        return receipt
+
+    def _fits(self, receive: Receive, mail: Mail) -> bool:
+        return receive.into is None or mail.size <= receive.into.size
+
     def _fill(self, receive: Receive, mail: Mail) -> None:
-        source = mail.lent
-        if source is None:
-            source = Buffer()
-            source.hold(mail.data)
-        receive.buffer.fill(source, 0, mail.size)
-        if mail.lent is not None:
-            mail.lent = receive.buffer
+        if receive.into is None:
+            return
+        if mail.lent is None:
+            receive.into.write(0, mail.data)
+        else:
+            receive.into.fill(mail.lent, mail.size)
+            mail.lent = receive.into
 
     def _copy_out(self, receive: Receive, mail: Mail) -> bool:
         """From here on a large message's bytes are ours, as the daemon's may go."""
@@ -272,24 +282,32 @@ class Lane:
 
     def _complete(self, receive: Receive, mail: Mail) -> None:
         receive.mail, receive.transferred = mail, mail.size
-        address = mail.source.address
-        if receive.into is not None:
-            receive.succeed(self._receipts.envelope(address, mail.tag, mail.size, mail.missed))
-        else:
-            mail.own()
-            data: Any = mail.data
-            if receive.borrows:
-                data = memoryview(data)
-            elif type(data) is not bytes:  # borrowed for a receive that was interrupted
-                data = bytes(data)
-            receive.succeed(self._receipts.message(address, mail.tag, data, mail.missed))
+        receive.succeed(self._receipt(receive, mail))
         if receive.held:
             self.await_collection(receive, mail)
+
+    def _receipt(self, receive: Receive, mail: Mail) -> object:
+        if receive.into is not None or receive.peek:
+            return self._receipts.envelope(mail.source.address, mail.tag, mail.size, mail.missed)
+        mail.own()
+        data: Any = mail.data
+        if receive.borrows:
+            data = memoryview(data)
+        elif type(data) is not bytes:  # borrowed for a receive that was interrupted
+            data = bytes(data)
+        return self._receipts.message(mail.source.address, mail.tag, data, mail.missed)
 
     def await_collection(self, receive: Receive, mail: Mail) -> None:
         self.takings.await_collection(mail)
         if receive.unowned:
             self.unowned.append(receive)
+
+    def collect_unowned(self) -> None:
+        """Their caller goes by a later receive to know that their buffers are filled."""
+        if self.unowned:
+            unowned, self.unowned = self.unowned, []
+            for receive in unowned:
+                receive.noticed()
 
     # Streams.
 

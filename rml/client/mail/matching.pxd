@@ -10,7 +10,6 @@ cdef Source ANYONE
 
 
 @cython.final
-@cython.no_gc
 cdef class Mail:
     cdef readonly uint64_t number, tag
     cdef readonly Source source
@@ -36,7 +35,7 @@ cdef class Asking(Operation):
     cdef int place
 
     @cython.final
-    cdef bint matches(self, Mail mail) except -1
+    cdef bint matches(self, Mail mail) noexcept
 
 
 @cython.final

@@ -1,6 +1,9 @@
+# cython: nonecheck=False, overflowcheck=False
 """Matching by tag and source, at a cost that does not depend on how much is waiting."""
 
 from typing import Any
+
+import cython  # only for the compiler
 
 from rml.client.core.arguments import Buffer
 from rml.client.core.operation import Operation
@@ -14,6 +17,7 @@ _KEYS = (1 << ASIDE) - 1  # a bit for each shape that a receive can have
 ANYONE = Source(None, None)
 
 
+@cython.no_gc  # a million of them would keep the collector busy
 class Mail:
     """A message that has come. Its bytes are in `data`, in `lent` or where `description` says."""
 

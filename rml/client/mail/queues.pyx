@@ -25,7 +25,7 @@ cdef class Source:
     def __init__(self, str node, str name):
         self.node, self.name = node, name
         self.address = f"{node or '*'}/{name or '*'}"
-        self.shape = (node is not None) * NODE | (name is not None) * NAME
+        self.shape = (0 if node is None else NODE) | (0 if name is None else NAME)
         self._node_hash, self._name_hash = hash(node), hash(name)
 
     cdef bint agrees(self, Source other, int shape) noexcept:

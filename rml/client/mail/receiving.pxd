@@ -26,6 +26,7 @@ cdef class Receiver:
     cdef dict _sources
     cdef Source _anyone, _named, _sender
     cdef object _spelling, _label
+    cdef Mail _spare
     cdef bint _asked_for_wants
     cdef uint64_t _reminded_at
 
@@ -34,9 +35,14 @@ cdef class Receiver:
     cdef Source _source_of_batch(self)
     cdef _remember(self, str spelling, Source source)
     cpdef Receive prepare(self, tag, source, into)
+    @cython.locals(mail=Mail)
+    cpdef take(self, Receive receive)
+    @cython.locals(mail=Mail)
+    cdef Mail _head(self)
     cpdef post(self, Receive receive)
-    cdef bint waits(self) except -1
-    cdef int _hungry(self) except -1
+    cdef bint waits(self) noexcept
+    @cython.locals(for_user=int)
+    cdef int _hungry(self) noexcept
     @cython.locals(hungry=int)
     cpdef advance(self, bint everything)
     @cython.locals(mail=Mail, left=long)

@@ -1,3 +1,4 @@
+# cython: nonecheck=False, overflowcheck=False
 """Reading the mail ring into the lanes, and telling the daemon what their receives wait for."""
 
 from rml import address, errors, limits
@@ -31,6 +32,7 @@ class Receiver:
         self._anyone = self._named = self._sender = Source(None, None)
         self._spelling: object = None  # of `_named`, the latest that a receive has named
         self._label: object = None  # of `_sender`, that of the latest mail
+        self._spare: Mail | None = None
         self._asked_for_wants = False
         self._reminded_at = 2**64 - 1  # as never
 
@@ -57,14 +59,13 @@ class Receiver:
 
     def _source_of_batch(self) -> Source:
         label = self._port.source
-        if label is not self._label:
-            source = self._sources.get(label)
-            if source is None:
-                node, _, name = label.partition("/")
-                source = Source(node, name)
-                self._remember(label, source)
-            self._sender, self._label = source, label
-        return self._sender
+        source = self._sources.get(label)
+        if source is None:
+            node, _, name = label.partition("/")
+            source = Source(node, name)
+            self._remember(label, source)
+        self._sender, self._label = source, label
+        return source
 
     def _remember(self, spelling: str, source: Source) -> None:
         if len(self._sources) >= limits.PATTERNS:
@@ -76,7 +77,28 @@ class Receiver:
         checked = 0 if tag is None else self._checks.tag(tag)
         return self.mail.prepare(tag is not None, checked, self.source(source), into)
 
+    def take(self, receive: Receive) -> object:
+        """Spares a call its wait if a small message is there for it. Otherwise None."""
+        lane = self.mail
+        if self._session.paused():
+            return None
+        mail = lane.backlog.oldest(receive.shape, receive.tag, receive.source)
+        if mail is not None:
+            receipt = lane.hand_over(receive, mail)
+            if receipt is not None:
+                lane.forget(mail)
+            return receipt
+        if lane.slow.count or self._hungry() or not self._port.peek() or self._port.kind:
+            return None
+        mail = self._head()
+        receipt = lane.hand_over(receive, mail) if receive.matches(mail) else None
+        if receipt is not None:
+            self._port.skip()
+        self._spare = mail
+        return receipt
+
     def post(self, receive: Receive) -> None:
+        receive.enlist()
         if not receive.lane.search(receive):
             receive.lane.posted.add(receive)
             self.advance(False)
@@ -85,9 +107,26 @@ class Receiver:
         return self._hungry() != 0
 
     def _hungry(self) -> int:
-        for_user = self.mail.posted.count + self.mail.restless.count > 0
-        for_group = self.group.posted.count + self.group.restless.count > 0
-        return for_user * _FOR_USER | for_group * _FOR_GROUP
+        for_user = _FOR_USER if self.mail.posted.count or self.mail.restless.count else 0
+        return for_user | (
+            _FOR_GROUP if self.group.posted.count or self.group.restless.count else 0
+        )
+
+    def _head(self) -> Mail:
+        """The message that the port shows."""
+        port, mail = self._port, self._spare
+        if mail is None:
+            mail = Mail.__new__(Mail)
+        else:
+            self._spare, mail.data, mail.taken = None, None, False
+        mail.number, mail.tag, mail.missed = port.number, port.tag, port.missed
+        mail.source = self._sender if port.source is self._label else self._source_of_batch()
+        if port.kind & _LARGE:
+            mail.lent, mail.description = None, port.payload.copy(port.payload.size)
+            mail.size = port.described_size(mail.description)
+        else:
+            mail.lent, mail.size = port.payload, port.payload.size
+        return mail
 
     def advance(self, everything: bool) -> None:
         port, takings = self._port, self.takings
@@ -107,17 +146,9 @@ class Receiver:
     def pull(self, everything: bool) -> None:
         """Reads the mail ring for as long as a receive waits, or to its end."""
         port, left = self._port, _A_RINGFUL
-        while left and (everything or self.waits()) and port.peek():
+        while left and (everything or self._hungry()) and port.peek():
             left -= 1
-            mail = Mail.__new__(Mail)
-            mail.number, mail.tag, mail.missed = port.number, port.tag, port.missed
-            mail.source = self._source_of_batch()
-            if port.kind & _LARGE:
-                mail.description = port.payload.copy(port.payload.size)
-                mail.size = port.described_size(mail.description)
-            else:
-                mail.lent, mail.size = port.payload, port.payload.size
-            (self.group if port.kind & _GROUP_MAIL else self.mail).offer(mail)
+            (self.group if port.kind & _GROUP_MAIL else self.mail).offer(self._head())
             port.skip()
 
     def _tell_wants(self) -> None:

@@ -20,6 +20,7 @@ cdef class Send(Operation):
     cdef object inspect, piece, told, loan
     cdef bint begun, ahead
 
+    @cython.final
     cdef succeed(self)
     cpdef _conclude(self)
     cpdef collect(self)
@@ -50,6 +51,7 @@ cdef class Route:
     cpdef write(self)
     cdef bint _write(self, Send send) except -1
     cdef bint _has_window(self, Py_ssize_t size) except -1
+    cdef bint _want(self, Py_ssize_t size) except -1
     cdef bint _write_whole(self, Send send) except -1
     @cython.locals(size=Py_ssize_t, room=bint, flowing=bint, told=bint)
     cdef bint _write_pieces(self, Send send) except -1
@@ -66,4 +68,4 @@ cdef class Route:
     cpdef list close(self)
 
 
-cdef Py_ssize_t _footprint(Py_ssize_t size) except -1
+cdef Py_ssize_t _footprint(Py_ssize_t size) noexcept

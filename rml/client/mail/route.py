@@ -1,3 +1,4 @@
+# cython: nonecheck=False, overflowcheck=False
 """One route: the sends that wait on it, and how far the daemon lets us write."""
 
 from collections import OrderedDict, deque
@@ -147,14 +148,14 @@ class Route:
         """True if it no longer waits here."""
         if send.finished:
             return True
-        if not self.id or self._session.daemon_stops():
+        if not self.id or self._port.daemon_stops():
             return False
         large = send.size > EAGER_LIMIT
         if large and self._lend(send):
             return True
         if self.lent or not (self._write_pieces(send) if large else self._write_whole(send)):
             return send.finished != 0
-        if self._session.daemon_stops():  # its last look may have missed it
+        if self._port.daemon_stops():  # its last look may have missed it
             return False
         self.sent += 1
         if self.opened:
@@ -165,15 +166,17 @@ class Route:
         return True
 
     def _has_window(self, size: int) -> bool:
-        if self.written + size <= self.limit:
-            return True
+        return self.written + size <= self.limit or self._want(size)
+
+    def _want(self, size: int) -> bool:
         if self.wanted != self.written + size:
             self.wanted = self.written + size
             self._session.tell(Command.WANT, self.id, size)
         return False
 
     def _write_whole(self, send: Send) -> bool:
-        if not self._has_window(_footprint(send.size)):
+        size = _footprint(send.size)
+        if not self._has_window(size):
             return False
         if send.inspect is not None:
             if not self._passes(send, memoryview(send.data.detach())):
@@ -182,7 +185,7 @@ class Route:
         if self._port.owes_notes() or not self._port.put(self.id, send.tag, send.data):
             self._staging.for_ring.add(self.resume)
             return False
-        self.written += _footprint(send.size)
+        self.written += size
         return True
 
     def _write_pieces(self, send: Send) -> bool:

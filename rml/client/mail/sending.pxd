@@ -12,12 +12,14 @@ from rml.client.mail.route cimport Route, Send
 cdef class Outlet:
     cdef readonly object providers
     cdef dict routes
+    cdef Route latest
+    cdef object spelling
 
 
 @cython.final
 cdef class Sender:
     cdef readonly object failures
-    cdef readonly Py_ssize_t untold
+    cdef bint _crowded
     cdef readonly dict routes
     cdef Agenda _agenda
     cdef Session _session
@@ -32,13 +34,13 @@ cdef class Sender:
     cpdef Send prepare(self, Outlet outlet, to, tag, data)
     @cython.locals(send=Send)
     cdef Send _prepare(self, destination, uint64_t tag, data)
-    cdef reuse(self, Send send)
+    cdef void reuse(self, Send send) noexcept
     @cython.locals(route=Route)
     cpdef start(self, Send send)
     @cython.locals(route=Route)
     cdef Route _route_to(self, destination)
     @cython.locals(route=Route)
-    cdef _learn(self, Outlet outlet, str spelling, destination)
+    cdef _parse(self, Outlet outlet, to)
     cdef _consider(self, Route route)
     @cython.locals(route=Route)
     cdef _make_room(self)

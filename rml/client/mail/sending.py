@@ -1,3 +1,4 @@
+# cython: nonecheck=False, overflowcheck=False
 """Sending: a route for each destination, what has gone wrong, and flushing."""
 
 from collections import OrderedDict, deque
@@ -22,6 +23,8 @@ class Outlet:
     def __init__(self, providers: Providers) -> None:
         self.providers = providers
         self.routes: dict[str, Route] = {}  # by their addresses, as callers spell them
+        self.latest: Route | None = None
+        self.spelling: object = None  # of that one
 
 
 class Sender:
@@ -29,7 +32,6 @@ class Sender:
         self.routes: dict[Destination, Route] = {}
         # Each has to be told before anything more goes to that address.
         self.failures: OrderedDict[BaseException, Destination] = OrderedDict()
-        self.untold = 0  # their number
         self._failures_at: dict[Address, list[BaseException]] = {}
         self._agenda = session.agenda
         self._session = session
@@ -41,6 +43,7 @@ class Sender:
         self._by_id: dict[int, Route] = {}
         self._busy: dict[Address, dict[Route, None]] = {}  # for a flush to look at
         self._unplaced: deque[Route] = deque()
+        self._crowded = False  # there are such routes
         self._spare: Send | None = None
         self._last_id = 0
 
@@ -51,37 +54,36 @@ class Sender:
 
     def prepare(self, outlet: Outlet, to: object, tag: object, data: object) -> Send:
         """Checks a user's arguments, and changes no route."""
+        route = outlet.latest
+        if route is None or to is not outlet.spelling or route.closed:
+            route = outlet.latest = outlet.routes.get(self._checks.text(to, "address"))
+            outlet.spelling = to
+        destination = self._parse(outlet, to) if route is None else route.destination
+        send = self._prepare(destination, self._checks.tag(tag), data)
+        send.route = route
+        return send
+
+    def _parse(self, outlet: Outlet, to: object) -> Destination:
         spelling = self._checks.text(to, "address")
-        route = outlet.routes.get(spelling)
-        if route is not None:
-            send = self._prepare(route.destination, self._checks.tag(tag), data)
-            send.route = route
-            return send
         node, name = address.split(spelling, self._session.node)
         destination = Destination(node, name, records.MAIL, outlet.providers)
-        self._learn(outlet, spelling, destination)
-        return self._prepare(destination, self._checks.tag(tag), data)
-
-    def _learn(self, outlet: Outlet, spelling: str, destination: Destination) -> None:
         route = self.routes.get(destination)
         if route is not None and len(route.spellings) < limits.SPELLINGS:
             route.spellings.append(spelling)
             outlet.routes[spelling] = route
+        return destination
 
     def _prepare(self, destination: Destination, tag: int, data: object) -> Send:
         send, self._spare = self._spare, None
         if send is None:
             send = Send.__new__(Send)
+            send.agenda = self._agenda
             send.data, send.told, send.flushed = Buffer(), self._told, True
         send.data.hold(data)
         if send.data.size > self._session.message_limit:
-            raise ValueError(
-                f"a message of {send.data.size} bytes is over the limit of "
-                f"{self._session.message_limit}; split it, or raise the daemon's setting "
-                "message_limit"
-            )
+            raise _too_large(send.data.size, self._session.message_limit)
         send.destination, send.tag, send.size = destination, tag, send.data.size
-        send.enlist(self._agenda)
+        send.finished = send.transferred = 0
         return send
 
     def reuse(self, send: Send) -> None:
@@ -92,9 +94,9 @@ class Sender:
 
     def start(self, send: Send) -> None:
         route, send.route = send.route, None
-        if send.finished:
+        if send.finished:  # its client has ended before its turn
             return
-        if self.untold and send.destination.lane == records.MAIL:
+        if self._agenda.untold and send.destination.lane == records.MAIL:
             for failure in self._failures_at.get(send.destination[:2], ()):
                 send.fail(failure)
                 return
@@ -104,7 +106,9 @@ class Sender:
             route.busy = True
             self._busy.setdefault(route.destination[:2], {})[route] = None
         route.add(send)
-        if self._unplaced and route.opened:
+        if not send.finished:
+            send.enlist()
+        if self._crowded and route.opened:
             route.ask_when_settled()
 
     def post(self, destination: Destination, tag: int, data: object) -> Send:
@@ -133,7 +137,7 @@ class Sender:
 
     def _consider(self, route: Route) -> None:
         """Closes it, now or once it is settled, if its place is wanted."""
-        if not route.id or not (route.retired or self._unplaced):
+        if not route.id or not (route.retired or self._crowded):
             return
         if route.settled():
             self._close(route)
@@ -155,6 +159,7 @@ class Sender:
             if self._last_id not in self._by_id:
                 route = self._by_id[self._last_id] = self._unplaced.popleft()
                 route.open(self._last_id)
+        self._crowded = len(self._unplaced) > 0
 
     def _close(self, route: Route) -> list[Operation]:
         del self.routes[route.destination], self._by_id[route.id]
@@ -203,14 +208,14 @@ class Sender:
         if (unconfirmed or waiting) and to.lane == records.MAIL:
             self.failures[error] = to
             self._failures_at.setdefault(to[:2], []).append(error)
-            self.untold += 1
+            self._agenda.untold += 1
         elif unconfirmed and not isinstance(error, errors.PeerLost):  # that is news of its own
             self._session.tell(Command.SPOIL, to.group, 0, error.args[0], False)
         self._place_routes()
 
     def told(self, error: BaseException) -> None:
         if to := self.failures.pop(error, None):
-            self.untold -= 1
+            self._agenda.untold -= 1
             self._failures_at[to[:2]].remove(error)
             if not self._failures_at[to[:2]]:
                 del self._failures_at[to[:2]]
@@ -259,6 +264,13 @@ class Sender:
             count = route.sent - route.stored_count + len(route.queue) + len(route.lent)
             counts[route.address] = counts.get(route.address, 0) + count
         return max(counts, key=counts.__getitem__, default=""), sum(counts.values())
+
+
+def _too_large(size: int, limit: int) -> ValueError:
+    return ValueError(
+        f"a message of {size} bytes is over the limit of {limit}; "
+        "split it, or raise the daemon's setting message_limit"
+    )
 
 
 def _delivery_error(reason: list[str], to: str, unconfirmed: int) -> errors.DeliveryError:

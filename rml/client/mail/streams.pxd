@@ -16,5 +16,4 @@ cdef class Stream:
     cpdef accept(self, Buffer into)
     cpdef bint release(self) except -1
     cpdef copy_next(self)
-    cdef _fill(self, Py_ssize_t offset, data)
     cpdef bytes finish(self)

@@ -43,25 +43,17 @@ class Stream:
         if self.own is not None:
             self.own.seek(self.copied)
             self.own.write(piece)
-        else:
-            self._fill(self.copied, piece)
+        elif self._into is not None:
+            self._into.write(self.copied, piece)
         self.shown.popleft()
         self.copied += size
         if self.copied < self.mail.size:  # the last piece is consumed once the mail is taken
             self._session.tell(Command.CONSUMED, self.mail.number)
 
-    def _fill(self, offset: int, data: bytes | memoryview) -> None:
-        assert self._into is not None
-        source = Buffer()
-        source.hold(data)
-        if offset + source.size > self._into.size:
-            raise ValueError("corrupt ring: a stream is longer than it said")
-        self._into.fill(source, offset, source.size)
-
     def finish(self) -> bytes | None:
         """Its bytes, unless they have gone straight to the receive's buffer."""
         data = None if self.own is None else self.own.getvalue()
         if data is not None and self._into is not None:
-            self._fill(0, data)
+            self._into.write(0, data)
         self._into = None
         return data

@@ -1,3 +1,4 @@
+# cython: nonecheck=False, overflowcheck=False
 """A message stays in its mailbox until it is marked taken here. That happens once the caller has
 it, or else sooner, with the duty to hand it back if the client ends first."""
 

@@ -47,6 +47,7 @@ class Failures:
         else:
             failure = self._more[node] = Failure(node, None, unattached(error))
         failure.add(1, self._session)
+        self._session.agenda.untold += failure not in self.untold
         self.untold[failure] = None
         return failure
 
@@ -59,6 +60,7 @@ class Failures:
 
     def _remove(self, failure: Failure) -> None:
         del self.untold[failure]
+        self._session.agenda.untold -= 1
         if failure.owner is None:
             del self._more[failure.node]
 

@@ -70,19 +70,18 @@ def test_a_forked_child_drops_the_client_and_the_parent_s_is_unharmed(nodes, uni
     assert output_of(nodes[0], source, unique) == [*["closed"] * 3, "child", *"012", "None"]
 
 
-def test_a_child_forked_during_another_thread_s_send_has_its_collector_and_can_connect(nodes):
+def test_a_child_forked_during_another_thread_s_send_can_connect(nodes):
     source = """
-        import contextlib, gc, threading
-        from rml.client.mail import sending
-        at_work, forked, gather = threading.Event(), threading.Event(), sending._gather
-        sending._gather = lambda *copy: (at_work.set(), forked.wait(), gather(*copy))
+        import contextlib, threading
+        at_work, forked = threading.Event(), threading.Event()
+        def send():
+            hold = lambda _: (at_work.set(), forked.wait())
+            parent.isend(parent.name, 0, bytes(1 << 20), inspect=hold).wait()
         with rml.connect() as parent:
-            threading.Thread(target=parent.send, args=(parent.name, 0, bytes(1 << 20))).start()
+            threading.Thread(target=send).start()
             at_work.wait()
-            print(gc.isenabled())
             if os.fork() == 0:
-                print(gc.isenabled())
-                with contextlib.suppress(rml.Closed):  # and not refused as being at work
+                with contextlib.suppress(rml.Closed):  # and does not wait for that thread
                     parent.nodes()
                 with rml.connect() as own:
                     own.send(parent.address, 1, b"child")
@@ -91,7 +90,7 @@ def test_a_child_forked_during_another_thread_s_send_has_its_collector_and_can_c
             forked.set()
             print(len(parent.recv(0).data), parent.recv(1, timeout=0).data.decode())
     """
-    assert output_of(nodes[0], source) == ["False", "True", str(1 << 20), "child"]
+    assert output_of(nodes[0], source) == [str(1 << 20), "child"]
 
 
 def test_a_child_does_not_keep_its_dead_parent_attached(nodes, unique):

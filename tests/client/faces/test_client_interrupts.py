@@ -1,158 +1,98 @@
-"""Ctrl-C at every point of a call at which Python could raise it.
+"""An interrupted call leaves its client usable, and has taken no message and no error."""
 
-The client may end over it. It never damages, repeats or reorders mail, and never hangs.
-"""
-
-import contextlib
 import gc
-import itertools
 import signal
+import subprocess
 import sys
-import threading
 
 import pytest
 
 import rml
-from rml.client.mail import sending
 from rml.limits import KIB, MIB
+from tests.support import ROOT
 from tests.support.client_rig import PATIENCE, drain, payload
-from tests.support.faces import in_background
-from tests.support.marks import slow_after
+from tests.support.faces import FACES
 
-pytestmark = pytest.mark.xdist_group("nodes")
+PARTS = ["receiving", "sending", "failing", "watching", "transferring", "gathering", "asking"]
 
-
-def interrupted(step, call, *arguments, kind=KeyboardInterrupt):
-    """Whether the call got as far as that step. Signals are seen on entry, and after a C call."""
-    steps, raised, came_out = itertools.count(), [], []
-
-    def interrupt(frame, event, _):
-        ours = frame.f_globals.get("__name__", "").startswith("rml.")
-        if ours and event in ("call", "c_return") and next(steps) == step:
-            raised.append(frame.f_code.co_qualname)
-            raise kind
-
-    gc.disable()  # a finalizer would swallow the interrupt
-    sys.setprofile(interrupt)
-    try:
-        call(*arguments)
-    except kind:
-        came_out = raised
-    finally:
-        sys.setprofile(None)
-        gc.enable()
-    assert came_out == raised, "the interrupt was swallowed"
-    return bool(raised)
+on_nodes = pytest.mark.xdist_group("nodes")
 
 
-@pytest.mark.parametrize("size", slow_after(1, [200 * KIB, 64, MIB + 9]))
-def test_a_send_delivers_all_or_nothing(nodes, size):
-    data = payload(size)
-    with nodes[0].connect() as receiver:
-        for step in itertools.count():
-            with nodes[0].connect() as sender:
-                sender.send(receiver.address, 0, data)
-                reached = interrupted(step, sender.send, receiver.address, 1, [data[:9], data[9:]])
-                with contextlib.suppress(rml.Closed):
-                    sender.send(receiver.address, 2, data, timeout=PATIENCE)
-            receiver.watch(sender.address)
-            got = []
-            with pytest.raises(rml.PeerLost):
-                for message in receiver.messages(source=sender.address, timeout=PATIENCE):
-                    got.append(message.tag if message.data == data else "damaged")
-            assert got in ([0], [0, 1], [0, 2], [0, 1, 2]), step
-            if not reached:
-                break
-    assert step > 20
+@pytest.mark.xdist_group("cramped")
+@pytest.mark.parametrize("weather", ["signals", "steps"])
+@pytest.mark.parametrize("kind", FACES)
+def test_every_call_in_a_storm(cramped, kind, weather):
+    sockets = [node.socket for node in cramped]
+    command = [sys.executable, "-m", "tests.client.faces.storms", kind, weather, *sockets]
+    ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert (ran.stderr, ran.stdout.split()) == ("", PARTS)
 
 
-@pytest.mark.parametrize("size", slow_after(1, [200 * KIB, 64]))
-def test_a_receive_misses_its_own_message_at_most(nodes, unique, size):
-    data = payload(size)
-    with nodes[0].connect() as sender:
-        for step in itertools.count():
-            for tag in range(3):
-                sender.send(unique, tag, data)
-            sender.flush()
-            with nodes[0].connect(unique) as first, contextlib.suppress(rml.Closed):
-                got, reached = [], interrupted(step, first.recv, 1)
-                got.append(first.recv(timeout=PATIENCE))
-            with nodes[0].connect(unique) as second:
-                got += drain(second)
-            assert [m.tag for m in got if m.data == data] in ([0, 1, 2], [0, 2]), step
-            if not reached:
-                break
-    assert step > 20
+@on_nodes
+@pytest.mark.parametrize("size", [64, 200 * KIB, 3 * MIB])
+def test_steady_traffic_runs_no_bytecode_but_the_call_s_own_line(nodes, size):
+    data, buffer, entered = payload(size), bytearray(size), set()
+
+    def exchange():
+        for _ in range(20):
+            one.send(other.address, 1, [data[:9], data[9:]], timeout=PATIENCE)
+            request = one.isend(other.address, 2, data)
+            rml.wait_any([request, posted], PATIENCE).wait()
+            other.recv_into(buffer, 2, "*/*", PATIENCE)
+            other.recv(1, one.address)
+
+    def note(frame, event, _):
+        if event == "call":
+            entered.add(frame.f_code.co_name)
+
+    with nodes[0].connect() as one, nodes[1].connect() as other:
+        posted = one.irecv(3)
+        exchange()
+        gc.collect()  # so that no finalizer is due
+        sys.setprofile(note)
+        try:
+            exchange()
+        finally:
+            sys.setprofile(None)
+    assert entered == {"exchange", "isend", "wait", "wait_any", "recv", "recv_into"}
 
 
-@pytest.mark.slow
-def test_a_put_leaves_later_puts_working(nodes):
-    data = payload(MIB + 9)
-    with nodes[0].connect() as owner, owner.expose(len(data)) as region:
-        for step in itertools.count():
-            with nodes[0].connect() as client, contextlib.suppress(rml.Closed):
-                reached = interrupted(step, client.put, region.key, data, 0, 1)
-                client.put(region.key, b"later", notify=2, timeout=PATIENCE)
-                assert owner.recv(2, timeout=PATIENCE).source == client.address
-            if not reached:
-                break
-    assert step > 20
+@on_nodes
+def test_an_interrupt_while_a_send_is_inspected_cancels_only_that(nodes):
+    def interrupt(_):
+        signal.default_int_handler(0, None)
 
-
-def signal_during_the_first_copy(monkeypatch, handler):
-    def gather(*arguments):
-        if not next(calls):
-            handler()
-        real(*arguments)
-
-    real, calls = sending._gather, itertools.count()
-    monkeypatch.setattr(sending, "_gather", gather)
-
-
-def test_an_interrupt_during_a_copy_spares_the_client(nodes, monkeypatch):
-    signal_during_the_first_copy(monkeypatch, lambda: signal.default_int_handler(0, None))
     with nodes[0].connect() as client:
         with pytest.raises(KeyboardInterrupt):
-            client.send(client.address, 1, payload(20 * MIB))
+            client.isend(client.address, 1, payload(20 * MIB), inspect=interrupt).wait(PATIENCE)
         client.send(client.address, 2, payload(MIB))
         assert client.recv(timeout=PATIENCE).data == payload(MIB)
 
 
-def test_a_signal_handler_is_refused_a_client_that_is_at_work(nodes, monkeypatch):
-    signal_during_the_first_copy(monkeypatch, lambda: client.send(client.address, 2, b""))
+@on_nodes
+def test_a_client_that_is_at_work_takes_sends_and_refuses_what_has_to_wait(nodes):
+    later, refused = [], []
+
+    def meddle(_):
+        data = bytearray(b"sent")
+        client.send(client.address, 2, data)
+        data.clear()
+        later.append(client.isend(client.address, 3, b"too"))
+        for call in (client.recv, client.flush, client.close):
+            with pytest.raises(rml.Error, match="interrupted at work"):
+                call()
+            refused.append(call)
+
     with nodes[0].connect() as client:
-        with pytest.raises(rml.Error, match="a signal handler cannot"):
-            client.send(client.address, 1, payload(20 * MIB))
+        client.isend(client.address, 1, b"first", inspect=meddle).wait(PATIENCE)
+        later[0].wait(PATIENCE)
         client.flush()
-        assert client.probe() is None
+        assert [message.data for message in drain(client)] == [b"first", b"sent", b"too"]
+    assert len(refused) == 3
 
 
-@pytest.mark.slow
-def test_a_handler_s_plain_exception_comes_out_of_a_collective(nodes, unique):
-    for step in itertools.count():
-        with nodes[0].connect() as root, nodes[0].connect() as other:
-            joining = in_background(other.group, unique, 2, PATIENCE)
-            group = root.group(unique, 2, PATIENCE)
-            joining.result(PATIENCE)
-            reached = interrupted(step, group.broadcast, b"x", group.rank, kind=ZeroDivisionError)
-        if not reached:
-            break
-    assert step > 20
-
-
-def test_a_handler_cannot_close_a_client_that_is_at_work(nodes, monkeypatch):
-    def handler():
-        for end in client.close, client.abort:
-            with pytest.raises(rml.Error, match="a signal handler cannot"):
-                end()
-
-    signal_during_the_first_copy(monkeypatch, handler)
-    with nodes[0].connect() as client:
-        client.send(client.address, 1, payload(MIB))
-        assert client.recv(timeout=PATIENCE).data == payload(MIB)
-
-
-def test_finalizers_may_send_on_a_busy_client(nodes):
+@on_nodes
+def test_finalizers_may_send_on_a_busy_client_whose_collector_stays_on(nodes):
     class Garbage:
         def __init__(self):
             self.cycle = self
@@ -160,30 +100,15 @@ def test_finalizers_may_send_on_a_busy_client(nodes):
         def __del__(self):
             client.send(receiver.address, 1, b"")
 
+    def look(_):
+        enabled.add(gc.isenabled())
+
+    enabled = set()
     with nodes[0].connect() as receiver, nodes[0].connect() as client:
         for _ in range(2000):
             Garbage()
-            client.isend(receiver.address, 0, b"").wait(PATIENCE)
+            client.isend(receiver.address, 0, b"", inspect=look).wait(PATIENCE)
         gc.collect()
         client.flush()
         assert sum(message.tag for message in drain(receiver)) == 2000
-
-
-def test_the_collector_is_on_again_however_clients_overlap(nodes):
-    with nodes[0].connect() as one, nodes[0].connect() as other:
-        inside, outer_done = threading.Event(), threading.Event()
-
-        def inner():
-            inside.set()
-            outer_done.wait(PATIENCE)
-
-        def outer():
-            overlapping = in_background(other._engine.agenda.whole, inner)
-            inside.wait(PATIENCE)
-            assert not gc.isenabled()
-            return overlapping
-
-        overlapping = one._engine.agenda.whole(outer)
-        outer_done.set()
-        overlapping.result(PATIENCE)
-    assert gc.isenabled()
+    assert enabled == {True}

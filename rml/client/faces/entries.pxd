@@ -1,0 +1,14 @@
+cimport cython
+
+from rml.client.faces.waiter cimport BaseWaiter
+from rml.client.mail.sending cimport Outlet
+
+
+cdef class Sending:
+    cdef readonly BaseWaiter _waiter
+    cdef readonly Outlet _outlet
+
+
+@cython.final
+cdef class Receiving:
+    cdef BaseWaiter _waiter

@@ -1,0 +1,72 @@
+# cython: nonecheck=False
+"""The ways into the calls of every message. They only take the arguments apart.
+
+On the stable ABI, Cython's own would pack those into a tuple and a dictionary first.
+"""
+
+cimport cython
+from cpython.object cimport PyObject
+
+cdef extern from "Python.h":
+    ctypedef struct PyMethodDef:
+        const char *ml_name
+        void *ml_meth
+        int ml_flags
+        const char *ml_doc
+    enum: METH_FASTCALL, METH_KEYWORDS
+    object PyDescr_NewMethod(void *kind, PyMethodDef *method)
+    PyObject *PyTuple_GetItem(items, Py_ssize_t index) except NULL
+
+
+cdef class Sending:
+    def __init__(self, BaseWaiter waiter not None, Outlet outlet not None):
+        self._waiter, self._outlet = waiter, outlet
+
+
+def send(Sending self, address, tag, data, timeout=None):
+    if self._waiter is None:
+        raise TypeError("this client was not made by connect")
+    return self._waiter.send(self._outlet, address, tag, data, timeout)
+
+
+cdef send_quickly(Sending self, PyObject **given, Py_ssize_t count, PyObject *keywords):
+    cdef tuple names = () if keywords == NULL else <tuple>keywords
+    cdef Py_ssize_t total = count if keywords == NULL else count + len(names)
+    cdef bint in_order = keywords == NULL or (total == 4 and <str>names[0] == "timeout")
+    if in_order and 3 <= count and total <= 4 and self._waiter is not None:
+        timeout = <object>given[3] if total == 4 else None
+        return self._waiter.send(
+            self._outlet, <object>given[0], <object>given[1], <object>given[2], timeout
+        )
+    values = [<object>given[index] for index in range(total)]
+    return send(self, *values[:count], **dict(zip(names, values[count:])))
+
+
+cdef PyMethodDef send_method = PyMethodDef(
+    b"send",
+    <void *>send_quickly,
+    METH_FASTCALL | METH_KEYWORDS,
+    b"send($self, /, address, tag, data, timeout=None)\n--\n\n"
+    b"Returns once daemons hold every byte that has not been received.",
+)
+
+
+class WithSend(Sending):
+    send = _send = PyDescr_NewMethod(<void *>Sending, &send_method)
+
+
+@cython.final
+cdef class Receiving:
+    """As a waiter's `Uninterrupted`."""
+
+    def __init__(self, BaseWaiter waiter not None):
+        self._waiter = waiter
+
+    def __getitem__(self, given):
+        return self._waiter.receive(
+            <object>PyTuple_GetItem(given, 0),
+            <object>PyTuple_GetItem(given, 1),
+            <object>PyTuple_GetItem(given, 2),
+            <object>PyTuple_GetItem(given, 3),
+            <object>PyTuple_GetItem(given, 4),
+        )
