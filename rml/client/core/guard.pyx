@@ -2,7 +2,7 @@
 """Lets one thread at a time work on a client, and keeps signals out of that work.
 
 Python runs a signal's handler, and raises what that raises, only in bytecode and where C asks it to:
-in `str`, `repr` and the formatting of an `int`. So all of the work is compiled, and calls those
+in `str`, `repr`, `os.fstat` and the formatting of an `int`. So all of the work is compiled, and calls those
 only by way of `shielded`.
 """
 

@@ -104,7 +104,7 @@ class Waiter(BaseWaiter):
         return self._make(None, None, timeout, start, *given)
 
     def _make(self, kind: Any, client: object, timeout: Seconds, start: Start, *given: Any) -> Any:
-        """Begins an operation and waits for it. Gives `kind(client, its result)`, or that result."""
+        """Begins an operation and waits. Gives `kind(client, its result)`, or that result."""
         seconds = self.checks.seconds(timeout)
         self.engine.enter()
         try:

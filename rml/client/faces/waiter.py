@@ -276,7 +276,7 @@ class Choice:
         self.operations: list[Operation] = []
         if not self.requests:
             raise ValueError("wait_any needs at least one request")
-        waiters = {}
+        waiters: dict[object, None] = {}
         for request in self.requests:
             if not isinstance(request, kind):
                 raise TypeError(

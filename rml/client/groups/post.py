@@ -4,7 +4,8 @@ from rml import limits
 from rml.client.core.session import Session
 from rml.client.groups.world import Launcher
 from rml.client.mail.lane import Receive
-from rml.client.mail.matching import Backlog, Mail
+from rml.client.mail.mail import Mail
+from rml.client.mail.matching import Backlog
 from rml.client.mail.queues import Source
 from rml.client.mail.receiving import Receiver
 from rml.client.mail.sending import Sender

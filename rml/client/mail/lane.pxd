@@ -4,7 +4,8 @@ from libc.stdint cimport int64_t, uint64_t
 from rml.client.core.arguments cimport Buffer
 from rml.client.core.operation cimport Agenda
 from rml.client.core.session cimport Session
-from rml.client.mail.matching cimport Asking, Backlog, Mail, Posted
+from rml.client.mail.mail cimport Mail
+from rml.client.mail.matching cimport Asking, Backlog, Posted
 from rml.client.mail.queues cimport Source
 from rml.client.mail.receipts cimport Receipts
 from rml.client.mail.streams cimport Stream

@@ -8,7 +8,8 @@ from rml import errors
 from rml.client.core.arguments import Buffer
 from rml.client.core.session import Session
 from rml.client.mail import queues
-from rml.client.mail.matching import Asking, Backlog, Mail, Posted
+from rml.client.mail.mail import Mail
+from rml.client.mail.matching import Asking, Backlog, Posted
 from rml.client.mail.queues import Source
 from rml.client.mail.receipts import Receipts
 from rml.client.mail.streams import Stream

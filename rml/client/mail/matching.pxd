@@ -1,30 +1,12 @@
 cimport cython
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
-from rml.client.core.arguments cimport Buffer
 from rml.client.core.operation cimport Operation
+from rml.client.mail.mail cimport Mail
 from rml.client.mail.queues cimport Queues, Source
 
 cdef int BY_TAG, BY_NODE, BY_NAME, ASIDE, _BY_NUMBER, _KEYS
 cdef Source ANYONE
-
-
-@cython.final
-cdef class Mail:
-    cdef readonly uint64_t number, tag
-    cdef readonly Source source
-    cdef readonly Py_ssize_t size
-    cdef readonly uint32_t missed
-    cdef public bint taken, slow
-    cdef readonly bint uncollected
-    cdef readonly int place
-    cdef readonly object data
-    cdef readonly Buffer lent
-    cdef readonly bytes description
-
-    cpdef bint streamed(self) except -1
-    cpdef keep(self, data)
-    cpdef own(self)
 
 
 cdef class Asking(Operation):

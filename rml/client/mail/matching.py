@@ -3,11 +3,9 @@
 
 from typing import Any
 
-import cython  # only for the compiler
-
-from rml.client.core.arguments import Buffer
 from rml.client.core.operation import Operation
 from rml.client.mail import queues
+from rml.client.mail.mail import Mail
 from rml.client.mail.queues import Queues, Source
 
 BY_TAG, BY_NODE, BY_NAME, ASIDE = queues.BY_TAG, queues.BY_NODE, queues.BY_NAME, queues.ASIDE
@@ -15,35 +13,6 @@ _BY_NUMBER = ASIDE | BY_TAG
 _KEYS = (1 << ASIDE) - 1  # a bit for each shape that a receive can have
 
 ANYONE = Source(None, None)
-
-
-@cython.no_gc  # a million of them would keep the collector busy
-class Mail:
-    """A message that has come. Its bytes are in `data`, in `lent` or where `description` says."""
-
-    number: int  # in the order of coming
-    tag: int
-    source: Source
-    size: int
-    missed: int
-    data: bytes | memoryview | None
-    lent: Buffer | None  # the ring that brought it, or the buffer of the receive that has it
-    description: bytes | None  # of a large one, while it lies in the arena
-    taken: bool  # the daemon has been told that it may forget it
-    slow: bool  # a stream that its sender holds up
-    uncollected: bool  # a request that is done has it
-    place: int  # in a backlog; or zero
-
-    def streamed(self) -> bool:
-        return self.description is not None and len(self.description) == 8
-
-    def keep(self, data: bytes | memoryview) -> None:
-        self.data, self.lent, self.description = data, None, None
-
-    def own(self) -> None:
-        """Its bytes no longer depend on memory that was lent."""
-        if self.lent is not None:
-            self.keep(self.lent.copy(self.size))
 
 
 class Asking(Operation):

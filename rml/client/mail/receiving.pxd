@@ -6,7 +6,7 @@ from rml.client.core.operation cimport Agenda
 from rml.client.core.port cimport Port
 from rml.client.core.session cimport Session
 from rml.client.mail.lane cimport Lane, Receive
-from rml.client.mail.matching cimport Mail
+from rml.client.mail.mail cimport Mail
 from rml.client.mail.queues cimport Source
 from rml.client.mail.taking cimport Takings
 

@@ -5,7 +5,7 @@ from rml import address, errors, limits
 from rml.client.core.arguments import Checks
 from rml.client.core.session import Session
 from rml.client.mail.lane import Lane, Receive
-from rml.client.mail.matching import Mail
+from rml.client.mail.mail import Mail
 from rml.client.mail.queues import Source
 from rml.client.mail.taking import Takings
 from rml.formats import records

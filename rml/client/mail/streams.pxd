@@ -2,7 +2,7 @@ cimport cython
 
 from rml.client.core.arguments cimport Buffer
 from rml.client.core.session cimport Session
-from rml.client.mail.matching cimport Mail
+from rml.client.mail.mail cimport Mail
 
 
 @cython.final

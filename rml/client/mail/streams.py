@@ -6,7 +6,7 @@ from collections import deque
 
 from rml.client.core.arguments import Buffer
 from rml.client.core.session import Session
-from rml.client.mail.matching import Mail
+from rml.client.mail.mail import Mail
 from rml.formats.notes import Command
 
 

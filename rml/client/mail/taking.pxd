@@ -3,7 +3,7 @@ from libc.stdint cimport uint64_t
 
 from rml.client.core.port cimport Port
 from rml.client.core.session cimport Session
-from rml.client.mail.matching cimport Mail
+from rml.client.mail.mail cimport Mail
 
 cdef int ONLY_COPIES, STALLED, WITHDRAWALS, KEEP, LET_GO
 cdef long ARENA_START

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from rml.client.core.session import Session
 from rml.client.mail.loans import Loan
-from rml.client.mail.matching import Mail
+from rml.client.mail.mail import Mail
 from rml.client.mail.streams import Stream
 from rml.formats import records
 from rml.formats.notes import Command
@@ -156,11 +156,13 @@ class Takings:
         try:
             descriptor = segment.create("rml:returns", size)
             try:
-                for part in map(memoryview, parts):
-                    while part:
-                        part = part[os.write(descriptor, part) :]
+                for part in parts:
+                    rest = memoryview(part)
+                    while rest:
+                        rest = rest[os.write(descriptor, rest) :]
                 self._session.pass_descriptor(descriptor)
-                self._session.tell(Command.HAND_BACK, os.fstat(descriptor).st_ino, size)
+                inode = self._session.shielded(os.fstat, descriptor).st_ino
+                self._session.tell(Command.HAND_BACK, inode, size)
             finally:
                 os.close(descriptor)
         except OSError:

@@ -55,16 +55,17 @@ class Regions:
         return _Exposing(self, self._expose(length, address.plain_text(access, "access")))
 
     def _expose(self, size: int, access: str) -> Steps[Exposed]:
+        shielded = self._session.shielded
         try:
             descriptor = segment.create("rml:region", size)
             try:
-                buffer = segment.view_of(segment.map_sealed(descriptor, size))
-                inode = os.fstat(descriptor).st_ino
+                buffer = segment.view_of(shielded(segment.map_sealed, descriptor, size))
+                inode = shielded(os.fstat, descriptor).st_ino
                 self._session.pass_descriptor(descriptor)
             finally:
                 os.close(descriptor)
         except OSError as error:
-            text = self._session.shielded(_CANNOT_MAKE.format, size, error.strerror)
+            text = shielded(_CANNOT_MAKE.format, size, error.strerror)
             raise errors.Error(text) from None
         exposed = Exposed(next(self._numbers), buffer, access)
         insort(self._exposed, exposed, key=_START)

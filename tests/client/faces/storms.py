@@ -169,7 +169,8 @@ class Trial:
                 sent = await self.attempt(lambda: client.isend(to, tag, data), waits=False)
                 sent = sent if sent is INTERRUPTED else await self.insist(lambda: sent.wait())
             returned += [] if sent is INTERRUPTED else [tag]
-        await self.insist(lambda: client.send(to, 0, b""))
+        await self.insist(lambda: client.isend(to, 0, b""), waits=False)
+        await self.insist(lambda: client.flush())
         arrived = receiving.result(PATIENCE)
         assert arrived == sorted({*arrived, *returned})
         assert [tag for tag in arrived if tag and not tag % 3] == [t for t in returned if not t % 3]

@@ -25,7 +25,8 @@ def test_every_call_in_a_storm(cramped, kind, weather):
     sockets = [node.socket for node in cramped]
     command = [sys.executable, "-m", "tests.client.faces.storms", kind, weather, *sockets]
     ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert (ran.stderr, ran.stdout.split()) == ("", PARTS)
+    assert not ran.stderr, ran.stderr
+    assert ran.stdout.split() == PARTS
 
 
 @on_nodes

@@ -1,0 +1,24 @@
+cimport cython
+from libc.stdint cimport uint32_t, uint64_t
+
+from rml.client.core.arguments cimport Buffer
+from rml.client.mail.queues cimport Source
+
+
+@cython.final
+@cython.no_gc
+cdef class Mail:
+    cdef readonly uint64_t number, tag
+    cdef readonly Source source
+    cdef readonly Py_ssize_t size
+    cdef readonly uint32_t missed
+    cdef public bint taken, slow
+    cdef readonly bint uncollected
+    cdef readonly int place
+    cdef readonly object data
+    cdef readonly Buffer lent
+    cdef readonly bytes description
+
+    cpdef bint streamed(self) except -1
+    cpdef keep(self, data)
+    cpdef own(self)
