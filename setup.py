@@ -11,7 +11,7 @@ JOBS = min(len(os.sched_getaffinity(0)), 8)
 FLAGS = ["-std=gnu11", "-fvisibility=hidden", "-fno-plt", "-Wno-unused-const-variable"]
 FLAGS += [] if "-O" in os.environ.get("CFLAGS", "") else ["-O2", "-g0"]
 # The error catches a cimported cpdef method that is passed on, which Cython would call wrongly.
-FOR_CYTHON = ["-include", "counting.h", "-Werror=incompatible-pointer-types"]
+FOR_CYTHON = ["-include", "prelude.h", "-Werror=incompatible-pointer-types"]
 DIRECTIVES = {
     "annotation_typing": False,  # annotations are mypy's
     "auto_pickle": False,
@@ -44,6 +44,8 @@ def cython_sources() -> list[Path]:
 def compiled(paths: list[Path]) -> list[Extension]:
     names = {".".join(path.with_suffix("").parts): str(path) for path in paths}
     modules = [extension(name, [source], *FOR_CYTHON) for name, source in names.items()]
+    for module in modules:
+        module.define_macros += [("RML_CLIENT", "1")] * module.name.startswith("rml.client.")
     return cythonize(
         modules, build_dir="build/cython", nthreads=JOBS, quiet=True, compiler_directives=DIRECTIVES
     )
