@@ -45,8 +45,14 @@ HANDSHAKE_TIMEOUT = 10.0  # seconds that they have for it
 LEAVE_TIMEOUT = 1.0  # seconds for a stopping daemon to tell the cluster
 CONTROL_FAREWELL = 1.0  # seconds for the last words on a connection
 LOOKUP_THREADS = 8  # that read address files
+TUNNELS = 8  # control connections over one link
+TUNNEL_PIECE = 32 * KIB  # under way in each, either way
 WITNESSES = 16  # nodes that a leaver tries, when no connected one will pass its word on
 KEY_FILE_SIZE = 64 * KIB
+
+# Done for many watches, leases or clients before mail gets a turn.
+CHORES_A_TURN = 512
+ENDINGS_A_TURN = 16
 
 # Fabric endpoints. Each limit holds for one endpoint.
 SMALL_BUFFERS = 512  # for frames up to SMALL_FRAME

@@ -16,6 +16,7 @@ from rml.daemon.allocator import Allocator
 from rml.daemon.clock import PatientClock
 from rml.daemon.config.keyfile import ClusterKey
 from rml.daemon.config.settings import Settings
+from rml.daemon.control.detour import Detours
 from rml.daemon.control.plane import ControlPlane, Wakeup
 from rml.daemon.drain import drain
 from rml.daemon.fabric import Fabric
@@ -31,7 +32,7 @@ from rml.protocol.membership.table import Membership
 from rml.protocol.node import Node
 from rml.protocol.timers import Timers
 from rml.providers.pyfabric import library
-from rml.providers.quirks import known_names
+from rml.providers.quirks import known_names, quirks_of
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,8 @@ class Daemon:
         )
         self._progress = progress = Progress(node, clock, settings.hot_window)
         self._fabric = Fabric(site, node, progress)
+        # A detour is tried to every node that has died, too.
+        fragile = any(quirks_of(each.name).aborts for each in site.endpoints)
         self._control = ControlPlane(
             membership,
             wakeup,
@@ -70,6 +73,7 @@ class Daemon:
             clock=clock.now,
             take_news=self._take_news,
             met_at=self._met_at,
+            detours=None if fragile else Detours(node.tunnels, progress.stir),
         )
         self._welcome = {
             "node": name,

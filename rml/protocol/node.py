@@ -23,6 +23,7 @@ from rml.protocol.membership.table import Membership
 from rml.protocol.regions.initiator import Initiator
 from rml.protocol.regions.owner import Regions
 from rml.protocol.timers import Alarm, Timers
+from rml.protocol.tunnels import Tunnels
 from rml.protocol.watches import Watches
 
 _LOOPBACK_TURN = 2 * limits.PIECE  # bytes moved within the node before others get a turn
@@ -46,6 +47,7 @@ class Node:
         self.initiator = Initiator(network)
         self.watches = Watches(network, self.office.flows)
         self.groups = Groups(network, self.office.flows)
+        self.tunnels = Tunnels(network)
         self.rendezvous = Rendezvous(network)
         self._fates = Fates(network, self.watches)
         self._greeting = Alarm(timers, self._greet_parent)
@@ -72,6 +74,9 @@ class Node:
             Call.UNWATCH: self.watches.unsubscribe,
             Call.WATCHING: self.watches.watching,
             Call.PRESENCE: self.watches.presence,
+            Call.TUNNEL_OPEN: self.tunnels.opened,
+            Call.TUNNEL_DATA: self.tunnels.data,
+            Call.TUNNEL_CLOSE: self.tunnels.closed,
             Call.JOIN: self.rendezvous.join,
             Call.UNJOIN: self.rendezvous.unjoin,
             Call.FORMED: self.groups.formed,

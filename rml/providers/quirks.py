@@ -37,6 +37,7 @@ class Quirks:
     # The first library version in which a message longer than the buffer is written past its end.
     # Whoever reaches the port can send one, and no guard page helps: the next lands further on.
     overruns_from: tuple[int, int] | None = None
+    aborts: bool = False  # the process, on a send to a dead peer
     never: str = ""  # why it is not opened even then
     waitable: bool = False  # its CQ has a descriptor that is worth sleeping on
     longest_sleep: float = 0.002
@@ -88,8 +89,8 @@ _TABLE = {
         never_reconnects=True,
         quiet_before_close=True,
     ),
-    "psm3": Quirks(30, only_when_named=_ABORTS),
-    "psm2": Quirks(31, only_when_named=_ABORTS),
+    "psm3": Quirks(30, only_when_named=_ABORTS, aborts=True),
+    "psm2": Quirks(31, only_when_named=_ABORTS, aborts=True),
     "shm": Quirks(
         60,
         hardware=False,

@@ -38,7 +38,7 @@ PLANTED = {
     "nothing is replayed": (MAIL, emptied(SEQUENCE, "def replay(self) -> int:", "0")),
     "a watch may begin twice": (
         FUZZER,
-        Bug("protocol/watches.py", "if (conversation, number) in self._subscribers:", "if False:"),
+        Bug("protocol/watches.py", "if number in subscribers:", "if False:"),
     ),
     "a node never refutes": (MEMBERSHIP, Bug(TABLE, "elif state != UP and", "elif False and")),
     "another's verdict is trusted": (
@@ -97,7 +97,7 @@ PLANTED = {
     "a stranded transfer waits on": (REGIONS, emptied(STEPS, "def given_up(self) -> None:")),
     "clients overtake each other": (
         LATE_WRITES,
-        Bug("protocol/regions/order.py", "return other", "return None"),
+        Bug("protocol/regions/spans.py", "return other", "return None"),
     ),
     "a write is repeated without a fence": (
         LATE_WRITES,

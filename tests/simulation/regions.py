@@ -259,6 +259,6 @@ class Regions(Scenario):
         return {
             "regions": host.node.regions.summary()["count"],
             "leases": host.node.initiator.leases,
-            "writes": list(host.node.initiator.order),
+            "writes": any(map(host.node.initiator.order.unfinished, self.world.hosts)),
             "conversations in use": host.conversations_in_use(),
         }

@@ -5,6 +5,7 @@ import errno
 import logging
 import socket
 from collections.abc import Callable
+from functools import partial
 
 import trio
 
@@ -12,10 +13,12 @@ from rml import limits
 from rml.address import format_host_port
 from rml.daemon.config.interface import read_target, resolve_listen_host
 from rml.daemon.config.keyfile import ClusterKey
+from rml.daemon.control.detour import Detours
 from rml.daemon.control.tls import TlsStream, explain
 from rml.errors import SetupError
 from rml.protocol.membership.admission import Cause, Failure
 from rml.protocol.membership.connector import Action, Close, Dial, Send
+from rml.protocol.membership.dialer import OVER_THE_FABRIC
 from rml.protocol.membership.messages import Decoder, Garbled, Message, encode
 from rml.protocol.membership.overlay import Overlay
 from rml.protocol.membership.table import Membership
@@ -87,12 +90,14 @@ class ControlPlane:
         clock: Callable[[], float],
         take_news: Callable[[], None],
         met_at: Callable[[str], None],
+        detours: Detours | None = None,
     ) -> None:
         """`take_news` is called as soon as the membership has any. `met_at` is told this host's
         address on its first connection with another host, if that is not the advertised one. It
         runs before the hello is made, so it may still advertise another."""
         self._membership = membership
-        self._overlay = Overlay(membership)
+        self._overlay = Overlay(membership, detours=detours is not None)
+        self._detours = detours
         self._stir = wakeup
         self._take_news = take_news
         self._met_at = met_at
@@ -125,17 +130,23 @@ class ControlPlane:
         overlay = self._overlay
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._accept, nursery)
-            while overlay.fatal is None:
-                self._stir.event = trio.Event()
-                self._step(nursery)
-                if overlay.departed:
-                    self._departed.set()
-                with trio.move_on_after(max(0.0, overlay.deadline - self._clock())):
-                    await self._stir.event.wait()
+            with self._taking_detours(nursery):
+                while overlay.fatal is None:
+                    self._stir.event = trio.Event()
+                    self._step(nursery)
+                    if overlay.departed:
+                        self._departed.set()
+                    with trio.move_on_after(max(0.0, overlay.deadline - self._clock())):
+                        await self._stir.event.wait()
             await self._flush(nursery)
             nursery.cancel_scope.cancel()
         self._departed.set()  # it is no member, so it has nobody to take leave of
         raise SetupError(overlay.fatal)
+
+    def _taking_detours(self, nursery: trio.Nursery) -> contextlib.AbstractContextManager[None]:
+        if self._detours is None:
+            return contextlib.nullcontext()
+        return self._detours.listening(nursery, partial(self._take_call, nursery))
 
     def _step(self, nursery: trio.Nursery) -> None:
         for action in self._overlay.step(self._clock()):
@@ -160,7 +171,7 @@ class ControlPlane:
         match action:
             case Dial(number, address):
                 self._channels[number] = _Channel()
-                nursery.start_soon(self._dial, number, address)
+                nursery.start_soon(self._dial, number, address, nursery)
             case Send(number, message) if number in self._channels:
                 self._send(number, message)
             case Close(number) if number in self._channels:
@@ -195,9 +206,12 @@ class ControlPlane:
                 await trio.sleep(_ACCEPT_PAUSE)
                 await self._drop_oldest_stranger()
                 continue
-            scope = trio.CancelScope(deadline=trio.current_time() + limits.HANDSHAKE_TIMEOUT)
-            self._strangers[scope] = trio.current_time()
-            nursery.start_soon(self._answer, accepted, format_host_port(*origin[:2]), scope)
+            self._take_call(nursery, accepted, format_host_port(*origin[:2]))
+
+    def _take_call(self, nursery: trio.Nursery, accepted: socket.socket, origin: str) -> None:
+        scope = trio.CancelScope(deadline=trio.current_time() + limits.HANDSHAKE_TIMEOUT)
+        self._strangers[scope] = trio.current_time()
+        nursery.start_soon(self._answer, accepted, origin, scope)
 
     async def _drop_oldest_stranger(self) -> None:
         if self._strangers:
@@ -233,10 +247,14 @@ class ControlPlane:
                 with channel.scope:
                     await self._converse(number, stream)
 
-    async def _dial(self, number: int, address: str) -> None:
+    async def _dial(self, number: int, address: str, nursery: trio.Nursery) -> None:
         try:
             with self._channels[number].scope:
-                connected = await self._connect(address)
+                if self._detours and address.startswith(OVER_THE_FABRIC):
+                    node = address.removeprefix(OVER_THE_FABRIC)
+                    connected = await self._detours.dial(node, nursery)
+                else:
+                    connected = await self._connect(address)
                 self._overlay.reached(number, self._clock())
                 with contextlib.closing(TlsStream(connected, self._client_context)) as stream:
                     await stream.handshake()

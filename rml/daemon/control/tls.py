@@ -25,7 +25,8 @@ class TlsStream:
         """Takes the socket over."""
         with connected:
             connected.setblocking(False)
-            connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if connected.family != socket.AF_UNIX:
+                connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._socket = context.wrap_socket(
                 connected,
                 server_side=context.protocol == ssl.PROTOCOL_TLS_SERVER,
@@ -37,6 +38,8 @@ class TlsStream:
 
     def outward_address(self) -> str | None:
         """This end's address, unless it is of no use to other hosts."""
+        if self._socket.family == socket.AF_UNIX:
+            return None
         host = str(self._socket.getsockname()[0]).removeprefix("::ffff:")
         return None if ipaddress.ip_address(host).is_loopback else host
 

@@ -74,8 +74,7 @@ class Requests(RegionRequests):
     def close(self) -> None:
         for route in self._routes.values():
             route.abandon()
-        for watch in self._watches.values():
-            self._node.watches.remove(watch)
+        self._node.watches.remove_all(self._watches.values())
         why = "has closed" if self.said_goodbye else "is lost"
         for seat in self._seats.values():
             self._node.groups.leave(seat, why)

@@ -22,6 +22,7 @@ class Call(IntEnum):
     LEASE, READ, WRITTEN, ATOMIC, FENCE, SETTLE, RELEASE, REVOKE = range(40, 48)
     WATCH, UNWATCH, WATCHING, PRESENCE = range(50, 54)
     JOIN, UNJOIN, FORMED, UNFIT, DEPARTED, BOWED_OUT = range(60, 66)
+    TUNNEL_OPEN, TUNNEL_DATA, TUNNEL_CLOSE = range(70, 73)
 
 
 LAYOUTS: dict[int, struct.Struct] = {
@@ -50,6 +51,8 @@ RESULTS: dict[int, Any] = {
     Call.FENCE: Keys,
     Call.SETTLE: None,
     Call.FORMED: bool,
+    Call.TUNNEL_OPEN: None,
+    Call.TUNNEL_DATA: None,
 }
 
 

@@ -10,6 +10,7 @@ from rml.protocol.membership.admission import Cause, Failure
 from rml.protocol.membership.member import Member
 from rml.protocol.membership.table import UP, Membership
 
+OVER_THE_FABRIC = "the fabric to "  # and a name
 _SEARCH_DIALS = 3  # that one daemon makes to missing nodes in a round
 _SEARCHERS = 16  # about as many daemons of a large cluster look for each missing node
 
@@ -17,12 +18,16 @@ log = logging.getLogger("rml.membership")
 
 
 class Target(NamedTuple):
-    address: str  # HOST[:PORT] or @PATH
+    address: str  # HOST[:PORT], @PATH, or one that begins with OVER_THE_FABRIC
     expects: str | None = None  # None for a join target, where any member will do
 
     @classmethod
     def of(cls, member: Member) -> "Target":
         return cls(member.where, member.name)
+
+    @classmethod
+    def detour_to(cls, member: Member) -> "Target":
+        return cls(OVER_THE_FABRIC + member.name, member.name)
 
 
 @dataclass

@@ -18,7 +18,7 @@ from rml.protocol.membership.dialer import Dialer, Target
 from rml.protocol.membership.failure_detector import FailureDetector
 from rml.protocol.membership.member import Member
 from rml.protocol.membership.messages import Beat, Goodbye, Message, News, Taken
-from rml.protocol.membership.table import LEFT, Membership
+from rml.protocol.membership.table import LEFT, SUSPECT, Membership
 from rml.protocol.membership.timing import Timing
 
 log = logging.getLogger("rml.membership")
@@ -37,7 +37,9 @@ class _Connection:
 
 
 class Overlay:
-    def __init__(self, membership: Membership) -> None:
+    def __init__(self, membership: Membership, detours: bool = False) -> None:
+        """With `detours`, the carrier can dial over the fabric."""
+        self._detours = detours
         self._membership = membership
         self._timing = membership.timing
         self._actions: list[Action] = []
@@ -140,15 +142,22 @@ class Overlay:
         for member in detector.step(now):
             # A node that the limit leaves undialled becomes suspect, and refutes if it is alive.
             if dialer.attempts < limits.CONTROL_DIALS or member.name in detector.neighbours:
-                self._wake_at(self._connector.dial(Target.of(member), now))
+                self._wake_at(self._dial(member, now))
         for member in dialer.search(now):
             if not self._fresh(member.name, now):
-                self._connector.dial(Target.of(member), now)
+                self._dial(member, now)
         for target in dialer.unjoined():
             self._wake_at(self._connector.dial(target, now))
         if rival := self._admission.rival:
             self._wake_at(self._connector.dial(Target.of(rival), now))
         self._wake_at(min(detector.deadline, dialer.next_search))
+
+    def _dial(self, member: Member, now: float) -> float:
+        """Returns when to try again. A suspect may be cut off only from the control network."""
+        again = self._connector.dial(Target.of(member), now)
+        if self._detours and self._membership.state(member.name) == SUSPECT:
+            return min(again, self._connector.dial(Target.detour_to(member), now))
+        return again
 
     def _seek_witness(self, now: float) -> None:
         """Find a node that stays, to tell the rest that this one has left."""

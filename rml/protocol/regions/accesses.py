@@ -35,7 +35,9 @@ class Access:
         self.offset = offset
         self.size = size
         self.write = write
-        self.followers: list[Callable[[], None]] = []  # are called when it has finished
+        self.followers: list[
+            Callable[[], None]
+        ] = []  # are called when it is in line, or has finished
 
     @property
     def pinned(self) -> bool:

@@ -52,7 +52,7 @@ class Initiator:
                 Leases(self._network, self.order, conversation, self.leases)
             self.leases[conversation].add(access)
         elif isinstance(access, Atomic):
-            access.in_line = True
+            self.order.sent(access)
             answered = partial(self._applied, access, conversation)
             conversation.request(answered, Call.ATOMIC, access.key, access.offset, *access.operands)
 
@@ -62,7 +62,7 @@ class Initiator:
 
     def settle(self, node: str, done: Respond) -> None:
         """Answers once no write to `node` that has failed can land, or with why that is unsure."""
-        failed = [each for each in self.order if each.error and each.node == node]
+        failed = [each for each in self.order.unfinished(node) if each.error]
         after_all(failed, partial(self._ask_owner, node, done))
 
     def _ask_owner(self, node: str, done: Respond) -> None:

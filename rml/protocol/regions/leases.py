@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from rml import errors, limits
+from rml.protocol.chores import Chores
 from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
 from rml.protocol.links.network import Network
@@ -36,6 +37,7 @@ class Leases:
         self._bytes = self._steps = 0
         self._window = limits.PIECE
         self._pumping = False
+        self._chores = Chores(network.timers)
         self._idle = Alarm(network.timers, self._release_idle)
         conversation.parties[self] = self._ended
         table[conversation] = self
@@ -141,14 +143,16 @@ class Leases:
             self._fail(self._by_number[number], errors.AccessDenied("the region has been closed"))
 
     def _release_idle(self) -> None:
-        for lease in list(self._by_number.values()):
-            if not lease.used and not lease.transfers:
-                self.revoke(lease.number or 0)
-            lease.used = False
+        self._chores.add(self._release_if_idle, self._by_number.values())
         if self._leases or self._by_number:
             self._idle.within(limits.LEASE_IDLE)
         else:
             del self._conversation.parties[self], self._table[self._conversation]
+
+    def _release_if_idle(self, lease: Lease) -> None:
+        if not lease.used and not lease.transfers:
+            self.revoke(lease.number or 0)
+        lease.used = False
 
     def _ended(self, error: errors.DeliveryError) -> None:
         self._idle.cancel()
