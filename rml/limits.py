@@ -50,9 +50,9 @@ TUNNEL_PIECE = 32 * KIB  # under way in each, either way
 WITNESSES = 16  # nodes that a leaver tries, when no connected one will pass its word on
 KEY_FILE_SIZE = 64 * KIB
 
-# Done for many watches, leases or clients before mail gets a turn.
-CHORES_A_TURN = 512
-ENDINGS_A_TURN = 16
+# What is seen to before mail gets a turn.
+CHORES_A_TURN = 512  # watches, regions or leases
+DESCRIPTORS_A_STEP = 64  # each may be the end of a client
 
 # Fabric endpoints. Each limit holds for one endpoint.
 SMALL_BUFFERS = 512  # for frames up to SMALL_FRAME
@@ -218,6 +218,7 @@ LINK_FAREWELL = 0.5  # seconds for peers to acknowledge that a stopping daemon t
 PROBES = 256  # unanswered, that a link remembers
 RELAY_QUEUE = 4 * MIB  # for one destination
 RELAY_POOL = 32 * MIB
+RELAY_CANDIDATES = 64  # looked at for one round of probes
 RELAY_HOPS = 4
 TRANSFER_WINDOW = 8 * MIB  # of puts and gets, to one node
 TRANSFER_STEPS = 64

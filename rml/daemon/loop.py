@@ -8,6 +8,7 @@ from math import inf
 from rml.daemon.clock import PatientClock
 from rml.daemon.pacing import FEW_SOURCES, GATHERING, Pacing
 from rml.ipc._native import Bell, Spinner
+from rml.limits import DESCRIPTORS_A_STEP
 from rml.protocol.node import Node
 
 _EDGE = select.EPOLLIN | select.EPOLLET
@@ -136,7 +137,7 @@ class Loop:
         self._handle_descriptors(0)
 
     def _handle_descriptors(self, timeout: float) -> bool:
-        events = self._epoll.poll(timeout)
+        events = self._epoll.poll(timeout, DESCRIPTORS_A_STEP)
         if timeout:
             self._timers.now = self._clock.now()
         for fd, _ in events:

@@ -16,9 +16,9 @@ _NEXT_TURN = 1e-6
 class Chores:
     """They are done in the order in which they came, and at once unless a slice is used up."""
 
-    def __init__(self, timers: Timers, a_turn: int = limits.CHORES_A_TURN) -> None:
+    def __init__(self, timers: Timers) -> None:
         self._waiting: deque[Iterator[Callable[[], object]]] = deque()
-        self._a_turn = self._left = a_turn
+        self._left = limits.CHORES_A_TURN
         self._working = False
         self._next = Alarm(timers, self._next_turn)
 
@@ -28,7 +28,7 @@ class Chores:
             self._work()
 
     def _next_turn(self) -> None:
-        self._left = self._a_turn
+        self._left = limits.CHORES_A_TURN
         if self._waiting:
             self._work()
 

@@ -145,6 +145,23 @@ def test_a_relay_is_left_once_the_direct_way_is_open(lan):
             until(lambda: peer(a, "b")["via"] is None)
 
 
+@pytest.mark.parametrize(
+    ("how", "encrypt"), slow_after(1, [("drop", None), ("reject with tcp reset", False)])
+)
+def test_a_node_cut_off_from_the_control_network_alone_is_not_lost(lan, how, encrypt):
+    with cluster(providers=["tcp"], peer_timeout=4, encrypt=encrypt) as nodes:
+        a, b, c = lan.start(nodes, "abc")
+        rules = [f"tcp {side}port 7437 {how}" for side in "sd"]
+        with lan["b"].filtering(*rules):
+            c.kill()
+            for node in a, b:
+                until_state(node, "c", "lost")  # which takes as long as losing each other would
+            c.restart()  # b can hear of that only over the fabric
+            with both_ways(b, c):
+                pass
+        assert not any("node a is lost" in n.log() or "node b is lost" in n.log() for n in nodes)
+
+
 @pytest.mark.parametrize("target", ["a", "*"])
 def test_both_sides_watchers_hear_of_a_cut_that_only_one_side_sends_into(lan, target):
     with cluster(providers=["tcp"], peer_timeout=2) as nodes:

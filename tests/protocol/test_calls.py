@@ -108,10 +108,10 @@ def test_a_roster_that_comes_again_while_the_group_parts(monkeypatch):
     rig.until(lambda: member.formed)
 
     class Flow:
-        key = type("Key", (), {"group": member.outcome[0] + 1})
         when_stored = stored.append
 
-    monkeypatch.setattr(b.flows, "from_client", lambda name: [Flow])
+    local = member.outcome[0] + 1
+    monkeypatch.setattr(b.flows, "in_group", lambda name, group: [Flow] * (group == local))
     b.run(member.leave)
     b.run(formed, rosters[0][0], lambda result: None, *rosters[0][2:])
     b.run(stored[0], None)

@@ -23,6 +23,7 @@ class Scenario:
     def __init__(self, seed):
         self.peer_timeout = (2.0, 5.0, 15.0)[seed % 3]
         self.network = Network(seed, self.peer_timeout, latency=self.peer_timeout / 500)
+        self.network.detours = seed % 5 != 4
         self.random = self.network.random
         self.daemons = []
         self.may_lose = lambda observer, name: False
@@ -222,6 +223,24 @@ def one_way_firewall(scenario):
     scenario.network.firewalled.clear()
 
 
+def control_network_fails(scenario):
+    """For some nodes or for all, while the fabric works. A death is still noticed meanwhile."""
+    network, daemons = scenario.network, scenario.daemons
+    if network.detours:
+        cut_off = scenario.random.sample(daemons, scenario.random.choice([1, 2, len(daemons)]))
+        for one, other in itertools.product(cut_off, daemons):
+            network.control_cut |= {(one.host, other.host), (other.host, one.host)}
+        scenario.wait(3)
+        scenario.agree(within=0)
+        if len(daemons) > 2 and scenario.random.random() < 0.5:
+            (victim,) = scenario.take(1)
+            victim.kill()
+            scenario.wait(1)
+            scenario.expect(scenario.daemons, [victim], "lost")
+            scenario.wait(1)
+        network.control_cut.clear()
+
+
 def restart(scenario):
     """On the same port or elsewhere, before or after the old life is lost."""
     (old,) = scenario.take(1)
@@ -266,7 +285,14 @@ def superseded_sleeper(scenario):
 
 FAULTS = [
     *(kill, leave, pause, short_pause, partition, short_partition, broken_edge),
-    *(gateway, one_way_firewall, restart, duplicate_name, superseded_sleeper),
+    *(
+        gateway,
+        one_way_firewall,
+        control_network_fails,
+        restart,
+        duplicate_name,
+        superseded_sleeper,
+    ),
 ]
 
 

@@ -13,6 +13,7 @@ import random
 from rml.protocol.membership import messages
 from rml.protocol.membership.admission import Cause, Failure
 from rml.protocol.membership.connector import Close, Dial, Send
+from rml.protocol.membership.dialer import OVER_THE_FABRIC
 from rml.protocol.membership.member import Advert, Member
 from rml.protocol.membership.overlay import Overlay
 from rml.protocol.membership.table import Membership
@@ -31,6 +32,7 @@ class End:
         self.number = number
         self.other = None
         self.open = True
+        self.over_the_fabric = False
         self.outbox = collections.deque()
 
 
@@ -44,7 +46,7 @@ class Daemon:
             name, incarnation, (host, port), [advert], network.random.randbytes, network.encrypt
         )
         self.table = Membership(me, network.peer_timeout, self.stir)
-        self.overlay = Overlay(self.table)
+        self.overlay = Overlay(self.table, network.detours)
         self.take_news = self._hear_each
         self.on_change = lambda name: None
         self.ends = {}
@@ -133,6 +135,7 @@ class Network:
     """With `rounds`, every message takes exactly `latency`, and is passed on without encoding."""
 
     encrypt = False  # the setting of the daemons that start from now on
+    detours = False  # whether they can dial over the fabric
 
     def __init__(self, seed, peer_timeout, latency, rounds=False):
         self.random = random.Random(seed)
@@ -142,6 +145,7 @@ class Network:
         self.now = 0.0
         self.listeners = {}
         self.cut = set()  # (host, host): no packet passes, either way
+        self.control_cut = set()  # likewise, but the fabric works
         self.firewalled = set()  # (from, to): new connections are dropped
         self._events = []
         self._order = itertools.count()
@@ -194,17 +198,32 @@ class Network:
         if not end.open:
             return
         route = end.daemon.host, address.rpartition(":")[0]
-        if route in self.cut or route in self.firewalled:
+        if address.startswith(OVER_THE_FABRIC):
+            self._tunnel(end, address.removeprefix(OVER_THE_FABRIC))
+        elif route in self.cut or route in self.control_cut or route in self.firewalled:
             self.after(retry, self._syn, end, address, 2 * retry)
         elif listener := self.listeners.get(address):
-            end.other = End(listener)
-            end.other.other = end
-            key = object()  # until the process takes it, the kernel holds it
-            listener.ends[key] = end.other
-            end.daemon.overlay.reached(end.number, end.daemon.now)
-            self.after(2 * self._delay(), listener.run, self._shake_hands, end.other, key)
+            self._connect(end, listener)
         else:
             end.daemon.run(self._arrive, end, REFUSED)
+
+    def _tunnel(self, end, name):
+        """A link leads to one life, and only a daemon that runs answers on it."""
+        member = end.daemon.table.get(name)
+        far = member and self.listeners.get(member.where)
+        awake = far and far.table.me.ident == member.ident and far.paused_at is None
+        heeds = awake and far.table.is_alive(end.daemon.name)
+        if heeds and (end.daemon.host, far.host) not in self.cut:
+            self._connect(end, far)
+            end.over_the_fabric = end.other.over_the_fabric = True
+
+    def _connect(self, end, listener):
+        end.other = End(listener)
+        end.other.other = end
+        key = object()  # until the process takes it, the kernel holds it
+        listener.ends[key] = end.other
+        end.daemon.overlay.reached(end.number, end.daemon.now)
+        self.after(2 * self._delay(), listener.run, self._shake_hands, end.other, key)
 
     def _shake_hands(self, end, key):
         daemon, dialer = end.daemon, end.other
@@ -219,7 +238,8 @@ class Network:
 
     def _transmit(self, end, retry):
         receiver = end.other.daemon
-        if (end.daemon.host, receiver.host) in self.cut:
+        route = end.daemon.host, receiver.host
+        if route in self.cut or (route in self.control_cut and not end.over_the_fabric):
             if end.other.open:
                 self.after(retry, self._transmit, end, 2 * retry)
             return

@@ -1,6 +1,6 @@
 """The flows that leave this node, and what they have in common."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from rml import limits
 from rml.protocol.flows.gaps import Debts
@@ -23,23 +23,27 @@ class FlowTable(dict[FlowKey, Flow], Generic[Flow]):
         self.messages_sent = 0
         self.debts = Debts()
         self._by_source: dict[str, dict[Flow, None]] = {}
+        self._by_seat: dict[tuple[str, int], dict[Flow, None]] = {}  # a source and its group
         self._by_node: dict[str, dict[Flow, None]] = {}
 
     def add(self, key: FlowKey, flow: Flow) -> None:
         self[key] = flow
         self._by_source.setdefault(key.source, {})[flow] = None
         self._by_node.setdefault(key.node, {})[flow] = None
+        self._by_seat.setdefault((key.source, key.group), {})[flow] = None
 
     def forget(self, key: FlowKey, flow: Flow) -> None:
         if self.get(key) is flow:
             del self[key]
-            for index, name in (self._by_source, key.source), (self._by_node, key.node):
-                del index[name][flow]
-                if not index[name]:
-                    del index[name]
+            _unlist(self._by_source, key.source, flow)
+            _unlist(self._by_node, key.node, flow)
+            _unlist(self._by_seat, (key.source, key.group), flow)
 
     def from_client(self, source: str) -> list[Flow]:
         return list(self._by_source.get(source, ()))
+
+    def in_group(self, source: str, group: int) -> list[Flow]:
+        return list(self._by_seat.get((source, group), ()))
 
     def to_node(self, node: str) -> list[Flow]:
         return list(self._by_node.get(node, ()))
@@ -50,3 +54,9 @@ class FlowTable(dict[FlowKey, Flow], Generic[Flow]):
             return 0
         share = limits.OUTBOUND_POOL // (4 * len(self) + 1)
         return min(max(share, limits.OPENING_WINDOW), 2 * limits.PIECE)
+
+
+def _unlist(index: dict[Any, dict[Flow, None]], name: object, flow: Flow) -> None:
+    del index[name][flow]
+    if not index[name]:
+        del index[name]

@@ -246,14 +246,13 @@ class Groups:
         self._stop_waiting(seat)
         if seat.reminder is not None:
             seat.reminder.cancel()
-        flows = self._flows.from_client(seat.address.partition("/")[2])
+        name = seat.address.partition("/")[2]
         for group, finished in zip(seat.groups, seat.finished, strict=False):
             del group.seats[seat]
             group.depart(Departure(finished, f"{seat.address} {why}", seat.address))
-            for flow in flows:
-                if flow.key.group == group.number:
-                    group.loose_ends += 1
-                    flow.when_stored(partial(self._mail_stored, group, seat.address))
+            for flow in self._flows.in_group(name, group.number):
+                group.loose_ends += 1
+                flow.when_stored(partial(self._mail_stored, group, seat.address))
             self._tie_up(group)
 
     def _mail_stored(self, group: _Group, sender: str, error: errors.DeliveryError | None) -> None:
@@ -274,7 +273,9 @@ class Groups:
     def spoil(self, number: int, address: str, finished: int, why: str, mismatch: bool) -> None:
         """A collective has failed in one member, for a reason that the others may not see."""
         group = self._groups.get(number)
-        if group is not None and any(seat.address == address for seat in group.seats):
+        if group is None or (group.departure and finished >= group.departure.finished):
+            return
+        if any(seat.address == address for seat in group.seats):
             why = why if mismatch else f"{address} failed: {why}"
             group.depart(Departure(finished, why, address, mismatch))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from rml import limits
 from rml.address import EVERY_NODE
@@ -10,6 +11,8 @@ from rml.fragment.seal import Odometer
 from rml.protocol.links.carrier import Carrier
 from rml.protocol.links.link import Link, Shared
 from rml.protocol.links.paths import Path, Peer, shared_providers
+from rml.protocol.membership.member import Advert
+from rml.protocol.membership.relays import Relays
 from rml.protocol.membership.table import Membership
 from rml.protocol.timers import nothing
 
@@ -39,6 +42,9 @@ class Contacts(dict[str, Contact]):
         self.watched: set[str] = set()  # nodes that a client watches
         self.changed: list[str] = []  # nodes whose state may have, for the node to take
         self.to_reopen: dict[Carrier, None] = {}  # for the daemon to take
+        self._relays = Relays(membership)
+        self._reached_by: dict[Peer, set[str]] = {}  # the contacts with a path by each first hop
+        self._hops_at: dict[Advert, set[Peer]] = {}  # a new daemon may have a dead one's address
         self._secret = secret
         self._odometer = Odometer()
         self._first_epoch = 0  # of a new link
@@ -101,6 +107,8 @@ class Contacts(dict[str, Contact]):
             for advert in hop.member.endpoints:
                 if (advert.provider, advert.scope) == (carrier.name, carrier.scope):
                     paths[hop, carrier] = Path(peer, hop, carrier, advert)
+                    self._reached_by.setdefault(hop, set()).add(peer.name)
+                    self._hops_at.setdefault(advert, set()).add(hop)
         return paths.get((hop, carrier))
 
     def direct_paths(self, peer: Peer, provider: str | None) -> list[Path]:
@@ -113,24 +121,20 @@ class Contacts(dict[str, Contact]):
 
     def relayed_paths(self, peer: Peer, round_: int) -> list[Path]:
         """A few to try, and others in the next round."""
-        me = self.membership.me
-        usable = [
-            member
-            for member in self.membership.alive()
-            if member.name not in (me.name, peer.name)
-            and self.state(member.name) == "up"
-            and shared_providers(me, member)
-        ]
-        near = [member for member in usable if shared_providers(member, peer.member)]
+        near, usable = self._relays.towards(peer.member, self.shared.timers.now)
         # Starting from the pair's own place spreads the load over the relays.
-        start = me.ident[0] + peer.member.ident[0] + round_ * _RELAYS_AT_A_TIME
-        chosen = {
-            pool[(start + step) % len(pool)].name: None
-            for pool, steps in ((near, _RELAYS_AT_A_TIME), (usable, 1))
-            for step in range(steps if pool else 0)
-        }
+        start = self.membership.me.ident[0] + peer.member.ident[0] + round_ * _RELAYS_AT_A_TIME
+        chosen = dict.fromkeys(
+            self._first_up(near, start, _RELAYS_AT_A_TIME, peer)
+            + self._first_up(usable, start, 1, peer)
+        )
         paths = (self._through(peer, self.peer(name), round_) for name in chosen)
         return [path for path in paths if path is not None]
+
+    def _first_up(self, pool: list[str], start: int, count: int, but: Peer) -> list[str]:
+        steps = range(min(len(pool), limits.RELAY_CANDIDATES))
+        names = (pool[(start + step) % len(pool)] for step in steps)
+        return list(islice((n for n in names if n != but.name and self.state(n) == "up"), count))
 
     def _through(self, peer: Peer, hop: Peer, round_: int) -> Path | None:
         proven = self.link(hop.name).path
@@ -138,10 +142,17 @@ class Contacts(dict[str, Contact]):
         return self.path(peer, hop, direct[round_ % len(direct)].carrier) if direct else None
 
     def forget_paths(self, hop: Peer) -> None:
-        for contact in self.values():
-            for key in [key for key in contact.paths if key[0] is hop]:
-                del contact.paths[key]
-        kept = {advert for member in self.membership.alive() for advert in member.endpoints}
+        for name in self._reached_by.pop(hop, ()):
+            paths = self[name].paths if name in self else {}
+            for key in [key for key in paths if key[0] is hop]:
+                del paths[key]
+        alive = self.membership.is_alive(hop.name)
+        successor = self.membership.get(hop.name) if alive else None
         for advert in hop.member.endpoints:
-            if advert not in kept and advert.provider in self.carriers:
+            hops = self._hops_at.pop(advert, set()) - {hop}
+            if hops:
+                self._hops_at[advert] = hops
+            elif advert.provider in self.carriers and not (
+                successor and advert in successor.endpoints
+            ):
                 self.carriers[advert.provider].forget(advert.address)

@@ -72,11 +72,12 @@ class FailureDetector:
             name, since = membership.doubts.popitem()
             if name not in self._watches or self._watches[name].raised:
                 self._probe(name, since, now, due=since + self._timing.silence)
+        explored: dict[str, int] = {}
         for name, watch in list(self._watches.items()):
             if self._is_over(name, watch):
                 del self._watches[name]
             elif watch.due <= now:
-                self._raise(name, watch, now)
+                self._raise(name, watch, now, explored)
 
         self.deadline = self._retree_at
         silent = []
@@ -121,12 +122,12 @@ class FailureDetector:
                 due = now + self._timing.silence
                 self._watches[name] = _Watch(member.ident, since, dial_at, due)
 
-    def _raise(self, name: str, watch: _Watch, now: float) -> None:
+    def _raise(self, name: str, watch: _Watch, now: float, explored: dict[str, int]) -> None:
         membership = self._membership
         watch.due = math.inf
         membership.suspect(name, max(watch.since, membership.last_heard(name)), now)
         alarm = min(watch.alarm, now)
-        for other in self._around(name, watch.reach, now):
+        for other in self._around(name, watch.reach, now, explored):
             # One that has refuted since the alarm is left alone, or probing would go in circles.
             if other not in self._watches and membership.last_heard(other) < alarm:
                 self._probe(other, watch.since, now, reach=watch.reach + 1, alarm=alarm)
@@ -136,16 +137,19 @@ class FailureDetector:
                 if other in self._watches and self._watches[other].raised:
                     self._probe(other, watch.since, now, alarm=alarm)
 
-    def _around(self, name: str, hops: int, now: float) -> list[str]:
-        """The nodes within `hops` of `name` in the tree, short of any that is known to answer."""
+    def _around(self, name: str, hops: int, now: float, explored: dict[str, int]) -> list[str]:
+        """The nodes within `hops` of `name` in the tree, short of any that is known to answer.
+
+        `explored` has how far this step has looked from each node, which it does not do again."""
         membership = self._membership
         seen = {name: None}
         edge = [name]
-        for _ in range(hops):
-            members = filter(None, map(membership.get, edge))
+        for left in range(hops, 0, -1):
+            edge = [each for each in edge if explored.get(each, 0) < left]
+            explored |= dict.fromkeys(edge, left)
             edge = [
                 other
-                for member in members
+                for member in filter(None, map(membership.get, edge))
                 for other in membership.tree.neighbours(member)
                 if other not in seen and not self._answers(other, now)
             ]

@@ -21,6 +21,7 @@ from rml import errors, limits
 from rml.formats.records import Bytes
 from rml.formats.region_key import RegionKey
 from rml.fragment import frame
+from rml.protocol.chores import Chores
 from rml.protocol.links.calls import Call, Keys
 from rml.protocol.links.carrier import Carrier, Registration
 from rml.protocol.links.conversation import Conversation, Respond
@@ -99,6 +100,7 @@ class Regions:
         self._lost: dict[str, dict[_Lease, None]] = {}  # by node: those with gates still to shut
         self._gates = self._gate_space = 0
         self._numbers = count(1)
+        self._chores = Chores(network.timers)
 
     def summary(self) -> dict[str, int]:
         sizes = [region.key.size for region in self._by_key.values()]
@@ -116,7 +118,11 @@ class Regions:
     def withdraw(self, region: Region, closed: Callable[[], object]) -> None:
         """Calls `closed` once no living peer can touch the region any more."""
         del self._by_key[region.key.encode()]
-        region.open, region.closed = False, closed
+        region.open = False
+        self._chores.add(partial(self._revoke, closed), [region])
+
+    def _revoke(self, closed: Callable[[], object], region: Region) -> None:
+        region.closed = closed
         for lease in region.leases:
             lease.conversation.call(Call.REVOKE, lease.number)
         self._finish_closing(region)
@@ -204,13 +210,17 @@ class Regions:
         """Its peer may not know yet, and would take a write to a blank gate for a success. So
         the connections are broken instead, unless the peer shows before then that it knows."""
         if lease.gate is None:
-            self._end_lease(lease, lease.reads_by_rma)
+            self._chores.add(partial(self._end_lease, in_doubt=lease.reads_by_rma), [lease])
             return
-        _close(lease.gate.registrations)
-        self._lost.setdefault(lease.conversation.node, {})[lease] = None
-        self._network.rma.cut_off(
-            lease.gate.registrations, partial(self._shut_out, lease, lease.gate)
-        )
+        node = lease.conversation.node
+        self._lost.setdefault(node, {})[lease] = None
+        self._chores.add(partial(self._cut_off, lease), [lease.gate])
+
+    def _cut_off(self, lease: _Lease, gate: _Gate) -> None:
+        _close(gate.registrations)
+        if lease.gate is gate:
+            shut_out = partial(self._chores.add, partial(self._shut_out, lease), [gate])
+            self._network.rma.cut_off(gate.registrations, shut_out)
 
     def _shut_out(self, lease: _Lease, gate: _Gate) -> None:
         node = lease.conversation.node

@@ -12,6 +12,7 @@ from tests.support.marks import slow_after
 from tests.support.regions_rig import (
     MIB,
     PATIENCE,
+    noise,
     own_cluster,
     paused,
     peer_status,
@@ -262,6 +263,18 @@ def test_a_put_that_is_cut_in_half_does_not_go_on_later(lan, timeout, encrypt):
                 region.buffer[:] = b"\3" * MIB
             drain(lan, client, "b")
             assert holds(region, 3)
+
+
+@slow
+def test_a_get_into_plain_memory_moves_to_another_provider(lan):
+    with cluster(providers=BOTH, peer_timeout=4, encrypt=False) as nodes:
+        a, b = lan.start(nodes, "ab")
+        with a.connect() as client, b.connect() as owner, owner.expose(8 * MIB) as theirs:
+            client.get(theirs.key)
+            theirs.buffer[:] = data = noise(theirs.size)
+            with stalled(lan, b, a, after=MIB // 2):
+                assert client.get(theirs.key, timeout=PATIENCE) == data
+                assert peer(a, "b")["provider"] == BOTH[1]
 
 
 @slow
