@@ -59,11 +59,6 @@ class Loop:
         self._epoll.register(fd, _EDGE)
         self._edges[fd], self._handlers[fd] = endpoint, woken
 
-    def give_way_to(self, fd: int) -> None:
-        """Another task waits on this descriptor, and should not have to wait for its turn too."""
-        self._epoll.register(fd, _EDGE)
-        self._handlers[fd] = self._pacing.end_turn
-
     def remove(self, fd: int) -> None:
         del self._handlers[fd]
         self._edges.pop(fd, None)

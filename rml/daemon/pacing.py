@@ -36,9 +36,6 @@ class Pacing:
             self._cooled_at = now
         return cooling
 
-    def end_turn(self) -> None:
-        self.next_turn, self.turn_ends = TURN, -inf
-
     def review(self, now: float, in_bulk: bool) -> bool:
         """Fits the polling to the traffic. True if the loop has only polled since the last time."""
         self._window = self._hot_window * (BULK_PATIENCE if in_bulk else 1)
