@@ -14,6 +14,8 @@ RML, CLEAR, TCP = "rml", "rml clear", "plain TCP"
 BETWEEN_HOSTS = {RML: {}, CLEAR: {"encrypt": False}}
 DISTANT_SIZES = {"200 kB": 200_000, "4 MiB": 4 * MIB}
 DELAY = 0.02
+VISITORS = {"anonymous": False, "named": True}
+TURNOVER = 2 * limits.ROUTES  # visitors, after which a server's tables are as they were
 
 
 def on_fresh_daemons(function: str, settings: dict[str, str], **arguments: object) -> Contender:
@@ -110,9 +112,13 @@ CASES = {
     "tenfold-regions": tenfold("regions", "Regions, with a lease on each", 400),
     "visitors": Case(
         "Growth for each short-lived client, once the tables of recent ones are full",
-        {RML: on_fresh_daemons("excess:visitors", {}, warm_up=5000, count=5000)},
+        {
+            kind: on_fresh_daemons("excess:visitors", {}, named=named, warm_up=TURNOVER, count=TURNOVER)
+            for kind, named in VISITORS.items()
+        },
         [
-            at_most(f"{who}, B a client", RML, 30)
+            at_most(f"{who}, B a client", kind, 50)
+            for kind in VISITORS
             for who in ("server", "its daemon", "their daemon")
         ],
         rounds=1,

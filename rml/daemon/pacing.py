@@ -64,7 +64,7 @@ class Pacing:
 
     def woken(self, now: float) -> None:
         """The answer to what ended a nap comes before trio's turn, but not for ever."""
-        if now > self.turn_ends > -inf:
+        if now > self.turn_ends:
             self.turn_ends = min(now + TURN / 10, self._latest_end)
 
     def gathered(self, now: float, more_came: bool) -> None:

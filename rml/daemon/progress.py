@@ -42,7 +42,7 @@ class Progress(Loop):
 
 
 async def _let_other_tasks_run() -> None:
-    """Attaching a client takes them several steps, which should not cost a turn each."""
+    """A control message takes them several steps, which should not cost a turn each."""
     for _ in range(_STEPS_A_TURN):
         await trio.lowlevel.checkpoint()
         if not trio.lowlevel.current_statistics().tasks_runnable:

@@ -67,7 +67,7 @@ def test_turns_grow_until_another_task_has_work(pacing):
         return pacing.turn_ends
 
     assert [turn() for _ in range(4)] == approx([0.01, 0.02, 0.04, 0.04])
-    pacing.end_turn()
+    pacing.next_turn = TURN
     assert turn() == TURN
 
 
@@ -78,9 +78,6 @@ def test_what_ends_a_nap_prolongs_the_turn_but_not_for_ever(pacing):
     assert pacing.turn_ends == approx(2.1 * TURN)
     pacing.woken(10 * TURN)
     assert pacing.turn_ends == approx(3 * TURN)
-    pacing.end_turn()
-    pacing.woken(0)
-    assert pacing.turn_ends == -inf
 
 
 def test_idle_sources_are_looked_for_once_in_a_warm_time(pacing):

@@ -171,3 +171,16 @@ def test_many_regions_close_a_slice_at_a_time_but_are_refused_at_once():
     a.run(a.node.initiator.start, Atomic(exposed[-1][1], 0, None, 1, answers.append))
     rig.until(lambda: answers and len(closed) == len(exposed))
     assert "wrong or withdrawn" in str(answers[0])
+
+
+def test_nothing_is_kept_of_a_generated_name_that_has_ended():
+    rig = Rig()
+    a, b = rig.hosts.values()
+    server = rig.client("a", "server")
+    for _ in range(5):
+        visitor = rig.client("b", None, reading=True)
+        (visitor.name,) = b.sessions.by_name
+        rig.until_taken(server.send("b", visitor.name, 1))
+        visitor.close()
+        rig.until(lambda: not b.mailboxes)
+    assert not b.node.office._receipts.stored and not a.flows.debts._owed

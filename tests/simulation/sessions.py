@@ -53,8 +53,8 @@ class Sessions:
         welcome = handshake.decode(data)
         with open(descriptor, "rb"):
             mapping = segment.map_sealed(descriptor, welcome["size"])
-        self._arenas.append(self.by_name[name].reader.arena)
-        self._stagings.append(self.by_name[name]._requests._staging)
+        self._arenas.append(self.by_name[welcome["name"]].reader.arena)
+        self._stagings.append(self.by_name[welcome["name"]]._requests._staging)
         self._sleep_on(ours.fileno(), wake)
         shared = segment.Segment(mapping, ours.fileno(), daemon=False)
         return Engine(Session(ours, shared, welcome, "a simulated socket", True))

@@ -357,7 +357,8 @@ class Inflow:
         self._gap.leave_receipt(self._stored_count)
 
     def refuse(self, error: errors.DeliveryError) -> None:
-        self.leave_receipt()
+        if self.origin.lane == MAIL and not isinstance(error, errors.NoSuchAddress):
+            self.leave_receipt()  # no flow follows any other
         fields = errors.to_wire(error), self._stored_count
         self._conversation.tell(Call.REFUSED, self._id, fields, None)
         self.close()
