@@ -94,13 +94,12 @@ def _losses(watcher: rml.Client) -> int:
     return count
 
 
-def visitors(sockets: list[str], named: bool, warm_up: int, count: int) -> Figures:
+def visitors(sockets: list[str], warm_up: int, count: int) -> Figures:
     """Clients come from the other node, ask a server one thing, and go."""
 
     def visit(server: str) -> None:
-        for number in range(warm_up + count):
-            name = f"visitor-{number}" if named else None
-            with rml.connect(name, socket=sockets[1], keep=False) as client:
+        for _ in range(warm_up + count):
+            with rml.connect(socket=sockets[1]) as client:
                 client.send(server, 0, b"")
                 client.recv(source=server)
 

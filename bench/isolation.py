@@ -14,8 +14,6 @@ RML, CLEAR, TCP = "rml", "rml clear", "plain TCP"
 BETWEEN_HOSTS = {RML: {}, CLEAR: {"encrypt": False}}
 DISTANT_SIZES = {"200 kB": 200_000, "4 MiB": 4 * MIB}
 DELAY = 0.02
-VISITORS = {"anonymous": False, "named": True}
-TURNOVER = 2 * limits.ROUTES  # visitors, after which a server's tables are as they were
 
 
 def on_fresh_daemons(function: str, settings: dict[str, str], **arguments: object) -> Contender:
@@ -111,14 +109,10 @@ CASES = {
     "tenfold-groups": tenfold("groups", "Groups", 100),
     "tenfold-regions": tenfold("regions", "Regions, with a lease on each", 400),
     "visitors": Case(
-        "Growth for each short-lived client, once the tables of recent ones are full",
-        {
-            kind: on_fresh_daemons("excess:visitors", {}, named=named, warm_up=TURNOVER, count=TURNOVER)
-            for kind, named in VISITORS.items()
-        },
+        "Growth for each short-lived client, once the collector has found its level",
+        {RML: on_fresh_daemons("excess:visitors", {}, warm_up=16_000, count=8000)},
         [
-            at_most(f"{who}, B a client", kind, 50)
-            for kind in VISITORS
+            at_most(f"{who}, B a client", RML, 50)
             for who in ("server", "its daemon", "their daemon")
         ],
         rounds=1,
