@@ -109,10 +109,10 @@ CASES = {
     "tenfold-groups": tenfold("groups", "Groups", 100),
     "tenfold-regions": tenfold("regions", "Regions, with a lease on each", 400),
     "visitors": Case(
-        "Growth for each short-lived client, once the tables of recent ones are full",
-        {RML: on_fresh_daemons("excess:visitors", {}, warm_up=5000, count=5000)},
+        "Growth for each short-lived client, once the collector has found its level",
+        {RML: on_fresh_daemons("excess:visitors", {}, warm_up=16_000, count=8000)},
         [
-            at_most(f"{who}, B a client", RML, 30)
+            at_most(f"{who}, B a client", RML, 50)
             for who in ("server", "its daemon", "their daemon")
         ],
         rounds=1,

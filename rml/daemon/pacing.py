@@ -37,9 +37,6 @@ class Pacing:
             self._cooled_at = now
         return cooling
 
-    def end_turn(self) -> None:
-        self.next_turn, self.turn_ends = _TURN, -inf
-
     def review(self, now: float, in_bulk: bool) -> bool:
         """Fits the polling to the traffic. True if the loop has only polled since the last time."""
         self._window = self._hot_window * (BULK_PATIENCE if in_bulk else 1)
@@ -68,7 +65,7 @@ class Pacing:
 
     def woken(self, now: float) -> None:
         """The answer to what ended a nap comes before trio's turn, but not for ever."""
-        if now > self.turn_ends > -inf:
+        if now > self.turn_ends:
             self.turn_ends = min(now + _TURN / 10, self._latest_end)
 
     def gathered(self, now: float, more_came: bool) -> None:

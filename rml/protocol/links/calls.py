@@ -19,6 +19,7 @@ class Call(IntEnum):
     LEASE, READ, WRITTEN, ATOMIC, FENCE, SETTLE, RELEASE, REVOKE = range(40, 48)
     WATCH, UNWATCH, WATCHING, PRESENCE = range(50, 54)
     JOIN, UNJOIN, FORMED, UNFIT, DEPARTED, BOWED_OUT = range(60, 66)
+    TUNNEL_OPEN, TUNNEL_DATA, TUNNEL_CLOSE = range(70, 73)
 
 
 # A "q" is a count of something, from 0 to FLOW_POSITION. A "Q" may be any word.
@@ -52,4 +53,6 @@ RESULTS: dict[int, Any] = {
     Call.FENCE: Keys,
     Call.SETTLE: None,
     Call.FORMED: bool,
+    Call.TUNNEL_OPEN: None,
+    Call.TUNNEL_DATA: None,
 }

@@ -104,7 +104,8 @@ class Port:
     def cancel(self, operation: int) -> None:
         if self._endpoint:
             result = lib.fi_cancel(self._endpoint.fid, self._operations + operation)
-            check(result, "fi_cancel", self._endpoint.provider)
+            if result:
+                check(result, "fi_cancel", self._endpoint.provider)
 
     def fail(self, operation: int, code: int) -> None:
         """Stashes an error for an operation that the provider would not start."""
