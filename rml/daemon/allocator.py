@@ -31,7 +31,7 @@ class Allocator:
     def give_back(self) -> None:
         """Returns free memory to the system, if mail has moved since the last time."""
         store, now = self._store, time.monotonic()
-        work = (self._flows.messages_sent, store.messages_delivered, store.pool.used)
+        work = (self._flows.totals.messages_sent, store.messages_delivered, store.pool.used)
         if work != self._trimmed_after and now - self._trimmed_at > _TRIM_INTERVAL:
             self._trimmed_after, self._trimmed_at = work, now
             gc.collect()

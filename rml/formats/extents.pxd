@@ -1,6 +1,7 @@
 cimport cython
 
-cdef long PAGE
+cdef struct Stretch:
+    long start, end
 
 cpdef long whole_pages(long size) except? -1
 
@@ -8,9 +9,10 @@ cpdef long whole_pages(long size) except? -1
 @cython.final
 cdef class Extents:
     cdef long _size, _touched, _recent
-    cdef list _free
+    cdef Stretch *_free
+    cdef Py_ssize_t _count, _capacity
 
-    @cython.locals(start=long, end=long)
     cpdef allocate(self, long size)
-    @cython.locals(first=Py_ssize_t, last=Py_ssize_t, end=long)
-    cpdef void release(self, long start, long size)
+    cpdef release(self, long start, long size)
+    cdef _insert(self, Py_ssize_t index, long start, long end)
+    cdef void _remove(self, Py_ssize_t index) noexcept

@@ -1,1 +1,1 @@
-# Compiled as it stands.
+cdef dict _PACKERS

@@ -45,11 +45,13 @@ LAYOUTS: dict[int, struct.Struct] = {
     Notice.PIECE: struct.Struct("<3Q"),  # the stream's number, offset in the arena, size
 }
 
+_PACKERS = {kind: layout.pack for kind, layout in LAYOUTS.items()}
 _pack = msgpack.Packer().pack  # packb makes a packer, and its buffer, for every call
 
 
 def pack(kind: int, fields: Sequence[Any]) -> bytes:
-    return LAYOUTS[kind].pack(*fields) if kind in LAYOUTS else _pack(fields)
+    packer = _PACKERS.get(kind)
+    return _pack(fields) if packer is None else packer(*fields)
 
 
 def unpack(kind: int, body: bytes) -> Sequence[Any]:

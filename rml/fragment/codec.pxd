@@ -2,7 +2,9 @@ cimport cython
 from libc.stdint cimport uint64_t
 
 
+# The collector would clear a memoryview from under whoever holds its buffer.
 @cython.final
+@cython.no_gc
 cdef class Span:
     cdef readonly Py_ssize_t size
     cdef const char *_data
@@ -14,6 +16,8 @@ cdef class Span:
     cpdef narrow(self, Py_ssize_t front, Py_ssize_t back)
     cpdef bytes copy(self, Py_ssize_t start, Py_ssize_t end)
     cpdef part(self, Py_ssize_t start, Py_ssize_t end)
+    cpdef view(self, Py_ssize_t start, Py_ssize_t end)
+    cpdef write(self, Py_ssize_t start, Chunk chunk)
 
 
 cdef class Sink:
@@ -27,11 +31,17 @@ cdef class Sink:
 cdef class Chunk:
     cdef readonly int kind
     cdef readonly uint64_t subject, argument
-    cdef readonly object body
     cdef readonly Py_ssize_t size
+    cdef const char *_data
+    cdef object _owner
 
     @staticmethod
-    cdef Chunk of(int kind, uint64_t subject, uint64_t argument, body)
+    cdef Chunk of(int kind, uint64_t subject, uint64_t argument, bytes body)
+    @staticmethod
+    cdef Chunk within(int kind, uint64_t subject, uint64_t argument, Span span, Py_ssize_t start,
+                      Py_ssize_t size)
+    cpdef bytes copy(self)
+    cpdef body(self)
     @staticmethod
     cdef list all_in(Span frame, Py_ssize_t start)
     cdef Py_ssize_t footprint(self) noexcept
@@ -47,6 +57,7 @@ cdef class Header:
 
 
 @cython.final
+@cython.no_gc
 cdef class Draft:
     cdef readonly Py_ssize_t size
     cdef object _memory
@@ -57,6 +68,7 @@ cdef class Draft:
     cpdef Draft clear(self)
     cdef char *_claim(self, Py_ssize_t size) except NULL
     cpdef put(self, data)
+    cpdef blank_end(self, Py_ssize_t size)
     cpdef pad(self, Py_ssize_t left_out)
     cpdef put_header(self, Header header)
     cpdef put_chunks(self, list chunks, bint but_for_tail)

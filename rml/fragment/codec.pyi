@@ -3,7 +3,7 @@ from collections.abc import Callable
 from rml.formats.records import Bytes
 
 class Span:
-    """A frame in `memory`, which is only lent. One span serves frame after frame.
+    """A stretch of `memory`, at first all of it. For frames that arrive, one span serves in turn.
 
     To reach beyond either end is a MalformedFrame."""
 
@@ -14,6 +14,9 @@ class Span:
     def copy(self, start: int, end: int) -> bytes: ...
     def part(self, start: int, end: int) -> Bytes:
         """A view, or a copy where that is cheaper."""
+    def view(self, start: int, end: int) -> memoryview: ...
+    def write(self, start: int, chunk: Chunk) -> None:
+        """Its body."""
 
 class Sink:
     """Where frames go. This one gives `function` a copy of each."""
@@ -25,12 +28,18 @@ class Chunk:
     kind: int
     subject: int
     argument: int
-    body: Bytes
     size: int
     def __init__(self, kind: int, subject: int, argument: int, body: Bytes) -> None: ...
-    # These three are for compiled callers only.
+    def copy(self) -> bytes: ...
+    def body(self) -> Bytes:
+        """A view, or a copy where that is cheaper."""
+    # These four are for compiled callers only.
     @staticmethod
-    def of(kind: int, subject: int, argument: int, body: Bytes) -> Chunk: ...
+    def of(kind: int, subject: int, argument: int, body: bytes) -> Chunk: ...
+    @staticmethod
+    def within(
+        kind: int, subject: int, argument: int, span: Span, start: int, size: int
+    ) -> Chunk: ...
     @staticmethod
     def all_in(frame: Span, start: int) -> list[Chunk]: ...
     def footprint(self) -> int: ...
@@ -73,6 +82,7 @@ class Draft:
     def __init__(self, memory: bytearray | memoryview) -> None: ...
     def clear(self) -> Draft: ...
     def put(self, data: Bytes) -> None: ...
+    def blank_end(self, size: int) -> None: ...
     def pad(self, left_out: int) -> None:
         """To a multiple of 8, with so many bytes that are sent from elsewhere."""
     def put_header(self, header: Header) -> None: ...

@@ -16,6 +16,9 @@ cdef extern from *:
     #endif
     """
 
+cdef extern from "message.h":
+    void copy_long(char *target, const char *source, size_t size)
+
 cdef enum:
     TOKEN_SIZE = 24
     WORTH_LENDING = 1024  # a shorter body is copied, which costs less than a view
@@ -56,6 +59,7 @@ cdef inline bint same_secret(const char *one, const char *other) noexcept:
 
 
 @cython.final
+@cython.no_gc
 cdef class Span:
     def __cinit__(self, memory):
         self._memory = memoryview(memory)
@@ -80,9 +84,17 @@ cdef class Span:
         return self._data[start:end]
 
     cpdef part(self, Py_ssize_t start, Py_ssize_t end):
-        if end - start < WORTH_LENDING or start < 0 or end > self.size:
-            return self.copy(start, end)
+        return self.copy(start, end) if end - start < WORTH_LENDING else self.view(start, end)
+
+    cpdef view(self, Py_ssize_t start, Py_ssize_t end):
+        if not 0 <= start <= end <= self.size:
+            raise MalformedFrame("it is cut short")
         return self._memory[self._start + start : self._start + end]
+
+    cpdef write(self, Py_ssize_t start, Chunk chunk):
+        if self._buffer.readonly or not 0 <= start <= self.size - chunk.size:
+            raise ValueError("that cannot be written there")
+        copy_long(<char *>self._data + start, chunk._data, chunk.size)
 
 
 cdef class Sink:
@@ -97,28 +109,48 @@ cdef class Sink:
 @cython.no_gc
 cdef class Chunk:
     def __init__(self, kind, subject, argument, body):
-        self.kind, self.subject, self.argument, self.body = kind, subject, argument, body
-        self.size = len(body)
+        cdef Span span = Span(body)
+        self.kind, self.subject, self.argument = kind, subject, argument
+        self._owner, self._data, self.size = span, span._data, span.size
 
     @staticmethod
-    cdef Chunk of(int kind, uint64_t subject, uint64_t argument, body):
+    cdef Chunk of(int kind, uint64_t subject, uint64_t argument, bytes body):
         cdef Chunk chunk = Chunk.__new__(Chunk)
-        chunk.kind, chunk.subject, chunk.argument, chunk.body = kind, subject, argument, body
-        chunk.size = len(body)
+        chunk.kind, chunk.subject, chunk.argument = kind, subject, argument
+        chunk._owner, chunk._data, chunk.size = body, body, len(body)
         return chunk
+
+    @staticmethod
+    cdef Chunk within(int kind, uint64_t subject, uint64_t argument, Span span, Py_ssize_t start,
+                      Py_ssize_t size):
+        if not (0 <= start and 0 <= size <= span.size - start):
+            raise MalformedFrame("it is cut short")
+        cdef Chunk chunk = Chunk.__new__(Chunk)
+        chunk.kind, chunk.subject, chunk.argument = kind, subject, argument
+        chunk._owner, chunk._data, chunk.size = span, span._data + start, size
+        return chunk
+
+    cpdef bytes copy(self):
+        return self._owner if type(self._owner) is bytes else self._data[: self.size]
+
+    cpdef body(self):
+        if self.size < WORTH_LENDING or type(self._owner) is bytes:
+            return self.copy()
+        cdef Span span = self._owner
+        cdef Py_ssize_t start = <size_t>self._data - <size_t>span._buffer.buf
+        return span._memory[start : start + self.size]
 
     @staticmethod
     cdef list all_in(Span frame, Py_ssize_t start):
         cdef WireChunk head
         cdef list chunks = []
-        cdef Py_ssize_t end
         while start + <Py_ssize_t>sizeof(head) <= frame.size:
             memcpy(&head, frame._data + start, sizeof(head))
             start += sizeof(head)
-            end = start + <Py_ssize_t>head.size
             if head.kind > 255 or head.argument > LARGEST:
                 raise MalformedFrame("a chunk's head is wrong")
-            chunks.append(Chunk.of(head.kind, head.subject, head.argument, frame.part(start, end)))
+            chunk = Chunk.within(head.kind, head.subject, head.argument, frame, start, head.size)
+            chunks.append(chunk)
             start += padded(head.size)
         if start != frame.size:
             raise MalformedFrame("its chunks do not end where it does")
@@ -174,6 +206,7 @@ cdef class Header:
 
 
 @cython.final
+@cython.no_gc
 cdef class Draft:
     def __cinit__(self, memory):
         self._memory = memoryview(memory)
@@ -205,6 +238,10 @@ cdef class Draft:
         finally:
             PyBuffer_Release(&buffer)
 
+    cpdef blank_end(self, Py_ssize_t size):
+        size = min(max(size, 0), self.size)
+        memset(<char *>self._buffer.buf + self.size - size, 0, size)
+
     cpdef pad(self, Py_ssize_t left_out):
         cdef Py_ssize_t size = -(self.size + left_out) & 7
         memset(self._claim(size), 0, size)
@@ -228,7 +265,7 @@ cdef class Draft:
             head = WireChunk(chunk.kind, chunk.size, chunk.subject, chunk.argument)
             memcpy(self._claim(sizeof(head)), &head, sizeof(head))
             if left or not but_for_tail:
-                self.put(chunk.body)
+                copy_long(self._claim(chunk.size), chunk._data, chunk.size)
                 self.pad(0)
 
     cpdef reserve(self, Py_ssize_t size):

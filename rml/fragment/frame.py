@@ -6,8 +6,6 @@ HEADER_SIZE = 56
 CHUNK_HEAD = 24
 IDENT_SIZE = 8  # a token is the sender's ident and then the link's secret
 
-ACK_BYTES = 64 * limits.KIB  # so much is acknowledged without waiting for a frame to ride on
-
 # Kinds of frame. Only DATA is numbered and replayed.
 DATA = 0
 ACK = 1

@@ -3,7 +3,10 @@ cimport cython
 from rml.fragment.codec cimport Chunk
 from rml.fragment.fifo cimport Fifo
 
-cdef long _SMALL
+cdef long _SMALL, SMALLEST_TAIL
+
+@cython.locals(last=Chunk)
+cdef bint _ends_in_a_tail(list chunks) except -1
 
 
 cdef class Sleeper:
@@ -28,3 +31,5 @@ cdef class Multiplexer:
     cdef long _serve_newcomers(self, list chunks, long room) except -1
     @cython.locals(chunk=Chunk, outbox=Fifo)
     cdef long _serve_in_turn(self, list chunks, long room) except -1
+    @cython.locals(first=Chunk, second=Chunk)
+    cdef long _companion(self, Fifo outbox, list chunks) except -1

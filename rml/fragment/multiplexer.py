@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from rml.fragment.codec import Chunk
 from rml.fragment.fifo import Fifo
+from rml.fragment.frame import SMALLEST_TAIL
 
 Outbox: TypeAlias = "Fifo[Chunk]"  # one sender's chunks, which keep their order
 
@@ -58,7 +59,7 @@ class Multiplexer:
                 room = self._serve_newcomers(chunks, room)
             left = self._serve_in_turn(chunks, room)
             self._overtaken = left == room and self._turns.length > 0 and room < capacity
-            room = self._serve_newcomers(chunks, left)
+            room = left if _ends_in_a_tail(chunks) else self._serve_newcomers(chunks, left)
         self.queued -= capacity - room
         return chunks
 
@@ -85,7 +86,7 @@ class Multiplexer:
         while self._turns.length:
             outbox = self._turns.at(0)
             chunk = outbox.at(0)
-            if chunk.footprint() > room:
+            if chunk.footprint() + self._companion(outbox, chunks) > room:
                 break
             room -= chunk.footprint()
             self._turns.pop()
@@ -93,3 +94,15 @@ class Multiplexer:
             if outbox.length:
                 self._turns.push(outbox)
         return room
+
+    def _companion(self, outbox: Outbox, chunks: list[Chunk]) -> int:
+        """The room for the next chunk but one, if the next alone would only spoil a tail."""
+        first, second = outbox.at(0), outbox.at(1) if outbox.length > 1 else None
+        if second is None or first.size >= SMALLEST_TAIL or not _ends_in_a_tail(chunks):
+            return 0
+        return second.footprint()
+
+
+def _ends_in_a_tail(chunks: list[Chunk]) -> bool:
+    last = chunks[-1] if chunks else None
+    return last is not None and last.size >= SMALLEST_TAIL

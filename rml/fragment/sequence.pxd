@@ -3,7 +3,7 @@ cimport cython
 from rml.fragment.codec cimport Chunk, Span
 from rml.fragment.fifo cimport Fifo
 
-cdef long LINK_WINDOW, _FRAME_COST, ACK_BYTES
+cdef long LINK_WINDOW, _FRAME_COST
 
 
 @cython.final

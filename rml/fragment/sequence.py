@@ -5,7 +5,7 @@ from math import inf
 from rml import limits
 from rml.fragment.codec import Chunk, Span
 from rml.fragment.fifo import Fifo
-from rml.fragment.frame import ACK_BYTES, MalformedFrame
+from rml.fragment.frame import MalformedFrame
 from rml.limits import LINK_WINDOW
 
 _FRAME_COST = 256  # the least that a frame counts for in the window: it bounds their number too
@@ -65,7 +65,7 @@ class Sending:
         self.unsent = min(self.unsent, self.unacknowledged.length)
 
     def _measure(self, arrived: Frame, seconds: float) -> None:
-        if seconds < self._round_trip or arrived.behind < ACK_BYTES <= arrived.size:
+        if seconds < self._round_trip or not arrived.behind:  # the path may have changed meanwhile
             self._round_trip = seconds
         carried = int((arrived.behind + arrived.size) * (self._round_trip / seconds))
         self.volume = max(carried, self.volume - (self.volume >> 6))

@@ -10,6 +10,9 @@ from collections import deque
 from rml.formats import notes
 from rml.limits import CONTROL_RECORD
 
+cdef object pack = notes.pack
+cdef Py_ssize_t step = CONTROL_RECORD
+
 cdef enum:
     HEAD = 8  # bytes: the kind, or zeros in every part but the last
 
@@ -39,8 +42,8 @@ cdef class NoteWriter:
             self.backlog.append((kind, (<const char *>words)[:8 * count]))
 
     cpdef void write(self, uint64_t kind, fields):
-        cdef bytes body = notes.pack(kind, fields)
-        cdef Py_ssize_t start, size = len(body), step = CONTROL_RECORD
+        cdef bytes body = pack(kind, fields)
+        cdef Py_ssize_t start, size = len(body)
         if size <= step and self.put(kind, <const char *>body, size):
             return
         for start in range(0, size, step):
@@ -48,7 +51,7 @@ cdef class NoteWriter:
         self.flush()
 
     def write_now(self, uint64_t kind, fields):
-        cdef bytes body = notes.pack(kind, fields)
+        cdef bytes body = pack(kind, fields)
         return self.put(kind, <const char *>body, len(body))
 
     cpdef bint flush(self):

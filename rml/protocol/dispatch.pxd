@@ -4,7 +4,9 @@ from rml.fragment.codec cimport Chunk
 from rml.protocol.flows.inflow cimport Inflow
 from rml.protocol.links.conversation cimport Conversation
 
-cdef long FRAGMENT, RECORDS
+cdef long FLOW_POSITION, FRAGMENT, RECORDS
+cdef object _ANSWERS
+cdef dict _COUNTS, _TO_INFLOW, _TO_OUTFLOW
 
 
 @cython.final
@@ -17,4 +19,5 @@ cdef class Dispatcher:
     cdef dispatch(self, Conversation conversation, list chunks)
     cdef _to_inflow(self, Inflow inflow, Chunk chunk)
     cdef _to_node(self, Conversation conversation, Chunk chunk)
+    @cython.locals(count=long)
     cdef _fields(self, call, body)

@@ -49,6 +49,7 @@ _COUNTS = {
     call: [at for at, letter in enumerate(layout.format[1:]) if letter == "q"]
     for call, layout in LAYOUTS.items()
 }
+_TO_INFLOW, _TO_OUTFLOW = TO_INFLOW, TO_OUTFLOW  # as C sees them
 _ANSWERS = Call.ANSWER, Call.FAILURE
 
 
@@ -68,28 +69,28 @@ class Dispatcher:
     def dispatch(self, conversation: Conversation, chunks: list[Chunk]) -> None:
         """Their bodies are only lent."""
         for chunk in chunks:
-            if chunk.kind <= FRAGMENT or chunk.kind in TO_INFLOW:
+            if chunk.kind <= FRAGMENT or chunk.kind in _TO_INFLOW:
                 if (inflow := conversation.inflows.get(chunk.subject)) is not None:
                     self._to_inflow(inflow, chunk)
-            elif chunk.kind in TO_OUTFLOW:
+            elif chunk.kind in _TO_OUTFLOW:
                 if (outflow := conversation.outflows.get(chunk.subject)) is not None:
-                    TO_OUTFLOW[chunk.kind](outflow, *self._fields(chunk.kind, chunk.body))
+                    _TO_OUTFLOW[chunk.kind](outflow, *self._fields(chunk.kind, chunk.copy()))
             else:
                 self._to_node(conversation, chunk)
 
     def _to_inflow(self, inflow: Inflow, chunk: Chunk) -> None:
         try:
             if chunk.kind == RECORDS:
-                inflow.records(chunk.argument, chunk.body)
+                inflow.records(chunk)
             elif chunk.kind == FRAGMENT:
-                inflow.fragment(chunk.argument, chunk.body)
+                inflow.fragment(chunk)
             else:
-                TO_INFLOW[chunk.kind](inflow, *self._fields(chunk.kind, chunk.body))
+                _TO_INFLOW[chunk.kind](inflow, *self._fields(chunk.kind, chunk.copy()))
         except MemoryError:
             inflow.refuse(errors.DeliveryError(f"node {self._node} is out of memory"))
 
     def _to_node(self, conversation: Conversation, chunk: Chunk) -> None:
-        kind, subject, argument, body = chunk.kind, chunk.subject, chunk.argument, chunk.body
+        kind, subject, argument, body = chunk.kind, chunk.subject, chunk.argument, chunk.body()
         if kind in RESULTS:
             self._serve(conversation, kind, argument, body)
         elif kind in self.handlers:
@@ -117,7 +118,8 @@ class Dispatcher:
         try:
             fields = self._decoders[call](body)
             for at in _COUNTS.get(call, ()):
-                if not 0 <= fields[at] <= FLOW_POSITION:
+                count = fields[at]
+                if not 0 <= count <= FLOW_POSITION:
                     raise ValueError(f"field {at} is out of range")
             return fields
         except (ValueError, StructError) as error:

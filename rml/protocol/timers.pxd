@@ -1,5 +1,8 @@
 cimport cython
 
+cdef object heappop, heappush
+cdef double inf
+
 
 @cython.final
 cdef class Timers:

@@ -1,7 +1,7 @@
 """Time, as the protocol sees it: whoever drives the protocol says what time it is."""
 
-import heapq
 from collections.abc import Callable
+from heapq import heappop, heappush
 from math import inf
 
 
@@ -14,7 +14,7 @@ class Timers:
 
     def add(self, alarm: "Alarm") -> None:
         self._order += 1
-        heapq.heappush(self._heap, (alarm.due, self._order, alarm))
+        heappush(self._heap, (alarm.due, self._order, alarm))
         self.deadline = self._heap[0][0]
 
     def soon(self, action: Callable[[], None]) -> None:
@@ -28,7 +28,7 @@ class Timers:
             due, _, alarm = heap[0]
             if now < due == alarm.due:
                 break
-            heapq.heappop(heap)
+            heappop(heap)
             if due == alarm.due:
                 alarm.due = inf
                 alarm.action()

@@ -1,6 +1,7 @@
 from rml.providers.destinations cimport Destination
 from rml.providers.pyfabric.calls cimport Calls
 from rml.providers.receive cimport Nudger, ReceivePool
+from rml.providers.transmit cimport TransmitPool
 
 cdef long AGAIN
 
@@ -8,9 +9,10 @@ cdef long AGAIN
 cdef class Conveyor:
     cdef public object wait_fd
     cdef public long _ready_when_idle
-    cdef public bint _broken
+    cdef public bint _broken, _attached
     cdef readonly object poll_hook, _counters, _port, _operations, _destinations, _registrar
-    cdef readonly object _transmit, _transfers
+    cdef readonly object _transfers
+    cdef readonly TransmitPool _transmit
     cdef readonly Nudger _nudger
     cdef readonly ReceivePool _receive
     cdef Calls _calls

@@ -8,7 +8,7 @@ import logging
 from collections import Counter
 
 from rml import limits
-from rml.fragment.codec import Sink
+from rml.fragment.codec import Chunk, Draft, Sink
 from rml.providers.destinations import Destination, Destinations
 from rml.providers.memory import Registrar, Registration
 from rml.providers.operations import Operations
@@ -18,7 +18,7 @@ from rml.providers.pyfabric.port import OVERRUN, Port, count_ready
 from rml.providers.receive import Nudger, ReceivePool
 from rml.providers.request import FabricRequest
 from rml.providers.transfers import Done, Transfers
-from rml.providers.transmit import BUFFERS_PER_SLOT, TransmitPool
+from rml.providers.transmit import TransmitPool
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Conveyor:
     def __init__(self, provider: str, operations: int) -> None:
         self.wait_fd: int | None = None
         self._ready_when_idle = 0
-        self._broken = False
+        self._broken = self._attached = False
         self._counters = Counter({"errors": 0, "reopens": 0})
 
         self._port = Port(limits.SMALL_BUFFERS, operations)
@@ -62,29 +62,27 @@ class Conveyor:
             self._operations.failed("fi_send", result, dest)
         return False
 
-    def draft(self, slot: int, dest: Destination) -> memoryview | None:
+    def draft(self, slot: int, dest: Destination) -> Draft | None:
         """Where to write the next frame. None means not now: poll, dispatch, and try again."""
         return self._transmit.draft(slot, dest)
 
-    def send_draft(
-        self, slot: int, dest: Destination, size: int, tail: bytes | memoryview, tail_at: int
-    ) -> bool:
+    def send_draft(self, slot: int, dest: Destination, tail: Chunk | None, tail_at: int) -> bool:
         """With `tail` put in, which is read for as long as the send takes. False means not now."""
-        return self._transmit.send(slot, dest, size, tail, tail_at)
+        return self._transmit.send(slot, dest, tail, tail_at)
 
     def send(self, slot: int, dest: Destination, frame: bytes) -> bool:
         """Both of those, for a frame that is ready."""
-        memory = self.draft(slot, dest)
-        if memory is not None:
-            memory[: len(frame)] = frame[: len(memory)]
-        return memory is not None and self.send_draft(slot, dest, len(frame), b"", 0)
+        draft = self._transmit.draft(slot, dest)
+        if draft is not None:
+            draft.put(frame)
+        return draft is not None and self.send_draft(slot, dest, None, 0)
 
     def void_tails(self, dest: Destination) -> None:
         """Their memory may change from now on, so their frames must not count."""
         self._transmit.void_tails(dest)
 
     def slot_ready(self, slot: int) -> bool:
-        return self._transmit.in_flight[slot] < BUFFERS_PER_SLOT
+        return self._transmit.ready(slot)
 
     def slot_idle(self, slot: int) -> bool:
         return not self._transmit.in_flight[slot]
@@ -150,6 +148,8 @@ class Conveyor:
     def _complete(self, operation: int, start: int, length: int, status: int) -> None:
         if self._receive.completed(operation, start, length, status):
             return
+        if self._transmit.completed(operation, status):
+            return
         if handler := self._operations.handlers.get(operation):
             handler(start, length, status)
         elif status and 0 <= operation < limits.SMALL_BUFFERS:
@@ -159,7 +159,7 @@ class Conveyor:
             self._broken |= status == OVERRUN  # completions were lost
 
     def _settle(self) -> None:
-        if not self._port.attached:
+        if not self._attached:
             return
         try:
             self._receive.settle()

@@ -71,6 +71,8 @@ class Endpoint(Conveyor):
             self._small = Buffer(self._registrar, size, Access.SEND)
         self._port.attach(endpoint, self._queue, self._small.pointer, self._small.descriptor)
 
+        self._attached = True
+
         self.address = endpoint.address()
         self._bound = bound = parse_sockaddr(self.address) if self._site.host else None
         self.where = format_host_port(*bound) if bound else self._vector.format(self.address)
@@ -156,6 +158,7 @@ class Endpoint(Conveyor):
                 hang_up(self._bound, set(map(parse_sockaddr, self._destinations.addresses())))
             self._receive.cancel()
             quieten(self._port)
+        self._attached = False
         self._port.detach()
         self._queue.close()
         self.wait_fd = None

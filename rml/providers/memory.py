@@ -128,6 +128,9 @@ class Buffer:
     def descriptor(self) -> CData:
         return self._registration.descriptor if self._registration else NO_DESCRIPTOR
 
+    def descriptor_address(self) -> int:
+        return 0 if self._registration is None else address_of(self._registration.descriptor)
+
     def close(self) -> None:
         """The memory goes back to the system with the last reference to this object."""
         if self._registration:

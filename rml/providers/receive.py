@@ -14,6 +14,7 @@ from rml.fragment.codec import Sink, Span
 from rml.limits import IDLE_BUFFER_TIME, MAX_FRAME, RECEIVE_PATIENCE, SPARE_RECEIVE_BUFFERS
 from rml.providers.memory import Buffer, Registrar
 from rml.providers.operations import Operations
+from rml.providers.pyfabric.calls import Calls
 from rml.providers.pyfabric.library import AGAIN, FabricError
 from rml.providers.pyfabric.objects import Access
 from rml.providers.pyfabric.port import RELEASED
@@ -28,6 +29,9 @@ class ReceiveBuffer(Buffer):
         self.operation = -1
         self.clear()
 
+    def post(self, calls: Calls, multi: bool) -> int:
+        return calls.receive(self.operation, self.span, self.descriptor_address(), multi)
+
     def clear(self) -> None:
         self.covered = 0  # bytes in completed messages
         self.end = 0  # of the furthest of them
@@ -38,6 +42,7 @@ class ReceiveBuffer(Buffer):
 class ReceivePool:
     def __init__(self, operations: Operations, registrar: Registrar, count: int, size: int) -> None:
         self._operations = operations
+        self._calls = operations.port.calls
         self._registrar = registrar
         self.sink: Sink | None = None
         self._by_operation: dict[int, ReceiveBuffer] = {}
@@ -61,9 +66,7 @@ class ReceivePool:
                     return
                 self._spares.append(self._new_buffer())
             buffer = self._spares[-1]
-            result = self._operations.port.receive(
-                buffer.operation, buffer.pointer, buffer.descriptor, multi=True
-            )
+            result = buffer.post(self._calls, True)
             if result == AGAIN:
                 return
             if result:
@@ -78,13 +81,14 @@ class ReceivePool:
             buffer = posted[index]
             if buffer.end or buffer.released:
                 full = buffer.released or buffer.end > self.last_start
-                self._spent += posted[: index + full]
-                del posted[: index + full]
+                for _ in range(index + full):
+                    self._spent.append(posted.pop(0))
                 break
-        for buffer in [each for each in self._spent if self._is_reusable(each)]:
-            self._spent.remove(buffer)
-            buffer.clear()
-            self._spares.append(buffer)
+        for index in range(len(self._spent) - 1, -1, -1):
+            buffer = self._spent[index]
+            if buffer.released and buffer.covered == buffer.end > self.last_start:
+                buffer.clear()
+                self._spares.append(self._spent.pop(index))
         self.fill()
         self.untidy = len(posted) < self._count
 
@@ -115,9 +119,6 @@ class ReceivePool:
             self._discard(buffers)
         self.untidy = True
         self.stuck = 0
-
-    def _is_reusable(self, buffer: ReceiveBuffer) -> bool:
-        return buffer.released and buffer.covered == buffer.end > self.last_start
 
     def _new_buffer(self) -> ReceiveBuffer:
         buffer = ReceiveBuffer(self._registrar, self._size)
@@ -172,8 +173,8 @@ class Nudger:
     def __init__(self, operations: Operations, registrar: Registrar, pool: ReceivePool) -> None:
         self._operations = operations
         self._pool = pool
-        self._buffer = Buffer(registrar, MAX_FRAME, Access.RECEIVE)
-        self._operation = operations.claim(self._completed)
+        self._buffer = ReceiveBuffer(registrar, MAX_FRAME)
+        self._buffer.operation = operations.claim(self._completed)
         self._posted = False
         self._owed = 0
         self._posts_seen = 0
@@ -190,15 +191,14 @@ class Nudger:
     def _nudge(self) -> None:
         if self._posted or not self._owed:
             return
-        port, buffer = self._operations.port, self._buffer
-        if port.receive(self._operation, buffer.pointer, buffer.descriptor, multi=False) == 0:
+        if not self._buffer.post(self._pool._calls, False):
             self._posted = True
             self._owed -= 1
-            port.cancel(self._operation)
+            self._operations.port.cancel(self._buffer.operation)
 
     def _completed(self, start: int, length: int, status: int) -> None:
         self._posted = False
         if not status:
             self._owed += 1
-            self._pool.deliver(Span(self._buffer.view[:length]))
+            self._pool.deliver(self._buffer.span.select(0, length))
         self._nudge()

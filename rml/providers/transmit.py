@@ -1,15 +1,13 @@
 """Transmit slots: a fixed number of buffers for large frames, shared by all destinations."""
 
-from functools import partial
-
+from rml.fragment.codec import Chunk, Draft
 from rml.fragment.frame import INTACT
 from rml.limits import IDLE_BUFFER_TIME, MAX_FRAME, SEND_PATIENCE, SET_ASIDE_BUFFERS
 from rml.providers.destinations import Destination
 from rml.providers.memory import Buffer, Registrar
 from rml.providers.operations import Operations
-from rml.providers.pyfabric.library import AGAIN, CData, FabricError
+from rml.providers.pyfabric.library import AGAIN, FabricError
 from rml.providers.pyfabric.objects import Access
-from rml.providers.pyfabric.port import NOTHING, pointer_to
 
 BUFFERS_PER_SLOT = 2  # one is filled while the other travels
 
@@ -20,8 +18,9 @@ class TransmitBuffer(Buffer):
         self.operation = -1
         self.slot: int | None = None  # None once it is set aside
         self.noticed: float | None = None  # when `maintain` first saw this send
-        self.size = 0
-        self.tail: CData | None = None  # keeps it mapped while the provider reads it
+        self.draft = Draft(self.view)
+        self.destination: Destination | None = None  # while it is being sent
+        self.tail: Chunk | None = None  # keeps it mapped while the provider reads it
 
 
 class TransmitPool:
@@ -32,7 +31,8 @@ class TransmitPool:
         self._registrar = registrar
         self.in_flight = [0] * slots
         self._free: list[TransmitBuffer] = []
-        self._sending: dict[TransmitBuffer, Destination] = {}
+        self._calls = operations.port.calls
+        self._buffers: dict[int, TransmitBuffer] = {}  # by operation
         self._blocked: set[Destination] = set()
         self._quarantine: list[TransmitBuffer] = []
         self._active = False
@@ -40,43 +40,50 @@ class TransmitPool:
 
     @property
     def set_aside(self) -> int:
-        return len(self._sending) - sum(self.in_flight)
+        return len(self._buffers) - len(self._free) - sum(self.in_flight)
 
-    def draft(self, slot: int, destination: Destination) -> memoryview | None:
-        if self.in_flight[slot] >= BUFFERS_PER_SLOT or destination.blocked or destination.forgotten:
+    def _sending(self) -> list[tuple[TransmitBuffer, Destination]]:
+        return [(each, each.destination) for each in self._buffers.values() if each.destination]
+
+    def ready(self, slot: int) -> bool:
+        busy = self.in_flight[slot]
+        return busy < BUFFERS_PER_SLOT
+
+    def draft(self, slot: int, destination: Destination) -> Draft | None:
+        if not self.ready(slot) or destination.blocked or destination.forgotten:
             return None
-        return self._free[-1].view if self._free or self._add_buffer(destination) else None
+        if not self._free and not self._add_buffer(destination):
+            return None
+        buffer = self._free[-1]
+        return buffer.draft.clear()
 
-    def send(
-        self, slot: int, destination: Destination, size: int, tail: bytes | memoryview, tail_at: int
-    ) -> bool:
-        if size + len(tail) > MAX_FRAME:
-            raise ValueError(f"a frame holds at most {MAX_FRAME} bytes")
-        buffer, pointer = self._free[-1], pointer_to(tail) if tail else NOTHING
-        result = self._operations.port.send(
-            *(buffer.operation, destination.peer, buffer.pointer, size, buffer.descriptor),
-            *(pointer, len(tail), tail_at),
-        )
+    def send(self, slot: int, destination: Destination, tail: Chunk | None, tail_at: int) -> bool:
+        buffer = self._free[-1]
+        draft, peer = buffer.draft, destination.peer_address
+        if tail is not None and not 0 <= tail_at <= draft.size <= MAX_FRAME - tail.size:
+            raise ValueError(f"a frame holds at most {MAX_FRAME} bytes, its tail included")
+        descriptor = buffer.descriptor_address()
+        result = self._calls.send(buffer.operation, peer, draft, descriptor, tail, tail_at)
         if result:
             if result != AGAIN:
                 self._operations.failed("fi_send", result, destination)
             return False
-        self._sending[self._free.pop()] = destination
+        self._free.pop()
         buffer.slot, buffer.noticed = slot, None
-        buffer.size, buffer.tail = size, pointer if tail else None
+        buffer.destination, buffer.tail = destination, tail
         self.in_flight[slot] += 1
         destination.operations += 1
         self._active = True
         return True
 
     def void_tails(self, destination: Destination) -> None:
-        for buffer, to in self._sending.items():
+        for buffer, to in self._sending():
             if to is destination and buffer.tail is not None:
-                buffer.view[buffer.size - len(INTACT) : buffer.size] = bytes(len(INTACT))
+                buffer.draft.blank_end(len(INTACT))
 
     def maintain(self, now: float) -> bool:
         """True if so many buffers are stuck that the endpoint should be reopened."""
-        for buffer, destination in self._sending.items():
+        for buffer, destination in self._sending():
             if buffer.noticed is None:
                 buffer.noticed = now
             elif buffer.slot is not None and now - buffer.noticed >= SEND_PATIENCE:
@@ -98,12 +105,11 @@ class TransmitPool:
     def reset(self) -> None:
         """The endpoint has closed, so the provider has let go of every buffer."""
         # But rxm forgets to withdraw the key of an unfinished send, so its addresses stay blank.
-        for buffer in self._sending:
+        for buffer, _ in self._sending():
             buffer.blank()
-            buffer.tail = None
-        self._quarantine += self._sending
-        self._free += self._sending
-        self._sending.clear()
+            buffer.destination = buffer.tail = None
+            self._quarantine.append(buffer)
+            self._free.append(buffer)
         self._blocked.clear()
         self.in_flight[:] = [0] * len(self.in_flight)
         self._discard_free()
@@ -127,22 +133,28 @@ class TransmitPool:
             self._operations.counters["errors"] += 1
             destination.last_error = f"no memory for a transmit buffer: {error}"
             return False
-        buffer.operation = self._operations.claim(partial(self._completed, buffer))
+        buffer.operation = self._operations.claim(None)
+        self._buffers[buffer.operation] = buffer
         self._free.append(buffer)
         return True
 
     def _discard_free(self) -> None:
         for buffer in self._free:
             self._operations.release(buffer.operation)
+            del self._buffers[buffer.operation]
             buffer.close()
         self._free.clear()
 
-    def _completed(self, buffer: TransmitBuffer, start: int, length: int, status: int) -> None:
-        destination = self._sending.pop(buffer, None)
+    def completed(self, operation: int, status: int) -> bool:
+        """False if the operation is not one of its own."""
+        buffer = self._buffers.get(operation)
+        if buffer is None:
+            return False
+        destination, buffer.destination = buffer.destination, None
         if status:
             self._operations.failed("a send", status, destination)
         if destination is None:  # rxm can report one failure twice
-            return
+            return True
         destination.operations -= 1
         buffer.tail = None
         if buffer.slot is not None:
@@ -152,3 +164,4 @@ class TransmitPool:
             if not destination.set_aside:
                 self._unblock(destination)
         self._free.append(buffer)
+        return True

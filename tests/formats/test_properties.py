@@ -34,7 +34,7 @@ def encoded(sent):
 
 def decoded(body):
     found = codec.decode_chunks(memoryview(HEADER + body))
-    return [(chunk.kind, chunk.subject, chunk.argument, chunk.body) for chunk in found]
+    return [(chunk.kind, chunk.subject, chunk.argument, chunk.body()) for chunk in found]
 
 
 @seeded
@@ -110,12 +110,13 @@ def test_fragments_reassemble(frames, odd):
     pieces = []
     for start in range(0, size, limits.PIECE):
         piece = data[start : start + limits.PIECE]
-        *unfinished, last = (assembly.fill(len(piece), part) for _, part in codec.fragments(piece))
+        parts = [codec.Chunk(0, 0, len(piece), part) for _, part in codec.fragments(piece)]
+        *unfinished, last = map(assembly.fill, parts)
         assert not any(unfinished)
         pieces.append(last.view)
     assert b"".join(pieces) == data and not assembly.left
     with pytest.raises(frame.MalformedFrame):
-        assembly.fill(1, b"x")
+        assembly.fill(codec.Chunk(0, 0, 1, b"x"))
 
 
 @seeded

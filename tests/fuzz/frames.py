@@ -202,7 +202,7 @@ class _Stage:
     def leftovers(self):
         node = self.target.node
         kept = {
-            "credit": node.mailboxes.store.pool.used or node.office.flows.queued,
+            "credit": node.mailboxes.store.pool.used or node.office.flows.totals.queued,
             "pieces": self.target.sessions.holdings()["pieces"],
             "subscribers": node.watches._by_name,
             "meetings": node.rendezvous._meetings,

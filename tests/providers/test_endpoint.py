@@ -145,7 +145,7 @@ def test_wrong_arguments_never_reach_the_provider(rig):
     itself = endpoint.destination(endpoint.address)
     with pytest.raises(ValueError, match="at most"):
         endpoint.send_small(itself, bytes(SMALL_FRAME + 8))
-    with pytest.raises(ValueError, match="at most"):
+    with pytest.raises(ValueError, match="longer than"):
         endpoint.send(0, itself, bytes(MAX_FRAME + 8))
     with pytest.raises(ValueError, match="read-only"):
         endpoint.read(itself, memoryview(bytes(8)), 1, 0, print)

@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass
 
 from rml import limits
-from rml.fragment.codec import Span
+from rml.fragment.codec import Draft, Span
 from rml.protocol.links.network import NetworkSettings
 from rml.protocol.mailboxes.store import Bounds
 from rml.protocol.membership.member import Advert
@@ -22,7 +22,7 @@ from .sessions import Sessions
 
 SECRET = bytes(range(32))
 LATENCY = 0.0002
-_DRAFT = bytearray(limits.MAX_FRAME)
+_DRAFT = Draft(bytearray(limits.MAX_FRAME))
 SMALL_BOUNDS = Bounds(mailbox=limits.MIB, daemon=4 * limits.MIB)
 
 
@@ -143,12 +143,13 @@ class Carrier:
         return self._transmit(to, [b"", b"", frame])
 
     def draft(self, slot, to):
-        return memoryview(_DRAFT) if self.slot_ready(slot) else None
+        return _DRAFT.clear() if self.slot_ready(slot) else None
 
-    def send_draft(self, slot, to, size, tail, tail_at):
-        assert size + len(tail) <= limits.MAX_FRAME and not (size + len(tail)) % 8
-        assert self.pushes or not tail
-        frame = [bytes(_DRAFT[:tail_at]), tail, bytes(_DRAFT[tail_at:size])]
+    def send_draft(self, slot, to, tail, tail_at):
+        assert self.pushes or tail is None
+        written = _DRAFT.copy(0)
+        frame = [written[:tail_at], b"" if tail is None else tail.body(), written[tail_at:]]
+        assert (size := sum(map(len, frame))) <= limits.MAX_FRAME and not size % 8
         if not self._transmit(to, frame):
             return False
         self._sending[slot] += 1

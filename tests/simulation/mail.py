@@ -132,7 +132,7 @@ class Mail(Scenario):
         assert store.pool.used == total, "the daemon's account is not the sum of its mailboxes"
         assert total <= 2 * bounds.daemon + overdrawn + len(NAMES) * limits.MAILBOX_FLOOR
         assert 0 <= store.pool.aside <= aside
-        assert 0 <= host.flows.queued <= len(host.flows) * 2 * limits.ROUTE_WINDOW
+        assert 0 <= host.flows.totals.queued <= len(host.flows) * 2 * limits.ROUTE_WINDOW
 
     def check_nothing_waits_on(self, dead):
         for host in self.others(dead):
@@ -176,7 +176,7 @@ class Mail(Scenario):
             "credit": store.pool.used or store.pool.unattended or store.pool.orphaned,
             "unfinished mail": store.pool.aside or store.pool.unfinished,
             "returned mail": store.returns_pool.used,
-            "outbound mail": host.flows.queued,
+            "outbound mail": host.flows.totals.queued,
             "flows": host.flows,
             "mailboxes": host.mailboxes,
             **host.sessions.holdings(),

@@ -63,7 +63,7 @@ class Sessions:
         return {
             "sessions": self.by_name,
             "pieces": any(arena.held for arena in self._arenas),
-            "staged pieces": any(staging._holds for staging in self._stagings),
+            "staged pieces": any(staging.holds for staging in self._stagings),
         }
 
     def work(self):

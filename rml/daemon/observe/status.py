@@ -47,11 +47,11 @@ def report(node: Node, sessions: Sessions) -> dict[str, Any]:
             "unattended_limit": store.pool.unattended_limit,
             "aside": store.pool.aside,
             "returned": store.returns_pool.used,
-            "outbound": flows.queued,
+            "outbound": flows.totals.queued,
         },
         "regions": node.regions.summary(),
         "counters": {
-            "messages_sent": flows.messages_sent,
+            "messages_sent": flows.totals.messages_sent,
             "messages_delivered": store.messages_delivered,
             "messages_dropped": store.messages_dropped,
             "frames_rejected": network.intake.rejected,

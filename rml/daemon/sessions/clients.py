@@ -69,7 +69,7 @@ class Clients:
                 self._clock.now,
             )
             welcome = {**self._welcome, "name": name, "size": self._segment_size}
-            welcome["tight"] = not self._node.office.flows.allowance()
+            welcome["tight"] = not self._node.office.flows.totals.allowance()
             try:
                 socket.send_fds(connection, [handshake.encode(welcome)], [descriptor])
             except OSError:

@@ -2,6 +2,9 @@ cimport cython
 
 from rml.daemon.sessions.staging cimport Staging
 from rml.protocol.flows.offers cimport Staged
+from rml.protocol.flows.route cimport Route
+
+cdef dict _HANDLERS, _UNPACKERS
 
 
 @cython.final
@@ -11,3 +14,4 @@ cdef class LargeMessages:
     cdef object _mailbox, _locate, _copies
 
     cdef handle(self, command, bytes body)
+    cdef Route _route(self, number)

@@ -7,6 +7,7 @@ from rml.daemon.sessions.staging import Staging
 from rml.formats.notes import LAYOUTS, Command
 from rml.protocol.flows.copier import Copies
 from rml.protocol.flows.offers import Staged
+from rml.protocol.flows.route import Route
 from rml.protocol.timers import Timers
 
 Locate = Callable[[int, int, int], memoryview]  # from a region's number, an offset and a size
@@ -21,27 +22,30 @@ class LargeMessages:
         self._copies = Copies(timers)
 
     def handle(self, command: int, body: bytes) -> None:
-        HANDLERS[command](self, *LAYOUTS[command].unpack(body))
+        _HANDLERS[command](self, *_UNPACKERS[command](body))
+
+    def _route(self, number: int) -> Route:
+        return self._routes[number]
 
     def do_begin(self, route: int, tag: int, size: int) -> None:
-        self._routes[route].begin(tag, size)
+        self._route(route).begin(tag, size)
 
     def do_piece(self, route: int, offset: int, size: int) -> None:
-        self._routes[route].piece(Staged(self._staging.part(offset, size), self._staging))
+        self._route(route).piece(Staged(self._staging, offset, size))
 
     def do_whole(self, route: int, tag: int, offset: int, size: int) -> None:
-        self._routes[route].whole(tag, Staged(self._staging.part(offset, size), self._staging))
+        self._route(route).whole(tag, Staged(self._staging, offset, size))
 
     def do_want(self, route: int, size: int) -> None:
-        self._routes[route].want(size)
+        self._route(route).want(size)
 
     def do_from_region(
         self, route: int, serial: int, tag: int, region: int, offset: int, size: int
     ) -> None:
-        self._routes[route].copy(serial, tag, self._locate(region, offset, size), self._copies)
+        self._route(route).copy(serial, tag, self._locate(region, offset, size), self._copies)
 
     def do_take_back(self, route: int, serial: int) -> None:
-        self._routes[route].take_back(serial)
+        self._route(route).take_back(serial)
 
     def do_consumed(self, number: int) -> None:
         self._mailbox.consumed(number)
@@ -56,3 +60,5 @@ HANDLERS: dict[int, Callable[..., None]] = {
     Command.TAKE_BACK: LargeMessages.do_take_back,
     Command.CONSUMED: LargeMessages.do_consumed,
 }
+_HANDLERS = HANDLERS  # as C sees it
+_UNPACKERS = {command: LAYOUTS[command].unpack for command in HANDLERS}

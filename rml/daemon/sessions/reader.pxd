@@ -4,7 +4,7 @@ from libc.stdint cimport uint64_t
 from rml.ipc.notes cimport NoteWriter
 from rml.protocol.mailboxes.mailbox cimport Mailbox
 
-cdef long _A_RINGFUL, _RUN_NUMBERS
+cdef long NOTICES, RUN, TAKEN, _A_RINGFUL, _RUN_NUMBERS
 
 
 @cython.final
@@ -20,9 +20,9 @@ cdef class Reader:
     cdef bint _closed
 
     @cython.locals(open_run=uint64_t)
-    cpdef list marks(self)
-    @cython.locals(shown=long, low_bits=long)
-    cdef long _start_of(self, uint64_t run) except? -1
+    cpdef list marks(self, long shown)
+    @cython.locals(low_bits=long)
+    cdef long _start_of(self, uint64_t run, long shown) except? -1
     @cython.locals(count=long, end=long)
-    cdef tuple _news_in(self, uint64_t run)
+    cdef tuple _news_in(self, uint64_t run, long shown)
     cdef _check_backlog(self)

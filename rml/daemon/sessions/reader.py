@@ -11,6 +11,8 @@ from rml.formats.records import TAKEN
 from rml.ipc import segment
 from rml.ipc._native import Mapping
 from rml.ipc.notes import NoteWriter
+from rml.ipc.segment import RUN
+from rml.limits import NOTICES
 from rml.protocol.flows.route import Route
 from rml.protocol.mailboxes.arena import Arena
 from rml.protocol.mailboxes.mailbox import Mailbox
@@ -47,31 +49,31 @@ class Reader:
     def waits_to_send(self) -> bool:
         return any(route.waits for route in self.routes.values())
 
-    def marks(self) -> list[tuple[int, int, int]]:
+    def marks(self, shown: int) -> list[tuple[int, int, int]]:
         """What it has marked since the last time: the kind, and from and to which message."""
         # The open run is read first: if the client closes it meanwhile, it is in the ring.
-        open_run, marks = self._words[segment.RUN], []
+        open_run, marks = self._words[RUN], []
         try:
             for _ in range(_A_RINGFUL):
                 if (record := self._read_mark()) is None:
                     break
                 kind, number = record[0], record[1]
-                marks.append(self._news_in(number) if kind == TAKEN else (kind, number, 0))
+                marks.append(self._news_in(number, shown) if kind == TAKEN else (kind, number, 0))
         except ValueError as error:
             self._misbehaved(error)
         if open_run != self._open_run:
-            marks.append(self._news_in(open_run))
+            marks.append(self._news_in(open_run, shown))
             self._open_run = open_run
-            self._known_start, self._known_end = self._start_of(open_run), marks[-1][2]
+            self._known_start, self._known_end = self._start_of(open_run, shown), marks[-1][2]
         return marks
 
-    def _start_of(self, run: int) -> int:
-        shown, low_bits = self.mailbox.shown, run >> 16
+    def _start_of(self, run: int, shown: int) -> int:
+        low_bits = run >> 16
         return shown - (shown - low_bits) % _RUN_NUMBERS
 
-    def _news_in(self, run: int) -> tuple[int, int, int]:
-        start, count = self._start_of(run), run & 0xFFFF
-        end = min(start + count, self.mailbox.shown)
+    def _news_in(self, run: int, shown: int) -> tuple[int, int, int]:
+        start, count = self._start_of(run, shown), run & 0xFFFF
+        end = min(start + count, shown)
         return TAKEN, min(self._known_end, end) if start == self._known_start else start, end
 
     def notify(self, notice: Notice, *fields: Any) -> None:
@@ -90,8 +92,8 @@ class Reader:
         self._check_backlog()
 
     def _check_backlog(self) -> None:
-        if not self._closed and len(self.notices.backlog) + self._deferred >= limits.NOTICES:
-            self._misbehaved(ValueError(f"it has left {limits.NOTICES} notices unread"))
+        if not self._closed and len(self.notices.backlog) + self._deferred >= NOTICES:
+            self._misbehaved(ValueError(f"it has left {NOTICES} notices unread"))
 
     def begin_withdrawal(self) -> None:
         """The client trusts nothing in the arena until it is told what has been withdrawn."""

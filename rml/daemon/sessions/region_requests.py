@@ -179,7 +179,11 @@ class RegionRequests:
         if len(note) > limits.NOTE_SIZE:
             raise ValueError("its note is too long")
         flow = self._node.office.flows.get(self._note_flow(node, name))
-        if flow and not flow.settled and self._node.office.flows.queued > 2 * limits.OUTBOUND_POOL:
+        if (
+            flow
+            and not flow.settled
+            and self._node.office.flows.totals.queued > 2 * limits.OUTBOUND_POOL
+        ):
             if size and not region:
                 self._notify(Notice.UNSTAGED, start)
             raise errors.Error(f"{node}/{name} has not received the notes of earlier puts")

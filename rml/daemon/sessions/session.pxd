@@ -6,7 +6,8 @@ from rml.ipc.notes cimport NoteReader
 from rml.protocol.flows.route cimport Route
 from rml.protocol.mailboxes.mailbox cimport Mailbox
 
-cdef long _STREAMING
+cdef long FRAME_PAYLOAD, NOTE_SIZE, _DRAINS_OF_A_RING, _STREAMING
+cdef dict _LARGE
 
 
 @cython.final

@@ -21,10 +21,12 @@ from rml.daemon.sessions.staging import Staging
 from rml.ipc import handshake, segment
 from rml.ipc._native import Mapping
 from rml.ipc.notes import NoteReader
+from rml.limits import FRAME_PAYLOAD, NOTE_SIZE
 from rml.protocol.node import Node
 
 log = logging.getLogger(__name__)
 
+_LARGE = large.HANDLERS
 _STREAMING = 16  # so many messages in one batch show a client that is in full flow
 _DRAINS_OF_A_RING = limits.OUTBOUND_RING // 16 // 256 + 1  # the most that a full one can take
 
@@ -55,9 +57,9 @@ class Session:
         self._sessions = sessions
         self._connection = Connection(connected)
         self._segment = shared = segment.Segment(mapping, connected.fileno(), daemon=True)
-        self._take_batches = partial(shared.outbound.drain, limits.FRAME_PAYLOAD)
+        self._take_batches = partial(shared.outbound.drain, FRAME_PAYLOAD)
         self._pending = shared.outbound.pending
-        self._notes = NoteReader(2 * limits.NOTE_SIZE)
+        self._notes = NoteReader(2 * NOTE_SIZE)
         self._source = Source(shared.own_bell, self._work, self._arm)
         self.mailbox = node.mailboxes.open(name)
         self.reader = Reader(shared, self.mailbox, self._drop_soon)
@@ -99,11 +101,11 @@ class Session:
             if number:
                 route = self._routes[number]
                 route.send(count, data)
-                if count > _STREAMING and len(data) < limits.FRAME_PAYLOAD // 2:
+                if count > _STREAMING and len(data) < FRAME_PAYLOAD // 2:
                     self._progress.expect_more(self._pending)
             elif (note := self._notes.feed(data)) is not None:
                 command, body = note
-                if command in large.HANDLERS:
+                if command in _LARGE:
                     self._large.handle(command, body)
                 else:
                     self._requests.handle(command, body)

@@ -1,10 +1,5 @@
-cimport cython
+from rml.protocol.flows.offers cimport Pages
 
 
-@cython.final
-cdef class Staging:
-    cdef readonly object view
-    cdef readonly long _holds
+cdef class Staging(Pages):
     cdef object _mapping
-
-    cpdef part(self, offset, size)

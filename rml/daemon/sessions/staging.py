@@ -1,25 +1,17 @@
 """The pages from which a client sends. Its session has the first hold on them."""
 
 from rml.ipc import segment
+from rml.protocol.flows.offers import Pages, Staged
 
 
-class Staging:
+class Staging(Pages):
     def __init__(self, shared: segment.Segment) -> None:
-        self.view = shared.staging
+        super().__init__(shared.staging, 1)
         self._mapping = shared.mapping
-        self._holds = 1
 
     def part(self, offset: int, size: int) -> memoryview:
-        if offset + size > len(self.view):
-            raise ValueError("it names memory outside its staging area")
-        return self.view[offset : offset + size]
+        return Staged(self, offset, size).view
 
-    def hold(self) -> None:
-        self._holds += 1
-
-    def release(self) -> None:
+    def let_go(self) -> None:
         """Mail in the arena may keep the segment mapped for much longer."""
-        assert self._holds
-        self._holds -= 1
-        if not self._holds:
-            self._mapping.discard(segment.STAGING_START, len(self.view))
+        self._mapping.discard(segment.STAGING_START, self.memory.size)

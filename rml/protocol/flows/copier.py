@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from rml import limits
 from rml.formats.notes import Notice
-from rml.protocol.flows.offers import Staged
+from rml.protocol.flows.offers import Pages, Staged
 from rml.protocol.flows.outflow import Outflow
 from rml.protocol.timers import Timers
 
@@ -28,20 +28,14 @@ class Copies:
             self._timers.soon(self.waiting.popitem()[0])
 
 
-class _Pages:
-    def __init__(self, copies: Copies, size: int) -> None:
+class _Copy(Pages):
+    def __init__(self, copies: Copies, original: memoryview) -> None:
+        super().__init__(bytes(original), 0)
         self._copies = copies
-        self._size = size
-        self._holds = 0
-        copies.size += size
+        copies.size += len(original)
 
-    def hold(self) -> None:
-        self._holds += 1
-
-    def release(self) -> None:
-        self._holds -= 1
-        if not self._holds:
-            self._copies.give_back(self._size)
+    def let_go(self) -> None:
+        self._copies.give_back(self.memory.size)
 
 
 class _Send:
@@ -92,9 +86,9 @@ class Copier:
                 self._copies.waiting[self.advance] = None
                 return
             else:
-                copy = bytes(send.memory[send.copied : send.copied + size])
+                copy = _Copy(self._copies, send.memory[send.copied : send.copied + size])
                 send.copied += size
-                flow.piece(Staged(memoryview(copy), _Pages(self._copies, size)))
+                flow.piece(Staged(copy, 0, size))
 
     def _finish(self, serial: int) -> None:
         send = self.sends.pop(serial)

@@ -1,6 +1,7 @@
 cimport cython
 
 from rml.formats.batches cimport Batches
+from rml.fragment.codec cimport Chunk
 from rml.protocol.flows.reassembly cimport Reassembly
 from rml.protocol.flows.room cimport Room
 from rml.protocol.links.conversation cimport Conversation
@@ -11,7 +12,9 @@ from rml.protocol.mailboxes.mailbox cimport Mailbox
 from rml.protocol.mailboxes.store cimport Store
 from rml.protocol.timers cimport Alarm
 
-cdef long BATCH_OVERHEAD, FRAME_PAYLOAD, _REPORT_BYTES, _REPORT_WHILE_BUSY
+cdef long BATCH_OVERHEAD, FLOW_POSITION, FRAME_PAYLOAD, MAIL, PARCEL_OVERHEAD, PIECE
+cdef long _REPORT_BYTES, _REPORT_WHILE_BUSY
+cdef object _STORED
 
 
 @cython.final
@@ -35,8 +38,8 @@ cdef class Inflow:
     cdef long _stored, _stored_count, _announced, _reported
     cdef bint _after_gap, _report_due, _overdrawn, _closed
 
-    @cython.locals(batch=bytes, entry=Entry)
-    cdef records(self, long count, body)
+    @cython.locals(batch=bytes, count=long, entry=Entry)
+    cdef records(self, Chunk chunk)
     cdef _store(self, Entry entry, long size)
     cdef _report_in_time(self)
     cpdef _store_reserved(self, Entry entry, long size)
@@ -47,7 +50,8 @@ cdef class Inflow:
     cpdef report(self)
     cdef _note_wait(self)
     cdef Reassembly _arriving(self)
-    cdef fragment(self, long piece_size, body)
+    cdef fragment(self, Chunk chunk)
+    cdef _make_way(self, Reassembly arriving, long size)
     cdef _Step _expect(self, Reassembly arriving, long size, piece)
-    @cython.locals(piece=Piece)
+    @cython.locals(piece=Piece, entry=Entry)
     cpdef _store_piece(self, Reassembly arriving, brought, bint last)

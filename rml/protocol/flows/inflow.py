@@ -10,9 +10,10 @@ from functools import partial
 
 from rml import errors, limits
 from rml.formats.batches import Batches
-from rml.formats.records import MAIL, Bytes
+from rml.formats.records import MAIL
+from rml.fragment.codec import Chunk
 from rml.fragment.frame import MalformedFrame
-from rml.limits import BATCH_OVERHEAD, FRAME_PAYLOAD
+from rml.limits import BATCH_OVERHEAD, FLOW_POSITION, FRAME_PAYLOAD, PARCEL_OVERHEAD, PIECE
 from rml.protocol.flows.fetch import Fetch
 from rml.protocol.flows.gaps import Gap
 from rml.protocol.flows.reassembly import Reassembly
@@ -83,9 +84,8 @@ class Inflow:
         conversation.parties[self] = self._ended
         mailbox.senders[self] = None
 
-    def records(self, count: int, body: Bytes) -> None:
-        batch = body if isinstance(body, bytes) else bytes(body)
-        size = len(batch)
+    def records(self, chunk: Chunk) -> None:
+        batch, size, count = chunk.copy(), chunk.size, chunk.argument
         if size > FRAME_PAYLOAD or not 0 < count == Batches.count(batch):
             raise MalformedFrame("a batch does not hold its messages")
         cost = size + BATCH_OVERHEAD
@@ -195,7 +195,7 @@ class Inflow:
         """The room for want of which this flow stands still."""
         parcel = self._room.arriving.parcel if self._room.arriving else None
         if parcel and not parcel.asked and self._mailbox.unmatched(parcel):
-            return parcel.size + limits.PARCEL_OVERHEAD
+            return parcel.size + PARCEL_OVERHEAD
         return self._account.need_of(self._room)
 
     def seek(self, round_: int, tags: list[int] | None) -> None:
@@ -236,7 +236,7 @@ class Inflow:
         if streamed:
             self._streams[parcel] = None
             self._then(_Step(partial(self._announce, parcel)))
-        else:
+        elif not paid:
             self._note_wait()
 
     def _announce(self, parcel: Parcel) -> None:
@@ -254,11 +254,17 @@ class Inflow:
             raise MalformedFrame("a piece came that belongs to no message")
         return self._room.arriving
 
-    def fragment(self, piece_size: int, body: Bytes) -> None:
+    def fragment(self, chunk: Chunk) -> None:
         arriving = self._arriving()
-        self._conversation.traffic.message_bytes += len(body)
-        if piece := arriving.fill(piece_size, body):
+        self._conversation.traffic.message_bytes += chunk.size
+        piece = arriving.fill(chunk)
+        if piece is None:
+            return
+        if self._steps or arriving.parcel.streamed:
             self._ready(self._expect(arriving, piece.size, piece))
+        else:
+            self._make_way(arriving, piece.size)
+            self._store_piece(arriving, piece, not arriving.left)
 
     def offer(self, size: int, provider: int, key: int, base: int) -> None:
         arriving = self._arriving()
@@ -268,9 +274,9 @@ class Inflow:
 
     def whole(self, size: int, tag: int, provider: int, key: int, base: int) -> None:
         """`begin` and `offer` at once, for a message of one piece whose sender had the credit."""
-        if self._room.arriving is not None or not 0 < size <= limits.PIECE:
+        if self._room.arriving is not None or not 0 < size <= PIECE:
             raise MalformedFrame("a message began out of turn")
-        cost = size + limits.PARCEL_OVERHEAD
+        cost = size + PARCEL_OVERHEAD
         self._room.spend(cost)
         self._room.reserved += cost
         fetch = self._fetch(self._mailbox.allocate(size))
@@ -290,23 +296,25 @@ class Inflow:
 
     def _expect(self, arriving: Reassembly, size: int, piece: Piece | Fetch) -> _Step:
         """The step that stores a piece, with those that follow from it being the last."""
-        self._announced += size
         last = not arriving.left
         step = _Step(partial(self._store_piece, arriving, piece, last), False, piece, arriving)
         self._then(step)
-        if self._room.make_way(arriving):
-            self._note_wait()
+        self._make_way(arriving, size)
         if last and arriving.parcel in self._streams:
             self._streams[arriving.parcel] = self._then(_Step(self._count_stream, ready=False))
         return step
 
+    def _make_way(self, arriving: Reassembly, size: int) -> None:
+        self._announced += size
+        if self._room.make_way(arriving):
+            self._note_wait()
+
     def _store_piece(self, arriving: Reassembly, brought: Piece | Fetch, last: bool) -> None:
-        parcel, piece = arriving.parcel, brought.piece if isinstance(brought, Fetch) else brought
+        parcel, piece = arriving.parcel, brought if isinstance(brought, Piece) else brought.piece
         self._stored += piece.size
         if not parcel.streamed:
             parcel.pieces.append(piece)
-            if self._search:
-                self._search.landed += piece.size
+            self._mailbox.landed += piece.size
         elif parcel in self._streams:
             parcel.ahead.append(piece)
             if self._mailbox.streams is not None:
@@ -314,7 +322,9 @@ class Inflow:
         else:
             piece.release()
         if last and not parcel.streamed:
-            self._store_reserved(Entry(self.origin, 1, b"", arriving.cost, parcel), 0)
+            entry = Entry.__new__(Entry)
+            entry.fill(self.origin, 1, b"", arriving.cost, parcel)
+            self._store_reserved(entry, 0)
         else:
             self._report_in_time()
 
@@ -331,7 +341,7 @@ class Inflow:
 
     def abort(self, skipped: int) -> None:
         """The sender has taken back its latest message, of which `skipped` bytes never left."""
-        if self._announced + skipped > limits.FLOW_POSITION:
+        if self._announced + skipped > FLOW_POSITION:
             raise MalformedFrame("it takes back more than it can have written")
         arriving = self._room.end_arrival()
         self._announced += skipped

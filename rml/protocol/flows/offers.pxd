@@ -1,13 +1,24 @@
 cimport cython
 
+from rml.fragment.codec cimport Span
 from rml.protocol.links.conversation cimport Traffic
 from rml.protocol.links.paths cimport Path
+
+cdef long _SMALLEST_OFFER
+
+
+cdef class Pages:
+    cdef readonly Span memory
+    cdef readonly long holds
+
+    cpdef hold(self)
+    cpdef release(self)
 
 
 @cython.final
 cdef class Staged:
-    cdef readonly object view, pages
-    cdef readonly long size
+    cdef readonly Pages pages
+    cdef readonly long offset, size
     cdef long position
     cdef object registration
 

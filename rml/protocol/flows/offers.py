@@ -2,9 +2,10 @@
 the receiver may read them for itself, until it has stored them."""
 
 from collections import deque
-from typing import Protocol
 
 from rml import limits
+from rml.formats.records import Bytes
+from rml.fragment.codec import Span
 from rml.fragment.frame import MalformedFrame
 from rml.protocol.links.carrier import Registration
 from rml.protocol.links.conversation import Traffic
@@ -14,22 +15,41 @@ from rml.protocol.links.rma import Rma
 _SMALLEST_OFFER = 64 * limits.KIB
 
 
-class Pages(Protocol):
+class Pages:
     """They outlive their client for as long as they are held."""
 
-    def hold(self) -> object: ...
-    def release(self) -> None: ...
+    def __init__(self, memory: Bytes, holds: int) -> None:
+        self.memory = Span(memory)
+        self.holds = holds
+
+    def hold(self) -> None:
+        self.holds += 1
+
+    def release(self) -> None:
+        assert self.holds
+        self.holds -= 1
+        if not self.holds:
+            self.let_go()
+
+    def let_go(self) -> None:
+        raise NotImplementedError
 
 
 class Staged:
     """A piece in its sender's memory. A flow holds its pages from accepting it to the end."""
 
-    def __init__(self, view: memoryview, pages: Pages) -> None:
-        self.view = view
-        self.size = len(view)
+    def __init__(self, pages: Pages, offset: int, size: int) -> None:
+        if offset + size > pages.memory.size:
+            raise ValueError("it names memory outside its staging area")
         self.pages = pages
+        self.offset = offset
+        self.size = size
         self.position = 0  # in its flow, once it is on its way
         self.registration: Registration | None = None
+
+    @property
+    def view(self) -> memoryview:
+        return self.pages.memory.view(self.offset, self.offset + self.size)
 
 
 class Offers:

@@ -3,14 +3,16 @@ cimport cython
 from rml.fragment.codec cimport Chunk
 from rml.fragment.fifo cimport Fifo
 from rml.protocol.flows.offers cimport Offers, Staged
-from rml.protocol.flows.queue cimport Abort, Batch, Begin, Item, Part
+from rml.protocol.flows.queue cimport Abort, Batch, Begin, Item, Part, Totals
 from rml.protocol.links.conversation cimport Conversation
 from rml.protocol.links.link cimport Link
 from rml.protocol.links.paths cimport Path
 from rml.protocol.timers cimport Alarm
 
-cdef long BATCH_OVERHEAD, FLOW_POSITION, FRAGMENT, PARCEL_OVERHEAD, RECORDS, ROUTE_WINDOW
-
+cdef long BATCH_OVERHEAD, FLOW_POSITION, FRAGMENT, FRAME_PAYLOAD, PARCEL_OVERHEAD, RECORDS
+cdef long ROUTE_WINDOW, WIDEST_WINDOW, _ITEM_OVERHEAD, _MERGE_BELOW
+cdef double FLOW_IDLE
+cdef object _ASK, _BEGIN, _GIVE_BACK, _OFFER, _SYNC, _WHOLE
 cdef long _within_reason(long room) except -1
 
 
@@ -23,6 +25,7 @@ cdef class Outflow:
     cdef readonly Offers offers
     cdef object _network, _table, _queue, _barriers, _failure
     cdef Fifo _outbox
+    cdef Totals _totals
     cdef list _untold
     cdef Link _link
     cdef Conversation _conversation
@@ -44,9 +47,9 @@ cdef class Outflow:
     cpdef advance(self)
     cdef bint _dispatch(self, Conversation conversation, Item item) except -1
     cdef bint _pay_and_post(self, long count, bytes data) except -1
-    cdef _send_piece(self, Conversation conversation, Staged piece)
+    cdef bint _send_piece(self, Staged piece) except -1
     cdef _ask(self, long need)
-    cdef _announce(self, Begin begin)
+    cdef _announce(self, tag, long size)
     cpdef grant(self, long credit)
     cpdef allow(self, long serial, long size)
     cpdef confirm(self, long stored, long count, long credit)

@@ -11,11 +11,19 @@ from typing import Protocol
 
 from rml import errors, limits
 from rml.formats import records
-from rml.fragment.codec import Chunk, fragments
+from rml.fragment.codec import Chunk
 from rml.fragment.fifo import Fifo
 from rml.fragment.frame import FRAGMENT, RECORDS, MalformedFrame
 from rml.fragment.multiplexer import Outbox
-from rml.limits import BATCH_OVERHEAD, FLOW_POSITION, PARCEL_OVERHEAD, ROUTE_WINDOW
+from rml.limits import (
+    BATCH_OVERHEAD,
+    FLOW_IDLE,
+    FLOW_POSITION,
+    FRAME_PAYLOAD,
+    PARCEL_OVERHEAD,
+    ROUTE_WINDOW,
+    WIDEST_WINDOW,
+)
 from rml.protocol.flows import gaps, queue
 from rml.protocol.flows.offers import Offers, Staged
 from rml.protocol.flows.queue import Abort, Batch, Begin, Item, Part
@@ -76,6 +84,7 @@ class Outflow:
         self._untold: list[gaps.Debt] = []  # of earlier flows, until a message has carried them
         self._network = network
         self._table = table
+        self._totals = table.totals
         self._link: Link | None = None  # None within the node
         self._conversation: Conversation | None = None
         self._id = 0
@@ -110,7 +119,7 @@ class Outflow:
     def window(self) -> int:
         """How much should be under way. The mailbox's report lags behind the link's."""
         volume = 0 if self._link is None else self._link.sending.volume
-        return min(max(4 * volume, ROUTE_WINDOW), limits.WIDEST_WINDOW)
+        return min(max(4 * volume, ROUTE_WINDOW), WIDEST_WINDOW)
 
     @property
     def on_link(self) -> bool:
@@ -133,14 +142,21 @@ class Outflow:
 
     def begin(self, tag: int, size: int) -> None:
         self.unwritten = size
-        self._enqueue(Begin(tag, size))
+        if self._queue or self._conversation is None:
+            self._enqueue(Begin(tag, size))
+        else:
+            self.wanted = 0
+            self._announce(tag, size)
 
     def piece(self, piece: Staged) -> None:
         self.accepted += piece.size
         self.unwritten -= piece.size
         self.accepted_count += not self.unwritten
         piece.pages.hold()
-        self._enqueue(Part(piece))
+        if self._queue or not self._send_piece(piece):
+            self._enqueue(Part(piece))
+        else:
+            self.dispatched += piece.size
 
     def whole(self, tag: int, piece: Staged) -> None:
         """A large message of one piece."""
@@ -186,12 +202,12 @@ class Outflow:
 
     def _enqueue(self, item: Item) -> None:
         self._queue.append(item)
-        self._table.queued += item.size + _ITEM_OVERHEAD
+        self._totals.queued += item.size + _ITEM_OVERHEAD
         self.wanted = 0
         self.advance()
 
     def _dequeue(self, item: Item) -> int:
-        self._table.queued -= item.size + _ITEM_OVERHEAD
+        self._totals.queued -= item.size + _ITEM_OVERHEAD
         return item.size
 
     def _drop_last(self) -> int:
@@ -239,7 +255,7 @@ class Outflow:
         fields = (key.source, key.name, key.lane, (self.stored, self.stored_count), self.debt.flow)
         claims = gaps.claims(self._untold)
         conversation.tell(Call.OPEN, 0, (self._id, *fields, claims), self._outbox)
-        self._idle_alarm.within(limits.FLOW_IDLE)
+        self._idle_alarm.within(FLOW_IDLE)
 
     def _dispatch(self, conversation: Conversation, item: Item) -> bool:
         if isinstance(item, Batch):
@@ -247,12 +263,9 @@ class Outflow:
                 self._ask(item.cost)
                 return False
         elif isinstance(item, Part):
-            if item.size > self._allowed:
-                return False
-            self._allowed -= item.size
-            self._send_piece(conversation, item.piece)
+            return self._send_piece(item.piece)
         elif isinstance(item, Begin):
-            self._announce(item)
+            self._announce(item.tag, item.length)
         elif isinstance(item, Abort):
             self._serial += 1
             self._allowed = 0
@@ -270,29 +283,39 @@ class Outflow:
         self._conversation.outgoing.post(self._outbox, Chunk.of(RECORDS, self._id, count, data))
         return True
 
-    def _send_piece(self, conversation: Conversation, piece: Staged) -> None:
-        size = piece.size
+    def _send_piece(self, piece: Staged) -> bool:
+        """False if it is not allowed yet."""
+        size, conversation = piece.size, self._conversation
+        if size > self._allowed or conversation is None:
+            return False
+        self._allowed -= size
         if offer := self.offers.offer(conversation.path, self.dispatched, piece):
             self._tell(_OFFER, (size, *offer))
-            return
+            return True
         self.offers.keep(self.dispatched, piece)
-        for _, part in fragments(piece.view):
-            conversation.outgoing.post(self._outbox, Chunk.of(FRAGMENT, self._id, size, part))
+        start, end, memory = piece.offset, piece.offset + size, piece.pages.memory
+        while start < end:
+            part = min(end - start, FRAME_PAYLOAD)
+            chunk = Chunk.within(FRAGMENT, self._id, size, memory, start, part)
+            conversation.outgoing.post(self._outbox, chunk)
+            start += part
+        return True
 
     def _ask(self, need: int) -> None:
         if not self._asked:
             returned, self._credit, self._asked = self._credit, 0, True
             self._tell(_ASK, (need, returned))
 
-    def _announce(self, begin: Begin) -> None:
-        cost = begin.length + PARCEL_OVERHEAD
+    def _announce(self, tag: int, size: int) -> None:
+        self._used = True
+        cost = size + PARCEL_OVERHEAD
         paid = cost <= self._credit
         returned = 0 if paid else self._credit
         self._credit -= cost if paid else returned
         self._serial += 1
-        self._allowed = begin.length if paid else 0
+        self._allowed = size if paid else 0
         self._asked = False
-        self._tell(_BEGIN, (self._serial, begin.tag, begin.length, paid, returned))
+        self._tell(_BEGIN, (self._serial, tag, size, paid, returned))
 
     # What the receiving end says.
 
@@ -323,7 +346,7 @@ class Outflow:
     def _cost_before(self, tags: queue.Tags) -> tuple[int, bool]:
         items = len(self._queue)
         result = queue.cost_before(self._queue, tags)
-        self._table.queued += (len(self._queue) - items) * _ITEM_OVERHEAD
+        self._totals.queued += (len(self._queue) - items) * _ITEM_OVERHEAD
         return result
 
     def found_by_client(self, round_: int, ahead: int) -> None:
@@ -353,7 +376,7 @@ class Outflow:
             raise MalformedFrame("it confirms mail that was never sent")
         if self._untold and count > self.stored_count:
             self._untold = []
-        self._table.messages_sent += count - self.stored_count
+        self._totals.messages_sent += count - self.stored_count
         self.stored_count = count
 
     def refused(self, why: Failure, stored_count: int) -> None:
@@ -378,7 +401,7 @@ class Outflow:
         if quiet and not self._asked:
             self.close()
         else:
-            self._idle_alarm.within(limits.FLOW_IDLE)
+            self._idle_alarm.within(FLOW_IDLE)
 
     def close(self) -> None:
         """Leaves the link. With no client either, the flow is forgotten."""

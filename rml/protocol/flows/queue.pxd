@@ -3,6 +3,15 @@ from libc.stdint cimport uint64_t
 
 from rml.protocol.flows.offers cimport Staged
 
+cdef long BATCH_OVERHEAD, OPENING_WINDOW, OUTBOUND_POOL, PARCEL_OVERHEAD, _MOST_AHEAD
+
+
+@cython.final
+cdef class Totals:
+    cdef public long flows, messages_sent, queued
+
+    cpdef long allowance(self) except -1
+
 
 cdef class Item:
     cdef readonly long size

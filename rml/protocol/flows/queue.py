@@ -6,9 +6,27 @@ from itertools import takewhile
 
 from rml import limits
 from rml.formats import batches
+from rml.limits import BATCH_OVERHEAD, OPENING_WINDOW, OUTBOUND_POOL, PARCEL_OVERHEAD
 from rml.protocol.flows.offers import Staged
 
+_MOST_AHEAD = 2 * limits.MIB
+
 Tags = frozenset[int] | None  # None for any
+
+
+class Totals:
+    """Of all the flows that leave a node."""
+
+    def __init__(self) -> None:
+        self.flows = self.messages_sent = 0
+        self.queued = 0  # bytes of accepted mail that has no credit yet
+
+    def allowance(self) -> int:
+        """How far a client may write beyond the room that the mailbox has promised."""
+        if self.queued >= OUTBOUND_POOL:
+            return 0
+        share = OUTBOUND_POOL // (4 * self.flows + 1)
+        return min(max(share, OPENING_WINDOW), _MOST_AHEAD)
 
 
 class Item:
@@ -25,7 +43,7 @@ class Batch(Item):
 
     @property
     def cost(self) -> int:
-        return self.size + limits.BATCH_OVERHEAD
+        return self.size + BATCH_OVERHEAD
 
     @property
     def tags(self) -> "array[int]":
@@ -77,7 +95,7 @@ def cost_before(queue: deque[Item], tags: Tags) -> tuple[int, bool]:
         elif isinstance(item, Begin):
             if tags is None or item.tag in tags:
                 return cost, True
-            cost += item.length + limits.PARCEL_OVERHEAD
+            cost += item.length + PARCEL_OVERHEAD
     return cost, False
 
 

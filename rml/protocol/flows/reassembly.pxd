@@ -1,8 +1,12 @@
 cimport cython
 
+from rml.fragment.codec cimport Chunk
 from rml.protocol.mailboxes.arena cimport Piece
 from rml.protocol.mailboxes.mail cimport Parcel
 from rml.protocol.mailboxes.mailbox cimport Mailbox
+
+cdef long PIECE, SLOW_BYTES
+cdef double SLOW_TIME
 
 
 @cython.final
@@ -17,4 +21,4 @@ cdef class Reassembly:
 
     cdef Piece next_piece(self, long size)
     cdef _release_rest(self)
-    cpdef Piece fill(self, long piece_size, body)
+    cpdef Piece fill(self, Chunk fragment)

@@ -1,8 +1,8 @@
 """Where the pieces of a large message go as they come in."""
 
-from rml import limits
-from rml.formats.records import Bytes
+from rml.fragment.codec import Chunk
 from rml.fragment.frame import MalformedFrame
+from rml.limits import PIECE, SLOW_BYTES, SLOW_TIME
 from rml.protocol.mailboxes.arena import Piece
 from rml.protocol.mailboxes.mail import Parcel
 from rml.protocol.mailboxes.mailbox import Mailbox
@@ -26,7 +26,7 @@ class Reassembly:
         self._filled = 0
 
     def next_piece(self, size: int) -> Piece:
-        if self._piece or not 0 < size <= min(self.allowed, self.left, limits.PIECE):
+        if self._piece or not 0 < size <= min(self.allowed, self.left, PIECE):
             raise MalformedFrame("a piece came that was not allowed")
         if self.cost and size < self.left == self.parcel.size:
             self._rest = self._mailbox.in_arena(self.left)
@@ -48,10 +48,10 @@ class Reassembly:
 
     def slow(self, now: float) -> bool:
         since, left = self.timed
-        if now - since < limits.SLOW_TIME:
+        if now - since < SLOW_TIME:
             return False
         self.timed = now, self.left
-        return left - self.left < limits.SLOW_BYTES
+        return left - self.left < SLOW_BYTES
 
     def leave_arena(self) -> None:
         self._release_rest()
@@ -68,15 +68,15 @@ class Reassembly:
         if not self.parcel.streamed:
             self.parcel.release()
 
-    def fill(self, piece_size: int, body: Bytes) -> Piece | None:
+    def fill(self, fragment: Chunk) -> Piece | None:
         """The piece, once this fragment has made it whole."""
         if self._piece is None:
-            self._piece, self._filled = self.next_piece(piece_size), 0
+            self._piece, self._filled = self.next_piece(fragment.argument), 0
         piece, start = self._piece, self._filled
-        self._filled += len(body)
+        self._filled += fragment.size
         if self._filled > piece.size:
             raise MalformedFrame("a fragment is longer than its piece")
-        piece.view[start : self._filled] = body
+        piece.memory.write(piece.offset + start, fragment)
         if self._filled < piece.size:
             return None
         self._piece = None

@@ -5,7 +5,8 @@ from rml.protocol.links.conversation cimport Conversation
 from rml.protocol.mailboxes.credit cimport Account, Pool
 from rml.protocol.mailboxes.mail cimport Parcel
 
-cdef long PARCEL_OVERHEAD
+cdef long MOST_CREDIT, PARCEL_OVERHEAD, ROUTE_WINDOW, _FIRST_ADVANCE
+cdef object _ALLOW, _GRANT, _RECALL
 
 
 @cython.final

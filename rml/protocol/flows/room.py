@@ -3,7 +3,7 @@ on its way. A large message is allowed in steps, so that a slow one can give its
 
 from rml import limits
 from rml.fragment.frame import MalformedFrame
-from rml.limits import PARCEL_OVERHEAD
+from rml.limits import MOST_CREDIT, PARCEL_OVERHEAD, ROUTE_WINDOW
 from rml.protocol.flows.reassembly import Reassembly
 from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
@@ -32,7 +32,7 @@ class Room:
 
     def advance(self, need: int) -> int:
         first = not self.appetite
-        wanted = _FIRST_ADVANCE if first else min(4 * max(self.appetite, need), limits.MOST_CREDIT)
+        wanted = _FIRST_ADVANCE if first else min(4 * max(self.appetite, need), MOST_CREDIT)
         amount = self._account.advance(self, wanted - self.credit)
         self.credit += amount
         self.appetite = max(self.credit, 1)
@@ -99,7 +99,7 @@ class Room:
             self._conversation.tell(_ALLOW, self._flow, (self.arriving.serial, size), None)
 
     def _allow_ahead(self, arriving: Reassembly) -> None:
-        lead = limits.ROUTE_WINDOW * (1 if arriving.left == arriving.parcel.size else 2)
+        lead = ROUTE_WINDOW * (1 if arriving.left == arriving.parcel.size else 2)
         more = min(lead, arriving.left) - arriving.allowed
         if more > 0 and (more >= lead // 2 or arriving.left <= lead):
             self.allow(arriving.parcel, more)

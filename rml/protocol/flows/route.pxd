@@ -2,12 +2,17 @@ cimport cython
 
 from rml.protocol.flows.offers cimport Staged
 from rml.protocol.flows.outflow cimport Outflow
+from rml.protocol.flows.queue cimport Totals
+
+cdef long FLOW_POSITION, FRAME_PAYLOAD, PIECE, ROUTE_WINDOW, _WORTH_TELLING
+cdef object _WINDOW
 
 
 @cython.final
 cdef class Route:
     cdef readonly long start_count
-    cdef object _flows, _key, _failure, _debt, _seeking, _copier, _number, _notify, _wanted
+    cdef Totals _totals
+    cdef object _key, _failure, _debt, _seeking, _copier, _number, _notify, _wanted
     cdef object _message_limit
     cdef Outflow _flow
     cdef long _unconfirmed, _start, _limit, _staged, _told_stored

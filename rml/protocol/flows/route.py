@@ -9,6 +9,7 @@ from functools import partial
 
 from rml import errors, limits
 from rml.formats.notes import Notice
+from rml.limits import FLOW_POSITION, FRAME_PAYLOAD, PIECE, ROUTE_WINDOW
 from rml.protocol.flows.copier import Copier, Copies
 from rml.protocol.flows.gaps import Debt
 from rml.protocol.flows.offers import Staged
@@ -33,7 +34,7 @@ class Route:
         message_limit: int,
         notify: Callable[..., None],
     ) -> None:
-        self._flows = flows
+        self._totals = flows.totals
         self._message_limit = message_limit
         self._key = key
         self._failure: errors.DeliveryError | None = None
@@ -88,7 +89,7 @@ class Route:
     def piece(self, piece: Staged) -> None:
         flow = self._flow
         if flow is not None:
-            if self._copying or not 0 < piece.size == min(flow.unwritten, limits.PIECE):
+            if self._copying or not 0 < piece.size == min(flow.unwritten, PIECE):
                 raise ValueError("a piece has the wrong size")
             self._stage(flow.accepted + piece.size)
             flow.piece(piece)
@@ -97,7 +98,7 @@ class Route:
         flow, size = self._flow, piece.size
         if flow is None:
             self._dropped(1)
-        elif flow.unwritten or not 0 < size <= min(self._message_limit, limits.PIECE):
+        elif flow.unwritten or not 0 < size <= min(self._message_limit, PIECE):
             raise ValueError("it began a message out of turn, or one over the limit")
         else:
             self._stage(flow.accepted + size)
@@ -143,11 +144,11 @@ class Route:
     def want(self, size: int) -> None:
         flow = self._flow
         if flow is not None:
-            if not 0 < size <= limits.PIECE:
+            if not 0 < size <= PIECE:
                 raise ValueError("it asked for too much room")
             self._wanted = flow.accepted + size
             self.update()
-            if self._wanted is not None and size <= limits.FRAME_PAYLOAD:
+            if self._wanted is not None and size <= FRAME_PAYLOAD:
                 flow.want(size)
 
     def seek(self, round_: int, tags: list[int] | None) -> None:
@@ -163,7 +164,7 @@ class Route:
         round_, self._seeking = self._seeking, None
         if self._flow is not None and round_ is not None and ahead is not None:
             ahead += 0 if self._copier is None else self._copier.cost_before([])[0]
-            self._flow.found_by_client(round_, min(ahead, limits.FLOW_POSITION))
+            self._flow.found_by_client(round_, min(ahead, FLOW_POSITION))
 
     def tell_when_settled(self) -> None:
         self._tell_when_settled = True
@@ -183,7 +184,7 @@ class Route:
             self._flow.when_stored(tell)
 
     def _reach(self, flow: Outflow) -> int:
-        room = flow.covered() + self._flows.allowance()
+        room = flow.covered() + self._totals.allowance()
         return max(min(room, flow.stored + flow.window()), self._limit)
 
     def update(self) -> None:
@@ -195,7 +196,7 @@ class Route:
         reach = self._reach(flow)
         # While plenty is under way the window opens in big steps, so that all work in batches.
         under_way = flow.dispatched - flow.stored
-        step = limits.ROUTE_WINDOW // 2 if under_way >= limits.ROUTE_WINDOW // 2 else 0
+        step = ROUTE_WINDOW // 2 if under_way >= ROUTE_WINDOW // 2 else 0
         opened = reach - self._limit
         if (
             opened >= max(step, _WORTH_TELLING)
@@ -209,9 +210,9 @@ class Route:
         self._limit, self._told_stored = self._reach(flow), flow.stored
         if self._wanted is not None and self._limit >= self._wanted:
             self._wanted, flow.wanted = None, 0
-        self._tell_when_settled &= not flow.settled
+        self._tell_when_settled = self._tell_when_settled and not flow.settled
         position = max(flow.stored - self._start, 0), max(flow.stored_count - self.start_count, 0)
-        tight = not self._flows.allowance()  # so new routes should wait for their first window
+        tight = not self._totals.allowance()  # so new routes should wait for their first window
         self._notify(_WINDOW, self._number, self._limit - self._start, *position, tight)
 
     def fail(self, error: errors.DeliveryError) -> None:

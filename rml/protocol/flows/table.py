@@ -2,8 +2,8 @@
 
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from rml import limits
 from rml.protocol.flows.gaps import Debts
+from rml.protocol.flows.queue import Totals
 
 Flow = TypeVar("Flow")
 
@@ -19,8 +19,7 @@ class FlowKey(NamedTuple):
 
 class FlowTable(dict[FlowKey, Flow], Generic[Flow]):
     def __init__(self) -> None:
-        self.queued = 0  # bytes of accepted mail that has no credit yet
-        self.messages_sent = 0
+        self.totals = Totals()
         self.debts = Debts()
         self._by_source: dict[str, dict[Flow, None]] = {}
         self._by_seat: dict[tuple[str, int], dict[Flow, None]] = {}  # a source and its group
@@ -28,6 +27,7 @@ class FlowTable(dict[FlowKey, Flow], Generic[Flow]):
 
     def add(self, key: FlowKey, flow: Flow) -> None:
         self[key] = flow
+        self.totals.flows = len(self)
         self._by_source.setdefault(key.source, {})[flow] = None
         self._by_node.setdefault(key.node, {})[flow] = None
         self._by_seat.setdefault((key.source, key.group), {})[flow] = None
@@ -35,6 +35,7 @@ class FlowTable(dict[FlowKey, Flow], Generic[Flow]):
     def forget(self, key: FlowKey, flow: Flow) -> None:
         if self.get(key) is flow:
             del self[key]
+            self.totals.flows = len(self)
             _unlist(self._by_source, key.source, flow)
             _unlist(self._by_node, key.node, flow)
             _unlist(self._by_seat, (key.source, key.group), flow)
@@ -47,13 +48,6 @@ class FlowTable(dict[FlowKey, Flow], Generic[Flow]):
 
     def to_node(self, node: str) -> list[Flow]:
         return list(self._by_node.get(node, ()))
-
-    def allowance(self) -> int:
-        """How far a client may write beyond the room that the mailbox has promised."""
-        if self.queued >= limits.OUTBOUND_POOL:
-            return 0
-        share = limits.OUTBOUND_POOL // (4 * len(self) + 1)
-        return min(max(share, limits.OPENING_WINDOW), 2 * limits.PIECE)
 
 
 def _unlist(index: dict[Any, dict[Flow, None]], name: object, flow: Flow) -> None:

@@ -4,6 +4,9 @@ from rml.fragment.codec cimport Chunk
 from rml.fragment.multiplexer cimport Multiplexer
 from rml.protocol.links.paths cimport Path
 
+cdef long CALL_SIZE, FRAME_PAYLOAD, PARTIAL_CALLS
+cdef object _DECODE_FAILURE
+cdef dict _DECODE_RESULT, _PACKERS
 cpdef bytes pack(call, fields)
 
 

@@ -10,13 +10,14 @@ from typing import Any
 
 import msgspec
 
-from rml import errors, limits
+from rml import errors
 from rml.formats.records import Bytes
 from rml.fragment import frame
 from rml.fragment.codec import Chunk, decode_chunks, encode_chunks, fragments
 from rml.fragment.fifo import Fifo
 from rml.fragment.frame import MalformedFrame
 from rml.fragment.multiplexer import Multiplexer, Outbox
+from rml.limits import CALL_SIZE, FRAME_PAYLOAD, PARTIAL_CALLS
 from rml.protocol.links import calls
 from rml.protocol.links.calls import LAYOUTS, Call
 from rml.protocol.links.paths import Path
@@ -26,12 +27,14 @@ log = logging.getLogger(__name__)
 
 Respond = Callable[[Any], None]  # takes the result, or an exception in its place
 
+_PACKERS = {call: layout.pack for call, layout in LAYOUTS.items()}
 _DECODE_RESULT = {request: decoder(result) for request, result in calls.RESULTS.items()}
 _DECODE_FAILURE = decoder(Failure)
 
 
 def pack(call: Call, fields: Sequence[Any]) -> bytes:
-    return LAYOUTS[call].pack(*fields) if call in LAYOUTS else msgspec.msgpack.encode(fields)
+    packer = _PACKERS.get(call)
+    return msgspec.msgpack.encode(fields) if packer is None else packer(*fields)
 
 
 class Traffic:
@@ -101,7 +104,7 @@ class Conversation:
         """Posts it in chunks that say their offsets. What has to follow them goes in the result."""
         outbox: Outbox = Fifo()
         for offset, part in fragments(data):
-            self.outgoing.post(outbox, Chunk.of(kind, subject, start + offset, part))
+            self.outgoing.post(outbox, Chunk(kind, subject, start + offset, part))
         return outbox
 
     def _post(
@@ -111,14 +114,14 @@ class Conversation:
             return
         outbox = self.outgoing.control if outbox is None else outbox
         body = pack(call, fields)
-        if len(body) <= limits.FRAME_PAYLOAD:
+        if len(body) <= FRAME_PAYLOAD:
             self.outgoing.post(outbox, Chunk.of(call, flow, serial, body))
             return
         whole = encode_chunks([Chunk.of(call, flow, serial, body)])
         number = next(self.serials)
         for offset, part in fragments(whole):
             more = offset + len(part) < len(whole)
-            self.outgoing.post(outbox, Chunk.of(frame.PART, number, more, part))
+            self.outgoing.post(outbox, Chunk(frame.PART, number, more, part))
 
     # What the peer sends.
 
@@ -126,9 +129,9 @@ class Conversation:
         """A long call, once this is its last part."""
         parts = self._partial_calls
         parts.setdefault(number, bytearray()).extend(body)
-        if len(parts) > limits.PARTIAL_CALLS:
+        if len(parts) > PARTIAL_CALLS:
             raise MalformedFrame("too many calls are unfinished")
-        if sum(map(len, parts.values())) > limits.CALL_SIZE:
+        if sum(map(len, parts.values())) > CALL_SIZE:
             raise MalformedFrame("a call is too long")
         return [] if more else decode_chunks(memoryview(parts.pop(number)), start=0)
 

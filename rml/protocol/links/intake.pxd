@@ -4,7 +4,7 @@ from rml.fragment.codec cimport Draft, Header, Span
 from rml.protocol.links.link cimport Link
 from rml.protocol.links.paths cimport Path, Peer
 
-cdef long DATA, ENVELOPE, PINNED, WIRE_VERSION
+cdef long ANSWER, DATA, ENVELOPE, PINNED, PROBE, WIRE_VERSION
 cdef bytes INTACT
 cdef Draft _opened, _opened_within
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from rml import errors, limits
 from rml.fragment import frame
 from rml.fragment.codec import Draft, Header, Span
-from rml.fragment.frame import DATA, ENVELOPE, INTACT, PINNED, MalformedFrame
+from rml.fragment.frame import ANSWER, DATA, ENVELOPE, INTACT, PINNED, PROBE, MalformedFrame
 from rml.fragment.seal import RELAYED
 from rml.limits import WIRE_VERSION
 from rml.protocol.links.carrier import Carrier
@@ -131,9 +131,9 @@ class Intake:
     def _take_signal(self, link: Link, arrival: Path, kind: int) -> None:
         try:
             link.heard(self.header.acknowledged, self.header.window, 0)
-            if kind == frame.PROBE:
+            if kind == PROBE:
                 self._failover(link).probed(arrival, self.header.probe)
-            elif kind == frame.ANSWER:
+            elif kind == ANSWER:
                 self._failover(link).answered(self.header.probe)
         except Exception as error:
             self.refuse(link, error)

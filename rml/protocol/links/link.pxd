@@ -9,7 +9,7 @@ from rml.protocol.links.relay cimport RelayQueue, RelayTotals
 from rml.protocol.links.signals cimport Signals
 from rml.protocol.timers cimport Alarm, Timers
 
-cdef long ACK_BYTES, DATA, HEADER_SIZE, SMALL_CAPACITY
+cdef long ACK_BYTES, DATA, HEADER_SIZE, MAX_FRAME, SMALL_CAPACITY
 
 
 @cython.final
@@ -48,4 +48,5 @@ cdef class Link(Sleeper):
     cpdef signal(self, Path path, int kind, int probe=*)
     cdef list receive(self, long number, Span data)
     cdef heard(self, long acknowledged, long window, long size)
+    cdef bint owes_much(self) except -1
     cdef acknowledge_now(self)

@@ -11,16 +11,19 @@ from rml import limits
 from rml.errors import DeliveryError
 from rml.fragment import frame
 from rml.fragment.codec import Chunk, Header, Span
-from rml.fragment.frame import ACK_BYTES, DATA, HEADER_SIZE, SMALL_CAPACITY
+from rml.fragment.frame import DATA, HEADER_SIZE, SMALL_CAPACITY
 from rml.fragment.multiplexer import Multiplexer, Sleeper
 from rml.fragment.sequence import Receiving, Sending
+from rml.limits import MAX_FRAME
 from rml.protocol.links.conversation import Conversation, Traffic
 from rml.protocol.links.paths import Path, Peer
 from rml.protocol.links.relay import RelayQueue, RelayTotals
 from rml.protocol.links.signals import Signals
 from rml.protocol.timers import Alarm, Timers
 
-ACK_DELAY = 0.01  # seconds for which an acknowledgement waits for a frame to ride on
+# An acknowledgement waits this long, or for this many bytes, for a frame to ride on.
+ACK_DELAY = 0.01
+ACK_BYTES = limits.LINK_WINDOW // 4
 
 
 class Shared:
@@ -30,7 +33,7 @@ class Shared:
         self.timers = timers
         self.signals = Signals(timers)
         self.relayed = RelayTotals()
-        self.window = limits.MAX_FRAME  # that each peer is given
+        self.window = MAX_FRAME  # that each peer is given
         self.awake: list[Link] = []  # these may have something to send
         self.stirred: dict[Link, None] = {}  # these have traffic, and are not being watched closely
 
@@ -140,12 +143,15 @@ class Link(Sleeper):
         self.traffic.frames_received += 1
         self.traffic.bytes_received += size
         receiving.owed += size
-        if receiving.owed >= ACK_BYTES:
+        if self.owes_much():
             self.wake()
         if not self._ack_due:
             self._ack_due = True
             self._ack_alarm.within(ACK_DELAY)
             self._shared.stirred[self] = None
+
+    def owes_much(self) -> bool:
+        return self.receiving.owed >= min(ACK_BYTES, self._shared.window // 4)
 
     def _acknowledge(self) -> None:
         self._ack_due = False

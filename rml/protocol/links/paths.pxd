@@ -32,7 +32,9 @@ cdef class Path:
     cpdef bint send_small(self, bytes data) except -1
     @cython.locals(last=Chunk, draft=Draft)
     cdef bint send(self, slot, Header header, list chunks) except -1
+    @cython.locals(last=Chunk)
     cdef _write(self, Header header, list chunks, Draft into)
     cdef _envelop(self, enclosed, long hops, Draft into)
     cdef bint forward_small(self, data, long hops) except -1
+    @cython.locals(draft=Draft)
     cdef bint forward(self, slot, data, long hops) except -1

@@ -70,26 +70,26 @@ class Path:
         return self._send_small(self.destination, data)
 
     def send(self, slot: int, header: Header, chunks: list[Chunk]) -> bool:
-        memory = self.carrier.draft(slot, self.destination)
-        if memory is None:
+        draft, last = self.carrier.draft(slot, self.destination), chunks[-1]
+        if draft is None:
             return False
-        draft, last = Draft(memory), chunks[-1]
         # Only mail's own memory is known to stay as it is until the link says otherwise.
         if not (self.in_place and last.size >= SMALLEST_TAIL and last.kind <= FRAGMENT):
             self._write(header, chunks, draft)
-            return self.carrier.send_draft(slot, self.destination, draft.size, b"", 0)
+            return self.carrier.send_draft(slot, self.destination, None, 0)
         header.tail = last.size
         draft.put_header(header)
         draft.put_chunks(chunks, True)
         tail_at = draft.size
         draft.pad(last.size)
         draft.put(INTACT)
-        return self.carrier.send_draft(slot, self.destination, draft.size, last.body, tail_at)
+        return self.carrier.send_draft(slot, self.destination, last, tail_at)
 
     def _write(self, header: Header, chunks: list[Chunk], into: Draft) -> None:
         own = into if self.via is None else _enclosed.clear()
         if self.sealed:
-            tail = chunks[-1].body if chunks and chunks[-1].size >= SMALLEST_TAIL else b""
+            last = chunks[-1] if chunks else None
+            tail = last.body() if last is not None and last.size >= SMALLEST_TAIL else b""
             _unsealed.clear().put_chunks(chunks, len(tail) > 0)
             way = self._way if self.via is None else RELAYED
             self.peer.seal(header, _unsealed.view(), tail, way, own)
@@ -115,12 +115,11 @@ class Path:
         return self.send_small(_small.copy(0))
 
     def forward(self, slot: int, data: Bytes, hops: int) -> bool:
-        memory = self.carrier.draft(slot, self.destination)
-        if memory is None:
+        draft = self.carrier.draft(slot, self.destination)
+        if draft is None:
             return False
-        draft = Draft(memory)
         self._envelop(data, hops, draft)
-        return self.carrier.send_draft(slot, self.destination, draft.size, b"", 0)
+        return self.carrier.send_draft(slot, self.destination, None, 0)
 
     def __str__(self) -> str:
         relay = f"the relay {self.via}, on " if self.via else ""

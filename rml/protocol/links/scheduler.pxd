@@ -4,7 +4,7 @@ from rml.protocol.links.link cimport Link, Shared
 from rml.protocol.links.paths cimport Path
 from rml.protocol.timers cimport Alarm, Timers
 
-cdef long ACK_BYTES, FRAME_CAPACITY, SMALL_CAPACITY
+cdef long FRAME_CAPACITY, SMALL_CAPACITY
 
 
 @cython.final

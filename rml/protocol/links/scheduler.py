@@ -6,7 +6,7 @@ at the moment they can go, so whatever piled up meanwhile shares one.
 """
 
 from rml.fragment.codec import Chunk
-from rml.fragment.frame import ACK_BYTES, FRAME_CAPACITY, SMALL_CAPACITY
+from rml.fragment.frame import FRAME_CAPACITY, SMALL_CAPACITY
 from rml.protocol.links.carrier import Carrier
 from rml.protocol.links.link import Link, Shared
 from rml.protocol.links.paths import Path
@@ -76,7 +76,7 @@ class Scheduler:
             self._send_small(link, path, outgoing.take(SMALL_CAPACITY, False))
         else:
             self._pump_in_bulk(link, path)
-        if link.receiving.owed >= ACK_BYTES:
+        if link.owes_much():
             link.acknowledge_now()
 
     def _pump_in_bulk(self, link: Link, path: Path) -> None:

@@ -1,18 +1,23 @@
 cimport cython
 
 from rml.formats.extents cimport Extents
+from rml.fragment.codec cimport Span
+
+cdef long PAGE
 
 
 @cython.final
 cdef class Piece:
-    cdef readonly object view
+    cdef Span memory
     cdef readonly Arena arena
     cdef readonly long offset, size
     cdef long _holds
 
+    cdef Piece _place(self, Span memory, Arena arena, long offset, long size)
     cpdef Piece hold(self)
     cpdef release(self)
     cdef bint can_cut(self, long size) except -1
+    @cython.locals(first=Piece)
     cdef Piece cut(self, long size)
     cpdef Piece leave_arena(self)
 
@@ -20,11 +25,13 @@ cdef class Piece:
 @cython.final
 cdef class Arena:
     cdef readonly long held
-    cdef object _memory, _discard
+    cdef Span _memory
+    cdef object _discard
     cdef Extents _extents
     cdef bint _retired
 
     cdef give_back(self, long offset, long size)
+    @cython.locals(piece=Piece)
     cpdef Piece allocate(self, long size)
     @cython.locals(piece=Piece, here=long, size=long)
     cpdef list adopt(self, list pieces)

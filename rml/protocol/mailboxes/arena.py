@@ -3,6 +3,8 @@
 from collections.abc import Callable, MutableSequence
 
 from rml.formats.extents import Extents
+from rml.formats.records import Bytes
+from rml.fragment.codec import Span
 from rml.limits import PAGE
 
 
@@ -10,16 +12,25 @@ class Piece:
     """It begins with one hold, which passes from the flow to the message. A transfer into it takes
     another. Its pages are free again when the last is released."""
 
-    def __init__(self, view: memoryview, arena: "Arena | None" = None, offset: int = 0) -> None:
-        self.view = view
-        self.size = len(view)
+    def __init__(self, memory: Bytes | bytearray) -> None:
+        whole = Span(memory)
+        self._place(whole, None, 0, whole.size)
+
+    def _place(self, memory: Span, arena: "Arena | None", offset: int, size: int) -> "Piece":
+        self.memory = memory
         self.arena = arena
         self.offset = offset
+        self.size = size
         self._holds = 1
+        return self
 
     @staticmethod
     def private(size: int) -> "Piece":
-        return Piece(memoryview(bytearray(size)))
+        return Piece(bytearray(size))
+
+    @property
+    def view(self) -> memoryview:
+        return self.memory.view(self.offset, self.offset + self.size)
 
     def hold(self) -> "Piece":
         assert self._holds
@@ -44,15 +55,16 @@ class Piece:
     def cut(self, size: int) -> "Piece":
         """Its first bytes become a piece of their own."""
         assert self._holds == 1 and size < self.size
-        first = Piece(self.view[:size], self.arena, self.offset)
-        self.view, self.size, self.offset = self.view[size:], self.size - size, self.offset + size
+        first = Piece.__new__(Piece)
+        first._place(self.memory, self.arena, self.offset, size)
+        self.offset, self.size = self.offset + size, self.size - size
         return first
 
     def leave_arena(self) -> "Piece":
         """A copy, to which the caller's hold passes."""
         if self.arena is None:
             return self
-        copy = Piece(memoryview(bytes(self.view)))
+        copy = Piece(bytes(self.view))
         self.release()
         return copy
 
@@ -60,7 +72,7 @@ class Piece:
 class Arena:
     def __init__(self, memory: memoryview, discard: Callable[[int, int], None]) -> None:
         self.held = 0  # bytes
-        self._memory = memory
+        self._memory = Span(memory)
         self._discard = discard
         self._extents = Extents(len(memory))
         self._retired = False
@@ -81,7 +93,8 @@ class Arena:
         if offset is None:
             return None
         self.held += size
-        return Piece(self._memory[offset : offset + size], self, offset)
+        piece = Piece.__new__(Piece)
+        return piece._place(self._memory, self, offset, size)
 
     def adopt(self, pieces: list[Piece]) -> list[Piece] | None:
         """The same bytes, all in this arena, split further where its free pages are scattered.
@@ -112,8 +125,8 @@ class Arena:
                 if part is None:
                     release(copies)
                     return None
-                part.view[:] = rest[: len(part.view)]
-                rest = rest[len(part.view) :]
+                part.view[:] = rest[: part.size]
+                rest = rest[part.size :]
                 adopted.append(part)
                 copies.append(part)
         release(copied)

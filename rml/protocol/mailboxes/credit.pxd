@@ -2,6 +2,8 @@ cimport cython
 
 from rml.protocol.timers cimport Alarm, Timers
 
+cdef long BATCH_OVERHEAD, MAILBOX_FLOOR, MAILBOX_OVERHEAD, _PASSED_OVER, _REVIEWED_IN_VAIN
+
 
 @cython.final
 cdef class Pool:

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Protocol
 
 from rml import limits
+from rml.limits import BATCH_OVERHEAD, MAILBOX_FLOOR, MAILBOX_OVERHEAD
 from rml.protocol.timers import Alarm, Timers
 
 REVIEW_INTERVAL = 0.05  # seconds between looks at accounts on which senders wait
@@ -96,11 +97,11 @@ class Account:
     def _charge(self, amount: int) -> None:
         before, self.used = self.used, self.used + amount
         if self.used and not before:
-            amount += limits.MAILBOX_OVERHEAD
+            amount += MAILBOX_OVERHEAD
             if self.attended:
                 self.pool.being_read[self] = None
         elif before and not self.used:
-            amount -= limits.MAILBOX_OVERHEAD
+            amount -= MAILBOX_OVERHEAD
             self.pool.being_read.pop(self, None)
         self.pool.used += amount
         if not self.attended:
@@ -124,18 +125,18 @@ class Account:
         room = pool.limit - pool.used + excused
         if not self.attended:
             room = min(room, pool.unattended_limit - pool.unattended + excused)
-        return room - (0 if self.used else limits.MAILBOX_OVERHEAD)
+        return room - (0 if self.used else MAILBOX_OVERHEAD)
 
     def _fits(self, need: int) -> bool:
-        used = self.used - self.stuck * (need <= limits.MAILBOX_FLOOR)
+        used = self.used - self.stuck * (need <= MAILBOX_FLOOR)
         if used + need > self.limit:
             return False
         if need <= self._pool_room():
             return True
-        if self.attended and used + need <= limits.MAILBOX_FLOOR:
+        if self.attended and used + need <= MAILBOX_FLOOR:
             return True
         # A client that waits for mail gets a large message too, from one mailbox's worth extra.
-        blameless = used <= limits.MAILBOX_FLOOR or self.pool.orphaned > self.pool.limit
+        blameless = used <= MAILBOX_FLOOR or self.pool.orphaned > self.pool.limit
         fits_extra = blameless and need <= self._pool_room() + self.limit
         return fits_extra and self._owner.hungry(self)
 
@@ -146,9 +147,7 @@ class Account:
         spare, pool = limits.spare_room(self.limit), self.pool
         if ahead:
             return max(ahead, need) <= spare + min(self.limit - self.used, self._pool_room())
-        in_all = (
-            need <= limits.MAILBOX_FLOOR or pool.used + need <= 2 * pool.limit + spare + self.limit
-        )
+        in_all = need <= MAILBOX_FLOOR or pool.used + need <= 2 * pool.limit + spare + self.limit
         return in_all and self.used - self.stuck + need <= limits.overdrawn(self.limit)
 
     def overdraw(self, holder: Holder, amount: int) -> None:
@@ -172,7 +171,7 @@ class Account:
         self._owner.reap()
         room = min(self.limit - self.used, self._pool_room())
         amount = min(wanted, room // (8 + 2 * len(self.holders)))
-        if amount < limits.BATCH_OVERHEAD:
+        if amount < BATCH_OVERHEAD:
             return 0
         self._charge(amount)
         self.lend(holder)

@@ -5,6 +5,10 @@ from rml.formats.batches cimport Remains
 from rml.protocol.mailboxes.arena cimport Piece
 from rml.protocol.mailboxes.credit cimport Account
 
+cdef long BATCH_OVERHEAD, _WORTH_SWEEPING
+cdef object _NOTHING
+cdef object bisect_right
+
 
 @cython.final
 cdef class Origin:

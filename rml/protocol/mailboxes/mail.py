@@ -4,12 +4,13 @@ from bisect import bisect_right
 from collections import deque
 from typing import Protocol
 
-from rml import limits
 from rml.formats import batches, records
 from rml.formats.batches import Remains
+from rml.limits import BATCH_OVERHEAD
 from rml.protocol.mailboxes.arena import Piece
 from rml.protocol.mailboxes.credit import Account
 
+_WORTH_SWEEPING = 32  # entries
 _NOTHING = memoryview(b"")
 
 
@@ -131,7 +132,7 @@ class Entry:
         if self._remains is None:
             return 0
         self.data = self._remains.compact(self.data)
-        freed = max(self.cost - len(self.data) - limits.BATCH_OVERHEAD - self.count, 0)
+        freed = max(self.cost - len(self.data) - BATCH_OVERHEAD - self.count, 0)
         self.cost -= freed
         return freed
 
@@ -186,7 +187,7 @@ class Ledger:
             emptied.append(entry)
             if self.partial:
                 self.partial.pop(entry, None)
-        if self._dead * 2 > len(self._entries):
+        if self._dead * 2 > len(self._entries) > _WORTH_SWEEPING:
             living = self.entries()
             self._entries, self._dead = [*living], 0
             self._numbers = [entry.number for entry in living]

@@ -1,12 +1,12 @@
 cimport cython
 
 from rml.formats.batches cimport Batches
-from rml.protocol.mailboxes.arena cimport Piece
+from rml.protocol.mailboxes.arena cimport Arena, Piece
 from rml.protocol.mailboxes.credit cimport Account
 from rml.protocol.mailboxes.mail cimport Entry, Ledger, Origin, Parcel
 
-cdef long GROUP, KEEP, TAKEN, _REAP_AFTER
-
+cdef long GROUP, KEEP, LARGE, TAKEN, _COMPACTED_AT_ONCE, _REAP_AFTER
+cdef double STALL
 cdef _add(dict freed, Account account, long amount)
 cdef bint _is_emptied(item) except -1
 
@@ -17,8 +17,9 @@ cdef class Mailbox:
     cdef readonly dict senders, accounts
     cdef readonly long detachments
     cdef public bint keep
-    cdef public long clearings
+    cdef public long clearings, landed
     cdef object _store, _waiting, _write
+    cdef Arena _arena
     cdef Ledger _shown
     cdef dict _kept, _streamed, _announced
     cdef long _emptied, _held, _unreaped, _count

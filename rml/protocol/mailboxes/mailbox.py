@@ -12,8 +12,9 @@ from rml.formats.batches import Batches
 from rml.formats.notes import Notice
 from rml.formats.records import GROUP, KEEP, LARGE, TAKEN
 from rml.formats.returns import Return
+from rml.limits import STALL
 from rml.protocol.mailboxes import returns
-from rml.protocol.mailboxes.arena import Piece, release
+from rml.protocol.mailboxes.arena import Arena, Piece, release
 from rml.protocol.mailboxes.credit import Account
 from rml.protocol.mailboxes.mail import Entry, Ledger, Origin, Parcel
 from rml.protocol.mailboxes.sides import Reader, Sender
@@ -35,10 +36,13 @@ class Mailbox:
         self.streams: Streams | None = None
         self.senders: dict[Sender, None] = {}
         self.accounts: dict[int, Account] = {}
+        self.landed = 0  # bytes of large messages, since its search last looked
         self.detachments = 0
         self.clearings = 0  # purges under way whose mail no client may see
         self._store = store
-        self._write: Callable[[int, int, bytes, bytes], bool] | None = None  # the reader's `show`
+        # The reader's.
+        self._write: Callable[[int, int, bytes, bytes], bool] | None = None
+        self._arena: Arena | None = None
         self._shown = Ledger()
         self._waiting: deque[Entry | Callable[[], None]] = deque()
         self._emptied = 0  # entries that wait only to be passed over
@@ -57,7 +61,8 @@ class Mailbox:
         return self.accounts[lane]
 
     def attach(self, reader: Reader, keep: bool) -> None:
-        self.reader, self.keep, self._write = reader, keep, reader.show
+        self.reader, self.keep = reader, keep
+        self._write, self._arena = reader.show, reader.arena
         self.streams = Streams(reader, self._store.timers)
         for account in list(self.accounts.values()):
             account.attend(True)
@@ -70,7 +75,7 @@ class Mailbox:
             self.strike(back.number, back.number + 1)
         assert self.streams is not None
         self.streams.abandon()
-        self.streams = self.reader = self._write = None
+        self.streams = self.reader = self._write = self._arena = None
         self.detachments += 1
         shown = self._shown.entries()
         broken = self._rewind_streams({back.number: back for back in handed_back})
@@ -142,11 +147,6 @@ class Mailbox:
     def holds_mail(self) -> bool:
         return self._count > self._shown.taken
 
-    @property
-    def shown(self) -> int:
-        """How many messages the present client has been shown."""
-        return self._shown.next_number
-
     def serve(self) -> None:
         for account in list(self.accounts.values()):
             account.serve()
@@ -178,7 +178,7 @@ class Mailbox:
             return
         if stream not in self._announced or self._stalled(self._announced[stream]):
             self._announced[stream] = self._store.timers.now
-            Alarm(self._store.timers, partial(self._check_match, stream)).within(limits.STALL)
+            Alarm(self._store.timers, partial(self._check_match, stream)).within(STALL)
 
     def unmatched(self, stream: Parcel) -> bool:
         return stream in self._announced and not stream.matched
@@ -214,13 +214,13 @@ class Mailbox:
             self.reader.set_more(len(self._waiting) > 0)
 
     def _show(self, entry: Entry) -> bool:
-        reader, origin, parcel = self.reader, entry.origin, entry.parcel
-        if reader is None or self._write is None or self.clearings:
+        arena, origin, parcel = self._arena, entry.origin, entry.parcel
+        if arena is None or self._write is None or self.clearings:
             return False
         channel, data = origin.channel, entry.data
         if parcel is not None:
             if parcel.feed is None:
-                pieces = reader.arena.adopt(parcel.pieces)
+                pieces = arena.adopt(parcel.pieces)
                 if pieces is None:
                     return False
                 parcel.pieces = pieces
@@ -234,7 +234,7 @@ class Mailbox:
 
     def in_arena(self, size: int) -> Piece | None:
         self.reap()
-        return None if self.reader is None else self.reader.arena.allocate(size)
+        return None if self._arena is None else self._arena.allocate(size)
 
     def allocate(self, size: int) -> Piece:
         piece = self.in_arena(size)
@@ -263,7 +263,7 @@ class Mailbox:
         if self.reader is None:
             return
         emptied: list[Entry] = []
-        for kind, start, end in self.reader.marks():
+        for kind, start, end in self.reader.marks(self._shown.next_number):
             if kind == TAKEN:
                 self._shown.take(start, end, emptied)
             elif kind == KEEP:
@@ -417,7 +417,7 @@ class Mailbox:
         return any(map(self._stalled, [*waits, *(a.stalled_since for a in self.accounts.values())]))
 
     def _stalled(self, since: float | None) -> bool:
-        return since is not None and self._store.timers.now - since >= limits.STALL
+        return since is not None and self._store.timers.now - since >= STALL
 
     def wanted(self, account: Account) -> None:
         self._stall_told = False

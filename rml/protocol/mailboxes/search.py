@@ -19,8 +19,8 @@ from rml.protocol.timers import Alarm, Timers
 class Search:
     def __init__(self, mailbox: Mailbox, reader: Reader, timers: Timers) -> None:
         self.held_up: dict[Sender, None] = {}  # and those that were, until the next look
-        self.landed = 0  # bytes of large messages, since the last look
         self._mailbox = mailbox
+        mailbox.landed = 0
         self._reader = reader
         self._timers = timers
         self._moving = True  # room will come by itself, once large messages are in
@@ -53,7 +53,7 @@ class Search:
             self._begin.within(0)
 
     def _look_again(self) -> None:
-        self._moving, self.landed = self.landed >= limits.SLOW_BYTES, 0
+        self._moving, self._mailbox.landed = self._mailbox.landed >= limits.SLOW_BYTES, 0
         self.held_up = {sender: None for sender in self.held_up if sender.need is not None}
         if self.held_up:
             self._look.within(limits.JAM_TIME)

@@ -66,10 +66,10 @@ class Streams:
             parcel.feed.discard(parcel, "the receiver's shared memory is full")
             return
         self._time(parcel)
-        parcel.forwarded += len(piece.view)
+        parcel.forwarded += piece.size
         for part in parts:
             parcel.pieces.append(part)
-            self._reader.notify(_PIECE, parcel.number, part.offset, len(part.view))
+            self._reader.notify(_PIECE, parcel.number, part.offset, part.size)
 
     def _time(self, parcel: Parcel) -> None:
         if parcel not in self._paces and not parcel.all_here:
@@ -101,7 +101,7 @@ class Streams:
             return False
         piece = parcel.pieces.pop(0)
         piece.release()
-        parcel.consumed += len(piece.view)
+        parcel.consumed += piece.size
         if parcel.consumed >= parcel.size:
             return True
         self._time(parcel)

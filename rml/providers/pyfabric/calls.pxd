@@ -1,5 +1,7 @@
 cimport cython
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
+
+from rml.fragment.codec cimport Chunk, Draft, Span
 
 
 @cython.final
@@ -7,11 +9,14 @@ cdef class Calls:
     cdef readonly long operation, start, length, status
     cdef void *_port
     cdef int64_t *_stash
-    cdef uintptr_t _poll, _send_small, _may_sleep
+    cdef uintptr_t _poll, _send_small, _may_sleep, _send, _receive
     cdef object _owner
 
     cpdef bint poll(self) noexcept
     cpdef bint may_sleep(self) noexcept
     cdef long send_small(self, uintptr_t peer, bytes frame) except? -1
+    cdef long send(self, int operation, uintptr_t peer, Draft draft, uintptr_t descriptor,
+                   Chunk tail, size_t tail_at) noexcept
+    cdef long receive(self, int operation, Span memory, uintptr_t descriptor, bint multi) noexcept
     cdef bint read(self, long index) noexcept
     cdef void clear(self) noexcept

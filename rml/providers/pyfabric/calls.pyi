@@ -1,17 +1,28 @@
+from rml.fragment.codec import Chunk, Draft, Span
+
 class Calls:
     # Of the entry that was read last.
     operation: int
     start: int
     length: int
     status: int
-    def __init__(
-        self, owner: object, port: int, stash: int, poll: int, send_small: int, may_sleep: int
-    ) -> None:
+    def __init__(self, owner: object, port: int, stash: int, functions: list[int]) -> None:
         """`owner` keeps the port and the stash alive. The rest are addresses."""
     def poll(self) -> bool: ...
     def may_sleep(self) -> bool: ...
-    # These three are for compiled callers only.
+    # The rest are for compiled callers only.
     def send_small(self, peer: int, frame: bytes) -> int: ...
+    def send(
+        self,
+        operation: int,
+        peer: int,
+        draft: Draft,
+        descriptor: int,
+        tail: Chunk | None,
+        tail_at: int,
+    ) -> int: ...
+    def receive(self, operation: int, memory: Span, descriptor: int, multi: bool) -> int:
+        """Into all of `memory`."""
     def read(self, index: int) -> bool:
         """False if the stash has no such entry."""
     def clear(self) -> None: ...

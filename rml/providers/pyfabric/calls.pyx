@@ -3,14 +3,18 @@
 cimport cython
 
 ctypedef int (*Look)(void *port) noexcept
-ctypedef Py_ssize_t (*Send)(void *port, void *peer, const char *frame, size_t length) noexcept
+ctypedef long (*SendSmall)(void *port, void *peer, const char *frame, size_t length) noexcept
+ctypedef long (*Send)(void *port, int operation, void *peer, void *buffer, size_t length,
+                      void *descriptor, void *tail, size_t tail_length, size_t tail_at) noexcept
+ctypedef long (*Receive)(void *port, int operation, void *buffer, size_t length, void *descriptor,
+                         int multi) noexcept
 
 
 @cython.final
 cdef class Calls:
-    def __cinit__(self, owner, uintptr_t port, uintptr_t stash, poll, send_small, may_sleep):
+    def __cinit__(self, owner, uintptr_t port, uintptr_t stash, functions):
         self._owner, self._port, self._stash = owner, <void *>port, <int64_t *>stash
-        self._poll, self._send_small, self._may_sleep = poll, send_small, may_sleep
+        self._poll, self._send_small, self._may_sleep, self._send, self._receive = functions
 
     cpdef bint poll(self) noexcept:
         return (<Look>self._poll)(self._port)
@@ -19,7 +23,19 @@ cdef class Calls:
         return (<Look>self._may_sleep)(self._port)
 
     cdef long send_small(self, uintptr_t peer, bytes frame) except? -1:
-        return (<Send>self._send_small)(self._port, <void *>peer, frame, len(frame))
+        return (<SendSmall>self._send_small)(self._port, <void *>peer, frame, len(frame))
+
+    cdef long send(self, int operation, uintptr_t peer, Draft draft, uintptr_t descriptor,
+                   Chunk tail, size_t tail_at) noexcept:
+        return (<Send>self._send)(
+            self._port, operation, <void *>peer, draft._buffer.buf, draft.size, <void *>descriptor,
+            NULL if tail is None else <void *>tail._data, 0 if tail is None else tail.size, tail_at,
+        )
+
+    cdef long receive(self, int operation, Span memory, uintptr_t descriptor, bint multi) noexcept:
+        return (<Receive>self._receive)(
+            self._port, operation, memory._buffer.buf, memory._buffer.len, <void *>descriptor, multi
+        )
 
     cdef bint read(self, long index) noexcept:
         if index >= self._stash[0]:

@@ -15,12 +15,11 @@ RELEASED: int = lib.RML_RELEASED
 CANCELLED: int = lib.FI_ECANCELED
 OVERRUN: int = lib.FI_EOVERRUN
 NO_DESCRIPTOR: CData = ffi.NULL
-NOTHING: CData = ffi.NULL
 
 count_ready: Callable[[int], int] = lib.rml_count_ready
 
 
-def pointer_to(view: bytes | memoryview) -> CData:
+def pointer_to(view: memoryview) -> CData:
     """A C array over `view`, which it keeps alive."""
     return ffi.from_buffer(view)
 
@@ -57,20 +56,15 @@ class Port:
         self.raw.stashed = ffi.cast("int64_t *", self._stash)
         self.raw.stash = ffi.cast("struct rml_entry *", self._stash + FIRST_ENTRY)
 
-        names = "rml_poll", "rml_send_small", "rml_may_sleep"
+        names = "rml_poll", "rml_send_small", "rml_may_sleep", "rml_send", "rml_receive"
         functions = [address_of(ffi.addressof(lib, name)) for name in names]
         self.hook = functions[0], address_of(self.raw)
         memory = self.raw, self._stash, self._operations
-        self.calls = Calls(memory, address_of(self.raw), address_of(self._stash), *functions)
+        self.calls = Calls(memory, address_of(self.raw), address_of(self._stash), functions)
         self.poll, self.may_sleep = self.calls.poll, self.calls.may_sleep
-        self.send: Callable[..., int] = partial(lib.rml_send, self.raw)
         self.transfer: Callable[[int, CData, CData, int, CData, int, int, bool], int] = partial(
             lib.rml_transfer, self.raw
         )
-
-    @property
-    def attached(self) -> bool:
-        return self._endpoint is not None
 
     @property
     def small_in_flight(self) -> int:
@@ -96,10 +90,6 @@ class Port:
         self._endpoint = None
         self.raw.endpoint = self.raw.queue = self.raw.free_small = ffi.NULL
         self.raw.small_in_flight = self.stashed[0] = 0
-
-    def receive(self, operation: int, buffer: CData, descriptor: CData, *, multi: bool) -> int:
-        flags = lib.FI_MULTI_RECV if multi else 0
-        return int(lib.rml_receive(self.raw, operation, buffer, len(buffer), descriptor, flags))
 
     def cancel(self, operation: int) -> None:
         if self._endpoint:

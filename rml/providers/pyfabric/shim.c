@@ -118,7 +118,7 @@ ssize_t rml_send(struct rml_port *port, int operation, struct rml_peer *peer, vo
 }
 
 ssize_t rml_receive(struct rml_port *port, int operation, void *buffer, size_t length,
-                    void *descriptor, uint64_t flags)
+                    void *descriptor, int multi)
 {
     struct iovec local = {.iov_base = buffer, .iov_len = length};
     struct fi_msg message = {.msg_iov = &local, .desc = &descriptor, .iov_count = 1,
@@ -127,7 +127,7 @@ ssize_t rml_receive(struct rml_port *port, int operation, void *buffer, size_t l
     if (!port->endpoint)
         return -FI_EOPBADSTATE;
     port->operations[operation].buffer = buffer;
-    return fi_recvmsg(port->endpoint, &message, flags | FI_COMPLETION);
+    return fi_recvmsg(port->endpoint, &message, FI_COMPLETION | (multi ? FI_MULTI_RECV : 0));
 }
 
 ssize_t rml_transfer(struct rml_port *port, int operation, struct rml_peer *peer, void *buffer,

@@ -52,7 +52,7 @@ ssize_t rml_send_small(struct rml_port *port, struct rml_peer *peer, const char 
 ssize_t rml_send(struct rml_port *port, int operation, struct rml_peer *peer, void *buffer,
                  size_t length, void *descriptor, void *tail, size_t tail_length, size_t tail_at);
 ssize_t rml_receive(struct rml_port *port, int operation, void *buffer, size_t length,
-                    void *descriptor, uint64_t flags);
+                    void *descriptor, int multi);
 ssize_t rml_transfer(struct rml_port *port, int operation, struct rml_peer *peer, void *buffer,
                      size_t length, void *descriptor, uint64_t key, uint64_t remote, int writing);
 int rml_may_sleep(struct rml_port *port);
