@@ -160,6 +160,7 @@ ROUTES = 4096  # destinations with mail under way
 REQUESTS = 65536  # unfinished sends and receives
 TRANSFERS = 1024  # unfinished puts and gets
 QUERIES = 16384  # unanswered requests to its daemon
+FAILURES = 4096  # untold; further ones for generated names that have ended are told as one
 REGIONS = 4096
 SPELLINGS = 8  # of one address, that it need not parse again
 PATTERNS = 4096  # sources, likewise

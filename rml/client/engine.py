@@ -201,9 +201,9 @@ class Engine:
                 self.handlers[notice[0]](*notes.unpack(*notice))
 
     def _on_withdrawn(self, runs: list[list[int]]) -> None:
-        self.receiver.on_withdrawn(runs)
-        for receive in self.receiver.mail.posted.all():
-            self.sources.check(receive, False)
+        if self.receiver.on_withdrawn(runs):
+            for receive in self.receiver.mail.posted.all():
+                self.sources.check(receive, False)
 
     def woken(self) -> None:
         """Reads the doorbells, and so learns if the daemon has gone."""

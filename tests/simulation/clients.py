@@ -183,7 +183,8 @@ class Client:
         self._rest()
 
     def _receive(self, tag, source, into):
-        receive = self._within(self.engine.prepare, tag, source, into, False)
+        borrow = into is None and len(self._met) % 3 == 0
+        receive = self._within(self.engine.prepare, tag, source, into, borrow)
         if got := self._within(self.engine.receiver.take, receive):
             self._matched(got.tag, tag)
             self._check(got, into)

@@ -16,7 +16,7 @@ cdef class Session:
     cdef readonly Py_ssize_t message_limit
     cdef readonly double hot_window
     cdef readonly list providers, known_providers
-    cdef public bint tight, mailbox_stays
+    cdef public bint tight, mailbox_stays, held_up
     cdef public uint64_t withdrawals
     cdef readonly Life life
     cdef readonly Agenda agenda

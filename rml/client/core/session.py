@@ -55,12 +55,16 @@ class Session:
         self.shielded = self.agenda.guard.shielded
         self.port = Port(shared, self.notes)
         self.withdrawals = 0  # that we have dealt with
+        self.held_up = False  # something was put off because of a pause
         self._serial = 0
         self._asked: dict[int, Answered] = {}
 
     def paused(self) -> bool:
         """The daemon has taken back mail, and we have yet to read which."""
-        return self.port.word(WITHDRAWALS) != self.withdrawals
+        if self.port.word(WITHDRAWALS) == self.withdrawals:
+            return False
+        self.held_up = True
+        return True
 
     def tell(self, command: Command, *arguments: Any) -> None:
         if self.life.state.attached:

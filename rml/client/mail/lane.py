@@ -397,6 +397,7 @@ class Lane:
             self._unbind(stream)
             receive.transferred = 0
             self.posted.add(receive)
+            self.session.held_up = True
 
     def resume(self) -> None:
         """Every receive sees what gathered during the pause before any of them sees newer mail."""

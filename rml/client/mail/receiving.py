@@ -197,7 +197,8 @@ class Receiver:
             if (stream := lane.streams.get(number)) and not stream.mail.slow:
                 lane.set_slow(stream, True)
 
-    def on_withdrawn(self, runs: list[list[int]]) -> None:
+    def on_withdrawn(self, runs: list[list[int]]) -> bool:
+        """True if the pause, or the loss of a stream, has held up a receive."""
         self.pull(True)
         for start, end in runs:
             for number in range(start, end):
@@ -205,6 +206,9 @@ class Receiver:
                 self.group.withdraw(number)
                 self.takings.withdraw(number)
         self._session.withdrawals += 1
-        self.mail.resume()
-        self.group.resume()
+        held_up, self._session.held_up = self._session.held_up, False
+        if held_up:
+            self.mail.resume()
+            self.group.resume()
         self.advance(False)
+        return held_up

@@ -25,7 +25,7 @@ cdef class Sender:
     cdef Session _session
     cdef Staging _staging
     cdef Checks _checks
-    cdef dict _by_id, _outlets, _busy, _failures_at
+    cdef dict _by_id, _outlets, _busy, _of_groups, _failures_at
     cdef object _unplaced, _locate, _told
     cdef Send _spare
     cdef uint32_t _last_id

@@ -3,6 +3,7 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from typing import Any
 
 from rml import address, errors, limits
 from rml.client.core.arguments import Buffer, Checks
@@ -15,6 +16,8 @@ from rml.formats import records
 from rml.formats.notes import Command
 
 Address = tuple[str, str]
+
+_ENDED_NAMES = Destination("", "", records.MAIL, None)  # for failures beyond the limit
 
 
 class Outlet:
@@ -32,7 +35,7 @@ class Sender:
         self.routes: dict[Destination, Route] = {}
         # Each has to be told before anything more goes to that address.
         self.failures: OrderedDict[BaseException, Destination] = OrderedDict()
-        self._failures_at: dict[Address, list[BaseException]] = {}
+        self._failures_at: dict[Address, list[Any]] = {}
         self._agenda = session.agenda
         self._session = session
         self._staging = staging
@@ -42,6 +45,7 @@ class Sender:
         self._outlets: dict[Providers, Outlet] = {}
         self._by_id: dict[int, Route] = {}
         self._busy: dict[Address, dict[Route, None]] = {}  # for a flush to look at
+        self._of_groups: dict[int, dict[Route, None]] = {}
         self._unplaced: deque[Route] = deque()
         self._crowded = False  # there are such routes
         self._spare: Send | None = None
@@ -124,6 +128,7 @@ class Sender:
         if route is None:
             route = Route(self._session, self._staging, self._locate, destination)
             self.routes[destination] = route
+            self._of_groups.setdefault(destination.group, {})[route] = None
             if not self._unplaced and len(self._by_id) >= limits.ROUTES:
                 self._make_room()
             self._unplaced.append(route)
@@ -131,7 +136,7 @@ class Sender:
         return route
 
     def retire_routes(self, group: int) -> None:
-        for route in [route for to, route in self.routes.items() if to.group == group]:
+        for route in list(self._of_groups.get(group, ())):
             route.retired = True
             self._consider(route)
 
@@ -166,15 +171,9 @@ class Sender:
         for spelling in route.spellings:
             outlet = self._outlets[route.destination.providers]
             del outlet.routes[spelling]
-        self._rest(route)
+        _strike(self._of_groups, route.destination.group, route)
+        _strike(self._busy, route.destination[:2], route)
         return route.close()
-
-    def _rest(self, route: Route) -> None:
-        to = route.destination[:2]
-        if route in self._busy.get(to, ()):
-            del self._busy[to][route]
-            if not self._busy[to]:
-                del self._busy[to]
 
     # What the daemon says.
 
@@ -206,12 +205,25 @@ class Sender:
         for send in waiting:
             send.fail(error)
         if (unconfirmed or waiting) and to.lane == records.MAIL:
-            self.failures[error] = to
-            self._failures_at.setdefault(to[:2], []).append(error)
-            self._agenda.untold += 1
+            self._note_failure(error, to)
         elif unconfirmed and not isinstance(error, errors.PeerLost):  # that is news of its own
             self._session.tell(Command.SPOIL, to.group, 0, error.args[0], False)
         self._place_routes()
+
+    def _note_failure(self, error: errors.DeliveryError, to: Destination) -> None:
+        if len(self.failures) >= limits.FAILURES and self._has_ended(to[:2], error):
+            to = _ENDED_NAMES
+            for first in self._failures_at.get(to[:2], ()):
+                self._session.shielded(_tell_of_more, first, first.unconfirmed + error.unconfirmed)
+                return
+        self.failures[error] = to
+        self._failures_at.setdefault(to[:2], []).append(error)
+        self._agenda.untold += 1
+
+    def _has_ended(self, to: Address, error: errors.DeliveryError) -> bool:
+        """For good, so that a later send fails without this."""
+        ended = isinstance(error, errors.NoSuchAddress)
+        return ended and self._session.shielded(address.is_generated, to[1])
 
     def told(self, error: BaseException) -> None:
         if to := self.failures.pop(error, None):
@@ -229,7 +241,7 @@ class Sender:
             for route in list(routes):
                 if route.settled():
                     route.busy = False
-                    self._rest(route)
+                    _strike(self._busy, route.destination[:2], route)
                 elif route.destination.lane == records.MAIL:
                     unsettled.append(route)
         return unsettled
@@ -256,6 +268,9 @@ class Sender:
         for error in self._failures_at.get(to, ()) if to else self.failures:
             if covered(self.failures[error]) and error not in self._agenda.being_told:
                 raise error
+        for error in self._failures_at.get(_ENDED_NAMES[:2], ()):
+            if to and self._has_ended(to, error) and error not in self._agenda.being_told:
+                raise error
 
     def unconfirmed(self) -> tuple[str, int]:
         """One address with mail that is not known to be stored, and the count over all."""
@@ -264,6 +279,19 @@ class Sender:
             count = route.sent - route.stored_count + len(route.queue) + len(route.lent)
             counts[route.address] = counts.get(route.address, 0) + count
         return max(counts, key=counts.__getitem__, default=""), sum(counts.values())
+
+
+def _strike(table: dict[Any, dict[Route, None]], key: object, route: Route) -> None:
+    if route in table.get(key, ()):
+        del table[key][route]
+        if not table[key]:
+            del table[key]
+
+
+def _tell_of_more(error: errors.DeliveryError, unconfirmed: int) -> None:
+    text = f"cannot send to {error.address} and to other generated names: they have ended"
+    error.args = (f"{text} ({unconfirmed} earlier messages are unconfirmed)",)
+    error.unconfirmed = unconfirmed
 
 
 def _too_large(size: int, limit: int) -> ValueError:
