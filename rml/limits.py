@@ -45,8 +45,14 @@ HANDSHAKE_TIMEOUT = 10.0  # seconds that they have for it
 LEAVE_TIMEOUT = 1.0  # seconds for a stopping daemon to tell the cluster
 CONTROL_FAREWELL = 1.0  # seconds for the last words on a connection
 LOOKUP_THREADS = 8  # that read address files
+TUNNELS = 8  # control connections over one link
+TUNNEL_PIECE = 32 * KIB  # under way in each, either way
 WITNESSES = 16  # nodes that a leaver tries, when no connected one will pass its word on
 KEY_FILE_SIZE = 64 * KIB
+
+# What is seen to before mail gets a turn.
+CHORES_A_TURN = 512  # watches, regions or leases
+DESCRIPTORS_A_STEP = 64  # each may be the end of a client
 
 # Fabric endpoints. Each limit holds for one endpoint.
 SMALL_BUFFERS = 512  # for frames up to SMALL_FRAME
@@ -214,6 +220,7 @@ LINK_FAREWELL = 0.5  # seconds for peers to acknowledge that a stopping daemon t
 PROBES = 256  # unanswered, that a link remembers
 RELAY_QUEUE = 4 * MIB  # for one destination
 RELAY_POOL = 32 * MIB
+RELAY_CANDIDATES = 64  # looked at for one round of probes
 RELAY_HOPS = 4
 TRANSFER_WINDOW = 8 * MIB  # of puts and gets, to one node
 TRANSFER_STEPS = 64

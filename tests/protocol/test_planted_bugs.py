@@ -38,7 +38,7 @@ PLANTED = {
     "nothing is replayed": (MAIL, emptied(SEQUENCE, "def replay(self) -> int:", "0")),
     "a watch may begin twice": (
         FUZZER,
-        Bug("protocol/watches.py", "if (conversation, number) in self._subscribers:", "if False:"),
+        Bug("protocol/watches.py", "if number in subscribers:", "if False:"),
     ),
     "a node never refutes": (MEMBERSHIP, Bug(TABLE, "elif state != UP and", "elif False and")),
     "another's verdict is trusted": (
@@ -49,7 +49,7 @@ PLANTED = {
         MEMBERSHIP,
         Bug("protocol/membership/overlay.py", "self._detector.heard(connection.peer, now)", "pass"),
     ),
-    "an early frame is not copied": (MAIL, Bug(SEQUENCE, "] = bytes(data)", "] = data")),
+    "an early frame is not copied": (MAIL, Bug(SEQUENCE, "= frame.copy(0, ", "= frame.part(0, ")),
     "credit leaks": (
         MAIL,
         Bug("protocol/mailboxes/credit.py", "_charge(-amount)", "_charge(-max(amount - 1, 0))"),
@@ -105,7 +105,7 @@ PLANTED = {
     "a stranded transfer waits on": (REGIONS, emptied(STEPS, "def given_up(self) -> None:")),
     "clients overtake each other": (
         LATE_WRITES,
-        Bug("protocol/regions/order.py", "return other", "return None"),
+        Bug("protocol/regions/spans.py", "return other", "return None"),
     ),
     "a write is repeated without a fence": (
         LATE_WRITES,
