@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from math import inf
 
 from rml.client.faces.task_wait import Action
@@ -38,15 +39,14 @@ class Loop:
     def listen(self, fd: int, readable: Action) -> Callable[[Action], None]:
         loop = asyncio.get_running_loop()
         loop.add_reader(fd, readable)
+        return partial(self._stop, loop, fd)
 
-        def stop(then: Action) -> None:
-            if loop.is_running() and self.current() is not loop:
-                loop.call_soon_threadsafe(stop, then)
-            else:
-                loop.remove_reader(fd)
-                then()
-
-        return stop
+    def _stop(self, loop: asyncio.AbstractEventLoop, fd: int, then: Action) -> None:
+        if loop.is_running() and self.current() is not loop:
+            loop.call_soon_threadsafe(self._stop, loop, fd, then)
+        else:
+            loop.remove_reader(fd)
+            then()
 
     def checkpoint(self) -> Awaitable[None]:
         return asyncio.sleep(0)

@@ -26,30 +26,35 @@ class Loop:
             await trio.lowlevel.wait_readable(fd)
 
     def listen(self, fd: int, readable: Action) -> Callable[[Action], None]:
-        listening, token = True, trio.lowlevel.current_trio_token()
-
-        async def listen() -> None:
-            while listening:
-                try:
-                    await trio.lowlevel.wait_readable(fd)
-                except trio.ClosedResourceError:
-                    return
-                readable()
-
-        def stop(then: Action) -> None:
-            nonlocal listening
-            listening = False
-            if self.current() is token:
-                trio.lowlevel.notify_closing(fd)
-                then()
-                return
-            try:
-                token.run_sync_soon(stop, then)
-            except trio.RunFinishedError:
-                then()
-
-        trio.lowlevel.spawn_system_task(listen, name="rml client")
-        return stop
+        listener = _Listener(self, fd, readable)
+        trio.lowlevel.spawn_system_task(listener.listen, name="rml client")
+        return listener.stop
 
     def checkpoint(self) -> Awaitable[None]:
         return trio.lowlevel.checkpoint()
+
+
+class _Listener:
+    def __init__(self, loop: Loop, fd: int, readable: Action) -> None:
+        self._loop, self._fd, self._readable = loop, fd, readable
+        self._token = trio.lowlevel.current_trio_token()
+        self._listening = True
+
+    async def listen(self) -> None:
+        while self._listening:
+            try:
+                await trio.lowlevel.wait_readable(self._fd)
+            except trio.ClosedResourceError:
+                return
+            self._readable()
+
+    def stop(self, then: Action) -> None:
+        self._listening = False
+        if self._loop.current() is self._token:
+            trio.lowlevel.notify_closing(self._fd)
+            then()
+            return
+        try:
+            self._token.run_sync_soon(self.stop, then)
+        except trio.RunFinishedError:
+            then()

@@ -2,7 +2,6 @@
 """Sending: a route for each destination, what has gone wrong, and flushing."""
 
 from collections import OrderedDict, deque
-from collections.abc import Callable
 from typing import Any
 
 from rml import address, errors, limits
@@ -247,12 +246,9 @@ class Sender:
         return unsettled
 
     def flush(self, to: Address | None, conduits: list[Providers] | None) -> Steps[None]:
-        def covered(destination: Destination) -> bool:
-            return conduits is None or destination.providers in conduits
-
-        routes = [route for route in self._unsettled(to) if covered(route.destination)]
+        routes = [route for route in self._unsettled(to) if _covers(conduits, route.destination)]
         yield from [send for route in routes for send in route.unfinished()]
-        self._raise_failure(to, covered)
+        self._raise_failure(to, conduits)
         numbers = [
             route.id for route in routes if route.id and not (route.closed or route.settled())
         ]
@@ -260,13 +256,13 @@ class Sender:
             if numbers or to:
                 yield from outcome(self._session.ask(Command.FLUSH, numbers, to and to[0]))
         except errors.DeliveryError as error:
-            self._raise_failure(to, covered)
+            self._raise_failure(to, conduits)
             raise self._session.shielded(type(error), *error.args, "/".join(to or ())) from None
-        self._raise_failure(to, covered)
+        self._raise_failure(to, conduits)
 
-    def _raise_failure(self, to: Address | None, covered: Callable[[Destination], bool]) -> None:
+    def _raise_failure(self, to: Address | None, conduits: list[Providers] | None) -> None:
         for error in self._failures_at.get(to, ()) if to else self.failures:
-            if covered(self.failures[error]) and error not in self._agenda.being_told:
+            if _covers(conduits, self.failures[error]) and error not in self._agenda.being_told:
                 raise error
         for error in self._failures_at.get(_ENDED_NAMES[:2], ()):
             if to and self._has_ended(to, error) and error not in self._agenda.being_told:
@@ -279,6 +275,10 @@ class Sender:
             count = route.sent - route.stored_count + len(route.queue) + len(route.lent)
             counts[route.address] = counts.get(route.address, 0) + count
         return max(counts, key=counts.__getitem__, default=""), sum(counts.values())
+
+
+def _covers(conduits: list[Providers] | None, destination: Destination) -> bool:
+    return conduits is None or destination.providers in conduits
 
 
 def _strike(table: dict[Any, dict[Route, None]], key: object, route: Route) -> None:

@@ -240,3 +240,29 @@ def test_a_dropped_client_frees_its_name_although_a_call_has_failed(nodes, uniqu
         nodes[0].connect(unique).close()
     finally:
         gc.enable()
+
+
+def test_clients_and_their_calls_leave_no_objects_behind(face, nodes, unique):
+    def live():
+        client = face.connect(unique, socket=nodes[0].socket, keep=False)
+        client.watch(client.address)
+        for data in b"small", bytes(limits.MIB):
+            requests = [client.irecv(1, client.address), client.isend(client.address, 1, data)]
+            face.wait_any(requests).wait()
+            client.flush()
+        with pytest.raises(rml.NoSuchAddress):
+            client.send("nowhere/x", 0, b"")
+        assert client.probe(2, timeout=0.001) is None
+        assert client.put(client.expose(8).key, b"x") is None
+        assert client.group(unique, 1).size == 1
+        client.close()
+
+    def ours():
+        gc.collect()
+        return sum(str(type(each).__module__).startswith("rml.client") for each in gc.get_objects())
+
+    live()
+    before = ours()
+    for _ in range(20):
+        live()
+    until(lambda: ours() < before + 20, "the objects to go", patience=5)
