@@ -68,7 +68,7 @@ PLANTED = {
     ),
     "a client takes the newest mail that matches": (
         MAIL,
-        Bug("client/mail/matching.py", "self._queues.first(0, 0, source)", "self.all()[-1]"),
+        Bug("client/mail/matching.py", "mail.number, mail.place", "-mail.number, mail.place"),
     ),
     "a client frees a piece that has yet to leave": (
         MAIL,

@@ -10,6 +10,7 @@ from cpython.buffer cimport (
 )
 from cpython.bytes cimport PyBytes_AsString
 from cpython.exc cimport PyErr_Clear, PyErr_Occurred
+from cpython.long cimport PyLong_AsDouble
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from libc.string cimport strchr
@@ -40,7 +41,7 @@ cdef class Checks:
             if not isinstance(timeout, kinds) or type(timeout) is bool:
                 kind = type(timeout).__name__
                 raise TypeError(f"the timeout must be seconds or None, not {kind}")
-        cdef double seconds = timeout
+        cdef double seconds = PyLong_AsDouble(timeout) if type(timeout) is int else <double>timeout
         if not seconds >= 0:
             raise ValueError(f"bad timeout {timeout}: use 0 or more seconds, or None to wait on")
         return seconds

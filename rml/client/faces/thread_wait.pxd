@@ -24,6 +24,8 @@ cdef class Waiter(BaseWaiter):
     cdef _look_after_others(self)
     @cython.final
     cdef _close_socket(self)
+    @cython.final
+    cdef _rearm(self)
     cdef send(self, Outlet outlet, to, tag, data, timeout)
     cdef receive(self, tag, source, into, bint copy, timeout)
     @cython.final
@@ -40,7 +42,7 @@ cdef class Waiter(BaseWaiter):
     cdef bint _spin(self, uint64_t seen, double seconds) except -1
     @cython.locals(sleeper=Sleeper)
     @cython.final
-    cdef _sleep(self, list operations, double seconds)
+    cdef _sleep(self, list operations, uint64_t seen, double deadline)
     @cython.locals(operation=Operation)
     @cython.final
     cdef list _wake_on(self, list operations, wake)

@@ -58,12 +58,15 @@ class Waiter(BaseWaiter):
 
     def _look_after_others(self) -> None:
         try:
-            if self._disarmed and not self._spinning:
-                self._disarmed = False
-                self.arm()
+            self._rearm()
         finally:
             if not (self._on_socket or self._spinning) and self._followers:
                 next(iter(self._followers)).wake()  # to take over the socket
+
+    def _rearm(self) -> None:
+        if self._disarmed and not self._spinning:
+            self._disarmed = False
+            self.arm()
 
     def _close_socket(self) -> None:
         if not (self._on_socket or self._socket_closed):  # or that thread does, as it leaves
@@ -177,7 +180,7 @@ class Waiter(BaseWaiter):
                     moved, hot_until = first.transferred, now + self._window(first)
                 hot = now < hot_until and not self._spinning
                 if not (hot and self._spin(seen, min(hot_until, deadline) - now)):
-                    self._sleep(operations, min(deadline - monotonic(), _LONGEST_SLEEP))
+                    self._sleep(operations, seen, deadline)
                 self.engine.advance()
                 if self.any_finished(operations):
                     return True
@@ -205,7 +208,10 @@ class Waiter(BaseWaiter):
         self.look_for_signals()
         return news
 
-    def _sleep(self, operations: list[Operation], seconds: float) -> None:
+    def _sleep(self, operations: list[Operation], seen: int, deadline: float) -> None:
+        self._rearm()
+        self.look_for_signals()  # one that has come by now would not end the sleep
+        seconds = min(deadline - monotonic(), _LONGEST_SLEEP)
         if seconds <= 0:
             return
         if self._on_socket:
@@ -222,11 +228,11 @@ class Waiter(BaseWaiter):
                 del self._followers[sleeper]
                 self._forget(waited_for, wake)
         else:
-            waited_for, rung = self._lie_down(operations), False
+            waited_for, armed, rung = self._lie_down(operations), self.port.arm(seen), False
             try:
                 self.leave()
                 if not self.any_finished(operations):
-                    rung = sleeping.sleep_on([self.socket.fileno()], seconds)
+                    rung = sleeping.sleep_on([self.socket.fileno()], seconds if armed else 0)
             finally:
                 self.guard.take()
                 self._get_up(waited_for, rung)
@@ -235,9 +241,7 @@ class Waiter(BaseWaiter):
 
     def _lie_down(self, operations: list[Operation]) -> list[Operation]:
         """Takes the place on the socket."""
-        self._disarmed = False
-        self.arm()
-        self._on_socket = True
+        self._on_socket, self._disarmed = True, False
         return self._wake_on(operations, self._ring)
 
     def _get_up(self, waited_for: list[Operation], rung: bool) -> None:
@@ -270,12 +274,20 @@ class Waiter(BaseWaiter):
         finally:
             self.leave()
 
-    def wait_beside_others(self, operations: list[Operation]) -> list[Operation] | None:
-        """Within the engine. Advances, and lies down unless another thread is on the socket."""
+    def catch_up(self) -> int:
+        """Within the engine. Gives the count of the bell, up to which it has."""
+        seen = self.port.rings()
         self.engine.advance()
+        return seen
+
+    def wait_beside_others(
+        self, operations: list[Operation], seen: int, lying: "dict[Waiter, list[Operation]]"
+    ) -> float:
+        """Within the engine. Lies down if it can, and gives how long it is safe to sleep."""
         if self._on_socket or not self.engine.life.state.attached:
-            return None
-        return self._lie_down(operations)
+            return _SHARED_SLEEP
+        lying[self] = self._lie_down(operations)
+        return _LONGEST_SLEEP if self.port.arm(seen) else 0
 
 
 def _wait_for_any(kind: Any, requests: Iterable[Any], timeout: Seconds) -> Any:
@@ -287,20 +299,19 @@ def _wait_for_any(kind: Any, requests: Iterable[Any], timeout: Seconds) -> Any:
     while left > 0 and not any(operation.finished for operation in choice.operations):
         left = deadline - monotonic()
         _sleep_on_all(choice, min(left, _LONGEST_SLEEP))
-        choice.waiters[0].engine.guard.look_for_signals()
     return choice.first_done()
 
 
 def _sleep_on_all(choice: Choice, seconds: float) -> None:
+    seen = {waiter: waiter.within(waiter.catch_up) for waiter in choice.waiters}
+    choice.waiters[0].engine.guard.look_for_signals()
     lying: dict[Waiter, list[Operation]] = {}
     try:
         for waiter in choice.waiters:
-            if (waited_for := waiter.within(waiter.wait_beside_others, choice.operations)) is None:
-                seconds = min(seconds, _SHARED_SLEEP)
-            else:
-                lying[waiter] = waited_for
-        if seconds > 0 and not any(operation.finished for operation in choice.operations):
-            sleeping.sleep_on([waiter.socket.fileno() for waiter in lying], seconds)
+            safe = waiter.within(waiter.wait_beside_others, choice.operations, seen[waiter], lying)
+            seconds = min(seconds, safe)
+        if not any(operation.finished for operation in choice.operations):
+            sleeping.sleep_on([waiter.socket.fileno() for waiter in lying], max(seconds, 0))
     finally:
         for waiter, waited_for in lying.items():
             waiter.within(waiter._get_up, waited_for, True)

@@ -5,7 +5,7 @@ from rml.client.core.operation cimport Operation
 from rml.client.mail.mail cimport Mail
 from rml.client.mail.queues cimport Queues, Source
 
-cdef int BY_TAG, BY_NODE, BY_NAME, ASIDE, _BY_NUMBER, _KEYS
+cdef int BY_TAG, BY_NODE, BY_NAME, ASIDE, _BY_NUMBER, _KEYS, _NEAR
 cdef Source ANYONE
 
 
@@ -31,7 +31,7 @@ cdef class Backlog:
     cdef _index(self, Mail mail, int shape)
     @cython.locals(mail=Mail)
     cdef Mail _first(self, int shape, uint64_t tag, Source source)
-    @cython.locals(first=Mail)
+    @cython.locals(near=Mail)
     cpdef Mail oldest(self, int shape, uint64_t tag, Source source)
     cpdef Mail numbered(self, uint64_t number)
     cpdef remove(self, Mail mail)

@@ -11,6 +11,7 @@ from rml.client.mail.queues import Queues, Source
 BY_TAG, BY_NODE, BY_NAME, ASIDE = queues.BY_TAG, queues.BY_NODE, queues.BY_NAME, queues.ASIDE
 _BY_NUMBER = ASIDE | BY_TAG
 _KEYS = (1 << ASIDE) - 1  # a bit for each shape that a receive can have
+_NEAR = 8  # so many messages are looked through, rather than indexed
 
 ANYONE = Source(None, None)
 
@@ -60,10 +61,11 @@ class Backlog:
     def oldest(self, shape: int, tag: int, source: Source) -> Mail | None:
         if not self.count:
             return None
-        first: Mail = self._queues.first(0, 0, source)
-        if (first.tag == tag or not shape & BY_TAG) and source.agrees(first.source, shape):
-            return first
-        return self._first(shape, tag, source) if self.count > 1 else None
+        if not self._indexed >> shape & 1:
+            near: Mail | None = self._queues.scan(shape, tag, source, _NEAR)
+            if near is not None or self.count <= _NEAR:
+                return near
+        return self._first(shape, tag, source)
 
     def numbered(self, number: int) -> Mail | None:
         return self._first(_BY_NUMBER, number, ANYONE) if self.count else None

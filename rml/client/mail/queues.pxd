@@ -35,6 +35,7 @@ cdef class Queues:
                   int sibling) except 0
     cpdef int remove(self, int place) except -1
     cpdef first(self, int shape, uint64_t tag, Source source)
+    cpdef scan(self, int shape, uint64_t tag, Source source, int most)
     cpdef list all(self, int shape, uint64_t tag, Source source)
     cpdef list of_shapes(self, long shapes)
     cdef int *_find(self, int shape, uint64_t tag, Source source, uint64_t hash) noexcept

@@ -158,6 +158,18 @@ cdef class Queues:
         """Or None."""
         return self._items[self._find(shape, tag, source, hash_of(shape, tag, source))[0]]
 
+    cpdef scan(self, int shape, uint64_t tag, Source source, int most):
+        """The first that agrees, among so many in the queue of shape zero. Or None."""
+        cdef int first = self._find(0, 0, source, hash_of(0, 0, source))[0]
+        cdef int place = first
+        while place and most:
+            if self._places[place].tag == tag or not shape & TAG:
+                if source.agrees(<Source>self._places[place].source, shape):
+                    return self._items[place]
+            place = self._places[place].later
+            most = 0 if place == first else most - 1
+        return None
+
     cpdef list all(self, int shape, uint64_t tag, Source source):
         """Of one queue, in its order."""
         cdef list items = []

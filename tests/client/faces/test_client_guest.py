@@ -266,3 +266,26 @@ def test_clients_and_their_calls_leave_no_objects_behind(face, nodes, unique):
     for _ in range(20):
         live()
     until(lambda: ours() < before + 20, "the objects to go", patience=5)
+
+
+def test_other_threads_run_during_a_large_copy(nodes):
+    source = """
+        import threading
+        sys.setswitchinterval(1000)  # so that only we can let the other thread run
+        data, go, ran = bytearray(32 << 20), threading.Semaphore(0), []
+        def other():
+            while go.acquire():
+                ran.append(copying)
+        threading.Thread(target=other, daemon=True).start()
+        with rml.connect() as client:
+            while True not in ran:
+                copying = False
+                client.send(client.address, 0, data)
+                client.probe(timeout=None)
+                copying = True
+                go.release()
+                client.recv_into(data, timeout=0)
+                copying = False
+        print("ran")
+    """
+    assert output_of(nodes[0], source) == ["ran"]
