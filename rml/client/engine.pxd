@@ -53,6 +53,6 @@ cdef class Engine:
     cdef _read_mail(self)
     cdef _read_notices(self, long left)
     cpdef leave(self)
-    cdef _tidy(self)
+    cdef _tidy_and_leave(self)
     cdef void _post_unsent(self) noexcept
     cpdef woken(self)

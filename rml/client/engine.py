@@ -63,23 +63,26 @@ class Engine:
             raise errors.Error(_AT_WORK)
 
     def leave(self) -> None:
-        try:
-            if self._in_step or self.agenda.callbacks or self.life.state is BROKEN:
-                self._tidy()
+        if self._in_step or self.life.state is not OPEN or self.agenda.callbacks:
+            self._tidy_and_leave()
+        else:
             self._post_unsent()
-        finally:
             self.guard.give()
 
-    def _tidy(self) -> None:
+    def _tidy_and_leave(self) -> None:
         try:
             if self._in_step:
                 self._in_step = False
                 self.agenda.cut_short("an error")
             self.agenda.run_callbacks()
         finally:
-            if self.life.state is BROKEN:
-                self.abort()
-                self.agenda.run_callbacks()
+            try:
+                if self.life.state is BROKEN:
+                    self.abort()
+                    self.agenda.run_callbacks()
+                self._post_unsent()
+            finally:
+                self.guard.give()
 
     def _post_unsent(self) -> None:
         """For the daemon's log, should this client end before its caller knows of them."""

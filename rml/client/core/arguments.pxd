@@ -18,10 +18,12 @@ cdef class Buffer:
     cdef char *start
     cdef Py_buffer *_parts
     cdef Py_buffer _only
+    cdef bytes _bytes
     cdef Py_ssize_t _count, _part, _offset
 
     cpdef int hold(self, data) except -1
     cpdef int hold_writable(self, buffer) except -1
+    cdef int _hold_parts(self, data) except -1
     cdef int _hold_next(self, part) except -1
     cpdef void release(self) noexcept
     cdef size_t address(self) noexcept

@@ -8,7 +8,7 @@ from cpython.buffer cimport (
     PyBuffer_Release,
     PyObject_GetBuffer,
 )
-from cpython.bytes cimport PyBytes_AsString
+from cpython.bytes cimport PyBytes_AsString, PyBytes_AsStringAndSize
 from cpython.exc cimport PyErr_Clear, PyErr_Occurred
 from cpython.long cimport PyLong_AsDouble
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
@@ -84,8 +84,14 @@ cdef class Buffer:
         self.release()
 
     cpdef int hold(self, data) except -1:
-        if type(data) is bytes or not isinstance(data, (list, tuple)):
-            return self._hold_next(data)
+        if type(data) is bytes:
+            self._bytes = data
+            return PyBytes_AsStringAndSize(data, &self.start, &self.size)
+        if isinstance(data, (list, tuple)):
+            return self._hold_parts(data)
+        return self._hold_next(data)
+
+    cdef int _hold_parts(self, data) except -1:
         parts = tuple(data)
         self._parts = <Py_buffer *>PyMem_Calloc(len(parts), sizeof(Py_buffer))
         if self._parts == NULL:
@@ -123,7 +129,7 @@ cdef class Buffer:
         """The caller may resize or close its buffers again."""
         cdef Py_buffer *parts = self._parts
         cdef Py_ssize_t index, count = self._count
-        self._parts, self.start = NULL, NULL
+        self._parts, self.start, self._bytes = NULL, NULL, None
         self.size = self._count = self._part = self._offset = 0
         for index in range(count):
             PyBuffer_Release(parts + index if parts else &self._only)

@@ -21,7 +21,7 @@ cdef class Waiter(BaseWaiter):
 
     cdef leave(self)
     @cython.final
-    cdef _look_after_others(self)
+    cdef _leave_others(self)
     @cython.final
     cdef _close_socket(self)
     @cython.final

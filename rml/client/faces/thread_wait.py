@@ -48,20 +48,20 @@ class Waiter(BaseWaiter):
         super().forked()
 
     def leave(self) -> None:
-        try:
-            if self._disarmed or self._waiting:
-                self._look_after_others()
-        finally:
+        if self._disarmed or self._waiting:
+            self._leave_others()
+        else:
             self.engine.leave()
-            if self.engine.life.state.hung_up:
-                self._close_socket()
+        if self.engine.life.state.hung_up:
+            self._close_socket()
 
-    def _look_after_others(self) -> None:
+    def _leave_others(self) -> None:
         try:
             self._rearm()
-        finally:
             if not (self._on_socket or self._spinning) and self._followers:
                 next(iter(self._followers)).wake()  # to take over the socket
+        finally:
+            self.engine.leave()
 
     def _rearm(self) -> None:
         if self._disarmed and not self._spinning:

@@ -7,10 +7,12 @@ import pytest
 
 import rml
 import rml.testing
+from tests.support.client_rig import mailbox_of
 from tests.support.faces import CUT_SHORT, in_background
 from tests.support.groups_rig import attached, form, together
 from tests.support.marks import slow_after
 from tests.support.regions_rig import MIB, PATIENCE
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.xdist_group("groups_disagree")
 
@@ -95,6 +97,7 @@ def test_a_second_root_that_comes_late_raises_although_the_first_has_gone(nodes,
         first, second = form(clients, unique)
         first.broadcast(b"mine", 0)
         clients[0].close()
+        until(lambda: mailbox_of(nodes[0], clients[1].name)["messages"])
         with pytest.raises(rml.Mismatch, match=r"root=1\), and rank 0 .*root=0"):
             second.broadcast(b"no, mine", 1, PATIENCE)
 
