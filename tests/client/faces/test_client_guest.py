@@ -240,3 +240,52 @@ def test_a_dropped_client_frees_its_name_although_a_call_has_failed(nodes, uniqu
         nodes[0].connect(unique).close()
     finally:
         gc.enable()
+
+
+def test_clients_and_their_calls_leave_no_objects_behind(face, nodes, unique):
+    def live():
+        client = face.connect(unique, socket=nodes[0].socket, keep=False)
+        client.watch(client.address)
+        for data in b"small", bytes(limits.MIB):
+            requests = [client.irecv(1, client.address), client.isend(client.address, 1, data)]
+            face.wait_any(requests).wait()
+            client.flush()
+        with pytest.raises(rml.NoSuchAddress):
+            client.send("nowhere/x", 0, b"")
+        assert client.probe(2, timeout=0.001) is None
+        assert client.put(client.expose(8).key, b"x") is None
+        assert client.group(unique, 1).size == 1
+        client.close()
+
+    def ours():
+        gc.collect()
+        return sum(str(type(each).__module__).startswith("rml.client") for each in gc.get_objects())
+
+    live()
+    before = ours()
+    for _ in range(20):
+        live()
+    until(lambda: ours() < before + 20, "the objects to go", patience=5)
+
+
+def test_other_threads_run_during_a_large_copy(nodes):
+    source = """
+        import threading
+        sys.setswitchinterval(1000)  # so that only we can let the other thread run
+        data, go, ran = bytearray(32 << 20), threading.Semaphore(0), []
+        def other():
+            while go.acquire():
+                ran.append(copying)
+        threading.Thread(target=other, daemon=True).start()
+        with rml.connect() as client:
+            while True not in ran:
+                copying = False
+                client.send(client.address, 0, data)
+                client.probe(timeout=None)
+                copying = True
+                go.release()
+                client.recv_into(data, timeout=0)
+                copying = False
+        print("ran")
+    """
+    assert output_of(nodes[0], source) == ["ran"]
