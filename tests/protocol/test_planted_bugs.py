@@ -28,7 +28,7 @@ MEMBERSHIP = "from tests.simulation.membership import simulate; [*map(simulate, 
 FUZZER = (
     "import random; from tests.fuzz.frames import fuzz; "
     "[fuzz(random.Random(seed).randbytes(1500)) for seed in range(100)]",
-    "could not be cleared up",
+    "the node keeps",
 )
 SEQUENCE, TABLE = "fragment/sequence.py", "protocol/membership/table.py"
 OWNER, STEPS = "protocol/regions/owner.py", "protocol/regions/steps.py"
