@@ -6,7 +6,11 @@ import sys
 
 import pytest
 
-from tests.support import ROOT
+import rml.testing
+from bench import isolation, tenfold
+from bench.cases import CASES
+from bench.rig import figures, worker
+from tests.support import ROOT, netns
 
 
 def python(*arguments):
@@ -42,7 +46,34 @@ def test_sealed_figures_stand_beside_the_clear_ones(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_every_case(tmp_path):
-    for name, case in bench(tmp_path).items():
+def test_every_case_of_speed(tmp_path):
+    names = ",".join(name for name in CASES if name not in isolation.CASES)
+    for name, case in bench(tmp_path, "--only", names).items():
         assert case["medians"], name
         assert case["skipped"] or all(goal["value"] is not None for goal in case["goals"]), name
+
+
+@pytest.mark.slow
+def test_the_loads_of_excess_in_small():
+    loads = [
+        ("tenfold:measure", {"load": load, "count": 20})
+        for load in tenfold.LOADS
+        if load != "sends"
+    ]
+    loads += [
+        ("tenfold:measure", {"load": "sends", "count": 2000}),
+        ("excess:purge", {"waiting": 100}),
+        ("excess:close", {"sends": 10_000, "timeout": 0}),
+        ("excess:visitors", {"warm_up": 5, "count": 5}),
+        ("loads:backlog", {"waiting": 10}),
+    ]
+    with rml.testing.cluster(2, **isolation.SMALL_MAILBOXES) as nodes:
+        for function, arguments in loads:
+            assert figures(worker(function, sockets=nodes.sockets, **arguments)), function
+
+
+@pytest.mark.slow
+def test_the_long_path_carries_traffic(tmp_path):
+    netns.require()
+    case = bench(tmp_path, "--only", "long-path", "--contender", "plain TCP")["long-path"]
+    assert case["skipped"] or case["medians"]["plain TCP"]["200 kB, MB/s"] > 0
