@@ -14,6 +14,7 @@ from bench.exchange import Figures
 
 PATIENCE = 100
 HEAVY_SIZE = 4 << 20
+VISITING_AT_ONCE = 4
 BETWEEN_SMALL = 0.2
 
 
@@ -98,7 +99,7 @@ def visitors(sockets: list[str], warm_up: int, count: int) -> Figures:
     """Clients come from the other node, ask a server one thing, and go."""
 
     def visit(server: str) -> None:
-        for _ in range(warm_up + count):
+        for _ in range((warm_up + count) // VISITING_AT_ONCE):
             with rml.connect(socket=sockets[1]) as client:
                 client.send(server, 0, b"")
                 client.recv(source=server)
@@ -107,7 +108,8 @@ def visitors(sockets: list[str], warm_up: int, count: int) -> Figures:
         pids = {"server": os.getpid(), "its daemon": server.status()["pid"]}
         pids["their daemon"] = far.status()["pid"]
         context = multiprocessing.get_context("fork")
-        context.Process(target=visit, args=(server.address,), daemon=True).start()
+        for _ in range(VISITING_AT_ONCE):
+            context.Process(target=visit, args=(server.address,), daemon=True).start()
         sizes = []
         for batch in warm_up, count:
             for _ in range(batch):

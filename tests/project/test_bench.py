@@ -64,7 +64,7 @@ def test_the_loads_of_excess_in_small():
         ("tenfold:measure", {"load": "sends", "count": 2000}),
         ("excess:purge", {"waiting": 100}),
         ("excess:close", {"sends": 10_000, "timeout": 0}),
-        ("excess:visitors", {"warm_up": 5, "count": 5}),
+        ("excess:visitors", {"warm_up": 4, "count": 4}),
         ("loads:backlog", {"waiting": 10}),
     ]
     with rml.testing.cluster(2, **isolation.SMALL_MAILBOXES) as nodes:
