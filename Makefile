@@ -35,7 +35,7 @@ simulate: ## Seeded faults against the protocol; SEEDS=N
 	@scripts/setup test
 	RML_SEEDS=$(SEEDS) $(BIN)/python -m tests.simulation $(ARGS)
 
-fuzz: ## The ring reader and the frame parser, under ASan and UBSan
+fuzz: ## The fuzzers, property tests and simulations, under ASan and UBSan
 	@scripts/setup fuzz
 	$(BIN)/python -m tests.fuzz $(ARGS)
 

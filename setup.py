@@ -51,14 +51,17 @@ def compiled(paths: list[Path]) -> list[Extension]:
     )
 
 
+def rings() -> Extension:
+    return extension("rml.ipc._native", sorted(glob("rml/ipc/native/*.c")))
+
+
 if __name__ == "__main__":
-    rings = extension("rml.ipc._native", sorted(glob("rml/ipc/native/*.c")))
     setup(
         packages=[*find_packages(include=["rml", "rml.*"]), *find_packages("cli")],
         package_dir={"rml": "rml", "rml_cli": "cli/rml_cli"},
         package_data={"": ["py.typed", "*.pyi"]},
         include_package_data=False,
-        ext_modules=[rings, *compiled(cython_sources())],
+        ext_modules=[rings(), *compiled(cython_sources())],
         cffi_modules=["rml/providers/pyfabric/build.py:ffibuilder"],
         options={"build_ext": {"parallel": JOBS}, "bdist_wheel": {"py_limited_api": "cp311"}},
     )

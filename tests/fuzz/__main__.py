@@ -1,9 +1,10 @@
-"""Fuzzes the ring reader and the frame parser, guided by coverage. Needs clang and atheris.
+"""Runs the compiled code under AddressSanitizer and UBSan. Needs clang and atheris.
 
-    python -m tests.fuzz [--seconds N | --runs N] [--seed N] [rings] [frames]
+    python -m tests.fuzz [--seconds N | --runs N] [--seed N] [rings] [frames] [tests]
 
-The C is built under AddressSanitizer and UBSan in a scratch folder. An input that fails is kept
-in build/fuzz, and `--replay FILE` with its target runs it again.
+`rings` and `frames` fuzz the ring readers and the frame parser, guided by coverage. An input that
+fails is kept in build/fuzz, and `--replay FILE` with its target runs it again. `tests` are the
+property tests and the simulations. All use a copy of the package in build/sanitized.
 """
 
 import argparse
@@ -13,24 +14,35 @@ import random
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-TARGETS = ("rings", "frames")
+SANITIZED = ROOT / "build" / "sanitized"
+TARGETS = ("rings", "frames", "tests")
+TESTS = ["formats", *(f"protocol/test_{name}.py" for name in ("calls", "flows", "simulated"))]
+
+SANITIZERS = "-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
+# The providers' modules need a real libfabric, which none of the targets opens.
+BUILD = """
+import setuptools, setup
+sources = [path for path in setup.cython_sources() if "providers" not in path.parts]
+arguments = ["-q", "build_ext", "--inplace", "--parallel", str(setup.JOBS)]
+modules = [setup.rings(), *setup.compiled(sources)]
+setuptools.setup(packages=[], ext_modules=modules, script_args=arguments)
+"""
 
 
-def build(scratch):
-    library = scratch / "_native.so"
-    command = [
-        *("clang", "-shared", "-fPIC", "-g", "-O1", "-std=gnu11"),
-        *("-fsanitize=address,undefined,fuzzer-no-link", "-fno-sanitize-recover=all"),
-        *("-I", sysconfig.get_path("include"), "-o", library),
-        *sorted(ROOT.glob("rml/ipc/native/*.c")),
-    ]
-    subprocess.run(command, check=True)
-    return library
+def build():
+    """The copies keep their times, so only what has changed is compiled again."""
+    shutil.rmtree(SANITIZED / "rml", ignore_errors=True)
+    shutil.copytree(ROOT / "rml", SANITIZED / "rml", ignore=shutil.ignore_patterns("*.so"))
+    shutil.copy2(ROOT / "setup.py", SANITIZED)
+    for name in "tests", "docs":
+        (SANITIZED / name).unlink(missing_ok=True)
+        (SANITIZED / name).symlink_to(ROOT / name)
+    tools = {"CC": "clang", "LDSHARED": "clang -shared", "CFLAGS": f"-O0 -w {SANITIZERS}"}
+    subprocess.run([sys.executable, "-c", BUILD], cwd=SANITIZED, env=os.environ | tools, check=True)
 
 
 def corpus(folder, seed):
@@ -51,7 +63,7 @@ def main():
     parser.add_argument("--replay", type=Path, metavar="FILE")
     options = parser.parse_args()
     if set(options.targets) - set(TARGETS):
-        parser.error(f"the targets are {' and '.join(TARGETS)}")
+        parser.error(f"the targets are {', '.join(TARGETS)}")
     if min(options.seconds, options.seed, 1 if options.runs is None else options.runs) < 1:
         parser.error("the seconds, the runs and the seed must be 1 or more")
     end = f"-runs={options.runs}" if options.runs else f"-max_total_time={options.seconds}"
@@ -66,15 +78,21 @@ def main():
         "PYTHONHASHSEED": "0",
         "PYTHONMALLOC": "malloc",  # so that the sanitizer sees the ends of Python's objects
     }
+    build()
     with tempfile.TemporaryDirectory(prefix="rml-fuzz-") as scratch:
-        library = build(Path(scratch))
         for target in options.targets or TARGETS:
-            command = [sys.executable, "-m", "tests.fuzz.engine", library, target]
+            if target == "tests":
+                paths = [f"tests/{name}" for name in TESTS]
+                command = [sys.executable, "-m", "tests.fuzz.sanitized", "-q", *paths]
+                if subprocess.run(command, cwd=SANITIZED, env=environment).returncode:
+                    sys.exit("tests: failed")
+                continue
+            command = [sys.executable, "-m", "tests.fuzz.engine", target]
             command += [end, f"-seed={options.seed}", "-max_len=4096", "-len_control=0"]
             command += ["-timeout=30", f"-artifact_prefix={findings}/{target}-"]
             replay = options.replay and options.replay.resolve()
             command += [replay or corpus(Path(scratch, target), options.seed)]
-            if subprocess.run(command, cwd=ROOT, env=environment).returncode:
+            if subprocess.run(command, cwd=SANITIZED, env=environment).returncode:
                 sys.exit(f"{target}: failed with seed {options.seed}; the input is in {findings}")
             print(f"{target}: nothing found")
 

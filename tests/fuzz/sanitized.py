@@ -1,0 +1,13 @@
+"""Makes sure that the sanitized copy of the package is the one in use. As a script, runs pytest."""
+
+import sys
+from pathlib import Path
+
+import rml.fragment.codec
+
+assert Path(rml.fragment.codec.__file__).parents[2].name == "sanitized"
+
+if __name__ == "__main__":
+    import pytest
+
+    sys.exit(pytest.main(["-p", "no:cacheprovider", "--noconftest", *sys.argv[1:]]))
