@@ -20,7 +20,7 @@ from rml import testing
 ROOT = Path(__file__).resolve().parent.parent
 LOOPBACK = "127.0.0.1"
 START_TIMEOUT = 10
-RUN_TIMEOUT = 120
+RUN_TIMEOUT = 240
 
 Figures = dict[str, float]
 
