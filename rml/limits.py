@@ -210,6 +210,7 @@ KEY_LIFE = 64 * GIB  # bytes that a node seals before all its keys are replaced
 FIRST_KEY_LIFE = MIB  # short, so that replacing keys is no rare event that fails unseen
 LINK_WINDOW = 2 * MIB  # in flight, unless the path is long
 WIDEST_WINDOW = 16 * MIB  # to which that and ROUTE_WINDOW grow if it is
+READ_WINDOW = 4 * MIB  # of mail that a node reads from another by RMA
 REORDER_BYTES = 4 * LINK_WINDOW
 CALL_SIZE = 512 * MIB  # also for all of a link's unfinished calls together
 PARTIAL_CALLS = 16  # long ones, of which a link has brought only the first parts

@@ -9,7 +9,7 @@ from rml.protocol.timers cimport Timers
 @cython.final
 cdef class Source:
     cdef readonly object polled, work, arm
-    cdef public bint always_hot, active
+    cdef public bint always_hot, active, awaits_answer
 
 
 cdef class Loop:
@@ -21,12 +21,14 @@ cdef class Loop:
     cdef DataPlane _plane
     cdef dict _handlers, _edges, _hot
     cdef set _muted
-    cdef object _spinner, _more_came
-    cdef Source _descriptors
+    cdef object _spinner, _wait, _hold, _more_came
+    cdef Source _descriptors, _asker
     cdef bint _hot_changed
 
     @cython.locals(now=double, source=Source, ready=list, polling=bint)
     cpdef bint _take_turn(self, tend, in_bulk) except -1
+    @cython.locals(ready=list)
+    cdef list _poll(self, double seconds)
     cdef bint _handle_descriptors(self, double timeout) except -1
     @cython.locals(source=Source)
     cdef bint _arm(self) except -1

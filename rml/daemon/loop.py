@@ -24,6 +24,7 @@ class Source:
         self.work = work
         self.arm = arm  # asks to be woken; False if there is work already
         self.always_hot = False  # it has no descriptor by which to wake us
+        self.awaits_answer = False  # to what its last work has sent to another node
         self.active = True  # since the sources were last cooled
 
 
@@ -39,6 +40,8 @@ class Loop:
         self._edges: dict[int, Source] = {}  # the endpoints' descriptors
         self._muted: set[int] = set()
         self._spinner: Spinner[Source] = Spinner()
+        self._wait, self._hold = self._spinner.wait, self._spinner.hold
+        self._asker: Source | None = None  # if it alone has just had work
         self._descriptors = Source((0, 0), self.look_at_descriptors, lambda: True)
         self._hot: dict[Source, None] = {}
         self._hot_changed = True
@@ -91,7 +94,7 @@ class Loop:
 
     def _take_turn(self, tend: Callable[[], None], in_bulk: Callable[[], bool]) -> bool:
         """False once it has gone cold and is ready to sleep."""
-        timers, pacing, wait = self._timers, self._pacing, self._spinner.wait
+        timers, pacing = self._timers, self._pacing
         now = timers.now = self._clock.now()
         if pacing.begin_turn(now):
             self._cool()
@@ -110,13 +113,14 @@ class Loop:
                 self._listen(False)
             # Arming looks at every source too, so while resting there is no need to look first.
             if more or not (pacing.slept and self._spinner.resting() and self._arm()):
-                ready = wait(0.0 if more else pacing.poll_time(now))
+                ready = self._poll(0.0 if more else pacing.poll_time(now))
                 now = timers.now = self._clock.now()
                 if ready or more:
                     pacing.worked_at = now
                     for source in ready:
                         source.active = True
                         source.work()
+                    self._asker = ready[0] if len(ready) == 1 else None
                     continue
                 polling = pacing.poll_time(now) > 0 and not self._spinner.resting()
                 if polling or now >= pacing.turn_ends or now >= timers.deadline or not self._arm():
@@ -127,6 +131,16 @@ class Loop:
             if self._handle_descriptors(nap):
                 pacing.woken(timers.now)
             now = timers.now
+
+    def _poll(self, seconds: float) -> list[Source]:
+        if self._asker is not None:
+            asker, self._asker = self._asker, None
+            if seconds > 0 and asker.awaits_answer and (hold := self._pacing.hold_time()):
+                ready = self._hold(hold)
+                self._pacing.held(len(ready) > 0)
+                if ready:
+                    return ready
+        return self._wait(seconds)
 
     def look_at_descriptors(self) -> None:
         self._handle_descriptors(0)

@@ -26,6 +26,7 @@ with cluster(1) as (node,):
 
 def run(*command, cwd, check=True, prefix=UNPRIVILEGED, **variables):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    env["CFLAGS"] = "-O0"  # a build takes half as long
     done = subprocess.run(
         [*prefix, *map(str, command)],
         cwd=cwd,
@@ -80,17 +81,11 @@ def run_main_job(folder):
     assert "every message arrived intact" in run("env/bin/python", "demo.py", cwd=folder)
 
 
-# The one wheel has to serve every Python, and each of those has to build from source.
-@pytest.mark.parametrize(
-    ("version", "form"),
-    [
-        *((version, "wheel") for version in ("3.11", "3.12", "3.13")),
-        *(("3.11", "sdist"), ("3.12", "git"), ("3.13", "sdist")),
-    ],
-)
-def test_it_installs_and_runs(sources, tmp_path, form, version):
+# The one wheel, which is built from the sdist, has to serve every Python.
+@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
+def test_it_installs_and_runs(sources, tmp_path, version):
     python = find_python(version) or pytest.skip(f"no Python {version} on PATH or in pyenv")
-    install(tmp_path, sources[form], python)
+    install(tmp_path, sources["wheel"], python)
     run_main_job(tmp_path)
     assert "tcp" in run("env/bin/rml-cli", "providers", cwd=tmp_path)
     assert "peer_timeout" in run("env/bin/rmld", "--check", cwd=tmp_path)
@@ -102,8 +97,10 @@ def test_the_wheel_is_typed_and_holds_only_our_two_packages(sources):
     assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"rml", "rml_cli"}
     assert "rml/py.typed" in names
     extensions = [name for name in names if name.endswith(".abi3.so")]
-    assert len(extensions) == 2
-    assert all(name.replace(".abi3.so", ".pyi") in names for name in extensions)
+    declared = {path.relative_to(ROOT).with_suffix("") for path in ROOT.glob("rml/**/*.pxd")}
+    assert {f"{module}.abi3.so" for module in declared} < set(extensions)
+    modules = [name.removesuffix(".abi3.so") for name in extensions]
+    assert all(f"{module}.py" in names or f"{module}.pyi" in names for module in modules)
 
 
 def test_metrics_without_their_extra_say_what_to_install(sources, tmp_path):
@@ -113,7 +110,9 @@ def test_metrics_without_their_extra_say_what_to_install(sources, tmp_path):
     assert "prometheus-client" in line
 
 
-def test_libfabric_under_another_prefix(sources, tmp_path):
+def test_a_git_url_builds_on_the_newest_python_with_libfabric_under_another_prefix(
+    sources, tmp_path
+):
     libraries = sorted(Path("/usr").glob("lib*/**/libfabric.so*"))
     if not libraries:
         pytest.skip("no libfabric under /usr to copy")
@@ -122,7 +121,8 @@ def test_libfabric_under_another_prefix(sources, tmp_path):
     (prefix / "lib").mkdir()
     for library in libraries:
         shutil.copy(library, prefix / "lib", follow_symlinks=False)
-    install(tmp_path, sources["sdist"], LIBFABRIC_PREFIX=str(prefix))
+    python = next(filter(None, map(find_python, ("3.13", "3.12", "3.11"))))
+    install(tmp_path, sources["git"], python, LIBFABRIC_PREFIX=str(prefix))
     run_main_job(tmp_path)
     maps = run("env/bin/python", "-c", WHERE_IS_LIBFABRIC, cwd=tmp_path, LD_LIBRARY_PATH="")
     assert f"{prefix}/lib/libfabric.so" in maps
@@ -141,6 +141,6 @@ def test_make_demo_sets_up_a_fresh_clone_and_rebuilds_after_a_change(sources, tm
     run("git", "clone", sources["git"].removeprefix("git+"), ".", cwd=tmp_path)
     assert "every message arrived intact" in run("make", "demo", cwd=tmp_path)
     assert run("make", "--silent", "setup", cwd=tmp_path) == ""
-    with next(tmp_path.glob("rml/ipc/native/*.c")).open("a") as source:
-        source.write("#error this change was compiled\n")
-    assert "this change was compiled" in run("make", "setup", cwd=tmp_path, check=False)
+    with (tmp_path / "rml/daemon/clock.py").open("a") as source:
+        source.write("this_change_was_compiled\n")
+    assert "this_change_was_compiled" in run("make", "setup", cwd=tmp_path, check=False)

@@ -30,6 +30,11 @@ FUZZER = (
     "[fuzz(random.Random(seed).randbytes(1500)) for seed in range(100)]",
     "the node keeps",
 )
+REUSED_PAGES = (
+    "from tests.protocol import test_bulk; "
+    "test_bulk.test_a_frame_whose_pages_were_used_again_is_not_delivered()",
+    "AssertionError",
+)
 SEQUENCE, TABLE = "fragment/sequence.py", "protocol/membership/table.py"
 OWNER, STEPS = "protocol/regions/owner.py", "protocol/regions/steps.py"
 WINDOWS, ROUTE = "daemon/sessions/windows.py", "client/mail/route.py"
@@ -91,7 +96,7 @@ PLANTED = {
         ),
     ),
     "a frame outlives the pages that it is sent from": (
-        MAIL,
+        REUSED_PAGES,
         Bug("protocol/links/link.py", "path.carrier.void_tails(path.destination)", "pass"),
     ),
     "an epoch is used twice": (

@@ -4,7 +4,7 @@ from libc.stdint cimport uint64_t
 from rml.ipc.notes cimport NoteWriter
 from rml.protocol.mailboxes.mailbox cimport Mailbox
 
-cdef long NOTICES, RUN, TAKEN, _A_RINGFUL, _RUN_NUMBERS
+cdef long HUNGRY, NOTICES, RUN, TAKEN, _A_RINGFUL, _RUN_NUMBERS
 
 
 @cython.final
@@ -25,4 +25,6 @@ cdef class Reader:
     cdef long _start_of(self, uint64_t run, long shown) except? -1
     @cython.locals(count=long, end=long)
     cdef tuple _news_in(self, uint64_t run, long shown)
+    @cython.locals(lanes=uint64_t)
+    cpdef bint waits_for(self, int lane) except -1
     cdef _check_backlog(self)

@@ -11,7 +11,7 @@ from rml.formats.records import TAKEN
 from rml.ipc import segment
 from rml.ipc._native import Mapping
 from rml.ipc.notes import NoteWriter
-from rml.ipc.segment import RUN
+from rml.ipc.segment import HUNGRY, RUN
 from rml.limits import NOTICES
 from rml.protocol.flows.route import Route
 from rml.protocol.mailboxes.arena import Arena
@@ -44,7 +44,8 @@ class Reader:
         return self._words[segment.ABANDONS]
 
     def waits_for(self, lane: int) -> bool:
-        return bool(self._words[segment.HUNGRY] >> lane & 1)
+        lanes = self._words[HUNGRY]
+        return bool(lanes >> lane & 1)
 
     def waits_to_send(self) -> bool:
         return any(route.waits for route in self.routes.values())

@@ -1,12 +1,13 @@
 cimport cython
 
+from rml.daemon.loop cimport Source
 from rml.daemon.sessions.large cimport LargeMessages
 from rml.daemon.sessions.reader cimport Reader
 from rml.ipc.notes cimport NoteReader
 from rml.protocol.flows.route cimport Route
 from rml.protocol.mailboxes.mailbox cimport Mailbox
 
-cdef long FRAME_PAYLOAD, NOTE_SIZE, _DRAINS_OF_A_RING, _STREAMING
+cdef long FRAME_PAYLOAD, MAIL, NOTE_SIZE, _DRAINS_OF_A_RING, _STREAMING
 cdef dict _LARGE
 
 
@@ -16,11 +17,12 @@ cdef class Session:
     cdef readonly bint closed
     cdef readonly Mailbox mailbox
     cdef readonly Reader reader
-    cdef object _node, _progress, _sessions, _connection, _segment, _source
+    cdef object _node, _progress, _sessions, _connection, _segment
+    cdef Source _source
     cdef object _take_batches, _pending
     cdef NoteReader _notes
     cdef LargeMessages _large
     cdef dict _routes
 
-    @cython.locals(route=Route, count=long, data=bytes)
+    @cython.locals(route=Route, count=long, data=bytes, asks=bint)
     cdef _drain(self)

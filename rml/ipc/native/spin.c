@@ -86,10 +86,9 @@ static PyObject *spinner_watch(Spinner *self, PyObject *pairs) {
     Py_RETURN_NONE;
 }
 
-static PyObject *spinner_wait(Spinner *self, PyObject *seconds) {
-    int64_t nanoseconds = (int64_t)(PyFloat_AsDouble(seconds) * 1e9);
-    PyObject *keys = PyErr_Occurred() ? NULL : PyList_New(0);
-    if (!keys || !spin_until(look, self, nanoseconds))
+static PyObject *keys_if(Spinner *self, bool any) {
+    PyObject *keys = PyList_New(0);
+    if (!keys || !any)
         return keys;
     for (Watch *watch = self->watches; watch < self->watches + self->count; watch++)
         if (watch->ready && PyList_Append(keys, watch->key) < 0) {
@@ -97,6 +96,22 @@ static PyObject *spinner_wait(Spinner *self, PyObject *seconds) {
             return NULL;
         }
     return keys;
+}
+
+static PyObject *spinner_wait(Spinner *self, PyObject *seconds) {
+    int64_t nanoseconds = (int64_t)(PyFloat_AsDouble(seconds) * 1e9);
+    return PyErr_Occurred() ? NULL : keys_if(self, spin_until(look, self, nanoseconds));
+}
+
+/* As `wait`, but it keeps the core. */
+static PyObject *spinner_hold(Spinner *self, PyObject *seconds) {
+    int64_t end = clock_ns(CLOCK_MONOTONIC) + (int64_t)(PyFloat_AsDouble(seconds) * 1e9);
+    if (PyErr_Occurred())
+        return NULL;
+    bool any;
+    while (!(any = look(self)) && clock_ns(CLOCK_MONOTONIC) < end) {
+    }
+    return keys_if(self, any);
 }
 
 static PyObject *spinner_resting(Spinner *Py_UNUSED(self), PyObject *Py_UNUSED(unused)) {
@@ -111,6 +126,7 @@ static void spinner_dealloc(Spinner *self) {
 
 static PyMethodDef methods[] = {{"watch", METHOD(spinner_watch), METH_O, NULL},
                                 {"wait", METHOD(spinner_wait), METH_O, NULL},
+                                {"hold", METHOD(spinner_hold), METH_O, NULL},
                                 {"resting", METHOD(spinner_resting), METH_NOARGS, NULL},
                                 {0}};
 

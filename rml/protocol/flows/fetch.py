@@ -14,6 +14,8 @@ SLOW_READ = 0.05  # seconds
 class Fetch(Operation):
     """Reads one piece straight from the sender's memory, or else asks for it in frames."""
 
+    rationed = True  # frames share its connection, and would wait behind the pieces of every flow
+
     def __init__(
         self,
         rma: Rma,

@@ -19,6 +19,7 @@ cdef class Traffic:
 @cython.final
 cdef class Conversation:
     cdef readonly object node, fate, serials
+    cdef public long reading
     cdef readonly Path path
     cdef readonly Multiplexer outgoing
     cdef readonly Traffic traffic

@@ -62,6 +62,7 @@ class Conversation:
         self.on_path: dict[object, Callable[[], None]] = {}
         self.outflows: dict[int, Any] = {}
         self.inflows: dict[int, Any] = {}
+        self.reading = 0  # bytes of mail, by RMA
         self.serials = count(1)
         self._awaited: dict[int, tuple[Call, Respond]] = {}  # requests, by serial number
         self._sinks: dict[int, memoryview] = {}

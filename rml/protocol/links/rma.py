@@ -26,6 +26,7 @@ class Operation:
     """One read or write. A subclass says what follows from it."""
 
     stranded = _started = _finished = False
+    rationed = False  # it waits while its conversation has READ_WINDOW of such under way
     patience = 0.0  # seconds in which it may still finish on a path that its link has left
 
     def __init__(self, rma: "Rma", conversation: Conversation) -> None:
@@ -54,6 +55,8 @@ class Operation:
 
     def attempt(self) -> bool:
         """False if the provider cannot take it now."""
+        if self.rationed and self.conversation.reading >= limits.READ_WINDOW:
+            return self._finished
         if not self._finished:
             path = self.path
             move = path.carrier.write if self._write else path.carrier.read
@@ -61,11 +64,15 @@ class Operation:
                 self._started = move(path.destination, self._local, *self._remote, self._end)
             except errors.Error as error:
                 self._end(str(error))
+            if self.rationed and self._started and not self._finished:
+                self.conversation.reading += len(self._local)
         return self._started or self._finished
 
     def _leave(self) -> None:
         self.conversation.parties.pop(self, None)
         self.conversation.on_path.pop(self, None)
+        if self.rationed and self._started and not self.stranded:
+            self.conversation.reading -= len(self._local)
 
     def _end(self, error: str | None) -> None:
         self._finished = True

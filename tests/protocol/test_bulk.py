@@ -1,0 +1,85 @@
+"""Large messages and long backlogs, scripted on simulated nodes."""
+
+import pytest
+
+from rml import limits
+from rml.limits import KIB, MIB
+from rml.protocol.mailboxes.store import Bounds
+from tests.simulation import fabric
+from tests.simulation.rig import Rig
+
+ROOMY = Bounds(mailbox=64 * MIB, daemon=256 * MIB)
+
+
+def link_to(rig, node, peer):
+    return rig.hosts[node].node.network.link(peer)
+
+
+def test_a_frame_whose_pages_were_used_again_is_not_delivered():
+    """It waits in the socket of a stopped peer, which goes on in the epoch that we have left."""
+    rig = Rig(bounds=ROOMY)
+    sender, _ = rig.client("a"), rig.client("b", reading=True)
+    rig.client("a", "near", reading=True)
+    rig.until_taken(*[sender.send("b", "x", 200 * KIB) for _ in range(8)])
+    rig.run_for(0.1)
+    rig.hosts["b"].pause()
+    letter = sender.send("b", "x", 200 * KIB)
+    rig.until(lambda: letter.run.failure)
+    rig.until_taken(sender.send("a", "near", 200 * KIB))
+    rig.hosts["b"].resume()
+    rig.run_for(2)
+    assert letter.fate is None and not rig.hosts["b"].mailboxes["x"].holds_mail
+
+
+@pytest.mark.parametrize(("delay", "grows"), [(0.0002, False), (0.02, True)])
+def test_the_window_grows_only_on_a_long_path(monkeypatch, delay, grows):
+    monkeypatch.setattr(fabric, "LATENCY", delay)
+    rig = Rig(bounds=ROOMY, peer_timeout=15)
+    rig.send_time = 0.001
+    sender, _ = rig.client("a"), rig.client("b", reading=True)
+    sending, widths = link_to(rig, "a", "b").sending, []
+    rig.on_frame = lambda *_: widths.append(sending.in_flight)
+    rig.until_taken(*[sender.send("b", "x", MIB) for _ in range(40)])
+    assert (max(widths) > limits.LINK_WINDOW + MIB) == grows
+
+
+def test_the_reads_of_many_flows_share_one_window():
+    rig = Rig(providers=["rma"], bounds=ROOMY)
+    rig.transfer_time = 0.03
+    rig.client("b", reading=True)
+    letters = [rig.client("a", f"s{n}").send("b", "x", 2 * MIB) for n in range(12)]
+    carrier, reads = rig.hosts["b"].carriers[0], []
+    rig.until(lambda: reads.append(len(carrier.transfers)) or all(each.fate for each in letters))
+    assert max(reads) * limits.PIECE == limits.READ_WINDOW
+    assert not link_to(rig, "b", "a").conversation.reading
+
+
+def filled(count):
+    rig = Rig(bounds=ROOMY)
+    sender = rig.client("a")
+    letters = [sender.send("b", "x", 100 * KIB) for _ in range(count)]
+    mailboxes = rig.hosts["b"].mailboxes
+    rig.until(lambda: "x" in mailboxes and mailboxes["x"].messages() == count)
+    for letter in letters:
+        letter.fate = "purged"
+    return rig, sender, mailboxes
+
+
+def test_a_long_purge_goes_in_slices_and_spares_later_mail():
+    (rig, sender, mailboxes), counts = filled(200), []
+    rig.hosts["b"].run(mailboxes.purge, "x", None, (None, None), counts.append)
+    assert not counts and 100 < mailboxes["x"].messages() < 200
+    later = sender.send("b", "x", 1)
+    rig.until(lambda: counts)
+    rig.client("b", reading=True)
+    rig.until_taken(later)
+    assert counts == [200]
+
+
+def test_a_name_s_next_holder_sees_nothing_of_mail_that_is_being_cleared_out():
+    rig, sender, mailboxes = filled(200)
+    rig.hosts["b"].run(mailboxes.clear_out, mailboxes["x"])
+    assert mailboxes["x"].holds_mail
+    rig.client("b", reading=True)  # it would object to a purged letter
+    rig.until_taken(sender.send("b", "x", 1))
+    assert mailboxes.store.messages_dropped == 200
