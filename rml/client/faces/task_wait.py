@@ -153,6 +153,7 @@ class Waiter(BaseWaiter):
         closing = self.within(calls.Closing, self.engine)
         try:
             if closing.flush is not None:
+                self.guard.look_for_signals()
                 await self.checkpoint()
                 await self._wait(closing.flush, seconds)
                 self.within(closing.report, seconds)
@@ -217,8 +218,11 @@ class Waiter(BaseWaiter):
 
 
 async def _sleep(waiters: list[Waiter], operations: list[Operation], seconds: float) -> None:
+    # An interrupt that was held back has to come out here, and not in the event loop's own code.
+    waiters[0].engine.guard.look_for_signals()
     for waiter in waiters:
         waiter.within(waiter.engine.advance)
+        waiter.engine.guard.look_for_signals()
     if seconds <= 0 or any(operation.finished for operation in operations):
         return
     loop = waiters[0].loop

@@ -6,6 +6,8 @@ python -m tests.client.faces.storms FACE WEATHER SOCKET_A SOCKET_B, on nodes wit
 # ruff: noqa: B023 - each lambda is called before the loop goes on
 
 import asyncio
+import contextlib
+import gc
 import itertools
 import opcode
 import random
@@ -43,9 +45,16 @@ class Storm:
         self.chance = random.Random(0)
         self.armed = self.raised = False
         self.ferocity = self.caught = 0
-        if weather == "signals":
-            signal.signal(signal.SIGALRM, lambda _, frame: self._strike(frame))
-            signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
+
+    @contextlib.contextmanager
+    def raging(self):
+        """Within the event loop, which cannot take signals while it starts or ends."""
+        signal.signal(signal.SIGALRM, lambda _, frame: self._strike(frame))
+        signal.setitimer(signal.ITIMER_REAL, 1e-4 * (self.weather == "signals"), 1e-4)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
     def _step(self, frame, event, _):
         instruction, where = frame.f_code.co_code[frame.f_lasti :][:2]
@@ -277,6 +286,11 @@ class Trial:
             client = self.client
 
     async def run(self):
+        with self.storm.raging():
+            await self._go_through_all()
+        gc.collect()  # while a coroutine that was interrupted before its start can still warn
+
+    async def _go_through_all(self):
         await self.connect()
         for part in (
             *(self.receiving, self.sending, self.failing, self.watching),
@@ -295,15 +309,12 @@ def main(face, weather, here, there):
     warnings.filterwarnings("ignore", "coroutine .* was never awaited")
     module = {"blocking": rml, "trio": rml.trio, "asyncio": rml.asyncio}[face]
     trial = Trial(Storm(face, weather), module, here, there)
-    try:
-        if face == "trio":
-            trio.run(trial.run)
-        elif face == "asyncio":
-            asyncio.run(trial.run())
-        else:
-            next(trial.run().__await__(), None)
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+    if face == "trio":
+        trio.run(trial.run)
+    elif face == "asyncio":
+        asyncio.run(trial.run())
+    else:
+        next(trial.run().__await__(), None)
 
 
 if __name__ == "__main__":
