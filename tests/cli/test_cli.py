@@ -141,7 +141,7 @@ def test_top_shows_the_rate_of_traffic(nodes):
         sender.send(receiver.address, 0, bytes(10_000))
         updates = (json.loads(top.stdout.readline()) for _ in range(200))
         assert any(update["peers"][0]["rates"]["bytes_sent"] > 1000 for update in updates)
-        sender.put(receiver.expose(1 << 20).key, 0, bytes(1 << 20))
+        sender.put(receiver.expose(1 << 20).key, bytes(1 << 20))
         assert any(update["peers"][0]["rates"]["rma_bytes"] > 1000 for update in updates)
 
 
