@@ -24,6 +24,7 @@ from rml.limits import KIB, MIB
 from tests.support.client_rig import PATIENCE, payload
 from tests.support.faces import in_background
 
+_NOT_THERE = "trio", "asyncio", "weakref", "_weakrefset", "importlib"
 INTERRUPTED = object()
 SIZES = [64] * 30 + [200 * KIB, 2 * MIB]  # the last is a stream
 
@@ -71,7 +72,7 @@ class Storm:
         """No event loop survives an exception at any point of its own, and a finalizer drops it."""
         while frame and frame.f_code is not Storm.attempt.__code__:
             module = frame.f_globals.get("__name__", "").partition(".")[0]
-            if module in ("trio", "asyncio", "weakref") or frame.f_code.co_name == "_strike":
+            if module in _NOT_THERE or frame.f_code.co_name == "_strike":
                 return False
             frame = frame.f_back
         return frame is not None
