@@ -9,7 +9,7 @@ from rml.protocol.timers cimport Timers
 @cython.final
 cdef class Source:
     cdef readonly object polled, work, arm
-    cdef public bint always_hot, active, awaits_answer
+    cdef public bint always_hot, active
 
 
 cdef class Loop:
@@ -21,8 +21,8 @@ cdef class Loop:
     cdef DataPlane _plane
     cdef dict _handlers, _edges, _hot
     cdef set _muted
-    cdef object _spinner, _wait, _hold, _more_came
-    cdef Source _descriptors, _asker
+    cdef object _spinner, _wait, _look, _more_came
+    cdef Source _descriptors
     cdef bint _hot_changed
 
     @cython.locals(now=double, source=Source, ready=list, polling=bint)

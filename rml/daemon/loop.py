@@ -24,7 +24,6 @@ class Source:
         self.work = work
         self.arm = arm  # asks to be woken; False if there is work already
         self.always_hot = False  # it has no descriptor by which to wake us
-        self.awaits_answer = False  # to what its last work has sent to another node
         self.active = True  # since the sources were last cooled
 
 
@@ -40,8 +39,7 @@ class Loop:
         self._edges: dict[int, Source] = {}  # the endpoints' descriptors
         self._muted: set[int] = set()
         self._spinner: Spinner[Source] = Spinner()
-        self._wait, self._hold = self._spinner.wait, self._spinner.hold
-        self._asker: Source | None = None  # if it alone has just had work
+        self._wait, self._look = self._spinner.wait, self._spinner.look
         self._descriptors = Source((0, 0), self.look_at_descriptors, lambda: True)
         self._hot: dict[Source, None] = {}
         self._hot_changed = True
@@ -120,7 +118,6 @@ class Loop:
                     for source in ready:
                         source.active = True
                         source.work()
-                    self._asker = ready[0] if len(ready) == 1 else None
                     continue
                 polling = pacing.poll_time(now) > 0 and not self._spinner.resting()
                 if polling or now >= pacing.turn_ends or now >= timers.deadline or not self._arm():
@@ -133,13 +130,9 @@ class Loop:
             now = timers.now
 
     def _poll(self, seconds: float) -> list[Source]:
-        if self._asker is not None:
-            asker, self._asker = self._asker, None
-            if seconds > 0 and asker.awaits_answer and (hold := self._pacing.hold_time()):
-                ready = self._hold(hold)
-                self._pacing.held(len(ready) > 0)
-                if ready:
-                    return ready
+        """In a stream of large frames, yielding before each would cost two switches for nothing."""
+        if self._plane.in_bulk and (ready := self._look()):
+            return ready
         return self._wait(seconds)
 
     def look_at_descriptors(self) -> None:

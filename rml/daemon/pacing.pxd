@@ -1,12 +1,11 @@
 cimport cython
 
-cdef double _HOLD, _TURN, _WARM
+cdef double _TURN, _WARM
 
 
 @cython.final
 cdef class Pacing:
     cdef public double worked_at, turn_ends, review_at, gather_from, next_turn
-    cdef long _skip, _skipped
     cdef public bint slept
     cdef double _hot_window, _window, _longest_sleep, _longest_turn, _latest_end, _cooled_at
 
@@ -14,8 +13,6 @@ cdef class Pacing:
     cpdef bint review(self, double now, bint in_bulk) except -1
     @cython.locals(left=double)
     cpdef double poll_time(self, double now) except? -1
-    cpdef double hold_time(self) except -1
-    cpdef held(self, bint answered)
     cpdef nap_time(self, double now, double deadline, double poll_interval)
     cpdef woken(self, double now)
     cpdef gathered(self, double now, bint more_came)

@@ -12,8 +12,6 @@ from rml.limits import BULK_PATIENCE
 TURN = 0.005  # seconds for which trio's other tasks may be kept waiting, if they have had work
 WARM = 0.1  # seconds after the last work
 GATHERING = 0.00005  # a frame costs as much as hundreds of small messages, so streams gain by it
-_HOLD = 0.00006  # for which the core is kept, when an answer is likely to come by the fabric
-_MOST_SKIPPED = 256  # holds, after some were in vain
 FEW_SOURCES = 4  # among more, batches gather by themselves
 _TURNS_A_SLEEP = 25  # turns grow up to this part of the longest sleep
 _AFTER_A_BURST = 0.002
@@ -30,7 +28,6 @@ class Pacing:
         self._longest_sleep = longest_sleep
         self._longest_turn = max(longest_sleep / _TURNS_A_SLEEP, _TURN)
         self._latest_end = self._cooled_at = -inf
-        self._skip = self._skipped = 0
 
     def begin_turn(self, now: float) -> bool:
         """True if it is time to stop polling the sources that have been idle."""
@@ -49,16 +46,6 @@ class Pacing:
     def poll_time(self, now: float) -> float:
         """Not above zero once the loop is no longer hot."""
         return min(self.worked_at + self._window - now, _TURN)
-
-    def hold_time(self) -> float:
-        """A client that shares our core only waits, so yielding would cost two switches for nothing.
-        But whoever is to answer may need the core too, and then holding it fails."""
-        self._skipped += 1
-        return min(_HOLD, self._hot_window) if self._skipped > self._skip else 0
-
-    def held(self, answered: bool) -> None:
-        self._skip = self._skip // 2 if answered else min(4 * self._skip + 1, _MOST_SKIPPED)
-        self._skipped = 0
 
     def nap_time(self, now: float, deadline: float, poll_interval: float) -> float | None:
         """None once the loop is cold."""

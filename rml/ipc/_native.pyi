@@ -46,8 +46,8 @@ class Spinner(Generic[_Key]):
     def watch(self, pairs: Iterable[tuple[_Key, Bell | int | tuple[int, int]]], /) -> None:
         """Each source is a bell, a descriptor, or the addresses of a C hook and its argument."""
     def wait(self, seconds: float, /) -> list[_Key]: ...
-    def hold(self, seconds: float, /) -> list[_Key]:
-        """As `wait`, but it keeps the core."""
+    def look(self) -> list[_Key]:
+        """Once, and with no yield before it."""
     def resting(self) -> bool:
         """Whether polling has backed off, because other processes want the core."""
 

@@ -7,11 +7,12 @@ from rml.protocol.links.intake cimport Intake
 from rml.protocol.links.link cimport Shared
 from rml.protocol.links.scheduler cimport Scheduler
 
-cdef long _LOOPBACK_TURN
+cdef long SMALLEST_TAIL, _LOOPBACK_TURN
 
 
 @cython.final
 cdef class DataPlane:
+    cdef bint in_bulk
     cdef Intake _intake
     cdef Scheduler _scheduler
     cdef Shared _shared

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from rml import limits
 from rml.fragment.codec import Sink, Span
+from rml.fragment.frame import SMALLEST_TAIL
 from rml.protocol.dispatch import Dispatcher
 from rml.protocol.links.carrier import Carrier
 from rml.protocol.links.network import Network
@@ -22,6 +23,7 @@ class DataPlane:
         self._changed = network.contacts.changed
         self._failover = network.failover
         self._dispatcher = dispatcher
+        self.in_bulk = False  # the latest frame was a large one
         self._take_news = take_news
 
     def receive(self, carrier: Carrier, data: Span) -> None:
@@ -32,6 +34,7 @@ class DataPlane:
                 self._take_news()
             return
         header, data = self._intake.header, self._intake.data
+        self.in_bulk = data.size >= SMALLEST_TAIL
         try:
             self._dispatcher.dispatch(link.conversation, link.receive(header.number, data))
             link.heard(header.acknowledged, header.window, data.size)  # last: somebody waits

@@ -90,15 +90,3 @@ def test_a_pause_that_gathered_nothing_is_not_repeated_at_once(pacing):
     assert pacing.gather_from < 1 == pacing.worked_at
     pacing.gathered(2, more_came=False)
     assert pacing.gather_from > 2
-
-
-def test_the_core_is_kept_ever_more_rarely_while_that_brings_no_answer(pacing):
-    def holds(answered):
-        count = 0
-        for _ in range(3000):
-            if pacing.hold_time():
-                pacing.held(answered)
-                count += 1
-        return count
-
-    assert holds(True) == 3000 and holds(False) < 20 and holds(True) > 2000

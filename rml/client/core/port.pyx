@@ -29,6 +29,7 @@ cdef extern from "Python.h":
 
 cdef enum:
     LONGEST_RUN = 0xFFFF
+    COPIED_IN_A_TURN = 1 << 20
 
 cdef int RUN = segment.RUN, HUNGRY = segment.HUNGRY, STOPPING = segment.STOPPING
 cdef uint32_t AFTER_GAP = records.AFTER_GAP, TAKEN = records.TAKEN
@@ -44,6 +45,20 @@ cdef bint has_news(void *port) noexcept nogil:
     if (<Port>port)._for_mail and ring_has_data((<Port>port)._mail):
         return True
     return bell_count((<Port>port)._bell) != (<Port>port)._seen
+
+
+cdef bint at_once(void *nothing) noexcept nogil:
+    return True
+
+
+cdef void copy_in_turns(char *target, const char *source, size_t size) noexcept nogil:
+    """A daemon that shares our core has the next message to bring meanwhile."""
+    while size > COPIED_IN_A_TURN:
+        copy_long(target, source, COPIED_IN_A_TURN)
+        target, source = target + COPIED_IN_A_TURN, source + COPIED_IN_A_TURN
+        size -= COPIED_IN_A_TURN
+        spin_until(at_once, NULL, 1)
+    copy_long(target, source, size)
 
 
 @cython.final
@@ -161,7 +176,7 @@ cdef class Port:
                 memcpy(extent, words + at, 16)
                 if extent[0] > room or extent[1] > room - extent[0] or extent[1] > size - filled:
                     break
-                copy_long(target + filled, self._arena.start + extent[0], extent[1])
+                copy_in_turns(target + filled, self._arena.start + extent[0], extent[1])
                 filled += extent[1]
             fence()  # what is read from here on tells whether the pages were ours throughout
         if filled != size:

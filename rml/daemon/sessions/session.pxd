@@ -7,7 +7,7 @@ from rml.ipc.notes cimport NoteReader
 from rml.protocol.flows.route cimport Route
 from rml.protocol.mailboxes.mailbox cimport Mailbox
 
-cdef long FRAME_PAYLOAD, MAIL, NOTE_SIZE, _DRAINS_OF_A_RING, _STREAMING
+cdef long FRAME_PAYLOAD, NOTE_SIZE, _DRAINS_OF_A_RING, _STREAMING
 cdef dict _LARGE
 
 
@@ -24,5 +24,5 @@ cdef class Session:
     cdef LargeMessages _large
     cdef dict _routes
 
-    @cython.locals(route=Route, count=long, data=bytes, asks=bint)
+    @cython.locals(route=Route, count=long, data=bytes)
     cdef _drain(self)

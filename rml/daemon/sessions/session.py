@@ -18,7 +18,6 @@ from rml.daemon.sessions.large import LargeMessages
 from rml.daemon.sessions.reader import Reader
 from rml.daemon.sessions.requests import Requests
 from rml.daemon.sessions.staging import Staging
-from rml.formats.records import MAIL
 from rml.ipc import handshake, segment
 from rml.ipc._native import Mapping
 from rml.ipc.notes import NoteReader
@@ -98,12 +97,10 @@ class Session:
             self._drop(error)
 
     def _drain(self) -> None:
-        asks = False
         for number, count, data in self._take_batches():
             if number:
                 route = self._routes[number]
                 route.send(count, data)
-                asks = count <= _STREAMING and route.is_remote()
                 if count > _STREAMING and len(data) < FRAME_PAYLOAD // 2:
                     self._progress.expect_more(self._pending)
             elif (note := self._notes.feed(data)) is not None:
@@ -112,7 +109,6 @@ class Session:
                     self._large.handle(command, body)
                 else:
                     self._requests.handle(command, body)
-        self._source.awaits_answer = asks and self.reader.waits_for(MAIL)
 
     def _read_socket(self) -> None:
         try:

@@ -103,15 +103,8 @@ static PyObject *spinner_wait(Spinner *self, PyObject *seconds) {
     return PyErr_Occurred() ? NULL : keys_if(self, spin_until(look, self, nanoseconds));
 }
 
-/* As `wait`, but it keeps the core. */
-static PyObject *spinner_hold(Spinner *self, PyObject *seconds) {
-    int64_t end = clock_ns(CLOCK_MONOTONIC) + (int64_t)(PyFloat_AsDouble(seconds) * 1e9);
-    if (PyErr_Occurred())
-        return NULL;
-    bool any;
-    while (!(any = look(self)) && clock_ns(CLOCK_MONOTONIC) < end) {
-    }
-    return keys_if(self, any);
+static PyObject *spinner_look(Spinner *self, PyObject *Py_UNUSED(unused)) {
+    return keys_if(self, look(self));
 }
 
 static PyObject *spinner_resting(Spinner *Py_UNUSED(self), PyObject *Py_UNUSED(unused)) {
@@ -126,7 +119,7 @@ static void spinner_dealloc(Spinner *self) {
 
 static PyMethodDef methods[] = {{"watch", METHOD(spinner_watch), METH_O, NULL},
                                 {"wait", METHOD(spinner_wait), METH_O, NULL},
-                                {"hold", METHOD(spinner_hold), METH_O, NULL},
+                                {"look", METHOD(spinner_look), METH_NOARGS, NULL},
                                 {"resting", METHOD(spinner_resting), METH_NOARGS, NULL},
                                 {0}};
 

@@ -19,7 +19,6 @@ cdef class Route:
     cdef bint _tell_when_settled
 
     cpdef open(self, Outflow flow, long ahead)
-    cdef bint is_remote(self) except -1
     cpdef send(self, long count, bytes data)
     cpdef begin(self, tag, size)
     cpdef piece(self, Staged piece)

@@ -65,9 +65,6 @@ class Route:
         """Whether the client has more to write."""
         return self._flow is not None and bool(self._flow.unwritten or self._flow.wanted)
 
-    def is_remote(self) -> bool:
-        return self._flow is not None and self._flow._link is not None
-
     def send(self, count: int, data: bytes) -> None:
         flow = self._flow
         if flow is None:
