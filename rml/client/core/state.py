@@ -73,7 +73,7 @@ class Life:
 
     def closed_here(self) -> bool:
         """It ends, or has ended, and not because its daemon has."""
-        return self.state.refusal is errors.Closed
+        return self.state.refusal is not None and self.state.refusal is errors.Closed
 
     def move(self, change: Change, reason: str = "") -> bool:
         """False if the change comes too late."""
