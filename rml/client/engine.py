@@ -242,6 +242,8 @@ class Engine:
             self.session.notes.backlog.clear()
             self.receiver.mail.streams.clear()
         self._post_unsent()
+        if self.life.state.before_parting:
+            self.port.count_take_back()
         if self.life.move(Change.PART) and self.session.mailbox_stays:
             self.receiver.hand_back(errors.Closed(CLOSED))
 

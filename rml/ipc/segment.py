@@ -19,6 +19,7 @@ HUNGRY = 1  # a bit for each lane in which its last receive found nothing
 UNSENT = 2  # unfinished isends and iputs, and failures that no call has raised yet
 ONLY_COPIES = 3  # messages that it has taken, and given to no caller yet
 ABANDONS = 4  # transfers given up, counted before it says which: a request may have failed already
+TAKE_BACKS = 5  # likewise, of sends from a region; and one more at its end, for all of them
 # Words that the daemon writes, a cache line further on.
 MORE = 8  # mail waits that the ring has no room for
 STALLED = 9  # senders wait for room, so the daemon wants to hear of what was taken

@@ -24,7 +24,9 @@ def test_a_daemon_out_of_memory_refuses_the_mail_and_goes_on():
         cramped = psutil.Process(node.pid).memory_info().vms + 16 * MIB
         resource.prlimit(node.pid, resource.RLIMIT_AS, (cramped, before[1]))
         with pytest.raises(rml.DeliveryError, match="out of memory"):
-            sender.send("sink", 0, bytes(128 * MIB), timeout=PATIENCE)
+            # More than malloc has in reserve, which is 64 MiB for each thread.
+            sender.send("sink", 0, bytes(250 * MIB), timeout=PATIENCE)
+            sender.flush(timeout=PATIENCE)
         resource.prlimit(node.pid, resource.RLIMIT_AS, before)
         sender.send("sink", 0, b"after")
         with node.connect("sink") as sink:

@@ -47,6 +47,7 @@ cdef class Port:
         return load_word(self._stopping) != 0
 
     cdef uint64_t word_after_writing(self, int index) noexcept
+    cdef void count_take_back(self) noexcept
     cdef bint owes_notes(self) except -1
     cdef uint64_t notices_waiting(self) noexcept
     cdef bint is_quiet(self) except -1

@@ -32,6 +32,7 @@ cdef enum:
     COPIED_IN_A_TURN = 1 << 20
 
 cdef int RUN = segment.RUN, HUNGRY = segment.HUNGRY, STOPPING = segment.STOPPING
+cdef int TAKE_BACKS = segment.TAKE_BACKS
 cdef uint32_t AFTER_GAP = records.AFTER_GAP, TAKEN = records.TAKEN
 
 
@@ -79,6 +80,11 @@ cdef class Port:
         """Either this sees the daemon's change, or the daemon then sees what we have written."""
         fence()
         return load_word(self._words + index)
+
+    cdef void count_take_back(self) noexcept:
+        """From here on the daemon trusts no copy that it makes from our regions, until it knows."""
+        store_word(self._words + TAKE_BACKS, load_word(self._words + TAKE_BACKS) + 1)
+        fence()
 
     cdef bint owes_notes(self) except -1:
         """Nothing may pass those that found no room in the outbound ring."""

@@ -250,6 +250,7 @@ class Route:
 
     def withdraw(self, send: Send) -> bool:
         if send.loan is not None:  # only the daemon's answer will tell whether that was in time
+            self._port.count_take_back()
             self._session.tell(Command.TAKE_BACK, self.id, send.loan)
         if send.ahead or send.loan is not None:
             return False

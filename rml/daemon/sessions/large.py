@@ -19,7 +19,7 @@ class LargeMessages:
         self._mailbox = reader.mailbox
         self._staging = staging
         self._locate = locate
-        self._copies = Copies(timers)
+        self._copies = Copies(timers, reader.take_backs)
 
     def handle(self, command: int, body: bytes) -> None:
         _HANDLERS[command](self, *_UNPACKERS[command](body))
@@ -45,6 +45,7 @@ class LargeMessages:
         self._route(route).copy(serial, tag, self._locate(region, offset, size), self._copies)
 
     def do_take_back(self, route: int, serial: int) -> None:
+        self._copies.hear_take_back()
         self._route(route).take_back(serial)
 
     def do_consumed(self, number: int) -> None:

@@ -43,6 +43,10 @@ class Reader:
     def abandons(self) -> int:
         return self._words[segment.ABANDONS]
 
+    def take_backs(self) -> int:
+        self.ring()  # a memory fence, so that this is read after whatever has been copied
+        return self._words[segment.TAKE_BACKS]
+
     def waits_for(self, lane: int) -> bool:
         lanes = self._words[HUNGRY]
         return bool(lanes >> lane & 1)
@@ -116,8 +120,7 @@ class Reader:
         self._segment.peer_bell.ring()
 
     def silence(self) -> None:
-        self.begin_withdrawal()  # a client that is still copying a message must not trust the copy
-        self.notify(Notice.WITHDRAWN, [])
+        self.begin_withdrawal()  # for good: what it would take or keep now stays in the mailbox
         self._closed = True
 
     def let_go(self) -> None:

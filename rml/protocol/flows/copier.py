@@ -8,31 +8,66 @@ from rml import limits
 from rml.formats.notes import Notice
 from rml.protocol.flows.offers import Pages, Staged
 from rml.protocol.flows.outflow import Outflow
-from rml.protocol.timers import Timers
+from rml.protocol.timers import Alarm, Timers
 
+_SHORT_OF_MEMORY = 0.1  # seconds until the next try
 _COPIED = Notice.COPIED  # an enum's members are slow to look up
 
 
 class Copies:
     """The memory that one client's copies take. It has the bound of the client's own staging."""
 
-    def __init__(self, timers: Timers) -> None:
+    def __init__(self, timers: Timers, take_backs: Callable[[], int]) -> None:
+        """The client counts each send whose memory it may write to again, before it says which."""
         self.size = 0
         self.sends = 0  # unfinished
-        self.waiting: dict[Callable[[], None], None] = {}
-        self._timers = timers
+        self._take_backs = take_backs
+        self._heard = 0
+        self._waiting: OrderedDict[Callable[[], None], None] = OrderedDict()
+        self._retry = Alarm(timers, self._serve)
+
+    def make(self, original: memoryview, again: Callable[[], None]) -> "_Copy | None":
+        """If there is none to be had now, `again` is called when there may be."""
+        if self.size + len(original) <= limits.STAGING_AREA:
+            try:
+                copy = _Copy(self, original)
+            except MemoryError:
+                self._retry.within(_SHORT_OF_MEMORY)
+            else:
+                if self._take_backs() == self._heard:
+                    self.size += len(original)
+                    return copy
+        self._waiting[again] = None
+        return None
 
     def give_back(self, size: int) -> None:
         self.size -= size
-        while self.waiting:
-            self._timers.soon(self.waiting.popitem()[0])
+        self._stir()
+
+    def hear_take_back(self) -> None:
+        self._heard += 1
+        self._stir()
+
+    def _stir(self) -> None:
+        if self._waiting:
+            self._retry.within(0)
+
+    def forget(self, again: Callable[[], None]) -> None:
+        self._waiting.pop(again, None)
+
+    def _serve(self) -> None:
+        """In turn, until one has to wait again."""
+        while self._waiting:
+            again = self._waiting.popitem(last=False)[0]
+            again()
+            if again in self._waiting:
+                return
 
 
 class _Copy(Pages):
     def __init__(self, copies: Copies, original: memoryview) -> None:
         super().__init__(bytes(original), 0)
         self._copies = copies
-        copies.size += len(original)
 
     def let_go(self) -> None:
         self._copies.give_back(self.memory.size)
@@ -82,13 +117,11 @@ class Copier:
                 self._finish(serial)
             elif flow.accepted + size > self._reach():
                 return
-            elif self._copies.size + size > limits.STAGING_AREA:
-                self._copies.waiting[self.advance] = None
-                return
-            else:
-                copy = _Copy(self._copies, send.memory[send.copied : send.copied + size])
+            elif copy := self._copies.make(send.memory[send.copied :][:size], self.advance):
                 send.copied += size
                 flow.piece(Staged(copy, 0, size))
+            else:
+                return
 
     def _finish(self, serial: int) -> None:
         send = self.sends.pop(serial)
@@ -116,3 +149,4 @@ class Copier:
     def end(self) -> None:
         self._copies.sends -= len(self.sends)
         self.sends.clear()
+        self._copies.forget(self.advance)

@@ -59,7 +59,7 @@ class Mailboxes(dict[str, Mailbox]):
             self.tidy(mailbox)
 
         mailbox.clearings += 1
-        Purge(mailbox, self.store.timers, None, (None, None), cleared)
+        Purge(mailbox, self.store.timers, None, (None, None), cleared, clearing=True)
 
     def tidy(self, mailbox: Mailbox) -> None:
         unused = mailbox.reader is None and not mailbox.senders and not mailbox.holds_mail

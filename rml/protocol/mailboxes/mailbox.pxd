@@ -5,8 +5,9 @@ from rml.protocol.mailboxes.arena cimport Arena, Piece
 from rml.protocol.mailboxes.credit cimport Account
 from rml.protocol.mailboxes.mail cimport Entry, Ledger, Origin, Parcel
 
-cdef long GROUP, KEEP, LARGE, TAKEN, _COMPACTED_AT_ONCE, _REAP_AFTER
-cdef double STALL
+cdef long BATCH_OVERHEAD, GROUP, KEEP, LARGE, TAKEN, _COMPACTED_AT_ONCE, _REAP_AFTER
+cdef long _SHOWN_AT_ONCE
+cdef double STALL, _NEXT_TURN
 cdef _add(dict freed, Account account, long amount)
 cdef bint _is_emptied(item) except -1
 
@@ -23,12 +24,12 @@ cdef class Mailbox:
     cdef Ledger _shown
     cdef dict _kept, _streamed, _announced
     cdef long _emptied, _held, _unreaped, _count
-    cdef bint _stall_told
+    cdef bint _stall_told, _shows_soon
 
     @cython.locals(entry=Entry)
     cdef list _wait_again(self, list items, dict freed)
     cdef deliver(self, Entry entry)
-    @cython.locals(entry=Entry)
+    @cython.locals(entry=Entry, left=long)
     cpdef show_waiting(self)
     cdef bint _show(self, Entry entry) except -1
     cdef Piece in_arena(self, long size)

@@ -12,7 +12,7 @@ from rml.formats.batches import Batches
 from rml.formats.notes import Notice
 from rml.formats.records import GROUP, KEEP, LARGE, TAKEN
 from rml.formats.returns import Return
-from rml.limits import STALL
+from rml.limits import BATCH_OVERHEAD, STALL
 from rml.protocol.mailboxes import returns
 from rml.protocol.mailboxes.arena import Arena, Piece, release
 from rml.protocol.mailboxes.credit import Account
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 _REAP_AFTER = 64 * limits.KIB  # of new mail, so that the same memory is used again
 _COMPACTED_AT_ONCE = 16 * limits.MIB
+_SHOWN_AT_ONCE = 2 * limits.MAIL_RING
+_NEXT_TURN = 1e-6
 
 
 class Mailbox:
@@ -50,7 +52,7 @@ class Mailbox:
         self._held = 0  # the cost of all entries
         self._unreaped = 0  # of that, what has come since the marks were read
         self._count = 0  # of their messages, and of those taken by the present client
-        self._stall_told = False
+        self._stall_told = self._shows_soon = False
         self._streamed: dict[Parcel, Entry] = {}
         self._announced: dict[Parcel, float] = {}  # streams, since when
 
@@ -199,12 +201,17 @@ class Mailbox:
             action()
 
     def show_waiting(self) -> None:
+        left = _SHOWN_AT_ONCE  # a client may read as fast as we write, and never fill the ring
         while self._waiting:
+            if left <= 0:
+                self._show_more_soon()
+                break
             item = self._waiting[0]
             if isinstance(item, Entry):
                 entry = item
                 if entry.left and not self._show(entry):
                     break
+                left -= entry.cost if entry.left else BATCH_OVERHEAD
                 self._emptied -= not entry.left
                 self._waiting.popleft()
             else:
@@ -212,6 +219,15 @@ class Mailbox:
                 item()
         if self.reader is not None:
             self.reader.set_more(len(self._waiting) > 0)
+
+    def _show_more_soon(self) -> None:
+        def show_more() -> None:
+            self._shows_soon = False
+            self.show_waiting()
+
+        if not self._shows_soon:
+            self._shows_soon = True
+            Alarm(self._store.timers, show_more).within(_NEXT_TURN)
 
     def _show(self, entry: Entry) -> bool:
         arena, origin, parcel = self._arena, entry.origin, entry.parcel

@@ -20,11 +20,13 @@ class Purge:
         tag: int | None,
         source: address.Pattern,
         done: Callable[[int], None],
+        clearing: bool = False,
     ) -> None:
         self._mailbox = mailbox
         self._match = tag, source
         self._done = done
         self._dropped = 0
+        self._clearing = clearing
         self._next = Alarm(timers, self._go_on)
         self._begin()
         self._go_on()
@@ -35,7 +37,8 @@ class Purge:
         self._detachments = self._mailbox.detachments
 
     def _go_on(self) -> None:
-        if self._detachments != self._mailbox.detachments:  # which may have cut entries up
+        # A client's end may cut up entries that it was shown. While clearing, it is shown none.
+        if self._detachments != self._mailbox.detachments and not self._clearing:
             self._begin()
         entries, size = [], 0
         while self._entries and size < _SLICE:

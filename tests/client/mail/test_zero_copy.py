@@ -7,6 +7,7 @@ import numpy
 import pytest
 
 import rml
+import rml.testing
 from rml.limits import KIB, MIB
 from tests.support.client_rig import PATIENCE, STREAM, drain, mailbox_of, output_of, payload
 from tests.support.faces import CUT_SHORT, in_background
@@ -151,3 +152,25 @@ def test_a_send_from_a_region_fails_with_its_receiver(cramped):
         with pytest.raises(rml.NoSuchAddress):
             request.wait(PATIENCE)
         sender.flush(timeout=PATIENCE)
+
+
+@pytest.mark.parametrize("ending", ["abort", "time out"])
+def test_a_send_from_a_region_never_holds_what_is_written_after_it_has_failed(ending):
+    with rml.testing.cluster(1) as (node,), node.connect() as receiver, node.connect() as other:
+        sender = node.connect()
+        memory = sender.expose(LARGE).buffer
+        sender.send(receiver.address, 0, memory, timeout=PATIENCE)
+        receiver.recv(timeout=PATIENCE)
+        node.pause()
+        if ending == "abort":
+            sender.isend(receiver.address, 1, memory)
+            sender.abort()
+        else:
+            with pytest.raises(rml.Timeout):
+                sender.send(receiver.address, 1, memory, timeout=0)
+        memory[:] = payload(LARGE)
+        node.resume()
+        sender.close()
+        until(lambda: node.status()["clients"] <= 3)  # with the one that asks
+        other.send(receiver.address, 2, b"", timeout=PATIENCE)
+        assert receiver.recv(timeout=PATIENCE).tag == 2
