@@ -5,7 +5,9 @@ BIN := .venv/bin
 JOBS ?= 4
 SEEDS ?= 300
 PARALLEL := --numprocesses $(JOBS) --dist loadgroup
-export PATH := $(CURDIR)/$(BIN):$(PATH)
+# The tests build rml several times over. With ccache, only the first build takes minutes.
+export PATH := $(CURDIR)/$(BIN):/usr/lib/ccache:$(PATH)
+export CCACHE_DIR ?= $(CURDIR)/.cache/ccache
 
 .NOTPARALLEL:
 .PHONY: help setup demo test test-slow test-matrix simulate fuzz soak scale lint format bench clean

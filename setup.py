@@ -6,7 +6,9 @@ from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
 
+BINDING = "rml.providers.pyfabric._fabric"
 JOBS = min(len(os.sched_getaffinity(0)), 8)
 FLAGS = ["-std=gnu11", "-fvisibility=hidden", "-fno-plt", "-Wno-unused-const-variable"]
 FLAGS += [] if "-O" in os.environ.get("CFLAGS", "") else ["-O2", "-g0"]
@@ -46,13 +48,30 @@ def compiled(paths: list[Path]) -> list[Extension]:
     modules = [extension(name, [source], *FOR_CYTHON) for name, source in names.items()]
     for module in modules:
         module.define_macros += [("RML_CLIENT", "1")] * module.name.startswith("rml.client.")
-    return cythonize(
-        modules, build_dir="build/cython", nthreads=JOBS, quiet=True, compiler_directives=DIRECTIVES
-    )
+    return modules
 
 
 def rings() -> Extension:
     return extension("rml.ipc._native", sorted(glob("rml/ipc/native/*.c")))
+
+
+class Build(build_ext):
+    """Cython runs only here, so that an sdist or the metadata do not wait for it."""
+
+    def build_extensions(self) -> None:
+        modules = {module.name: module for module in self.extensions}
+        if BINDING in modules:
+            self.build_extension(modules[BINDING])  # first, as it may find libfabric missing
+        options = {"nthreads": JOBS, "quiet": True, "compiler_directives": DIRECTIVES}
+        for translated in cythonize(self.extensions, build_dir="build/cython", **options):
+            modules[translated.name].sources = translated.sources
+        super().build_extensions()
+
+
+def build_in_place(modules: list[Extension]) -> None:
+    """For the tests that build only some."""
+    command = ["--quiet", "build_ext", "--inplace", "--parallel", str(JOBS)]
+    setup(packages=[], ext_modules=modules, cmdclass={"build_ext": Build}, script_args=command)
 
 
 if __name__ == "__main__":
@@ -63,5 +82,6 @@ if __name__ == "__main__":
         include_package_data=False,
         ext_modules=[rings(), *compiled(cython_sources())],
         cffi_modules=["rml/providers/pyfabric/build.py:ffibuilder"],
-        options={"build_ext": {"parallel": JOBS}, "bdist_wheel": {"py_limited_api": "cp311"}},
+        cmdclass={"build_ext": Build},
+        options={"build": {"parallel": JOBS}, "bdist_wheel": {"py_limited_api": "cp311"}},
     )

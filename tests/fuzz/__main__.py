@@ -25,11 +25,9 @@ TESTS = ["formats", *(f"protocol/test_{name}.py" for name in ("calls", "flows", 
 SANITIZERS = "-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
 # The providers' modules need a real libfabric, which none of the targets opens.
 BUILD = """
-import setuptools, setup
+import setup
 sources = [path for path in setup.cython_sources() if "providers" not in path.parts]
-arguments = ["-q", "build_ext", "--inplace", "--parallel", str(setup.JOBS)]
-modules = [setup.rings(), *setup.compiled(sources)]
-setuptools.setup(packages=[], ext_modules=modules, script_args=arguments)
+setup.build_in_place([setup.rings(), *setup.compiled(sources)])
 """
 
 
@@ -38,6 +36,7 @@ def build():
     shutil.rmtree(SANITIZED / "rml", ignore_errors=True)
     shutil.copytree(ROOT / "rml", SANITIZED / "rml", ignore=shutil.ignore_patterns("*.so"))
     shutil.copy2(ROOT / "setup.py", SANITIZED)
+    shutil.copytree(ROOT / "build/cython", SANITIZED / "build/cython", dirs_exist_ok=True)
     for name in "tests", "docs":
         (SANITIZED / name).unlink(missing_ok=True)
         (SANITIZED / name).symlink_to(ROOT / name)

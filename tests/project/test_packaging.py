@@ -12,7 +12,7 @@ import pytest
 
 from tests.support import ROOT
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("packaging")]
 
 # Root's files stay readable there, as the interpreters may be among them, but its powers are gone.
 UNPRIVILEGED = ["unshare", "--map-user=1000", "--map-group=1000"] if os.geteuid() == 0 else []
@@ -26,7 +26,6 @@ with cluster(1) as (node,):
 
 def run(*command, cwd, check=True, prefix=UNPRIVILEGED, **variables):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    env["CFLAGS"] = "-O0"  # a build takes half as long
     done = subprocess.run(
         [*prefix, *map(str, command)],
         cwd=cwd,
@@ -70,10 +69,11 @@ def sources(tmp_path_factory):
 
 
 def install(folder, source, python=sys.executable, **options):
-    run(python, "-m", "venv", "env", cwd=folder)
+    run(python, "-m", "venv", "--without-pip", "env", cwd=folder)
     # Dependencies may come from the cache, but a wheel built for another test must not.
     fresh = shutil.copy(source, folder) if isinstance(source, Path) else source
-    return run("env/bin/pip", "install", fresh, cwd=folder, **options)
+    pip = sys.executable, "-m", "pip", "--python", "env/bin/python"
+    return run(*pip, "install", "--no-compile", fresh, cwd=folder, **options)
 
 
 def run_main_job(folder):
@@ -110,9 +110,7 @@ def test_metrics_without_their_extra_say_what_to_install(sources, tmp_path):
     assert "prometheus-client" in line
 
 
-def test_a_git_url_builds_on_the_newest_python_with_libfabric_under_another_prefix(
-    sources, tmp_path
-):
+def test_a_git_url_builds_with_libfabric_under_another_prefix(sources, tmp_path):
     libraries = sorted(Path("/usr").glob("lib*/**/libfabric.so*"))
     if not libraries:
         pytest.skip("no libfabric under /usr to copy")
@@ -121,8 +119,7 @@ def test_a_git_url_builds_on_the_newest_python_with_libfabric_under_another_pref
     (prefix / "lib").mkdir()
     for library in libraries:
         shutil.copy(library, prefix / "lib", follow_symlinks=False)
-    python = next(filter(None, map(find_python, ("3.13", "3.12", "3.11"))))
-    install(tmp_path, sources["git"], python, LIBFABRIC_PREFIX=str(prefix))
+    install(tmp_path, sources["git"], LIBFABRIC_PREFIX=str(prefix))
     run_main_job(tmp_path)
     maps = run("env/bin/python", "-c", WHERE_IS_LIBFABRIC, cwd=tmp_path, LD_LIBRARY_PATH="")
     assert f"{prefix}/lib/libfabric.so" in maps

@@ -9,9 +9,8 @@ from typing import NamedTuple
 from tests.support import ROOT
 
 _REBUILD = """
-import pathlib, sys, setuptools, setup
-modules = setup.compiled([pathlib.Path(sys.argv[1])])
-setuptools.setup(packages=[], ext_modules=modules, script_args=["-q", "build_ext", "--inplace"])
+import pathlib, sys, setup
+setup.build_in_place(setup.compiled([pathlib.Path(sys.argv[1])]))
 """
 
 
