@@ -3,59 +3,56 @@
 import socket as sockets
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 Play = Callable[..., Any]
+Call = tuple[Callable[..., Any], Any, Any, Any]  # a method and its arguments
 
 TAG = 0
 TCP_PORT = 7000  # in a namespace of its own
 
 
-def _ping(send: Callable[[], Any], recv: Callable[[], Any], count: int, gap: float) -> list[float]:
-    samples = []
-    clock = time.perf_counter
-    for _ in range(count):
-        if gap:
-            time.sleep(gap)
-        start = clock()
-        send()
-        recv()
-        samples.append(clock() - start)
-    return samples
-
-
 class BlockingLink:
-    """Subclasses bind their library's own calls to a payload or a size."""
+    """Subclasses name their library's own calls, which are made as a program would make them."""
 
-    def sender(self, payload: bytes) -> Callable[[], Any]:
+    def sender(self, payload: bytes) -> Call:
         raise NotImplementedError
 
-    def receiver(self, size: int) -> Callable[[], Any]:
+    def receiver(self, size: int) -> Call:
         raise NotImplementedError
 
     def contents(self, received: Any, size: int) -> Any:
         return received
 
     def ping(self, payload: bytes, count: int, gap: float) -> list[float]:
-        return _ping(self.sender(payload), self.receiver(len(payload)), count, gap)
+        (send, a, b, c), (recv, x, y, z) = self.sender(payload), self.receiver(len(payload))
+        samples, clock = [], time.perf_counter
+        for _ in range(count):
+            if gap:
+                time.sleep(gap)
+            start = clock()
+            send(a, b, c)
+            recv(x, y, z)
+            samples.append(clock() - start)
+        return samples
 
     def pong(self, payload: bytes, count: int) -> None:
-        send, recv = self.sender(payload), self.receiver(len(payload))
+        (send, a, b, c), (recv, x, y, z) = self.sender(payload), self.receiver(len(payload))
         for _ in range(count):
-            recv()
-            send()
+            recv(x, y, z)
+            send(a, b, c)
 
     def pour(self, payload: bytes, count: int) -> None:
-        send = self.sender(payload)
+        send, a, b, c = self.sender(payload)
         for _ in range(count):
-            send()
+            send(a, b, c)
 
     def drain(self, size: int, count: int) -> Any:
-        recv = self.receiver(size)
+        recv, x, y, z = self.receiver(size)
         for _ in range(count - 1):
-            recv()
-        return self.contents(recv(), size)
+            recv(x, y, z)
+        return self.contents(recv(x, y, z), size)
 
 
 @cache
@@ -69,13 +66,13 @@ class RmlLink(BlockingLink):
     def __init__(self, client: Any, peer: str, into: bool = True) -> None:
         self._client, self._peer, self._into = client, peer, into
 
-    def sender(self, payload: bytes) -> Callable[[], Any]:
-        return partial(self._client.send, self._peer, TAG, payload)
+    def sender(self, payload: bytes) -> Call:
+        return self._client.send, self._peer, TAG, payload
 
-    def receiver(self, size: int) -> Callable[[], Any]:
+    def receiver(self, size: int) -> Call:
         if self._into:
-            return partial(self._client.recv_into, buffer(size), TAG, self._peer)
-        return self._client.recv
+            return self._client.recv_into, buffer(size), TAG, self._peer
+        return self._client.recv, None, None, None
 
     def contents(self, received: Any, size: int) -> Any:
         return memoryview(buffer(size))[: received.size] if self._into else received.data
@@ -92,11 +89,11 @@ class TcpLink(BlockingLink):
     def __init__(self, connection: sockets.socket) -> None:
         self._connection = connection
 
-    def sender(self, payload: bytes) -> Callable[[], Any]:
-        return partial(self._connection.sendall, payload)
+    def sender(self, payload: bytes) -> Call:
+        return sockets.socket.sendall, self._connection, payload, 0
 
-    def receiver(self, size: int) -> Callable[[], Any]:
-        return partial(self._connection.recv_into, buffer(size), size, sockets.MSG_WAITALL)
+    def receiver(self, size: int) -> Call:
+        return self._connection.recv_into, buffer(size), size, sockets.MSG_WAITALL
 
     def contents(self, received: Any, size: int) -> Any:
         return memoryview(buffer(size))[:received]
@@ -120,11 +117,11 @@ class ZmqLink(BlockingLink):
     def __init__(self, socket: Any) -> None:
         self._socket = socket
 
-    def sender(self, payload: bytes) -> Callable[[], Any]:
-        return partial(self._socket.send, payload, 0, len(payload) < self._socket.copy_threshold)
+    def sender(self, payload: bytes) -> Call:
+        return self._socket.send, payload, 0, len(payload) < self._socket.copy_threshold
 
-    def receiver(self, size: int) -> Callable[[], Any]:
-        return partial(self._socket.recv, 0, size < self._socket.copy_threshold)
+    def receiver(self, size: int) -> Call:
+        return self._socket.recv, 0, size < self._socket.copy_threshold, False
 
     def contents(self, received: Any, size: int) -> Any:
         return memoryview(received)
@@ -161,11 +158,11 @@ class MpiLink(BlockingLink):
     def __init__(self, world: Any, byte: Any) -> None:
         self._world, self._byte, self._peer = world, byte, 1 - world.rank
 
-    def sender(self, payload: bytes) -> Callable[[], Any]:
-        return partial(self._world.Send, [payload, self._byte], self._peer, TAG)
+    def sender(self, payload: bytes) -> Call:
+        return self._world.Send, [payload, self._byte], self._peer, TAG
 
-    def receiver(self, size: int) -> Callable[[], Any]:
-        return partial(self._world.Recv, [buffer(size), self._byte], self._peer, TAG)
+    def receiver(self, size: int) -> Call:
+        return self._world.Recv, [buffer(size), self._byte], self._peer, TAG
 
     def contents(self, received: Any, size: int) -> Any:
         return buffer(size)

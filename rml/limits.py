@@ -57,6 +57,7 @@ DESCRIPTORS_A_STEP = 64  # each may be the end of a client
 # Fabric endpoints. Each limit holds for one endpoint.
 SMALL_BUFFERS = 512  # for frames up to SMALL_FRAME
 SMALL_BUFFERS_PER_PEER = 8  # so that dead peers cannot take them all
+BUFFERS_PER_SLOT = 2  # for larger frames: one is filled while the other travels
 TRANSFERS_IN_FLIGHT = 1024  # RMA reads and writes
 COMPLETIONS = 4096  # in its queue
 QUIETENING = 0.5  # seconds for completions to cease before it is closed

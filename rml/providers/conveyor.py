@@ -150,6 +150,8 @@ class Conveyor:
             return
         if self._transmit.completed(operation, status):
             return
+        if self._transfers.completed(operation, status):
+            return
         if handler := self._operations.handlers.get(operation):
             handler(start, length, status)
         elif status and 0 <= operation < limits.SMALL_BUFFERS:

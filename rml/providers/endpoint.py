@@ -19,7 +19,6 @@ from rml.providers.pyfabric.objects import Access, AddressVector, Domain, Fabric
 from rml.providers.pyfabric.port import count_ready
 from rml.providers.request import FabricRequest
 from rml.providers.transfers import Done
-from rml.providers.transmit import BUFFERS_PER_SLOT
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +68,7 @@ class Endpoint(Conveyor):
         if self._small is None:
             size = limits.SMALL_BUFFERS * limits.SMALL_FRAME
             self._small = Buffer(self._registrar, size, Access.SEND)
-        self._port.attach(endpoint, self._queue, self._small.pointer, self._small.descriptor)
+        self._port.attach(endpoint, self._queue, self._small.pointer, self._small.descriptor())
 
         self._attached = True
 
@@ -171,8 +170,6 @@ class Endpoint(Conveyor):
     def close(self) -> None:
         """Transfers still in flight are dropped, and their callbacks are not called."""
         self._shut()
-        for registration in list(self._registrar.live):
-            registration.close()
         try:
             self._fabric.close()
         except FabricError as error:
@@ -208,5 +205,5 @@ class Endpoint(Conveyor):
 def _operations_needed(request: FabricRequest) -> int:
     receives = request.receive_buffers + limits.SPARE_RECEIVE_BUFFERS + 1
     # Every slot's buffers can be set aside at once, just as the limit is reached.
-    sends = 2 * request.transmit_slots * BUFFERS_PER_SLOT + limits.SET_ASIDE_BUFFERS + 1
+    sends = 2 * request.transmit_slots * limits.BUFFERS_PER_SLOT + limits.SET_ASIDE_BUFFERS + 1
     return receives + sends + limits.TRANSFERS_IN_FLIGHT

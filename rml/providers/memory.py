@@ -3,13 +3,13 @@
 import errno
 import mmap
 import resource
-import secrets
+from os import urandom
 from typing import Self
 
 from rml.providers.pyfabric.info import MemoryMode
-from rml.providers.pyfabric.library import KEY_IN_USE, CData, FabricError
-from rml.providers.pyfabric.objects import Access, Domain, MemoryRegion, RawEndpoint
-from rml.providers.pyfabric.port import NO_DESCRIPTOR, address_of, pointer_to
+from rml.providers.pyfabric.library import KEY_IN_USE, CData, FabricError, check, ffi, lib
+from rml.providers.pyfabric.objects import Access, Domain, RawEndpoint
+from rml.providers.pyfabric.port import address_of
 
 # Nothing but the right asked for: rxm lets peers read whatever is registered for sending.
 _ACCESS = {
@@ -19,6 +19,7 @@ _ACCESS = {
 }
 _PINNING_ERRORS = (errno.ENOMEM, errno.EPERM, errno.EAGAIN)
 _KEY_ATTEMPTS = 4  # short random keys can collide
+_FID = ffi.typeof("struct fid *")
 
 
 class Registrar:
@@ -29,18 +30,29 @@ class Registrar:
         mode = domain.info.memory_mode
         self.registers_local = MemoryMode.LOCAL in mode
         self.virtual_addresses = MemoryMode.VIRT_ADDR in mode
-        self._per_endpoint = MemoryMode.ENDPOINT in mode
-        self._key_bits = 8 * min(domain.info.key_size, 8)
-        self.secret_keys = self._key_bits == 64 and MemoryMode.PROV_KEY not in mode
+        self.per_endpoint = MemoryMode.ENDPOINT in mode
+        self._key_size = min(domain.info.key_size, 8)
+        self.secret_keys = self._key_size == 8 and MemoryMode.PROV_KEY not in mode
         self._endpoint: RawEndpoint | None = None
+        self._opened = ffi.new("struct fid_mr **")
         self.live: set[Registration] = set()
+        domain.close_regions = self.close_all
+
+    def close_all(self) -> None:
+        for registration in list(self.live):
+            registration.close()
 
     def use_endpoint(self, endpoint: RawEndpoint) -> None:
         """Where regions belong to an endpoint, they closed with the last one: renew them."""
-        if self._per_endpoint:
-            self._endpoint = endpoint
+        if self.per_endpoint:
+            self._endpoint, endpoint.close_regions = endpoint, self._suspend_all
             for registration in self.live:
-                registration.renew()
+                registration.open(registration.key)
+
+    def _suspend_all(self) -> None:
+        self._endpoint = None
+        for registration in self.live:
+            registration.suspend()
 
     def register(self, view: memoryview, access: str) -> "Registration":
         if access not in _ACCESS:
@@ -49,22 +61,33 @@ class Registrar:
             raise ValueError("read-only memory cannot be registered for writing")
         return Registration(self, view, _ACCESS[access])
 
-    def open_region(self, pointer: CData, access: int, key: int | None = None) -> MemoryRegion:
-        attempts = _KEY_ATTEMPTS
-        while True:
-            wanted = secrets.randbits(self._key_bits) if key is None else key
-            try:
-                return MemoryRegion(self._domain, pointer, access, wanted, self._endpoint)
-            except FabricError as error:
-                attempts -= 1
-                if error.code != KEY_IN_USE or not attempts:
-                    raise self._explained(error, len(pointer)) from None
+    def open_region(self, pointer: CData, access: int, key: int | None) -> CData:
+        """A `struct fid_mr`. Without `key` it asks for a random one."""
+        domain, size, opened = self._domain.raw, len(pointer), self._opened
+        for _ in range(_KEY_ATTEMPTS):
+            wanted = int.from_bytes(urandom(self._key_size)) if key is None else key
+            result = lib.fi_mr_reg(domain, pointer, size, access, 0, wanted, 0, opened, ffi.NULL)
+            if result != -KEY_IN_USE:
+                break
+        if result:
+            call = f"fi_mr_reg of {size} bytes"
+            raise FabricError(call, self._domain.provider, result, memlock_advice(-result))
+        region = opened[0]
+        if self._endpoint is not None:
+            self._attach(region, self._endpoint)
+        return region
 
-    def _explained(self, error: FabricError, size: int) -> FabricError:
-        advice = memlock_advice(error.code)
-        if not advice:
-            return error
-        return FabricError(f"fi_mr_reg of {size} bytes", self._domain.provider, error.code, advice)
+    def _attach(self, region: CData, endpoint: RawEndpoint) -> None:
+        try:
+            check(lib.fi_mr_bind(region, endpoint.fid, 0), "fi_mr_bind", endpoint.provider)
+            check(lib.fi_mr_enable(region), "fi_mr_enable", endpoint.provider)
+        except FabricError:
+            self.close_region(region)
+            raise
+
+    def close_region(self, region: CData) -> None:
+        if result := lib.fi_close(ffi.cast(_FID, region)):
+            check(result, "fi_close of a memory region", self._domain.provider)
 
 
 def memlock_advice(code: int) -> str:
@@ -88,22 +111,26 @@ class Registration:
     def __init__(self, registrar: Registrar, view: memoryview, access: Access) -> None:
         self._access = access
         self._registrar = registrar
-        self._pointer = pointer_to(view)
-        self._adopt(registrar.open_region(self._pointer, self._access))
+        self._pointer = ffi.from_buffer(view)
+        self._region = None
+        self.open(None)
         self.base = address_of(self._pointer) if registrar.virtual_addresses else 0
         registrar.live.add(self)
 
-    def renew(self) -> None:
-        self._adopt(self._registrar.open_region(self._pointer, self._access, self.key))
+    def open(self, key: int | None) -> None:
+        self._region = self._registrar.open_region(self._pointer, self._access, key)
+        self.key: int = lib.fi_mr_key(self._region)
+        if self._registrar.registers_local:
+            self.descriptor: int = address_of(lib.fi_mr_desc(self._region))
 
-    def _adopt(self, region: MemoryRegion) -> None:
-        self._region = region
-        self.key: int = region.key
-        self.descriptor: CData = region.descriptor
+    def suspend(self) -> None:
+        region, self._region = self._region, None
+        if region is not None:
+            self._registrar.close_region(region)
 
     def close(self) -> None:
         self._registrar.live.discard(self)
-        self._region.close()
+        self.suspend()
         self._pointer = None  # lets the owner unmap the memory
 
     def __enter__(self) -> Self:
@@ -119,17 +146,13 @@ class Buffer:
     def __init__(self, registrar: Registrar, size: int, access: Access) -> None:
         self._map = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
         self.view = memoryview(self._map)
-        self.pointer = pointer_to(self.view)
+        self.pointer = ffi.from_buffer(self.view)
         self._registration = None
         if registrar.registers_local:
             self._registration = Registration(registrar, self.view, access)
 
-    @property
-    def descriptor(self) -> CData:
-        return self._registration.descriptor if self._registration else NO_DESCRIPTOR
-
-    def descriptor_address(self) -> int:
-        return 0 if self._registration is None else address_of(self._registration.descriptor)
+    def descriptor(self) -> int:
+        return 0 if self._registration is None else self._registration.descriptor
 
     def close(self) -> None:
         """The memory goes back to the system with the last reference to this object."""

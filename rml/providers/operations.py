@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 
 from rml.providers.destinations import Destination
 from rml.providers.pyfabric.library import describe_failure
@@ -23,10 +22,6 @@ class Operations:
         number = self._free.pop()
         self.handlers[number] = handler
         return number
-
-    def claim_numbered(self, handler: Callable[[int, int, int, int], None]) -> int:
-        """For a handler that takes the operation's number first."""
-        return self.claim(partial(handler, self._free[-1]))
 
     def release(self, number: int) -> None:
         del self.handlers[number]

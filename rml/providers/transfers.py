@@ -1,25 +1,26 @@
 """RMA reads and writes in flight."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from rml.fragment.codec import Span
 from rml.limits import TRANSFERS_IN_FLIGHT
 from rml.providers.destinations import Destination
 from rml.providers.memory import Registrar, Registration
 from rml.providers.operations import Operations
-from rml.providers.pyfabric.library import AGAIN, CData, FabricError
+from rml.providers.pyfabric.library import AGAIN, FabricError
 from rml.providers.pyfabric.objects import Access
-from rml.providers.pyfabric.port import CANCELLED, NO_DESCRIPTOR, pointer_to
+from rml.providers.pyfabric.port import CANCELLED
 
 Done = Callable[[str | None], None]
 
+_READ, _WRITE = Access.READ, Access.WRITE  # an enum's members are slow to look up
 
-@dataclass(slots=True)
+
 class _Transfer:
     destination: Destination
     done: Done
     writing: bool
-    pointer: CData  # keeps the memory alive
+    memory: Span | None  # keeps it mapped
     registration: Registration | None
     problem: str | None  # why it never started
 
@@ -27,6 +28,7 @@ class _Transfer:
 class Transfers:
     def __init__(self, operations: Operations, registrar: Registrar) -> None:
         self._operations = operations
+        self._calls = operations.port.calls
         self._registrar = registrar
         self._in_flight: dict[int, _Transfer] = {}
 
@@ -44,39 +46,30 @@ class Transfers:
     ) -> bool:
         if local.readonly and not writing:
             raise ValueError("cannot read into read-only memory")
-        if not (0 <= key < 1 << 64 and 0 <= remote < 1 << 64):
-            raise ValueError("a key and a remote address are unsigned 64-bit numbers")
         if len(self._in_flight) >= TRANSFERS_IN_FLIGHT:
             return False
-        operations, pointer = self._operations, pointer_to(local)
-        problem = "the peer has been given up" if destination.forgotten else None
-        registration = None
-        if self._registrar.registers_local and len(pointer) and not problem:
+        memory, transfer = Span(local), _Transfer.__new__(_Transfer)
+        transfer.destination, transfer.done, transfer.writing = destination, done, writing
+        transfer.memory, transfer.registration = memory, None
+        transfer.problem = "the peer has been given up" if destination.forgotten else None
+        if self._registrar.registers_local and memory.size and not transfer.problem:
             try:
-                access = Access.WRITE if writing else Access.READ
-                registration = Registration(self._registrar, local, access)
+                access = _WRITE if writing else _READ
+                transfer.registration = Registration(self._registrar, local, access)
             except FabricError as error:
-                problem = str(error)
+                transfer.problem = str(error)
 
-        number = operations.claim_numbered(self._completed)
-        descriptor = registration.descriptor if registration else NO_DESCRIPTOR
-        result = CANCELLED
-        if not problem:
-            result = operations.port.transfer(
-                number, destination.peer, pointer, len(pointer), descriptor, key, remote, writing
-            )
-        if result == AGAIN:
-            operations.release(number)
-            if registration:
-                registration.close()
-            return False
-        self._in_flight[number] = _Transfer(
-            destination, done, writing, pointer, registration, problem
-        )
+        number, peer, result = self._operations.claim(None), destination.peer_address, CANCELLED
+        descriptor = 0 if transfer.registration is None else transfer.registration.descriptor
+        if not transfer.problem:
+            result = self._calls.transfer(number, peer, memory, descriptor, key, remote, writing)
+        self._in_flight[number] = transfer
         destination.operations += 1
-        if result:
-            operations.port.fail(number, result)
-        return True
+        if result == AGAIN:
+            self._finish(number)
+        elif result:
+            self._operations.port.fail(number, result)
+        return result != AGAIN
 
     def only_abandoned(self) -> bool:
         """Whether some wait on forgotten peers, and a reopening would fail no others."""
@@ -91,13 +84,17 @@ class Transfers:
         transfer = self._in_flight.pop(number)
         self._operations.release(number)
         transfer.destination.operations -= 1
-        if transfer.registration:
+        if transfer.registration is not None:
             transfer.registration.close()
-        transfer.pointer = None  # the callback may want to unmap the memory
+        transfer.memory = None  # the callback may want to unmap the memory
         return transfer
 
-    def _completed(self, number: int, start: int, length: int, status: int) -> None:
+    def completed(self, number: int, status: int) -> bool:
+        """False if the operation is not one of its own."""
+        if number not in self._in_flight:
+            return False
         transfer = self._finish(number)
         call = "fi_writemsg" if transfer.writing else "fi_readmsg"
         error = self._operations.failed(call, status) if status else None
         transfer.done(transfer.problem or error)
+        return True

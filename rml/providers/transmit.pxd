@@ -5,7 +5,7 @@ from rml.providers.destinations cimport Destination
 from rml.providers.memory cimport Buffer
 from rml.providers.pyfabric.calls cimport Calls
 
-cdef long AGAIN, SET_ASIDE_BUFFERS
+cdef long AGAIN, BUFFERS_PER_SLOT, SET_ASIDE_BUFFERS
 cdef double IDLE_BUFFER_TIME, SEND_PATIENCE
 
 

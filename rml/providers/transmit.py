@@ -2,14 +2,18 @@
 
 from rml.fragment.codec import Chunk, Draft
 from rml.fragment.frame import INTACT
-from rml.limits import IDLE_BUFFER_TIME, MAX_FRAME, SEND_PATIENCE, SET_ASIDE_BUFFERS
+from rml.limits import (
+    BUFFERS_PER_SLOT,
+    IDLE_BUFFER_TIME,
+    MAX_FRAME,
+    SEND_PATIENCE,
+    SET_ASIDE_BUFFERS,
+)
 from rml.providers.destinations import Destination
 from rml.providers.memory import Buffer, Registrar
 from rml.providers.operations import Operations
 from rml.providers.pyfabric.library import AGAIN, FabricError
 from rml.providers.pyfabric.objects import Access
-
-BUFFERS_PER_SLOT = 2  # one is filled while the other travels
 
 
 class TransmitBuffer(Buffer):
@@ -62,7 +66,7 @@ class TransmitPool:
         draft, peer = buffer.draft, destination.peer_address
         if tail is not None and not 0 <= tail_at <= draft.size <= MAX_FRAME - tail.size:
             raise ValueError(f"a frame holds at most {MAX_FRAME} bytes, its tail included")
-        descriptor = buffer.descriptor_address()
+        descriptor = buffer.descriptor()
         result = self._calls.send(buffer.operation, peer, draft, descriptor, tail, tail_at)
         if result:
             if result != AGAIN:

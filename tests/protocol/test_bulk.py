@@ -43,6 +43,29 @@ def test_the_window_grows_only_on_a_long_path(monkeypatch, delay, grows):
     assert (max(widths) > limits.LINK_WINDOW + MIB) == grows
 
 
+@pytest.mark.parametrize(
+    ("delay", "send_time", "streams", "read"),
+    [
+        (0.0001, 0.0001, True, True),
+        (0.0001, 0.0001, False, False),
+        (0.02, 0.0001, True, False),
+        (0.0001, 0.02, True, False),
+    ],
+    ids=["a stream", "one at a time", "a long path", "a narrow path"],
+)
+def test_tcp_reads_only_a_stream_on_a_short_fast_path(monkeypatch, delay, send_time, streams, read):
+    monkeypatch.setattr(fabric, "LATENCY", delay)
+    rig = Rig(providers=["rma-tcp"], bounds=ROOMY, peer_timeout=15)
+    rig.send_time = rig.transfer_time = send_time
+    sender, _ = rig.client("a"), rig.client("b", reading=True)
+    for count in [20] if streams else [1] * 20:
+        rig.until_taken(*[sender.send("b", "x", MIB) for _ in range(count)], seconds=10)
+        rig.run_for(0.01)
+    traffic = link_to(rig, "b", "a").traffic
+    assert traffic.rma_bytes + traffic.message_bytes == 20 * MIB
+    assert traffic.rma_bytes >= 10 * MIB if read else not traffic.rma_bytes
+
+
 def test_the_reads_of_many_flows_share_one_window():
     rig = Rig(providers=["rma"], bounds=ROOMY)
     rig.transfer_time = 0.03

@@ -12,7 +12,7 @@ import rml.errors
 from rml import limits
 from rml.limits import MAX_FRAME, MIB, SMALL_FRAME
 from rml.providers.memory import Registrar
-from rml.providers.pyfabric import objects
+from rml.providers.pyfabric import library
 from tests.support import ROOT
 from tests.support.fabric_rig import (
     ALL_PROVIDERS,
@@ -281,18 +281,19 @@ def test_regions_that_belong_to_an_endpoint_are_bound_again_on_reopening(rig, mo
     calls = []
 
     class Library:
-        def __getattr__(self, name, real=objects.lib):
+        def __getattr__(self, name, real=library.lib):
             if name in ("fi_mr_bind", "fi_mr_enable"):
                 return lambda region, *rest: calls.append((name, region)) or 0
             return getattr(real, name)
 
-    def demand_binding(self, domain, initialise=Registrar.__init__):
-        initialise(self, domain)
-        self._per_endpoint = True
+    class Binding(Registrar):
+        def __init__(self, domain):
+            super().__init__(domain)
+            self.per_endpoint = True
 
     initiator = rig.open()
-    monkeypatch.setattr(objects, "lib", Library())
-    monkeypatch.setattr(Registrar, "__init__", demand_binding)
+    monkeypatch.setattr("rml.providers.memory.lib", Library())
+    monkeypatch.setattr("rml.providers.endpoint.Registrar", Binding)
     owner, memory = rig.open(), bytearray(4)
     region = owner.register(memoryview(memory), "w")
     bound = len(calls)

@@ -104,7 +104,7 @@ class Transfer:
 
 class Carrier:
     """A provider whose name starts with "rma" can read and write a peer's memory. One whose name
-    starts with "plain" sends tails from where they lie."""
+    starts with "plain" or ends in "tcp" sends tails from where they lie."""
 
     scope = "simulated"
     max_transfer = limits.GIB
@@ -115,7 +115,7 @@ class Carrier:
         self.rma = name.startswith("rma")
         self.address = f"{host.name} {name} {next(self.world.serials)}".encode()
         self.pins = False
-        self.pushes = name.startswith("plain")
+        self.pushes = name.startswith("plain") or name.endswith("tcp")
         self._on_their_way = {}
         self.registrations = {}
         self.transfers = {}  # from it and to it

@@ -24,7 +24,9 @@ class Scenario:
         self.world = World(seed, transmit_slots=(1, 2, 8)[seed % 3], **settings)
         self.world.encrypt = {3: True, 5: None, 6: None}.get(seed % 7, False)
         self.random = self.world.random
-        self.layout = self.layouts[seed % len(self.layouts)]
+        names = {"rma": "rma-tcp" if seed % 4 == 1 else "rma", "plain": "plain"}
+        layout = self.layouts[seed % len(self.layouts)]
+        self.layout = {node: tuple(map(names.get, ways)) for node, ways in layout.items()}
         self.history = []
         self.busy = False
         self.excuses = set()  # for failures: the nodes and conduits that a fault has hit
@@ -82,9 +84,9 @@ class Scenario:
         self.busy = False
 
     def boot(self, name, providers):
-        """Only "rma" is trusted, so by default links move between clear and sealed paths."""
+        """Only RMA is trusted, so by default links move between clear and sealed paths."""
         table = self.world.boot(name, providers).daemon.table
-        table.advertise(a._replace(trusted=a.provider == "rma") for a in table.me.endpoints)
+        table.advertise(a._replace(trusted="rma" in a.provider) for a in table.me.endpoints)
 
     def _keep_busy(self):
         if self.busy:

@@ -47,6 +47,8 @@ os.register_at_fork(after_in_child=_after_fork)
 class BaseOutlet(WithSend):
     """What sends: a client, or one of its conduits."""
 
+    __slots__ = ("_isend",)  # Python finds a slot soonest
+
     def __init__(self, waiter: BaseWaiter, providers: Providers) -> None:
         super().__init__(waiter, waiter.engine.sender.outlet(providers))
         self._engine = waiter.engine
@@ -56,6 +58,8 @@ class BaseOutlet(WithSend):
 
 
 class BaseClient(BaseOutlet):
+    __slots__ = "_irecv", "_receive"
+
     def __init__(self, waiter: BaseWaiter) -> None:
         super().__init__(waiter, None)
         self._receive, self._irecv = Receiving(waiter), waiter.irecv

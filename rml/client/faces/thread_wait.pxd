@@ -10,6 +10,7 @@ from rml.client.mail.sending cimport Outlet
 
 cdef double _LONGEST_SLEEP, _SHARED_SLEEP
 cdef uint32_t _LARGE
+cdef object monotonic
 
 
 cdef class Waiter(BaseWaiter):
@@ -49,3 +50,5 @@ cdef class Waiter(BaseWaiter):
     @cython.locals(operation=Operation)
     @cython.final
     cdef _forget(self, list operations, wake)
+    @cython.final
+    cdef list _lie_down(self, list operations)

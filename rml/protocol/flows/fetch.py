@@ -14,8 +14,6 @@ SLOW_READ = 0.05  # seconds
 class Fetch(Operation):
     """Reads one piece straight from the sender's memory, or else asks for it in frames."""
 
-    rationed = True  # frames share its connection, and would wait behind the pieces of every flow
-
     def __init__(
         self,
         rma: Rma,
@@ -24,7 +22,8 @@ class Fetch(Operation):
         piece: Piece,
         place: tuple[int, int],  # the flow, and the piece's position in it
     ) -> None:
-        super().__init__(rma, conversation)
+        Operation.__init__(self, rma, conversation)
+        self.rationed = True  # frames share its connection, and would wait behind every piece
         self.piece = piece
         self._mailbox = mailbox
         self._place = place
@@ -36,7 +35,7 @@ class Fetch(Operation):
         path = self.conversation.path
         if path is not None and path.rma and path.provider_id == provider:
             self._being_read = self.piece.hold()
-            self.start(self.piece.view, (key, base), write=False)
+            self.start(self.piece.view, key, base, False)
         else:
             self._ask_for_frames()
 

@@ -2,6 +2,7 @@ cimport cython
 
 from rml.formats.batches cimport Batches
 from rml.fragment.codec cimport Chunk
+from rml.protocol.flows.fetch cimport Fetch
 from rml.protocol.flows.reassembly cimport Reassembly
 from rml.protocol.flows.room cimport Room
 from rml.protocol.links.conversation cimport Conversation
@@ -51,6 +52,9 @@ cdef class Inflow:
     cdef _note_wait(self)
     cdef Reassembly _arriving(self)
     cdef fragment(self, Chunk chunk)
+    @cython.locals(parcel=Parcel, entry=Entry)
+    cpdef _store_whole(self, Fetch fetch, tag, long size, long cost)
+    cdef Fetch _fetch(self, Piece piece)
     cdef _make_way(self, Reassembly arriving, long size)
     cdef _Step _expect(self, Reassembly arriving, long size, piece)
     @cython.locals(piece=Piece, entry=Entry)

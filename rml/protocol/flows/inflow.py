@@ -288,7 +288,9 @@ class Inflow:
     def _store_whole(self, fetch: Fetch, tag: int, size: int, cost: int) -> None:
         parcel = Parcel(tag, size)
         parcel.pieces.append(fetch.piece)
-        self._store_reserved(Entry(self.origin, 1, b"", cost, parcel), size)
+        entry = Entry.__new__(Entry)
+        entry.fill(self.origin, 1, b"", cost, parcel)
+        self._store_reserved(entry, size)
 
     def _fetch(self, piece: Piece) -> Fetch:
         place = (self._id, self._announced)

@@ -3,8 +3,10 @@ cimport cython
 from rml.fragment.codec cimport Span
 from rml.protocol.links.conversation cimport Traffic
 from rml.protocol.links.paths cimport Path
+from rml.protocol.links.rma cimport Rma
 
 cdef long _SMALLEST_OFFER
+cdef double _PROMPT
 
 
 cdef class Pages:
@@ -20,12 +22,15 @@ cdef class Staged:
     cdef readonly Pages pages
     cdef readonly long offset, size
     cdef long position
+    cdef double sent_at
     cdef object registration
 
 
 @cython.final
 cdef class Offers:
-    cdef object _rma, _pieces
+    cdef Rma _rma
+    cdef object _pieces
+    cdef bint _prompt
 
     cdef tuple offer(self, Path path, long position, Staged piece)
     cdef keep(self, long position, Staged piece)

@@ -13,6 +13,7 @@ from rml.protocol.links.paths import Path
 from rml.protocol.links.rma import Rma
 
 _SMALLEST_OFFER = 64 * limits.KIB
+_PROMPT = 0.005  # seconds from sending a piece to hearing that it is stored
 
 
 class Pages:
@@ -45,6 +46,7 @@ class Staged:
         self.offset = offset
         self.size = size
         self.position = 0  # in its flow, once it is on its way
+        self.sent_at = 0.0
         self.registration: Registration | None = None
 
     @property
@@ -56,10 +58,15 @@ class Offers:
     def __init__(self, rma: Rma) -> None:
         self._rma = rma
         self._pieces: deque[Staged] = deque()
+        self._prompt = False  # the latest piece was
 
     def offer(self, path: Path | None, position: int, piece: Staged) -> tuple[int, int, int] | None:
         """The provider, key and address by which the receiver can read the piece, if it should."""
-        if path is None or not path.rma or path.in_place or piece.size < _SMALLEST_OFFER:
+        if path is None or not path.rma or piece.size < _SMALLEST_OFFER:
+            return None
+        # Beside frames that are sent in place, a read spares only a copy, and costs a round trip.
+        # That pays behind other pieces, on a path that is short and fast.
+        if path.in_place and not (self._prompt and self._pieces):
             return None
         piece.registration = offer = self._rma.lend(path, piece.view)
         if offer is None:
@@ -68,7 +75,7 @@ class Offers:
         return path.provider_id, offer.key, offer.base
 
     def keep(self, position: int, piece: Staged) -> None:
-        piece.position = position
+        piece.position, piece.sent_at = position, self._rma.timers.now
         self._pieces.append(piece)
 
     def settle(self, stored: int, traffic: Traffic) -> None:
@@ -77,6 +84,7 @@ class Offers:
             if piece.position >= stored:
                 return
             self._pieces.popleft()
+            self._prompt = self._rma.timers.now - piece.sent_at < _PROMPT
             if piece.registration is None:
                 traffic.message_bytes += piece.size
             else:

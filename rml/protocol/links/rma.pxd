@@ -1,1 +1,38 @@
-# Compiled as it stands.
+cimport cython
+
+from rml.protocol.links.conversation cimport Conversation
+from rml.protocol.links.paths cimport Path
+from rml.protocol.links.signals cimport Signals
+from rml.protocol.timers cimport Alarm, Timers
+
+cdef long READ_WINDOW
+cdef double _NEXT_TURN, _RETRY
+
+
+cdef class Operation:
+    cdef readonly Rma rma
+    cdef readonly Conversation conversation
+    cdef readonly Path path
+    cdef readonly bint stranded, _started
+    cdef public double patience
+    cdef bint rationed, _finished, _write
+    cdef long _size
+    cdef object _local, _key, _address
+
+    cdef bint attempt(self) except -1
+    cdef _leave(self)
+
+
+@cython.final
+cdef class Rma:
+    cdef readonly Timers timers
+    cdef Signals _signals
+    cdef Alarm _retry
+    cdef object _contacts
+    cdef dict _refused, _buried
+    cdef bint _room_made
+
+    cdef submit(self, Operation operation)
+    cdef bint _try(self, Operation operation) except -1
+    cdef made_room(self)
+    cdef lend(self, Path path, view)

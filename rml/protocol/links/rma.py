@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from rml import errors, limits
+from rml.limits import READ_WINDOW
 from rml.protocol.links.carrier import Registration
 from rml.protocol.links.contacts import Contacts
 from rml.protocol.links.conversation import Conversation
@@ -25,23 +26,22 @@ _NEXT_TURN = 1e-6
 class Operation:
     """One read or write. A subclass says what follows from it."""
 
-    stranded = _started = _finished = False
-    rationed = False  # it waits while its conversation has READ_WINDOW of such under way
-    patience = 0.0  # seconds in which it may still finish on a path that its link has left
-
     def __init__(self, rma: "Rma", conversation: Conversation) -> None:
         self.rma = rma
         self.conversation = conversation
+        self.stranded = self._started = self._finished = False
+        self.rationed = False  # it waits while its conversation has READ_WINDOW of such under way
+        self.patience = 0.0  # seconds in which it may still finish on a path that its link has left
 
-    def start(self, local: memoryview, remote: tuple[int, int], write: bool) -> None:
+    def start(self, local: memoryview, key: int, address: int, write: bool) -> None:
         """`local` has to stay valid until `done`."""
         conversation = self.conversation
         assert conversation.path is not None
         self.path = conversation.path
-        self._local = local
-        self._remote = remote
+        self._local, self._size = local, len(local)
+        self._key, self._address = key, address
         self._write = write
-        conversation.parties[self] = lambda _: self._strand()
+        conversation.parties[self] = self._ended
         conversation.on_path[self] = self._moved
         self.rma.submit(self)
 
@@ -55,34 +55,37 @@ class Operation:
 
     def attempt(self) -> bool:
         """False if the provider cannot take it now."""
-        if self.rationed and self.conversation.reading >= limits.READ_WINDOW:
+        if self.rationed and self.conversation.reading >= READ_WINDOW:
             return self._finished
         if not self._finished:
-            path = self.path
-            move = path.carrier.write if self._write else path.carrier.read
+            carrier, to = self.path.carrier, self.path.destination
+            move = carrier.write if self._write else carrier.read
             try:
-                self._started = move(path.destination, self._local, *self._remote, self._end)
-            except errors.Error as error:
+                self._started = move(to, self._local, self._key, self._address, self._end)
+            except (errors.Error, OverflowError) as error:  # the peer has named the address
                 self._end(str(error))
             if self.rationed and self._started and not self._finished:
-                self.conversation.reading += len(self._local)
+                self.conversation.reading += self._size
         return self._started or self._finished
 
     def _leave(self) -> None:
         self.conversation.parties.pop(self, None)
         self.conversation.on_path.pop(self, None)
         if self.rationed and self._started and not self.stranded:
-            self.conversation.reading -= len(self._local)
+            self.conversation.reading -= self._size
 
     def _end(self, error: str | None) -> None:
         self._finished = True
         self._leave()
         self.rma.made_room()
         if error is None:
-            self.conversation.traffic.rma_bytes += len(self._local)
+            self.conversation.traffic.rma_bytes += self._size
         else:
             log.warning("RMA with node %s failed: %s", self.conversation.node, error)
         self.done(error is None)
+
+    def _ended(self, error: object) -> None:
+        self._strand()
 
     def _moved(self) -> None:
         if self._started and self.patience:

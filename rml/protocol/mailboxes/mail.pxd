@@ -59,10 +59,12 @@ cdef class Ledger:
     cdef readonly long next_number, taken
     cdef readonly dict partial
     cdef list _numbers, _entries
-    cdef long _dead
+    cdef long _dead, _recent
 
     cpdef list entries(self)
     cpdef add(self, Entry entry)
+    @cython.locals(entry=Entry)
+    cdef long _index(self, long number) except -2
     cpdef Entry find(self, number)
-    @cython.locals(entry=Entry, first=long, index=Py_ssize_t, at=Py_ssize_t)
+    @cython.locals(entry=Entry, first=long, at=Py_ssize_t)
     cpdef take(self, long start, long end, list emptied)

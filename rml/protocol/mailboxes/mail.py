@@ -153,6 +153,7 @@ class Ledger:
         self._numbers: list[int] = []
         self._entries: list[Entry | None] = []
         self._dead = 0
+        self._recent = 0  # the index that was looked for last
 
     def entries(self) -> list[Entry]:
         return [entry for entry in self._entries if entry is not None]
@@ -163,14 +164,20 @@ class Ledger:
         self._entries.append(entry)
         self.next_number += entry.count
 
+    def _index(self, number: int) -> int:
+        """Of the last entry that begins no later, or -1."""
+        entry = self._entries[self._recent] if 0 <= self._recent < len(self._entries) else None
+        if entry is None or not entry.number <= number < entry.number + entry.count:
+            self._recent = bisect_right(self._numbers, number) - 1
+        return self._recent
+
     def find(self, number: int) -> Entry | None:
-        index = bisect_right(self._numbers, number) - 1
+        index = self._index(number)
         return self._entries[index] if index >= 0 and self._numbers[index] == number else None
 
     def take(self, start: int, end: int, emptied: list[Entry]) -> None:
         """Strikes a run of messages, and adds the entries that it empties to `emptied`."""
-        index = bisect_right(self._numbers, start) - 1
-        for at in range(max(index, 0), len(self._numbers)):
+        for at in range(max(self._index(start), 0), len(self._numbers)):
             first, entry = self._numbers[at], self._entries[at]
             if first >= end:
                 break

@@ -88,7 +88,7 @@ class Step(Operation):
             self.keys = self.lease.keys
             self.pinned = self._window is not None and path.carrier.pins
             key, base = self.keys[path.carrier.name]
-            self.start(part, (key, base + self._offset), self.transfer.write)
+            self.start(part, key, base + self._offset, self.transfer.write)
 
     def done(self, ok: bool) -> None:
         pinned, self.pinned = self.pinned, False

@@ -9,7 +9,7 @@ cdef class Calls:
     cdef readonly long operation, start, length, status
     cdef void *_port
     cdef int64_t *_stash
-    cdef uintptr_t _poll, _send_small, _may_sleep, _send, _receive
+    cdef uintptr_t _poll, _send_small, _may_sleep, _send, _receive, _transfer
     cdef object _owner
 
     cpdef bint poll(self) noexcept
@@ -18,5 +18,7 @@ cdef class Calls:
     cdef long send(self, int operation, uintptr_t peer, Draft draft, uintptr_t descriptor,
                    Chunk tail, size_t tail_at) noexcept
     cdef long receive(self, int operation, Span memory, uintptr_t descriptor, bint multi) noexcept
+    cdef long transfer(self, int operation, uintptr_t peer, Span memory, uintptr_t descriptor,
+                       uint64_t key, uint64_t remote, bint writing) noexcept
     cdef bint read(self, long index) noexcept
     cdef void clear(self) noexcept

@@ -23,6 +23,16 @@ class Calls:
     ) -> int: ...
     def receive(self, operation: int, memory: Span, descriptor: int, multi: bool) -> int:
         """Into all of `memory`."""
+    def transfer(
+        self,
+        operation: int,
+        peer: int,
+        memory: Span,
+        descriptor: int,
+        key: int,
+        remote: int,
+        writing: bool,
+    ) -> int: ...
     def read(self, index: int) -> bool:
         """False if the stash has no such entry."""
     def clear(self) -> None: ...

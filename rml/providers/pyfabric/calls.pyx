@@ -8,13 +8,16 @@ ctypedef long (*Send)(void *port, int operation, void *peer, void *buffer, size_
                       void *descriptor, void *tail, size_t tail_length, size_t tail_at) noexcept
 ctypedef long (*Receive)(void *port, int operation, void *buffer, size_t length, void *descriptor,
                          int multi) noexcept
+ctypedef long (*Transfer)(void *port, int operation, void *peer, void *buffer, size_t length,
+                          void *descriptor, uint64_t key, uint64_t remote, int writing) noexcept
 
 
 @cython.final
 cdef class Calls:
     def __cinit__(self, owner, uintptr_t port, uintptr_t stash, functions):
         self._owner, self._port, self._stash = owner, <void *>port, <int64_t *>stash
-        self._poll, self._send_small, self._may_sleep, self._send, self._receive = functions
+        self._poll, self._send_small, self._may_sleep = functions[:3]
+        self._send, self._receive, self._transfer = functions[3:]
 
     cpdef bint poll(self) noexcept:
         return (<Look>self._poll)(self._port)
@@ -35,6 +38,13 @@ cdef class Calls:
     cdef long receive(self, int operation, Span memory, uintptr_t descriptor, bint multi) noexcept:
         return (<Receive>self._receive)(
             self._port, operation, memory._buffer.buf, memory._buffer.len, <void *>descriptor, multi
+        )
+
+    cdef long transfer(self, int operation, uintptr_t peer, Span memory, uintptr_t descriptor,
+                       uint64_t key, uint64_t remote, bint writing) noexcept:
+        return (<Transfer>self._transfer)(
+            self._port, operation, <void *>peer, memory._buffer.buf, memory._buffer.len,
+            <void *>descriptor, key, remote, writing,
         )
 
     cdef bint read(self, long index) noexcept:

@@ -1,5 +1,6 @@
 """libfabric's objects. Each is a context manager, and closes what depends on it first."""
 
+from collections.abc import Callable
 from enum import IntFlag
 from typing import Self
 
@@ -27,6 +28,7 @@ class Resource:
         self.raw: CData = handle[0]
         self.fid: CData = ffi.cast("struct fid *", self.raw)
         self.closed = False
+        self.close_regions: Callable[[], None] | None = None  # too many to be resources
         self._dependents: dict[Resource, None] = {}  # a set that keeps its order
         self._supports: list[Resource] = []
 
@@ -39,6 +41,8 @@ class Resource:
             return
         while self._dependents:
             next(reversed(self._dependents)).close()
+        if self.close_regions is not None:
+            self.close_regions()
         self.closed = True
         for other in self._supports:
             del other._dependents[self]
@@ -131,30 +135,6 @@ class RawEndpoint(Resource):
         length = ffi.new("size_t *", _LONGEST_ADDRESS)
         check(lib.fi_getname(self.fid, buffer, length), "fi_getname", self.provider)
         return bytes(ffi.buffer(buffer, length[0]))
-
-
-class MemoryRegion(Resource):
-    """The caller keeps the memory behind `pointer` alive until this is closed."""
-
-    def __init__(
-        self, domain: Domain, pointer: CData, access: int, key: int, endpoint: RawEndpoint | None
-    ) -> None:
-        memory = pointer, len(pointer), access, 0, key, 0
-        super().__init__(domain.provider, "fid_mr", "fi_mr_reg", domain.raw, *memory)
-        self.depend_on(domain)
-        if endpoint:
-            self._attach(endpoint)
-        self.key: int = lib.fi_mr_key(self.raw)
-        self.descriptor: CData = lib.fi_mr_desc(self.raw)
-
-    def _attach(self, endpoint: RawEndpoint) -> None:
-        try:
-            check(lib.fi_mr_bind(self.raw, endpoint.fid, 0), "fi_mr_bind", self.provider)
-            self.depend_on(endpoint)
-            check(lib.fi_mr_enable(self.raw), "fi_mr_enable", self.provider)
-        except FabricError:
-            self.close()
-            raise
 
 
 def _padded(address: bytes) -> bytes:

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Callable
-from functools import partial
 
 from rml.providers.pyfabric.calls import Calls
 from rml.providers.pyfabric.library import CData, check, ffi, lib
@@ -14,14 +13,8 @@ ENTRY = struct.Struct("4q")
 RELEASED: int = lib.RML_RELEASED
 CANCELLED: int = lib.FI_ECANCELED
 OVERRUN: int = lib.FI_EOVERRUN
-NO_DESCRIPTOR: CData = ffi.NULL
 
 count_ready: Callable[[int], int] = lib.rml_count_ready
-
-
-def pointer_to(view: memoryview) -> CData:
-    """A C array over `view`, which it keeps alive."""
-    return ffi.from_buffer(view)
 
 
 def address_of(pointer: CData) -> int:
@@ -56,29 +49,26 @@ class Port:
         self.raw.stashed = ffi.cast("int64_t *", self._stash)
         self.raw.stash = ffi.cast("struct rml_entry *", self._stash + FIRST_ENTRY)
 
-        names = "rml_poll", "rml_send_small", "rml_may_sleep", "rml_send", "rml_receive"
-        functions = [address_of(ffi.addressof(lib, name)) for name in names]
+        names = "poll", "send_small", "may_sleep", "send", "receive", "transfer"
+        functions = [address_of(ffi.addressof(lib, f"rml_{name}")) for name in names]
         self.hook = functions[0], address_of(self.raw)
         memory = self.raw, self._stash, self._operations
         self.calls = Calls(memory, address_of(self.raw), address_of(self._stash), functions)
         self.poll, self.may_sleep = self.calls.poll, self.calls.may_sleep
-        self.transfer: Callable[[int, CData, CData, int, CData, int, int, bool], int] = partial(
-            lib.rml_transfer, self.raw
-        )
 
     @property
     def small_in_flight(self) -> int:
         return int(self.raw.small_in_flight)
 
     def attach(
-        self, endpoint: RawEndpoint, queue: CompletionQueue, small: CData, descriptor: CData
+        self, endpoint: RawEndpoint, queue: CompletionQueue, small: CData, descriptor: int
     ) -> None:
         """`small` is the memory to divide among the small sends."""
         self._endpoint = endpoint
         self.raw.endpoint, self.raw.queue = endpoint.raw, queue.raw
         self.raw.fabric = queue.fabric.raw
         self.raw.small_size = size = len(small) // self.small_count
-        self.raw.small_descriptor = descriptor
+        self.raw.small_descriptor = ffi.cast("void *", descriptor)
         for number in range(self.small_count):
             operation = self._operations + number
             operation.buffer = small + number * size

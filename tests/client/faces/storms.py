@@ -8,6 +8,7 @@ python -m tests.client.faces.storms FACE WEATHER SOCKET_A SOCKET_B, on nodes wit
 import asyncio
 import contextlib
 import gc
+import inspect
 import itertools
 import opcode
 import random
@@ -72,7 +73,7 @@ class Storm:
         """No event loop survives an exception at any point of its own, and a finalizer drops it."""
         while frame and frame.f_code is not Storm.attempt.__code__:
             module = frame.f_globals.get("__name__", "").partition(".")[0]
-            if module in _NOT_THERE or frame.f_code.co_name == "_strike":
+            if module in _NOT_THERE or frame.f_code.co_name in ("_strike", "unraisable"):
                 return False
             frame = frame.f_back
         return frame is not None
@@ -306,8 +307,16 @@ class Trial:
         self.peer.close()
 
 
+def unraisable(report):
+    """An interrupt may drop a coroutine before its start, and the next cut the warning short."""
+    dropped = inspect.iscoroutine(report.object) and isinstance(report.exc_value, Interrupt)
+    if not (dropped and inspect.getcoroutinestate(report.object) == inspect.CORO_CREATED):
+        sys.__unraisablehook__(report)
+
+
 def main(face, weather, here, there):
     warnings.filterwarnings("ignore", "coroutine .* was never awaited")
+    sys.unraisablehook = unraisable
     module = {"blocking": rml, "trio": rml.trio, "asyncio": rml.asyncio}[face]
     trial = Trial(Storm(face, weather), module, here, there)
     if face == "trio":
