@@ -17,6 +17,7 @@ cdef class Span:
     cpdef bytes copy(self, Py_ssize_t start, Py_ssize_t end)
     cpdef part(self, Py_ssize_t start, Py_ssize_t end)
     cpdef view(self, Py_ssize_t start, Py_ssize_t end)
+    cdef uint64_t word(self, Py_ssize_t start) except? 0
     cpdef write(self, Py_ssize_t start, Chunk chunk)
 
 
@@ -68,6 +69,7 @@ cdef class Draft:
     cpdef Draft clear(self)
     cdef char *_claim(self, Py_ssize_t size) except NULL
     cpdef put(self, data)
+    cdef put_word(self, uint64_t word)
     cpdef blank_end(self, Py_ssize_t size)
     cpdef pad(self, Py_ssize_t left_out)
     cpdef put_header(self, Header header)

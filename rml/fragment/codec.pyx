@@ -91,6 +91,13 @@ cdef class Span:
             raise MalformedFrame("it is cut short")
         return self._memory[self._start + start : self._start + end]
 
+    cdef uint64_t word(self, Py_ssize_t start) except? 0:
+        cdef uint64_t word
+        if not 0 <= start <= self.size - 8:
+            raise MalformedFrame("it is cut short")
+        memcpy(&word, self._data + start, 8)
+        return word
+
     cpdef write(self, Py_ssize_t start, Chunk chunk):
         if self._buffer.readonly or not 0 <= start <= self.size - chunk.size:
             raise ValueError("that cannot be written there")
@@ -237,6 +244,9 @@ cdef class Draft:
             memcpy(self._claim(buffer.len), buffer.buf, buffer.len)
         finally:
             PyBuffer_Release(&buffer)
+
+    cdef put_word(self, uint64_t word):
+        memcpy(self._claim(8), &word, 8)
 
     cpdef blank_end(self, Py_ssize_t size):
         size = min(max(size, 0), self.size)

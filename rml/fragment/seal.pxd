@@ -1,24 +1,29 @@
 cimport cython
+from libc.stdint cimport uint64_t
 
 from rml.fragment.codec cimport Draft, Header, Span
 
-cdef long HEADER_SIZE, SEAL_SIZE, TAG_SIZE, COUNTER_SIZE
-cdef bytes _FOR_BODY, _FOR_TAIL
+cdef long HEADER_SIZE, SEAL_SIZE, TAG_SIZE, COUNTER_SIZE, _FOR_BODY, _FOR_TAIL, _NONCE_SIZE
+cdef Draft _scratch
+
+cdef bytes _nonce(uint64_t reading, uint64_t part)
 
 
 @cython.final
 cdef class Odometer:
-    cdef object _reading
+    cdef uint64_t _reading
 
-    cpdef advance(self, long size)
+    cpdef uint64_t advance(self, uint64_t size) except? 0
 
 
 @cython.final
 cdef class Direction:
     cdef readonly bytes token, sealed_token
     cdef bytes _secret, _pair
-    cdef object _key_number, _cipher
+    cdef uint64_t _key_number
+    cdef object _seal, _unseal
 
+    @cython.locals(reading=uint64_t, number=uint64_t)
     cpdef seal(self, Header header, body, tail, bytes way, Odometer odometer, Draft into)
-    @cython.locals(tail=long)
+    @cython.locals(tail=long, reading=uint64_t, number=uint64_t)
     cpdef open(self, Header header, Span frame, bytes way, Draft into)

@@ -13,8 +13,15 @@ from rml.limits import FIRST_KEY_LIFE, KEY_LIFE
 RELAYED = b""  # the way of a frame inside an envelope
 
 _SECRET_SIZE = 16
-# They complete the counter to a nonce.
-_FOR_BODY, _FOR_TAIL = bytes(4), b"\1\0\0\0"
+_FOR_BODY, _FOR_TAIL = 0, 1
+_NONCE_SIZE = 12
+_scratch = Draft(bytearray(16))
+
+
+def _nonce(reading: int, part: int) -> bytes:
+    _scratch.clear().put_word(reading)
+    _scratch.put_word(part)
+    return _scratch.span().copy(0, _NONCE_SIZE)
 
 
 class Odometer:
@@ -42,14 +49,20 @@ class Direction:
         # A sealed frame shows its token to the network, so that one must not pass for a clear one.
         self.token = ident + self._derive(b"rml token")[:_SECRET_SIZE]
         self.sealed_token = ident + self._derive(b"rml sealed token")[:_SECRET_SIZE]
-        self._key_number = 0
-        self._cipher = self._key(0)
+        self._use(0, self._key(0))
 
     def _derive(self, purpose: bytes) -> bytes:
         return hmac.digest(self._secret, purpose + self._pair, "sha256")
 
     def _key(self, number: int) -> AESGCM:
         return AESGCM(self._derive(b"rml seal" + number.to_bytes(8, "little")))
+
+    def _use(self, number: int, cipher: AESGCM) -> None:
+        self._key_number, self._seal, self._unseal = (
+            number,
+            cipher.encrypt_into,
+            cipher.decrypt_into,
+        )
 
     def seal(
         self, header: Header, body: Bytes, tail: Bytes, way: bytes, odometer: Odometer, into: Draft
@@ -62,15 +75,14 @@ class Direction:
         header.tail = len(tail)
         reading = odometer.advance(len(body) + header.tail)
         if (number := reading // KEY_LIFE) != self._key_number:
-            self._key_number, self._cipher = number, self._key(number)
-        counter, start = reading.to_bytes(COUNTER_SIZE, "little"), into.size
+            self._use(number, self._key(number))
+        start, seal = into.size, self._seal
         into.put_header(header)
         vouched = into.copy(start) + way
-        into.put(counter)
-        seal = self._cipher.encrypt_into
-        seal(counter + _FOR_BODY, body, vouched, into.reserve(len(body) + TAG_SIZE))
+        into.put_word(reading)
+        seal(_nonce(reading, _FOR_BODY), body, vouched, into.reserve(len(body) + TAG_SIZE))
         if header.tail:
-            seal(counter + _FOR_TAIL, tail, None, into.reserve(header.tail + TAG_SIZE))
+            seal(_nonce(reading, _FOR_TAIL), tail, None, into.reserve(header.tail + TAG_SIZE))
             into.pad(0)
 
     def open(self, header: Header, frame: Span, way: bytes, into: Draft) -> None:
@@ -79,18 +91,19 @@ class Direction:
         tail_start = frame.size - (tail + 7 & ~7)
         if tail_start < HEADER_SIZE + SEAL_SIZE:
             raise MalformedFrame("it is too short to have a seal")
-        counter = frame.copy(HEADER_SIZE, HEADER_SIZE + COUNTER_SIZE)
-        number = int.from_bytes(counter, "little") // KEY_LIFE
-        cipher = self._cipher if number == self._key_number else self._key(number)
+        reading = frame.word(HEADER_SIZE)
+        number = reading // KEY_LIFE
+        other = None if number == self._key_number else self._key(number)
         into.put_header(header)
         vouched, body = into.copy(0) + way, frame.part(HEADER_SIZE + COUNTER_SIZE, tail_start)
-        unseal = cipher.decrypt_into
+        unseal = self._unseal if other is None else other.decrypt_into
         try:
-            unseal(counter + _FOR_BODY, body, vouched, into.reserve(len(body) - TAG_SIZE))
+            unseal(_nonce(reading, _FOR_BODY), body, vouched, into.reserve(len(body) - TAG_SIZE))
             if tail:
                 sealed = frame.part(tail_start, tail_start + tail)
-                unseal(counter + _FOR_TAIL, sealed, None, into.reserve(header.tail))
+                unseal(_nonce(reading, _FOR_TAIL), sealed, None, into.reserve(header.tail))
                 into.pad(0)
         except InvalidTag:
             raise MalformedFrame("its seal is broken") from None
-        self._key_number, self._cipher = number, cipher
+        if other is not None:
+            self._use(number, other)

@@ -1,7 +1,9 @@
 """What can be read on the wire between two hosts, and what is taken from it."""
 
 import contextlib
+import hmac
 import re
+import struct
 import subprocess
 import sys
 from collections import Counter
@@ -175,6 +177,16 @@ def test_no_nonce_comes_twice_and_keys_are_replaced(monkeypatch):
     assert rig.hosts["b"].node.network.intake.rejected == 0
 
 
+def test_a_body_and_its_tail_have_the_nonces_of_the_wire_format():
+    direction, into = seal.Direction(b"secret", b"ident", b"a", b"b"), Draft(bytearray(999))
+    direction.seal(Header(token=bytes(24)), b"the body", b"the tail", b"tcp", seal.Odometer(), into)
+    header, counter, body, tail = struct.unpack(f"{frame.HEADER_SIZE}s8s24s24s", into.copy(0))
+    assert int.from_bytes(counter, "little") == limits.KEY_LIFE - limits.FIRST_KEY_LIFE
+    cipher = seal.AESGCM(hmac.digest(b"secret", b"rml seal" + bytes(8) + b"ab", "sha256"))
+    assert cipher.decrypt(counter + b"\0\0\0\0", body, header + b"tcp") == b"the body"
+    assert cipher.decrypt(counter + b"\1\0\0\0", tail, None) == b"the tail"
+
+
 def test_a_key_is_out_of_use_long_before_256_gb(monkeypatch):
     keys = []
 
@@ -184,6 +196,8 @@ def test_a_key_is_out_of_use_long_before_256_gb(monkeypatch):
 
         def encrypt_into(self, *_):
             keys.append(self.key)
+
+        decrypt_into = None
 
     monkeypatch.setattr(seal, "AESGCM", Spy)
     direction, odometer = seal.Direction(b"secret", b"ident", b"a", b"b"), seal.Odometer()

@@ -92,7 +92,7 @@ class Path:
             tail = last.body() if last is not None and last.size >= SMALLEST_TAIL else b""
             _unsealed.clear().put_chunks(chunks, len(tail) > 0)
             way = self._way if self.via is None else RELAYED
-            self.peer.seal(header, _unsealed.view(), tail, way, own)
+            self.peer.seal(header, _unsealed.span().part(0, _unsealed.size), tail, way, own)
         else:
             header.tail = 0
             own.put_header(header)
