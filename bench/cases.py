@@ -12,6 +12,7 @@ from rml.limits import KIB, MIB
 RML, RECV, SEALED = "rml", "rml recv", "rml sealed"
 MIXED, THREADS = "rml mixed", "rml 100 threads"
 DIRECT, RELAYED, MPI = "pyzmq direct", "pyzmq relayed", "mpi4py"
+BARE = "bare relay"
 PAIRS = {
     RML: pairs.rml(),
     RECV: pairs.rml(into=False),
@@ -26,6 +27,7 @@ PAIRS = {
     "NATS": pairs.nats,
     MPI: pairs.mpi(nodes=2),
     "fi_pingpong": pairs.fi_pingpong,
+    BARE: pairs.bare_relay,
 }
 ONE_NODE = {RML: pairs.rml(nodes=1), MPI: pairs.mpi(nodes=1), "pyzmq ipc": pairs.zmq_ipc}
 EVERYONE = [RML, SEALED, DIRECT, RELAYED, "NATS", MPI]
@@ -70,15 +72,20 @@ def sealing_columns(name: str) -> dict[str, tuple[Contender, str]]:
     }
 
 
-BANDWIDTH_GOALS = [ratio("GB/s", RML, MPI, ">=", 0.75), ratio("GB/s", SEALED, RML, ">=", 0.75)]
+BANDWIDTH_GOALS = [
+    ratio("GB/s", RML, MPI, ">=", 0.75),
+    ratio("GB/s", BARE, MPI),
+    ratio("GB/s", SEALED, RML, ">=", 0.75),
+]
 ONE_PAIR = [*among([RML], "latency", 64).values(), *among([RML], "rate", 64).values()]
 
 CASES = {
     "latency": Case(
         "64 B round trip between two nodes",
-        among([*EVERYONE, "fi_pingpong"], "latency", 64),
+        among([*EVERYONE, BARE, "fi_pingpong"], "latency", 64),
         [
             ratio("median us", RML, MPI, "<=", 2),
+            ratio("median us", BARE, MPI),
             ratio("median us", SEALED, RML, "<=", 1.15),
             ratio("median us", RML, RELAYED, "<=", 0.25),
             ratio("median us", RML, DIRECT, "<=", 0.8),
@@ -97,12 +104,12 @@ CASES = {
     ),
     "bandwidth-64k": Case(
         "64 KiB messages, one way",
-        among([RML, SEALED, MPI], "bandwidth", 64 * KIB),
+        among([RML, SEALED, MPI, BARE], "bandwidth", 64 * KIB),
         BANDWIDTH_GOALS,
     ),
     "bandwidth-1m": Case(
         "1 MiB messages, one way",
-        among([*EVERYONE, RECV], "bandwidth", MIB),
+        among([*EVERYONE, RECV, BARE], "bandwidth", MIB),
         [
             *BANDWIDTH_GOALS,
             ratio("GB/s", RML, DIRECT, ">=", 0.9),
@@ -111,7 +118,7 @@ CASES = {
     ),
     "bandwidth-32m": Case(
         "32 MiB messages, one way",
-        among([RML, SEALED, MPI], "bandwidth", 32 * MIB),
+        among([RML, SEALED, MPI, BARE], "bandwidth", 32 * MIB),
         BANDWIDTH_GOALS,
     ),
     "bandwidth-64m": Case(

@@ -189,3 +189,11 @@ def fi_pingpong(rig: Rig, job: Job) -> Figures:
         heading, row = output([*command, "-P", str(port), LOOPBACK]).splitlines()[-2:]
     one_way = dict(zip(heading.split(), row.split(), strict=True))["usec/xfer"]
     return {"mean us": 2 * float(one_way)}
+
+
+def bare_relay(rig: Rig, job: Job) -> Figures:
+    """What the kernel and the copies cost on the way through two daemons."""
+    program, (size,) = rig.folder / "relay", job["sizes"]
+    if not program.exists():
+        output([need_program("cc", "gcc"), "-O2", "-o", str(program), "bench/relay.c"])
+    return figures([str(program), job["kind"], str(size), str(job["seconds"])])

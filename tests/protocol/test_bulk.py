@@ -4,7 +4,10 @@ import pytest
 
 from rml import limits
 from rml.limits import KIB, MIB
+from rml.protocol.flows.copier import Copies
+from rml.protocol.mailboxes.purge import Purge
 from rml.protocol.mailboxes.store import Bounds
+from rml.protocol.timers import Timers
 from tests.simulation import fabric
 from tests.simulation.rig import Rig
 
@@ -106,3 +109,37 @@ def test_a_name_s_next_holder_sees_nothing_of_mail_that_is_being_cleared_out():
     rig.client("b", reading=True)  # it would object to a purged letter
     rig.until_taken(sender.send("b", "x", 1))
     assert mailboxes.store.messages_dropped == 200
+
+
+def test_clearing_out_spares_later_mail_although_a_client_comes_and_goes():
+    rig, sender, mailboxes = filled(200)
+    mailbox, own_time, counts = mailboxes["x"], Timers(0), []
+    mailbox.clearings += 1
+    rig.hosts["b"].run(Purge, mailbox, own_time, None, (None, None), counts.append, True)
+    later = sender.send("b", "x", 1)
+    rig.run_for(0.1)
+    rig.client("b").die()
+    rig.until(lambda: mailbox.detachments)
+    while not counts:
+        rig.hosts["b"].run(own_time.run, own_time.deadline)
+    assert counts == [200]
+    mailbox.clearings -= 1
+    rig.client("b", reading=True)
+    rig.until_taken(later)
+
+
+def test_a_copy_from_a_region_is_tried_again_when_memory_was_short():
+    class Scarce(bytearray):
+        def __bytes__(self):
+            if not tries:
+                raise MemoryError
+            return b"piece"
+
+    def advance():
+        tries.append(copies.make(Scarce(5), advance))
+
+    timers, tries = Timers(0), []
+    copies = Copies(timers, lambda: 0)
+    advance()
+    timers.run(1)
+    assert tries[0] is None and tries[1].memory.copy(0, 5) == b"piece"

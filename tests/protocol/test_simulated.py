@@ -1,4 +1,6 @@
-"""Mail, regions, watches and groups under seeded faults."""
+"""Mail, regions, watches and groups under seeded faults. $RML_SEEDS says how many seeds."""
+
+import os
 
 import pytest
 
@@ -8,11 +10,11 @@ from tests.simulation.regions import Regions
 from tests.simulation.watches import Watches
 from tests.support.marks import slow_after
 
-QUICK, ALL = 4, 300
-OTHERS = 60  # seeds for each of the scenarios that ride on the same links
+QUICK, ALL = 4, int(os.environ.get("RML_SEEDS", 150))
+OTHERS = ALL * 2 // 5  # seeds for each of the scenarios that ride on the same links
 
 
-@pytest.mark.parametrize("seed", slow_after(QUICK, range(ALL // 2)))
+@pytest.mark.parametrize("seed", slow_after(QUICK, range(ALL)))
 def test_mail(seed):
     assert any(letter.fate == "taken" for letter in Mail(seed).play().letters)
 
