@@ -1,6 +1,8 @@
 """Ten times the things take about ten times the work, in lines of Python, and no turn takes all."""
 
+import gc
 import sys
+from collections import Counter
 from functools import partial
 from types import SimpleNamespace
 
@@ -184,3 +186,29 @@ def test_nothing_is_kept_of_a_generated_name_that_has_ended():
         visitor.close()
         rig.until(lambda: not b.mailboxes)
     assert not b.node.office._receipts.stored and not a.flows.debts._owed
+
+
+@pytest.mark.parametrize("size", [1, 200_000])
+def test_a_visitor_leaves_nothing_to_the_collector(size):
+    def counts():
+        kinds = "Session", "Reader", "Mailbox", "Account", "Copies", "Inflow"
+        ours = [type(each) for each in gc.get_objects() if type(each).__name__ in kinds]
+        return Counter(kind for kind in ours if not kind.__module__.startswith("rml.client"))
+
+    def visit(name):
+        visitor = rig.client("b", name, reading=True)
+        rig.until_taken(visitor.send("a", "x", size), server.send("b", name, size))
+        visitor.close()
+        rig.run_for(3)
+
+    rig = Rig()
+    server = rig.client("a", reading=True)
+    visit("first")
+    gc.collect()
+    gc.disable()
+    try:
+        before = counts()
+        visit("second")
+        assert counts() == before
+    finally:
+        gc.enable()

@@ -24,6 +24,9 @@ class LargeMessages:
     def handle(self, command: int, body: bytes) -> None:
         _HANDLERS[command](self, *_UNPACKERS[command](body))
 
+    def close(self) -> None:
+        self._copies.close()
+
     def _route(self, number: int) -> Route:
         return self._routes[number]
 

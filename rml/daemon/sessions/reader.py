@@ -128,6 +128,7 @@ class Reader:
         self.arena.retire()
         gone: Any = None
         self._segment = self._words = self._read_mark = self.notices = self.show = self.arena = gone
+        self._misbehaved = gone
 
 
 def _discard_arena(mapping: Mapping, offset: int, size: int) -> None:

@@ -166,6 +166,7 @@ class Session:
         self._segment.forget_socket()
         self._log_undone()
         requests.close()
+        self._large.close()
         handed_back, requests.handed_back = requests.handed_back, []
         self._node.office.detach(self.mailbox, handed_back)
         self.reader.let_go()

@@ -55,6 +55,9 @@ class Copies:
     def forget(self, again: Callable[[], None]) -> None:
         self._waiting.pop(again, None)
 
+    def close(self) -> None:
+        self._retry.cancel()
+
     def _serve(self) -> None:
         """In turn, until one has to wait again."""
         while self._waiting:

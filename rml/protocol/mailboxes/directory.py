@@ -65,6 +65,7 @@ class Mailboxes(dict[str, Mailbox]):
         unused = mailbox.reader is None and not mailbox.senders and not mailbox.holds_mail
         if unused and self.get(mailbox.name) is mailbox:
             del self[mailbox.name]
+            mailbox.accounts.clear()  # they know it, and a busy daemon seldom collects cycles
 
     def keep_an_eye_on(self, mailbox: Mailbox) -> None:
         if mailbox.reader is not None:
