@@ -85,6 +85,30 @@ def rml(play: Play, socket: str, name: str, peer: str, into: bool = True) -> Any
         return play(RmlLink(client, peer, into))
 
 
+class ChannelLink(BlockingLink):
+    def __init__(self, channel: Any) -> None:
+        self._channel = channel
+
+    def sender(self, payload: bytes) -> Call:
+        return self._channel.send, TAG, payload, None
+
+    def receiver(self, size: int) -> Call:
+        return self._channel.recv_into, buffer(size), TAG, None
+
+    def contents(self, received: Any, size: int) -> Any:
+        return memoryview(buffer(size))[: received.size]
+
+
+def channel(play: Play, socket: str, name: str, peer: str, single_copy: bool = True) -> Any:
+    import rml
+
+    with (
+        rml.connect(name, socket=socket, keep=False) as client,
+        client.channel(peer, single_copy=single_copy) as opened,
+    ):
+        return play(ChannelLink(opened))
+
+
 class TcpLink(BlockingLink):
     def __init__(self, connection: sockets.socket) -> None:
         self._connection = connection

@@ -13,6 +13,7 @@ RML, RECV, SEALED = "rml", "rml recv", "rml sealed"
 MIXED, THREADS = "rml mixed", "rml 100 threads"
 DIRECT, RELAYED, MPI = "pyzmq direct", "pyzmq relayed", "mpi4py"
 BARE = "bare relay"
+CHANNEL, SEALED_CHANNEL, TWO_COPIES = "channel", "channel sealed", "channel, two copies"
 PAIRS = {
     RML: pairs.rml(),
     RECV: pairs.rml(into=False),
@@ -21,6 +22,8 @@ PAIRS = {
     SEALED: pairs.rml(sealed=True),
     "rml trio": pairs.rml("async_links:rml_trio"),
     "rml asyncio": pairs.rml("async_links:rml_asyncio"),
+    CHANNEL: pairs.rml("blocking_links:channel"),
+    SEALED_CHANNEL: pairs.rml("blocking_links:channel", sealed=True),
     DIRECT: pairs.zmq_direct,
     RELAYED: pairs.zmq_relayed(),
     "zmq.asyncio relayed": pairs.zmq_relayed("async_links:zmq_asyncio"),
@@ -29,8 +32,14 @@ PAIRS = {
     "fi_pingpong": pairs.fi_pingpong,
     BARE: pairs.bare_relay,
 }
-ONE_NODE = {RML: pairs.rml(nodes=1), MPI: pairs.mpi(nodes=1), "pyzmq ipc": pairs.zmq_ipc}
-EVERYONE = [RML, SEALED, DIRECT, RELAYED, "NATS", MPI]
+ONE_NODE = {
+    RML: pairs.rml(nodes=1),
+    CHANNEL: pairs.rml("blocking_links:channel", nodes=1),
+    TWO_COPIES: pairs.rml("blocking_links:channel", nodes=1, single_copy=False),
+    MPI: pairs.mpi(nodes=1),
+    "pyzmq ipc": pairs.zmq_ipc,
+}
+EVERYONE = [RML, SEALED, CHANNEL, SEALED_CHANNEL, DIRECT, RELAYED, "NATS", MPI]
 
 # Where the way of moving a message changes, the sweep has a size on either side.
 SEAMS = (limits.EAGER_LIMIT, limits.FRAME_PAYLOAD, limits.PIECE)
@@ -52,8 +61,8 @@ def within_a_node(names: Sequence[str], kind: str, size: int) -> dict[str, Conte
 def local_bandwidth(label: str, size: int) -> Case:
     return Case(
         f"{label} messages, one way within one node",
-        within_a_node([RML, MPI], "bandwidth", size),
-        [ratio("GB/s", RML, MPI, ">=", 0.6)],
+        within_a_node([RML, CHANNEL, TWO_COPIES, MPI], "bandwidth", size),
+        [ratio("GB/s", RML, MPI, ">=", 0.6), ratio("GB/s", CHANNEL, MPI, ">=", 0.95)],
     )
 
 
@@ -74,6 +83,7 @@ def sealing_columns(name: str) -> dict[str, tuple[Contender, str]]:
 
 BANDWIDTH_GOALS = [
     ratio("GB/s", RML, MPI, ">=", 0.75),
+    ratio("GB/s", CHANNEL, MPI, ">=", 0.95),
     ratio("GB/s", BARE, MPI),
     ratio("GB/s", SEALED, RML, ">=", 0.75),
 ]
@@ -85,6 +95,8 @@ CASES = {
         among([*EVERYONE, BARE, "fi_pingpong"], "latency", 64),
         [
             ratio("median us", RML, MPI, "<=", 2),
+            ratio("median us", CHANNEL, MPI, "<=", 0.9),
+            ratio("mean us", CHANNEL, "fi_pingpong"),
             ratio("median us", BARE, MPI),
             ratio("median us", SEALED, RML, "<=", 1.15),
             ratio("median us", RML, RELAYED, "<=", 0.25),
@@ -97,6 +109,7 @@ CASES = {
         among(EVERYONE, "rate", 64),
         [
             ratio("M messages/s", RML, MPI, ">=", 8),
+            ratio("M messages/s", CHANNEL, MPI, ">=", 1),
             ratio("M messages/s", RML, DIRECT, ">=", 3),
             ratio("M messages/s", RML, RELAYED, ">=", 1.5),
             ratio("M messages/s", SEALED, RML),
@@ -104,7 +117,7 @@ CASES = {
     ),
     "bandwidth-64k": Case(
         "64 KiB messages, one way",
-        among([RML, SEALED, MPI, BARE], "bandwidth", 64 * KIB),
+        among([RML, SEALED, CHANNEL, SEALED_CHANNEL, MPI, BARE], "bandwidth", 64 * KIB),
         BANDWIDTH_GOALS,
     ),
     "bandwidth-1m": Case(
@@ -118,7 +131,7 @@ CASES = {
     ),
     "bandwidth-32m": Case(
         "32 MiB messages, one way",
-        among([RML, SEALED, MPI, BARE], "bandwidth", 32 * MIB),
+        among([RML, SEALED, CHANNEL, SEALED_CHANNEL, MPI, BARE], "bandwidth", 32 * MIB),
         BANDWIDTH_GOALS,
     ),
     "bandwidth-64m": Case(
@@ -129,13 +142,17 @@ CASES = {
     ),
     "local-latency": Case(
         "64 B round trip within one node",
-        within_a_node([RML, MPI, "pyzmq ipc"], "latency", 64),
-        [ratio("median us", RML, MPI, "<=", 2.5), ratio("median us", RML, "pyzmq ipc", "<=", 0.5)],
+        within_a_node([RML, CHANNEL, MPI, "pyzmq ipc"], "latency", 64),
+        [
+            ratio("median us", RML, MPI, "<=", 2.5),
+            ratio("median us", CHANNEL, MPI, "<=", 0.5),
+            ratio("median us", RML, "pyzmq ipc", "<=", 0.5),
+        ],
     ),
     "local-rate": Case(
         "64 B messages, one way within one node",
-        within_a_node([RML, MPI], "rate", 64),
-        [ratio("M messages/s", RML, MPI, ">=", 4)],
+        within_a_node([RML, CHANNEL, MPI], "rate", 64),
+        [ratio("M messages/s", name, MPI, ">=", 4) for name in (RML, CHANNEL)],
     ),
     "local-64k": local_bandwidth("64 KiB", 64 * KIB),
     "local-1m": local_bandwidth("1 MiB", MIB),
@@ -196,9 +213,13 @@ CASES = {
         "64 B round trip while other processes keep every core busy",
         {
             name: contenders.beside_busy_cores(contender)
-            for name, contender in among([RML, RELAYED], "latency", 64, stretch=2).items()
+            for name, contender in among([RML, CHANNEL, RELAYED], "latency", 64, stretch=2).items()
         },
-        [ratio(figure, RML, RELAYED, "<=", 1) for figure in ("median us", "mean us")],
+        [
+            ratio(figure, ours, theirs, "<=", 1)
+            for ours, theirs in ((RML, RELAYED), (CHANNEL, RML))
+            for figure in ("median us", "mean us")
+        ],
         rounds=3,
     ),
     "crowd": Case(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 from rml import limits
 from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
 from rml.client.faces import blocking, thread_wait
-from rml.client.faces.blocking import Client, Conduit, Group, Region, Request
+from rml.client.faces.blocking import Channel, Client, Conduit, Group, Region, Request
 from rml.errors import (
     AccessDenied,
     Cancelled,
@@ -36,6 +36,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AccessDenied",
     "Cancelled",
+    "Channel",
     "Client",
     "CloseTimeout",
     "Closed",

@@ -6,9 +6,9 @@ from rml import limits
 from rml.client.faces import task_wait
 from rml.client.faces.asyncio_loop import Loop
 from rml.client.faces.awaitables import opens
-from rml.client.faces.awaiting import Client, Conduit, Group, Region, Request, wait_any
+from rml.client.faces.awaiting import Channel, Client, Conduit, Group, Region, Request, wait_any
 
-__all__ = ["Client", "Conduit", "Group", "Region", "Request", "connect", "wait_any"]
+__all__ = ["Channel", "Client", "Conduit", "Group", "Region", "Request", "connect", "wait_any"]
 
 
 @opens

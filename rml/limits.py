@@ -8,8 +8,8 @@ MIB = 1 << 20
 GIB = 1 << 30
 
 # Formats. A change to one that an older reader would misread needs a new number.
-WIRE_VERSION = 2  # frames and the control plane
-RING_VERSION = 2  # the attach handshake and the shared segment
+WIRE_VERSION = 3  # frames and the control plane
+RING_VERSION = 3  # the attach handshake and the shared segment
 KEY_VERSION = 1  # region keys
 
 NAME_LENGTH = 255
@@ -183,6 +183,27 @@ GROUP_SIZE = 1 << 20
 REMINDER = 0.1  # seconds between a member's asking for a reminder and its getting it
 ANSWER_PATIENCE = 5  # reminders, after which a root goes on without an answer that it can spare
 REGION_SIZE = 1024 * GIB
+
+# Channels.
+CHANNELS = 1024  # that one client has
+CHANNEL_SMALL = 64 * KIB  # a message up to this size is one frame
+CHANNEL_UNASKED = 2 * MIB  # and up to this it travels before a receive has asked for it
+CHANNEL_WINDOW = 8 * MIB  # of messages that their receiver has not taken
+CHANNEL_OVERHEAD = 256  # what each counts for beyond its size
+CHANNEL_RING = 1 * MIB  # each way, within a node
+CHANNEL_RING_PIECE = 128 * KIB
+CHANNEL_OFFERS = 512  # messages that a neighbour may copy for itself; further ones go by the ring
+CHANNEL_PIECE = 256 * KIB  # between nodes
+CHANNEL_LARGE_FRAMES = 4  # that a provider holds for one channel
+CHANNEL_FRAMES = 32  # likewise, of any size
+CHANNEL_SPARE_FRAMES = 8  # beyond those, that carry no data
+CHANNEL_RECEIVES = 256  # buffers that an endpoint posts
+CHANNEL_BUFFERS = 4096  # that it has in all
+CHANNEL_WORDS = 2 * KIB  # that one end says to the other through the daemons
+CHANNEL_CHECK = 0.1  # of the peer time-out, between two looks at a silent channel
+CHANNEL_CHECKS = 6  # in a row that find something wrong, and so end it
+CHANNEL_LAST_FRAMES = 0.05  # seconds of silence, after which a peer that has gone sends no more
+LISTED_CHANNELS = 1000  # in a status
 
 # Credit. The overheads are what the daemon's own records of an item cost.
 BATCH_OVERHEAD = 256

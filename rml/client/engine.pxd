@@ -1,5 +1,7 @@
 cimport cython
+from libc.stdint cimport uint64_t
 
+from rml.client.channels.table cimport Channels
 from rml.client.core.guard cimport Guard
 from rml.client.core.operation cimport Agenda, Operation
 from rml.client.core.port cimport Port
@@ -29,6 +31,7 @@ cdef class Engine:
     cdef readonly Sender sender
     cdef readonly Receiver receiver
     cdef readonly Sources sources
+    cdef readonly Channels channels
     cdef readonly object events, regions, transfers, groups
     cdef readonly dict handlers
     cdef public Operation last_flush
@@ -49,6 +52,9 @@ cdef class Engine:
     cpdef Receive post(self, Receive receive)
     cpdef bint expects_news(self) except -1
     cpdef advance(self)
+    cdef _advance(self, bint channels)
+    cdef bint has_channels(self) noexcept
+    cdef bint arm(self, uint64_t seen) except -1
     cdef _catch_up(self)
     cdef _read_mail(self)
     cdef _read_notices(self, long left)

@@ -7,6 +7,8 @@ A waiter calls `enter`, begins operations or advances them, and then calls `leav
 from collections.abc import Callable
 
 from rml import address, errors, limits
+from rml.client.channels.end import End
+from rml.client.channels.table import Channels
 from rml.client.core import state
 from rml.client.core.hints import Inspect
 from rml.client.core.operation import Operation
@@ -51,6 +53,7 @@ class Engine:
         self.events = Events(session, self.receiver, self.sources)
         self.transfers = Transfers(session, self.staging, self.regions)
         self.groups = Groups(Post(session, self.sender, self.receiver))
+        self.channels = Channels(session)
         self.last_flush: Operation | None = None  # that of `close`
         self._in_step = False  # so an error that leaves it set has cut one short
         self._notices = NoteReader(limits.CALL_SIZE)
@@ -100,7 +103,7 @@ class Engine:
             or takings.owes
             or not self.port.is_quiet()
         ):
-            self.advance()
+            self._advance(False)  # a channel's next message may yet find its receive
         elif self.life.state is OPEN:
             return
         self.refuse()
@@ -157,7 +160,18 @@ class Engine:
         self.admit()
         self.groups.call_off(name, text)
 
+    def open_channel(self, node: str, name: str, single_copy: bool) -> End:
+        self.admit()
+        return self.channels.open(node, name, single_copy)
+
     # Making progress.
+
+    def has_channels(self) -> bool:
+        return self.channels.poller is not None and self.life.state.attached
+
+    def arm(self, seen: int) -> bool:
+        """Asks to be woken. False if there is news."""
+        return self.port.arm(seen) and (not self.has_channels() or self.channels.arm())
 
     def expects_news(self) -> bool:
         if not self.life.state.attached:
@@ -166,6 +180,9 @@ class Engine:
         return self.agenda.unfinished + takings.uncollected > 0 or self.port.owes_notes()
 
     def advance(self) -> None:
+        self._advance(self.channels.poller is not None)
+
+    def _advance(self, channels: bool) -> None:
         if self.life.state.attached:
             if self.staging.blocked() or not self.port.is_quiet():
                 hung_up = self.port.hung_up()
@@ -176,6 +193,10 @@ class Engine:
                 self._in_step = True
                 self._read_mail()
                 self._in_step = False
+        if channels and self.life.state.attached:
+            self._in_step = True
+            self.channels.advance()
+            self._in_step = False
         if self.agenda.callbacks:
             self.agenda.run_callbacks()
 
@@ -210,6 +231,8 @@ class Engine:
 
     def woken(self) -> None:
         """Reads the doorbells, and so learns if the daemon has gone."""
+        if self.has_channels():
+            self.channels.woken()
         if self.life.state.attached and not self.port.read_doorbells():
             self._catch_up()
             self._daemon_gone()
@@ -242,6 +265,8 @@ class Engine:
             self.session.notes.backlog.clear()
             self.receiver.mail.streams.clear()
         self._post_unsent()
+        if self.life.state.attached:
+            self.channels.part(CLOSED)
         if self.life.state.before_parting:
             self.port.count_take_back()
         if self.life.move(Change.PART) and self.session.mailbox_stays:
@@ -270,6 +295,7 @@ class Engine:
         self.session.segment.forget_socket()
         self.life.move(change, text)
         self.session.shut_down()
+        self.channels.clear(kind, text)
         for operation in reversed(self.agenda.pending()):
             operation.fail(kind(text))
         for holder in (*self.receiver.lanes, self.receiver.takings, self.regions):
@@ -286,6 +312,7 @@ class Engine:
             for operation in self.agenda.pending():
                 operation.drop(errors.Closed(text))
             self.agenda.callbacks.clear()
+        self.channels.forked()
 
 
 def _handlers(engine: Engine) -> dict[int, Callable[..., None]]:
@@ -305,4 +332,8 @@ def _handlers(engine: Engine) -> dict[int, Callable[..., None]]:
         Notice.FORMED: engine.groups.on_formed,
         Notice.DEPARTED: engine.groups.on_departed,
         Notice.REMINDER: engine.groups.on_reminder,
+        Notice.INTRODUCED: engine.channels.on_introduced,
+        Notice.SAID: engine.channels.on_said,
+        Notice.ASKED: engine.channels.on_asked,
+        Notice.ENDED: engine.channels.on_ended,
     }

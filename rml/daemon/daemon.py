@@ -79,6 +79,7 @@ class Daemon:
             "node": name,
             "message_limit": settings.message_limit,
             "hot_window": settings.hot_window,
+            "peer_timeout": settings.peer_timeout,
             "providers": self._providers(),
             "known_providers": sorted(known_names()),
         }

@@ -21,6 +21,7 @@ class Command(IntEnum):
     REAP, WANTS, HAND_BACK, PURGE, ACCEPT, UNMATCHED, CONSUMED, DISCARD = range(30, 38)
     EXPOSE, WITHDRAW, PUT, GET, ATOMIC, ABANDON, FENCE = range(40, 47)
     WATCH, UNWATCH, JOIN, CALL_OFF, FINISHED, REMIND, SPOIL, LEAVE = range(50, 58)
+    CHANNEL, SAY, CHECK, END = range(60, 64)
 
 
 class Notice(IntEnum):
@@ -30,6 +31,7 @@ class Notice(IntEnum):
     WINDOW, FAILED, SEEK, COPIED = range(110, 114)
     WANTS, WITHDRAWN, PIECE, SLOW = range(120, 124)
     FORMED, DEPARTED, REMINDER = range(130, 133)
+    INTRODUCED, SAID, ASKED, ENDED = range(140, 144)
 
 
 LAYOUTS: dict[int, struct.Struct] = {

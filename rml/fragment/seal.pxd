@@ -27,3 +27,16 @@ cdef class Direction:
     cpdef seal(self, Header header, body, tail, bytes way, Odometer odometer, Draft into)
     @cython.locals(tail=long, reading=uint64_t, number=uint64_t)
     cpdef open(self, Header header, Span frame, bytes way, Draft into)
+
+
+@cython.final
+cdef class OrderedSeal:
+    cdef bytes _secret
+    cdef object _shielded, _key
+    cdef Odometer _odometer
+    cdef long _key_number
+
+    @cython.locals(reading=uint64_t, number=long)
+    cdef bytes _next_nonce(self, uint64_t size)
+    cpdef seal(self, clear, into)
+    cpdef open(self, sealed, into)

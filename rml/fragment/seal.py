@@ -1,6 +1,7 @@
 """The secrets of a pair of nodes: the token in each frame, and the seal."""
 
 import hmac
+from collections.abc import Callable
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -22,6 +23,11 @@ def _nonce(reading: int, part: int) -> bytes:
     _scratch.clear().put_word(reading)
     _scratch.put_word(part)
     return _scratch.span().copy(0, _NONCE_SIZE)
+
+
+def _cipher(secret: bytes, number: int, pair: bytes) -> AESGCM:
+    purpose = b"rml seal" + number.to_bytes(8, "little") + pair
+    return AESGCM(hmac.digest(secret, purpose, "sha256"))
 
 
 class Odometer:
@@ -55,14 +61,11 @@ class Direction:
         return hmac.digest(self._secret, purpose + self._pair, "sha256")
 
     def _key(self, number: int) -> AESGCM:
-        return AESGCM(self._derive(b"rml seal" + number.to_bytes(8, "little")))
+        return _cipher(self._secret, number, self._pair)
 
     def _use(self, number: int, cipher: AESGCM) -> None:
-        self._key_number, self._seal, self._unseal = (
-            number,
-            cipher.encrypt_into,
-            cipher.decrypt_into,
-        )
+        self._key_number = number
+        self._seal, self._unseal = cipher.encrypt_into, cipher.decrypt_into
 
     def seal(
         self, header: Header, body: Bytes, tail: Bytes, way: bytes, odometer: Odometer, into: Draft
@@ -107,3 +110,31 @@ class Direction:
             raise MalformedFrame("its seal is broken") from None
         if other is not None:
             self._use(number, other)
+
+
+class OrderedSeal:
+    """For frames that are opened once each, in their order. Both ends count, so no nonce travels."""
+
+    def __init__(self, secret: bytes, shielded: Callable[..., AESGCM]) -> None:
+        self._secret = secret
+        self._shielded = shielded  # makes a call that runs bytecode
+        self._odometer = Odometer()
+        self._key_number = -1
+
+    def _next_nonce(self, size: int) -> bytes:
+        reading = self._odometer.advance(size)
+        if (number := reading // KEY_LIFE) != self._key_number:
+            self._key = self._shielded(_cipher, self._secret, number, b"")
+            self._key_number = number
+        return _nonce(reading, _FOR_BODY)
+
+    def seal(self, clear: memoryview, into: memoryview) -> None:
+        nonce = self._next_nonce(len(clear))
+        self._key.encrypt_into(nonce, clear, None, into)
+
+    def open(self, sealed: memoryview, into: memoryview) -> None:
+        nonce = self._next_nonce(len(into))
+        try:
+            self._key.decrypt_into(nonce, sealed, None, into)
+        except InvalidTag:
+            raise ValueError("a frame's seal is broken") from None

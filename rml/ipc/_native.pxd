@@ -23,6 +23,7 @@ cdef extern from "ring.h" nogil:
     bint bell_arm(Bell bell, uint64_t seen)
     bint ring_has_data(Ring ring)
     uint64_t ring_pending(Ring ring)
+    bint ask_for_room(Ring ring, uint64_t needed)
     char *ring_reserve(Ring ring, Record record)
     void ring_commit(Ring ring, uint64_t size)
     int ring_peek(Ring ring, Record *record, char **payload) except -1

@@ -7,6 +7,7 @@ membership (`take_news`). After any of that, and after a client's work, they cal
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rml.protocol.channels import Channels
 from rml.protocol.dispatch import Dispatcher, Handlers
 from rml.protocol.fates import Fates
 from rml.protocol.flows.post import PostOffice
@@ -45,6 +46,7 @@ class Node:
         self.initiator = Initiator(network)
         self.watches = Watches(network, self.office.flows)
         self.groups = Groups(network, self.office.flows)
+        self.channels = Channels(network, self.watches)
         self.tunnels = Tunnels(network)
         self.rendezvous = Rendezvous(network)
         self._fates = Fates(network, self.watches)
@@ -77,6 +79,11 @@ class Node:
             Call.UNFIT: self.groups.unfit,
             Call.DEPARTED: self.groups.departed,
             Call.BOWED_OUT: self.groups.bowed_out,
+            Call.KNOCK: self.channels.knock,
+            Call.INTRODUCED: self.channels.introduced,
+            Call.SAID: self.channels.said,
+            Call.CHECK: self.channels.checked,
+            Call.ENDED: self.channels.ended,
         }
         self.dispatcher = Dispatcher(network.name, self.regions, handlers)
         self.plane = DataPlane(network, self.dispatcher, self.take_news)
@@ -89,6 +96,7 @@ class Node:
             self.office.node_changed(name)
             self.watches.node_changed(name)
             self.groups.node_changed(name)
+            self.channels.node_changed(name)
             self._greeting.within(network.peer_timeout / 10)
 
     def _greet_parent(self) -> None:

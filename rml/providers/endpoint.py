@@ -3,20 +3,26 @@
 import errno
 import logging
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Self
 
 from rml import limits
 from rml.address import format_host_port, provider_name
-from rml.errors import Closed
+from rml.errors import Closed, DeliveryError
 from rml.providers.conveyor import Conveyor
 from rml.providers.destinations import Destination
 from rml.providers.memory import Buffer, Registrar
 from rml.providers.offers import Site, Unusable
-from rml.providers.opening import hang_up, open_on_first_free, quieten
+from rml.providers.opening import (
+    hang_up,
+    idle_readiness,
+    open_for_frames,
+    open_on_first_free,
+    quieten,
+)
 from rml.providers.pyfabric.info import MemoryMode, parse_sockaddr
 from rml.providers.pyfabric.library import FabricError
 from rml.providers.pyfabric.objects import Access, AddressVector, Domain, Fabric
-from rml.providers.pyfabric.port import count_ready
 from rml.providers.request import FabricRequest
 from rml.providers.transfers import Done
 
@@ -63,32 +69,33 @@ class Endpoint(Conveyor):
         self._small: Buffer | None = None
 
     def _open(self, ports: Iterable[int]) -> None:
-        endpoint, self._queue = open_on_first_free(self._site, self._domain, self._vector, ports)
+        endpoint, self._queue = open_on_first_free(
+            self._site.host, ports, partial(open_for_frames, self._site, self._domain, self._vector)
+        )
         self._registrar.use_endpoint(endpoint)
         if self._small is None:
             size = limits.SMALL_BUFFERS * limits.SMALL_FRAME
             self._small = Buffer(self._registrar, size, Access.SEND)
-        self._port.attach(endpoint, self._queue, self._small.pointer, self._small.descriptor())
-
+        self._port.attach(endpoint, self._queue)
+        self._port.divide(self._small.pointer, self._small.descriptor())
         self._attached = True
 
         self.address = endpoint.address()
         self._bound = bound = parse_sockaddr(self.address) if self._site.host else None
         self.where = format_host_port(*bound) if bound else self._vector.format(self.address)
         self.wait_fd = self._queue.wait_fd() if self._site.quirks.waitable else None
-        self._ready_when_idle = self._measure_idle_readiness()
+        self._ready_when_idle = idle_readiness(self._port, self._queue, self.wait_fd)
         self._receive.settle()
         self._broken = False
 
-    def _measure_idle_readiness(self) -> int:
-        """Some providers never clear their CQ's signal: set it now, and see whether it stays."""
-        if self.wait_fd is None:
-            return 0
-        self._queue.signal()
-        for _ in range(3):  # each of the provider's layers may need a turn
-            self._port.poll()
-            self._port.may_sleep()
-        return min(count_ready(self.wait_fd), 1)
+    def for_clients(self) -> tuple[str, str, str | None, int, int]:
+        """Where a client opens an endpoint of its own: as the arguments of a `TaggedEndpoint`."""
+        if self._site.quirks.daemon_only:
+            raise DeliveryError(
+                f"a channel cannot use {self.name}, which never opens in a client: "
+                f"{self._site.quirks.only_when_named}; use mail, or another provider"
+            )
+        return self.name, self.domain, self._site.host, self._ports[0], self._ports[-1]
 
     # Peers
 

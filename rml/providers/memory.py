@@ -81,9 +81,11 @@ class Registrar:
         try:
             check(lib.fi_mr_bind(region, endpoint.fid, 0), "fi_mr_bind", endpoint.provider)
             check(lib.fi_mr_enable(region), "fi_mr_enable", endpoint.provider)
-        except FabricError:
+        except FabricError as error:
             self.close_region(region)
-            raise
+            raise FabricError(
+                error.call, endpoint.provider, error.code, memlock_advice(error.code)
+            ) from None
 
     def close_region(self, region: CData) -> None:
         if result := lib.fi_close(ffi.cast(_FID, region)):
@@ -143,8 +145,12 @@ class Registration:
 class Buffer:
     """Memory of our own for frames. It takes no space until it is written to."""
 
-    def __init__(self, registrar: Registrar, size: int, access: Access) -> None:
-        self._map = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    def __init__(
+        self, registrar: Registrar, size: int, access: Access, forks: bool = False
+    ) -> None:
+        """If the process `forks`, a write must not move a page from under the card."""
+        shared = forks and registrar.registers_local
+        self._map = mmap.mmap(-1, size, flags=mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE)
         self.view = memoryview(self._map)
         self.pointer = ffi.from_buffer(self.view)
         self._registration = None

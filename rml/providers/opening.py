@@ -4,32 +4,45 @@ import errno
 import os
 import socket
 import time
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import ExitStack, suppress
+from typing import TypeVar
 
 from rml import limits
 from rml.providers.offers import Site, Unusable, version
 from rml.providers.pyfabric.library import FabricError
 from rml.providers.pyfabric.objects import AddressVector, CompletionQueue, Domain, RawEndpoint
-from rml.providers.pyfabric.port import Port
+from rml.providers.pyfabric.port import Port, count_ready
+from rml.providers.sockets import plain
+
+T = TypeVar("T")
 
 _IP = (socket.AF_INET, socket.AF_INET6)
 _QUIET_TIME = 0.005
 
 
-def open_on_first_free(
-    site: Site, domain: Domain, vector: AddressVector, ports: Iterable[int]
-) -> tuple[RawEndpoint, CompletionQueue]:
-    """Port 0 is any. Closing the queue closes the endpoint too."""
+def open_on_first_free(host: str | None, ports: Iterable[int], open_at: Callable[[int], T]) -> T:
+    """Port 0 is any."""
     for port in ports:
-        if port and site.host and not _is_free(site.host, port):
+        if port and host and not _is_free(host, port):
             continue
         try:
-            return _open(site, domain, vector, port)
+            return open_at(port)
         except FabricError as error:
             if error.code != errno.EADDRINUSE:
                 raise
     raise Unusable("every port of --fabric-ports is in use: widen the range")
+
+
+def idle_readiness(port: Port, queue: CompletionQueue, wait_fd: int | None) -> int:
+    """Some providers never clear their CQ's signal: set it now, and see whether it stays."""
+    if wait_fd is None:
+        return 0
+    queue.signal()
+    for _ in range(3):  # each of the provider's layers may need a turn
+        port.poll()
+        port.may_sleep()
+    return min(count_ready(wait_fd), 1)
 
 
 def hang_up(own: tuple[str, int], peers: Container[tuple[str, int] | None]) -> None:
@@ -40,15 +53,10 @@ def hang_up(own: tuple[str, int], peers: Container[tuple[str, int] | None]) -> N
             try:
                 if borrowed.proto != socket.IPPROTO_TCP or borrowed.family not in _IP:
                     continue
-                if _plain(borrowed.getsockname()) == own or _plain(borrowed.getpeername()) in peers:
+                if plain(borrowed.getsockname()) == own or plain(borrowed.getpeername()) in peers:
                     borrowed.shutdown(socket.SHUT_RDWR)
             finally:
                 borrowed.detach()
-
-
-def _plain(address: tuple[str, int]) -> tuple[str, int]:
-    """Without IPv6's scope."""
-    return address[0].partition("%")[0], address[1]
 
 
 def quieten(port: Port) -> None:
@@ -75,9 +83,10 @@ def _is_free(host: str, port: int) -> bool:
     return True
 
 
-def _open(
+def open_for_frames(
     site: Site, domain: Domain, vector: AddressVector, port: int
 ) -> tuple[RawEndpoint, CompletionQueue]:
+    """Closing the queue closes the endpoint too."""
     info = site.offer(port)
     if info is None:
         raise Unusable(f"it is no longer available on {site.host or domain.info.domain}")

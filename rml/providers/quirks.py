@@ -38,6 +38,8 @@ class Quirks:
     # Whoever reaches the port can send one, and no guard page helps: the next lands further on.
     overruns_from: tuple[int, int] | None = None
     aborts: bool = False  # the process, on a send to a dead peer
+    # It never opens in a client, for the reason in `only_when_named`.
+    daemon_only: bool = False
     never: str = ""  # why it is not opened even then
     waitable: bool = False  # its CQ has a descriptor that is worth sleeping on
     longest_sleep: float = 0.002
@@ -74,14 +76,16 @@ _TCP = Quirks(
 _RXM_ORDER = (2, 0)  # shm's and efa's too
 _RXM_OVERRUNS = (2, 0)
 _TCP_RXM = replace(_TCP, rank=71, minimum_before_enable=_RXM_ORDER, overruns_from=_RXM_OVERRUNS)
-_ABORTS = "a send to a dead peer aborts the daemon"
+_ABORTS = "a send to a dead peer aborts the process"
 
 # By the name that libfabric reports.
 _TABLE = {
     "cxi": Quirks(10, waitable=True),
     "efa": Quirks(11, minimum_before_enable=_RXM_ORDER),
     "opx": Quirks(
-        12, only_when_named="rml has not been fitted to its buffers, and may crash on it"
+        12,
+        only_when_named="rml has not been fitted to its buffers, and may crash on it",
+        daemon_only=True,
     ),
     "verbs;ofi_rxm": Quirks(
         20,
@@ -92,12 +96,13 @@ _TABLE = {
         never_reconnects=True,
         quiet_before_close=True,
     ),
-    "psm3": Quirks(30, only_when_named=_ABORTS, aborts=True),
-    "psm2": Quirks(31, only_when_named=_ABORTS, aborts=True),
+    "psm3": Quirks(30, only_when_named=_ABORTS, aborts=True, daemon_only=True),
+    "psm2": Quirks(31, only_when_named=_ABORTS, aborts=True, daemon_only=True),
     "shm": Quirks(
         60,
         hardware=False,
         only_when_named="it must be polled, and a killed peer can block it",
+        daemon_only=True,
         one_host=True,
         safe_virtual_addresses=False,
         minimum_before_enable=_RXM_ORDER,
@@ -113,6 +118,7 @@ _TABLE = {
         waitable=False,
         longest_sleep=0.002,
         only_when_named="it repeats tcp;ofi_rxm",
+        daemon_only=True,
     ),
     "sockets": replace(
         _TCP,
@@ -122,9 +128,16 @@ _TABLE = {
         waitable=False,
         longest_sleep=0.002,
         only_when_named="it is slow, and junk on its port makes it spin",
+        daemon_only=True,
     ),
 }
-_RXD = Quirks(90, "ethernet", hardware=False, only_when_named="one stray datagram crashes it")
+_RXD = Quirks(
+    90,
+    "ethernet",
+    hardware=False,
+    only_when_named="one stray datagram crashes it",
+    daemon_only=True,
+)
 # Nobody has seen where it listens, or what a dead peer does to it.
 _UNKNOWN = Quirks(only_when_named="rml has not been tried on it")
 _LAYERED = replace(_UNKNOWN, rank=95, hardware=False)
@@ -133,6 +146,11 @@ _UNTRIED_SOFTWARE = {"lnx", "ofi_mrail", "udp"}
 
 def known_names() -> set[str]:
     return {provider_name(name) for name in _TABLE} | {"udp;ofi_rxd"}
+
+
+def library_names(name: str) -> list[str]:
+    """What one libfabric or another calls the provider that rml calls `name`."""
+    return [each for each in _TABLE if provider_name(each) == name] or [name]
 
 
 def quirks_of(library_name: str) -> Quirks:

@@ -19,6 +19,7 @@ WELCOME = {
     "name": "x",
     "message_limit": limits.MESSAGE_LIMIT,
     "hot_window": 0.0,
+    "peer_timeout": 15.0,
     "providers": [],
     "known_providers": [],
     "tight": False,

@@ -28,6 +28,7 @@ class Sessions:
     def __init__(self, host):
         self._host, self._world = host, host.world
         welcome = {"node": host.name, "providers": [], "known_providers": [], "hot_window": 0}
+        welcome["peer_timeout"] = host.node.network.peer_timeout
         self._clients = Clients(
             host.node,
             self,

@@ -29,6 +29,9 @@ cdef class Buffer:
     cdef size_t address(self) noexcept
     cdef void read(self, char *target, Py_ssize_t size) noexcept
     cdef void _read(self, char *target, Py_ssize_t size) noexcept nogil
+    cdef char *pass_over(self, Py_ssize_t size) noexcept
+    cdef bytes allocate(self, Py_ssize_t size)
+    cdef int fill_at(self, Py_ssize_t offset, Buffer source) except -1
     cdef void fill(self, Buffer source, Py_ssize_t size) noexcept
     cdef int write(self, Py_ssize_t offset, data) except -1
     cpdef bytes copy(self, Py_ssize_t size)

@@ -166,6 +166,23 @@ cdef class Buffer:
                 index, offset = index + 1, 0
         self._part, self._offset = index, offset
 
+    cdef char *pass_over(self, Py_ssize_t size) noexcept:
+        """Where its next bytes lie, for one that is in one piece."""
+        self._offset += size
+        return self.start + self._offset - size
+
+    cdef bytes allocate(self, Py_ssize_t size):
+        """Holds new bytes, which are to be filled before anyone sees them."""
+        data = fresh_bytes(size)
+        self.hold(data)
+        return data
+
+    cdef int fill_at(self, Py_ssize_t offset, Buffer source) except -1:
+        if source.size > self.size - offset:
+            raise ValueError("a message is longer than it said")
+        copy_bytes(self.start + offset, source.start, source.size)
+        return 0
+
     cdef void fill(self, Buffer source, Py_ssize_t size) noexcept:
         """With the first bytes of `source`. Both are in one piece, and that long."""
         copy_bytes(self.start, source.start, size)

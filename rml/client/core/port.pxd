@@ -8,6 +8,7 @@ from rml.ipc.notes cimport NoteWriter
 cdef extern from "words.h" nogil:
     uint64_t load_word(uint64_t *word)
     void store_word(uint64_t *word, uint64_t value)
+    bint clear_word(uint64_t *word, uint64_t expected)
     void fence()
     void bell_disarm(Bell bell)
     int64_t kernel_tick()
@@ -70,4 +71,6 @@ cdef class Port:
     cdef uint64_t rings(self) noexcept
     cdef bint arm(self, uint64_t seen) noexcept
     cdef void disarm(self) noexcept
+    cdef void expect(self, uint64_t seen, bint for_mail) noexcept
+    cdef bint has_news(self) noexcept nogil
     cdef bint spin(self, uint64_t seen, bint for_mail, double seconds) noexcept

@@ -43,9 +43,7 @@ cdef Buffer held(memory):
 
 
 cdef bint has_news(void *port) noexcept nogil:
-    if (<Port>port)._for_mail and ring_has_data((<Port>port)._mail):
-        return True
-    return bell_count((<Port>port)._bell) != (<Port>port)._seen
+    return (<Port>port).has_news()
 
 
 cdef bint at_once(void *nothing) noexcept nogil:
@@ -237,10 +235,19 @@ cdef class Port:
     cdef void disarm(self) noexcept:
         bell_disarm(self._bell)
 
-    cdef bint spin(self, uint64_t seen, bint for_mail, double seconds) noexcept:
-        """Polls until the bell rings. Mail shows a little sooner in its ring than on the bell."""
-        cdef bint news
+    cdef void expect(self, uint64_t seen, bint for_mail) noexcept:
         self._seen, self._for_mail = seen, for_mail
+
+    cdef bint has_news(self) noexcept nogil:
+        """Mail shows a little sooner in its ring than on the bell."""
+        if self._for_mail and ring_has_data(self._mail):
+            return True
+        return bell_count(self._bell) != self._seen
+
+    cdef bint spin(self, uint64_t seen, bint for_mail, double seconds) noexcept:
+        """Polls until the bell rings."""
+        cdef bint news
+        self.expect(seen, for_mail)
         with nogil:
             news = spin_until(has_news, <void *>self, <int64_t>(seconds * 1e9))
         return news

@@ -14,7 +14,7 @@ cdef class Session:
     cdef readonly object connection, segment, words, shielded
     cdef readonly str node, name, address, gone
     cdef readonly Py_ssize_t message_limit
-    cdef readonly double hot_window
+    cdef readonly double hot_window, peer_timeout
     cdef readonly list providers, known_providers
     cdef public bint tight, mailbox_stays, held_up
     cdef public uint64_t withdrawals

@@ -44,6 +44,7 @@ class Session:
         self.address = f"{self.node}/{self.name}"
         self.message_limit: int = welcome["message_limit"]
         self.hot_window: float = welcome["hot_window"]
+        self.peer_timeout: float = welcome["peer_timeout"]
         self.providers = [ProviderInfo.of(*fields) for fields in welcome["providers"]]
         self.known_providers: list[str] = welcome["known_providers"]  # open here or not
         self.tight: bool = welcome["tight"]  # the daemon is short of room, so new routes wait

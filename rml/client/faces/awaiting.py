@@ -18,6 +18,7 @@ from rml.client.core.hints import Data, Inspect, Readable, Seconds, Writable
 from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
 from rml.client.faces import calls, face
 from rml.client.faces.awaitables import Repeating, opens  # async only
+from rml.client.faces.channel import BaseChannel
 from rml.client.faces.task_wait import wait_for_any
 from rml.formats import objects
 from rml.formats.notes import Command
@@ -102,6 +103,67 @@ class Group(face.BaseGroup):
         return await self._waiter.run[timeout, self._team.allgather, data]
 
 
+class Channel(BaseChannel):
+    async def send(self, tag: int, data: Data, timeout: Seconds = None) -> None:
+        """Returns when the buffer is free. A large message may wait for its receive."""
+        await self._run[timeout, self._send, tag, data]
+
+    async def send_obj(self, tag: int, obj: object, timeout: Seconds = None) -> None:
+        await self.send(tag, objects.encode(obj), timeout)
+
+    def isend(self, tag: int, data: Data) -> Request[None]:
+        return self._hold[Request, self, self._send, tag, data]
+
+    async def recv(
+        self, tag: int | None = None, timeout: Seconds = None, *, copy: bool = True
+    ) -> Message:
+        """Takes the oldest message that matches. Without `copy` its data is a read-only view."""
+        return await self._run[timeout, self._receive, tag, None, copy, False]
+
+    async def recv_into(
+        self, buffer: Writable, tag: int | None = None, timeout: Seconds = None
+    ) -> Envelope:
+        if buffer is None:
+            arguments.writable(buffer)  # which says what is wrong
+        return await self._run[timeout, self._receive, tag, buffer, True, False]
+
+    def irecv(self, tag: int | None = None, into: Writable | None = None) -> Request[Any]:
+        """Its result is a Message, or with `into` an Envelope."""
+        return self._hold[Request, self, self._receive, tag, into, True, False]
+
+    async def probe(self, tag: int | None = None, timeout: Seconds = 0) -> Envelope | None:
+        """The next match, which stays in the channel; None if there is none in time."""
+        with contextlib.suppress(errors.Timeout):
+            found: Envelope = await self._run[timeout, self._receive, tag, None, True, True]
+            return found
+        return None
+
+    async def flush(self, timeout: Seconds = None) -> None:
+        """Returns when earlier messages are on the peer's node."""
+        await self._run[timeout, self._end.flush]
+
+    async def close(self, timeout: Seconds = limits.CLOSE_TIMEOUT) -> None:
+        """Flushes, and ends the channel. Raises if messages are unconfirmed."""
+        seconds = arguments.seconds(timeout)
+        try:
+            if self.closed:
+                self._raise_untold()
+            else:
+                await self._run[seconds, self._end.close]
+        except errors.Timeout:
+            raise self._end.close_timeout(seconds) from None
+        finally:
+            self.abort()
+
+    aclose = close  # async only
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        await self.close() if face.ends_well(error) else self.abort()
+
+
 class Client(_Outlet, face.BaseClient):
     async def flush(self, address: str | None = None, timeout: Seconds = None) -> None:
         """Returns when earlier messages and puts are on their nodes."""
@@ -176,6 +238,21 @@ class Client(_Outlet, face.BaseClient):
     ) -> Conduit:
         chosen = calls.choose_providers(self._session, provider, include, exclude, transport)
         return Conduit(self, chosen)
+
+    @opens  # async only
+    async def channel(
+        self, peer: str, timeout: Seconds = None, *, single_copy: bool = True
+    ) -> Channel:
+        """Returns when `peer` has opened one to this client."""
+        channel = Channel(self, peer, bool(single_copy), timeout)
+        try:
+            await self._waiter.result[channel._end.introduction, timeout]
+            await self._waiter.result[channel._end.opening, channel._connect()]
+            channel._opened()
+        except BaseException:
+            channel.abort()
+            raise
+        return channel
 
     async def trace(
         self, node: str, provider: str | None = None, timeout: Seconds = None

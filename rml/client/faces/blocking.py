@@ -14,6 +14,7 @@ from rml.client.core import arguments
 from rml.client.core.hints import Data, Inspect, Readable, Seconds, Writable
 from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
 from rml.client.faces import calls, face
+from rml.client.faces.channel import BaseChannel
 from rml.client.faces.thread_wait import wait_for_any
 from rml.formats import objects
 from rml.formats.notes import Command
@@ -81,6 +82,65 @@ class Group(face.BaseGroup):
 
     def allgather(self, data: Data, timeout: Seconds = None) -> list[bytes]:
         return self._waiter.run[timeout, self._team.allgather, data]
+
+
+class Channel(BaseChannel):
+    def send(self, tag: int, data: Data, timeout: Seconds = None) -> None:
+        """Returns when the buffer is free. A large message may wait for its receive."""
+        self._run[timeout, self._send, tag, data]
+
+    def send_obj(self, tag: int, obj: object, timeout: Seconds = None) -> None:
+        self.send(tag, objects.encode(obj), timeout)
+
+    def isend(self, tag: int, data: Data) -> Request[None]:
+        return self._hold[Request, self, self._send, tag, data]
+
+    def recv(
+        self, tag: int | None = None, timeout: Seconds = None, *, copy: bool = True
+    ) -> Message:
+        """Takes the oldest message that matches. Without `copy` its data is a read-only view."""
+        return self._run[timeout, self._receive, tag, None, copy, False]
+
+    def recv_into(
+        self, buffer: Writable, tag: int | None = None, timeout: Seconds = None
+    ) -> Envelope:
+        if buffer is None:
+            arguments.writable(buffer)  # which says what is wrong
+        return self._run[timeout, self._receive, tag, buffer, True, False]
+
+    def irecv(self, tag: int | None = None, into: Writable | None = None) -> Request[Any]:
+        """Its result is a Message, or with `into` an Envelope."""
+        return self._hold[Request, self, self._receive, tag, into, True, False]
+
+    def probe(self, tag: int | None = None, timeout: Seconds = 0) -> Envelope | None:
+        """The next match, which stays in the channel; None if there is none in time."""
+        with contextlib.suppress(errors.Timeout):
+            found: Envelope = self._run[timeout, self._receive, tag, None, True, True]
+            return found
+        return None
+
+    def flush(self, timeout: Seconds = None) -> None:
+        """Returns when earlier messages are on the peer's node."""
+        self._run[timeout, self._end.flush]
+
+    def close(self, timeout: Seconds = limits.CLOSE_TIMEOUT) -> None:
+        """Flushes, and ends the channel. Raises if messages are unconfirmed."""
+        seconds = arguments.seconds(timeout)
+        try:
+            if self.closed:
+                self._raise_untold()
+            else:
+                self._run[seconds, self._end.close]
+        except errors.Timeout:
+            raise self._end.close_timeout(seconds) from None
+        finally:
+            self.abort()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.close() if face.ends_well(error) else self.abort()
 
 
 class Client(_Outlet, face.BaseClient):
@@ -157,6 +217,18 @@ class Client(_Outlet, face.BaseClient):
     ) -> Conduit:
         chosen = calls.choose_providers(self._session, provider, include, exclude, transport)
         return Conduit(self, chosen)
+
+    def channel(self, peer: str, timeout: Seconds = None, *, single_copy: bool = True) -> Channel:
+        """Returns when `peer` has opened one to this client."""
+        channel = Channel(self, peer, bool(single_copy), timeout)
+        try:
+            self._waiter.result[channel._end.introduction, timeout]
+            self._waiter.result[channel._end.opening, channel._connect()]
+            channel._opened()
+        except BaseException:
+            channel.abort()
+            raise
+        return channel
 
     def trace(self, node: str, provider: str | None = None, timeout: Seconds = None) -> RoundTrip:
         """As `ping`, with the path that it took."""

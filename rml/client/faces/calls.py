@@ -16,7 +16,7 @@ class _Flush(Task):
     """A failure is told only when the caller has it: until then, the caller may be cancelled."""
 
     def __init__(self, engine: Engine, steps: Steps[None]) -> None:
-        self._keepers = engine.sender, engine.transfers.failures
+        self._keepers = engine.sender, engine.transfers.failures, engine.channels
         super().__init__(engine.agenda, steps, "earlier mail to reach its nodes")
 
     def collect(self) -> None:
@@ -36,7 +36,9 @@ class _Flush(Task):
         self.agenda.being_told.difference_update([self.error])
 
 
-def flush(engine: Engine, to: str | None, conduits: list[Providers] | None) -> Operation:
+def flush(
+    engine: Engine, to: str | None, conduits: list[Providers] | None, channels: bool = False
+) -> Operation:
     parts = None if to is None else address.split(to, engine.session.node)
     owner = parts and "/".join(parts)
 
@@ -46,6 +48,8 @@ def flush(engine: Engine, to: str | None, conduits: list[Providers] | None) -> O
         if conduits is None:
             yield from puts
             yield from engine.transfers.failures.flush(owner)
+        if channels:
+            yield from engine.channels.flush()
 
     return _Flush(engine, steps())
 
@@ -60,7 +64,7 @@ class Closing:
             try:
                 engine.begin_closing()  # first, so that no receive takes mail that nobody will see
                 engine.advance()
-                engine.last_flush = flush(engine, None, None)
+                engine.last_flush = flush(engine, None, None, True)
             except BaseException:
                 engine.abort()
                 raise
@@ -94,12 +98,16 @@ class Closing:
 
 def untold(engine: Engine) -> list[BaseException]:
     puts = engine.transfers.failures.untold
-    return [*engine.sender.failures, *(failure.error for failure in puts)]
+    return [
+        *engine.sender.failures,
+        *(failure.error for failure in puts),
+        *engine.channels.untold(),
+    ]
 
 
 def _close_timeout(engine: Engine, seconds: float) -> errors.CloseTimeout:
     where, unconfirmed = engine.sender.unconfirmed()
-    unconfirmed += len(engine.transfers.puts(None))
+    unconfirmed += len(engine.transfers.puts(None)) + engine.channels.unconfirmed()
     return errors.CloseTimeout(
         f"close gave up after {seconds:g} s with up to {unconfirmed} messages or puts unconfirmed"
         + (f", most of them to {where}" if where else ""),

@@ -32,8 +32,8 @@ _clients: "weakref.WeakSet[BaseClient]" = weakref.WeakSet()
 def _at_exit() -> None:
     for client in list(_clients):
         client._waiter.soon(last_words.say, client._engine)
-        if client._engine.receiver.owes_mail:
-            client.abort()  # which hands it back
+        if client._engine.receiver.owes_mail or client._engine.channels.ends:
+            client.abort()  # which hands it back, and tells the peers how much has arrived
 
 
 def _after_fork() -> None:

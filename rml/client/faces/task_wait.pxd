@@ -10,7 +10,7 @@ from rml.client.mail.sending cimport Outlet
 
 cdef class Waiter(BaseWaiter):
     cdef readonly object loop, checkpoint
-    cdef object _engine, _listening_in, _stop_listening
+    cdef object _engine, _listening_in, _stops
     cdef double _hot_window
     cdef long _skip, _penalty
 
@@ -20,3 +20,4 @@ cdef class Waiter(BaseWaiter):
     cdef _close_socket(self)
     @cython.locals(seen=uint64_t, unfinished=long, left=double, deadline=double)
     cpdef poll(self, list operations, double seconds)
+    cdef bint _spin(self, uint64_t seen, bint for_mail, double seconds) except -1

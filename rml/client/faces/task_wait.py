@@ -57,13 +57,13 @@ class Waiter(BaseWaiter):
         self.loop = loop
         self.checkpoint = loop.checkpoint
         self._listening_in: object = None
-        # None once the socket is closed, or about to be.
-        self._stop_listening: Callable[[Action], None] | None = lambda then: then()
+        # For the socket, and then for the channels. None once they are closed, or about to be.
+        self._stops: list[Callable[[Action], None]] | None = []
         self._skip = self._penalty = 0
         self._hot_window = min(_HOT_WINDOWS * self.engine.session.hot_window, _LONGEST_SPIN)
 
     def forked(self) -> None:
-        self._stop_listening = None  # the loop's poller is the parent's too
+        self._stops = None  # the loop's poller is the parent's too
         super().forked()
 
     def leave(self) -> None:
@@ -79,18 +79,24 @@ class Waiter(BaseWaiter):
                 self._close_socket()
 
     def _listen(self) -> None:
-        shielded = self.guard.shielded
+        shielded, stops, poller = self.guard.shielded, self._stops, self.engine.channels.poller
         running = shielded(self.loop.current)
-        if running not in (None, self._listening_in) and self._stop_listening is not None:
-            shielded(self._stop_listening, lambda: None)
-            readable = partial(self.soon, self._engine.woken)
-            self._stop_listening = shielded(self.loop.listen, self.socket.fileno(), readable)
-            self._listening_in = running
+        if running is None or stops is None:
+            return
+        while stops and running != self._listening_in:
+            shielded(stops.pop(), _nothing)
+        self._listening_in = running
+        while len(stops) < (1 if poller is None else 2):
+            fd = poller.fd if stops and poller is not None else self.socket.fileno()
+            stops.append(shielded(self.loop.listen, fd, partial(self.soon, self._engine.woken)))
 
     def _close_socket(self) -> None:
-        stop, self._stop_listening = self._stop_listening, None
-        if stop is not None:
-            self.within(self.guard.shielded, stop, self.socket.close)
+        stops, self._stops = self._stops, None
+        if stops is not None:
+            close: Action = self.close_descriptors
+            for stop in stops:
+                close = partial(stop, close)
+            self.within(self.guard.shielded, close)
 
     # Calls.
 
@@ -204,10 +210,16 @@ class Waiter(BaseWaiter):
                 self._penalty = 0
                 return
             left = deadline - monotonic()
-            if left <= 0 or not self.port.spin(seen, self.engine.receiver.waits(), left):
+            if left <= 0 or not self._spin(seen, self.engine.receiver.waits(), left):
                 self._penalty = min(2 * self._penalty + 1, _MOST_SKIPPED)
                 self._skip = self._penalty // 2
                 return
+
+    def _spin(self, seen: int, for_mail: bool, seconds: float) -> bool:
+        poller = self.engine.channels.poller
+        if poller is not None and self.engine.channels.ends:
+            return poller.spin(seen, for_mail, seconds)
+        return self.port.spin(seen, for_mail, seconds)
 
     async def _wait(self, operation: Operation, seconds: float) -> None:
         await _sleep([self], [operation], seconds)
@@ -215,6 +227,10 @@ class Waiter(BaseWaiter):
             chances = self.last_chances(operation)
             while (query := self.within(next, chances, None)) is not None:
                 await _sleep([self], [operation, query], limits.GRACE)
+
+
+def _nothing() -> None:
+    pass
 
 
 async def _sleep(waiters: list[Waiter], operations: list[Operation], seconds: float) -> None:

@@ -40,6 +40,7 @@ class Waiter(BaseWaiter):
     def _reset(self) -> None:
         self._waiting = 0  # threads
         self._spinning = self._on_socket = False
+        self._on_channels = False  # the one on the socket is on their descriptor too
         self._disarmed = False  # by a thread that polled, so that the one on the socket slept on
         self._followers: dict[Sleeper, None] = {}
 
@@ -57,7 +58,11 @@ class Waiter(BaseWaiter):
 
     def _leave_others(self) -> None:
         try:
+            if self._on_socket and self.engine.has_channels():
+                self._disarmed = True  # this thread may have left their news unread
             self._rearm()
+            if self.engine.has_channels() and not self._on_channels:
+                self._ring()
             if not (self._on_socket or self._spinning) and self._followers:
                 next(iter(self._followers)).wake()  # to take over the socket
         finally:
@@ -71,7 +76,7 @@ class Waiter(BaseWaiter):
     def _close_socket(self) -> None:
         if not (self._on_socket or self._socket_closed):  # or that thread does, as it leaves
             self._socket_closed = True
-            self.within(self.guard.shielded, self.socket.close)
+            self.within(self.guard.shielded, self.close_descriptors)
 
     # Calls.
 
@@ -199,9 +204,13 @@ class Waiter(BaseWaiter):
             self.port.disarm()
         for_mail = self.engine.receiver.waits()
         self._spinning = True
+        poller = self.engine.channels.poller
         try:
-            self.engine.leave()
-            news = self.port.spin(seen, for_mail, seconds)
+            if poller is not None and self.engine.channels.ends:
+                news = poller.spin(seen, for_mail, seconds)
+            else:
+                self.engine.leave()
+                news = self.port.spin(seen, for_mail, seconds)
         finally:
             self._spinning = False
             self.guard.take()
@@ -228,11 +237,12 @@ class Waiter(BaseWaiter):
                 del self._followers[sleeper]
                 self._forget(waited_for, wake)
         else:
-            waited_for, armed, rung = self._lie_down(operations), self.port.arm(seen), False
+            waited_for, armed, rung = self._lie_down(operations), self.engine.arm(seen), False
+            descriptors = self.descriptors()
             try:
-                self.leave()
+                self.engine.leave()
                 if not self.any_finished(operations):
-                    rung = sleeping.sleep_on([self.socket.fileno()], seconds if armed else 0)
+                    rung = sleeping.sleep_on(descriptors, seconds if armed else 0)
             finally:
                 self.guard.take()
                 self._get_up(waited_for, rung)
@@ -242,7 +252,15 @@ class Waiter(BaseWaiter):
     def _lie_down(self, operations: list[Operation]) -> list[Operation]:
         """Takes the place on the socket."""
         self._on_socket, self._disarmed = True, False
+        self._on_channels = self.engine.has_channels()
         return self._wake_on(operations, self._ring)
+
+    def descriptors(self) -> list[int]:
+        """For the thread that has lain down."""
+        poller = self.engine.channels.poller
+        if poller is None or not self._on_channels:
+            return [self.socket.fileno()]
+        return [self.socket.fileno(), poller.fd]
 
     def _get_up(self, waited_for: list[Operation], rung: bool) -> None:
         self._on_socket = self._disarmed = False
@@ -287,7 +305,7 @@ class Waiter(BaseWaiter):
         if self._on_socket or not self.engine.life.state.attached:
             return _SHARED_SLEEP
         lying[self] = self._lie_down(operations)
-        return _LONGEST_SLEEP if self.port.arm(seen) else 0
+        return _LONGEST_SLEEP if self.engine.arm(seen) else 0
 
 
 def _wait_for_any(kind: Any, requests: Iterable[Any], timeout: Seconds) -> Any:
@@ -311,7 +329,8 @@ def _sleep_on_all(choice: Choice, seconds: float) -> None:
             safe = waiter.within(waiter.wait_beside_others, choice.operations, seen[waiter], lying)
             seconds = min(seconds, safe)
         if not any(operation.finished for operation in choice.operations):
-            sleeping.sleep_on([waiter.socket.fileno() for waiter in lying], max(seconds, 0))
+            descriptors = [fd for waiter in lying for fd in waiter.descriptors()]
+            sleeping.sleep_on(descriptors, max(seconds, 0))
     finally:
         for waiter, waited_for in lying.items():
             waiter.within(waiter._get_up, waited_for, True)

@@ -175,12 +175,20 @@ class BaseWaiter:
         for _ in range(_ADVANCES):
             seen = self.port.rings()
             self.engine.advance()
-            if not self.engine.expects_news() or self.port.arm(seen):
+            if not self.engine.expects_news() or self.engine.arm(seen):
                 return
-        # News keeps coming. Others get their turn, and the daemon calls us back.
+        # News keeps coming. Others get their turn, and we are called back.
+        poller = self.engine.channels.poller
+        if poller is not None:
+            poller.wake_by(poller.now())
         while not self.port.arm(self.port.rings()):
             pass
         self.engine.session.tell(Command.RING)
+
+    def close_descriptors(self) -> None:
+        self.socket.close()
+        if self.engine.channels.poller is not None:
+            self.engine.channels.poller.close()
 
     def look_for_signals(self) -> None:
         """Their handlers may use the client."""

@@ -2,10 +2,12 @@
 
 import heapq
 from collections import Counter
+from itertools import islice
 from typing import Any
 
 from rml.daemon.sessions.session import Sessions
-from rml.limits import LISTED_MAILBOXES, METRICS_MAILBOXES
+from rml.limits import LISTED_CHANNELS, LISTED_MAILBOXES, METRICS_MAILBOXES
+from rml.protocol.channels import End
 from rml.protocol.links.contacts import ALIVE
 from rml.protocol.links.conversation import Traffic
 from rml.protocol.links.network import Network
@@ -40,6 +42,8 @@ def report(node: Node, sessions: Sessions) -> dict[str, Any]:
             _mailbox(mailbox, sessions) for mailbox in sorted(listed, key=lambda each: each.name)
         ],
         "mailbox_count": len(mailboxes),
+        "channels": [_channel(end) for end in islice(node.channels.ends, LISTED_CHANNELS)],
+        "channel_count": len(node.channels.ends),
         "memory": {
             "mail": store.pool.used,
             "mail_limit": store.pool.limit,
@@ -77,6 +81,16 @@ def _mailbox(mailbox: Mailbox, sessions: Sessions) -> dict[str, Any]:
         "bytes": mailbox.held(),
         "waiting_senders": mailbox.waiting_senders,
         "stalled": mailbox.stalled,
+    }
+
+
+def _channel(end: End) -> dict[str, Any]:
+    return {
+        "client": end.name,
+        "peer": end.peer_address,
+        "state": "open" if end.introduced else "waiting",
+        "provider": end.provider or "memory" if end.introduced else None,
+        "sealed": end.sealed,
     }
 
 

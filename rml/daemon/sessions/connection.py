@@ -8,11 +8,14 @@ from rml import errors, limits
 from rml.ipc import handshake, segment
 
 _ONE_DESCRIPTOR = socket.CMSG_LEN(4)
+_MOST_DESCRIPTORS = limits.REGIONS + limits.CHANNELS
+_OUT_OF_DESCRIPTORS = "the daemon is out of descriptors; raise its limit with ulimit -n"
 
 
 class Connection:
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
+        self.pid = handshake.credentials(connected)[0]
         self._descriptors: list[int | None] = []
 
     def receive(self) -> bool:
@@ -31,7 +34,7 @@ class Connection:
         self._descriptors += descriptors or [None] * announced
         if data.strip(handshake.DOORBELL + handshake.DESCRIPTOR) or len(descriptors) > announced:
             raise ValueError("it wrote garbage to its socket")
-        if len(self._descriptors) > limits.REGIONS:
+        if len(self._descriptors) > _MOST_DESCRIPTORS:
             raise ValueError("it sent descriptors that no request uses")
         return bool(data)
 
@@ -43,8 +46,6 @@ class Connection:
     def map(self, inode: int, size: int, what: str) -> memoryview:
         """The memory whose descriptor the client has sent before its request."""
         descriptor = self._take_descriptor(inode)
-        if descriptor is None:
-            raise errors.Error("the daemon is out of descriptors; raise its limit with ulimit -n")
         try:
             return segment.view_of(segment.map_sealed(descriptor, max(size, 1)))[:size]
         except OSError as error:
@@ -52,15 +53,28 @@ class Connection:
         finally:
             os.close(descriptor)
 
-    def _take_descriptor(self, inode: int) -> int | None:
+    def take_socket(self, inode: int) -> socket.socket:
+        """Likewise."""
+        descriptor = self._take_descriptor(inode)
+        try:
+            taken = socket.socket(fileno=descriptor)
+        except OSError:
+            os.close(descriptor)
+            raise ValueError("what it sent for a socket is none") from None
+        taken.setblocking(False)
+        return taken
+
+    def _take_descriptor(self, inode: int) -> int:
         """One whose request never came is passed over."""
-        for _ in range(limits.REGIONS):
+        for _ in range(_MOST_DESCRIPTORS):
             if not self._descriptors:
                 self.receive()
             if not self._descriptors:
                 continue
             descriptor = self._descriptors.pop(0)
-            if descriptor is None or os.fstat(descriptor).st_ino == inode:
+            if descriptor is None:
+                raise errors.Error(_OUT_OF_DESCRIPTORS)
+            if os.fstat(descriptor).st_ino == inode:
                 return descriptor
             os.close(descriptor)
         raise ValueError("a request came without its descriptor")

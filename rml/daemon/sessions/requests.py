@@ -12,9 +12,9 @@ from typing import Any
 
 from rml import address, errors, limits
 from rml.address import EVERY_NODE, OWN_WATCH
+from rml.daemon.sessions.channel_requests import ChannelRequests
 from rml.daemon.sessions.connection import Connection
 from rml.daemon.sessions.reader import Reader
-from rml.daemon.sessions.region_requests import RegionRequests
 from rml.daemon.sessions.staging import Staging
 from rml.formats import records, returns
 from rml.formats.notes import Command, Notice
@@ -29,7 +29,7 @@ from rml.protocol.watches import Watch
 Providers = list[str] | None
 
 
-class Requests(RegionRequests):
+class Requests(ChannelRequests):
     def __init__(
         self,
         node: Node,
@@ -77,6 +77,7 @@ class Requests(RegionRequests):
         why = "has closed" if self.said_goodbye else "is lost"
         for seat in self._seats.values():
             self._node.groups.leave(seat, why)
+        self.end_channels(why)
         self._routes.clear()
         self._watches.clear()
         self._seats.clear()
@@ -296,6 +297,10 @@ HANDLERS: dict[Command, Callable[..., None]] = {
     Command.GET: Requests.do_get,
     Command.PUT: Requests.do_put,
     Command.ATOMIC: Requests.do_atomic,
+    Command.CHANNEL: Requests.do_channel,
+    Command.SAY: Requests.do_say,
+    Command.CHECK: Requests.do_check,
+    Command.END: Requests.do_end,
 }
 
 

@@ -18,7 +18,7 @@ from rml.daemon.sessions.large import LargeMessages
 from rml.daemon.sessions.reader import Reader
 from rml.daemon.sessions.requests import Requests
 from rml.daemon.sessions.staging import Staging
-from rml.ipc import handshake, segment
+from rml.ipc import segment
 from rml.ipc._native import Mapping
 from rml.ipc.notes import NoteReader
 from rml.limits import FRAME_PAYLOAD, NOTE_SIZE
@@ -50,12 +50,12 @@ class Session:
         clock: Callable[[], float],
     ) -> None:
         self.name = name
-        self.pid = handshake.credentials(connected)[0]
         self.closed = False
         self._node = node
         self._progress = progress
         self._sessions = sessions
         self._connection = Connection(connected)
+        self.pid = self._connection.pid
         self._segment = shared = segment.Segment(mapping, connected.fileno(), daemon=True)
         self._take_batches = partial(shared.outbound.drain, FRAME_PAYLOAD)
         self._pending = shared.outbound.pending

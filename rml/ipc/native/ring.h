@@ -104,6 +104,14 @@ static inline bool has_room(Ring *ring, uint64_t needed) {
     return ring->position - ring->other <= ring->capacity - needed;
 }
 
+/* If there is no room, the reader rings once it has made some. */
+static inline bool ask_for_room(Ring *ring, uint64_t needed) {
+    if (has_room(ring, needed))
+        return true;
+    atomic_store(&ring->cursors->starved, 1);
+    return has_room(ring, needed);
+}
+
 /* Where the payload goes, or NULL when there is no room. ring_commit publishes it. */
 #ifdef __x86_64__
 __attribute__((target("prfchw"))) /* or the lines are fetched for reading only */
@@ -112,11 +120,8 @@ static inline char *ring_reserve(Ring *ring, Record record) {
     uint64_t size = footprint(record.size);
     uint64_t to_end = ring->capacity - offset_of(ring, ring->position);
     uint64_t skipped = size > to_end ? to_end : 0;
-    if (!has_room(ring, skipped + size)) {
-        atomic_store(&ring->cursors->starved, 1);
-        if (!has_room(ring, skipped + size))
-            return NULL;
-    }
+    if (!ask_for_room(ring, skipped + size))
+        return NULL;
     if (skipped) {
         uint32_t filler = FILLER;
         memcpy(ring->data + offset_of(ring, ring->position), &filler, sizeof filler);

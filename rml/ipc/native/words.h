@@ -16,6 +16,11 @@ static inline void store_word(uint64_t *word, uint64_t value) {
     atomic_store_explicit((_Atomic uint64_t *)word, value, memory_order_release);
 }
 
+/* False if it holds something else than `expected`. */
+static inline bool clear_word(uint64_t *word, uint64_t expected) {
+    return atomic_compare_exchange_strong((_Atomic uint64_t *)word, &expected, 0);
+}
+
 static inline void fence(void) { atomic_thread_fence(memory_order_seq_cst); }
 
 static inline void bell_disarm(Bell *bell) { atomic_store(&bell->shared->sleeping, 0); }

@@ -20,6 +20,7 @@ class Call(IntEnum):
     WATCH, UNWATCH, WATCHING, PRESENCE = range(50, 54)
     JOIN, UNJOIN, FORMED, UNFIT, DEPARTED, BOWED_OUT = range(60, 66)
     TUNNEL_OPEN, TUNNEL_DATA, TUNNEL_CLOSE = range(70, 73)
+    KNOCK, INTRODUCED, SAID, CHECK, ENDED = range(80, 85)
 
 
 # A "q" is a count of something, from 0 to FLOW_POSITION. A "Q" may be any word.

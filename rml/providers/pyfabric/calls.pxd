@@ -10,9 +10,11 @@ cdef class Calls:
     cdef void *_port
     cdef int64_t *_stash
     cdef uintptr_t _poll, _send_small, _may_sleep, _send, _receive, _transfer
+    cdef uintptr_t _send_tagged, _receive_tagged
     cdef object _owner
 
     cpdef bint poll(self) noexcept
+    cdef bint look(self) noexcept nogil
     cpdef bint may_sleep(self) noexcept
     cdef long send_small(self, uintptr_t peer, bytes frame) except? -1
     cdef long send(self, int operation, uintptr_t peer, Draft draft, uintptr_t descriptor,
@@ -20,5 +22,9 @@ cdef class Calls:
     cdef long receive(self, int operation, Span memory, uintptr_t descriptor, bint multi) noexcept
     cdef long transfer(self, int operation, uintptr_t peer, Span memory, uintptr_t descriptor,
                        uint64_t key, uint64_t remote, bint writing) noexcept
+    cdef long send_tagged(self, int operation, uint64_t peer, uint64_t tag, char *buffer,
+                          size_t length, uintptr_t descriptor, char *tail, size_t rest) noexcept
+    cdef long receive_tagged(self, int operation, uint64_t tag, char *buffer, size_t length,
+                             uintptr_t descriptor) noexcept
     cdef bint read(self, long index) noexcept
     cdef void clear(self) noexcept

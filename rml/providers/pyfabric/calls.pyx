@@ -2,7 +2,7 @@
 
 cimport cython
 
-ctypedef int (*Look)(void *port) noexcept
+ctypedef int (*Look)(void *port) noexcept nogil
 ctypedef long (*SendSmall)(void *port, void *peer, const char *frame, size_t length) noexcept
 ctypedef long (*Send)(void *port, int operation, void *peer, void *buffer, size_t length,
                       void *descriptor, void *tail, size_t tail_length, size_t tail_at) noexcept
@@ -10,6 +10,10 @@ ctypedef long (*Receive)(void *port, int operation, void *buffer, size_t length,
                          int multi) noexcept
 ctypedef long (*Transfer)(void *port, int operation, void *peer, void *buffer, size_t length,
                           void *descriptor, uint64_t key, uint64_t remote, int writing) noexcept
+ctypedef long (*SendTagged)(void *port, int operation, uint64_t peer, uint64_t tag, void *buffer,
+                            size_t length, void *descriptor, void *tail, size_t tail_length) noexcept
+ctypedef long (*ReceiveTagged)(void *port, int operation, uint64_t tag, void *buffer, size_t length,
+                               void *descriptor) noexcept
 
 
 @cython.final
@@ -17,9 +21,14 @@ cdef class Calls:
     def __cinit__(self, owner, uintptr_t port, uintptr_t stash, functions):
         self._owner, self._port, self._stash = owner, <void *>port, <int64_t *>stash
         self._poll, self._send_small, self._may_sleep = functions[:3]
-        self._send, self._receive, self._transfer = functions[3:]
+        self._send, self._receive, self._transfer = functions[3:6]
+        self._send_tagged, self._receive_tagged = functions[6:]
 
     cpdef bint poll(self) noexcept:
+        return (<Look>self._poll)(self._port)
+
+    cdef bint look(self) noexcept nogil:
+        """`poll`, for one that does not hold the GIL."""
         return (<Look>self._poll)(self._port)
 
     cpdef bint may_sleep(self) noexcept:
@@ -45,6 +54,18 @@ cdef class Calls:
         return (<Transfer>self._transfer)(
             self._port, operation, <void *>peer, memory._buffer.buf, memory._buffer.len,
             <void *>descriptor, key, remote, writing,
+        )
+
+    cdef long send_tagged(self, int operation, uint64_t peer, uint64_t tag, char *buffer,
+                          size_t length, uintptr_t descriptor, char *tail, size_t rest) noexcept:
+        return (<SendTagged>self._send_tagged)(
+            self._port, operation, peer, tag, buffer, length, <void *>descriptor, tail, rest
+        )
+
+    cdef long receive_tagged(self, int operation, uint64_t tag, char *buffer, size_t length,
+                             uintptr_t descriptor) noexcept:
+        return (<ReceiveTagged>self._receive_tagged)(
+            self._port, operation, tag, buffer, length, <void *>descriptor
         )
 
     cdef bint read(self, long index) noexcept:

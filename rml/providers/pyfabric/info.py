@@ -5,13 +5,14 @@ import sys
 from dataclasses import dataclass
 from enum import IntFlag
 
-from rml.providers.pyfabric.library import API_VERSION, CData, check, ffi, lib, text
+from rml.providers.pyfabric.library import API_VERSION, CData, check, ffi, lib, signals_spared, text
 
 
 class Capability(IntFlag):
     MSG = lib.FI_MSG
     MULTI_RECV = lib.FI_MULTI_RECV
     RMA = lib.FI_RMA
+    TAGGED = lib.FI_TAGGED
 
 
 class MemoryMode(IntFlag):
@@ -35,6 +36,7 @@ class Hints:
     memory_modes: int | None = None
     single_threaded: bool = False
     managed_queues: bool = False
+    ordered: bool = False  # messages match in the order of their sends
 
 
 class Info:
@@ -92,6 +94,8 @@ def get_info(hints: Hints, source: str | None = None, port: int | None = None) -
         raw.domain_attr.data_progress = lib.FI_PROGRESS_MANUAL
     if hints.managed_queues:
         raw.domain_attr.resource_mgmt = lib.FI_RM_ENABLED
+    if hints.ordered:
+        raw.tx_attr.msg_order = raw.rx_attr.msg_order = lib.FI_ORDER_SAS
     return _query(raw, hints.provider, source, port, lib.FI_SOURCE if source else 0)
 
 
@@ -115,7 +119,8 @@ def _query(
     head = ffi.new("struct fi_info **")
     node = source.encode() if source else ffi.NULL
     service = ffi.NULL if port is None else str(port).encode()
-    result = lib.fi_getinfo(API_VERSION, node, service, flags, hints, head)
+    with signals_spared():  # the first question loads the providers
+        result = lib.fi_getinfo(API_VERSION, node, service, flags, hints, head)
     if result == -lib.FI_ENODATA:
         return []
     check(result, "fi_getinfo", provider or "any provider")

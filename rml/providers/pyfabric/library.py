@@ -1,18 +1,30 @@
 """Loads libfabric, and turns its return codes into exceptions."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from rml.errors import Error, SetupError
 
-# Without these, libraries that libfabric pulls in take over SIGINT, SIGTERM and SIGSEGV at load.
-os.environ.setdefault("IPATH_NO_BACKTRACE", "1")
-os.environ.setdefault("HFI_NO_BACKTRACE", "1")
+
+@contextmanager
+def signals_spared() -> Iterator[None]:
+    """Libraries that libfabric pulls in would take over SIGINT, SIGTERM and SIGSEGV at load."""
+    added = [name for name in ("IPATH_NO_BACKTRACE", "HFI_NO_BACKTRACE") if name not in os.environ]
+    os.environ.update(dict.fromkeys(added, "1"))
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
 
 try:
-    from rml.providers.pyfabric._fabric import ffi as ffi
-    from rml.providers.pyfabric._fabric import lib as lib
+    with signals_spared():
+        from rml.providers.pyfabric._fabric import ffi as ffi
+        from rml.providers.pyfabric._fabric import lib as lib
 except ImportError as error:
     raise SetupError(
         f"cannot load libfabric ({error}): install libfabric 1.17 or later, or add its folder "
@@ -31,7 +43,7 @@ class FabricError(Error):
     """A libfabric call failed. `code` is the positive error number."""
 
     def __init__(self, call: str, provider: str, code: int, advice: str = "") -> None:
-        self.code = abs(code)
+        self.call, self.code = call, abs(code)
         super().__init__(describe_failure(call, provider, code) + (advice and f": {advice}"))
 
 

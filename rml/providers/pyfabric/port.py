@@ -49,7 +49,8 @@ class Port:
         self.raw.stashed = ffi.cast("int64_t *", self._stash)
         self.raw.stash = ffi.cast("struct rml_entry *", self._stash + FIRST_ENTRY)
 
-        names = "poll", "send_small", "may_sleep", "send", "receive", "transfer"
+        names: tuple[str, ...] = "poll", "send_small", "may_sleep", "send", "receive", "transfer"
+        names += "send_tagged", "receive_tagged"
         functions = [address_of(ffi.addressof(lib, f"rml_{name}")) for name in names]
         self.hook = functions[0], address_of(self.raw)
         memory = self.raw, self._stash, self._operations
@@ -60,13 +61,13 @@ class Port:
     def small_in_flight(self) -> int:
         return int(self.raw.small_in_flight)
 
-    def attach(
-        self, endpoint: RawEndpoint, queue: CompletionQueue, small: CData, descriptor: int
-    ) -> None:
-        """`small` is the memory to divide among the small sends."""
+    def attach(self, endpoint: RawEndpoint, queue: CompletionQueue) -> None:
         self._endpoint = endpoint
         self.raw.endpoint, self.raw.queue = endpoint.raw, queue.raw
         self.raw.fabric = queue.fabric.raw
+
+    def divide(self, small: CData, descriptor: int) -> None:
+        """Gives each small send its part of that memory."""
         self.raw.small_size = size = len(small) // self.small_count
         self.raw.small_descriptor = ffi.cast("void *", descriptor)
         for number in range(self.small_count):

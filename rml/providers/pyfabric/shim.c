@@ -6,6 +6,7 @@
 
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
 
 static void stash(struct rml_port *port, struct rml_entry entry)
 {
@@ -145,6 +146,30 @@ ssize_t rml_transfer(struct rml_port *port, int operation, struct rml_peer *peer
     if (writing)
         return fi_writemsg(port->endpoint, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE);
     return fi_readmsg(port->endpoint, &message, FI_COMPLETION);
+}
+
+/* As in rml_send, a tail has no descriptor. */
+ssize_t rml_send_tagged(struct rml_port *port, int operation, fi_addr_t peer, uint64_t tag,
+                        void *buffer, size_t length, void *descriptor, void *tail,
+                        size_t tail_length)
+{
+    void *context = &port->operations[operation];
+
+    if (!port->endpoint)
+        return -FI_EOPBADSTATE;
+    if (!tail_length)
+        return fi_tsend(port->endpoint, buffer, length, descriptor, peer, tag, context);
+    struct iovec parts[] = {{buffer, length}, {tail, tail_length}};
+    return fi_tsendv(port->endpoint, parts, NULL, 2, peer, tag, context);
+}
+
+ssize_t rml_receive_tagged(struct rml_port *port, int operation, uint64_t tag, void *buffer,
+                           size_t length, void *descriptor)
+{
+    if (!port->endpoint)
+        return -FI_EOPBADSTATE;
+    return fi_trecv(port->endpoint, buffer, length, descriptor, FI_ADDR_UNSPEC, tag, 0,
+                    &port->operations[operation]);
 }
 
 /* Whether the provider allows sleeping on the queue's descriptor now. */

@@ -1,0 +1,1 @@
+"""Channels: messages between two clients, with no daemon between them."""

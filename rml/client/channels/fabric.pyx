@@ -1,0 +1,430 @@
+# cython: nonecheck=False, overflowcheck=False
+"""The wires between nodes, and the exchange that shares one endpoint among them.
+
+A frame is a tagged message. Its tag is the receiving endpoint's secret, so a stranger's matches no
+buffer. It begins with the token of its channel and its own number; the record follows, and may be
+sealed. It always lands in a buffer of ours: a provider cannot be made to let go of a caller's.
+"""
+
+cimport cython
+from cpython.buffer cimport PyBUF_WRITE
+from cpython.memoryview cimport PyMemoryView_FromMemory
+from libc.stdint cimport uint32_t, uint64_t, uintptr_t
+from libc.string cimport memcpy
+
+from rml.client.channels.poller cimport Poller
+from rml.client.channels.wire cimport Polled, Wire
+from rml.client.core.arguments cimport Buffer
+from rml.ipc._native cimport Record
+from rml.providers.pyfabric.calls cimport Calls
+
+from collections import deque
+from os import urandom
+
+from rml import limits
+from rml.formats import channel_frames
+from rml.fragment.frame import TAG_SIZE
+from rml.fragment.seal import OrderedSeal
+from rml.providers import tagged
+from rml.providers.opening import quieten
+from rml.providers.pyfabric import library, port
+
+cdef struct Head:
+    uint64_t token, number
+
+cdef enum:
+    SMALL_SLOT = 4096
+    LOOKS_BEFORE_SLEEP = 3
+
+cdef uint32_t HELLO = channel_frames.HELLO, PIECE = channel_frames.PIECE
+cdef long AGAIN = library.AGAIN
+cdef size_t SEAL = TAG_SIZE, HEADS = sizeof(Head) + sizeof(Record)
+cdef size_t LARGE_SLOT = limits.CHANNEL_PIECE + SMALL_SLOT
+cdef long FRAMES = limits.CHANNEL_FRAMES, LARGE_FRAMES = limits.CHANNEL_LARGE_FRAMES
+cdef long ALL_FRAMES = FRAMES + limits.CHANNEL_SPARE_FRAMES, RECEIVES = limits.CHANNEL_RECEIVES
+cdef long MOST_EARLY = 2 * limits.CHANNEL_WINDOW
+
+
+cdef view(char *start, size_t size):
+    return PyMemoryView_FromMemory(start, size, PyBUF_WRITE)
+
+
+cdef uint64_t random_word(int size):
+    return int.from_bytes(urandom(size), "little")
+
+
+@cython.final
+cdef class Slot:
+    """The buffer of one frame."""
+
+    cdef Buffer memory
+    cdef object registered
+    cdef list pool  # where it goes back to; None for a copy
+    cdef uintptr_t descriptor
+    cdef int operation
+    cdef bint posted
+    cdef size_t size
+    cdef FabricWire sender
+    cdef Buffer lent  # keeps the tail alive
+    cdef char *tail
+    cdef size_t tail_size
+
+    def __cinit__(self, memory):
+        self.memory = Buffer()
+        self.memory.hold_writable(memory)
+
+
+@cython.final
+cdef class Exchange(Polled):
+    cdef readonly object endpoint
+    cdef readonly uint64_t tag
+    cdef Poller _poller
+    cdef Calls _calls
+    cdef object _shielded
+    cdef dict _wires  # by token
+    cdef list _slots, _small, _large, _receiving  # all, by operation; and those that are free
+    cdef long _receives  # slots that are posted, or hold a frame
+    cdef long _casualties  # wires that may have left frames half received
+    cdef bint _lends
+    cdef Slot _to_seal, _opened
+
+    def __init__(self, site, Poller poller, shielded):
+        """Outside the engine, as this takes long and runs bytecode."""
+        self._poller, self._shielded = poller, shielded
+        self._wires, self._slots, self._small, self._large, self._receiving = {}, [], [], [], []
+        self.tag = random_word(6)  # the most that every provider has
+        self.endpoint = tagged.TaggedEndpoint(*site)
+        self._calls, self._lends = self.endpoint.port.calls, self.endpoint.lends
+
+    def begin(self):
+        if self.endpoint.wait_fd is not None:
+            self._poller.listen(self.endpoint.wait_fd, self, True)
+        self._poller.longest_sleep = min(self._poller.longest_sleep, self.endpoint.longest_sleep)
+
+    def wire(self, bint sealed):
+        cdef FabricWire wire = FabricWire(self, sealed)
+        if not self._wires:
+            self._poller.use(self)
+        self._wires[wire._token] = wire
+        self._post_receives()
+        return wire
+
+    cdef _remove(self, FabricWire wire, bint cleanly):
+        del self._wires[wire._token]
+        self._casualties += not cleanly
+        if not self._wires:
+            self._poller.drop(self)
+
+    def is_spoilt(self):
+        """Only closing it frees what dead peers hold, and now nobody would miss it."""
+        return self._casualties and not self._wires
+
+    def close(self):
+        cdef Slot slot
+        if self.endpoint.wait_fd is not None:
+            self._poller.forget(self.endpoint.wait_fd)
+        self._poller.drop(self)
+        if self.endpoint.quirks.quiet_before_close:
+            posted = [slot.operation for slot in self._slots if slot.posted]
+            self._shielded(self.endpoint.hang_up, posted)
+            quieten(self.endpoint.port)
+        self._shielded(self.endpoint.close)
+        for slot in self._slots:
+            slot.pool = slot.sender = slot.lent = None
+        self._slots, self._small, self._large, self._receiving = [], [], [], []
+
+    cdef _attempt(self, function, tuple arguments):
+        result, error = self._shielded(tagged.outcome, function, *arguments)
+        if error is not None:
+            raise error
+        return result
+
+    cdef Slot _slot(self, list pool):
+        """None if all operations are taken. Raises if there is no memory."""
+        if len(pool):
+            return pool.pop()
+        if len(self._slots) == limits.CHANNEL_BUFFERS:
+            return None
+        size = SMALL_SLOT if pool is self._small else LARGE_SLOT
+        made = self._attempt(self.endpoint.buffer, (size, pool is self._receiving))
+        cdef Slot slot = Slot(made.view)
+        slot.registered, slot.descriptor = made, made.descriptor()
+        slot.pool, slot.operation = pool, len(self._slots)
+        self._slots.append(slot)
+        return slot
+
+    cdef _post_receives(self):
+        """Enough that peers which stand still in the middle of frames cannot hold them all."""
+        cdef long wanted = min(LARGE_FRAMES * (1 + len(self._wires) + self._casualties), RECEIVES)
+        cdef Slot slot
+        while self._receives < wanted:
+            slot = self._slot(self._receiving)
+            if slot is None:
+                return
+            if self._calls.receive_tagged(
+                slot.operation, self.tag, slot.memory.start, LARGE_SLOT, slot.descriptor
+            ):
+                self._receiving.append(slot)
+                self._poller.retry_later()
+                return
+            slot.posted = True
+            self._receives += 1
+
+    cdef _recycle(self, Slot slot):
+        """One that has held a frame which came."""
+        if slot.pool is not None:
+            self._receives -= 1
+            self._receiving.append(slot)
+
+    # Progress.
+
+    cdef bint news(self) noexcept nogil:
+        return self._calls.look()
+
+    cdef refresh(self):
+        self._post_receives()
+        self.collect()
+
+    cdef collect(self):
+        cdef Calls calls = self._calls
+        cdef long index = 0
+        if not calls.poll():
+            return
+        while calls.read(index):
+            index += 1
+            if 0 <= calls.operation < len(self._slots):
+                self._complete(self._slots[calls.operation], calls.length, calls.status)
+        calls.clear()
+        self._poller.unread = True
+
+    cdef _complete(self, Slot slot, size_t size, long status):
+        """rxm can report one failure twice."""
+        cdef FabricWire wire = slot.sender
+        cdef Head head
+        if wire is not None:
+            wire._departed(slot, status)
+        elif slot.posted:
+            slot.posted, slot.size = False, size
+            memcpy(&head, slot.memory.start, sizeof(Head))
+            if not status and HEADS <= size <= LARGE_SLOT:
+                wire = self._wires.get(head.token)
+            if wire is None:
+                self._recycle(slot)
+            else:
+                wire._came(slot, head.number)
+
+    cdef bint woken(self) except -1:
+        self.collect()  # also with no wires, so that the connections of former peers end
+        return True
+
+    cdef bint arm(self) except -1:
+        """An edge comes only for new events, so none may be left pending."""
+        self._post_receives()
+        fd = self.endpoint.wait_fd
+        for _ in range(LOOKS_BEFORE_SLEEP):
+            if self._calls.poll():
+                return False
+            if fd is None:
+                return True
+            if self._calls.may_sleep() and port.count_ready(fd) <= self.endpoint.ready_when_idle:
+                return True
+        self._poller.retry_soon()
+        return True
+
+
+@cython.final
+cdef class FabricWire(Wire):
+    cdef Exchange _exchange
+    cdef uint64_t _token, _expected, _their_token, _their_tag, _handle
+    cdef object _address, _secret, _sealer, _opener
+    cdef object _inbound, _refused  # slots, in their order
+    cdef dict _early  # frames that have overtaken others, by number
+    cdef long _early_size, _small_out, _large_out
+    cdef Slot _writing, _shown
+
+    def __init__(self, Exchange exchange, bint sealed):
+        self._exchange, self._token = exchange, random_word(8)
+        self._secret = urandom(32) if sealed else None
+        self._inbound, self._refused, self._early = deque(), deque(), {}
+        self.piece, self.mute = limits.CHANNEL_PIECE, True
+
+    def card(self):
+        """What the other end needs to reach this one."""
+        return self._exchange.endpoint.address, self._exchange.tag, self._token, self._secret
+
+    def connect(self, bytes address, uint64_t tag, uint64_t token, bytes secret):
+        cdef Exchange exchange = self._exchange
+        if (secret is None) != (self._secret is None):
+            raise ValueError("the two ends disagree about the seal")
+        if secret is not None:
+            self._sealer = OrderedSeal(secret, exchange._shielded)
+            self._opener = OrderedSeal(self._secret, exchange._shielded)
+            if exchange._opened is None:
+                exchange._to_seal = Slot(bytearray(LARGE_SLOT))
+                exchange._opened = Slot(bytearray(LARGE_SLOT))
+        exchange.collect()  # a former peer at that address is seen to have gone
+        self._handle = exchange._attempt(exchange.endpoint.insert, (address,))
+        self._address, self._their_tag, self._their_token, self.mute = address, tag, token, False
+
+    def release(self, bint cleanly):
+        cdef Exchange exchange = self._exchange
+        cdef Slot slot
+        self.mute, self.owner = True, None
+        for slot in self._refused:
+            self._free(slot)
+        for slot in [*self._inbound, self._shown]:
+            if slot is not None:
+                exchange._recycle(slot)
+        self._inbound, self._refused, self._early, self._shown = deque(), deque(), {}, None
+        exchange._remove(self, cleanly)
+        exchange._poller.drop(self)
+        if self._address is not None:
+            exchange._shielded(exchange.endpoint.let_go, self._address)
+
+    def forked(self):
+        self.mute, self.owner = True, None
+
+    def arrived(self):
+        if self.departed < self.sent:
+            return False
+        return self._exchange._shielded(self._exchange.endpoint.has_delivered, self._address)
+
+    cpdef greet(self):
+        self.tell(HELLO, 0)
+
+    # Sending.
+
+    cdef bint _take_slot(self, bint large, bint urgent) except -1:
+        if self._small_out + self._large_out >= (ALL_FRAMES if urgent else FRAMES):
+            return False
+        if (large and self._large_out >= LARGE_FRAMES) or self.problem is not None:
+            return False
+        self._writing = self._exchange._slot(self._exchange._large if large else self._exchange._small)
+        if self._writing is None:
+            self._exchange._poller.retry_later()
+            return False
+        self._large_out += large
+        self._small_out += not large
+        return True
+
+    cdef char *_begin(self, Record record) noexcept:
+        cdef Head head = Head(self._their_token, self.sent)
+        cdef char *start = self._writing.memory.start
+        memcpy(start, &head, sizeof(Head))
+        start = start + sizeof(Head) if self._sealer is None else self._exchange._to_seal.memory.start
+        memcpy(start, &record, sizeof(Record))
+        return start + sizeof(Record)
+
+    cdef char *reserve(self, Record record, bint urgent) except? NULL:
+        if not self._take_slot(HEADS + record.size + SEAL > SMALL_SLOT, urgent):
+            return NULL
+        return self._begin(record)
+
+    cdef bint put_piece(self, uint64_t number, Buffer data, Py_ssize_t size) except -1:
+        if self._sealer is not None or not self._exchange._lends or data.start == NULL:
+            return self.put(PIECE, number, data, size)
+        if self.mute or self.lent >= LARGE_FRAMES or not self._take_slot(False, False):
+            return False
+        cdef Slot slot = self._writing
+        self._begin(Record(size, PIECE, number))
+        slot.lent, slot.tail, slot.tail_size = data, data.pass_over(size), size
+        self.lent += 1
+        self.commit(0)
+        return True
+
+    cdef int commit(self, size_t size) except -1:
+        cdef Slot slot = self._writing
+        slot.size, slot.sender, self._writing = HEADS + size, self, None
+        if self._sealer is not None:
+            size += sizeof(Record)
+            clear = view(self._exchange._to_seal.memory.start, size)
+            self._sealer.seal(clear, view(slot.memory.start + sizeof(Head), size + SEAL))
+            slot.size += SEAL
+        self.sent += 1
+        if len(self._refused) or not self._post(slot):
+            self._refused.append(slot)
+            self._exchange._poller.retry_soon()
+        self._exchange.collect()
+        return 0
+
+    cdef bint _post(self, Slot slot) except -1:
+        """False means not now, as while the provider connects."""
+        cdef long result = self._exchange._calls.send_tagged(
+            slot.operation, self._handle, self._their_tag, slot.memory.start, slot.size,
+            slot.descriptor, slot.tail, slot.tail_size,
+        )
+        if result and result != AGAIN:
+            self._departed(slot, result)
+        return result != AGAIN
+
+    cdef refresh(self):
+        while len(self._refused) and not self.mute:
+            if not self._post(self._refused[0]):
+                self._exchange._poller.heat(self)
+                self._exchange._poller.retry_later()
+                return
+            self._refused.popleft()
+            self._exchange.collect()
+
+    cdef _departed(self, Slot slot, long status):
+        cdef Exchange exchange = self._exchange
+        self._free(slot)
+        if not status:
+            self.departed += 1
+        elif self.problem is None:
+            self.mute, name = True, exchange.endpoint.name
+            self.problem = exchange._shielded(library.describe_failure, "a send", name, status)
+        if self.owner is not None:
+            exchange._poller.heat(self)
+
+    cdef _free(self, Slot slot):
+        self.lent -= slot.lent is not None
+        self._small_out -= slot.pool is self._exchange._small
+        self._large_out -= slot.pool is self._exchange._large
+        slot.sender, slot.lent, slot.tail_size = None, None, 0
+        slot.pool.append(slot)
+
+    # Receiving.
+
+    cdef _came(self, Slot slot, uint64_t number):
+        if number != self._expected:
+            self._hold_early(slot, number)
+            return
+        while slot is not None:
+            self._inbound.append(slot)
+            self._expected += 1
+            slot = self._early.pop(self._expected, None) if len(self._early) else None
+            self._early_size -= 0 if slot is None else slot.size
+        if self.owner is not None:
+            self._exchange._poller.heat(self)
+
+    cdef _hold_early(self, Slot slot, uint64_t number):
+        """rxm completes them out of order. If one is lost, the checks of the channel find that."""
+        cdef Slot copy
+        if number > self._expected and self._early_size < MOST_EARLY:
+            self._early[number] = copy = Slot(bytearray(slot.memory.start[: slot.size]))
+            copy.size = slot.size
+            self._early_size += slot.size
+        self._exchange._recycle(slot)
+
+    cdef bint peek(self) except -1:
+        cdef Record record
+        if not len(self._inbound):
+            return False
+        self._shown = self._inbound.popleft()
+        cdef char *start = self._shown.memory.start + sizeof(Head)
+        cdef size_t size = self._shown.size - sizeof(Head)
+        if self._opener is not None:
+            sealed, size = view(start, size), size - SEAL
+            start = self._exchange._opened.memory.start
+            self._opener.open(sealed, view(start, size))
+        memcpy(&record, start, sizeof(Record))
+        if sizeof(Record) + record.size != size:
+            raise ValueError("a frame is not as long as it says")
+        self.kind, self.word = record.channel, record.tag
+        self.payload.start, self.payload.size = start + sizeof(Record), record.size
+        return True
+
+    cdef skip(self):
+        shown, self._shown = self._shown, None
+        self._exchange._recycle(shown)

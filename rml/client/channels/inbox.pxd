@@ -1,0 +1,95 @@
+cimport cython
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from rml.client.channels.outbox cimport Fate
+from rml.client.channels.wire cimport Wire
+from rml.client.core.arguments cimport Buffer
+from rml.client.core.operation cimport Agenda
+from rml.client.mail.mail cimport Mail
+from rml.client.mail.matching cimport Asking, Backlog, Posted
+from rml.client.mail.queues cimport Source
+from rml.client.mail.receipts cimport Receipts
+
+cdef uint32_t ASK, TAKEN, CREDIT
+cdef int BY_TAG
+cdef Py_ssize_t UNASKED, WINDOW
+
+
+@cython.final
+cdef class Arrival:
+    cdef Mail mail
+    cdef Receive receive
+    cdef Buffer target
+    cdef Py_ssize_t filled
+    cdef uint64_t address
+    cdef bint flows
+
+
+cdef class Receive(Asking):
+    cdef Inbox inbox
+    cdef Buffer into
+    cdef Mail mail
+    cdef Arrival arrival
+    cdef bint peek, borrows
+
+    cpdef hold(self)
+    @cython.final
+    cdef void let_go(self) noexcept
+    cpdef _conclude(self)
+    cpdef collect(self)
+
+
+@cython.final
+cdef class Inbox:
+    cdef readonly Fate fate
+    cdef readonly uint64_t whole
+    cdef Agenda _agenda
+    cdef Wire _wire
+    cdef Source _peer
+    cdef Backlog _backlog
+    cdef Posted _posted
+    cdef Receipts _receipts
+    cdef dict _arrivals
+    cdef Py_ssize_t _gathering
+    cdef int64_t _turns, _charged, _taken, _reported
+    cdef uint64_t _numbers
+    cdef bint _ended
+
+    cdef Py_ssize_t wanted(self) noexcept
+    @cython.locals(receive=Receive)
+    cdef Receive post(self, bint by_tag, uint64_t tag, Buffer into, bint copy, bint peek)
+    cdef search(self, Receive receive)
+    @cython.locals(receive=Receive)
+    cdef _offer(self, Mail mail)
+    @cython.locals(arrival=Arrival)
+    cdef bint _match(self, Receive receive, Mail mail) except -1
+    cdef _unlist(self, Mail mail)
+    cdef _fill(self, Receive receive, Mail mail)
+    cdef _complete(self, Receive receive, Mail mail)
+    cdef _finish(self, Receive receive, Mail mail)
+    cpdef put_back(self, Mail mail, Receive receive)
+    cpdef unpost(self, Receive receive)
+    @cython.locals(mail=Mail)
+    cdef Mail _admit(self, uint64_t tag, Py_ssize_t size)
+    cdef _give_credit(self, Mail mail)
+    cdef _report(self)
+    cdef on_message(self, uint64_t tag, Buffer payload)
+    @cython.locals(arrival=Arrival, mail=Mail)
+    cdef on_begin(self, uint64_t tag, Py_ssize_t size, uint64_t address)
+    @cython.locals(arrival=Arrival)
+    cdef on_piece(self, uint64_t number, Buffer payload)
+    @cython.locals(arrival=Arrival)
+    cdef on_end(self, uint64_t number)
+    @cython.locals(arrival=Arrival)
+    cdef on_void(self, uint64_t number)
+    cdef Buffer _allocate(self, Mail mail)
+    cdef _move(self, Arrival arrival, Buffer target)
+    cdef bint _bind(self, Receive receive, Arrival arrival) except -1
+    cdef _unbind(self, Arrival arrival)
+    @cython.locals(address=uint64_t)
+    cdef _fetch(self, Arrival arrival)
+    cdef _arrived(self, Arrival arrival)
+    @cython.locals(arrival=Arrival, receive=Receive)
+    cdef end(self)
+    @cython.locals(arrival=Arrival)
+    cdef list receives(self)

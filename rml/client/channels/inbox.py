@@ -1,0 +1,349 @@
+# cython: nonecheck=False, overflowcheck=False
+"""The receiving half of a channel's end. Receives and messages meet in mail's matcher.
+
+- A large message is matched when it begins. Its bytes go straight to the receive's buffer, and move
+  out again if that receive gives up.
+- One that the channel's end cuts short stays in its place, so that no later one is taken for it.
+"""
+
+from typing import Any
+
+from rml import limits
+from rml.client.channels.outbox import Fate
+from rml.client.channels.wire import Wire
+from rml.client.core.arguments import Buffer
+from rml.client.core.operation import Agenda
+from rml.client.mail import queues
+from rml.client.mail.mail import Mail
+from rml.client.mail.matching import Asking, Backlog, Posted
+from rml.client.mail.queues import Source
+from rml.client.mail.receipts import Receipts
+from rml.formats import channel_frames as frames
+
+ASK, TAKEN, CREDIT, BY_TAG = frames.ASK, frames.TAKEN, frames.CREDIT, queues.BY_TAG
+UNASKED, WINDOW = limits.CHANNEL_UNASKED, limits.CHANNEL_WINDOW
+_TOO_SMALL = "the buffer holds {} bytes, and the message has {}; it stays in the channel"
+
+
+class Arrival:
+    """A large message that is not whole yet."""
+
+    mail: Mail
+    receive: "Receive | None"
+    target: Buffer | None  # that receive's buffer, or else the mail's own bytes
+    filled: int
+    address: int  # from which it may be copied
+    flows: bool
+
+
+class Receive(Asking):
+    """Gives a Message; or an Envelope if it has a buffer to fill, or only peeks."""
+
+    inbox: "Inbox"
+    into: Buffer | None
+    mail: Mail | None  # that it can put back
+    arrival: Arrival | None
+    peek: bool
+    borrows: bool
+
+    @property
+    def under_way(self) -> bool:
+        return self.arrival is not None and not (self.held or self.finished)
+
+    def awaited(self) -> str:
+        what = "a matching message" if self.arrival is None else "the rest of a message"
+        return f"{what} on the channel to {self.source.address}"
+
+    def hold(self) -> None:
+        self.set_held()
+        if self.finished:
+            self.let_go()
+
+    def let_go(self) -> None:
+        self.mail = None
+        if self.into is not None:
+            self.into.release()
+            self.into = None
+
+    def _conclude(self) -> None:
+        if self.held or self.error is not None:
+            self.let_go()
+        self.settle()
+
+    def collect(self) -> Any:
+        self.let_go()
+        if self.error is not None:
+            self.inbox.fate.collected(self.error)
+        return self.outcome()
+
+    def withdraw(self) -> bool:
+        self.agenda.whole(self.inbox.unpost, self)
+        return True
+
+    def abandon(self, error: BaseException) -> None:
+        """If it has matched, the message is put back."""
+        mail = self.mail
+        if not self.cancel(error) and mail is not None:
+            self.error, self.result = error, None
+            self.agenda.whole(self.inbox.put_back, mail, self)
+
+    def worth_an_echo(self, round_: int) -> bool:
+        return False
+
+
+class Inbox:
+    def __init__(self, agenda: Agenda, wire: Wire, fate: Fate, peer: Source) -> None:
+        self.fate = fate
+        self.whole = 0  # messages that have arrived
+        self._agenda, self._wire, self._peer = agenda, wire, peer
+        self._backlog, self._posted, self._receipts = Backlog(), Posted(), Receipts()
+        self._arrivals: dict[int, Arrival] = {}
+        self._gathering = 0  # receives that have one of those
+        self._numbers = self._turns = 0
+        self._charged = self._taken = self._reported = 0  # of the window
+        self._ended = False
+
+    def wanted(self) -> int:
+        return self._posted.count + self._gathering
+
+    def post(self, by_tag: bool, tag: int, into: Buffer | None, copy: bool, peek: bool) -> Receive:
+        receive = Receive.__new__(Receive)
+        receive.agenda, receive.inbox, receive.returnable = self._agenda, self, True
+        receive.shape, receive.tag, receive.source = BY_TAG if by_tag else 0, tag, self._peer
+        receive.into, receive.borrows, receive.peek = into, not copy, peek
+        receive.turn = self._turns = self._turns + 1
+        receive.enlist()
+        return receive
+
+    def search(self, receive: Receive) -> None:
+        mail = self._backlog.oldest(receive.shape, receive.tag, self._peer)
+        if mail is not None:
+            self._match(receive, mail)
+        elif self._ended:
+            receive.fail(self.fate.copy())
+        else:
+            self._posted.add(receive)
+
+    def _offer(self, mail: Mail) -> None:
+        """Matches it with a receive that waits, or keeps it."""
+        while (receive := self._posted.earliest(mail)) is not None:
+            self._posted.remove(receive)
+            if self._match(receive, mail):  # type: ignore[arg-type]
+                return
+        mail.own()
+        self._backlog.add(mail)
+
+    def _match(self, receive: Receive, mail: Mail) -> bool:
+        """True if the receive takes the message."""
+        arrival = self._arrivals.get(mail.number) if self._arrivals else None
+        if arrival is not None and self._ended:
+            receive.fail(self.fate.copy())
+        elif receive.peek:
+            self._finish(receive, mail)
+        elif receive.into is not None and mail.size > receive.into.size:
+            text = self._agenda.guard.shielded(_TOO_SMALL.format, receive.into.size, mail.size)
+            receive.fail(ValueError(text))
+        elif arrival is not None:
+            return self._bind(receive, arrival)
+        else:
+            self._unlist(mail)
+            self._fill(receive, mail)
+            self._complete(receive, mail)
+            return True
+        return False
+
+    def _unlist(self, mail: Mail) -> None:
+        if mail.place:
+            self._backlog.remove(mail)
+
+    def _fill(self, receive: Receive, mail: Mail) -> None:
+        if receive.into is None:
+            mail.own()
+        elif mail.lent is None:
+            receive.into.write(0, mail.data)
+        else:
+            receive.into.fill(mail.lent, mail.size)
+            mail.lent = receive.into
+
+    def _complete(self, receive: Receive, mail: Mail) -> None:
+        receive.mail, receive.transferred = mail, mail.size
+        self._finish(receive, mail)
+        self._give_credit(mail)
+
+    def _finish(self, receive: Receive, mail: Mail) -> None:
+        if receive.into is not None or receive.peek:
+            receive.result = self._receipts.envelope(self._peer.address, mail.tag, mail.size, 0)
+        else:
+            data: Any = mail.data
+            data = memoryview(data) if receive.borrows else data
+            receive.result = self._receipts.message(self._peer.address, mail.tag, data, 0)
+        receive._conclude()
+
+    def put_back(self, mail: Mail, receive: Receive) -> None:
+        mail.own()
+        receive.let_go()
+        self._offer(mail)
+
+    def unpost(self, receive: Receive) -> None:
+        arrival = receive.arrival
+        if arrival is None:
+            self._posted.remove(receive)
+            return
+        self._unbind(arrival)
+        if receive.into is not None:
+            self._move(arrival, self._allocate(arrival.mail) if arrival.filled else None)
+        self._offer(arrival.mail)
+
+    # The window.
+
+    def _admit(self, tag: int, size: int) -> Mail:
+        mail = Mail.__new__(Mail)
+        mail.number = self._numbers = self._numbers + 1
+        mail.tag, mail.size, mail.source = tag, size, self._peer
+        self._charged += self.fate.cost(size)
+        if self._charged - self._reported > WINDOW:
+            raise ValueError("it sent more than the window allows")
+        return mail
+
+    def _give_credit(self, mail: Mail) -> None:
+        if not mail.taken:
+            mail.taken = True
+            self._taken += self.fate.cost(mail.size)
+            self._report()
+
+    def _report(self) -> None:
+        """In large steps, unless the sender may be waiting for it."""
+        tight = self._charged + self.fate.cost(UNASKED) - self._reported > WINDOW
+        if self._taken - self._reported >= (1 if tight else WINDOW // 4):
+            self._reported = self._taken
+            self._wire.tell(CREDIT, self._taken)
+
+    # What the sender says.
+
+    def on_message(self, tag: int, payload: Buffer) -> None:
+        mail = self._admit(tag, payload.size)
+        mail.lent = payload
+        self.whole += 1
+        self._offer(mail)
+        self._report()
+
+    def on_begin(self, tag: int, size: int, address: int) -> None:
+        arrival = Arrival.__new__(Arrival)
+        arrival.mail = mail = self._admit(tag, size)
+        arrival.address, arrival.flows = address, size <= UNASKED and not address
+        self._arrivals[mail.number] = arrival
+        self._offer(mail)
+        if arrival.address and size <= UNASKED:  # so that its sender need not wait for a receive
+            arrival.target = self._allocate(mail)
+            self._fetch(arrival)
+        self._report()
+
+    def on_piece(self, number: int, payload: Buffer) -> None:
+        arrival = self._arrivals.get(number)
+        if (
+            arrival is None
+            or not arrival.flows
+            or payload.size > arrival.mail.size - arrival.filled
+        ):
+            raise ValueError("a piece belongs to no message")
+        if arrival.target is None:
+            arrival.target = self._allocate(arrival.mail)
+        arrival.target.fill_at(arrival.filled, payload)
+        arrival.filled += payload.size
+        if arrival.receive is not None:
+            arrival.receive.transferred, arrival.receive.moved = arrival.filled, True
+
+    def on_end(self, number: int) -> None:
+        arrival = self._arrivals.get(number)
+        if arrival is None or arrival.filled != arrival.mail.size:
+            raise ValueError("a message lacks pieces")
+        self._arrived(arrival)
+
+    def on_void(self, number: int) -> None:
+        arrival = self._arrivals.pop(number, None)
+        if arrival is None:
+            raise ValueError("it takes back what is not under way")
+        receive = arrival.receive
+        self._unlist(arrival.mail)
+        self._give_credit(arrival.mail)
+        if receive is not None:
+            self._unbind(arrival)
+            self.search(receive)
+
+    # Large messages.
+
+    def _allocate(self, mail: Mail) -> Buffer:
+        target = Buffer()
+        mail.data = target.allocate(mail.size)
+        return target
+
+    def _move(self, arrival: Arrival, target: Buffer | None) -> None:
+        if target is not None and arrival.target is not None:
+            target.fill(arrival.target, arrival.filled)
+        arrival.target = target
+
+    def _bind(self, receive: Receive, arrival: Arrival) -> bool:
+        mail = arrival.mail
+        if receive.into is not None:
+            self._move(arrival, receive.into)
+            mail.data = None
+        elif arrival.target is None:
+            try:
+                arrival.target = self._allocate(mail)
+            except MemoryError as error:
+                receive.fail(error)
+                return False
+        self._unlist(mail)
+        arrival.receive, receive.arrival, receive.transferred = receive, arrival, arrival.filled
+        self._gathering += 1
+        self._fetch(arrival)
+        return True
+
+    def _unbind(self, arrival: Arrival) -> None:
+        receive, arrival.receive = arrival.receive, None
+        if receive is not None:
+            receive.arrival, receive.transferred = None, 0
+            self._gathering -= 1
+
+    def _fetch(self, arrival: Arrival) -> None:
+        mail, address, arrival.address = arrival.mail, arrival.address, 0
+        if arrival.flows or arrival.target is None:
+            return
+        if address and self._wire.copy(mail.number, address, arrival.target, mail.size):
+            self._wire.tell(TAKEN, mail.number)
+            self._arrived(arrival)
+        else:
+            arrival.flows = True
+            self._wire.tell(ASK, mail.number)
+
+    def _arrived(self, arrival: Arrival) -> None:
+        mail, receive = arrival.mail, arrival.receive
+        del self._arrivals[mail.number]
+        self.whole += 1
+        if receive is not None:
+            self._unbind(arrival)
+            mail.lent = receive.into
+            self._complete(receive, mail)
+
+    # The end.
+
+    def end(self) -> None:
+        """What has come of unfinished messages is not kept, as the rest will not."""
+        self._ended = True
+        for arrival in self._arrivals.values():
+            receive, arrival.target, arrival.mail.data = arrival.receive, None, None
+            if receive is not None:
+                self._unbind(arrival)
+                self._backlog.add(arrival.mail)
+                receive.fail(self.fate.copy())
+        for receive in self._posted.all():
+            self._posted.remove(receive)
+            receive.fail(self.fate.copy())
+
+    def receives(self) -> list[Receive]:
+        """Those that are unfinished."""
+        receives = self._posted.all()
+        for arrival in self._arrivals.values():
+            if arrival.receive is not None:
+                receives.append(arrival.receive)
+        return receives

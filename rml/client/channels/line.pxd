@@ -1,0 +1,39 @@
+cimport cython
+from libc.stdint cimport uint32_t, uint64_t
+
+from rml.client.channels.inbox cimport Inbox, Receive
+from rml.client.channels.outbox cimport Fate, Outbox, Send
+from rml.client.channels.poller cimport Poller
+from rml.client.channels.wire cimport Wire
+from rml.client.core.arguments cimport Buffer, Checks
+from rml.client.core.session cimport Session
+
+cdef uint32_t HELLO, READY, PING, MESSAGE, BEGIN, PIECE, END, VOID, ASK, TAKEN, CREDIT, SYNC, ARRIVED
+cdef int _FRAMES_A_STEP
+cdef uint64_t _LARGEST
+
+
+@cython.final
+cdef class Line:
+    cdef readonly Wire wire
+    cdef readonly Inbox inbox
+    cdef readonly Outbox outbox
+    cdef readonly uint64_t heard
+    cdef readonly bint ready, closed, exhausted
+    cdef public object after_step
+    cdef Session _session
+    cdef Poller _poller
+    cdef Fate _fate
+    cdef Checks _checks
+    cdef object _broke
+    cdef long _retries
+
+    @cython.locals(checked=uint64_t, buffer=Buffer, send=Send)
+    cpdef Send send(self, tag, data)
+    cdef _refusal(self, Buffer buffer)
+    @cython.locals(checked=uint64_t, buffer=Buffer, receive=Receive)
+    cpdef Receive receive(self, tag, into, bint copy, bint peek)
+    cpdef advance(self)
+    cdef _read(self)
+    cdef _dispatch(self, Wire wire)
+    cdef _await_confirmation(self)

@@ -1,0 +1,205 @@
+# cython: nonecheck=False, overflowcheck=False
+"""A channel's traffic, once it has a wire: the calls, and which half deals with each frame."""
+
+from collections.abc import Callable
+
+from rml import errors
+from rml.client.channels.inbox import Inbox, Receive
+from rml.client.channels.outbox import Fate, Outbox, Send
+from rml.client.channels.poller import Poller
+from rml.client.channels.wire import Wire
+from rml.client.core.arguments import Buffer, Checks
+from rml.client.core.session import Session
+from rml.client.mail.queues import Source
+from rml.formats import channel_frames as frames
+
+HELLO, READY, PING, MESSAGE = frames.HELLO, frames.READY, frames.PING, frames.MESSAGE
+BEGIN, PIECE, END, VOID = frames.BEGIN, frames.PIECE, frames.END, frames.VOID
+ASK, TAKEN, CREDIT = frames.ASK, frames.TAKEN, frames.CREDIT
+SYNC, ARRIVED = frames.SYNC, frames.ARRIVED
+
+CLOSED = "the channel is closed"
+_FRAMES_A_STEP = 64
+_LARGEST = 1 << 60
+_TOO_LARGE = "the message has {} bytes, and the limit is {}; see rmld's message_limit"
+
+
+class Line:
+    def __init__(
+        self,
+        session: Session,
+        poller: Poller,
+        wire: Wire,
+        fate: Fate,
+        peer: Source,
+        broke: Callable[[BaseException], None],
+    ) -> None:
+        self.wire = wire
+        self.inbox = Inbox(session.agenda, wire, fate, peer)
+        self.outbox = Outbox(session.agenda, poller, wire, fate)
+        self.heard = 0  # frames
+        self.ready = False  # the other end has heard us, and we it
+        self.closed = False
+        self.exhausted = False  # the latest step read all that there was
+        self.after_step: Callable[[], None] | None = None  # while it opens or ends
+        self._session, self._poller, self._fate, self._checks = session, poller, fate, Checks()
+        self._broke: Callable[[BaseException], None] | None = broke  # None once it has ended
+        self._retries = 0
+        wire.owner = self
+
+    # Calls.
+
+    def send(self, tag: object, data: object) -> Send:
+        checked, buffer = self._checks.tag(tag), Buffer.__new__(Buffer)
+        buffer.hold(data)
+        if self.closed or self._fate.error is not None or buffer.size > self._session.message_limit:
+            raise self._refusal(buffer)
+        self._poller.heat(self.wire)
+        try:
+            send = self.outbox.start(checked, buffer)
+        except Exception as error:
+            self._break(error)
+            raise self._fate.tell() from None
+        if not send.finished:
+            self.advance()
+        return send
+
+    def _refusal(self, buffer: Buffer) -> BaseException:
+        size, limit = buffer.size, self._session.message_limit
+        buffer.release()
+        if self.closed:
+            return errors.Closed(CLOSED)
+        if size > limit:
+            return ValueError(self._session.shielded(_TOO_LARGE.format, size, limit))
+        return self._fate.tell()
+
+    def receive(self, tag: object, into: object, copy: bool, peek: bool) -> Receive:
+        checked, buffer = 0 if tag is None else self._checks.tag(tag), None
+        if self.closed:
+            raise errors.Closed(CLOSED)
+        if into is not None:
+            buffer = Buffer.__new__(Buffer)
+            buffer.hold_writable(into)
+        receive = self.inbox.post(tag is not None, checked, buffer, copy, peek)
+        try:
+            self.inbox.search(receive)
+        except Exception as error:
+            self._break(error)
+            receive.fail(self._fate.copy())
+        if not receive.finished:
+            self._poller.heat(self.wire)
+            self.advance()
+        return receive
+
+    # Progress.
+
+    def advance(self) -> None:
+        if self._broke is None:
+            return
+        try:
+            self.wire.refresh()
+            self._read()
+            self.wire.pay_debts()
+            if self.outbox.unfinished:
+                self.outbox.push()
+            if self.outbox.confirmations:
+                self._await_confirmation()
+        except Exception as error:
+            self._break(error)
+        if self.after_step is not None:
+            self.after_step()
+
+    def _read(self) -> None:
+        """It stops with the last receive, as the next may spare the next message a copy."""
+        wire, wanted = self.wire, self.inbox.wanted()
+        for _ in range(_FRAMES_A_STEP):
+            self.exhausted = not wire.peek()
+            if self.exhausted:
+                return
+            self._dispatch(wire)
+            wire.skip()
+            self.heard += 1
+            self._poller.heat(wire)
+            if wanted and not self.inbox.wanted():
+                break
+        self._poller.unread = True
+
+    def _dispatch(self, wire: Wire) -> None:
+        kind, word = wire.kind, wire.word
+        if kind == MESSAGE:
+            self.inbox.on_message(word, wire.payload)
+        elif kind == PIECE:
+            self.inbox.on_piece(word, wire.payload)
+        elif kind == BEGIN and wire.field(0) <= _LARGEST:
+            self.inbox.on_begin(word, wire.field(0), wire.field(1))
+        elif kind == END:
+            self.inbox.on_end(word)
+        elif kind == VOID:
+            self.inbox.on_void(word)
+        elif kind == CREDIT:
+            self.outbox.on_credit(word)
+        elif kind == ASK:
+            self.outbox.on_ask(word)
+        elif kind == TAKEN:
+            self.outbox.on_taken(word)
+        elif kind == SYNC:
+            wire.tell(ARRIVED, self.inbox.whole)
+        elif kind == ARRIVED:
+            self.outbox.confirm(word)
+        elif kind == HELLO and not self.heard:
+            wire.tell(READY, wire.greeted())
+        elif kind == READY and not self.ready:
+            self.ready = True
+            wire.agreed(word)
+        elif kind != PING:
+            raise ValueError("a frame makes no sense")
+
+    def _await_confirmation(self) -> None:
+        if self._retries != self._poller.retries:
+            self._retries = self._poller.retries
+            self.outbox.look_for_arrival()
+        self.look_again()
+
+    def look_again(self) -> None:
+        """In a while, even if nothing comes."""
+        self._poller.heat(self.wire)
+        self._poller.retry_later()
+
+    def waits(self) -> bool:
+        return bool(self.inbox.wanted() or self.outbox.unfinished or self.outbox.confirmations)
+
+    def ping(self) -> None:
+        try:
+            self.wire.tell(PING, 0)
+        except Exception as error:
+            self._break(error)
+
+    # The end.
+
+    def _break(self, error: BaseException) -> None:
+        if self._broke is not None:
+            self._broke(error)
+
+    def close(self) -> None:
+        """No more calls, though earlier sends go on."""
+        self.closed = True
+        for receive in self.inbox.receives():
+            receive.cancel(errors.Closed(CLOSED))
+
+    def read_all(self) -> None:
+        """Of what is there now. It asks for nothing more."""
+        self.wire.mute = True
+        self.advance()
+        while not (self.exhausted or self._broke is None):
+            self.advance()
+
+    def end(self, arrived: int, cleanly: bool) -> None:
+        self._broke = self.after_step = None
+        self.wire.mute = True
+        self.outbox.end(arrived)
+        self.inbox.end()
+        self.wire.release(cleanly)
+
+    def forked(self) -> None:
+        self._broke = self.after_step = None
+        self.wire.forked()

@@ -1,0 +1,264 @@
+# cython: nonecheck=False, overflowcheck=False
+"""The sending half of a channel's end.
+
+- Messages begin in the order of their calls, each once the receiver's window has room for its cost.
+- The pieces of a large one follow at once, unless the receiver has to ask or may copy for itself.
+- A send is done when its last frame needs no further call of ours.
+"""
+
+from collections import deque
+from typing import Any
+
+from rml import errors, limits
+from rml.client.channels.poller import Poller
+from rml.client.channels.wire import Wire
+from rml.client.core.arguments import Buffer
+from rml.client.core.operation import Agenda, Operation, Steps, outcome, unattached
+from rml.formats import channel_frames as frames
+
+MESSAGE, BEGIN, END, VOID, SYNC = frames.MESSAGE, frames.BEGIN, frames.END, frames.VOID, frames.SYNC
+SMALL, UNASKED, WINDOW = limits.CHANNEL_SMALL, limits.CHANNEL_UNASKED, limits.CHANNEL_WINDOW
+OVERHEAD = limits.CHANNEL_OVERHEAD
+_FRAMES_A_STEP = 64
+
+
+class Fate:
+    """Why a channel has ended, once it has."""
+
+    def __init__(self, peer: str) -> None:
+        self.peer = peer
+        self.error: BaseException | None = None
+        self.told = False  # a call has raised it
+
+    def copy(self) -> BaseException:
+        assert self.error is not None
+        return unattached(self.error)
+
+    def tell(self) -> BaseException:
+        self.told = True
+        return self.copy()
+
+    def cost(self, size: int) -> int:
+        """What a message takes of the window."""
+        return OVERHEAD + (size if size <= UNASKED else 0)
+
+    def collected(self, error: BaseException) -> None:
+        self.told |= self.error is not None and error.args == self.error.args
+
+
+class Send(Operation):
+    outbox: "Outbox"
+    tag: int
+    data: Buffer | None  # dropped, not released: the wire may still be reading it
+    size: int
+    number: int  # once it has begun
+    offered: bool
+    flows: bool
+    frames: int  # that the wire had sent, once all of this was with it
+
+    def awaited(self) -> str:
+        wish = "receive" if self.number and not self.flows else "make room for"
+        return f"{self.outbox.fate.peer} to {wish} a message on its channel"
+
+    def succeed(self) -> None:
+        if not self.finished:
+            self.transferred = self.size
+            self._conclude()
+
+    def _conclude(self) -> None:
+        self.data = None
+        self.outbox.unfinished -= 1
+        self.settle()
+
+    def collect(self) -> Any:
+        if self.error is not None:
+            self.outbox.fate.collected(self.error)
+        return self.outcome()
+
+    def withdraw(self) -> bool:
+        return self.agenda.whole(self.outbox.withdraw, self)
+
+    def abandon(self, error: BaseException) -> None:
+        if not self.cancel(error):
+            self.succeed()
+
+    def worth_an_echo(self, round_: int) -> bool:
+        return False
+
+
+class Outbox:
+    def __init__(self, agenda: Agenda, poller: Poller, wire: Wire, fate: Fate) -> None:
+        self.fate = fate
+        self.unfinished = 0
+        self.delivered = 0  # messages that are wholly with the wire, or were copied
+        self.confirmed = 0  # of those
+        self.failed = 0  # sends, with the channel
+        self.confirmations: deque[tuple[int, Operation]] = deque()  # for so many messages
+        self._agenda, self._poller, self._wire = agenda, poller, wire
+        self._numbers = self._spent = self._synced = 0
+        self._limit = WINDOW
+        self._queue: deque[Send] = deque()  # not begun. Some may have been withdrawn
+        self._begun: dict[int, Send] = {}
+        self._flowing: deque[Send] = deque()  # of those
+        self._leaving: deque[Send] = deque()
+        self._ended = False
+
+    def start(self, tag: int, data: Buffer) -> Send:
+        send = Send.__new__(Send)
+        send.agenda, send.outbox, send.flushed = self._agenda, self, True
+        send.tag, send.data, send.size = tag, data, data.size
+        self.unfinished += 1
+        if self.unfinished > 1 or not self._begin(send):
+            self._queue.append(send)
+        if not send.finished:
+            send.enlist()
+        return send
+
+    def push(self) -> None:
+        for _ in range(_FRAMES_A_STEP):
+            if not (self._flow(self._flowing[0]) if self._flowing else self._begin_next()):
+                break
+        else:
+            self._poller.unread = True
+        while self._leaving:
+            send = self._leaving[0]
+            if send.frames > self._wire.departed:
+                return
+            self._leaving.popleft()
+            send.succeed()
+
+    def _begin_next(self) -> bool:
+        if not self._queue:
+            return False
+        send = self._queue[0]
+        if send.finished or self._begin(send):
+            self._queue.popleft()
+            return True
+        return False
+
+    def _begin(self, send: Send) -> bool:
+        wire, number, cost = self._wire, self._numbers + 1, self.fate.cost(send.size)
+        if self._spent + cost > self._limit or send.data is None:
+            return False
+        if send.size <= SMALL:
+            if not wire.put(MESSAGE, send.tag, send.data, send.size):
+                return False
+            self._handed_over(send)
+        elif not self._announce(send, number, wire.offer(number, send.data)):
+            return False
+        self._numbers, self._spent = number, self._spent + cost
+        return True
+
+    def _announce(self, send: Send, number: int, address: int) -> bool:
+        if not self._wire.put_words(BEGIN, send.tag, send.size, address):
+            self._wire.retract(number)
+            return False
+        send.number, send.offered, self._begun[number] = number, address != 0, send
+        if send.size <= UNASKED and not send.offered:
+            self._let_flow(send)
+        return True
+
+    def _let_flow(self, send: Send) -> None:
+        send.flows = True
+        self._flowing.append(send)
+
+    def _flow(self, send: Send) -> bool:
+        wire, size = self._wire, min(send.size - send.transferred, self._wire.piece)
+        if size:
+            if send.data is None or not wire.put_piece(send.number, send.data, size):
+                return False
+            send.transferred += size
+        elif wire.lent or not wire.put(END, send.number, None, 0):
+            return False
+        else:
+            del self._begun[self._flowing.popleft().number]
+            self._handed_over(send)
+        return True
+
+    def _handed_over(self, send: Send) -> None:
+        self.delivered += 1
+        send.frames = self._wire.sent
+        if send.frames <= self._wire.departed:
+            send.succeed()
+        else:
+            self._leaving.append(send)
+
+    def withdraw(self, send: Send) -> bool:
+        if send.frames or (send.offered and not self._wire.retract(send.number)):
+            return False
+        if send.number:
+            del self._begun[send.number]
+            if send.flows:
+                self._flowing.remove(send)
+            self._wire.tell(VOID, send.number)
+        elif self._queue and self._queue[-1] is send:
+            self._queue.pop()
+        return True
+
+    # What the receiver says.
+
+    def on_credit(self, taken: int) -> None:
+        self._limit = WINDOW + min(taken, self._spent)
+
+    def on_ask(self, number: int) -> None:
+        send = self._begun.get(number)
+        if send is not None and not send.flows:
+            self._wire.retract(number)
+            send.offered = False
+            self._let_flow(send)
+
+    def on_taken(self, number: int) -> None:
+        send = self._begun.get(number)
+        if send is not None and send.offered:
+            del self._begun[number]
+            self.delivered += 1
+            send.succeed()
+
+    def confirm(self, count: int) -> None:
+        self.confirmed = max(self.confirmed, min(count, self.delivered))
+        waiting = self.confirmations
+        while waiting and (
+            waiting[0][0] <= self.confirmed or waiting[0][1].finished or self._ended
+        ):
+            waiting.popleft()[1].finish(None)
+
+    # Flushing, and the end.
+
+    def unconfirmed(self) -> int:
+        return 0 if self._wire.immediate else self.delivered - self.confirmed
+
+    def flush(self) -> Steps[None]:
+        """A peer that computes does not answer, but the wire may know that all has arrived."""
+        yield from [*self._leaving, *self._begun.values(), *self._queue]
+        count = self.delivered
+        if self.unconfirmed() and not self._ended:
+            if count > self._synced:
+                self._synced = count
+                self._wire.tell(SYNC, 0)
+            self.confirmations.append((count, confirmation := Operation(self._agenda)))
+            self._poller.heat(self._wire)
+            self._poller.retry_soon()
+            yield from outcome(confirmation)
+
+    def has_lost(self) -> bool:
+        return self._ended and bool(self.failed or self.unconfirmed())
+
+    def look_for_arrival(self) -> None:
+        self.confirm(self.delivered if self._wire.arrived() else 0)
+
+    def end(self, arrived: int) -> None:
+        """So many messages are known to have."""
+        for send in list(self._begun.values()):
+            if send.offered and not self._wire.retract(send.number):
+                self.on_taken(send.number)
+        self._ended = True
+        self.confirm(arrived)
+        if isinstance(self.fate.error, errors.DeliveryError):
+            self.fate.error.unconfirmed = self.unconfirmed()
+        for send in self._leaving if not self.unconfirmed() else ():
+            send.succeed()
+        for send in [*self._leaving, *self._begun.values(), *self._queue]:
+            self.failed += not send.finished
+            send.fail(self.fate.copy())
+        for sends in self._leaving, self._begun, self._flowing, self._queue:
+            sends.clear()

@@ -1,0 +1,133 @@
+# cython: nonecheck=False, overflowcheck=False
+"""What a channel needs of the way between its ends: frames, in order. It decides nothing."""
+
+cimport cython
+from libc.string cimport memcpy
+
+
+cdef class Polled:
+    cdef bint news(self) noexcept nogil:
+        return False
+
+    cdef bint arm(self) except -1:
+        """Asks to be woken. False if there is news already."""
+        return True
+
+    cdef bint woken(self) except -1:
+        """Its descriptor is readable. False if that is for good."""
+        return True
+
+    cdef refresh(self):
+        """Before the news is dealt with."""
+
+
+cdef class Wire(Polled):
+    def __cinit__(self):
+        self.payload = Buffer()
+        self._debts = []
+
+    # What kinds of wires differ in.
+
+    cdef char *reserve(self, Record record, bint urgent) except? NULL:
+        """Where the payload goes, if there is room. Some is kept for `urgent` frames."""
+        raise NotImplementedError
+
+    cdef int commit(self, size_t size) except -1:
+        raise NotImplementedError
+
+    cdef bint peek(self) except -1:
+        """Shows the next frame in `kind`, `word` and `payload`, until `skip`."""
+        raise NotImplementedError
+
+    cdef skip(self):
+        raise NotImplementedError
+
+    cdef bint put_piece(self, uint64_t number, Buffer data, Py_ssize_t size) except -1:
+        """It may go on reading `data` for as long as `lent` is not zero."""
+        raise NotImplementedError
+
+    cdef uint64_t offer(self, uint64_t number, Buffer data) noexcept:
+        """The address from which the other end may copy a message for itself; or zero."""
+        return 0
+
+    cdef bint retract(self, uint64_t number) noexcept:
+        """False if it has copied it."""
+        return True
+
+    cdef bint copy(self, uint64_t number, uint64_t address, Buffer into, size_t size) noexcept:
+        """False if the offer was retracted, or the memory cannot be read."""
+        return False
+
+    cpdef greet(self):
+        """Puts the first frame."""
+        raise NotImplementedError
+
+    cpdef uint64_t greeted(self) except? 0:
+        """The answer to the other end's, which is being shown."""
+        return 0
+
+    cpdef agreed(self, uint64_t answer):
+        """Its answer to ours."""
+
+    def arrived(self):
+        """Whether all frames are known to be on the other end's node."""
+        return self.immediate
+
+    def release(self, bint cleanly):
+        raise NotImplementedError
+
+    # Writing. False means that there is no room.
+
+    @cython.final
+    cdef bint put(self, uint32_t kind, uint64_t word, Buffer data, Py_ssize_t size) except -1:
+        """With the next bytes of `data`."""
+        cdef char *place = NULL if self.mute else self.reserve(Record(size, kind, word), False)
+        if place == NULL:
+            return False
+        if size:
+            data.read(place, size)
+        self.commit(size)
+        return True
+
+    @cython.final
+    cdef bint put_words(self, uint32_t kind, uint64_t word, uint64_t a, uint64_t b) except -1:
+        cdef uint64_t[2] words = [a, b]
+        cdef char *place = NULL if self.mute else self.reserve(Record(16, kind, word), False)
+        if place == NULL:
+            return False
+        memcpy(place, words, 16)
+        self.commit(16)
+        return True
+
+    @cython.final
+    cdef uint64_t field(self, int index) except? 0:
+        """One of those two words, in the frame that is being shown."""
+        cdef uint64_t word
+        if self.payload.size != 16:
+            raise ValueError("a frame lacks its fields")
+        memcpy(&word, self.payload.start + 8 * index, 8)
+        return word
+
+    @cython.final
+    cdef tell(self, uint32_t kind, uint64_t word):
+        """A frame that is only its word. It waits here if there is no room."""
+        if not self.mute and (len(self._debts) or not self._put_word(kind, word)):
+            self._debts.append((kind, word))
+
+    @cython.final
+    cdef pay_debts(self):
+        cdef Py_ssize_t paid = 0
+        while paid < len(self._debts) and not self.mute:
+            kind, word = self._debts[paid]
+            if not self._put_word(kind, word):
+                break
+            paid += 1
+        if paid:
+            del self._debts[:paid]
+
+    @cython.final
+    cdef bint _put_word(self, uint32_t kind, uint64_t word) except -1:
+        if self.reserve(Record(0, kind, word), True) == NULL:
+            return False
+        self.commit(0)
+        return True

@@ -1,0 +1,71 @@
+"""A client as the owner of a channel's end: what it is told, and how it meets a neighbour."""
+
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rml import errors
+from rml.formats.notes import Notice
+from rml.ipc import handshake
+from rml.protocol.channels import End, Tally
+from rml.protocol.links.network import Network
+
+
+class ChannelOwner:
+    def __init__(
+        self,
+        network: Network,
+        notify: Callable[..., None],
+        number: int,
+        pid: int,
+        hatch: socket.socket | None,
+    ) -> None:
+        """Within a node the client has made a pair of sockets, of which `hatch` is one."""
+        self._network = network
+        self._notify = notify
+        self._number = number
+        self._pid = pid
+        self._hatch = hatch
+
+    def introduced(self, end: End, guest: "ChannelOwner | None") -> None:
+        site = None
+        if end.provider is not None:
+            carrier: Any = self._network.contacts.carriers[end.provider]
+            site = carrier.for_clients()
+        elif guest is not None:
+            self._hand_hatch_to(guest)
+        self.close()
+        self._notify(Notice.INTRODUCED, self._number, end.hosts, end.sealed, site)
+
+    def _hand_hatch_to(self, guest: "ChannelOwner") -> None:
+        assert self._hatch is not None and guest._hatch is not None
+        try:
+            socket.send_fds(guest._hatch, [handshake.DESCRIPTOR], [self._hatch.fileno()])
+        except BrokenPipeError:
+            return  # the guest has gone, and its end follows
+        except OSError as error:
+            raise errors.Error(f"the daemon cannot join two clients: {error.strerror}") from None
+
+    def told(self, words: bytes) -> None:
+        self._notify(Notice.SAID, self._number, words)
+
+    def asked(self) -> None:
+        self._notify(Notice.ASKED, self._number)
+
+    def ended(self, error: Exception, tally: Tally | None) -> None:
+        self.close()
+        self._notify(Notice.ENDED, self._number, errors.to_wire(error), tally)
+
+    def is_stopped(self) -> bool:
+        """By a signal. One that a debugger holds is not."""
+        try:
+            stat = Path(f"/proc/{self._pid}/stat").read_bytes()
+        except OSError:  # it has ended, or is hidden from us
+            return False
+        return stat.rpartition(b")")[2].split()[0] == b"T"
+
+    def close(self) -> None:
+        hatch, self._hatch = self._hatch, None
+        if hatch is not None:
+            hatch.close()

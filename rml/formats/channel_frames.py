@@ -1,0 +1,18 @@
+"""What the two ends of a channel send each other. A frame is a ring's record, of one of these kinds.
+
+Each direction numbers its messages from 1. A frame's word is that number, unless said otherwise.
+"""
+
+HELLO = 1  # the word and two more are the wire's own
+READY = 2  # the word answers that
+PING = 3
+MESSAGE = 4  # a small one. The word is its tag
+BEGIN = 5  # a large one: its tag; its size, and its address if the receiver may copy it from there
+PIECE = 6
+END = 7  # only this makes the pieces count: until then their sender may give up
+VOID = 8  # it has
+ASK = 9  # from the receiver, for the pieces
+TAKEN = 10  # from the receiver, which has copied the message
+CREDIT = 11  # the word is the cost of all that has been taken
+SYNC = 12  # asks for an ARRIVED
+ARRIVED = 13  # the word counts the messages that have
