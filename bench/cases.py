@@ -12,7 +12,7 @@ from rml.limits import KIB, MIB
 RML, RECV, SEALED = "rml", "rml recv", "rml sealed"
 MIXED, THREADS = "rml mixed", "rml 100 threads"
 DIRECT, RELAYED, MPI = "pyzmq direct", "pyzmq relayed", "mpi4py"
-BARE = "bare relay"
+BARE, DRAGON = "bare relay", "Dragon"
 CHANNEL, SEALED_CHANNEL, TWO_COPIES = "channel", "channel sealed", "channel, two copies"
 PAIRS = {
     RML: pairs.rml(),
@@ -38,6 +38,7 @@ ONE_NODE = {
     TWO_COPIES: pairs.rml("blocking_links:channel", nodes=1, single_copy=False),
     MPI: pairs.mpi(nodes=1),
     "pyzmq ipc": pairs.zmq_ipc,
+    DRAGON: pairs.dragon,
 }
 EVERYONE = [RML, SEALED, CHANNEL, SEALED_CHANNEL, DIRECT, RELAYED, "NATS", MPI]
 
@@ -61,7 +62,7 @@ def within_a_node(names: Sequence[str], kind: str, size: int) -> dict[str, Conte
 def local_bandwidth(label: str, size: int) -> Case:
     return Case(
         f"{label} messages, one way within one node",
-        within_a_node([RML, CHANNEL, TWO_COPIES, MPI], "bandwidth", size),
+        within_a_node([RML, CHANNEL, TWO_COPIES, MPI, DRAGON], "bandwidth", size),
         [ratio("GB/s", RML, MPI, ">=", 0.6), ratio("GB/s", CHANNEL, MPI, ">=", 0.95)],
     )
 
@@ -142,7 +143,7 @@ CASES = {
     ),
     "local-latency": Case(
         "64 B round trip within one node",
-        within_a_node([RML, CHANNEL, MPI, "pyzmq ipc"], "latency", 64),
+        within_a_node([RML, CHANNEL, MPI, DRAGON, "pyzmq ipc"], "latency", 64),
         [
             ratio("median us", RML, MPI, "<=", 2.5),
             ratio("median us", CHANNEL, MPI, "<=", 0.5),
@@ -151,7 +152,7 @@ CASES = {
     ),
     "local-rate": Case(
         "64 B messages, one way within one node",
-        within_a_node([RML, CHANNEL, MPI], "rate", 64),
+        within_a_node([RML, CHANNEL, MPI, DRAGON], "rate", 64),
         [ratio("M messages/s", name, MPI, ">=", 4) for name in (RML, CHANNEL)],
     ),
     "local-64k": local_bandwidth("64 KiB", 64 * KIB),

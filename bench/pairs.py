@@ -33,6 +33,8 @@ Pair = Callable[[Rig, Job], Figures]
 
 PINGPONG_ROUNDS = 10_000
 
+DRAGON = ROOT / ".cache/dragon"
+
 # Debian's MPICH has only UCX, so scripts/setup fetches one that has libfabric.
 MPICH = Path(os.environ.get("RML_BENCH_MPICH", ROOT / ".cache/mpich"))
 MPICH_ON_LOOPBACK = {
@@ -45,12 +47,18 @@ MPICH_ON_LOOPBACK = {
 }
 
 
-def _play(transport: str, job: Job, leader: dict[str, Any], follower: dict[str, Any]) -> Figures:
+def _play(
+    transport: str,
+    job: Job,
+    leader: dict[str, Any],
+    follower: dict[str, Any],
+    env: dict[str, str] | None = None,
+) -> Figures:
     def end(where: dict[str, Any], leads: bool) -> list[str]:
         return worker("exchange:run", transport=transport, where=where, job=job, leads=leads)
 
-    with running(end(follower, False)):
-        return figures(end(leader, True))
+    with running(end(follower, False), env):
+        return figures(end(leader, True), env)
 
 
 def _names() -> tuple[str, str]:
@@ -123,6 +131,14 @@ def zmq_relayed(transport: str = "blocking_links:zmq") -> Pair:
             return _play(transport, job, {"endpoint": near}, {"endpoint": far})
 
     return pair
+
+
+def dragon(rig: Rig, job: Job) -> Figures:
+    if not DRAGON.exists():
+        raise Unavailable(f"no Dragon in {DRAGON}: run `make bench`")
+    where = {"meeting": str(rig.folder / _names()[0]), "size": job["sizes"][0]}
+    ends = where | {"makes": True}, where | {"makes": False}
+    return _play("dragon_link:run", job, *ends, {"PYTHONPATH": str(DRAGON)})
 
 
 def nats(rig: Rig, job: Job) -> Figures:

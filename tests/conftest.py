@@ -45,7 +45,9 @@ def _providers():
 
 def pytest_generate_tests(metafunc):
     if "provider" in metafunc.fixturenames and not _names_its_own_providers(metafunc):
-        cases = [pytest.param(name, marks=_marks(metafunc.module, name)) for name in _providers()]
+        in_a_client = getattr(metafunc.module, "IN_A_CLIENT", False)
+        names = [name for name in _providers() if not (in_a_client and quirks_of(name).daemon_only)]
+        cases = [pytest.param(name, marks=_marks(metafunc.module, name)) for name in names]
         metafunc.parametrize("provider", cases, indirect=True, scope="session")
 
 

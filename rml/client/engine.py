@@ -160,9 +160,9 @@ class Engine:
         self.admit()
         self.groups.call_off(name, text)
 
-    def open_channel(self, node: str, name: str, single_copy: bool) -> End:
+    def open_channel(self, number: int, node: str, name: str, single_copy: bool) -> End:
         self.admit()
-        return self.channels.open(node, name, single_copy)
+        return self.channels.open(number, node, name, single_copy)
 
     # Making progress.
 

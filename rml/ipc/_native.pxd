@@ -30,5 +30,6 @@ cdef extern from "ring.h" nogil:
     void ring_release(Ring ring)
 
 cdef extern from "spin.h" nogil:
+    int64_t clock_ns(int clock)
     bint spin_is_resting()
     bint spin_until(bint (*ready)(void *) noexcept nogil, void *argument, int64_t nanoseconds)

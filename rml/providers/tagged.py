@@ -68,8 +68,8 @@ class TaggedEndpoint:
                 if offer.provider == provider and here:
                     return offer
         raise Unusable(
-            f"this process's libfabric, {library.version()} at {library.path()}, has no {self.name} "
-            f"with tagged messages on {host or domain}, where its daemon's has one"
+            f"this process's libfabric, {library.version()} at {library.path()}, has no "
+            f"{self.name} with tagged messages on {host or domain}, where its daemon's has one"
         )
 
     def _open(self, domain: Domain, port: int) -> tuple[RawEndpoint, CompletionQueue]:

@@ -12,6 +12,7 @@ from rich.console import Console
 
 from rml import cluster_status, testing
 from rml_cli.cluster.top import fitted
+from tests.support.channel_rig import join
 from tests.support.command_line import (
     CLI,
     PATIENCE,
@@ -209,6 +210,14 @@ def test_a_closed_standard_output_fails_only_what_prints(nodes, arguments, statu
     command = ["sh", "-c", '"$@" >&-', "-", *CLI, *arguments]
     done = subprocess.run(command, env=environment(nodes[0]), capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (status, status), done.stderr
+
+
+def test_status_and_top_list_channels(nodes):
+    with nodes[0].connect() as one, nodes[1].connect() as other:
+        ends = join(one, other)
+        for command in "status", "top":
+            shown = subprocess.check_output([*CLI, command], env=environment(nodes[0]), text=True)
+            assert re.search(rf"{one.name} +{ends[0].peer} +open +tcp +no\n", shown), shown
 
 
 def test_top_keeps_a_stall_on_a_small_screen_although_long_names_wrap(nodes):

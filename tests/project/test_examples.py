@@ -24,3 +24,7 @@ def test_the_work_queue_does_each_task_once():
     output = run("work_queue.py")
     assert "9592 primes below 100000" in output
     assert "100 tasks" in output
+
+
+def test_the_jacobi_solver_matches_one_process():
+    assert "steps on 4 ranks, as on one" in run("jacobi.py")

@@ -44,8 +44,9 @@ def ends(cluster, where):
 def check_sizes(sender, receiver, sizes):
     for size in sizes:
         data = payload(size, size)
-        sender.send(receiver.address, size, data, timeout=PATIENCE)
+        sent = in_background(sender.send, receiver.address, size, data, timeout=PATIENCE)
         message = receiver.recv(timeout=PATIENCE)
+        sent.result(PATIENCE)
         assert (message.source, message.tag) == (sender.address, size)
         assert type(message.data) is bytes
         intact = message.data == data  # not in the assertion, whose report would take for ever

@@ -51,10 +51,17 @@ def drain(client):
 
 
 @contextlib.contextmanager
-def program(node, source, *arguments, stderr=None):
+def program(node, source, *arguments, stderr=None, prefix=()):
     """A Python process that finds the node's daemon by itself. It is killed at the end."""
     header = f"import os, sys, time, rml\nos.environ['RML_SOCKET'] = {node.socket!r}\n"
-    command = [sys.executable, "-u", "-c", header + textwrap.dedent(source), *map(str, arguments)]
+    command = [
+        *prefix,
+        sys.executable,
+        "-u",
+        "-c",
+        header + textwrap.dedent(source),
+        *map(str, arguments),
+    ]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
     with subprocess.Popen(command, text=True, **pipes) as run:
         try:

@@ -72,7 +72,9 @@ class _OnALoop:
             return await result if inspect.isawaitable(result) else result
 
         result, module = self.run(task), self.module
-        lives_on_loop = module.Client | module.Request | module.Conduit | AsyncIterator
+        lives_on_loop = (
+            module.Client | module.Channel | module.Request | module.Conduit | AsyncIterator
+        )
         return _Proxy(self, result) if isinstance(result, lives_on_loop) else result
 
     def connect(self, *arguments, **keywords):

@@ -27,6 +27,7 @@ def node_view(status: Status) -> RenderableType:
         *_providers(status),
         *_peers(status["peers"], live=False),
         *_mailboxes(status, status["mailboxes"]),
+        *_channels(status, status["channels"]),
         *_problems(status),
     )
 
@@ -48,6 +49,7 @@ def live_view(status: Status, most_rows: int | None) -> RenderableType:
         *_peers(peers, live=True),
         *_omitted(len(status["peers"]) - len(peers), "peers"),
         *_mailboxes(status, boxes[:most_rows]),
+        *_channels(status, status["channels"][:most_rows]),
     )
 
 
@@ -129,6 +131,13 @@ def _mailboxes(status: Status, shown: Sequence[Entry]) -> list[RenderableType]:
     ]
     columns = ("mailbox", "client pid", "messages", "size", "senders waiting", "stalled")
     return _section(columns, rows) + _omitted(status["mailbox_count"] - len(rows), "mailboxes")
+
+
+def _channels(status: Status, shown: Sequence[Entry]) -> list[RenderableType]:
+    keys = ("client", "peer", "state", "provider", "sealed")
+    rows = [[channel[key] for key in keys] for channel in shown]
+    columns = ("channel of", "to", *keys[2:])
+    return _section(columns, rows) + _omitted(status["channel_count"] - len(rows), "channels")
 
 
 def _problems(status: Status) -> Iterable[RenderableType]:

@@ -200,7 +200,7 @@ class End:
 
     # The end.
 
-    def on_ended(self, error: errors.Error, tally: Sequence[int] | None) -> None:
+    def on_ended(self, error: Exception, tally: Sequence[int] | None) -> None:
         if isinstance(error, errors.DeliveryError):
             error.address = self.fate.peer
         if self.line is None:

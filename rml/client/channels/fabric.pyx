@@ -9,16 +9,16 @@ sealed. It always lands in a buffer of ours: a provider cannot be made to let go
 cimport cython
 from cpython.buffer cimport PyBUF_WRITE
 from cpython.memoryview cimport PyMemoryView_FromMemory
-from libc.stdint cimport uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
+from posix.time cimport CLOCK_MONOTONIC
 
 from rml.client.channels.poller cimport Poller
 from rml.client.channels.wire cimport Polled, Wire
 from rml.client.core.arguments cimport Buffer
-from rml.ipc._native cimport Record
+from rml.ipc._native cimport Record, clock_ns
 from rml.providers.pyfabric.calls cimport Calls
 
-from collections import deque
 from os import urandom
 
 from rml import limits
@@ -35,6 +35,9 @@ cdef struct Head:
 cdef enum:
     SMALL_SLOT = 4096
     LOOKS_BEFORE_SLEEP = 3
+    STREAM = 32  # frames in a row
+    GATHERING_NS = 20000
+    STEPS_BEFORE_MUTING = 32
 
 cdef uint32_t HELLO = channel_frames.HELLO, PIECE = channel_frames.PIECE
 cdef long AGAIN = library.AGAIN
@@ -59,7 +62,8 @@ cdef class Slot:
 
     cdef Buffer memory
     cdef object registered
-    cdef list pool  # where it goes back to; None for a copy
+    cdef Slot next  # in whichever queue holds it
+    cdef Slots pool  # where it goes back to; None for a copy
     cdef uintptr_t descriptor
     cdef int operation
     cdef bint posted
@@ -75,6 +79,34 @@ cdef class Slot:
 
 
 @cython.final
+cdef class Slots:
+    """A queue, or with `put_first` a stack."""
+
+    cdef Slot first, _last
+
+    cdef void put_first(self, Slot slot) noexcept:
+        if self.first is None:
+            self._last = slot
+        slot.next, self.first = self.first, slot
+
+    cdef void append(self, Slot slot) noexcept:
+        if self.first is None:
+            self.first = slot
+        else:
+            self._last.next = slot
+        self._last = slot
+
+    cdef Slot pop(self):
+        """Or None."""
+        cdef Slot slot = self.first
+        if slot is not None:
+            self.first, slot.next = slot.next, None
+        if self.first is None:
+            self._last = None
+        return slot
+
+
+@cython.final
 cdef class Exchange(Polled):
     cdef readonly object endpoint
     cdef readonly uint64_t tag
@@ -82,21 +114,32 @@ cdef class Exchange(Polled):
     cdef Calls _calls
     cdef object _shielded
     cdef dict _wires  # by token
-    cdef list _slots, _small, _large, _receiving  # all, by operation; and those that are free
+    cdef list _slots  # by operation
+    cdef Slots _small, _large, _receiving  # those that are free
     cdef long _receives  # slots that are posted, or hold a frame
     cdef long _casualties  # wires that may have left frames half received
-    cdef bint _lends
+    cdef long _steps  # since it was last armed
+    cdef long _streak  # frames that have come since then, with no message sent
+    cdef int64_t _rest_until
+    cdef bint _lends, _begun
     cdef Slot _to_seal, _opened
 
     def __init__(self, site, Poller poller, shielded):
         """Outside the engine, as this takes long and runs bytecode."""
         self._poller, self._shielded = poller, shielded
-        self._wires, self._slots, self._small, self._large, self._receiving = {}, [], [], [], []
+        self._wires, self._slots = {}, []
+        self._small, self._large, self._receiving = Slots(), Slots(), Slots()
         self.tag = random_word(6)  # the most that every provider has
         self.endpoint = tagged.TaggedEndpoint(*site)
         self._calls, self._lends = self.endpoint.port.calls, self.endpoint.lends
 
+    def close_if_spare(self):
+        """Another thread's may have come first, or the channel ended."""
+        if not self._begun:
+            self.close()
+
     def begin(self):
+        self._begun = True
         if self.endpoint.wait_fd is not None:
             self._poller.listen(self.endpoint.wait_fd, self, True)
         self._poller.longest_sleep = min(self._poller.longest_sleep, self.endpoint.longest_sleep)
@@ -113,6 +156,7 @@ cdef class Exchange(Polled):
         del self._wires[wire._token]
         self._casualties += not cleanly
         if not self._wires:
+            self._listen()
             self._poller.drop(self)
 
     def is_spoilt(self):
@@ -130,8 +174,8 @@ cdef class Exchange(Polled):
             quieten(self.endpoint.port)
         self._shielded(self.endpoint.close)
         for slot in self._slots:
-            slot.pool = slot.sender = slot.lent = None
-        self._slots, self._small, self._large, self._receiving = [], [], [], []
+            slot.next = slot.pool = slot.sender = slot.lent = None
+        self._slots, self._small, self._large, self._receiving = [], None, None, None
 
     cdef _attempt(self, function, tuple arguments):
         result, error = self._shielded(tagged.outcome, function, *arguments)
@@ -139,9 +183,9 @@ cdef class Exchange(Polled):
             raise error
         return result
 
-    cdef Slot _slot(self, list pool):
+    cdef Slot _slot(self, Slots pool):
         """None if all operations are taken. Raises if there is no memory."""
-        if len(pool):
+        if pool.first is not None:
             return pool.pop()
         if len(self._slots) == limits.CHANNEL_BUFFERS:
             return None
@@ -164,7 +208,7 @@ cdef class Exchange(Polled):
             if self._calls.receive_tagged(
                 slot.operation, self.tag, slot.memory.start, LARGE_SLOT, slot.descriptor
             ):
-                self._receiving.append(slot)
+                self._receiving.put_first(slot)
                 self._poller.retry_later()
                 return
             slot.posted = True
@@ -174,16 +218,38 @@ cdef class Exchange(Polled):
         """One that has held a frame which came."""
         if slot.pool is not None:
             self._receives -= 1
-            self._receiving.append(slot)
+            self._receiving.put_first(slot)
 
     # Progress.
 
     cdef bint news(self) noexcept nogil:
-        return self._calls.look()
+        """A look at a socket holds up its writer, so a stream is left to gather between looks."""
+        if self._streak < STREAM:
+            return self._calls.look()
+        cdef int64_t now = clock_ns(CLOCK_MONOTONIC)
+        if now < self._rest_until:
+            return False
+        if self._calls.look():
+            return True
+        self._rest_until = now + GATHERING_NS
+        return False
 
     cdef refresh(self):
+        self._steps += 1
+        if self._steps == STEPS_BEFORE_MUTING:
+            self._mute(True)
         self._post_receives()
-        self.collect()
+        if self.news():
+            self.collect()
+
+    cdef _mute(self, bint muted):
+        if self.endpoint.wait_fd is not None:
+            self._poller.mute(self.endpoint.wait_fd, muted)
+
+    cdef _listen(self):
+        if self._steps >= STEPS_BEFORE_MUTING:
+            self._mute(False)
+        self._steps = self._streak = 0
 
     cdef collect(self):
         cdef Calls calls = self._calls
@@ -211,6 +277,7 @@ cdef class Exchange(Polled):
             if wire is None:
                 self._recycle(slot)
             else:
+                self._streak += 1
                 wire._came(slot, head.number)
 
     cdef bint woken(self) except -1:
@@ -219,6 +286,7 @@ cdef class Exchange(Polled):
 
     cdef bint arm(self) except -1:
         """An edge comes only for new events, so none may be left pending."""
+        self._listen()
         self._post_receives()
         fd = self.endpoint.wait_fd
         for _ in range(LOOKS_BEFORE_SLEEP):
@@ -237,7 +305,7 @@ cdef class FabricWire(Wire):
     cdef Exchange _exchange
     cdef uint64_t _token, _expected, _their_token, _their_tag, _handle
     cdef object _address, _secret, _sealer, _opener
-    cdef object _inbound, _refused  # slots, in their order
+    cdef Slots _inbound, _refused
     cdef dict _early  # frames that have overtaken others, by number
     cdef long _early_size, _small_out, _large_out
     cdef Slot _writing, _shown
@@ -245,7 +313,7 @@ cdef class FabricWire(Wire):
     def __init__(self, Exchange exchange, bint sealed):
         self._exchange, self._token = exchange, random_word(8)
         self._secret = urandom(32) if sealed else None
-        self._inbound, self._refused, self._early = deque(), deque(), {}
+        self._inbound, self._refused, self._early = Slots(), Slots(), {}
         self.piece, self.mute = limits.CHANNEL_PIECE, True
 
     def card(self):
@@ -268,14 +336,14 @@ cdef class FabricWire(Wire):
 
     def release(self, bint cleanly):
         cdef Exchange exchange = self._exchange
-        cdef Slot slot
         self.mute, self.owner = True, None
-        for slot in self._refused:
-            self._free(slot)
-        for slot in [*self._inbound, self._shown]:
-            if slot is not None:
-                exchange._recycle(slot)
-        self._inbound, self._refused, self._early, self._shown = deque(), deque(), {}, None
+        while self._refused.first is not None:
+            self._free(self._refused.pop())
+        while self._inbound.first is not None:
+            exchange._recycle(self._inbound.pop())
+        if self._shown is not None:
+            self.skip()
+        self._early.clear()
         exchange._remove(self, cleanly)
         exchange._poller.drop(self)
         if self._address is not None:
@@ -303,6 +371,7 @@ cdef class FabricWire(Wire):
         if self._writing is None:
             self._exchange._poller.retry_later()
             return False
+        self._exchange._streak *= urgent
         self._large_out += large
         self._small_out += not large
         return True
@@ -341,7 +410,7 @@ cdef class FabricWire(Wire):
             self._sealer.seal(clear, view(slot.memory.start + sizeof(Head), size + SEAL))
             slot.size += SEAL
         self.sent += 1
-        if len(self._refused) or not self._post(slot):
+        if self._refused.first is not None or not self._post(slot):
             self._refused.append(slot)
             self._exchange._poller.retry_soon()
         self._exchange.collect()
@@ -358,12 +427,13 @@ cdef class FabricWire(Wire):
         return result != AGAIN
 
     cdef refresh(self):
-        while len(self._refused) and not self.mute:
-            if not self._post(self._refused[0]):
+        while self._refused.first is not None and not self.mute:
+            slot = self._refused.pop()
+            if not self._post(slot):
+                self._refused.put_first(slot)
                 self._exchange._poller.heat(self)
                 self._exchange._poller.retry_later()
                 return
-            self._refused.popleft()
             self._exchange.collect()
 
     cdef _departed(self, Slot slot, long status):
@@ -382,7 +452,7 @@ cdef class FabricWire(Wire):
         self._small_out -= slot.pool is self._exchange._small
         self._large_out -= slot.pool is self._exchange._large
         slot.sender, slot.lent, slot.tail_size = None, None, 0
-        slot.pool.append(slot)
+        slot.pool.put_first(slot)
 
     # Receiving.
 
@@ -393,7 +463,7 @@ cdef class FabricWire(Wire):
         while slot is not None:
             self._inbound.append(slot)
             self._expected += 1
-            slot = self._early.pop(self._expected, None) if len(self._early) else None
+            slot = self._early.pop(self._expected, None) if self._early_size else None
             self._early_size -= 0 if slot is None else slot.size
         if self.owner is not None:
             self._exchange._poller.heat(self)
@@ -409,9 +479,9 @@ cdef class FabricWire(Wire):
 
     cdef bint peek(self) except -1:
         cdef Record record
-        if not len(self._inbound):
+        self._shown = self._inbound.pop()
+        if self._shown is None:
             return False
-        self._shown = self._inbound.popleft()
         cdef char *start = self._shown.memory.start + sizeof(Head)
         cdef size_t size = self._shown.size - sizeof(Head)
         if self._opener is not None:

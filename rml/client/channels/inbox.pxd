@@ -27,7 +27,7 @@ cdef class Arrival:
 
 cdef class Receive(Asking):
     cdef Inbox inbox
-    cdef Buffer into
+    cdef Buffer buffer, into
     cdef Mail mail
     cdef Arrival arrival
     cdef bint peek, borrows
@@ -49,6 +49,7 @@ cdef class Inbox:
     cdef Backlog _backlog
     cdef Posted _posted
     cdef Receipts _receipts
+    cdef Receive _spare
     cdef dict _arrivals
     cdef Py_ssize_t _gathering
     cdef int64_t _turns, _charged, _taken, _reported
@@ -57,7 +58,8 @@ cdef class Inbox:
 
     cdef Py_ssize_t wanted(self) noexcept
     @cython.locals(receive=Receive)
-    cdef Receive post(self, bint by_tag, uint64_t tag, Buffer into, bint copy, bint peek)
+    cdef Receive post(self, bint by_tag, uint64_t tag, into, bint copy, bint peek)
+    cdef void reuse(self, Receive receive) noexcept
     cdef search(self, Receive receive)
     @cython.locals(receive=Receive)
     cdef _offer(self, Mail mail)

@@ -40,7 +40,8 @@ class Receive(Asking):
     """Gives a Message; or an Envelope if it has a buffer to fill, or only peeks."""
 
     inbox: "Inbox"
-    into: Buffer | None
+    buffer: Buffer
+    into: Buffer | None  # that one, while it holds the caller's
     mail: Mail | None  # that it can put back
     arrival: Arrival | None
     peek: bool
@@ -101,19 +102,31 @@ class Inbox:
         self._gathering = 0  # receives that have one of those
         self._numbers = self._turns = 0
         self._charged = self._taken = self._reported = 0  # of the window
+        self._spare: Receive | None = None
         self._ended = False
 
     def wanted(self) -> int:
         return self._posted.count + self._gathering
 
-    def post(self, by_tag: bool, tag: int, into: Buffer | None, copy: bool, peek: bool) -> Receive:
-        receive = Receive.__new__(Receive)
-        receive.agenda, receive.inbox, receive.returnable = self._agenda, self, True
+    def post(self, by_tag: bool, tag: int, into: object, copy: bool, peek: bool) -> Receive:
+        receive, self._spare = self._spare, None
+        if receive is None:
+            receive = Receive.__new__(Receive)
+            receive.agenda, receive.inbox, receive.returnable = self._agenda, self, True
+            receive.buffer = Buffer.__new__(Buffer)
+        if into is not None:
+            receive.buffer.hold_writable(into)
+            receive.into = receive.buffer
         receive.shape, receive.tag, receive.source = BY_TAG if by_tag else 0, tag, self._peer
-        receive.into, receive.borrows, receive.peek = into, not copy, peek
+        receive.borrows, receive.peek, receive.moved = not copy, peek, False
+        receive.finished = receive.transferred = 0
         receive.turn = self._turns = self._turns + 1
-        receive.enlist()
         return receive
+
+    def reuse(self, receive: Receive) -> None:
+        """One whose call has collected it, so that the next call allocates nothing."""
+        receive.result = None
+        self._spare = None if self._ended else receive
 
     def search(self, receive: Receive) -> None:
         mail = self._backlog.oldest(receive.shape, receive.tag, self._peer)
@@ -329,7 +342,7 @@ class Inbox:
 
     def end(self) -> None:
         """What has come of unfinished messages is not kept, as the rest will not."""
-        self._ended = True
+        self._ended, self._spare = True, None
         for arrival in self._arrivals.values():
             receive, arrival.target, arrival.mail.data = arrival.receive, None, None
             if receive is not None:

@@ -5,7 +5,7 @@ from rml.client.channels.inbox cimport Inbox, Receive
 from rml.client.channels.outbox cimport Fate, Outbox, Send
 from rml.client.channels.poller cimport Poller
 from rml.client.channels.wire cimport Wire
-from rml.client.core.arguments cimport Buffer, Checks
+from rml.client.core.arguments cimport Checks
 from rml.client.core.session cimport Session
 
 cdef uint32_t HELLO, READY, PING, MESSAGE, BEGIN, PIECE, END, VOID, ASK, TAKEN, CREDIT, SYNC, ARRIVED
@@ -28,12 +28,13 @@ cdef class Line:
     cdef object _broke
     cdef long _retries
 
-    @cython.locals(checked=uint64_t, buffer=Buffer, send=Send)
-    cpdef Send send(self, tag, data)
-    cdef _refusal(self, Buffer buffer)
-    @cython.locals(checked=uint64_t, buffer=Buffer, receive=Receive)
-    cpdef Receive receive(self, tag, into, bint copy, bint peek)
+    @cython.locals(send=Send)
+    cdef Send send(self, tag, data)
+    cdef _refusal(self, Send send)
+    @cython.locals(checked=uint64_t, receive=Receive)
+    cdef Receive receive(self, tag, into, bint copy, bint peek)
     cpdef advance(self)
+    cdef _step(self, Receive new)
     cdef _read(self)
     cdef _dispatch(self, Wire wire)
     cdef _await_confirmation(self)

@@ -8,7 +8,7 @@ from rml.client.channels.inbox import Inbox, Receive
 from rml.client.channels.outbox import Fate, Outbox, Send
 from rml.client.channels.poller import Poller
 from rml.client.channels.wire import Wire
-from rml.client.core.arguments import Buffer, Checks
+from rml.client.core.arguments import Checks
 from rml.client.core.session import Session
 from rml.client.mail.queues import Source
 from rml.formats import channel_frames as frames
@@ -50,13 +50,12 @@ class Line:
     # Calls.
 
     def send(self, tag: object, data: object) -> Send:
-        checked, buffer = self._checks.tag(tag), Buffer.__new__(Buffer)
-        buffer.hold(data)
-        if self.closed or self._fate.error is not None or buffer.size > self._session.message_limit:
-            raise self._refusal(buffer)
+        send = self.outbox.prepare(self._checks.tag(tag), data)
+        if self.closed or self._fate.error is not None or send.size > self._session.message_limit:
+            raise self._refusal(send)
         self._poller.heat(self.wire)
         try:
-            send = self.outbox.start(checked, buffer)
+            self.outbox.start(send)
         except Exception as error:
             self._break(error)
             raise self._fate.tell() from None
@@ -64,9 +63,8 @@ class Line:
             self.advance()
         return send
 
-    def _refusal(self, buffer: Buffer) -> BaseException:
-        size, limit = buffer.size, self._session.message_limit
-        buffer.release()
+    def _refusal(self, send: Send) -> BaseException:
+        size, limit, send.data = send.size, self._session.message_limit, None
         if self.closed:
             return errors.Closed(CLOSED)
         if size > limit:
@@ -74,38 +72,49 @@ class Line:
         return self._fate.tell()
 
     def receive(self, tag: object, into: object, copy: bool, peek: bool) -> Receive:
-        checked, buffer = 0 if tag is None else self._checks.tag(tag), None
+        checked = 0 if tag is None else self._checks.tag(tag)
         if self.closed:
             raise errors.Closed(CLOSED)
-        if into is not None:
-            buffer = Buffer.__new__(Buffer)
-            buffer.hold_writable(into)
-        receive = self.inbox.post(tag is not None, checked, buffer, copy, peek)
-        try:
-            self.inbox.search(receive)
-        except Exception as error:
-            self._break(error)
-            receive.fail(self._fate.copy())
-        if not receive.finished:
+        receive = self.inbox.post(tag is not None, checked, into, copy, peek)
+        if self._broke is not None:
             self._poller.heat(self.wire)
-            self.advance()
+        self._step(receive)
+        if not receive.finished:
+            receive.enlist()
         return receive
+
+    def isend(self, tag: object, data: object) -> Send:
+        return self.send(tag, data)
+
+    def irecv(self, tag: object, into: object, copy: bool) -> Receive:
+        return self.receive(tag, into, copy, False)
+
+    def probe(self, tag: object) -> Receive:
+        return self.receive(tag, None, True, True)
 
     # Progress.
 
     def advance(self) -> None:
-        if self._broke is None:
-            return
+        if self._broke is not None:
+            self._step(None)
+
+    def _step(self, new: Receive | None) -> None:
         try:
+            if new is not None:
+                self.inbox.search(new)
+                if new.finished:
+                    return
             self.wire.refresh()
             self._read()
             self.wire.pay_debts()
             if self.outbox.unfinished:
                 self.outbox.push()
-            if self.outbox.confirmations:
+            if self.outbox.flushes:
                 self._await_confirmation()
         except Exception as error:
             self._break(error)
+            if new is not None:
+                new.fail(self._fate.copy())
         if self.after_step is not None:
             self.after_step()
 
@@ -166,7 +175,7 @@ class Line:
         self._poller.retry_later()
 
     def waits(self) -> bool:
-        return bool(self.inbox.wanted() or self.outbox.unfinished or self.outbox.confirmations)
+        return bool(self.inbox.wanted() or self.outbox.unfinished or self.outbox.flushes)
 
     def ping(self) -> None:
         try:

@@ -25,7 +25,7 @@ cdef class Send(Operation):
     cdef uint64_t tag, frames
     cdef readonly uint64_t number
     cdef Py_ssize_t size
-    cdef bint offered, flows
+    cdef bint queued, offered, flows
 
     @cython.final
     cdef succeed(self)
@@ -38,17 +38,20 @@ cdef class Outbox:
     cdef readonly Fate fate
     cdef readonly Py_ssize_t unfinished, failed
     cdef readonly uint64_t delivered, confirmed
-    cdef readonly object confirmations
+    cdef readonly bint flushes
+    cdef Send _spare
     cdef Agenda _agenda
     cdef Poller _poller
     cdef Wire _wire
     cdef uint64_t _numbers, _spent, _limit, _synced
-    cdef object _queue, _flowing, _leaving
+    cdef object _confirmations, _queue, _flowing, _leaving
     cdef dict _begun
     cdef bint _ended
 
     @cython.locals(send=Send)
-    cdef Send start(self, uint64_t tag, Buffer data)
+    cdef Send prepare(self, uint64_t tag, data)
+    cdef void reuse(self, Send send) noexcept
+    cdef start(self, Send send)
     @cython.locals(send=Send)
     cdef push(self)
     @cython.locals(send=Send)

@@ -49,9 +49,10 @@ class Fate:
 class Send(Operation):
     outbox: "Outbox"
     tag: int
-    data: Buffer | None  # dropped, not released: the wire may still be reading it
+    data: Buffer | None
     size: int
     number: int  # once it has begun
+    queued: bool  # it has been in a queue, which may still hold it
     offered: bool
     flows: bool
     frames: int  # that the wire had sent, once all of this was with it
@@ -66,7 +67,10 @@ class Send(Operation):
             self._conclude()
 
     def _conclude(self) -> None:
-        self.data = None
+        if self.flows:  # the wire may still be reading it
+            self.data = None
+        elif self.data is not None:
+            self.data.release()
         self.outbox.unfinished -= 1
         self.settle()
 
@@ -93,7 +97,8 @@ class Outbox:
         self.delivered = 0  # messages that are wholly with the wire, or were copied
         self.confirmed = 0  # of those
         self.failed = 0  # sends, with the channel
-        self.confirmations: deque[tuple[int, Operation]] = deque()  # for so many messages
+        self.flushes = False  # wait for confirmations
+        self._confirmations: deque[tuple[int, Operation]] = deque()  # for so many messages
         self._agenda, self._poller, self._wire = agenda, poller, wire
         self._numbers = self._spent = self._synced = 0
         self._limit = WINDOW
@@ -101,18 +106,33 @@ class Outbox:
         self._begun: dict[int, Send] = {}
         self._flowing: deque[Send] = deque()  # of those
         self._leaving: deque[Send] = deque()
+        self._spare: Send | None = None
         self._ended = False
 
-    def start(self, tag: int, data: Buffer) -> Send:
-        send = Send.__new__(Send)
-        send.agenda, send.outbox, send.flushed = self._agenda, self, True
-        send.tag, send.data, send.size = tag, data, data.size
+    def prepare(self, tag: int, data: object) -> Send:
+        send, self._spare = self._spare, None
+        if send is None:
+            send = Send.__new__(Send)
+            send.agenda, send.outbox, send.flushed = self._agenda, self, True
+        if send.data is None:
+            send.data = Buffer.__new__(Buffer)
+        send.data.hold(data)
+        send.tag, send.size = tag, send.data.size
+        send.finished = send.frames = send.transferred = 0
+        return send
+
+    def reuse(self, send: Send) -> None:
+        """One whose call has collected it, so that the next call allocates nothing."""
+        if not (self._ended or send.number or send.queued):
+            self._spare = send
+
+    def start(self, send: Send) -> None:
         self.unfinished += 1
         if self.unfinished > 1 or not self._begin(send):
             self._queue.append(send)
+            send.queued = True
         if not send.finished:
             send.enlist()
-        return send
 
     def push(self) -> None:
         for _ in range(_FRAMES_A_STEP):
@@ -182,6 +202,7 @@ class Outbox:
             send.succeed()
         else:
             self._leaving.append(send)
+            send.queued = True
 
     def withdraw(self, send: Send) -> bool:
         if send.frames or (send.offered and not self._wire.retract(send.number)):
@@ -216,11 +237,12 @@ class Outbox:
 
     def confirm(self, count: int) -> None:
         self.confirmed = max(self.confirmed, min(count, self.delivered))
-        waiting = self.confirmations
+        waiting = self._confirmations
         while waiting and (
             waiting[0][0] <= self.confirmed or waiting[0][1].finished or self._ended
         ):
             waiting.popleft()[1].finish(None)
+        self.flushes = len(waiting) > 0
 
     # Flushing, and the end.
 
@@ -235,7 +257,8 @@ class Outbox:
             if count > self._synced:
                 self._synced = count
                 self._wire.tell(SYNC, 0)
-            self.confirmations.append((count, confirmation := Operation(self._agenda)))
+            self._confirmations.append((count, confirmation := Operation(self._agenda)))
+            self.flushes = True
             self._poller.heat(self._wire)
             self._poller.retry_soon()
             yield from outcome(confirmation)
@@ -251,7 +274,7 @@ class Outbox:
         for send in list(self._begun.values()):
             if send.offered and not self._wire.retract(send.number):
                 self.on_taken(send.number)
-        self._ended = True
+        self._ended, self._spare = True, None
         self.confirm(arrived)
         if isinstance(self.fate.error, errors.DeliveryError):
             self.fate.error.unconfirmed = self.unconfirmed()

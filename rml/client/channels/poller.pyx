@@ -13,7 +13,7 @@ from posix.time cimport CLOCK_MONOTONIC, TIMER_ABSTIME, itimerspec
 from posix.unistd cimport close
 
 from rml.client.core.port cimport kernel_tick
-from rml.ipc._native cimport spin_until
+from rml.ipc._native cimport clock_ns, spin_until
 
 from select import EPOLLET, EPOLLIN, epoll
 
@@ -21,9 +21,6 @@ cdef extern from "<sys/timerfd.h>":
     enum: TFD_CLOEXEC
     int timerfd_create(int clock, int flags)
     int timerfd_settime(int timer, int flags, itimerspec *value, itimerspec *former)
-
-cdef extern from "spin.h":
-    int64_t clock_ns(int clock)
 
 cdef enum:
     FEW_WIRES = 16
@@ -67,6 +64,10 @@ cdef class Poller:
     def listen(self, int fd, Polled polled, bint edge):
         self._epoll.register(fd, EPOLLIN | EPOLLET if edge else EPOLLIN)
         self._by_descriptor[fd] = polled
+
+    def mute(self, int fd, bint muted):
+        """Of an edge. While that is polled, its peers need not pay for waking us."""
+        self._epoll.modify(fd, 0 if muted else EPOLLIN | EPOLLET)
 
     def forget(self, int fd):
         if self._by_descriptor.pop(fd, None) is not None:

@@ -12,7 +12,8 @@ cdef class Channels:
     cdef readonly dict ends
     cdef Session _session
     cdef dict _exchanges
-    cdef object _numbers, _echo
+    cdef readonly object numbers
+    cdef object _echo
     cdef int _unanswered
     cdef double _check_at
 

@@ -2,6 +2,7 @@
 """A client's channels: what the daemon says of them, and their progress as a whole."""
 
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 from rml import errors, limits
@@ -22,15 +23,16 @@ class Channels:
     def __init__(self, session: Session) -> None:
         self.poller: Poller | None = None  # from the first channel on
         self.ends: dict[int, End] = {}  # until their callers close them
+        self.numbers = count(1)
         self._session = session
         self._exchanges: dict[tuple[Any, ...], Any] = {}  # by site
-        self._numbers = self._unanswered = 0
+        self._unanswered = 0
         self._check_at = 0.0
         self._echo: Operation | None = None
 
     # Opening and closing.
 
-    def open(self, node: str, name: str, single_copy: bool) -> End:
+    def open(self, number: int, node: str, name: str, single_copy: bool) -> End:
         session = self._session
         if len(self.ends) >= limits.CHANNELS:
             raise errors.Error(_TOO_MANY)
@@ -42,27 +44,24 @@ class Channels:
             hatch = Hatch(session, single_copy) if node == session.node else None
         except OSError as error:
             raise errors.Error(f"cannot open a channel: {error.strerror}") from None
-        self._numbers += 1
-        end = End(session, self.poller, self._numbers, Source(node, name), hatch)
-        self.ends[end.number] = end
-        session.tell(Command.CHANNEL, end.number, node, name, 0 if hatch is None else hatch.inode)
+        end = End(session, self.poller, number, Source(node, name), hatch)
+        self.ends[number] = end
+        session.tell(Command.CHANNEL, number, node, name, 0 if hatch is None else hatch.inode)
         return end
 
     def connect(self, end: End, fresh: Any) -> bool:
         """Gives it the exchange of its site. False if there is none, and no `fresh` one."""
         site = tuple(end.site or ())
         self._close_spoilt_exchanges()
-        if fresh is not None and (site in self._exchanges or end.over):
-            fresh.close()
-        elif fresh is not None:
+        if fresh is not None and site not in self._exchanges and not end.over:
             self._exchanges[site] = fresh
             fresh.begin()
         if site in self._exchanges:
             end.use(self._exchanges[site])
         return site in self._exchanges or end.over
 
-    def abort(self, end: End) -> None:
-        if self.ends.pop(end.number, None) is not None:
+    def abort(self, number: int) -> None:
+        if (end := self.ends.pop(number, None)) is not None:
             end.abort(CLOSED)
             self._close_spoilt_exchanges()
 

@@ -106,35 +106,35 @@ class Group(face.BaseGroup):
 class Channel(BaseChannel):
     async def send(self, tag: int, data: Data, timeout: Seconds = None) -> None:
         """Returns when the buffer is free. A large message may wait for its receive."""
-        await self._run[timeout, self._send, tag, data]
+        await self._send[tag, data, timeout]
 
     async def send_obj(self, tag: int, obj: object, timeout: Seconds = None) -> None:
         await self.send(tag, objects.encode(obj), timeout)
 
     def isend(self, tag: int, data: Data) -> Request[None]:
-        return self._hold[Request, self, self._send, tag, data]
+        return self._hold[Request, self, self._isend, tag, data]
 
     async def recv(
         self, tag: int | None = None, timeout: Seconds = None, *, copy: bool = True
     ) -> Message:
         """Takes the oldest message that matches. Without `copy` its data is a read-only view."""
-        return await self._run[timeout, self._receive, tag, None, copy, False]
+        return await self._receive[tag, None, copy, timeout]
 
     async def recv_into(
         self, buffer: Writable, tag: int | None = None, timeout: Seconds = None
     ) -> Envelope:
         if buffer is None:
             arguments.writable(buffer)  # which says what is wrong
-        return await self._run[timeout, self._receive, tag, buffer, True, False]
+        return await self._receive[tag, buffer, True, timeout]
 
     def irecv(self, tag: int | None = None, into: Writable | None = None) -> Request[Any]:
         """Its result is a Message, or with `into` an Envelope."""
-        return self._hold[Request, self, self._receive, tag, into, True, False]
+        return self._hold[Request, self, self._irecv, tag, into, True]
 
     async def probe(self, tag: int | None = None, timeout: Seconds = 0) -> Envelope | None:
         """The next match, which stays in the channel; None if there is none in time."""
         with contextlib.suppress(errors.Timeout):
-            found: Envelope = await self._run[timeout, self._receive, tag, None, True, True]
+            found: Envelope = await self._run[timeout, self._probe, tag]
             return found
         return None
 
@@ -244,9 +244,9 @@ class Client(_Outlet, face.BaseClient):
         self, peer: str, timeout: Seconds = None, *, single_copy: bool = True
     ) -> Channel:
         """Returns when `peer` has opened one to this client."""
-        channel = Channel(self, peer, bool(single_copy), timeout)
+        channel = Channel(self, peer, timeout)
         try:
-            await self._waiter.result[channel._end.introduction, timeout]
+            await self._waiter.result[channel._begin(single_copy), timeout]
             await self._waiter.result[channel._end.opening, channel._connect()]
             channel._opened()
         except BaseException:

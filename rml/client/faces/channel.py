@@ -2,29 +2,36 @@
 
 import weakref
 from time import monotonic
-from typing import Any
 
 from rml import address, errors
 from rml.client.channels.end import End
 from rml.client.core import arguments
 from rml.client.core.hints import Seconds
+from rml.client.core.operation import Operation
+from rml.client.faces.entries import ReceivingOn, SendingOn
 from rml.client.faces.face import BaseClient
 
 
 class BaseChannel:
     """A direct way to one other client. One that is dropped ends, so its requests hold it."""
 
-    __slots__ = "__dict__", "__weakref__", "_receive", "_run", "_send"
+    __slots__ = "__dict__", "__weakref__", "_receive", "_send"
 
-    def __init__(self, client: BaseClient, peer: str, single_copy: bool, timeout: Seconds) -> None:
+    def __init__(self, client: BaseClient, peer: str, timeout: Seconds) -> None:
         self._deadline = monotonic() + arguments.seconds(timeout)
-        node, name = address.split(peer, client.node)
-        self.peer = f"{node}/{name}"
+        self._place = address.split(peer, client.node)
+        self.peer = "/".join(self._place)
         self._client, self._waiter, self._channels = client, client._waiter, client._engine.channels
         self._run, self._hold = self._waiter.run, self._waiter.hold
-        self._end: End = self._waiter.call[client._engine.open_channel, node, name, single_copy]
-        self._abort = weakref.finalize(self, self._waiter.soon, self._channels.abort, self._end)
-        self._abort.atexit = False
+        self._number = next(self._channels.numbers)
+        # Before there is anything to end, as an interrupt may come at any point.
+        weakref.finalize(self, self._waiter.soon, self._channels.abort, self._number).atexit = False
+
+    def _begin(self, single_copy: bool) -> Operation:
+        """Gives the introduction."""
+        begin = self._client._engine.open_channel
+        self._end: End = self._waiter.call[begin, self._number, *self._place, bool(single_copy)]
+        return self._end.introduction
 
     def _connect(self) -> float:
         """Once the ends are introduced. Gives the time that is left."""
@@ -33,16 +40,22 @@ class BaseChannel:
             try:
                 from rml.client.channels.fabric import Exchange  # only this loads libfabric
 
+                assert self._channels.poller is not None
                 exchange = Exchange(site, self._channels.poller, self._client._session.shielded)
             except (errors.Error, OSError) as error:
                 within(self._end.break_off, str(error))
             else:
-                within(connect, self._end, exchange)
+                try:
+                    within(connect, self._end, exchange)
+                finally:
+                    within(exchange.close_if_spare)
         return max(self._deadline - monotonic(), 0)
 
     def _opened(self) -> None:
-        line: Any = self._end.line
-        self._send, self._receive = line.send, line.receive
+        line = self._end.line
+        assert line is not None
+        self._send, self._receive = SendingOn(self._waiter, line), ReceivingOn(self._waiter, line)
+        self._isend, self._irecv, self._probe = line.isend, line.irecv, line.probe
         self.provider: str = "memory" if self._end.site is None else self._end.site[0]
         self.sealed = self._end.sealed
         self.single_copy: bool = line.wire.single_copy
@@ -57,7 +70,7 @@ class BaseChannel:
 
     def abort(self) -> None:
         """Ends it at once. Messages whose sends are done still travel."""
-        self._waiter.soon(self._channels.abort, self._end)
+        self._waiter.soon(self._channels.abort, self._number)
 
     def _raise_untold(self) -> None:
         if self._end.untold() is not None:

@@ -1,5 +1,6 @@
 cimport cython
 
+from rml.client.channels.line cimport Line
 from rml.client.faces.waiter cimport BaseWaiter
 from rml.client.mail.sending cimport Outlet
 
@@ -12,3 +13,15 @@ cdef class Sending:
 @cython.final
 cdef class Receiving:
     cdef BaseWaiter _waiter
+
+
+@cython.final
+cdef class SendingOn:
+    cdef BaseWaiter _waiter
+    cdef Line _line
+
+
+@cython.final
+cdef class ReceivingOn:
+    cdef BaseWaiter _waiter
+    cdef Line _line

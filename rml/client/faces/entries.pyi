@@ -1,5 +1,6 @@
 from typing import Any
 
+from rml.client.channels.line import Line
 from rml.client.core.hints import Data, Seconds
 from rml.client.faces.waiter import BaseWaiter
 from rml.client.mail.sending import Outlet
@@ -14,4 +15,12 @@ class WithSend:
 
 class Receiving:
     def __init__(self, waiter: BaseWaiter) -> None: ...
+    def __getitem__(self, arguments: tuple[Any, ...]) -> Any: ...
+
+class SendingOn:
+    def __init__(self, waiter: BaseWaiter, line: Line) -> None: ...
+    def __getitem__(self, arguments: tuple[Any, ...]) -> Any: ...
+
+class ReceivingOn:
+    def __init__(self, waiter: BaseWaiter, line: Line) -> None: ...
     def __getitem__(self, arguments: tuple[Any, ...]) -> Any: ...

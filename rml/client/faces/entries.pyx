@@ -70,3 +70,34 @@ cdef class Receiving:
             <object>PyTuple_GetItem(given, 3),
             <object>PyTuple_GetItem(given, 4),
         )
+
+
+@cython.final
+cdef class SendingOn:
+    """The same for a channel's `send`."""
+
+    def __init__(self, BaseWaiter waiter not None, Line line not None):
+        self._waiter, self._line = waiter, line
+
+    def __getitem__(self, given):
+        return self._waiter.send_on(
+            self._line,
+            <object>PyTuple_GetItem(given, 0),
+            <object>PyTuple_GetItem(given, 1),
+            <object>PyTuple_GetItem(given, 2),
+        )
+
+
+@cython.final
+cdef class ReceivingOn:
+    def __init__(self, BaseWaiter waiter not None, Line line not None):
+        self._waiter, self._line = waiter, line
+
+    def __getitem__(self, given):
+        return self._waiter.receive_on(
+            self._line,
+            <object>PyTuple_GetItem(given, 0),
+            <object>PyTuple_GetItem(given, 1),
+            <object>PyTuple_GetItem(given, 2),
+            <object>PyTuple_GetItem(given, 3),
+        )

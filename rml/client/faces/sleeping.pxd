@@ -8,3 +8,6 @@ cdef class Sleeper:
     cdef bint _woken
 
     cpdef sleep(self, double seconds)
+
+
+cpdef double now() noexcept

@@ -10,6 +10,9 @@ from cpython.pythread cimport (
     PyThread_release_lock,
 )
 from libc.math cimport ceil
+from posix.time cimport CLOCK_MONOTONIC
+
+from rml.ipc._native cimport clock_ns
 
 cdef extern from "Python.h" nogil:
     int PyThread_acquire_lock_timed(PyThread_type_lock lock, long long microseconds, bint signals)
@@ -20,6 +23,11 @@ cdef extern from "<poll.h>" nogil:
         short events
     enum: POLLIN
     int poll(pollfd *sockets, unsigned long count, int milliseconds)
+
+
+cpdef double now() noexcept:
+    """As `time.monotonic`."""
+    return clock_ns(CLOCK_MONOTONIC) * 1e-9
 
 
 @cython.final

@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
+from rml.client.channels.line cimport Line
 from rml.client.core.operation cimport Operation
 from rml.client.faces.waiter cimport BaseWaiter, Choice
 from rml.client.mail.lane cimport Receive
@@ -17,6 +18,8 @@ cdef class Waiter(BaseWaiter):
     cdef leave(self)
     cdef send(self, Outlet outlet, to, tag, data, timeout)
     cdef receive(self, tag, source, into, bint copy, timeout)
+    cdef send_on(self, Line line, tag, data, timeout)
+    cdef receive_on(self, Line line, tag, into, bint copy, timeout)
     cdef _close_socket(self)
     @cython.locals(seen=uint64_t, unfinished=long, left=double, deadline=double)
     cpdef poll(self, list operations, double seconds)

@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any, Protocol
 
 from rml import limits
+from rml.client.channels.line import Line
 from rml.client.core import arguments
 from rml.client.core.attachment import Attachment, Path
 from rml.client.core.hints import Seconds
@@ -107,6 +108,14 @@ class Waiter(BaseWaiter):
         self, tag: object, source: object, into: object, copy: bool, timeout: Seconds
     ) -> Any:
         return self._receive(tag, source, into, copy, timeout)
+
+    def send_on(self, line: Line, tag: object, data: object, timeout: Seconds) -> Any:
+        return self._run(timeout, line.isend, tag, data)
+
+    def receive_on(
+        self, line: Line, tag: object, into: object, copy: bool, timeout: Seconds
+    ) -> Any:
+        return self._run(timeout, line.irecv, tag, into, copy)
 
     async def _send(
         self, outlet: Outlet, to: object, tag: object, data: object, timeout: Seconds

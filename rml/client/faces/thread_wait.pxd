@@ -1,7 +1,9 @@
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 
+from rml.client.channels.line cimport Line
 from rml.client.core.operation cimport Operation
+from rml.client.faces cimport sleeping
 from rml.client.faces.sleeping cimport Sleeper
 from rml.client.faces.waiter cimport BaseWaiter, Choice
 from rml.client.mail.lane cimport Receive
@@ -10,7 +12,6 @@ from rml.client.mail.sending cimport Outlet
 
 cdef double _LONGEST_SLEEP, _SHARED_SLEEP
 cdef uint32_t _LARGE
-cdef object monotonic
 
 
 cdef class Waiter(BaseWaiter):
@@ -29,6 +30,8 @@ cdef class Waiter(BaseWaiter):
     cdef _rearm(self)
     cdef send(self, Outlet outlet, to, tag, data, timeout)
     cdef receive(self, tag, source, into, bint copy, timeout)
+    cdef send_on(self, Line line, tag, data, timeout)
+    cdef receive_on(self, Line line, tag, into, bint copy, timeout)
     @cython.final
     cdef _see_through(self, Operation operation, double seconds)
     @cython.final

@@ -6,10 +6,10 @@ sleep, one is on the socket, and the others wake only when what they wait for ha
 """
 
 from collections.abc import Callable, Iterable
-from time import monotonic
 from typing import Any
 
 from rml import limits
+from rml.client.channels.line import Line
 from rml.client.core import arguments
 from rml.client.core.attachment import Attachment, Path
 from rml.client.core.hints import Seconds
@@ -108,6 +108,31 @@ class Waiter(BaseWaiter):
         finally:
             self.leave()
 
+    def send_on(self, line: Line, tag: object, data: object, timeout: Seconds) -> Any:
+        seconds = self.checks.seconds(timeout)
+        self.engine.enter()
+        try:
+            self.engine.admit()
+            send = line.send(tag, data)
+            self._see_through(send, seconds)
+            line.outbox.reuse(send)
+        finally:
+            self.leave()
+
+    def receive_on(
+        self, line: Line, tag: object, into: object, copy: bool, timeout: Seconds
+    ) -> Any:
+        seconds = self.checks.seconds(timeout)
+        self.engine.enter()
+        try:
+            self.engine.admit()
+            receive = line.receive(tag, into, copy, False)
+            received = self._see_through(receive, seconds)
+            line.inbox.reuse(receive)
+            return received
+        finally:
+            self.leave()
+
     def _run(self, timeout: Seconds, start: Start, *given: Any) -> Any:
         return self._make(None, None, timeout, start, *given)
 
@@ -170,7 +195,7 @@ class Waiter(BaseWaiter):
     def _until(self, operations: list[Operation], seconds: float) -> bool:
         """True once one of them has finished."""
         first, moved = operations[0], -1
-        now = hot_until = monotonic()
+        now = hot_until = sleeping.now()
         deadline = now + seconds
         self._waiting += 1
         try:
@@ -189,7 +214,7 @@ class Waiter(BaseWaiter):
                 self.engine.advance()
                 if self.any_finished(operations):
                     return True
-                now = monotonic()
+                now = sleeping.now()
         finally:
             self._waiting -= 1
 
@@ -220,7 +245,7 @@ class Waiter(BaseWaiter):
     def _sleep(self, operations: list[Operation], seen: int, deadline: float) -> None:
         self._rearm()
         self.look_for_signals()  # one that has come by now would not end the sleep
-        seconds = min(deadline - monotonic(), _LONGEST_SLEEP)
+        seconds = min(deadline - sleeping.now(), _LONGEST_SLEEP)
         if seconds <= 0:
             return
         if self._on_socket:
@@ -313,9 +338,9 @@ def _wait_for_any(kind: Any, requests: Iterable[Any], timeout: Seconds) -> Any:
     if len(choice.waiters) == 1:
         choice.waiters[0].wait_alone(choice)
         return choice.first_done()
-    deadline, left = monotonic() + choice.seconds, 1.0
+    deadline, left = sleeping.now() + choice.seconds, 1.0
     while left > 0 and not any(operation.finished for operation in choice.operations):
-        left = deadline - monotonic()
+        left = deadline - sleeping.now()
         _sleep_on_all(choice, min(left, _LONGEST_SLEEP))
     return choice.first_done()
 

@@ -1,5 +1,6 @@
 cimport cython
 
+from rml.client.channels.line cimport Line
 from rml.client.core.arguments cimport Checks
 from rml.client.core.guard cimport Guard
 from rml.client.core.operation cimport Operation
@@ -29,6 +30,8 @@ cdef class BaseWaiter:
     cdef leave(self)
     cdef send(self, Outlet outlet, to, tag, data, timeout)
     cdef receive(self, tag, source, into, bint copy, timeout)
+    cdef send_on(self, Line line, tag, data, timeout)
+    cdef receive_on(self, Line line, tag, into, bint copy, timeout)
     @cython.final
     cdef bint _test(self, Operation operation) except -1
     @cython.final

@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any, TypeVar
 
 from rml import errors, limits
+from rml.client.channels.line import Line
 from rml.client.core.arguments import Checks
 from rml.client.core.attachment import Attachment
 from rml.client.core.hints import Inspect, Seconds
@@ -62,6 +63,14 @@ class BaseWaiter:
 
     def receive(
         self, tag: object, source: object, into: object, copy: bool, timeout: Seconds
+    ) -> Any:
+        raise NotImplementedError
+
+    def send_on(self, line: Line, tag: object, data: object, timeout: Seconds) -> Any:
+        raise NotImplementedError
+
+    def receive_on(
+        self, line: Line, tag: object, into: object, copy: bool, timeout: Seconds
     ) -> Any:
         raise NotImplementedError
 

@@ -61,6 +61,7 @@ class Page:
         yield InfoMetricFamily("rml", "Who this daemon is.", facts)
         yield _gauge("uptime_seconds", "Time since the daemon started.", status["uptime"])
         yield _gauge("clients", "Attached clients.", status["clients"])
+        yield _gauge("channels", "Ends of channels.", status["channel_count"])
         yield _gauge("regions", "Exposed regions.", status["regions"]["count"])
         yield _gauge("region_bytes", "Memory in exposed regions.", status["regions"]["bytes"])
         for key, text in MEMORY.items():

@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/resource.h>
 #include <time.h>
 
 static inline int64_t clock_ns(clockid_t clock) {
@@ -34,6 +35,25 @@ static inline void back_off(int64_t now) {
 
 static inline bool spin_is_resting(void) { return clock_ns(CLOCK_MONOTONIC) < resting_until; }
 
+/* While no other process takes the core, a yield only delays the next look. */
+#define LONELY_LOOKING_NS 20000
+#define YIELDS_A_COUNT 16
+
+static _Thread_local struct {
+    int64_t yield_at;
+    long switches;
+    int yields; /* since those were counted */
+    bool alone;
+} core;
+
+static inline void count_switches(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    core.alone = usage.ru_nivcsw == core.switches;
+    core.switches = usage.ru_nivcsw;
+    core.yields = 0;
+}
+
 /* Yields the core until ready(argument) or the time is up. Runs without the GIL. */
 static inline bool spin_until(int (*ready)(void *), void *argument, int64_t nanoseconds) {
     int64_t now = clock_ns(CLOCK_MONOTONIC), end = now + nanoseconds;
@@ -41,12 +61,21 @@ static inline bool spin_until(int (*ready)(void *), void *argument, int64_t nano
         return ready(argument);
     do {
         int64_t before = now;
+        if (core.alone && now < core.yield_at) {
+            if (ready(argument))
+                return true;
+            now = clock_ns(CLOCK_MONOTONIC);
+            continue;
+        }
         sched_yield();
+        if (core.alone || ++core.yields == YIELDS_A_COUNT)
+            count_switches();
         now = clock_ns(CLOCK_MONOTONIC);
         if (now - before > LOST_SLICE_NS) {
             back_off(now);
             return ready(argument);
         }
+        core.yield_at = now + LONELY_LOOKING_NS;
         if (quick_yields < QUICK_YIELDS)
             quick_yields++;
         if (ready(argument))

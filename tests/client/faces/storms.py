@@ -273,6 +273,46 @@ class Trial:
             assert await self.insist(lambda: group.allgather(b"same", PATIENCE)) == [b"same"] * 2
         partnering.result(PATIENCE)
 
+    async def channelling(self):
+        """Interrupted openings leave nothing behind, and no message is lost or repeated."""
+        with rml.connect(socket=self.here) as neighbour:
+            for peer, single_copy in (neighbour, True), (neighbour, False), (self.peer, True):
+                await self._use_a_channel(peer, single_copy)
+
+    async def _use_a_channel(self, peer, single_copy):
+        client, buffer = self.client, bytearray(max(SIZES))
+        echoing = in_background(self._echo_on_a_channel, peer)
+        while (
+            channel := await self.attempt(
+                lambda: client.channel(peer.address, PATIENCE, single_copy=single_copy)
+            )
+        ) is INTERRUPTED:
+            pass
+        for tag in range(len(SIZES) - 12, len(SIZES) + 2):
+            data = numbered(tag)
+            while await self.attempt(lambda: channel.send(tag, data)) is INTERRUPTED:
+                pass
+            if tag % 2:
+                got = await self.insist(lambda: channel.recv_into(buffer, None, PATIENCE))
+                assert (got.tag, buffer[: got.size]) == (tag, data)
+            else:
+                got = await self.insist(lambda: channel.recv(timeout=PATIENCE))
+                assert (got.tag, got.data) == (tag, data)
+        await self.insist(lambda: channel.flush(PATIENCE))
+        while not channel.closed:
+            await self.attempt(lambda: channel.close())
+        await self.insist(lambda: channel.abort(), waits=False)
+        echoing.result(PATIENCE)
+
+    def _echo_on_a_channel(self, peer):
+        """A send that was interrupted may have arrived, and then comes again."""
+        latest = None
+        while latest is None:
+            with contextlib.suppress(rml.PeerLost), peer.channel(self.client.address) as channel:
+                while message := channel.recv(timeout=PATIENCE):
+                    if message.tag != latest:
+                        channel.isend(latest := message.tag, message.data)
+
     async def asking(self):
         client = self.client
         for _ in range(8):
@@ -296,7 +336,7 @@ class Trial:
         await self.connect()
         for part in (
             *(self.receiving, self.sending, self.failing, self.watching),
-            *(self.transferring, self.gathering, self.asking),
+            *(self.transferring, self.gathering, self.channelling, self.asking),
         ):
             caught = self.storm.caught
             while self.storm.caught == caught:

@@ -13,7 +13,16 @@ from tests.support import ROOT
 from tests.support.client_rig import PATIENCE, drain, payload
 from tests.support.faces import FACES
 
-PARTS = ["receiving", "sending", "failing", "watching", "transferring", "gathering", "asking"]
+PARTS = [
+    "receiving",
+    "sending",
+    "failing",
+    "watching",
+    "transferring",
+    "gathering",
+    "channelling",
+    "asking",
+]
 
 on_nodes = pytest.mark.xdist_group("nodes")
 

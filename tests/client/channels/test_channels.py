@@ -1,0 +1,376 @@
+"""What a channel promises while nothing goes wrong."""
+
+import gc
+import random
+import sys
+
+import pytest
+
+import rml
+from rml import limits
+from rml.limits import KIB, MIB
+from tests.support.channel_rig import far_end, join
+from tests.support.client_rig import PATIENCE, payload
+from tests.support.faces import CUT_SHORT, in_background
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.xdist_group("nodes")
+
+ASKED_FOR = limits.CHANNEL_UNASKED + 1
+
+
+def test_every_call_on_every_face(nodes, attach, face, way):
+    one, other = attach(nodes[0]), attach(nodes[way[0]])
+    ours, theirs = join(one, other, single_copy=way[1])
+    assert (ours.peer, theirs.peer) == (other.address, one.address)
+    assert ours.provider == theirs.provider == ("tcp" if way[0] else "memory")
+    assert ours.single_copy == theirs.single_copy == (way == (0, True))
+    assert not ours.sealed and not ours.closed
+    with ours:
+        ours.send(2**64 - 1, [b"in ", bytearray(b"parts")])
+        ours.send_obj(2, {"step": 3})
+        ours.flush(PATIENCE)
+        assert theirs.probe(2, PATIENCE) == (one.address, 2, 7)
+        assert theirs.probe(5) is None
+        assert theirs.recv(2, PATIENCE).obj() == {"step": 3}
+        message = theirs.recv(timeout=PATIENCE, copy=False)
+        assert (message.source, message.tag) == (one.address, 2**64 - 1)
+        assert message.data.readonly and message.data == b"in parts"
+
+        data, buffer = payload(5 * MIB), bytearray(6 * MIB)
+        large = in_background(theirs.send, 3, data, PATIENCE)
+        assert ours.recv_into(buffer, 3, PATIENCE) == (other.address, 3, len(data))
+        assert buffer[: len(data)] == data and large.result(PATIENCE) is None
+
+        requests = [ours.irecv(), one.irecv()]
+        other.send(one.address, 4, b"mail")
+        assert face.wait_any(requests, timeout=PATIENCE).wait().data == b"mail"
+        requests[1] = one.irecv()
+        theirs.isend(5, b"direct").wait(PATIENCE)
+        assert face.wait_any(requests, timeout=PATIENCE).wait().data == b"direct"
+        assert face.cut_short(0.01, ours.recv) is CUT_SHORT
+        ours.send(6, b"last")
+    assert ours.closed and theirs.recv(timeout=PATIENCE).data == b"last"
+    for call in (lambda: theirs.recv(timeout=PATIENCE), lambda: theirs.send(0, b"")):
+        with pytest.raises(rml.PeerLost, match="has closed the channel") as caught:
+            call()
+        assert caught.value.address == one.address
+    for call in (ours.recv, ours.flush, lambda: ours.send(0, b"")):
+        with pytest.raises(rml.Closed):
+            call()
+    theirs.close()
+
+
+def test_wrong_arguments_send_and_lose_nothing(clients, ends):
+    ours, theirs = ends
+    with pytest.raises(ValueError, match="is this one"):
+        clients[0].channel(clients[0].name)
+    with pytest.raises(rml.NoSuchAddress):
+        clients[0].channel("nowhere/x", timeout=PATIENCE)
+    for wrong in ((-1, b""), (1, b"", -1)):
+        with pytest.raises(ValueError):
+            ours.send(*wrong)
+    with pytest.raises(TypeError):
+        ours.send(1, "text")
+    with pytest.raises(TypeError, match="read-only"):
+        theirs.recv_into(b"fixed")
+    for size in (10, 3 * MIB):
+        sent = in_background(ours.send, 1, payload(size))
+        with pytest.raises(ValueError, match="stays in the channel"):
+            theirs.recv_into(bytearray(9), timeout=PATIENCE)
+        assert theirs.recv(timeout=PATIENCE).data == payload(size)
+        sent.result(PATIENCE)
+
+
+def test_small_messages_and_close_need_nothing_of_the_peer(clients, ends):
+    ours, theirs = ends
+    for tag in range(100):
+        ours.send(tag, payload(100, tag), timeout=PATIENCE)
+    ours.close()
+    clients[0].close()
+    for tag in reversed(range(100)):
+        assert theirs.recv(tag, PATIENCE).data == payload(100, tag)
+    with pytest.raises(rml.PeerLost):
+        theirs.recv(timeout=PATIENCE)
+
+
+def test_a_message_that_waits_for_its_receive_holds_up_no_later_one(ends):
+    ours, theirs = ends
+    large = ours.isend(1, payload(ASKED_FOR))
+    ours.send(2, b"small", timeout=PATIENCE)
+    assert theirs.recv(2, PATIENCE).data == b"small"
+    assert not large.test()
+    got = in_background(theirs.recv, timeout=PATIENCE)
+    large.wait(PATIENCE)
+    assert got.result(PATIENCE).data == payload(ASKED_FOR)
+
+
+def test_a_send_that_times_out_delivers_nothing(ends):
+    ours, theirs = ends
+    buffer = bytearray(ASKED_FOR)
+    with pytest.raises(rml.Timeout, match="to receive"):
+        ours.send(1, buffer, timeout=0.01)
+    buffer.clear()
+    ours.send(2, b"next")
+    assert theirs.recv(timeout=PATIENCE).tag == 2
+
+
+def test_a_receive_that_gives_up_half_way_loses_nothing(nodes):
+    data = payload(40 * MIB)
+    for node, single_copy in (nodes[0], False), (nodes[1], True):
+        with nodes[0].connect() as one, node.connect() as other:
+            ours, theirs = join(one, other, single_copy=single_copy)
+            buffer = bytearray(len(data))
+            send, receive = ours.isend(1, data), theirs.irecv(into=buffer)
+            while not receive.transferred:
+                assert not send.test() and not receive.test()
+            assert receive.cancel()
+            buffer[:] = bytes(len(data))
+            again = in_background(theirs.recv, timeout=PATIENCE)
+            send.wait(PATIENCE)
+            assert again.result(PATIENCE).data == data
+            assert not any(buffer[:: 4 * KIB])
+
+
+@pytest.mark.parametrize("size", [0, 300 * KIB])
+def test_a_receiver_that_takes_nothing_holds_only_the_window(clients, ends, size):
+    ours, theirs = ends
+    elsewhere = in_background(theirs.recv, 2**40, PATIENCE)
+    fitting = limits.CHANNEL_WINDOW // (size + limits.CHANNEL_OVERHEAD)
+    for tag in range(fitting):
+        ours.send(tag, bytes(size), timeout=PATIENCE)
+    with pytest.raises(rml.Timeout, match="make room"):
+        ours.send(fitting, bytes(size), timeout=0.05)
+    assert theirs.recv(timeout=PATIENCE).tag == 0
+    ours.send(2**40, b"", timeout=PATIENCE)
+    assert elsewhere.result(PATIENCE).tag == 2**40
+    assert [theirs.recv(timeout=0).tag for _ in range(1, fitting)] == [*range(1, fitting)]
+
+
+def test_a_halo_exchange_with_four_neighbours_cannot_deadlock(nodes):
+    clients = [nodes[rank % 3].connect() for rank in range(5)]
+    channels = [[] for _ in clients]
+    for rank, client in enumerate(clients):
+        for other in range(rank):
+            for place, end in zip((rank, other), join(client, clients[other]), strict=True):
+                channels[place].append(end)
+
+    def exchange(own):
+        for channel in own:
+            channel.send(1, payload(limits.CHANNEL_UNASKED), PATIENCE)
+        sends = [channel.isend(2, payload(ASKED_FOR)) for channel in own]
+        got = [channel.recv(tag, PATIENCE).data for tag in (2, 1) for channel in own]
+        for send in sends:
+            send.wait(PATIENCE)
+        return got == [payload(ASKED_FOR)] * 4 + [payload(limits.CHANNEL_UNASKED)] * 4
+
+    assert all(done.result(PATIENCE) for done in [in_background(exchange, c) for c in channels])
+    for client in clients:
+        client.close()
+
+
+def test_a_thread_that_slept_before_the_first_channel_serves_it(clients):
+    one, other = clients
+    asleep = in_background(one.recv, timeout=PATIENCE)
+    until(lambda: one._engine.agenda.unfinished)
+    ours, theirs = join(one, other)
+    theirs.send(1, payload(limits.CHANNEL_UNASKED), timeout=PATIENCE)
+    other.send(one.address, 0, b"")
+    asleep.result(PATIENCE)
+    assert ours.recv(timeout=PATIENCE).data == payload(limits.CHANNEL_UNASKED)
+
+
+def test_threads_share_a_channel(ends):
+    def echo(tag):
+        for _ in range(40):
+            ends[1].send(tag, ends[1].recv(tag, PATIENCE).data, PATIENCE)
+
+    def ask(tag):
+        for number in range(40):
+            data = payload([8, 70 * KIB, 8, ASKED_FOR][number % 4], tag)
+            ends[0].send(tag, data, PATIENCE)
+            assert ends[0].recv(tag, PATIENCE).data == data
+
+    for done in [in_background(work, tag) for tag in range(4) for work in (echo, ask)]:
+        done.result(PATIENCE)
+
+
+def test_one_of_many_idle_channels_is_heard(clients):
+    pairs = [join(*clients) for _ in range(40)]
+    waiting = [ours.irecv() for ours, _ in pairs]
+    for number in (31, 2, 17):
+        until(lambda: not waiting[0].test() and len(clients[0]._engine.channels.poller.hot) < 40)
+        first = in_background(rml.wait_any, waiting, PATIENCE)
+        pairs[number][1].send(number, b"")
+        assert first.result(PATIENCE) is waiting[number]
+        waiting[number] = pairs[number][0].irecv()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sends_and_receives_that_are_cancelled_at_random(ends, seed):
+    chance, sends, receives, cancelled = random.Random(seed), [], [], set()
+    sizes = [0, 50, 50, limits.CHANNEL_SMALL + 1, MIB + 300 * KIB, 3 * MIB]
+    for _ in range(250):
+        roll = chance.random()
+        if roll < 0.25:
+            size = chance.choice(sizes)
+            sends.append((size, ends[0].isend(len(sends), payload(size, len(sends)))))
+        elif roll < 0.55:
+            into = bytearray(3 * MIB) if roll < 0.35 else None
+            receives.append((into, ends[1].irecv(into=into)))
+        elif sends and roll < 0.65:
+            tag = chance.randrange(max(len(sends) - 4, 0), len(sends))
+            cancelled |= {tag} if sends[tag][1].cancel() else set()
+        elif receives and roll < 0.8:
+            at = chance.randrange(max(len(receives) - 4, 0), len(receives))
+            if receives[at][1].cancel():
+                del receives[at]
+        elif sends and receives:
+            chance.choice([sends, receives])[-1][1].test()
+    due = [tag for tag in range(len(sends)) if tag not in cancelled]
+    receives += [(None, ends[1].irecv()) for _ in range(len(due) - len(receives))]
+    flushed, got = in_background(ends[0].flush, PATIENCE), {}
+    while len(got) < len(due):
+        done = rml.wait_any([request for _, request in receives], PATIENCE)
+        into, _ = receives.pop([request for _, request in receives].index(done))
+        result = done.wait()
+        got[result.tag] = result.data if into is None else into[: result.size]
+    flushed.result(PATIENCE)
+    assert sorted(got) == due
+    assert all(got[tag] == payload(sends[tag][0], tag) for tag in due)
+
+
+def test_opening_waits_for_the_peer_and_can_be_given_up(nodes, unique):
+    with nodes[0].connect() as one:
+        for node in nodes[:2]:
+            with pytest.raises(rml.Timeout, match="to open its end"):
+                one.channel(f"{node.name}/{unique}", timeout=0.01)
+            ours = in_background(one.channel, f"{node.name}/{unique}", PATIENCE)
+            with node.connect(unique, keep=False) as other, other.channel(one.address) as theirs:
+                theirs.send(1, b"met")
+                assert ours.result(PATIENCE).recv(timeout=PATIENCE).data == b"met"
+
+
+def test_a_dropped_channel_ends_and_leaves_the_status(nodes, clients):
+    def listed():
+        return [each for each in nodes[0].status()["channels"] if each["client"] == clients[0].name]
+
+    ours, theirs = join(*clients)
+    entry = {"client": clients[0].name, "peer": ours.peer, "provider": ours.provider}
+    assert listed() == [{**entry, "state": "open", "sealed": False}]
+    del ours
+    with pytest.raises(rml.PeerLost):
+        theirs.recv(timeout=PATIENCE)
+    assert listed() == []
+
+
+def test_close_tells_of_what_the_peer_never_got(clients, ends):
+    ours, theirs = ends
+    ours.isend(1, bytes(ASKED_FOR))
+    with pytest.raises(rml.CloseTimeout) as caught:
+        ours.close(timeout=0.01)
+    assert (caught.value.unconfirmed, caught.value.address) == (1, theirs._client.address)
+    with pytest.raises(rml.PeerLost):
+        theirs.recv(timeout=PATIENCE)
+    for closer in range(2):
+        ours, theirs = join(*clients)
+        ours.isend(1, bytes(ASKED_FOR))
+        theirs.close()
+        with pytest.raises(rml.PeerLost, match="has closed"):
+            (ours, clients[0])[closer].close()
+
+
+@pytest.mark.parametrize("size", [64, 200 * KIB, 3 * MIB])
+def test_steady_traffic_runs_no_bytecode_but_the_call_s_own_line(ends, size):
+    data, buffer, entered = payload(size), bytearray(size), set()
+
+    def exchange():
+        for _ in range(20):
+            ends[0].send(1, data, PATIENCE)
+            ends[0].recv_into(buffer, 1, PATIENCE)
+
+    def echo():
+        for _ in range(40):
+            ends[1].send(1, ends[1].recv(1, PATIENCE).data, PATIENCE)
+
+    echoing = in_background(echo)
+    exchange()
+    gc.collect()
+    sys.setprofile(lambda frame, event, _: event == "call" and entered.add(frame.f_code.co_name))
+    try:
+        exchange()
+    finally:
+        sys.setprofile(None)
+    echoing.result(PATIENCE)
+    assert entered - {"buffer", "outcome"} == {"exchange", "send", "recv_into"}
+
+
+def test_the_process_is_left_as_it_was(nodes):
+    source = """
+        def state():
+            status = dict(line.split(":", 1) for line in open("/proc/self/status"))
+            variables = os.popen("env").read()
+            return status["Threads"], status["SigCgt"], status["SigIgn"], variables
+
+        assert "libfabric" not in open("/proc/self/maps").read()
+        before = state()
+        with client.channel(sys.argv[1]) as between_nodes:
+            between_nodes.send(0, bytes(1 << 20))
+            channel.send_obj(0, [before, state()])
+    """
+    with nodes[0].connect() as near, nodes[1].connect() as far:
+        bare = ["env", "-i", "PATH=/usr/bin:/bin"]
+        with far_end(nodes[0], near, source, far.address, prefix=bare) as (_, channel):
+            with far.channel(channel.peer, PATIENCE) as between_nodes:
+                between_nodes.recv(timeout=PATIENCE)
+            before, after = channel.recv(timeout=PATIENCE).obj()
+    assert before == after
+
+
+def test_a_fork_harms_neither_side(nodes, way):
+    source = """
+        large = channel.isend(1, bytes(3 << 20))
+        for leave in (sys.exit, os._exit):
+            if not os.fork():
+                try:
+                    channel.send(9, b"")
+                except rml.Closed:
+                    channel.close()
+                    leave(0)
+                leave(1)
+            assert os.wait()[1] == 0
+        channel.send(2, b"forked")
+        channel.send(3, channel.recv().data)
+        large.wait()
+        if not os.fork():
+            sys.stdin.read()
+        os._exit(0)
+    """
+    with (
+        nodes[0].connect() as client,
+        far_end(nodes[way[0]], client, source, single_copy=way[1]) as (_, channel),
+    ):
+        assert channel.recv(2, PATIENCE).data == b"forked"
+        channel.send(0, payload(MIB), PATIENCE)
+        assert channel.recv(3, PATIENCE).data == payload(MIB)
+        assert channel.recv(timeout=PATIENCE).data == bytes(3 * MIB)
+        with pytest.raises(rml.PeerLost, match="is lost"):
+            channel.recv(timeout=PATIENCE)
+
+
+def test_a_waiting_receive_sleeps(clients, ends):
+    ours, _ = ends
+    wakings = clients[0]._waiter.wakings
+    with pytest.raises(rml.Timeout):
+        ours.recv(timeout=0.2)
+    assert 0 < clients[0]._waiter.wakings - wakings < 10
+
+
+def test_a_client_s_channels_are_limited(nodes):
+    with nodes[0].connect() as client:
+        opening = client._engine.open_channel
+        for number in range(limits.CHANNELS):
+            client._waiter.within(opening, 10_000 + number, "b", f"nobody-{number}", True)
+        with pytest.raises(rml.Error, match=f"may have {limits.CHANNELS} channels"):
+            client.channel("b/one-more")
+    until(lambda: not nodes[0].status()["channel_count"])
