@@ -1,4 +1,4 @@
-"""Dragon's channels within a node, without its runtime: one each way, in a pool of shared memory."""
+"""Dragon's channels within a node, without its runtime: one each way, in shared memory."""
 
 import os
 import pickle
@@ -24,7 +24,7 @@ class DragonLink(BlockingLink):
         self._receiving.open()
 
     def sender(self, payload: bytes) -> Call:
-        return type(self._sending).send_bytes, self._sending, payload, True
+        return type(self._sending).send_bytes, self._sending, payload, len(payload)
 
     def receiver(self, size: int) -> Call:
         return type(self._receiving).recv_bytes, self._receiving, True, None

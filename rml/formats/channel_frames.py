@@ -1,4 +1,4 @@
-"""What the two ends of a channel send each other. A frame is a ring's record, of one of these kinds.
+"""What the two ends of a channel send each other. A frame is a ring's record, of these kinds.
 
 Each direction numbers its messages from 1. A frame's word is that number, unless said otherwise.
 """

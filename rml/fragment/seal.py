@@ -113,7 +113,7 @@ class Direction:
 
 
 class OrderedSeal:
-    """For frames that are opened once each, in their order. Both ends count, so no nonce travels."""
+    """For frames that are opened once each, in order. Both ends count, so no nonce travels."""
 
     def __init__(self, secret: bytes, shielded: Callable[..., AESGCM]) -> None:
         self._secret = secret

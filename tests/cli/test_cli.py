@@ -217,7 +217,7 @@ def test_status_and_top_list_channels(nodes):
         ends = join(one, other)
         for command in "status", "top":
             shown = subprocess.check_output([*CLI, command], env=environment(nodes[0]), text=True)
-            assert re.search(rf"{one.name} +{ends[0].peer} +open +tcp +no\n", shown), shown
+            assert re.search(rf"{one.name} +{ends[0].peer} +open +tcp +no\b", shown), shown
 
 
 def test_top_keeps_a_stall_on_a_small_screen_although_long_names_wrap(nodes):

@@ -25,7 +25,7 @@ NUMBERS = [1, 1, 1, 1, 2, 0]
 VALUES = {  # by the name of the argument
     **dict.fromkeys(("size", "tag", "ahead", "value", "finished", "whole", "local"), SIZES),
     **dict.fromkeys(("offset", "start", "region", "group", "lane"), (0, 0, 0, 0, 0, 1, 2**64 - 1)),
-    **dict.fromkeys(("number", "order", "serial", "expected"), NUMBERS),
+    **dict.fromkeys(("number", "order", "serial", "expected", "inode"), NUMBERS),
     "node": ["a", "b", "a", "b", "nowhere"],
     "name": NAMES,
     "source": [None, "a/x"],
@@ -36,7 +36,8 @@ VALUES = {  # by the name of the argument
     **dict.fromkeys(("after_mail", "more", "mismatch"), (False, True)),
     "keys": [[], [[None, None, None]], [[1, "a", "x"]]],
     "why": ["so"],
-    "note": [b""],
+    **dict.fromkeys(("note", "words"), (b"",)),
+    "tally": [[0, 0], [1, 2**64 - 1]],
 }
 METHODS = {
     command: list(inspect.signature(method).parameters)[1:]

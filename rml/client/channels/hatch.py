@@ -1,7 +1,7 @@
 """How two clients on one node come to share a socket and memory.
 
-Each makes a pair of sockets and gives one to the daemon, which passes the host's through the guest's.
-The host has put the memory into it. `_socket` is used because `socket` runs bytecode.
+Each makes a pair of sockets and gives one to the daemon, which passes the host's through the
+guest's. The host has put the memory into it. `_socket` is used because `socket` runs bytecode.
 """
 
 import _socket

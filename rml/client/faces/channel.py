@@ -31,7 +31,8 @@ class BaseChannel:
         """Gives the introduction."""
         begin = self._client._engine.open_channel
         self._end: End = self._waiter.call[begin, self._number, *self._place, bool(single_copy)]
-        return self._end.introduction
+        introduction: Operation = self._end.introduction
+        return introduction
 
     def _connect(self) -> float:
         """Once the ends are introduced. Gives the time that is left."""

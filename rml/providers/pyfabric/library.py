@@ -1,5 +1,6 @@
 """Loads libfabric, and turns its return codes into exceptions."""
 
+import atexit
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,11 +9,15 @@ from typing import Any
 
 from rml.errors import Error, SetupError
 
+_NO_HANDLERS = "IPATH_NO_BACKTRACE", "HFI_NO_BACKTRACE"
+# Their destructors look again, and would then let an ignored signal kill the process.
+atexit.register(os.environ.update, dict.fromkeys(_NO_HANDLERS, "1"))
+
 
 @contextmanager
 def signals_spared() -> Iterator[None]:
     """Libraries that libfabric pulls in would take over SIGINT, SIGTERM and SIGSEGV at load."""
-    added = [name for name in ("IPATH_NO_BACKTRACE", "HFI_NO_BACKTRACE") if name not in os.environ]
+    added = [name for name in _NO_HANDLERS if name not in os.environ]
     os.environ.update(dict.fromkeys(added, "1"))
     try:
         yield
