@@ -33,15 +33,14 @@ def relax(grid):
 
 def solve(client, world):
     grid = plate(ROWS, top=world.rank == 0)
+    # For each neighbour: the row that it needs, and the one that it fills.
+    rows = {world.rank - 1: (grid[1], grid[0]), world.rank + 1: (grid[-2], grid[-1])}
+    ranks = [rank for rank in rows if 0 <= rank < world.size]
+    channels = client.channels([world.members[rank] for rank in ranks])
     with contextlib.ExitStack() as stack:
-        # Each waits for the other end, so all ranks open them in the same order: from the top.
         edges = [
-            (stack.enter_context(client.channel(world.members[rank])), own, halo)
-            for rank, own, halo in (
-                (world.rank - 1, grid[1], grid[0]),
-                (world.rank + 1, grid[-2], grid[-1]),
-            )
-            if 0 <= rank < world.size
+            (stack.enter_context(channel), *rows[rank])
+            for channel, rank in zip(channels, ranks, strict=True)
         ]
         steps, change = 0, np.inf
         while change > TOLERANCE:

@@ -16,3 +16,6 @@ TAKEN = 10  # from the receiver, which has copied the message
 CREDIT = 11  # the word is the cost of all that has been taken
 SYNC = 12  # asks for an ARRIVED
 ARRIVED = 13  # the word counts the messages that have
+
+# How an end has left, as it tells the other through the daemons.
+UNOPENED, ABORTED, CLOSED = range(3)

@@ -20,7 +20,8 @@ from rml.protocol.links.network import Network
 from rml.protocol.shapes import Failure, Natural
 from rml.protocol.watches import Watch, Watches
 
-Tally = tuple[Natural, Natural]  # the messages that an end has sent, and those that have reached it
+# The messages that an end has sent, those that have reached it, and how it has left.
+Tally = tuple[Natural, Natural, Natural]
 _Pair = tuple[str, str, str]  # an end's name, and its peer's node and name
 
 

@@ -37,7 +37,7 @@ VALUES = {  # by the name of the argument
     "keys": [[], [[None, None, None]], [[1, "a", "x"]]],
     "why": ["so"],
     **dict.fromkeys(("note", "words"), (b"",)),
-    "tally": [[0, 0], [1, 2**64 - 1]],
+    "tally": [[0, 0, 0], [1, 2**64 - 1, 9]],
 }
 METHODS = {
     command: list(inspect.signature(method).parameters)[1:]

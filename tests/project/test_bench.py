@@ -34,7 +34,7 @@ def test_a_goal_with_a_side_left_out_is_not_judged(tmp_path):
     case = bench(tmp_path, "--only", "local-lat*", "--contender", "rml")["local-latency"]
     figures = case["medians"]["rml"]
     assert 0 < figures["median us"] <= figures["p99 us"]
-    assert [goal["verdict"] for goal in case["goals"]] == ["not measured"] * 2
+    assert [goal["verdict"] for goal in case["goals"]] == ["not measured"] * 3
 
 
 @pytest.mark.slow

@@ -75,6 +75,10 @@ class _OnALoop:
         lives_on_loop = (
             module.Client | module.Channel | module.Request | module.Conduit | AsyncIterator
         )
+        if isinstance(result, list):
+            return [
+                _Proxy(self, each) if isinstance(each, lives_on_loop) else each for each in result
+            ]
         return _Proxy(self, result) if isinstance(result, lives_on_loop) else result
 
     def connect(self, *arguments, **keywords):

@@ -18,11 +18,12 @@ from rml.client.channels.wire import Wire
 from rml.client.core.operation import Agenda, Operation, Steps, Task
 from rml.client.core.session import Session
 from rml.client.mail.queues import Source
-from rml.formats import notes
+from rml.formats import channel_frames, notes
 from rml.formats.notes import Command
 
 _ALIVE, _READY = b"", b"ready"  # what ends say, besides a card
-_LOST = "{} messages from {} were lost on their way, and it has closed the channel"
+_LAST_LOOKS = 4
+_LOST = "{} messages from {} were lost on their way, and it has left the channel"
 _UNCONFIRMED = "close gave up after {:g} s with up to {} messages to {} unconfirmed"
 
 
@@ -57,6 +58,7 @@ class End:
         self.line: Line | None = None
         self.site: Sequence[Any] | None = None  # where the endpoint is, between nodes
         self.sealed = self.closed = False
+        self.deserted = False  # the peer gave up before it was open, and may come again
         self.over = False  # it has let go of its wire, and told the daemon
         self.introduction, self.opening = _Introduction(session.agenda), _Opening(session.agenda)
         self.introduction.what = f"{peer.address} to open its end of the channel"
@@ -66,7 +68,8 @@ class End:
         self._card: bytes | None = None  # the other end's
         self._tally: Sequence[int] | None = None  # likewise, once it has closed
         self._heard = self._answers = self._troubles = 0
-        self._heard_at = 0.0
+        self._heard_at, self._retries_then = 0.0, 0
+        self._farewell = False  # its caller closes it, rather than aborts
 
     # Opening.
 
@@ -171,10 +174,16 @@ class End:
                 raise self.fate.copy()
 
     def close(self) -> Operation:
-        self.closed = True
+        self.closed = self._farewell = True
         if self.line is not None:
             self.line.close()
         return _Flush(self._session.agenda, self.flushing(False), self.fate)
+
+    def drain(self) -> Steps[None]:
+        """As its client closes. Raises nothing."""
+        self._farewell = True
+        if self.line is not None:
+            yield from self.line.outbox.flush()
 
     def untold(self) -> BaseException | None:
         lost = self.line is not None and self.line.outbox.has_lost()
@@ -203,33 +212,50 @@ class End:
     def on_ended(self, error: Exception, tally: Sequence[int] | None) -> None:
         if isinstance(error, errors.DeliveryError):
             error.address = self.fate.peer
-        if self.line is None:
+        if tally is not None and tally[2] == channel_frames.UNOPENED and not self.opening.finished:
+            self.deserted = True
+            self.introduction.finish(None)
+            self.opening.finish(None)
+        self._tally = tally
+        if self.line is None or self.deserted:
             self.conclude(error, None)
             return
-        self.fate.error, self._tally, self._heard_at = error, tally, self._poller.now()
+        self.fate.error = error
+        self._note_heard(self.line)
         self.line.wire.mute, self.line.after_step = True, self._await_last_frames
         self._poller.heat(self.line.wire)
-        self._poller.retry_soon()
         self.line.advance()
 
+    def _note_heard(self, line: Line) -> None:
+        self._heard, self._heard_at = line.heard, self._poller.now()
+        self._retries_then = self._poller.retries
+        self._poller.retry_soon()
+
     def _await_last_frames(self) -> None:
-        line, tally, now = self.line, self._tally, self._poller.now()
+        line, tally = self.line, self._tally
         assert line is not None and self.fate.error is not None
         if line.ready:
             self.opening.finish(None)
         if line.heard != self._heard:
-            self._heard, self._heard_at = line.heard, now
+            self._note_heard(line)
         missing = 0 if tally is None else tally[0] - line.inbox.whole
         all_here = line.wire.immediate or (tally is not None and line.ready and missing <= 0)
-        if not line.exhausted or not (
-            all_here or now > self._heard_at + limits.CHANNEL_LAST_FRAMES
-        ):
+        if not line.exhausted or not (all_here or self._is_silent(missing > 0)):
             line.look_again()
         elif missing > 0:
             text = self._session.shielded(_LOST.format, missing, self.fate.peer)
             self.conclude(self._error(errors.DeliveryError, text), None)
         else:
+            if tally is not None and tally[2] == channel_frames.CLOSED:
+                line.inbox.void_unfinished()
             self.conclude(self.fate.error, None)
+
+    def _is_silent(self, more_is_due: bool) -> bool:
+        """Time alone shows nothing, as the caller may have computed. Each retry is a look."""
+        checks = limits.CHANNEL_CHECKS * limits.CHANNEL_CHECK * self._session.peer_timeout
+        patience = checks if more_is_due else limits.CHANNEL_LAST_FRAMES
+        looks = self._poller.retries - self._retries_then
+        return bool(looks >= _LAST_LOOKS and self._poller.now() > self._heard_at + patience)
 
     def _broke(self, error: BaseException) -> None:
         self.break_off(self._session.shielded(str, error) or type(error).__name__)
@@ -247,6 +273,7 @@ class End:
             return
         line, cleanly = self.line, self._tally is not None or self.fate.error is None is why
         self.over, self.fate.error = True, error
+        opened = self.opening.finished and not self.deserted
         for step in self.introduction, self.opening:
             step.fail(self.fate.copy())
         if line is not None:
@@ -256,8 +283,14 @@ class End:
         if self._hatch is not None:
             self._hatch.close()
         tally = [0, 0] if line is None else [line.outbox.delivered, line.inbox.whole]
-        self._session.tell(Command.END, self.number, tally, why)
+        self._session.tell(Command.END, self.number, [*tally, self._manner(opened)], why)
         self._wire = None
+
+    def _manner(self, opened: bool) -> int:
+        if self.line is None or not opened:
+            return channel_frames.UNOPENED
+        closed = self._farewell and not self.line.outbox.failed
+        return channel_frames.CLOSED if closed else channel_frames.ABORTED
 
     def forked(self) -> None:
         if self.line is not None and not self.over:

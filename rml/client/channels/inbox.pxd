@@ -74,6 +74,7 @@ cdef class Inbox:
     @cython.locals(mail=Mail)
     cdef Mail _admit(self, uint64_t tag, Py_ssize_t size)
     cdef _give_credit(self, Mail mail)
+    cdef bint is_full(self) noexcept
     cdef _report(self)
     cdef on_message(self, uint64_t tag, Buffer payload)
     @cython.locals(arrival=Arrival, mail=Mail)

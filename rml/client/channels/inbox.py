@@ -22,6 +22,7 @@ from rml.formats import channel_frames as frames
 
 ASK, TAKEN, CREDIT, BY_TAG = frames.ASK, frames.TAKEN, frames.CREDIT, queues.BY_TAG
 UNASKED, WINDOW = limits.CHANNEL_UNASKED, limits.CHANNEL_WINDOW
+_FULL = ", which is full of others that nobody has received"
 _TOO_SMALL = "the buffer holds {} bytes, and the message has {}; it stays in the channel"
 
 
@@ -53,7 +54,8 @@ class Receive(Asking):
 
     def awaited(self) -> str:
         what = "a matching message" if self.arrival is None else "the rest of a message"
-        return f"{what} on the channel to {self.source.address}"
+        full = _FULL if self.arrival is None and self.inbox.is_full() else ""
+        return f"{what} on the channel to {self.source.address}{full}"
 
     def hold(self) -> None:
         self.set_held()
@@ -224,10 +226,12 @@ class Inbox:
             self._taken += self.fate.cost(mail.size)
             self._report()
 
+    def is_full(self) -> bool:
+        """So that the sender may be waiting for room."""
+        return self._charged + self.fate.cost(UNASKED) - self._reported > WINDOW
+
     def _report(self) -> None:
-        """In large steps, unless the sender may be waiting for it."""
-        tight = self._charged + self.fate.cost(UNASKED) - self._reported > WINDOW
-        if self._taken - self._reported >= (1 if tight else WINDOW // 4):
+        if self._taken - self._reported >= (1 if self.is_full() else WINDOW // 4):
             self._reported = self._taken
             self._wire.tell(CREDIT, self._taken)
 
@@ -339,6 +343,11 @@ class Inbox:
             self._complete(receive, mail)
 
     # The end.
+
+    def void_unfinished(self) -> None:
+        """Their sender has closed with no send left, so it had taken them back."""
+        for number in list(self._arrivals):
+            self.on_void(number)
 
     def end(self) -> None:
         """What has come of unfinished messages is not kept, as the rest will not."""

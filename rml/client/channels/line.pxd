@@ -4,7 +4,7 @@ from libc.stdint cimport uint32_t, uint64_t
 from rml.client.channels.inbox cimport Inbox, Receive
 from rml.client.channels.outbox cimport Fate, Outbox, Send
 from rml.client.channels.poller cimport Poller
-from rml.client.channels.wire cimport Wire
+from rml.client.channels.wire cimport Polled, Wire
 from rml.client.core.arguments cimport Checks
 from rml.client.core.session cimport Session
 
@@ -34,6 +34,8 @@ cdef class Line:
     @cython.locals(checked=uint64_t, receive=Receive)
     cdef Receive receive(self, tag, into, bint copy, bint peek)
     cpdef advance(self)
+    @cython.locals(endpoint=Polled)
+    cdef _look(self)
     cdef _step(self, Receive new)
     cdef _read(self)
     cdef _dispatch(self, Wire wire)

@@ -90,6 +90,7 @@ class Line:
         return self.receive(tag, into, copy, False)
 
     def probe(self, tag: object) -> Receive:
+        self._look()  # its sender may have taken back what the backlog has
         return self.receive(tag, None, True, True)
 
     # Progress.
@@ -97,6 +98,15 @@ class Line:
     def advance(self) -> None:
         if self._broke is not None:
             self._step(None)
+
+    def _look(self) -> None:
+        """Also at the endpoint, which a call leaves to its wait."""
+        try:
+            for endpoint in self._poller.endpoints:
+                endpoint.refresh()
+        except Exception as error:
+            self._break(error)
+        self.advance()
 
     def _step(self, new: Receive | None) -> None:
         try:
@@ -197,10 +207,10 @@ class Line:
 
     def read_all(self) -> None:
         """Of what is there now. It asks for nothing more."""
-        self.wire.mute = True
-        self.advance()
-        while not (self.exhausted or self._broke is None):
-            self.advance()
+        self.wire.mute, heard = True, -1
+        while heard != self.heard and self._broke is not None:
+            heard = self.heard
+            self._look()
 
     def end(self, arrived: int, cleanly: bool) -> None:
         self._broke = self.after_step = None

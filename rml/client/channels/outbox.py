@@ -140,6 +140,7 @@ class Outbox:
                 break
         else:
             self._poller.unread = True
+            self._poller.heat(self._wire)
         while self._leaving:
             send = self._leaving[0]
             if send.frames > self._wire.departed:

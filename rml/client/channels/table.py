@@ -136,7 +136,12 @@ class Channels:
 
     # The client's end.
 
+    def drain(self) -> Steps[None]:
+        for end in list(self.ends.values()):
+            yield from end.drain()
+
     def flush(self) -> Steps[None]:
+        yield from self.drain()
         for end in list(self.ends.values()):
             yield from end.flushing(False)
 

@@ -38,6 +38,8 @@ cdef class Wire(Polled):
     cpdef agreed(self, uint64_t answer)
 
     @cython.final
+    cdef char *_place(self, Record record) except? NULL
+    @cython.final
     cdef bint put(self, uint32_t kind, uint64_t word, Buffer data, Py_ssize_t size) except -1
     @cython.final
     cdef bint put_words(self, uint32_t kind, uint64_t word, uint64_t a, uint64_t b) except -1

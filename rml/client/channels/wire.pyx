@@ -79,9 +79,15 @@ cdef class Wire(Polled):
     # Writing. False means that there is no room.
 
     @cython.final
+    cdef char *_place(self, Record record) except? NULL:
+        """No message passes a debt, which may take back an earlier one."""
+        self.pay_debts()
+        return NULL if self.mute or len(self._debts) else self.reserve(record, False)
+
+    @cython.final
     cdef bint put(self, uint32_t kind, uint64_t word, Buffer data, Py_ssize_t size) except -1:
         """With the next bytes of `data`."""
-        cdef char *place = NULL if self.mute else self.reserve(Record(size, kind, word), False)
+        cdef char *place = self._place(Record(size, kind, word))
         if place == NULL:
             return False
         if size:
@@ -92,7 +98,7 @@ cdef class Wire(Polled):
     @cython.final
     cdef bint put_words(self, uint32_t kind, uint64_t word, uint64_t a, uint64_t b) except -1:
         cdef uint64_t[2] words = [a, b]
-        cdef char *place = NULL if self.mute else self.reserve(Record(16, kind, word), False)
+        cdef char *place = self._place(Record(16, kind, word))
         if place == NULL:
             return False
         memcpy(place, words, 16)

@@ -50,7 +50,10 @@ cdef class Checks:
         cdef uint64_t word
         if tag is not True and tag is not False:
             if isinstance(tag, int) or PyIndex_Check(tag):
-                word = as_word(tag if isinstance(tag, int) else PyNumber_Index(tag))
+                try:
+                    word = as_word(tag if isinstance(tag, int) else PyNumber_Index(tag))
+                except TypeError:  # as for an array
+                    return address.check_tag(tag)
                 if word != <uint64_t>-1 or not PyErr_Occurred():
                     return word
                 PyErr_Clear()

@@ -244,15 +244,32 @@ class Client(_Outlet, face.BaseClient):
         self, peer: str, timeout: Seconds = None, *, single_copy: bool = True
     ) -> Channel:
         """Returns when `peer` has opened one to this client."""
-        channel = Channel(self, peer, timeout)
+        return (await self.channels([peer], timeout, single_copy=single_copy))[0]
+
+    async def channels(
+        self, peers: Iterable[str], timeout: Seconds = None, *, single_copy: bool = True
+    ) -> list[Channel]:
+        """Opens one to each, all at once, so that no order of peers can make a deadlock."""
+        if isinstance(peers, str):
+            raise TypeError("channels takes a list of addresses, and channel one")
+        unopened = channels = [Channel(self, peer, timeout) for peer in peers]
         try:
-            await self._waiter.result[channel._begin(single_copy), timeout]
-            await self._waiter.result[channel._end.opening, channel._connect()]
-            channel._opened()
+            while unopened:
+                for each in unopened:
+                    each._begin(single_copy)
+                for each in unopened:
+                    await self._waiter.result[each._end.introduction, each._time_left()]
+                    each._connect()
+                for each in unopened:
+                    await self._waiter.result[each._end.opening, each._time_left()]
+                unopened = [each for each in unopened if each._end.deserted]
+            for each in channels:
+                each._opened()
         except BaseException:
-            channel.abort()
+            for each in channels:
+                each.abort()
             raise
-        return channel
+        return channels
 
     async def trace(
         self, node: str, provider: str | None = None, timeout: Seconds = None

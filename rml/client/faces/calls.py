@@ -37,18 +37,24 @@ class _Flush(Task):
 
 
 def flush(
-    engine: Engine, to: str | None, conduits: list[Providers] | None, channels: bool = False
+    engine: Engine, to: str | None, conduits: list[Providers] | None, closing: bool = False
 ) -> Operation:
     parts = None if to is None else address.split(to, engine.session.node)
     owner = parts and "/".join(parts)
 
     def steps() -> Steps[None]:
         puts = engine.transfers.puts(owner)
-        yield from engine.sender.flush(parts, conduits)
-        if conduits is None:
-            yield from puts
-            yield from engine.transfers.failures.flush(owner)
-        if channels:
+        try:
+            yield from engine.sender.flush(parts, conduits)
+            if conduits is None:
+                yield from puts
+                yield from engine.transfers.failures.flush(owner)
+        except errors.Error:
+            if closing:  # which drops whatever is still under way
+                yield from puts
+                yield from engine.channels.drain()
+            raise
+        if closing:
             yield from engine.channels.flush()
 
     return _Flush(engine, steps())

@@ -7,9 +7,10 @@ from rml import address, errors
 from rml.client.channels.end import End
 from rml.client.core import arguments
 from rml.client.core.hints import Seconds
-from rml.client.core.operation import Operation
 from rml.client.faces.entries import ReceivingOn, SendingOn
 from rml.client.faces.face import BaseClient
+
+_SLACK = 0.001  # so that the first wait's time-out names the caller's own figure
 
 
 class BaseChannel:
@@ -18,24 +19,27 @@ class BaseChannel:
     __slots__ = "__dict__", "__weakref__", "_receive", "_send"
 
     def __init__(self, client: BaseClient, peer: str, timeout: Seconds) -> None:
-        self._deadline = monotonic() + arguments.seconds(timeout)
+        self._seconds = arguments.seconds(timeout)
+        self._deadline = monotonic() + self._seconds + _SLACK
         self._place = address.split(peer, client.node)
         self.peer = "/".join(self._place)
         self._client, self._waiter, self._channels = client, client._waiter, client._engine.channels
         self._run, self._hold = self._waiter.run, self._waiter.hold
+        self._number = 0
+
+    def _begin(self, single_copy: bool) -> None:
+        self.abort()  # a former attempt
         self._number = next(self._channels.numbers)
         # Before there is anything to end, as an interrupt may come at any point.
         weakref.finalize(self, self._waiter.soon, self._channels.abort, self._number).atexit = False
-
-    def _begin(self, single_copy: bool) -> Operation:
-        """Gives the introduction."""
         begin = self._client._engine.open_channel
         self._end: End = self._waiter.call[begin, self._number, *self._place, bool(single_copy)]
-        introduction: Operation = self._end.introduction
-        return introduction
 
-    def _connect(self) -> float:
-        """Once the ends are introduced. Gives the time that is left."""
+    def _time_left(self) -> float:
+        return min(max(self._deadline - monotonic(), 0), self._seconds)
+
+    def _connect(self) -> None:
+        """Once the ends are introduced."""
         site, within, connect = self._end.site, self._waiter.within, self._channels.connect
         if site is not None and not within(connect, self._end, None):
             try:
@@ -50,7 +54,6 @@ class BaseChannel:
                     within(connect, self._end, exchange)
                 finally:
                     within(exchange.close_if_spare)
-        return max(self._deadline - monotonic(), 0)
 
     def _opened(self) -> None:
         line = self._end.line

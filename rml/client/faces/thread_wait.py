@@ -49,7 +49,7 @@ class Waiter(BaseWaiter):
         super().forked()
 
     def leave(self) -> None:
-        if self._disarmed or self._waiting:
+        if self._disarmed or self._waiting or self._on_socket:
             self._leave_others()
         else:
             self.engine.leave()

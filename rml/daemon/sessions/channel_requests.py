@@ -6,10 +6,16 @@ from rml.daemon.sessions.connection import Connection
 from rml.daemon.sessions.reader import Reader
 from rml.daemon.sessions.region_requests import RegionRequests
 from rml.daemon.sessions.staging import Staging
+from rml.formats import channel_frames
 from rml.formats.notes import Notice
 from rml.protocol.channels import End, Tally
 from rml.protocol.node import Node
 from rml.protocol.shapes import Natural
+
+_FATES = {
+    channel_frames.UNOPENED: "has given up opening the channel",
+    channel_frames.CLOSED: "has closed the channel",
+}
 
 
 class ChannelRequests(RegionRequests):
@@ -56,6 +62,6 @@ class ChannelRequests(RegionRequests):
         end, owner = self._ends.pop(number)
         owner.close()
         if why is None:
-            self._channels.close(end, "has closed the channel", tally)
+            self._channels.close(end, _FATES.get(tally[2], "has aborted the channel"), tally)
         else:
             self._channels.break_off(end, why[: limits.LOG_LINE])

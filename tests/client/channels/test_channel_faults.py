@@ -120,19 +120,23 @@ def test_no_message_is_taken_for_one_that_was_cut_short(nodes, way):
 
 
 @on_nodes
-def test_what_was_flushed_outlives_its_sender(nodes, way):
-    source = """
+@pytest.mark.parametrize("ending", ["channel.flush(); os.kill(os.getpid(), 9)", "channel.close()"])
+def test_what_was_flushed_outlives_its_sender_however_slowly_it_is_taken(nodes, way, ending):
+    source = f"""
         for tag in range(50):
             channel.send(tag, bytes(1000))
-        channel.flush()
-        os.kill(os.getpid(), 9)
+        {ending}
     """
     with (
         nodes[0].connect() as client,
         far_end(nodes[way[0]], client, source, single_copy=way[1]) as (run, channel),
     ):
         run.wait(PATIENCE)
-        assert [channel.recv(timeout=PATIENCE).tag for _ in range(50)] == [*range(50)]
+        until(lambda: all(each["client"] != client.name for each in nodes[0].status()["channels"]))
+        for tag in range(50):
+            assert channel.recv(timeout=PATIENCE).tag == tag
+            if way[0] and tag < 12:  # more than the endpoint has buffers for
+                time.sleep(1.1 * rml.limits.CHANNEL_LAST_FRAMES)  # as if it computed
         with pytest.raises(rml.PeerLost):
             channel.recv(timeout=PATIENCE)
 
@@ -283,27 +287,28 @@ def test_the_provider_fails_while_the_peer_computes(lan):
 def test_a_firewall_and_a_relay_are_named_at_the_opening(lan):
     source = """
         try:
-            rml.connect("x").channel(sys.argv[1])
+            rml.connect(sys.argv[1][2:]).channel(sys.argv[1])
         except rml.DeliveryError as error:
             print(error)
     """
 
-    def refusals(nodes):
+    def refusals(nodes, name):
         with contextlib.ExitStack() as stack:
             runs = [
                 stack.enter_context(program(node, source, peer, prefix=lan[node.name].prefix))
-                for node, peer in zip(nodes, ("b/x", "a/x"), strict=True)
+                for node, peer in zip(nodes, (f"b/{name}", f"a/{name}"), strict=True)
             ]
             return [run.communicate(timeout=PATIENCE)[0] for run in runs]
 
     with cluster(providers=["tcp"], peer_timeout=4) as started:
         nodes = lan.start(started, "cab")[1:]
         with only_the_daemons_pass(lan, list(started), "tcp"):
-            assert all("--fabric-ports" in text for text in refusals(nodes))
+            assert all("--fabric-ports" in text for text in refusals(nodes, "x"))
         with apart(lan, "a", "b"):
             with nodes[0].connect() as client:
                 assert client.trace("b", timeout=PATIENCE).via == "c"
-            assert all("only through c" in text for text in refusals(nodes))
+            said = refusals(nodes, "y")
+            assert all("only through c" in text for text in said), said
 
 
 def test_a_provider_that_may_harm_a_process_never_opens_in_a_client():

@@ -1,9 +1,12 @@
 """What a channel promises while nothing goes wrong."""
 
+import contextlib
 import gc
 import random
 import sys
+import time
 
+import numpy
 import pytest
 
 import rml
@@ -72,6 +75,8 @@ def test_wrong_arguments_send_and_lose_nothing(clients, ends):
             ours.send(*wrong)
     with pytest.raises(TypeError):
         ours.send(1, "text")
+    with pytest.raises(TypeError, match="the tag must be an integer, not ndarray"):
+        theirs.recv(numpy.zeros(3))
     with pytest.raises(TypeError, match="read-only"):
         theirs.recv_into(b"fixed")
     for size in (10, 3 * MIB):
@@ -251,6 +256,28 @@ def test_opening_waits_for_the_peer_and_can_be_given_up(nodes, unique):
                 assert ours.result(PATIENCE).recv(timeout=PATIENCE).data == b"met"
 
 
+def test_a_peer_that_gives_up_opening_is_waited_for_again(nodes, way, clients):
+    one, other = clients
+    first = rml.client.faces.blocking.Channel(other, one.address, None)
+    first._begin(True)
+    ours = in_background(one.channel, other.address, PATIENCE)
+    there = nodes[way[0]]
+    until(lambda: any(each["state"] == "open" for each in there.status()["channels"]))
+    first.abort()
+    with other.channel(one.address, PATIENCE) as theirs:
+        theirs.send(1, b"met")
+        assert ours.result(PATIENCE).recv(timeout=PATIENCE).data == b"met"
+
+
+def test_a_ring_opens_its_channels_in_any_order(nodes, attach):
+    ring = [attach(nodes[place]) for place in (0, 0, 1)]
+    lists = [[ring[index - 1].address, ring[index - 2].address] for index in range(3)]
+    opening = [in_background(ring[index].channels, lists[index], PATIENCE) for index in range(3)]
+    assert [[each.peer for each in done.result(PATIENCE)] for done in opening] == lists
+    with pytest.raises(TypeError, match="a list of addresses"):
+        ring[0].channels(ring[1].address)
+
+
 def test_a_dropped_channel_ends_and_leaves_the_status(nodes, clients):
     def listed():
         return [each for each in nodes[0].status()["channels"] if each["client"] == clients[0].name]
@@ -259,9 +286,87 @@ def test_a_dropped_channel_ends_and_leaves_the_status(nodes, clients):
     entry = {"client": clients[0].name, "peer": ours.peer, "provider": ours.provider}
     assert listed() == [{**entry, "state": "open", "sealed": False}]
     del ours
-    with pytest.raises(rml.PeerLost):
+    with pytest.raises(rml.PeerLost, match="has aborted the channel"):
         theirs.recv(timeout=PATIENCE)
     assert listed() == []
+
+
+def test_what_arrived_and_was_never_received_is_no_failure(ends):
+    ours, theirs = ends
+    ours.send(1, b"unread")
+    until(ours._end.line.wire.arrived)
+    theirs.close()
+    with pytest.raises(rml.PeerLost):
+        ours.recv(timeout=PATIENCE)
+    ours.flush(PATIENCE)
+
+
+@pytest.mark.parametrize("failing", ["channel", "mail"])
+def test_a_client_s_close_serves_every_channel_although_something_has_failed(nodes, failing):
+    with nodes[0].connect() as gone, nodes[1].connect() as healthy:
+        client = nodes[0].connect()
+        (doomed, quitter), (ours, theirs) = join(client, gone), join(client, healthy)
+        if failing == "channel":
+            doomed.isend(0, bytes(ASKED_FOR))
+            quitter.abort()
+            until(lambda: client.probe() is None and doomed._end.over)
+        else:
+            client.isend("nowhere/x", 0, b"astray")
+            until(lambda: client.probe() is None and client._engine.sender.failures)
+        ours.isend(0, bytes(ASKED_FOR))
+        closing = in_background(client.close)
+        until(lambda: client.closed)
+        assert len(theirs.recv(timeout=PATIENCE).data) == ASKED_FOR
+        with pytest.raises(rml.DeliveryError) as caught:
+            closing.result(PATIENCE)
+        assert caught.value.address == (gone.address if failing == "channel" else "nowhere/x")
+
+
+@pytest.mark.parametrize("later", [True, False])
+def test_sends_that_were_taken_back_hide_no_message(nodes, later):
+    """The ring is so full that the word of it has to wait."""
+    with nodes[0].connect() as one, nodes[0].connect() as other:
+        ours, theirs = join(one, other)
+        large, fillers = bytes(ASKED_FOR), 0
+        requests = [ours.isend(1, large) for _ in range(400)]
+        if not later:
+            ours.send(1, b"real")
+        with contextlib.suppress(rml.Timeout):
+            while True:
+                ours.send(0, bytes(100), timeout=0)
+                fillers += 1
+        assert all(request.cancel() for request in requests)
+        if not later:
+            ours.close()
+        for _ in range(fillers):
+            theirs.recv(0, PATIENCE)
+        if later:
+            ours.send(1, b"real")
+        assert theirs.recv(1, PATIENCE).data == b"real"
+
+
+def test_a_probe_forgets_a_message_that_was_taken_back(ends):
+    ours, theirs = ends
+    request = ours.isend(1, bytes(ASKED_FOR))
+    assert theirs.probe(1, PATIENCE).size == ASKED_FOR
+    assert request.cancel()
+    until(lambda: theirs.probe(1) is None)
+
+
+def test_a_channel_with_sends_in_its_queue_is_not_left_alone_among_many(nodes):
+    with nodes[0].connect() as one, nodes[0].connect() as other:
+        (ours, theirs), *rest = (join(one, other) for _ in range(20))
+        requests, taken = [ours.isend(tag, bytes(500)) for tag in range(3000)], 0
+        while theirs.probe():
+            taken = theirs.recv().tag + 1
+        for _ in range(4):
+            for channel, _ in rest:
+                channel.send(0, b"halo")
+            time.sleep(0.012)  # as if it computed, past a tick of the kernel's clock
+            requests[-1].test()
+        done = in_background(requests[-1].wait, PATIENCE)
+        assert all(theirs.recv(timeout=PATIENCE).tag == tag for tag in range(taken, 3000))
+        done.result(PATIENCE)
 
 
 def test_close_tells_of_what_the_peer_never_got(clients, ends):
