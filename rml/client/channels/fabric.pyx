@@ -36,7 +36,9 @@ cdef enum:
     SMALL_SLOT = 4096
     LOOKS_BEFORE_SLEEP = 3
     STREAM = 32  # frames in a row
-    GATHERING_NS = 20000
+    REST_A_SMALL_FRAME_NS = 15000  # so the rest grows only while they come faster than that
+    LONGEST_REST_NS = 170000
+    REST_AFTER_BULK_NS = 20000
     STEPS_BEFORE_MUTING = 32
 
 cdef uint32_t HELLO = channel_frames.HELLO, PIECE = channel_frames.PIECE
@@ -120,8 +122,8 @@ cdef class Exchange(Polled):
     cdef long _casualties  # wires that may have left frames half received
     cdef long _steps  # since it was last armed
     cdef long _streak  # frames that have come since then, with no message sent
-    cdef int64_t _rest_until
-    cdef bint _lends, _begun
+    cdef int64_t _rest, _rest_until  # after the next look that finds nothing; and the present one
+    cdef bint _lends, _on_sockets, _begun
     cdef Slot _to_seal, _opened
 
     def __init__(self, site, Poller poller, shielded):
@@ -132,6 +134,7 @@ cdef class Exchange(Polled):
         self.tag = random_word(6)  # the most that every provider has
         self.endpoint = tagged.TaggedEndpoint(*site)
         self._calls, self._lends = self.endpoint.port.calls, self.endpoint.lends
+        self._on_sockets = not self.endpoint.quirks.hardware
 
     def close_if_spare(self):
         """Another thread's may have come first, or the channel ended."""
@@ -231,8 +234,15 @@ cdef class Exchange(Polled):
             return False
         if self._calls.look():
             return True
-        self._rest_until = now + GATHERING_NS
+        self._rest_until, self._rest = now + self._rest, 0
         return False
+
+    cdef void _earn_rest(self, size_t size) noexcept:
+        self._streak += self._on_sockets
+        if size > SMALL_SLOT:
+            self._rest = REST_AFTER_BULK_NS
+        elif self._streak >= STREAM:
+            self._rest = min(self._rest + REST_A_SMALL_FRAME_NS, LONGEST_REST_NS)
 
     cdef refresh(self):
         self._steps += 1
@@ -277,7 +287,7 @@ cdef class Exchange(Polled):
             if wire is None:
                 self._recycle(slot)
             else:
-                self._streak += 1
+                self._earn_rest(size)
                 wire._came(slot, head.number)
 
     cdef bint woken(self) except -1:
