@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+Place = tuple[str, int]
+
 _COUNT = struct.Struct("i")
 
 
@@ -33,21 +35,30 @@ def hang_up(wait_fd: int) -> None:
             lent.shutdown(socket.SHUT_RDWR)
 
 
-def all_acknowledged(wait_fd: int, own: tuple[str, int], peer: tuple[str, int]) -> bool:
-    """Whether the peer's kernel has all that was written for it.
-
-    A connection that we have accepted may be that of any endpoint on the peer's host."""
-    found = False
+def _towards(wait_fd: int, own: Place, peer: Place) -> Iterator[socket.socket]:
+    """A connection that we have accepted may be that of any endpoint on the peer's host."""
     for lent in behind(wait_fd):
-        with suppress(OSError):
+        with suppress(OSError):  # it is not connected
             there = plain(lent.getpeername())
             if there == peer or (there[0] == peer[0] and plain(lent.getsockname()) == own):
-                if _COUNT.unpack(fcntl.ioctl(lent, termios.TIOCOUTQ, bytes(_COUNT.size)))[0]:
-                    return False
-                found = True
-    return found
+                yield lent
 
 
-def plain(address: tuple[str, int]) -> tuple[str, int]:
+def all_acknowledged(wait_fd: int, own: Place, peer: Place) -> bool:
+    """Whether the peer's kernel has all that was written for it."""
+    unacknowledged = [
+        _COUNT.unpack(fcntl.ioctl(lent, termios.TIOCOUTQ, bytes(_COUNT.size)))[0]
+        for lent in _towards(wait_fd, own, peer)
+    ]
+    return bool(unacknowledged) and not any(unacknowledged)
+
+
+def limit_unsent(wait_fd: int, own: Place, peer: Place, size: int) -> None:
+    """What is in flight is not limited, so a long path stays full."""
+    for lent in _towards(wait_fd, own, peer):
+        lent.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, size)
+
+
+def plain(address: Place) -> Place:
     """Without IPv6's scope."""
     return address[0].partition("%")[0], address[1]

@@ -104,13 +104,19 @@ class TaggedEndpoint:
 
     def has_delivered(self, address: bytes) -> bool:
         """Whether the sends that have completed are on that peer's node."""
-        if self.quirks.hardware:
-            return True
+        return self.quirks.hardware or bool(self._on_sockets(sockets.all_acknowledged, address))
+
+    def prepare_for_bulk(self, address: bytes) -> None:
+        """Megabytes that wait in the kernel leave the cache, which costs a quarter of the speed."""
+        self._on_sockets(partial(sockets.limit_unsent, size=limits.CHANNEL_UNSENT), address)
+
+    def _on_sockets(self, action: Callable[..., T], address: bytes) -> T | None:
+        """None if they cannot be reached, as for want of descriptors. Nothing depends on them."""
         own, peer = parse_sockaddr(self.address), parse_sockaddr(address)
-        with suppress(OSError):  # as for want of descriptors; the peer's answer will tell
-            if self.wait_fd is not None and own and peer:
-                return sockets.all_acknowledged(self.wait_fd, own, peer)
-        return False
+        with suppress(OSError):
+            if self.wait_fd is not None and own and peer and not self.quirks.hardware:
+                return action(self.wait_fd, own, peer)
+        return None
 
     def hang_up(self, receives: Iterable[int]) -> None:
         """So that the provider can be brought to rest."""

@@ -47,7 +47,7 @@ cdef size_t SEAL = TAG_SIZE, HEADS = sizeof(Head) + sizeof(Record)
 cdef size_t LARGE_SLOT = limits.CHANNEL_PIECE + SMALL_SLOT
 cdef long FRAMES = limits.CHANNEL_FRAMES, LARGE_FRAMES = limits.CHANNEL_LARGE_FRAMES
 cdef long ALL_FRAMES = FRAMES + limits.CHANNEL_SPARE_FRAMES, RECEIVES = limits.CHANNEL_RECEIVES
-cdef long MOST_EARLY = 2 * limits.CHANNEL_WINDOW
+cdef long MOST_EARLY = 2 * limits.CHANNEL_WINDOW, BULK_PIECES = limits.CHANNEL_BULK_PIECES
 
 
 cdef view(char *start, size_t size):
@@ -313,6 +313,7 @@ cdef class Exchange(Polled):
 @cython.final
 cdef class FabricWire(Wire):
     cdef Exchange _exchange
+    cdef long _pieces  # that it has sent
     cdef uint64_t _token, _expected, _their_token, _their_tag, _handle
     cdef object _address, _secret, _sealer, _opener
     cdef Slots _inbound, _refused
@@ -400,8 +401,15 @@ cdef class FabricWire(Wire):
         return self._begin(record)
 
     cdef bint put_piece(self, uint64_t number, Buffer data, Py_ssize_t size) except -1:
-        if self._sealer is not None or not self._exchange._lends or data.start == NULL:
-            return self.put(PIECE, number, data, size)
+        cdef bint lends = self._exchange._lends and self._sealer is None and data.start != NULL
+        if not (self._lend(number, data, size) if lends else self.put(PIECE, number, data, size)):
+            return False
+        self._pieces += 1
+        if self._pieces == BULK_PIECES:
+            self._exchange._shielded(self._exchange.endpoint.prepare_for_bulk, self._address)
+        return True
+
+    cdef bint _lend(self, uint64_t number, Buffer data, Py_ssize_t size) except -1:
         if self.mute or self.lent >= LARGE_FRAMES or not self._take_slot(False, False):
             return False
         cdef Slot slot = self._writing
