@@ -45,7 +45,7 @@ def check_node(node: object) -> str:
 
 
 def check_tag(tag: object) -> int:
-    if not hasattr(tag, "__index__") or isinstance(tag, bool) or getattr(tag, "ndim", 0):
+    if not hasattr(tag, "__index__") or isinstance(tag, bool) or getattr(tag, "ndim", None):
         raise TypeError(f"the tag must be an integer, not {type(tag).__name__}")
     number = operator.index(tag)
     if not 0 <= number < 2**64:

@@ -273,7 +273,7 @@ class End:
             return
         line, cleanly = self.line, self._tally is not None or self.fate.error is None is why
         self.over, self.fate.error = True, error
-        opened = self.opening.finished and not self.deserted
+        opened = bool(self.opening.finished) and not self.deserted
         for step in self.introduction, self.opening:
             step.fail(self.fate.copy())
         if line is not None:
