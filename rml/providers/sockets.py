@@ -12,6 +12,7 @@ from pathlib import Path
 Place = tuple[str, int]
 
 _COUNT = struct.Struct("i")
+_TCP_NOTSENT_LOWAT = 25  # a Python that was built on an old system lacks the name
 
 
 def behind(wait_fd: int) -> Iterator[socket.socket]:
@@ -56,7 +57,7 @@ def all_acknowledged(wait_fd: int, own: Place, peer: Place) -> bool:
 def limit_unsent(wait_fd: int, own: Place, peer: Place, size: int) -> None:
     """What is in flight is not limited, so a long path stays full."""
     for lent in _towards(wait_fd, own, peer):
-        lent.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, size)
+        lent.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, size)
 
 
 def plain(address: Place) -> Place:

@@ -46,6 +46,7 @@ def test_sealed_figures_stand_beside_the_clear_ones(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
+@pytest.mark.lengthy
 def test_every_case_of_speed(tmp_path):
     names = ",".join(name for name in CASES if name not in isolation.CASES)
     for name, case in bench(tmp_path, "--only", names).items():

@@ -110,6 +110,7 @@ def test_metrics_without_their_extra_say_what_to_install(sources, tmp_path):
     assert "prometheus-client" in line
 
 
+@pytest.mark.lengthy
 def test_a_git_url_builds_with_libfabric_under_another_prefix(sources, tmp_path):
     libraries = sorted(Path("/usr").glob("lib*/**/libfabric.so*"))
     if not libraries:
@@ -134,6 +135,7 @@ def test_missing_headers_say_what_to_install(sources, tmp_path):
     assert "install libfabric-dev" in complaint
 
 
+@pytest.mark.lengthy
 def test_make_demo_sets_up_a_fresh_clone_and_rebuilds_after_a_change(sources, tmp_path):
     run("git", "clone", sources["git"].removeprefix("git+"), ".", cwd=tmp_path)
     assert "every message arrived intact" in run("make", "demo", cwd=tmp_path)

@@ -12,3 +12,6 @@ def slow_after(count, cases):
         )
         for index, case in enumerate(cases)
     ]
+
+
+lengthy = pytest.mark.slow, pytest.mark.lengthy

@@ -17,7 +17,7 @@ from rml.limits import KIB, MIB
 from tests.support.channel_rig import far_end, join
 from tests.support.client_rig import PATIENCE, output_of, payload, program
 from tests.support.faces import in_background
-from tests.support.marks import slow_after
+from tests.support.marks import lengthy
 from tests.support.netns import apart
 from tests.support.traffic import BOTH, cluster, fabric_port
 from tests.support.waiting import until
@@ -389,7 +389,8 @@ def test_a_neighbour_that_writes_garbage_harms_only_its_channel(nodes, seed):
 
 
 @on_nodes
-@pytest.mark.parametrize("count", slow_after(1, [300, 10_000]))
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("count", [300, pytest.param(10_000, marks=lengthy)])
 @pytest.mark.parametrize("place", [0, 1])
 def test_openings_leak_nothing(nodes, place, count):
     source = """
@@ -415,13 +416,11 @@ def test_openings_leak_nothing(nodes, place, count):
     with nodes[0].connect() as client:
         client.ping("b")
         before, names = descriptors(), [f"{at}-{os.getpid()}-{time.time_ns()}" for at in "xy"]
-    runs = [
-        in_background(
-            output_of, nodes[0], source, names[0], f"{nodes[place].name}/{names[1]}", count
-        ),
-        in_background(output_of, nodes[place], source, names[1], f"a/{names[0]}", count),
-    ]
-    for run in runs:
-        fds, maps, objects = map(int, run.result(2 * PATIENCE))
-        assert fds == 0 and maps < 5 and objects < 50, (fds, maps, objects)
+    with (
+        program(nodes[0], source, names[0], f"{nodes[place].name}/{names[1]}", count) as one,
+        program(nodes[place], source, names[1], f"a/{names[0]}", count) as other,
+    ):
+        for run in one, other:
+            fds, maps, objects = map(int, run.stdout.read().split())
+            assert fds == 0 and maps < 5 and objects < 50, (fds, maps, objects)
     until(lambda: descriptors() <= before and not nodes[0].status()["channel_count"])

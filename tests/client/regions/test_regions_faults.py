@@ -114,6 +114,7 @@ def private_bytes(pid):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
+@pytest.mark.lengthy
 def test_five_gibibytes_pass_through_small_daemons():
     block = np.random.default_rng(0).bytes(64 * MIB + 8)  # so that no two pieces are alike
     parts = [block] * 80
