@@ -240,7 +240,8 @@ class End:
             self._note_heard(line)
         missing = 0 if tally is None else tally[0] - line.inbox.whole
         all_here = line.wire.immediate or (tally is not None and line.ready and missing <= 0)
-        if not line.exhausted or not (all_here or self._is_silent(missing > 0)):
+        more_is_due = missing > 0 and line.wire.problem is None
+        if not line.exhausted or not (all_here or self._is_silent(more_is_due)):
             line.look_again()
         elif missing > 0:
             text = self._session.shielded(_LOST.format, missing, self.fate.peer)

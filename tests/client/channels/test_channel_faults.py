@@ -17,7 +17,7 @@ from rml.limits import KIB, MIB
 from tests.support.channel_rig import far_end, join
 from tests.support.client_rig import PATIENCE, output_of, payload, program
 from tests.support.faces import in_background
-from tests.support.marks import lengthy
+from tests.support.marks import lengthy, slow_after
 from tests.support.netns import apart
 from tests.support.traffic import BOTH, cluster, fabric_port
 from tests.support.waiting import until
