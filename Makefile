@@ -64,7 +64,7 @@ format: ## Let ruff lay out the Python, and generate the blocking client
 	$(BIN)/ruff format .
 	$(BIN)/python scripts/unasync.py
 
-bench: ## rml, clear and sealed, beside ZeroMQ, NATS, MPI and fi_pingpong; about twelve minutes
+bench: ## Mail and channels, clear and sealed, beside ZeroMQ, NATS, MPI and others; about thirteen minutes
 	@scripts/setup bench
 	$(BIN)/python -m bench $(ARGS)
 
