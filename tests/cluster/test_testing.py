@@ -15,6 +15,7 @@ from tests.support.launching import python
 from tests.support.waiting import until
 
 
+@pytest.mark.slow
 def test_nodes_come_go_and_leave_nothing(monkeypatch):
     monkeypatch.setenv("RML_PROVIDER", "nonesuch")  # the user's own settings stay out
     with cluster(1, names=["One"], providers=["tcp"]) as nodes:

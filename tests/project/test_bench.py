@@ -25,6 +25,8 @@ def bench(folder, *arguments):
     return json.loads(results.read_text())["cases"]
 
 
+@pytest.mark.slow
+@pytest.mark.lengthy  # CI runs `make demo`
 def test_the_demo():
     assert "every message arrived intact" in python("examples/demo.py")
 

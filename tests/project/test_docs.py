@@ -11,7 +11,7 @@ from tests.support import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 EXAMPLES = [
-    pytest.param(code, id=f"{page}-{number}")
+    pytest.param(code, id=f"{page}-{number}", marks=[pytest.mark.slow] * (number > 1))
     for page in ("README.md", "docs/guide.md")
     for number, code in enumerate(
         re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import ROOT
 
 EXAMPLES = ROOT / "examples"
@@ -16,6 +18,7 @@ def run(example):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_the_halo_exchange_matches_one_process():
     assert "50 steps on 4 ranks match" in run("halo.py")
 

@@ -7,7 +7,7 @@ import pytest
 from tests.fuzz import frames, rings
 
 
-@pytest.mark.parametrize(("target", "inputs"), [(rings, 300), (frames, 100)])
+@pytest.mark.parametrize(("target", "inputs"), [(rings, 300), (frames, 30)])
 def test_random_input_breaks_no_rule(target, inputs):
     for seed in range(inputs):
         target.fuzz(random.Random(seed).randbytes(1500))

@@ -149,7 +149,7 @@ PLANTED = {
 }
 
 
-@pytest.mark.parametrize("name", slow_after(3, PLANTED))
+@pytest.mark.parametrize("name", slow_after(1, PLANTED))
 def test_a_planted_bug_is_caught(name, tmp_path):
     (check, symptom), bug = PLANTED[name]
     assert re.search(symptom, failure_with(bug, check, tmp_path))

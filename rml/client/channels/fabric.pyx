@@ -366,7 +366,10 @@ cdef class FabricWire(Wire):
     def arrived(self):
         if self.departed < self.sent:
             return False
-        return self._exchange._shielded(self._exchange.endpoint.has_delivered, self._address)
+        return bool(self._ask_sockets(self._exchange.endpoint.has_delivered))
+
+    cdef _ask_sockets(self, question):
+        return self._exchange._poller._guard.unless_interrupted(question, self._address)
 
     cpdef greet(self):
         self.tell(HELLO, 0)
@@ -406,7 +409,7 @@ cdef class FabricWire(Wire):
             return False
         self._pieces += 1
         if self._pieces == BULK_PIECES:
-            self._exchange._shielded(self._exchange.endpoint.prepare_for_bulk, self._address)
+            self._ask_sockets(self._exchange.endpoint.prepare_for_bulk)
         return True
 
     cdef bint _lend(self, uint64_t number, Buffer data, Py_ssize_t size) except -1:

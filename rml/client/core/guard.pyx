@@ -102,6 +102,15 @@ cdef class Guard:
         self._interrupt = earlier
         return function(*arguments)
 
+    def unless_interrupted(self, function, *arguments):
+        """Likewise for what is too slow to fit between two signals, and can wait. Gives None then."""
+        try:
+            return function(*arguments)
+        except MemoryError:
+            raise
+        except BaseException as error:
+            self._interrupt = error
+
     def forked(self):
         """In the child, where no other thread goes on."""
         PyThread_acquire_lock(self._turn, NOWAIT_LOCK)

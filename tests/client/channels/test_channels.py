@@ -479,3 +479,17 @@ def test_a_client_s_channels_are_limited(nodes):
         with pytest.raises(rml.Error, match=f"may have {limits.CHANNELS} channels"):
             client.channel("b/one-more")
     until(lambda: not nodes[0].status()["channel_count"])
+
+
+def test_a_flush_whose_every_look_at_the_sockets_is_interrupted_harms_nothing(nodes, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    with nodes[0].connect() as one, nodes[1].connect() as other:
+        ours, theirs = join(one, other)
+        ours.send(1, b"kept")
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr("rml.providers.sockets.all_acknowledged", interrupted)
+            ours.flush(PATIENCE)
+        ours.flush(PATIENCE)
+        assert theirs.recv(timeout=PATIENCE).data == b"kept"
