@@ -82,7 +82,9 @@ def run_main_job(folder):
 
 
 # The one wheel, which is built from the sdist, has to serve every Python.
-@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
+@pytest.mark.parametrize(
+    "version", ["3.11", pytest.param("3.12", marks=pytest.mark.lengthy), "3.13"]
+)
 def test_it_installs_and_runs(sources, tmp_path, version):
     python = find_python(version) or pytest.skip(f"no Python {version} on PATH or in pyenv")
     install(tmp_path, sources["wheel"], python)
@@ -126,6 +128,7 @@ def test_a_git_url_builds_with_libfabric_under_another_prefix(sources, tmp_path)
     assert f"{prefix}/lib/libfabric.so" in maps
 
 
+@pytest.mark.lengthy
 def test_missing_headers_say_what_to_install(sources, tmp_path):
     hide = 'mount -t tmpfs none /usr/include/rdma && exec "$@"'
     hidden = ["unshare", "--map-root-user", "--mount", "sh", "-c", hide, "-"]
