@@ -49,11 +49,13 @@ cdef class Checks:
     cdef uint64_t tag(self, tag) except? 0xBAD7A6:
         cdef uint64_t word
         if tag is not True and tag is not False:
-            if isinstance(tag, int) or PyIndex_Check(tag):
+            if not isinstance(tag, int) and PyIndex_Check(tag):
                 try:
-                    word = as_word(tag if isinstance(tag, int) else PyNumber_Index(tag))
+                    tag = PyNumber_Index(tag)
                 except TypeError:  # as for an array
-                    return address.check_tag(tag)
+                    pass
+            if isinstance(tag, int):
+                word = as_word(tag)
                 if word != <uint64_t>-1 or not PyErr_Occurred():
                     return word
                 PyErr_Clear()

@@ -93,26 +93,32 @@ cdef class Guard:
         """Calls what can be repeated and raises nothing of its own, until no signal cuts it short."""
         earlier = self._interrupt
         for _ in range(limits.INTERRUPTS):
-            try:
-                return function(*arguments)
-            except MemoryError:
-                raise
-            except BaseException as error:
-                self._interrupt = error
+            result = attempt(self, function, arguments, INTERRUPTED)
+            if result is not INTERRUPTED:
+                return result
         self._interrupt = earlier
         return function(*arguments)
 
     def unless_interrupted(self, function, *arguments):
         """Likewise for what is too slow to fit between two signals, and can wait. Gives None then."""
-        try:
-            return function(*arguments)
-        except MemoryError:
-            raise
-        except BaseException as error:
-            self._interrupt = error
+        return attempt(self, function, arguments, None)
 
     def forked(self):
         """In the child, where no other thread goes on."""
         PyThread_acquire_lock(self._turn, NOWAIT_LOCK)
         self._owner = self._queued = self._starved = self._called = 0
         self._interrupt = None
+
+
+cdef object INTERRUPTED = object()
+
+
+cdef attempt(Guard guard, function, tuple arguments, otherwise):
+    """Gives `otherwise` if it is interrupted, and keeps the interrupt for later."""
+    try:
+        return function(*arguments)
+    except MemoryError:
+        raise
+    except BaseException as error:
+        guard._interrupt = error
+    return otherwise
