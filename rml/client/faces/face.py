@@ -6,14 +6,12 @@ A client that is dropped ends. So its requests, conduits, regions and groups eac
 import atexit
 import os
 import weakref
-from typing import Self
 
 from rml.client.core.operation import Operation
 from rml.client.faces import last_words
 from rml.client.faces.entries import Receiving, WithSend
 from rml.client.faces.request import Holder
 from rml.client.faces.waiter import BaseWaiter
-from rml.client.groups.groups import Seat
 from rml.client.mail.destination import Providers
 from rml.client.regions.exposed import Exposed
 
@@ -138,23 +136,3 @@ class BaseRegion:
         if self._withdrawal is None and engine.life.state.refusal is None:
             self._withdrawal = self._waiter.call[engine.regions.withdraw, self._exposed]
         return self._withdrawal
-
-
-class BaseGroup:
-    def __init__(self, client: BaseClient, seat: Seat, local: bool = False) -> None:
-        self._client, self._waiter = client, client._waiter
-        self._seat = seat
-        self._team = seat.member.teams[local]
-        self.name = seat.name
-        self.rank = self._team.rank
-        self.size = len(self._team.members)
-        self.members = list(self._team.members)
-
-    @property
-    def local(self) -> Self:
-        """The members on this node."""
-        return self if self._team.local else type(self)(self._client, self._seat, local=True)
-
-    def leave(self) -> None:
-        """Gives up the place. The others' later collectives raise PeerLost."""
-        self._waiter.soon(self._waiter.engine.groups.leave, self._seat)

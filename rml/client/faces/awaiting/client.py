@@ -1,15 +1,11 @@
-"""The async client, for trio and asyncio alike. Tasks of one event loop may share one.
-
-Each call is written here only: scripts/unasync.py makes blocking.py from this file. The square
-brackets are calls that a signal cannot rob of their result: see `waiter.Uninterrupted`.
-"""
+"""A client's calls, and those of its conduits and regions."""
 
 # mypy: warn-return-any=False
 
 import contextlib
 from collections.abc import AsyncIterator, Iterable
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 from rml import errors, limits
 from rml.address import check_tag, pattern
@@ -18,24 +14,12 @@ from rml.client.core.hints import Data, Inspect, Readable, Seconds, Writable
 from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
 from rml.client.faces import calls, face
 from rml.client.faces.awaitables import Repeating, opens  # async only
-from rml.client.faces.channel import BaseChannel
-from rml.client.faces.task_wait import wait_for_any
+from rml.client.faces.awaiting.channel import Channel
+from rml.client.faces.awaiting.group import Group
+from rml.client.faces.awaiting.requests import Request
 from rml.formats import objects
 from rml.formats.notes import Command
 from rml.ipc._native import Message
-
-T = TypeVar("T")
-
-
-class Request(face.BaseRequest, Generic[T]):
-    async def wait(self, timeout: Seconds = None) -> T:
-        """The result. If the time runs out or the caller is cancelled, the request goes on."""
-        return await self._waiter.result[self._operation, timeout]
-
-
-async def wait_any(requests: Iterable[Request[Any]], timeout: Seconds = None) -> Request[Any]:
-    """The first of the requests to be done."""
-    return await wait_for_any[Request, requests, timeout]
 
 
 class _Outlet(face.BaseOutlet):
@@ -86,82 +70,6 @@ class Region(face.BaseRegion):
     def __exit__(self, *_: object) -> None:  # async only
         """Withdraws the key without waiting for those who use it."""
         self._withdraw()
-
-
-class Group(face.BaseGroup):
-    """Every member makes the same calls in the same order. One that times out can be repeated."""
-
-    async def barrier(self, timeout: Seconds = None) -> None:
-        await self._waiter.run[timeout, self._team.barrier]
-
-    async def broadcast(
-        self, data: "Data | None" = None, root: int = 0, timeout: Seconds = None
-    ) -> bytes:
-        return await self._waiter.run[timeout, self._team.broadcast, data, root]
-
-    async def allgather(self, data: Data, timeout: Seconds = None) -> list[bytes]:
-        return await self._waiter.run[timeout, self._team.allgather, data]
-
-
-class Channel(BaseChannel):
-    async def send(self, tag: int, data: Data, timeout: Seconds = None) -> None:
-        """Returns when the buffer is free. A large message may wait for its receive."""
-        await self._send[tag, data, timeout]
-
-    async def send_obj(self, tag: int, obj: object, timeout: Seconds = None) -> None:
-        await self.send(tag, objects.encode(obj), timeout)
-
-    def isend(self, tag: int, data: Data) -> Request[None]:
-        return self._hold[Request, self, self._isend, tag, data]
-
-    async def recv(
-        self, tag: int | None = None, timeout: Seconds = None, *, copy: bool = True
-    ) -> Message:
-        """Takes the oldest message that matches. Without `copy` its data is a read-only view."""
-        return await self._receive[tag, None, copy, timeout]
-
-    async def recv_into(
-        self, buffer: Writable, tag: int | None = None, timeout: Seconds = None
-    ) -> Envelope:
-        if buffer is None:
-            arguments.writable(buffer)  # which says what is wrong
-        return await self._receive[tag, buffer, True, timeout]
-
-    def irecv(self, tag: int | None = None, into: Writable | None = None) -> Request[Any]:
-        """Its result is a Message, or with `into` an Envelope."""
-        return self._hold[Request, self, self._irecv, tag, into, True]
-
-    async def probe(self, tag: int | None = None, timeout: Seconds = 0) -> Envelope | None:
-        """The next match, which stays in the channel; None if there is none in time."""
-        with contextlib.suppress(errors.Timeout):
-            found: Envelope = await self._run[timeout, self._probe, tag]
-            return found
-        return None
-
-    async def flush(self, timeout: Seconds = None) -> None:
-        """Returns when earlier messages are on the peer's node."""
-        await self._run[timeout, self._end.flush]
-
-    async def close(self, timeout: Seconds = limits.CLOSE_TIMEOUT) -> None:
-        """Flushes, and ends the channel. Raises if messages are unconfirmed."""
-        seconds = arguments.seconds(timeout)
-        try:
-            if self.closed:
-                self._raise_untold()
-            else:
-                await self._run[seconds, self._end.close]
-        except errors.Timeout:
-            raise self._end.close_timeout(seconds) from None
-        finally:
-            self.abort()
-
-    aclose = close  # async only
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
-        await self.close() if face.ends_well(error) else self.abort()
 
 
 class Client(_Outlet, face.BaseClient):

@@ -1,0 +1,12 @@
+"""The client's calls, for trio and asyncio alike. Tasks of one event loop may share a client.
+
+Each call is written here only: scripts/unasync.py makes `blocking` from this package. The square
+brackets are calls that a signal cannot rob of their result: see `waiter.Uninterrupted`.
+"""
+
+from rml.client.faces.awaiting.channel import Channel
+from rml.client.faces.awaiting.client import Client, Conduit, Region
+from rml.client.faces.awaiting.group import Group
+from rml.client.faces.awaiting.requests import Request, wait_any
+
+__all__ = ["Channel", "Client", "Conduit", "Group", "Region", "Request", "wait_any"]

@@ -1,0 +1,21 @@
+"""A group's calls."""
+
+# mypy: warn-return-any=False
+
+from rml.client.core.hints import Data, Seconds
+from rml.client.faces.group import BaseGroup
+
+
+class Group(BaseGroup):
+    """Every member makes the same calls in the same order. One that times out can be repeated."""
+
+    async def barrier(self, timeout: Seconds = None) -> None:
+        await self._waiter.run[timeout, self._team.barrier]
+
+    async def broadcast(
+        self, data: "Data | None" = None, root: int = 0, timeout: Seconds = None
+    ) -> bytes:
+        return await self._waiter.run[timeout, self._team.broadcast, data, root]
+
+    async def allgather(self, data: Data, timeout: Seconds = None) -> list[bytes]:
+        return await self._waiter.run[timeout, self._team.allgather, data]
