@@ -15,13 +15,14 @@ import trio
 
 import rml.trio
 from rml import limits
-from rml.bootstrap.ranks import without_pmi
 from rml.client.groups.world import bystander_tag
 from rml.daemon import signals
 from rml.daemon.config.settings import Settings, daemon_command
 from rml.daemon.config.sources import without_settings
 from rml.errors import DaemonUnavailable, Error, SetupError
 from rml.launch import keeper
+from rml.launch.environment import environment
+from rml.launch.layout import Layout
 from rml.launch.output import Output
 from rml.launch.peers import Peers
 from rml.launch.plan import Plan, planned
@@ -33,13 +34,14 @@ _POLL = 0.02
 _IN_TRANSIT = 0.1  # seconds for a copy's last message to come from another of this host's daemons
 
 
-def run(command: Sequence[str], settings: Settings, *, per_node: int, local_daemons: int) -> int:
+def run(command: Sequence[str], settings: Settings, layout: Layout) -> int:
     """Run the job and return its exit status. This forks, so call it before starting threads."""
 
     def in_keeper(folder: Path) -> int:
         try:
-            _allow_descriptors(3 * (per_node + 2) * local_daemons + 64)
-            with planned(settings, local_daemons, per_node, folder) as plan:
+            _allow_descriptors(layout.daemons, 0)
+            with planned(settings, layout, folder) as plan:
+                _allow_descriptors(layout.daemons, len(plan.slots()))
                 return trio.run(_Job(plan, command).run, signals.hold(keeper.heeded_stops()))
         except (Error, OSError) as error:
             print(f"rml-cli: {printable(str(error))}", file=sys.stderr, flush=True)
@@ -179,27 +181,19 @@ class _Job:
             talk.cancel_scope.cancel()
 
     def _start_copies(self, minders: trio.Nursery, client: rml.trio.Client) -> None:
-        plan = self._plan
-        shared = {"PYTHONUNBUFFERED": "1", **without_pmi(os.environ)}
-        shared |= {"RML_WORLD": plan.world, "RML_WORLD_SIZE": str(plan.size)}
-        shared["RML_RUN_NODE"] = client.node
-        rank = plan.first_rank
-        for settings in plan.daemons:
-            for local_rank in range(plan.per_node):
-                env = shared | {"RML_RANK": str(rank), "RML_LOCAL_RANK": str(local_rank)}
-                env["RML_SOCKET"] = os.path.abspath(settings.socket)
-                label = f"rank {rank} on {settings.node}"
-                try:
-                    copy = self._processes.start(
-                        label, self._command, env, stdin=rank == 0, descriptors=True
-                    )
-                except OSError as error:
-                    status = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
-                    self._fail(status, f"cannot run {self._command[0]}: {error.strerror}")
-                    return
-                self._copies.append(copy)
-                minders.start_soon(self._mind_copy, copy, rank, client)
-                rank += 1
+        for slot in self._plan.slots():
+            label = f"rank {slot.rank} on {slot.daemon.node}"
+            env = environment(self._plan, slot)
+            try:
+                copy = self._processes.start(
+                    label, self._command, env, stdin=slot.rank == 0, descriptors=True
+                )
+            except OSError as error:
+                status = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
+                self._fail(status, f"cannot run {self._command[0]}: {error.strerror}")
+                return
+            self._copies.append(copy)
+            minders.start_soon(self._mind_copy, copy, slot.rank, client)
 
     async def _mind_copy(self, copy: Child, rank: int, client: rml.trio.Client) -> None:
         await copy.ended.wait()
@@ -297,7 +291,8 @@ async def _connect_when_ready(socket: str) -> rml.trio.Client:
         await trio.sleep(_POLL)
 
 
-def _allow_descriptors(needed: int) -> None:
+def _allow_descriptors(daemons: int, copies: int) -> None:
+    needed = 6 * daemons + 3 * copies + 64
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft < needed:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(needed, hard), hard))

@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
+import socket
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rml.address import format_host_port
 from rml.bootstrap import Launcher, default_node_name, open_launcher
@@ -18,10 +20,20 @@ from rml.daemon.config.interface import choose, is_own, parse_host_port, resolve
 from rml.daemon.config.placement import EVERYWHERE, place
 from rml.daemon.config.settings import Settings
 from rml.errors import SetupError
+from rml.launch.layout import Layout, copies_by_node
 
 # These usually describe the host's resident daemon, so a job takes them from its flags alone.
 _RESIDENT = ("node", "socket", "join", "hostfile", "address_file", "metrics")
 _POLL = 0.05
+
+
+class Slot(NamedTuple):
+    """Where one copy runs."""
+
+    rank: int
+    local_rank: int
+    local_size: int
+    daemon: Settings
 
 
 @dataclass(frozen=True)
@@ -31,19 +43,22 @@ class Plan:
     nodes: list[str]  # all of the job's, in the order of the copies' ranks
     daemons: list[Settings]  # those of this rank
     joins: tuple[str, ...]  # where it meets a cluster beyond its own nodes
-    copies: list[int]  # for each daemon, by the launcher's rank
-
-    @property
-    def per_node(self) -> int:
-        return self.copies[self.launcher.rank]
+    copies: list[int]  # on each of the nodes
+    master: tuple[str, int]  # a port on the first node, for copy 0 to listen on
 
     @property
     def size(self) -> int:
-        return sum(self.copies) * len(self.daemons)
+        return sum(self.copies)
 
-    @property
-    def first_rank(self) -> int:
-        return sum(self.copies[: self.launcher.rank]) * len(self.daemons)
+    def slots(self) -> list[Slot]:
+        """Those of this rank."""
+        first_node = self.launcher.rank * len(self.daemons)
+        ranks = itertools.count(sum(self.copies[:first_node]))
+        return [
+            Slot(next(ranks), local_rank, count, daemon)
+            for daemon, count in zip(self.daemons, self.copies[first_node:], strict=False)
+            for local_rank in range(count)
+        ]
 
     def first_node(self, rank: int) -> str:
         return self.nodes[rank * len(self.daemons)]
@@ -75,13 +90,14 @@ def job_settings(flags: Mapping[str, Any], config: str | None) -> Settings:
 
 
 @contextlib.contextmanager
-def planned(settings: Settings, count: int, per_node: int, folder: Path) -> Iterator[Plan]:
-    """Meet the other ranks and plan `count` daemons, whose ports are held meanwhile."""
+def planned(settings: Settings, layout: Layout, folder: Path) -> Iterator[Plan]:
+    """Meet the other ranks and plan the daemons of this one. Ports are held meanwhile."""
+    count = layout.daemons
     _await_address_file(settings)
     with contextlib.ExitStack() as stack:
         launcher = open_launcher(settings.bootstrap or "auto", settings.join_timeout)
         stack.callback(launcher.close)
-        settings, token, copies = _agree(settings, launcher, count, per_node, folder)
+        settings, token, copies = _agree(settings, launcher, layout, folder)
         asked = settings.listen[0] if settings.listen else None
         settings = place(settings, launcher)
         assert settings.node and settings.listen
@@ -108,23 +124,30 @@ def planned(settings: Settings, count: int, per_node: int, folder: Path) -> Iter
             )
             daemons.append(daemon)
         nodes = [name for base in roster.nodes for name in _names(base, count)]
-        yield Plan(f"world-{token}", launcher, nodes, daemons, tuple(settings.join), copies)
+        spare = 0 if launcher.rank else stack.enter_context(_reserve_everywhere()).getsockname()[1]
+        master_host, master_port = launcher.allgather(f"{reachable} {spare}")[0].split()
+        master = master_host, int(master_port)
+        yield Plan(f"world-{token}", launcher, nodes, daemons, tuple(settings.join), copies, master)
+
+
+def _reserve_everywhere() -> socket.socket:
+    """torch's store listens on every address, so its port has to be free on them all."""
+    return reserve_port("::" if socket.has_dualstack_ipv6() else EVERYWHERE)
 
 
 def _agree(
-    settings: Settings, launcher: Launcher, count: int, per_node: int, folder: Path
+    settings: Settings, launcher: Launcher, layout: Layout, folder: Path
 ) -> tuple[Settings, str, list[int]]:
-    """The settings with the job's defaults, the job's random token, and each rank's `per_node`."""
+    """The settings with the job's defaults, the job's random token, and each node's copies."""
     # A job that stays on one host, by itself, has a key of its own that goes when it does.
     meets_others = bool(settings.join or settings.hostfile or settings.address_file)
     private = not settings.key_file and launcher.one_host and not meets_others
     own_key = str(folder / "key") if private and launcher.rank == 0 else ""
     if own_key:
         keyfile.generate(own_key)
-    lines = launcher.allgather(f"{count} {per_node} {os.urandom(8).hex()} {own_key}")
-    counts, copies, tokens, keys = zip(*(line.split(" ", 3) for line in lines), strict=True)
-    if len(set(counts)) > 1:
-        raise SetupError("the ranks differ in --local-daemons: give them all the same")
+    lines = launcher.allgather(f"{','.join(map(str, layout))} {os.urandom(8).hex()} {own_key}")
+    layouts, tokens, keys = zip(*(line.split(" ", 2) for line in lines), strict=True)
+    copies = copies_by_node([Layout(*map(int, text.split(","))) for text in layouts])
     node = settings.node or default_node_name(os.environ)
     if settings.join and not settings.node:
         node = f"{node}.{tokens[0][:6]}"  # the cluster that it joins may have this host already
@@ -134,7 +157,7 @@ def _agree(
         socket=settings.socket or str(folder / "rmld.sock"),
         key_file=keys[0] if private else settings.key_file,
     )
-    return agreed, tokens[0], list(map(int, copies))
+    return agreed, tokens[0], copies
 
 
 def _await_address_file(settings: Settings) -> None:
@@ -152,8 +175,8 @@ def _await_address_file(settings: Settings) -> None:
 
 def _further(settings: Settings, index: int) -> Settings:
     stem, extension = os.path.splitext(settings.socket)
-    socket = f"{stem}-{index}{extension}"
-    return dataclasses.replace(settings, socket=socket, address_file=None, metrics=None)
+    path = f"{stem}-{index}{extension}"
+    return dataclasses.replace(settings, socket=path, address_file=None, metrics=None)
 
 
 def _names(base: str, count: int) -> list[str]:

@@ -5,16 +5,14 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support import ROOT
-from tests.support.launching import RUN, finish, launcher, python
+from tests.support.launching import RUN, finish, launcher, on_two_hosts, python, started
 from tests.support.marks import slow_after
 from tests.support.signalling import GAPS, flood
 from tests.support.waiting import until
@@ -41,14 +39,6 @@ time.sleep(100)
 """
 
 
-@pytest.fixture
-def env():
-    """An environment with a home and a temporary folder that the job must leave empty."""
-    with tempfile.TemporaryDirectory(prefix="rml", dir="/tmp") as folder:
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("RML_", "XDG_"))}
-        yield inherited | {"TMPDIR": folder, "HOME": folder, "RML_PROVIDER": "tcp"}
-
-
 def files_left(env):
     return [path for path in Path(env["TMPDIR"]).rglob("*") if not path.is_dir()]
 
@@ -65,16 +55,6 @@ def check_world(found, nodes, per_node):
     names = [each["node"] for each in found]
     assert len(set(names)) == nodes
     assert names == [name for name in names[::per_node] for _ in range(per_node)]
-
-
-@contextlib.contextmanager
-def started(command, env):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, env=env, text=True, process_group=0, **pipes) as job:
-        try:
-            yield job
-        finally:
-            job.kill()
 
 
 def is_alive(process):
@@ -282,24 +262,7 @@ with rml.connect() as client:
 
 @pytest.mark.slow
 def test_ranks_on_different_hosts_find_the_interface_between_them(env):
-    mpiexec = launcher("mpich", 2)
-    hosts = """
-set -e
-mount -t tmpfs tmpfs /run
-ip netns add h0; ip netns add h1
-ip link add e0 netns h0 type veth peer name e1 netns h1
-for n in 0 1; do
-    ip -n h$n address add 192.0.2.1$n/24 dev e$n
-    ip -n h$n link set e$n up; ip -n h$n link set lo up
-done
-printf '127.0.0.1 localhost\\n192.0.2.10 h0\\n192.0.2.11 h1\\n' > /run/hosts
-mount --bind /run/hosts /etc/hosts
-exec "$@"
-"""
-    enter = 'exec ip netns exec h$PMI_RANK env SLURMD_NODENAME=h$PMI_RANK "$@"'
-    start = mpiexec.index("mpiexec.mpich")
-    command = [*mpiexec[:start], "sh", "-c", hosts, "-", *mpiexec[start:], "sh", "-c", enter, "-"]
-    found = reports(finish([*command, *RUN, *python(REPORT)], env=env))
+    found = reports(finish([*on_two_hosts(), *RUN, *python(REPORT)], env=env))
     assert [(each["node"], each["host"]) for each in found] == [
         ("h0", "192.0.2.10"),
         ("h1", "192.0.2.11"),

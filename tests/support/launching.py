@@ -1,5 +1,6 @@
 """What the tests of launchers and of `rml-cli run` share."""
 
+import contextlib
 import functools
 import shutil
 import subprocess
@@ -29,6 +30,37 @@ def launcher(name, ranks):
     if not can_isolate():
         pytest.skip("no right to make a network namespace")
     return [*ISOLATED, *LAUNCHERS[name], "-n", str(ranks)]
+
+
+def on_two_hosts():
+    """Likewise two ranks, on h0 and h1: namespaces that a veth pair joins."""
+    mpiexec = launcher("mpich", 2)
+    hosts = """
+set -e
+mount -t tmpfs tmpfs /run
+ip netns add h0; ip netns add h1
+ip link add e0 netns h0 type veth peer name e1 netns h1
+for n in 0 1; do
+    ip -n h$n address add 192.0.2.1$n/24 dev e$n
+    ip -n h$n link set e$n up; ip -n h$n link set lo up
+done
+printf '127.0.0.1 localhost\\n192.0.2.10 h0\\n192.0.2.11 h1\\n' > /run/hosts
+mount --bind /run/hosts /etc/hosts
+exec "$@"
+"""
+    enter = 'exec ip netns exec h$PMI_RANK env SLURMD_NODENAME=h$PMI_RANK "$@"'
+    start = mpiexec.index("mpiexec.mpich")
+    return [*mpiexec[:start], "sh", "-c", hosts, "-", *mpiexec[start:], "sh", "-c", enter, "-"]
+
+
+@contextlib.contextmanager
+def started(command, env):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=env, text=True, process_group=0, **pipes) as job:
+        try:
+            yield job
+        finally:
+            job.kill()
 
 
 def python(code):

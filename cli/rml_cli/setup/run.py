@@ -4,21 +4,25 @@ import click
 
 from rml.daemon.config.flags import add_flags, given
 from rml.errors import SetupError
-from rml.limits import COPIES_PER_NODE, LOCAL_DAEMONS
+from rml.limits import COPIES_PER_NODE, GROUP_SIZE, LOCAL_DAEMONS
 from rml_cli import options
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@options.number(
-    "--per-node", "Copies of the command for each daemon.", 1, COPIES_PER_NODE, default=1
-)
+@options.number("-n", "Copies of the command in all, spread over the daemons.", 1, GROUP_SIZE)
+@options.number("--per-node", "Or copies for each daemon. Default: 1.", 1, COPIES_PER_NODE)
 @options.number(
     "--local-daemons", "Daemons to start on this machine.", 1, LOCAL_DAEMONS, default=1, metavar="K"
 )
 @click.option("--config", type=click.Path(), metavar="FILE", help="rmld's settings file.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
-    per_node: int, local_daemons: int, config: str | None, command: tuple[str, ...], **flags: Any
+    n: int | None,
+    per_node: int | None,
+    local_daemons: int,
+    config: str | None,
+    command: tuple[str, ...],
+    **flags: Any,
 ) -> int:
     """Run daemons and copies of COMMAND as one job.
 
@@ -27,12 +31,15 @@ def run(
     its status is returned. The options after --config are rmld's.
     """
     from rml.launch import job, plan  # slow to import, and `rml-cli --help` loads this module
+    from rml.launch.layout import Layout
 
+    if n and per_node:
+        raise click.UsageError("-n and --per-node both set the number of copies: give only one.")
     try:
         settings = plan.job_settings(given(flags), config)
     except SetupError as error:
         raise ValueError(str(error)) from None
-    return job.run(command, settings, per_node=per_node, local_daemons=local_daemons)
+    return job.run(command, settings, Layout(local_daemons, per_node or 1, n or 0))
 
 
 add_flags(run)

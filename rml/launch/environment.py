@@ -1,0 +1,29 @@
+"""What a copy finds in its environment."""
+
+import os
+
+from rml.bootstrap.ranks import without_pmi
+from rml.launch.plan import Plan, Slot
+
+# From a job around this one. With torchrun's, copy 0 would leave the store to an agent.
+_NOT_INHERITED = ("TORCHELASTIC_",)
+
+
+def environment(plan: Plan, slot: Slot) -> dict[str, str]:
+    inherited = {
+        name: value
+        for name, value in without_pmi(os.environ).items()
+        if not name.startswith(_NOT_INHERITED)
+    }
+    place = {"RANK": slot.rank, "WORLD_SIZE": plan.size, "LOCAL_RANK": slot.local_rank}
+    own = {
+        **{f"RML_{name}": value for name, value in place.items()},
+        "RML_WORLD": plan.world,
+        "RML_RUN_NODE": plan.daemons[0].node,
+        "RML_SOCKET": os.path.abspath(slot.daemon.socket),
+        **place,
+        "LOCAL_WORLD_SIZE": slot.local_size,
+        "MASTER_ADDR": plan.master[0],
+        "MASTER_PORT": plan.master[1],
+    }
+    return {"PYTHONUNBUFFERED": "1"} | inherited | {name: str(value) for name, value in own.items()}
