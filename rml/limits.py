@@ -180,8 +180,11 @@ NOTICES = 4 * EVENTS  # waiting in the daemon
 STREAMS = 32  # messages larger than the mailbox, moving at once
 NOTE_SIZE = 64 * KIB
 GROUP_SIZE = 1 << 20
+DIRECT_GROUP_SIZE = 256
 REMINDER = 0.1  # seconds between a member's asking for a reminder and its getting it
 ANSWER_PATIENCE = 5  # reminders, after which a root goes on without an answer that it can spare
+ROLL_CALL = 0.15  # seconds for the daemons to find who has not begun a collective
+FOLLOWS = 4 * GROUP_SIZE  # members of broken groups, of whose going it waits to hear
 REGION_SIZE = 1024 * GIB
 
 # Channels.

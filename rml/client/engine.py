@@ -52,8 +52,9 @@ class Engine:
         self.sources = Sources(session, self.receiver)
         self.events = Events(session, self.receiver, self.sources)
         self.transfers = Transfers(session, self.staging, self.regions)
-        self.groups = Groups(Post(session, self.sender, self.receiver))
         self.channels = Channels(session)
+        self.groups = Groups(Post(session, self.sender, self.receiver))
+        self.sender.on_cut_off = self.groups.on_cut_off
         self.last_flush: Operation | None = None  # that of `close`
         self._in_step = False  # so an error that leaves it set has cut one short
         self._notices = NoteReader(limits.CALL_SIZE)
@@ -332,6 +333,7 @@ def _handlers(engine: Engine) -> dict[int, Callable[..., None]]:
         Notice.FORMED: engine.groups.on_formed,
         Notice.DEPARTED: engine.groups.on_departed,
         Notice.REMINDER: engine.groups.on_reminder,
+        Notice.GONE: engine.groups.on_gone,
         Notice.INTRODUCED: engine.channels.on_introduced,
         Notice.SAID: engine.channels.on_said,
         Notice.ASKED: engine.channels.on_asked,

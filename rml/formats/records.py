@@ -12,6 +12,7 @@ RECORD = struct.Struct("<IIQ")
 MAIL = 0
 GROUP = 1
 NOTE = 2
+BY_RANK = 1 << 60  # added to a group's number, for the messages that are no collective's
 
 # Bits of a batch's kind in the mail ring. Plain mail has neither.
 FOR_GROUP = 1
@@ -32,7 +33,9 @@ def encode(tag: int, data: Bytes, missed: int = 0) -> bytes:
     return b"".join((RECORD.pack(len(data), missed, tag), data, PADDING[len(data) & 7]))
 
 
-def label(source: str, lane: int) -> tuple[int, bytes]:
-    """The channel and the first bytes of a batch in the mail ring."""
-    kind = FOR_GROUP if lane == GROUP else 0
+def label(source: str, lane: int, group: int = 0) -> tuple[int, bytes]:
+    """The channel and the first bytes of a batch in the mail ring.
+
+    A group's number stands where a node's name would, so that one matcher serves both lanes."""
+    kind, source = (FOR_GROUP, f"{group}/{source}") if lane == GROUP else (0, source)
     return len(source) << 8 | kind, source.encode() + PADDING[len(source) & 7]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 from rml import limits
+from rml.formats import tallies
 from rml.formats.extents import whole_pages
 from rml.ipc import _native
 
@@ -28,7 +29,8 @@ STOPPING = 11  # it is about to read the outbound ring for the last time
 
 _RINGS = (limits.OUTBOUND_RING, limits.MAIL_RING, limits.NOTICE_RING, limits.TAKEN_RING)
 _RING_STARTS = list(accumulate((_CURSORS + size for size in _RINGS), initial=4 * _BELL))
-STAGING_START = whole_pages(_RING_STARTS[-1])
+_TALLY = 8 * tallies.WORDS
+STAGING_START = whole_pages(_RING_STARTS[-1] + limits.GROUPS * _TALLY)
 ARENA_START = STAGING_START + limits.STAGING_AREA
 
 
@@ -76,8 +78,14 @@ class Segment:
         self.mail = _native.Ring(mail, self.peer_bell)
         self.notices = _native.Ring(notices, self.peer_bell)
         self.taken = _native.Ring(taken)  # rings no bell: the daemon looks when it needs room
+        self._tallies = memory[_RING_STARTS[-1] : STAGING_START]
         self.staging = memory[STAGING_START:ARENA_START]
         self.arena = memory[ARENA_START:]
+
+    def tally(self, slot: int) -> memoryview:
+        if slot >= limits.GROUPS:
+            raise ValueError("there is no such tally")
+        return self._tallies[slot * _TALLY : (slot + 1) * _TALLY].cast("Q")
 
     def discard_rings(self) -> None:
         """Once the other side has hung up. Mail may keep the rest of the segment alive."""

@@ -22,7 +22,7 @@ from rml.protocol.watches import Watch, Watches
 
 # The messages that an end has sent, those that have reached it, and how it has left.
 Tally = tuple[Natural, Natural, Natural]
-_Pair = tuple[str, str, str]  # an end's name, and its peer's node and name
+_Pair = tuple[str, str, str, int]  # an end's name, its peer's node and name, and their group
 
 
 class Owner(Protocol):
@@ -44,6 +44,7 @@ class End:
     peer: str
     owner: Owner
     hosts: bool
+    group: int  # that it serves, or 0
     conversation: Conversation | None = None  # None while its node has yet to join
     ticket: int | None = None
     watch: Watch | None = None  # on the peer, until they are introduced
@@ -56,7 +57,7 @@ class End:
 
     @property
     def pair(self) -> _Pair:
-        return self.name, self.node, self.peer
+        return self.name, self.node, self.peer, self.group
 
     @property
     def peer_address(self) -> str:
@@ -77,9 +78,9 @@ class Channels:
 
     # What a client does.
 
-    def open(self, name: str, node: str, peer: str, owner: Owner) -> End:
+    def open(self, name: str, node: str, peer: str, owner: Owner, group: int = 0) -> End:
         """The owner hears nothing before `approach`."""
-        end = End(name, node, peer, owner, (self._network.name, name) < (node, peer))
+        end = End(name, node, peer, owner, (self._network.name, name) < (node, peer), group)
         self.ends[end] = None
         return end
 
@@ -100,7 +101,7 @@ class Channels:
         else:
             end.ticket = next(self._tickets)
             self._by_ticket[conversation, end.ticket, False] = end
-            conversation.call(Call.KNOCK, end.ticket, end.name, end.peer)
+            conversation.call(Call.KNOCK, end.ticket, end.name, end.peer, end.group)
 
     def say(self, end: End, words: bytes) -> None:
         end.asked = False
@@ -130,10 +131,12 @@ class Channels:
             fate = "is lost" if kind == "lost" else "has left"
             self._fail(end, errors.PeerLost(f"the client {target} {fate}", target))
 
-    def knock(self, conversation: Conversation, ticket: Natural, guest: str, host: str) -> None:
+    def knock(
+        self, conversation: Conversation, ticket: Natural, guest: str, host: str, group: Natural
+    ) -> None:
         if (conversation, ticket) in self._knocked or self._end(conversation, ticket, True):
             raise MalformedFrame("a channel was opened twice")
-        pair = self._knocked[conversation, ticket] = host, conversation.node, guest
+        pair = self._knocked[conversation, ticket] = host, conversation.node, guest, group
         self._knocks.setdefault(pair, {})[ticket] = None
         conversation.parties[self, ticket] = lambda _: self._forget_knock(conversation, ticket)
         self._match(conversation, pair)

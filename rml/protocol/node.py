@@ -79,6 +79,8 @@ class Node:
             Call.UNFIT: self.groups.unfit,
             Call.DEPARTED: self.groups.departed,
             Call.BOWED_OUT: self.groups.bowed_out,
+            Call.FOLLOW: self.groups.followed,
+            Call.ROLL_CALL: self.groups.call_roll,
             Call.KNOCK: self.channels.knock,
             Call.INTRODUCED: self.channels.introduced,
             Call.SAID: self.channels.said,

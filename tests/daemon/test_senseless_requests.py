@@ -23,9 +23,9 @@ NAMES = ["x", "y"]
 SIZES = [0, 1, 2, 8, 8, 4096, limits.MIB, limits.MIB, 2 * limits.MIB, 2**64 - 1]
 NUMBERS = [1, 1, 1, 1, 2, 0]
 VALUES = {  # by the name of the argument
-    **dict.fromkeys(("size", "tag", "ahead", "value", "finished", "whole", "local"), SIZES),
+    **dict.fromkeys(("size", "tag", "ahead", "value", "finished"), SIZES),
     **dict.fromkeys(("offset", "start", "region", "group", "lane"), (0, 0, 0, 0, 0, 1, 2**64 - 1)),
-    **dict.fromkeys(("number", "order", "serial", "expected", "inode"), NUMBERS),
+    **dict.fromkeys(("number", "slot", "serial", "expected", "inode"), NUMBERS),
     "node": ["a", "b", "a", "b", "nowhere"],
     "name": NAMES,
     "source": [None, "a/x"],
@@ -36,6 +36,8 @@ VALUES = {  # by the name of the argument
     **dict.fromkeys(("after_mail", "more", "mismatch"), (False, True)),
     "keys": [[], [[None, None, None]], [[1, "a", "x"]]],
     "why": ["so"],
+    "member": ["a/x", "b/y", "nowhere"],
+    "terms": [[0], [1], [2], [2], [2, 0, 1], [2, 0, 2], [2, 1, None, True]],
     **dict.fromkeys(("note", "words"), (b"",)),
     "tally": [[0, 0, 0], [1, 2**64 - 1, 9]],
 }
@@ -56,7 +58,9 @@ LAST = 2**40  # the serial number of the echo that follows each request
 
 
 def request(chance, command, keys):
-    values = VALUES | {"key": keys} | ({"size": [0, 1, 2, 2]} if command is Command.JOIN else {})
+    values = (
+        VALUES | {"key": keys} | ({"tally": [[0, 1, 2, 3]]} if command is Command.LEAVE else {})
+    )
     return command, [chance.choice(values[each]) for each in METHODS[command]]
 
 

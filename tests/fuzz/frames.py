@@ -65,6 +65,7 @@ class _Forger:
         if kind is dict:
             return {"rma": self.value(parts[1])} if parts else {}
         options = {str: _TEXTS, bytes: self.keys, bool: [False, True], Literal: parts}
+        options[float] = [0.0, 0.1, -1.0, 1e300, float("nan")]
         return choose.of(options.get(kind, [None]) if kind != "odd" else [-1, 0.5, {}])
 
     def call(self):
@@ -100,7 +101,7 @@ class _Forger:
         )
         if _FLOW not in conversation.inflows:
             lane = choose.of([0, 0, 1, 2])
-            call, fields = Call.OPEN, [_FLOW, "x", choose.of("gx"), lane, [0, 0], 1, []]
+            call, fields = Call.OPEN, [_FLOW, "x", choose.of("gx"), lane, [0, 0], 1, [], 0]
         return call, _FLOW, choose.of([1, *conversation._awaited][-2:]), pack(call, fields)
 
     def link(self):

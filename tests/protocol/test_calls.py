@@ -15,20 +15,20 @@ from tests.simulation.regions import Errand
 from tests.simulation.rig import Rig
 from tests.support import ROOT
 
-JOIN = (Call.JOIN, 1, "g", 5, 0, "a/x", None)
+JOIN = (Call.JOIN, 1, "g", [5], "a/x", None)
 WATCH = (Call.WATCH, 1, "x", "y", False)
-OPEN = (Call.OPEN, 1, "x", "y", 0, (0, 0), 1, [])
+OPEN = (Call.OPEN, 1, "x", "y", 0, (0, 0), 1, [], 0)
 WRONG = {
     "a watch was begun twice": [WATCH, WATCH],
     "it ends a watch that it has not begun": [(Call.UNWATCH, 1)],
     "a seat was asked for twice": [JOIN, JOIN],
-    "or for another node's client": [(Call.JOIN, 1, "g", 5, 0, "b/x", None)],
+    "or for another node's client": [(Call.JOIN, 1, "g", [5], "b/x", None)],
     "it releases a lease that it does not hold": [(Call.RELEASE, 1, False)],
     "it takes back more than it can have written": [
         OPEN,
         *[(Call.ABORT, limits.FLOW_POSITION)] * 2,
     ],
-    "a flow begins beyond the last position": [(*OPEN[:5], (2**64 - 1, 0), 1, [])],
+    "a flow begins beyond the last position": [(*OPEN[:5], (2**64 - 1, 0), 1, [], 0)],
     "the call FOUND is wrong: field 1 is out of range": [OPEN, (Call.FOUND, 1, -1, 0)],
     "the call PRESENCE is wrong": [(Call.PRESENCE, 1, None, "asleep")],
     "the call UNWATCH is wrong": [(Call.UNWATCH, 1, 2)],

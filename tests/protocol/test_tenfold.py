@@ -11,6 +11,7 @@ import pytest
 from rml import limits
 from rml.formats import records
 from rml.protocol.flows.table import FlowKey
+from rml.protocol.groups.rendezvous import Terms
 from rml.protocol.membership.member import Advert, Member
 from rml.protocol.membership.messages import News
 from rml.protocol.regions.accesses import Atomic, Transfer
@@ -88,10 +89,12 @@ def watched_server_ends(count):
 def member_leaves_its_groups(count):
     rig = Rig("a")
     a, formed = rig.hosts["a"], []
-    seats = [a.node.groups.join(f"g{n}", 1, "a/x", 0, formed.append, ignore) for n in range(count)]
+    seats = [
+        a.node.groups.join(f"g{n}", Terms(1), "a/x", formed.append, ignore) for n in range(count)
+    ]
     a.run(nothing)
     rig.until(lambda: len(formed) == count)
-    for number, _ in formed:
+    for number, *_ in formed:
         a.node.office.flow(FlowKey("x", "a", "y", records.GROUP, None, number))
     return lambda: [a.node.groups.leave(seat, "has left") for seat in seats]
 

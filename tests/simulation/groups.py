@@ -7,6 +7,8 @@ must be whole, and one that nothing has harmed must form and stay.
 from dataclasses import dataclass, field
 from itertools import count
 
+from rml.protocol.groups.rendezvous import Terms
+
 from .scenario import LAYOUTS, Scenario
 
 
@@ -31,7 +33,9 @@ class Member:
 
     def join(self, name):
         groups, self.root = self.host.node.groups, self.host.daemon.table.root()
-        self.seat = groups.join(name, len(self.party), self.address, 0, self._formed, self._notify)
+        self.seat = groups.join(
+            name, Terms(len(self.party)), self.address, self._formed, self._notify
+        )
 
     def leave(self):
         if self.seat and not self.left:
@@ -106,7 +110,7 @@ class Groups(Scenario):
     def holdings(self, host):
         groups = host.node.groups
         return {
-            "seats": groups._waiting,
+            "seats": groups._seats,
             "groups": groups._groups,
             "meetings": host.node.rendezvous._meetings,
             "conversations in use": host.conversations_in_use(),

@@ -32,7 +32,7 @@ class Channels:
 
     # Opening and closing.
 
-    def open(self, number: int, node: str, name: str, single_copy: bool) -> End:
+    def open(self, number: int, node: str, name: str, single_copy: bool, group: int = 0) -> End:
         session = self._session
         if len(self.ends) >= limits.CHANNELS:
             raise errors.Error(_TOO_MANY)
@@ -46,7 +46,9 @@ class Channels:
             raise errors.Error(f"cannot open a channel: {error.strerror}") from None
         end = End(session, self.poller, number, Source(node, name), hatch)
         self.ends[number] = end
-        session.tell(Command.CHANNEL, number, node, name, 0 if hatch is None else hatch.inode)
+        session.tell(
+            Command.CHANNEL, number, node, name, 0 if hatch is None else hatch.inode, group
+        )
         return end
 
     def connect(self, end: End, fresh: Any) -> bool:

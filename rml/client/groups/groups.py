@@ -7,10 +7,15 @@ from rml import address, errors, limits
 from rml.client.core import arguments
 from rml.client.core.operation import Operation
 from rml.client.groups.post import Post
+from rml.formats import records
 from rml.formats.notes import Command
 
 if TYPE_CHECKING:  # loaded by the first `join`, to keep `import rml` quick
     from rml.client.groups.team import Member, Team
+
+_TOO_LARGE_FOR_CHANNELS = (
+    f"a direct group may have {limits.DIRECT_GROUP_SIZE} members, as each has channels to all"
+)
 
 
 class Seat(Operation):
@@ -42,20 +47,32 @@ class Groups:
         self._teams: dict[int, Team] = {}
         self._called_off: set[str] = set()
         self._numbers = count(1)
+        self._free_slots: list[int] = []  # of tallies
         self._world: Seat | None = None
+        self._direct_world: object = False
 
-    def join(self, name: object, size: object, order: int = 0) -> Seat:
-        from rml.client.groups.team import Member
-
+    def join(
+        self, name: object, size: object, rank: object, direct: object, order: int = 0
+    ) -> Seat:
         checked = address.check_name(name, "group name")
         members = arguments.integer(size, "group size", 1, limits.GROUP_SIZE)
+        place = None if rank is None else arguments.integer(rank, "rank", 0, members - 1)
+        if direct and members > limits.DIRECT_GROUP_SIZE:
+            raise ValueError(_TOO_LARGE_FOR_CHANNELS)
         self._check_room()
         if any(seat.name == checked and not seat.finished for seat in self._seats.values()):
             raise ValueError(f"this client is already joining the group {checked!r}")
-        number = next(self._numbers)
-        self._seats[number] = Seat(self, Member(self._post, number), checked, members)
-        self._session.tell(Command.JOIN, number, checked, members, order)
-        return self._seats[number]
+        member = self._new_member()
+        self._seats[member.seat] = Seat(self, member, checked, members)
+        terms = members, order, place, bool(direct)
+        self._session.tell(Command.JOIN, member.seat, member.slot, checked, terms)
+        return self._seats[member.seat]
+
+    def _new_member(self) -> "Member":
+        from rml.client.groups.team import Member
+
+        slot = self._free_slots.pop() if self._free_slots else len(self._seats)
+        return Member(self._post, next(self._numbers), slot)
 
     def call_off(self, name: str, why: str) -> None:
         if name not in self._called_off:
@@ -67,9 +84,12 @@ class Groups:
         if len(self._seats) + len(self._called_off) >= limits.GROUPS:
             raise errors.Error(f"a client may be in {limits.GROUPS} groups; leave some")
 
-    def world(self) -> Seat:
+    def world(self, direct: object) -> Seat:
         if self._world is None or self._world.member.seat not in self._seats:
-            self._world = self.join(*self._post.launcher.world())
+            name, size, order = self._post.launcher.world()
+            self._world, self._direct_world = self.join(name, size, None, direct, order), direct
+        elif bool(direct) != bool(self._direct_world):
+            raise ValueError("the world was formed with the other value of direct; leave it first")
         else:
             self._world.callers += 1
         return self._world
@@ -77,12 +97,11 @@ class Groups:
     def leave(self, seat: Seat) -> None:
         if self._seats.pop(seat.member.seat, None) is None:
             return
-        self._session.tell(Command.LEAVE, seat.member.seat)
+        self._session.tell(Command.LEAVE, seat.member.seat, seat.member.counts())
+        self._free_slots.append(seat.member.slot)
         for team in seat.member.teams:
             del self._teams[team.number]
-            team.departed(0, "this member has left it")
-            if self._session.life.state.attached:
-                self._session.agenda.whole(self._post.leave, team.number, team.running is not None)
+        seat.member.leave()
 
     # What the daemon says.
 
@@ -103,3 +122,12 @@ class Groups:
     def on_reminder(self, number: int) -> None:
         if seat := self._seats.get(number):
             seat.member.reminded()
+
+    def on_gone(self, number: int, member: str, why: str) -> None:
+        if seat := self._seats.get(number):
+            seat.member.gone(member, why)
+
+    def on_cut_off(self, group: int, member: str, error: errors.DeliveryError, lost: bool) -> None:
+        """A route has failed, and if `lost`, with messages that were taken for sent."""
+        if team := self._teams.get(group & ~records.BY_RANK):
+            team.member.cut_off(member, error, lost)

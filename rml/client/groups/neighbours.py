@@ -71,7 +71,7 @@ class Neighbour:
         self.rank = rank
         self.address = address
         self.destination = Destination(node, name, records.GROUP, None, team)
-        self.source = Source(node, name)
+        self.source = Source(str(team), address)
         self.heads, self.parts = tags_of(team)
         self.ahead = 0  # bytes sent since the last knock
         self.outward = below  # the last payload went from here to there

@@ -17,7 +17,7 @@ from rml.client.core.operation import Steps, Task
 from rml.client.groups import neighbours
 from rml.client.groups.neighbours import Call, Disagreement, Exchange, Neighbour, Reminder
 from rml.client.groups.post import Post
-from rml.formats import radix
+from rml.formats import radix, tallies
 from rml.formats.notes import Command
 
 T = TypeVar("T")
@@ -32,14 +32,37 @@ class Departure(NamedTuple):
 class Member:
     """What a group and its part on this node share: one seat with the daemon."""
 
-    def __init__(self, post: Post, seat: int) -> None:
+    def __init__(self, post: Post, seat: int, slot: int) -> None:
         self.post = post
         self.seat = seat
         self.reminder = Reminder(post, seat)
         self.teams: tuple[Team, ...] = ()  # those two, once the group has formed
-        self.finished = [0, 0]  # collectives, in each
+        self.slot = slot
+        self.tally = post.session.segment.tally(slot)
+        for word in range(tallies.WORDS):
+            self.tally[word] = 0
+        self.direct = False
 
-    def form(self, group: int, members: list[str]) -> None:
+    def counts(self) -> list[int]:
+        return self.tally.tolist()
+
+    def leave(self) -> None:
+        for team in self.teams:
+            team.departed(0, "this member has left it")
+            if self.post.session.life.state.attached:
+                self.post.session.agenda.whole(
+                    self.post.leave, team.number, team.running is not None
+                )
+
+    def gone(self, member: str, why: str) -> None:
+        """Nothing follows members yet."""
+
+    def cut_off(self, member: str, error: errors.DeliveryError, lost: bool) -> None:
+        if lost:
+            self.post.session.tell(Command.CUT_OFF, self.seat, member, error.args[0])
+
+    def form(self, group: int, members: list[str], direct: bool) -> None:
+        self.direct = direct
         here = [each for each in members if each.startswith(f"{self.post.session.node}/")]
         self.teams = (
             Team(self, group, members, local=False),
@@ -94,7 +117,7 @@ class Team:
         self.members = tuple(members)
         self.rank = members.index(session.address)
         self.running: Collective | None = None
-        self._member = member
+        self.member = member
         self.local = local
         self._finished = 0
         self._departure = Departure(inf, "")  # the earliest
@@ -153,16 +176,14 @@ class Team:
             raise
         if call.kind != neighbours.BROADCAST:
             self.exchange.heard_from_all()
-        member = self._member
-        member.finished[self.local] = self._finished = self._finished + 1
-        self.session.tell(Command.FINISHED, member.seat, *member.finished)
+        self.member.tally[tallies.FINISHED + self.local] = self._finished = self._finished + 1
         self._note(self._departure)  # this may have been the last that it allows
         return result
 
     def _note(self, departure: Departure) -> None:
         self._departure = min(self._departure, departure)
         if self._finished >= self._departure.finished:
-            self._member.post.broken.add(self.number)
+            self.member.post.broken.add(self.number)
 
     def _spoil(self, finished: int, why: str, gone: str = "") -> None:
         self._note(self.session.shielded(Departure, finished, why, gone))
@@ -197,7 +218,7 @@ class Team:
         if self._mismatch:
             return errors.Mismatch(f"{self._mismatch}; the group is broken")
         if self.session.life.state.refusal is None:
-            self._member.post.launcher.tell_of_broken_group()
+            self.member.post.launcher.tell_of_broken_group()
         _, why, gone = self._departure
         text, gone = f"the group is broken: {why}", gone if gone in self.members else ""
         return self.session.shielded(errors.PeerLost, text, gone)
@@ -252,12 +273,14 @@ def _unpack(data: bytes) -> dict[int, bytes]:
 
 def _parents(members: list[str]) -> list[int | None]:
     leaders: list[int] = []
+    by_node: dict[str, int] = {}
     parents: list[int | None] = []
     for rank, member in enumerate(members):
-        if leaders and members[leaders[-1]].partition("/")[0] == member.partition("/")[0]:
-            parents.append(leaders[-1])
+        if (node := member.partition("/")[0]) in by_node:
+            parents.append(by_node[node])
         else:
             above = radix.parent(len(leaders))
             parents.append(None if above is None else leaders[above])
             leaders.append(rank)
+            by_node[node] = rank
     return parents

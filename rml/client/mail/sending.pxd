@@ -19,6 +19,7 @@ cdef class Outlet:
 @cython.final
 cdef class Sender:
     cdef readonly object failures
+    cdef public object on_cut_off
     cdef bint _crowded
     cdef readonly dict routes
     cdef Agenda _agenda

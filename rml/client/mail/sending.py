@@ -2,6 +2,7 @@
 """Sending: a route for each destination, what has gone wrong, and flushing."""
 
 from collections import OrderedDict, deque
+from collections.abc import Callable
 from typing import Any
 
 from rml import address, errors, limits
@@ -34,6 +35,7 @@ class Sender:
         self.routes: dict[Destination, Route] = {}
         # Each has to be told before anything more goes to that address.
         self.failures: OrderedDict[BaseException, Destination] = OrderedDict()
+        self.on_cut_off: Callable[[int, str, errors.DeliveryError, bool], None] | None = None
         self._failures_at: dict[Address, list[Any]] = {}
         self._agenda = session.agenda
         self._session = session
@@ -205,8 +207,9 @@ class Sender:
             send.fail(error)
         if (unconfirmed or waiting) and to.lane == records.MAIL:
             self._note_failure(error, to)
-        elif unconfirmed and not isinstance(error, errors.PeerLost):  # that is news of its own
-            self._session.tell(Command.SPOIL, to.group, 0, error.args[0], False)
+        elif to.lane == records.GROUP and self.on_cut_off is not None:
+            left = isinstance(error, errors.PeerLost) and not reason[2]  # that is news of its own
+            self.on_cut_off(to.group, route.address, error, unconfirmed > 0 and not left)
         self._place_routes()
 
     def _note_failure(self, error: errors.DeliveryError, to: Destination) -> None:

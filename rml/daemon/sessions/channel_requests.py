@@ -32,7 +32,9 @@ class ChannelRequests(RegionRequests):
             owner.close()
             self._channels.close(end, fate)
 
-    def do_channel(self, number: Natural, node: str, name: str, inode: Natural) -> None:
+    def do_channel(
+        self, number: Natural, node: str, name: str, inode: Natural, group: Natural
+    ) -> None:
         node, name = address.check_node(node), address.check_name(name)
         full = len(self._ends) >= limits.CHANNELS
         if full or number in self._ends or f"{node}/{name}" == self._address:
@@ -44,7 +46,7 @@ class ChannelRequests(RegionRequests):
             self._notify(Notice.ENDED, number, errors.to_wire(error), None)
             return
         owner = ChannelOwner(network, self._notify, number, connection.pid, hatch)
-        end = self._channels.open(self._name, node, name, owner)
+        end = self._channels.open(self._name, node, name, owner, group)
         self._ends[number] = end, owner
         self._channels.approach(end)
 

@@ -43,6 +43,9 @@ class Reader:
     def abandons(self) -> int:
         return self._words[segment.ABANDONS]
 
+    def tally(self, slot: int) -> memoryview:
+        return self._segment.tally(slot)
+
     def take_backs(self) -> int:
         self.ring()  # a memory fence, so that this is read after whatever has been copied
         return self._words[segment.TAKE_BACKS]

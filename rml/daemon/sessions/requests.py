@@ -12,14 +12,13 @@ from typing import Any
 
 from rml import address, errors, limits
 from rml.address import EVERY_NODE, OWN_WATCH
-from rml.daemon.sessions.channel_requests import ChannelRequests
 from rml.daemon.sessions.connection import Connection
+from rml.daemon.sessions.group_requests import GroupRequests
 from rml.daemon.sessions.reader import Reader
 from rml.daemon.sessions.staging import Staging
 from rml.formats import records, returns
 from rml.formats.notes import Command, Notice
 from rml.protocol.flows.table import FlowKey
-from rml.protocol.groups.seats import Seat
 from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Respond
 from rml.protocol.node import Node
@@ -29,7 +28,7 @@ from rml.protocol.watches import Watch
 Providers = list[str] | None
 
 
-class Requests(ChannelRequests):
+class Requests(GroupRequests):
     def __init__(
         self,
         node: Node,
@@ -45,7 +44,6 @@ class Requests(ChannelRequests):
         self._routes = reader.routes
         self._clock = clock
         self._watches: dict[str, Watch] = {}
-        self._seats: dict[int, Seat] = {}
         self._unanswered = 0
 
     def handle(self, command: int, body: bytes) -> None:
@@ -75,12 +73,10 @@ class Requests(ChannelRequests):
             route.abandon()
         self._node.watches.remove_all(self._watches.values())
         why = "has closed" if self.said_goodbye else "is lost"
-        for seat in self._seats.values():
-            self._node.groups.leave(seat, why)
+        self.leave_groups(why)
         self.end_channels(why)
         self._routes.clear()
         self._watches.clear()
-        self._seats.clear()
         super().close()
 
     def do_goodbye(self) -> None:
@@ -175,7 +171,7 @@ class Requests(ChannelRequests):
         wanted = address.pattern(source, self._node.network.name)
         self._node.mailboxes.purge(name, tag, wanted, respond)
 
-    # Watches and groups.
+    # Watches.
 
     def do_watch(self, target: str, serial: Natural) -> None:
         if len(self._watches) >= limits.WATCHES + limits.OWN_WATCHES or target in self._watches:
@@ -198,40 +194,6 @@ class Requests(ChannelRequests):
 
     def do_unwatch(self, target: str) -> None:
         self._node.watches.remove(self._watches.pop(target))
-
-    def do_join(self, number: Natural, name: str, size: Natural, order: Natural) -> None:
-        self._take_seat(number, name, size, order, None)
-
-    def do_call_off(self, number: Natural, name: str, why: str) -> None:
-        self._take_seat(number, name, 0, 0, why[: limits.LOG_LINE])
-
-    def _take_seat(self, number: int, name: str, size: int, order: int, why: str | None) -> None:
-        if len(self._seats) >= limits.GROUPS or number in self._seats or size > limits.GROUP_SIZE:
-            raise ValueError("it joined a group that it may not")
-
-        def formed(result: Any) -> None:
-            failed = isinstance(result, Exception)
-            outcome = (errors.to_wire(result), None) if failed else (None, result)
-            self._notify(Notice.FORMED, number, *outcome)
-
-        name = address.check_name(name)
-        self._seats[number] = self._node.groups.join(
-            name, size, self._address, order, formed, self._notify, why
-        )
-
-    def do_finished(self, number: Natural, whole: Natural, local: Natural) -> None:
-        self._seats[number].finished = (whole, local)
-
-    def do_remind(self, number: Natural) -> None:
-        self._node.groups.remind(
-            self._seats[number], partial(self._notify, Notice.REMINDER, number)
-        )
-
-    def do_spoil(self, group: Natural, finished: Natural, why: str, mismatch: bool) -> None:
-        self._node.groups.spoil(group, self._address, finished, why[: limits.LOG_LINE], mismatch)
-
-    def do_leave(self, number: Natural) -> None:
-        self._node.groups.leave(self._seats.pop(number), "has left it")
 
     # Asking about the cluster.
 
@@ -283,7 +245,9 @@ HANDLERS: dict[Command, Callable[..., None]] = {
     Command.UNWATCH: Requests.do_unwatch,
     Command.JOIN: Requests.do_join,
     Command.CALL_OFF: Requests.do_call_off,
-    Command.FINISHED: Requests.do_finished,
+    Command.FOLLOW: Requests.do_follow,
+    Command.CUT_OFF: Requests.do_cut_off,
+    Command.ROLL_CALL: Requests.do_roll_call,
     Command.REMIND: Requests.do_remind,
     Command.SPOIL: Requests.do_spoil,
     Command.LEAVE: Requests.do_leave,

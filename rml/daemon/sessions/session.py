@@ -153,6 +153,7 @@ class Session:
             log.warning("dropped the client %s (process %d): %s", self.name, self.pid, reason)
             log.debug("this is where", exc_info=error)
             self._sessions.dropped += 1
+            self._requests.dropped = True
             self._close()
 
     def _close(self) -> None:

@@ -254,7 +254,7 @@ class Outflow:
             self._untold += self._table.debts.take(key[:3])
         fields = (key.source, key.name, key.lane, (self.stored, self.stored_count), self.debt.flow)
         claims = gaps.claims(self._untold)
-        conversation.tell(Call.OPEN, 0, (self._id, *fields, claims), self._outbox)
+        conversation.tell(Call.OPEN, 0, (self._id, *fields, claims, key.group), self._outbox)
         self._idle_alarm.within(FLOW_IDLE)
 
     def _dispatch(self, conversation: Conversation, item: Item) -> bool:

@@ -40,6 +40,7 @@ class PostOffice:
         position: tuple[Natural, Natural],
         number: Natural,
         claims: list[Claim],
+        group: Natural,
     ) -> None:
         named = address.is_name(source) and address.is_name(name)
         if flow in conversation.inflows or lane > records.NOTE or not named:
@@ -50,7 +51,7 @@ class PostOffice:
             conversation.tell(Call.REFUSED, flow, (errors.to_wire(error), position[1]), None)
             return
         mailbox = self._mailboxes.open(name)
-        origin = Origin(f"{conversation.node}/{source}", lane, mailbox.account(lane))
+        origin = Origin(f"{conversation.node}/{source}", lane, mailbox.account(lane), group)
         member = self._network.membership.get(conversation.node)
         assert member is not None
         ends = (origin.address, name if lane == records.MAIL else "")

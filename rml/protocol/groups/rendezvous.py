@@ -13,11 +13,20 @@ from rml.protocol.links.network import Network
 from rml.protocol.shapes import Natural
 
 
+class Terms(NamedTuple):
+    """What a client asks of the group that it joins."""
+
+    size: Natural
+    order: Natural = 0  # among those that ask for no rank
+    rank: Natural | None = None
+    direct: bool = False
+
+
 class _Applicant(NamedTuple):
     order: int
     address: str
     ticket: int
-    size: int
+    terms: Terms
     objection: str | None  # it wants no place, but calls the group off
 
 
@@ -29,24 +38,25 @@ class Rendezvous:
         self._network = network
         self._tickets: dict[Conversation, dict[int, str]] = {}  # each with its group's name
         self._meetings: dict[str, _Meeting] = {}
+        self._claims: dict[tuple[str, int | None], str] = {}  # addresses, by name and rank
 
     def join(
         self,
         conversation: Conversation,
         ticket: Natural,
         name: str,
-        size: Natural,
-        order: Natural,
+        terms: Terms,
         address: str,
         objection: str | None,
     ) -> None:
         twice = ticket in self._tickets.get(conversation, ())
         if twice or not address.startswith(f"{conversation.node}/"):
             raise MalformedFrame("a seat was asked for twice, or for another node's client")
-        applicant = _Applicant(order, address, ticket, size, objection)
+        applicant = _Applicant(terms.order, address, ticket, terms, objection)
         others = self._meetings.get(name, {})
         first = next(iter(others.values()), applicant)
-        if objection is None and (error := _refusal(name, applicant, first)):
+        rival = self._claims.get((name, terms.rank))
+        if objection is None and (error := _refusal(name, terms, first, rival)):
             conversation.call(Call.UNFIT, ticket, errors.to_wire(error))
             return
         if objection is not None and first.objection is None:
@@ -57,7 +67,9 @@ class Rendezvous:
         meeting[conversation, ticket] = applicant
         self._tickets.setdefault(conversation, {})[ticket] = name
         conversation.parties[self] = partial(self._unjoin_all, conversation)
-        if len(meeting) == size:
+        if terms.rank is not None:
+            self._claims[name, terms.rank] = address
+        if len(meeting) == terms.size:
             self._form(name, dict(meeting))
 
     def unjoin(self, conversation: Conversation, ticket: Natural) -> None:
@@ -65,7 +77,8 @@ class Rendezvous:
         name = tickets.pop(ticket, None)
         if name is None:
             return
-        del self._meetings[name][conversation, ticket]
+        applicant = self._meetings[name].pop((conversation, ticket))
+        self._claims.pop((name, applicant.terms.rank), None)
         if not self._meetings[name]:
             del self._meetings[name]
         if not tickets:
@@ -83,6 +96,7 @@ class Rendezvous:
             self.unjoin(conversation, ticket)
         nodes = sorted(by_node, key=lambda node: min(by_node[node]))
         ranked = [applicant for node in nodes for applicant in sorted(by_node[node])]
+        ranked.sort(key=lambda applicant: applicant.terms.rank or 0)
         lives = [self._network.membership.get(node) for node in nodes]
         # Two roots that form the same group during a hand-over give it the same number.
         identity = (name, ranked, [life and life.ident for life in lives])
@@ -93,6 +107,7 @@ class Rendezvous:
             [applicant.ticket for applicant in ranked],
             nodes,
             [life.incarnation if life else 0 for life in lives],
+            ranked[0].terms.direct,
         )
         hand_down(self._network, roster, [0], None, partial(_handed_down, name, meeting))
 
@@ -105,13 +120,18 @@ def _handed_down(name: str, meeting: _Meeting, reached_all: bool) -> None:
             conversation.call(Call.UNFIT, ticket, errors.to_wire(error))
 
 
-def _refusal(name: str, applicant: _Applicant, first: _Applicant) -> Exception | None:
+def _refusal(name: str, terms: Terms, first: _Applicant, rival: str | None) -> Exception | None:
     if first.objection is not None:
         return _called_off(name, first)
-    if applicant.size != first.size:
-        return ValueError(
-            f"group {name!r} is being formed with {first.size} members, not {applicant.size}"
-        )
+    theirs, forming = first.terms, f"group {name!r} is being formed with"
+    if terms.size != theirs.size:
+        return ValueError(f"{forming} {theirs.size} members, not {terms.size}")
+    if terms.direct != theirs.direct:
+        return ValueError(f"{forming} direct={theirs.direct}; all members must say the same")
+    if (terms.rank is None) != (theirs.rank is None):
+        return ValueError(f"{forming} rank={theirs.rank}; all members ask for a rank, or none")
+    if rival is not None:
+        return ValueError(f"{forming} {rival} as rank {terms.rank}")
     return None
 
 

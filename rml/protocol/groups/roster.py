@@ -24,6 +24,7 @@ class Roster(NamedTuple):
     tickets: list[Natural]  # by which each member's own node knows it
     nodes: list[str]
     incarnations: list[Natural]  # of the nodes, as the root knew them
+    direct: bool = False
 
     def check(self, here: str) -> None:
         seats, nodes = set(zip(self.members, self.tickets, strict=False)), set(self.nodes)

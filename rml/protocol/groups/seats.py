@@ -6,17 +6,19 @@ fail. A conversation with a neighbour that ends may have lost mail, so it fails 
 that neighbour had bowed out: its members had gone, and all their mail was stored.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from itertools import count
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import chain, count
 from typing import Any
 
 from rml import errors, limits
-from rml.formats import radix
+from rml.formats import radix, records, tallies
 from rml.formats.notes import Notice
 from rml.protocol.flows.outflow import Outflow
 from rml.protocol.flows.table import FlowTable
+from rml.protocol.groups.inquiries import RollCall, after_mail
+from rml.protocol.groups.rendezvous import Terms
 from rml.protocol.groups.roster import Departure, Roster, hand_down
 from rml.protocol.links.calls import Call
 from rml.protocol.links.contacts import ALIVE
@@ -32,24 +34,34 @@ class Seat:
 
     ticket: int
     name: str
-    size: int
+    terms: Terms
     address: str
-    order: int
     formed: Callable[[Any], None]
     notify: Callable[..., None]
     objection: str | None = None  # it only calls the group off, and its size is 0
     groups: tuple["_Group", ...] = ()  # the whole group and its part on this node, once formed
-    finished: tuple[int, int] = (0, 0)  # collectives, in each
+    tally: Sequence[int] = tallies.NONE
     reminder: Alarm | None = None
+    followers: dict[str, list[Respond]] = field(default_factory=dict)  # by address
+    cut_off: dict[str, str] = field(default_factory=dict)  # members that lack its mail, and why
 
 
 class _Group:
-    def __init__(self, number: int, seats: list[Seat]) -> None:
+    def __init__(self, number: int, seats: list[Seat], roster: Roster) -> None:
         self.number = number
+        self.roster = roster
         self.seats = dict.fromkeys(seats)
         self.neighbours: dict[Conversation, None] = {}
         self.departure: Departure | None = None
         self.loose_ends = len(seats) + 1  # seats, their unstored mail, and passing on the roster
+
+    @cached_property
+    def tickets(self) -> dict[str, int]:
+        return dict(zip(self.roster.members, self.roster.tickets, strict=True))
+
+    @cached_property
+    def incarnations(self) -> dict[str, int]:
+        return dict(zip(self.roster.nodes, self.roster.incarnations, strict=True))
 
     def depart(self, departure: Departure, heard_by: Conversation | None = None) -> None:
         if self.departure is not None and departure.finished >= self.departure.finished:
@@ -81,7 +93,8 @@ class Groups:
         self._network = network
         self._flows = flows
         self._tickets = count(1)
-        self._waiting: dict[int, Seat] = {}
+        self._seats: dict[int, Seat] = {}  # by ticket
+        self._waiting: dict[int, Seat] = {}  # those of them that have no group yet
         self._root: Conversation | None = None  # by which the waiting seats were asked for
         self._unreachable: dict[str, Alarm] = {}  # roots
         self._groups: dict[int, _Group] = {}
@@ -92,16 +105,15 @@ class Groups:
     def join(
         self,
         name: str,
-        size: int,
+        terms: Terms,
         address: str,
-        order: int,
         formed: Callable[[Any], None],
         notify: Callable[..., None],
         objection: str | None = None,
     ) -> Seat:
         self._find_root()
-        seat = Seat(next(self._tickets), name, size, address, order, formed, notify, objection)
-        self._waiting[seat.ticket] = seat
+        seat = Seat(next(self._tickets), name, terms, address, formed, notify, objection)
+        self._seats[seat.ticket] = self._waiting[seat.ticket] = seat
         if self._root is None:
             self._find_root()
         else:
@@ -188,7 +200,7 @@ class Groups:
             if address.startswith(f"{here}/")
         ]
         seats = [seat for address, seat in ours if seat and seat.address == address]
-        parts = (_Group(roster.number, seats), _Group(roster.number + 1, seats))
+        parts = (_Group(roster.number, seats, roster), _Group(roster.number + 1, seats, roster))
         for seat in seats:
             self._stop_waiting(seat)
             seat.groups = parts
@@ -229,7 +241,7 @@ class Groups:
             if network.state(node) in ALIVE:
                 whole.link(network.conversation(node))
         for seat in whole.seats:
-            seat.formed([roster.number, roster.members])
+            seat.formed([roster.number, roster.members, roster.direct])
         for part in parts:
             if part.departure is not None:
                 for seat in part.seats:
@@ -240,6 +252,74 @@ class Groups:
         seat.reminder = seat.reminder or Alarm(self._network.timers, action)
         seat.reminder.within(limits.REMINDER)
 
+    # What members ask about each other.
+
+    def call_roll(
+        self,
+        conversation: Conversation | None,
+        respond: Respond,
+        number: Natural,
+        serial: Natural,
+        seconds: float,
+    ) -> None:
+        """Answers with the members that have not begun that collective."""
+        if (group := self._groups.get(number)) is None:
+            respond([])
+            return
+        begun = tallies.BEGUN + number % 2
+        absent = [seat.address for seat in group.seats if seat.tally[begun] <= serial]
+        onward = [each for each in group.neighbours if each is not conversation]
+        seconds = min(limits.ROLL_CALL, seconds)
+        RollCall(self._network.timers, absent, respond).ask(onward, number, serial, seconds)
+
+    def follow(self, seat: Seat, member: str, gone: Callable[[str], None]) -> None:
+        """Says why, once that member has gone and all its messages for this one are stored."""
+        group, node, network = seat.groups[0], member.partition("/")[0], self._network
+        ticket, life = group.tickets[member], network.membership.get(node)
+        if error := network.obstacle(node):
+            gone(str(error))
+        elif life is not None and 0 < group.incarnations[node] < life.incarnation:
+            gone(f"node {node} was lost")
+        else:
+            fields = ticket, group.number, member, seat.address
+            network.conversation(node).request(lambda why: gone(str(why)), Call.FOLLOW, *fields)
+
+    def followed(
+        self,
+        conversation: Conversation,
+        respond: Respond,
+        ticket: Natural,
+        number: Natural,
+        member: str,
+        follower: str,
+    ) -> None:
+        def tell(why: str) -> None:
+            name, parts = member.partition("/")[2], (number, number + 1)
+            flows = [self._flows.in_group(name, part | records.BY_RANK) for part in parts]
+            after_mail(chain(*flows), follower, partial(respond, why))
+
+        seat = self._seats.get(ticket)
+        if seat is None or seat.address != member:
+            tell(f"{member} has gone")
+        elif follower in seat.cut_off:
+            tell(seat.cut_off[follower])
+        else:
+            seat.followers.setdefault(follower, []).append(tell)
+
+    def cut_off(self, seat: Seat, member: str, why: str) -> None:
+        """Messages for that member may be lost. If its node has left, nobody misses them."""
+        group = seat.groups[0]
+        if member in group.tickets and self._network.state(member.partition("/")[0]) != "left":
+            seat.cut_off[member] = why = f"{seat.address} failed: {why}"
+            self._tell_followers(seat, member, why)
+            near = member.startswith(f"{self._network.name}/")
+            for part in seat.groups[: 1 + near]:
+                part.depart(Departure(0, why, seat.address))
+
+    def _tell_followers(self, seat: Seat, follower: str, why: str) -> None:
+        for tell in seat.followers.pop(follower, ()):
+            tell(why)
+
     # Parting.
 
     def leave(self, seat: Seat, why: str) -> None:
@@ -247,7 +327,10 @@ class Groups:
         if seat.reminder is not None:
             seat.reminder.cancel()
         name = seat.address.partition("/")[2]
-        for group, finished in zip(seat.groups, seat.finished, strict=False):
+        del self._seats[seat.ticket]
+        for follower in list(seat.followers):
+            self._tell_followers(seat, follower, f"{seat.address} {why}")
+        for group, finished in zip(seat.groups, seat.tally[tallies.FINISHED :], strict=False):
             del group.seats[seat]
             group.depart(Departure(finished, f"{seat.address} {why}", seat.address))
             for flow in self._flows.in_group(name, group.number):
@@ -289,6 +372,4 @@ class Groups:
 
 
 def _ask(root: Conversation, seat: Seat) -> None:
-    root.call(
-        Call.JOIN, seat.ticket, seat.name, seat.size, seat.order, seat.address, seat.objection
-    )
+    root.call(Call.JOIN, seat.ticket, seat.name, seat.terms, seat.address, seat.objection)

@@ -18,7 +18,7 @@ class Call(IntEnum):
     GRANT, RECALL, SEEK, STORED, REFUSED, ALLOW, REFETCH = range(30, 37)
     LEASE, READ, WRITTEN, ATOMIC, FENCE, SETTLE, RELEASE, REVOKE = range(40, 48)
     WATCH, UNWATCH, WATCHING, PRESENCE = range(50, 54)
-    JOIN, UNJOIN, FORMED, UNFIT, DEPARTED, BOWED_OUT = range(60, 66)
+    JOIN, UNJOIN, FORMED, UNFIT, DEPARTED, BOWED_OUT, FOLLOW, ROLL_CALL = range(60, 68)
     TUNNEL_OPEN, TUNNEL_DATA, TUNNEL_CLOSE = range(70, 73)
     KNOCK, INTRODUCED, SAID, CHECK, ENDED = range(80, 85)
 
@@ -54,6 +54,8 @@ RESULTS: dict[int, Any] = {
     Call.FENCE: Keys,
     Call.SETTLE: None,
     Call.FORMED: bool,
+    Call.FOLLOW: str,
+    Call.ROLL_CALL: list[str],
     Call.TUNNEL_OPEN: None,
     Call.TUNNEL_DATA: None,
 }

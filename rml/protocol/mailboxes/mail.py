@@ -17,15 +17,15 @@ _NOTHING = memoryview(b"")
 class Origin:
     """What all the mail of one flow has in common."""
 
-    def __init__(self, address: str, lane: int, account: Account) -> None:
+    def __init__(self, address: str, lane: int, account: Account, group: int = 0) -> None:
         self.address = address
         self.lane = lane
         self.account = account
-        self.channel, self.label = records.label(address, lane)
+        self.channel, self.label = records.label(address, lane, group)
 
     def variant(self, account: Account, kind: int) -> "Origin":
         other = Origin(self.address, self.lane, account)
-        other.channel = self.channel | kind
+        other.channel, other.label = self.channel | kind, self.label
         return other
 
 

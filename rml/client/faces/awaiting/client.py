@@ -15,7 +15,7 @@ from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, Rou
 from rml.client.faces import calls, face
 from rml.client.faces.awaitables import Repeating, opens  # async only
 from rml.client.faces.awaiting.channel import Channel
-from rml.client.faces.awaiting.group import Group
+from rml.client.faces.awaiting.group import Group, enter
 from rml.client.faces.awaiting.requests import Request
 from rml.formats import objects
 from rml.formats.notes import Command
@@ -265,13 +265,21 @@ class Client(_Outlet, face.BaseClient):
         atomic = self._engine.transfers.atomic
         return await self._run[timeout, atomic, key, offset, expected, value]
 
-    async def group(self, name: str, size: int, timeout: Seconds = None) -> Group:
+    async def group(
+        self,
+        name: str,
+        size: int,
+        timeout: Seconds = None,
+        *,
+        rank: int | None = None,
+        direct: bool = False,
+    ) -> Group:
         """Returns when `size` clients have asked for the same name."""
-        return await self._waiter.make[Group, self, timeout, self._engine.groups.join, name, size]
+        return await enter(self, timeout, self._engine.groups.join, name, size, rank, direct)
 
-    async def world(self, timeout: Seconds = None) -> Group:
+    async def world(self, timeout: Seconds = None, *, direct: bool = False) -> Group:
         """The group of the copies that `rml-cli run` started."""
-        return await self._waiter.make[Group, self, timeout, self._engine.groups.world]
+        return await enter(self, timeout, self._engine.groups.world, direct)
 
     async def close(self, timeout: Seconds = limits.CLOSE_TIMEOUT) -> None:
         """Flushes and detaches. Raises if mail is unconfirmed."""

@@ -2,7 +2,10 @@
 
 # mypy: warn-return-any=False
 
+from typing import Any
+
 from rml.client.core.hints import Data, Seconds
+from rml.client.faces.face import BaseClient
 from rml.client.faces.group import BaseGroup
 
 
@@ -19,3 +22,8 @@ class Group(BaseGroup):
 
     async def allgather(self, data: Data, timeout: Seconds = None) -> list[bytes]:
         return await self._waiter.run[timeout, self._team.allgather, data]
+
+
+async def enter(client: BaseClient, timeout: Seconds, *asking: Any) -> Group:
+    """Every new group comes from here. `asking` is what gives its `Seat`, and the arguments."""
+    return await client._waiter.make[(Group, client, timeout, *asking)]

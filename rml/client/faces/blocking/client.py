@@ -14,7 +14,7 @@ from rml.client.core.hints import Data, Inspect, Readable, Seconds, Writable
 from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
 from rml.client.faces import calls, face
 from rml.client.faces.blocking.channel import Channel
-from rml.client.faces.blocking.group import Group
+from rml.client.faces.blocking.group import Group, enter
 from rml.client.faces.blocking.requests import Request
 from rml.formats import objects
 from rml.formats.notes import Command
@@ -243,13 +243,21 @@ class Client(_Outlet, face.BaseClient):
         atomic = self._engine.transfers.atomic
         return self._run[timeout, atomic, key, offset, expected, value]
 
-    def group(self, name: str, size: int, timeout: Seconds = None) -> Group:
+    def group(
+        self,
+        name: str,
+        size: int,
+        timeout: Seconds = None,
+        *,
+        rank: int | None = None,
+        direct: bool = False,
+    ) -> Group:
         """Returns when `size` clients have asked for the same name."""
-        return self._waiter.make[Group, self, timeout, self._engine.groups.join, name, size]
+        return enter(self, timeout, self._engine.groups.join, name, size, rank, direct)
 
-    def world(self, timeout: Seconds = None) -> Group:
+    def world(self, timeout: Seconds = None, *, direct: bool = False) -> Group:
         """The group of the copies that `rml-cli run` started."""
-        return self._waiter.make[Group, self, timeout, self._engine.groups.world]
+        return enter(self, timeout, self._engine.groups.world, direct)
 
     def close(self, timeout: Seconds = limits.CLOSE_TIMEOUT) -> None:
         """Flushes and detaches. Raises if mail is unconfirmed."""
