@@ -9,6 +9,7 @@ from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 BINDING = "rml.providers.pyfabric._fabric"
+IN_CALLS = ("rml.client.", "rml.formats.arrays.")  # see RML_CLIENT in prelude.h
 JOBS = min(len(os.sched_getaffinity(0)), 8)
 FLAGS = ["-std=gnu11", "-fvisibility=hidden", "-fno-plt", "-Wno-unused-const-variable"]
 FLAGS += [] if "-O" in os.environ.get("CFLAGS", "") else ["-O2", "-g0"]
@@ -47,7 +48,7 @@ def compiled(paths: list[Path]) -> list[Extension]:
     names = {".".join(path.with_suffix("").parts): str(path) for path in paths}
     modules = [extension(name, [source], *FOR_CYTHON) for name, source in names.items()]
     for module in modules:
-        module.define_macros += [("RML_CLIENT", "1")] * module.name.startswith("rml.client.")
+        module.define_macros += [("RML_CLIENT", "1")] * module.name.startswith(IN_CALLS)
     return modules
 
 

@@ -86,6 +86,12 @@ def nodes():
         yield cluster
 
 
+@pytest.fixture(scope="session")
+def torch():
+    """Loaded only where a test needs it, as that takes seconds."""
+    return pytest.importorskip("torch")
+
+
 @pytest.fixture
 def unique():
     """A name that no other test uses."""

@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 
 from rml import limits
 from rml.formats import batches, records
+from rml.formats.arrays.exporters import layout_of
 from rml.formats.extents import Extents, whole_pages
 from rml.fragment import codec, frame
 from rml.fragment.fifo import Fifo
 from rml.fragment.multiplexer import Multiplexer, Sleeper
 from rml.fragment.sequence import Receiving
-from rml.ipc._native import Ring, copy_piece
+from rml.ipc._native import Ring
 from rml.protocol.flows.reassembly import Reassembly
 from rml.protocol.mailboxes.mail import Entry, Ledger, Parcel
 from rml.protocol.mailboxes.mailbox import Mailbox
@@ -258,7 +259,7 @@ def check_drain(batches, model, limit):
 def test_a_piece_is_copied_exactly_however_it_lies_in_its_page(shift, size):
     source, target = (memoryview(mmap.mmap(-1, 8192)) for _ in range(2))
     source[:] = data = random.Random(size).randbytes(8192)
-    copy_piece(target[shift:], source[:size])
+    layout_of(target[shift:]).fill(source[:size])
     assert bytes(target) == (bytes(shift) + data[:size]).ljust(8192, b"\0")
-    with pytest.raises(ValueError, match="does not fit"):
-        copy_piece(target[:size], source)
+    with pytest.raises(ValueError, match="holds"):
+        layout_of(target[:size]).fill(source)

@@ -163,7 +163,7 @@ cdef class MemoryWire(Wire):
     cdef bint copy(self, uint64_t number, uint64_t address, Buffer into, size_t size) noexcept:
         cdef uint64_t *cell = self._their_cells + number % CELLS
         cdef size_t done = 0, step
-        cdef bint whole = self.single_copy and load_word(cell) == number
+        cdef bint whole = self.single_copy and into.start != NULL and load_word(cell) == number
         with nogil:
             while whole and done < size:
                 step = min(size - done, <size_t>LONGEST_READ)

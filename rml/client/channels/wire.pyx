@@ -55,7 +55,7 @@ cdef class Wire(Polled):
         return True
 
     cdef bint copy(self, uint64_t number, uint64_t address, Buffer into, size_t size) noexcept:
-        """False if the offer was retracted, or the memory cannot be read."""
+        """False if the offer was retracted, the memory cannot be read, or `into` is in pieces."""
         return False
 
     cpdef greet(self):

@@ -26,14 +26,16 @@ cdef class Buffer:
     cdef int _hold_parts(self, data) except -1
     cdef int _hold_next(self, part) except -1
     cpdef void release(self) noexcept
-    cdef size_t address(self) noexcept
+    cpdef size_t address(self) noexcept
     cdef void read(self, char *target, Py_ssize_t size) noexcept
     cdef void _read(self, char *target, Py_ssize_t size) noexcept nogil
     cdef char *pass_over(self, Py_ssize_t size) noexcept
     cdef bytes allocate(self, Py_ssize_t size)
     cdef int fill_at(self, Py_ssize_t offset, Buffer source) except -1
-    cdef void fill(self, Buffer source, Py_ssize_t size) noexcept
-    cdef int write(self, Py_ssize_t offset, data) except -1
+    cdef int fill(self, Buffer source, Py_ssize_t size) except -1
+    cpdef int write(self, Py_ssize_t offset, data) except -1
+    cdef void store(self, Py_ssize_t offset, const char *source, Py_ssize_t size) noexcept
+    cdef void scatter(self, Py_ssize_t offset, const char *source, Py_ssize_t size) noexcept nogil
     cpdef bytes copy(self, Py_ssize_t size)
     cpdef bytes detach(self)
 

@@ -3,7 +3,9 @@
 
 cimport cython
 from cpython.buffer cimport (
-    PyBUF_FULL_RO,
+    PyBUF_RECORDS_RO,
+    PyBUF_WRITABLE,
+    PyBuffer_FillInfo,
     PyBuffer_IsContiguous,
     PyBuffer_Release,
     PyObject_GetBuffer,
@@ -13,7 +15,10 @@ from cpython.exc cimport PyErr_Clear, PyErr_Occurred
 from cpython.long cimport PyLong_AsDouble
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.number cimport PyIndex_Check, PyNumber_Index
-from libc.string cimport strchr
+from cpython.pyport cimport PY_SSIZE_T_MAX
+
+from rml.formats.arrays.exporters cimport holds_pointers, layout_of
+from rml.formats.arrays.layout cimport Layout
 
 import operator
 import sys
@@ -22,8 +27,6 @@ from rml import address
 
 cdef extern from "Python.h":
     unsigned long long as_word "PyLong_AsUnsignedLongLong"(number) noexcept
-
-_DLPACK_HOST_DEVICES = (1, 3)  # plain and pinned memory
 
 cdef dict modules = sys.modules
 cdef object view_type = memoryview
@@ -83,7 +86,9 @@ def integer(value, what, least=0, most=2**64 - 1):
 @cython.final
 @cython.no_gc
 cdef class Buffer:
-    """The bytes of one message, in one buffer or several. `start` is null if they are in several."""
+    """The bytes of one message, in one buffer or several. `start` is null unless they are in one piece.
+
+    A part that is not in one piece has no `buf`, and its `obj` is a Layout."""
 
     def __dealloc__(self):
         self.release()
@@ -111,9 +116,11 @@ cdef class Buffer:
 
     cpdef int hold_writable(self, buffer) except -1:
         self._hold_next(buffer)
-        if self._only.readonly:
+        if self._only.readonly or self.start == NULL:
             self.release()
-            raise TypeError("the buffer is read-only; use a bytearray or an array")
+            layout = layout_of(buffer)
+            layout.check_writable()
+            self._hold_next(layout)
         return 0
 
     cdef int _hold_next(self, part) except -1:
@@ -121,12 +128,12 @@ cdef class Buffer:
         kind = type(part)
         if kind is bytes or kind is bytearray:
             PyObject_GetBuffer(part, view, 0)
-        else:
-            if kind is not view_type and kind is not plain_array:
-                check_kind(part)
-            get_plain_buffer(part, view)
+        elif not ((kind is view_type or kind is plain_array) and get_plain_buffer(part, view)):
+            get_any_buffer(part, view)
         self.start = NULL if self._count else <char *>view.buf
         self._count += 1
+        if view.len > PY_SSIZE_T_MAX - self.size:  # as broadcast arrays can be
+            raise ValueError("the buffers together have a size that no memory can have")
         self.size += view.len
         return 0
 
@@ -141,7 +148,7 @@ cdef class Buffer:
         if parts:
             PyMem_Free(parts)
 
-    cdef size_t address(self) noexcept:
+    cpdef size_t address(self) noexcept:
         return <size_t>self.start
 
     cdef void read(self, char *target, Py_ssize_t size) noexcept:
@@ -161,15 +168,25 @@ cdef class Buffer:
         cdef Py_buffer *part
         cdef Py_ssize_t step, index = self._part, offset = self._offset
         while size:
-            part = self._parts + index
+            part = self._parts + index if self._parts else &self._only
             step = min(size, part.len - offset)
-            copy_long(target, <char *>part.buf + offset, step)
+            if part.buf:
+                copy_long(target, <char *>part.buf + offset, step)
+            elif step:
+                (<Layout>part.obj).read(offset, target, step)
             target += step
             size -= step
             offset += step
             if offset == part.len:
                 index, offset = index + 1, 0
         self._part, self._offset = index, offset
+
+    def read_into(self, target):
+        """Fills a flat buffer with its next bytes, of which there have to be enough."""
+        cdef Py_buffer view
+        PyObject_GetBuffer(target, &view, PyBUF_WRITABLE)
+        self.read(<char *>view.buf, view.len)
+        PyBuffer_Release(&view)
 
     cdef char *pass_over(self, Py_ssize_t size) noexcept:
         """Where its next bytes lie, for one that is in one piece."""
@@ -185,22 +202,43 @@ cdef class Buffer:
     cdef int fill_at(self, Py_ssize_t offset, Buffer source) except -1:
         if source.size > self.size - offset:
             raise ValueError("a message is longer than it said")
-        copy_bytes(self.start + offset, source.start, source.size)
+        self.store(offset, source.start, source.size)
         return 0
 
-    cdef void fill(self, Buffer source, Py_ssize_t size) noexcept:
-        """With the first bytes of `source`. Both are in one piece, and that long."""
-        copy_bytes(self.start, source.start, size)
+    cdef int fill(self, Buffer source, Py_ssize_t size) except -1:
+        """With the first bytes of `source`. Both are that long."""
+        if source.start:
+            self.store(0, source.start, size)
+        elif self.start:
+            source._part = source._offset = 0
+            source.read(self.start, size)
+        else:
+            self.write(0, source.copy(size))
+        return 0
 
-    cdef int write(self, Py_ssize_t offset, data) except -1:
+    cpdef int write(self, Py_ssize_t offset, data) except -1:
         cdef Py_buffer view
         PyObject_GetBuffer(data, &view, 0)
         cdef bint fits = view.len <= self.size - offset
-        copy_bytes(self.start + offset, <char *>view.buf, view.len if fits else 0)
+        self.store(offset, <char *>view.buf, view.len if fits else 0)
         PyBuffer_Release(&view)
         if not fits:
             raise ValueError("corrupt ring: a message is longer than it said")
         return 0
+
+    cdef void store(self, Py_ssize_t offset, const char *source, Py_ssize_t size) noexcept:
+        if self.start:
+            copy_bytes(self.start + offset, source, size)
+        elif size > BRIEF_COPY:
+            with nogil:
+                self.scatter(offset, source, size)
+        else:
+            self.scatter(offset, source, size)
+
+    cdef void scatter(self, Py_ssize_t offset, const char *source, Py_ssize_t size) noexcept nogil:
+        """For a writable one that is not in one piece."""
+        if size:
+            (<Layout>self._only.obj).write(offset, source, size)
 
     cpdef bytes copy(self, Py_ssize_t size):
         """Of its first bytes."""
@@ -217,77 +255,43 @@ cdef class Buffer:
         return data
 
 
-cdef bint holds_pointers(const char *format) noexcept:
-    """Objects, C strings, pointers or functions. `Zd` is a complex number, and `:x:` a name."""
-    cdef bint in_name = False
-    while format and format[0]:
-        if format[0] == b":":
-            in_name = not in_name
-        elif not in_name and format[0] in b"OPz&XZ":
-            if format[0] != b"Z" or not format[1] or not strchr(b"fdg", format[1]):
-                return True
-        format += 1
+cdef bint get_plain_buffer(given, Py_buffer *view) except -1:
+    """False unless it is bytes in one piece, and no more. That spares most calls a Layout."""
+    try:
+        PyObject_GetBuffer(given, view, PyBUF_RECORDS_RO)
+    except (TypeError, ValueError, BufferError):
+        return False
+    if PyBuffer_IsContiguous(view, b"C") and not holds_pointers(view.format):
+        return True
+    PyBuffer_Release(view)
     return False
 
 
-cdef int check_kind(given) except -1:
+cdef int get_any_buffer(given, Py_buffer *view) except -1:
     global plain_array
-    if isinstance(given, str):  # NumPy's strings have a buffer, in UTF-32
-        raise TypeError(
-            f"expected a buffer, not {type(given).__name__} (encode it, or use send_obj)"
-        )
-    numpy = modules.get("numpy")
-    if numpy is not None and isinstance(given, numpy.ndarray):
-        plain_array = numpy.ndarray
-        if hasattr(type(given), "mask"):
-            raise TypeError(
-                "a masked array would lose its mask; use array.filled(value), or array.data and "
-                "numpy.ma.getmaskarray(array) as two buffers"
-            )
-    return 0
-
-
-cdef int get_plain_buffer(given, Py_buffer *view) except -1:
-    """Refuses a buffer that is more than its bytes."""
-    try:
-        PyObject_GetBuffer(given, view, PyBUF_FULL_RO)
-    except (TypeError, ValueError, BufferError) as error:
-        raise no_buffer(given, error) from None
-    if not PyBuffer_IsContiguous(view, b"C"):
-        PyBuffer_Release(view)
-        raise ValueError(
-            "the buffer is not contiguous in C order; go through an array that is "
-            "(numpy.ascontiguousarray makes one)"
-        )
-    if holds_pointers(view.format):
-        PyBuffer_Release(view)
-        raise TypeError(
-            "this buffer holds pointers, such as those to an array's Python objects, which mean "
-            "nothing in another process; use send_obj"
-        )
-    return 0
-
-
-cdef no_buffer(given, error):
-    kind = type(given).__name__
-    device = given.__dlpack_device__()[0] if hasattr(given, "__dlpack_device__") else 1
-    if device not in _DLPACK_HOST_DEVICES or hasattr(given, "__cuda_array_interface__"):
-        return TypeError(f"this {kind} is in GPU memory, which rml cannot use; copy it to the host")
-    if isinstance(error, TypeError):
-        return TypeError(f"expected a buffer, not {kind} (such as bytes or an array)")
-    return ValueError(f"this {kind} gives no buffer: {error}")
+    if plain_array is None:
+        plain_array = getattr(modules.get("numpy"), "ndarray", None)
+    cdef Layout layout = layout_of(given)
+    cdef char *start = layout.first if layout.in_one_piece() else NULL
+    return PyBuffer_FillInfo(view, layout, start, layout.size, layout.readonly, 0)
 
 
 def flat(buffer):
-    """The bytes of one buffer, without a copy."""
-    Buffer()._hold_next(buffer)
-    view = view_type(buffer)
-    return view.cast("B") if view.nbytes else view_type(bytearray())
+    """The bytes of one buffer in C order. They are a copy unless they lie in one piece."""
+    cdef Layout layout = layout_of(buffer)
+    return view_type(layout if layout.in_one_piece() else joined(layout))
 
 
-def writable(buffer):
-    Buffer().hold_writable(buffer)
-    return flat(buffer)
+def span(target):
+    """The memory of a buffer that can be filled, as flat bytes; or None if it is not in one piece."""
+    cdef Layout layout = layout_of(target)
+    layout.check_writable()
+    return view_type(layout) if layout.in_one_piece() else None
+
+
+def fill(target, data):
+    """Copies the bytes of one buffer to the start of another, both in C order."""
+    layout_of(target).fill(flat(data))
 
 
 def joined(data):

@@ -1,13 +1,16 @@
 """The types of what callers pass."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
 
-    Readable: TypeAlias = ReadableBuffer
-    Writable: TypeAlias = WriteableBuffer
+    class DLPack(Protocol):
+        def __dlpack__(self) -> object: ...
+
+    Readable: TypeAlias = ReadableBuffer | DLPack
+    Writable: TypeAlias = WriteableBuffer | DLPack
 else:
     Readable = Writable = Any
 

@@ -180,7 +180,10 @@ cdef class Port:
                 memcpy(extent, words + at, 16)
                 if extent[0] > room or extent[1] > room - extent[0] or extent[1] > size - filled:
                     break
-                copy_in_turns(target + filled, self._arena.start + extent[0], extent[1])
+                if target:
+                    copy_in_turns(target + filled, self._arena.start + extent[0], extent[1])
+                else:
+                    into.scatter(filled, self._arena.start + extent[0], extent[1])
                 filled += extent[1]
             fence()  # what is read from here on tells whether the pages were ours throughout
         if filled != size:

@@ -7,6 +7,7 @@ from typing import Any
 
 from rml import address, errors, limits
 from rml.client.core import arguments
+from rml.client.core.arguments import Buffer
 from rml.client.core.operation import Operation
 from rml.client.core.session import Answered, Session
 from rml.client.core.staging import Staging
@@ -14,7 +15,6 @@ from rml.client.regions.exposed import Regions
 from rml.client.regions.failures import Failure, Failures
 from rml.formats.notes import Command
 from rml.formats.region_key import RegionKey
-from rml.ipc._native import address_of, copy_piece
 from rml.ipc.segment import ABANDONS
 
 WORD = 8  # bytes that an atomic works on
@@ -30,22 +30,22 @@ class Transfer(Operation):
     writes = True
     _given_up = False
 
-    def __init__(self, transfers: "Transfers", target: Target, size: int, view: memoryview | None):
+    def __init__(self, transfers: "Transfers", target: Target, size: int, local: Buffer | None):
         super().__init__(transfers.session.agenda)
         self._transfers = transfers
         self._key, fields, self._offset = target
         self.owner, self.node = fields.owner, fields.owner.partition("/")[0]
         self._size = size
-        self._view = view  # held until it concludes
+        self._local = local  # held until it concludes
         self._started = self._parts = 0
         self._number = next(transfers.numbers)
         self._place = None if size else (0, 0)
-        if size and view is not None:
-            self._place = transfers.regions.locate(address_of(view), len(view))
+        if size and local is not None:
+            self._place = transfers.regions.locate(local.address(), size)
 
     def _conclude(self) -> None:
         transfers = self._transfers
-        self._view = None
+        self._local = None
         transfers.under_way.pop(self, None)
         transfers.held_back.pop(self, None)
         transfers.staging.end_turn(self.node, self._stage_parts)
@@ -208,8 +208,8 @@ class Put(Transfer):
             self._request(0, 0, 0, 0)
 
     def _before(self, position: int, staged: memoryview) -> None:
-        assert self._view is not None
-        copy_piece(staged, self._view[position : position + len(staged)])
+        assert self._local is not None
+        self._local.read_into(staged)
 
     def _all_moved(self) -> None:
         if self.notice is None:
@@ -240,13 +240,13 @@ class Get(Transfer):
         transfers: "Transfers",
         target: Target,
         size: int,
-        view: memoryview | None,
+        local: Buffer | None,
         into: object,
     ):
         key, _, offset = target
-        overlaps = transfers.regions.overlaps(key, offset, view)
-        super().__init__(transfers, target, size, None if overlaps else view)
-        self._filled_last = view if overlaps else None  # or it would read what it has written
+        overlaps = local is not None and transfers.regions.overlaps(key, offset, local)
+        super().__init__(transfers, target, size, None if overlaps else local)
+        self._filled_last = local if overlaps else None  # or it would read what it has written
         self._into = into
         self._gathered = io.BytesIO()
 
@@ -254,17 +254,17 @@ class Get(Transfer):
         return (Command.GET,)
 
     def _after(self, position: int, staged: memoryview) -> None:
-        if self._view is None:
+        if self._local is None:
             self._gathered.seek(position)
             self._gathered.write(staged)
         else:
-            copy_piece(self._view[position:], staged)
+            self._local.write(position, staged)
 
     def _all_moved(self) -> None:
         data = self._gathered.getvalue()
         self._gathered.close()
         if self._filled_last is not None:
-            copy_piece(self._filled_last, data)
+            self._filled_last.write(0, data)
         self.finish(data if self._into is None else self._into)
 
     def _conclude(self) -> None:
@@ -312,19 +312,20 @@ class Transfers:
         return encoded, RegionKey.decode(encoded), arguments.integer(offset, "offset")
 
     def put(self, key: object, data: object, offset: object, notify: object, note: object) -> Put:
-        view, text = arguments.flat(data), bytes(arguments.flat(note))
+        local, text = Buffer(), bytes(arguments.flat(note))
+        local.hold(data)
         tag = None if notify is None else address.check_tag(notify)
         if len(text) > limits.NOTE_SIZE:
             raise ValueError(f"a note holds {limits.NOTE_SIZE} bytes at most, not {len(text)}")
         if text and tag is None:
             raise ValueError("a note needs notify=TAG, the tag of the message that carries it")
         encoded, fields, start = target = self._target(key, offset)
-        fields.check("w", start, len(view))
-        if self.regions.overlaps(encoded, start, view):
-            view = memoryview(bytes(view))
+        fields.check("w", start, local.size)
+        if self.regions.overlaps(encoded, start, local):
+            local.detach()
 
         def begin() -> Put:
-            put = Put(self, target, len(view), view)
+            put = Put(self, target, local.size, local)
             if tag is not None:
                 put.announce(tag, text)
             self._start(put)
@@ -333,14 +334,17 @@ class Transfers:
         return self.session.agenda.whole(begin)
 
     def get(self, key: object, offset: object, size: object, into: object) -> Get:
-        view = None if into is None else arguments.writable(into)
+        local = None
+        if into is not None:
+            local = Buffer()
+            local.hold_writable(into)
         _, fields, start = target = self._target(key, offset)
-        rest = max(fields.size - start, 0) if view is None else len(view)
+        rest = max(fields.size - start, 0) if local is None else local.size
         length = rest if size is None else arguments.integer(size, "size")
-        if view is not None and length > len(view):
-            raise ValueError(f"the buffer holds {len(view)} bytes, and {length} are asked for")
+        if local is not None and length > local.size:
+            raise ValueError(f"the buffer holds {local.size} bytes, and {length} are asked for")
         fields.check("r", start, length)
-        get = Get(self, target, length, view and view[:length], into)
+        get = Get(self, target, length, local, into)
         self.session.agenda.whole(self._start, get)
         return get
 

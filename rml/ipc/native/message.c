@@ -3,17 +3,6 @@
 
 #include "message.h"
 
-PyObject *copy_piece(PyObject *Py_UNUSED(module), PyObject *args) {
-    Py_buffer into, piece;
-    if (!PyArg_ParseTuple(args, "w*y*", &into, &piece))
-        return NULL;
-    bool fits = piece.len <= into.len;
-    copy_bytes(into.buf, piece.buf, fits ? piece.len : 0);
-    PyBuffer_Release(&into);
-    PyBuffer_Release(&piece);
-    return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "the piece does not fit");
-}
-
 static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     static char *names[] = {"source", "tag", "data", "missed", NULL};
     PyObject *source, *data;

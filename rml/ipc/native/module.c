@@ -23,7 +23,6 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **kept) {
 }
 
 static PyMethodDef functions[] = {{"address_of", address_of, METH_O, NULL},
-                                  {"copy_piece", copy_piece, METH_VARARGS, NULL},
                                   {"exit_on_bus_error", exit_on_bus_error, METH_O, NULL},
                                   {"uncapture_on_crash", uncapture_on_crash, METH_VARARGS, NULL},
                                   {"memory_file", memory_file, METH_VARARGS, NULL},

@@ -17,7 +17,6 @@ bool check_arity(const char *name, Py_ssize_t given, Py_ssize_t wanted);
 PyObject *address_of(PyObject *module, PyObject *buffer);
 PyObject *exit_on_bus_error(PyObject *module, PyObject *line);
 PyObject *uncapture_on_crash(PyObject *module, PyObject *args);
-PyObject *copy_piece(PyObject *module, PyObject *args);
 PyObject *memory_file(PyObject *module, PyObject *args);
 
 #endif

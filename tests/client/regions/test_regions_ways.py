@@ -108,7 +108,7 @@ class OnTheGpu:
 def test_wrong_arguments_touch_nothing(pair):
     client, owner = pair
     with owner.expose(16) as region:
-        key, strided = region.key, np.ones(4)[::2]
+        key, repeated = region.key, np.lib.stride_tricks.as_strided(np.ones(1), (2,), (0,))
         for kind, text, call in (
             (ValueError, "outside", lambda: client.put(key, b"xy", 15)),
             (ValueError, "offset", lambda: client.put(key, b"x", -1)),
@@ -118,8 +118,7 @@ def test_wrong_arguments_touch_nothing(pair):
             (ValueError, "outside", lambda: client.fetch_add(key, 16, 1)),
             (ValueError, "multiple of 8", lambda: client.fetch_add(key, 4, 1)),
             (ValueError, "value", lambda: client.fetch_add(key, 0, 2**64)),
-            (ValueError, "contiguous", lambda: client.put(key, strided)),
-            (ValueError, "contiguous", lambda: client.get(key, into=strided)),
+            (ValueError, "overlap", lambda: client.get(key, into=repeated)),
             (TypeError, "GPU", lambda: client.put(key, OnTheGpu())),
             (TypeError, "GPU", lambda: client.get(key, into=OnTheGpu())),
             (TypeError, "read-only", lambda: client.get(key, into=b"x")),

@@ -37,7 +37,7 @@ class Channel(BaseChannel):
         self, buffer: Writable, tag: int | None = None, timeout: Seconds = None
     ) -> Envelope:
         if buffer is None:
-            arguments.writable(buffer)  # which says what is wrong
+            arguments.span(buffer)  # which says what is wrong
         return self._receive[tag, buffer, True, timeout]
 
     def irecv(self, tag: int | None = None, into: Writable | None = None) -> Request[Any]:

@@ -80,7 +80,7 @@ class Client(_Outlet, face.BaseClient):
         timeout: Seconds = None,
     ) -> Envelope:
         if buffer is None:
-            arguments.writable(buffer)  # which says what is wrong
+            arguments.span(buffer)  # which says what is wrong
         return self._receive[tag, source, buffer, True, timeout]
 
     def irecv(

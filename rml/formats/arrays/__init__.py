@@ -1,0 +1,1 @@
+"""Arrays and tensors: where their bytes lie, and how one is described to a peer."""

@@ -1,0 +1,3 @@
+from rml.formats.arrays.layout import Layout
+
+def layout_of(given: object) -> Layout: ...
