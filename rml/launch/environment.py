@@ -6,10 +6,10 @@ from rml.bootstrap.ranks import without_pmi
 from rml.launch.plan import Plan, Slot
 
 # From a job around this one. With torchrun's, copy 0 would leave the store to an agent.
-_NOT_INHERITED = ("TORCHELASTIC_",)
+_NOT_INHERITED = ("RML_RESTART", "TORCHELASTIC_")
 
 
-def environment(plan: Plan, slot: Slot) -> dict[str, str]:
+def environment(plan: Plan, slot: Slot, restart: int) -> dict[str, str]:
     inherited = {
         name: value
         for name, value in without_pmi(os.environ).items()
@@ -26,4 +26,6 @@ def environment(plan: Plan, slot: Slot) -> dict[str, str]:
         "MASTER_ADDR": plan.master[0],
         "MASTER_PORT": plan.master[1],
     }
+    if restart:
+        own["RML_RESTART"] = restart
     return {"PYTHONUNBUFFERED": "1"} | inherited | {name: str(value) for name, value in own.items()}

@@ -15,13 +15,12 @@ import trio
 
 import rml.trio
 from rml import limits
-from rml.client.groups.world import bystander_tag
 from rml.daemon import signals
 from rml.daemon.config.settings import Settings, daemon_command
 from rml.daemon.config.sources import without_settings
 from rml.errors import DaemonUnavailable, Error, SetupError
 from rml.launch import keeper
-from rml.launch.environment import environment
+from rml.launch.copies import Copies, Program
 from rml.launch.layout import Layout
 from rml.launch.output import Output
 from rml.launch.peers import Peers
@@ -29,12 +28,10 @@ from rml.launch.plan import Plan, planned
 from rml.launch.processes import Child, Processes, all_ended
 from rml.stdio import printable
 
-NOT_FOUND, NOT_RUNNABLE = 127, 126  # as a shell has them
 _POLL = 0.02
-_IN_TRANSIT = 0.1  # seconds for a copy's last message to come from another of this host's daemons
 
 
-def run(command: Sequence[str], settings: Settings, layout: Layout) -> int:
+def run(program: Program, settings: Settings, layout: Layout) -> int:
     """Run the job and return its exit status. This forks, so call it before starting threads."""
 
     def in_keeper(folder: Path) -> int:
@@ -42,7 +39,7 @@ def run(command: Sequence[str], settings: Settings, layout: Layout) -> int:
             _allow_descriptors(layout.daemons, 0)
             with planned(settings, layout, folder) as plan:
                 _allow_descriptors(layout.daemons, len(plan.slots()))
-                return trio.run(_Job(plan, command).run, signals.hold(keeper.heeded_stops()))
+                return trio.run(_Job(plan, program).run, signals.hold(keeper.heeded_stops()))
         except (Error, OSError) as error:
             print(f"rml-cli: {printable(str(error))}", file=sys.stderr, flush=True)
             return 1
@@ -52,24 +49,28 @@ def run(command: Sequence[str], settings: Settings, layout: Layout) -> int:
 
 class _Job:
     _processes: Processes
+    _copies: Copies
     _tasks: trio.Nursery
     _writers: trio.Nursery  # those of output, which the job waits for
 
-    def __init__(self, plan: Plan, command: Sequence[str]) -> None:
+    def __init__(self, plan: Plan, program: Program) -> None:
         self._plan = plan
-        self._command = command
+        self._program = program
         self._settings = plan.daemons[0]
         self._output = Output(self._lose_output, by_lines=plan.size > 1)
         self._daemons: list[Child] = []
-        self._copies: list[Child] = []
         self._absent: list[str] = []  # the nodes being waited for
-        self._status = 0  # of the first failure
+        self._status = 0  # of the first failure that ends the job
+        self._tolerated = 0  # of the first that it went on from, with no restart
         self._failed = trio.Event()
-        self._stopping = False
         self._over = False  # from now on, daemons are meant to exit
         self._starting = trio.CancelScope()
         self._patience = trio.CancelScope()  # for other ranks
         self._leave_by = math.inf  # once this one must go
+
+    @property
+    def _stopping(self) -> bool:
+        return self._copies.stopping
 
     async def run(self, held_signals: Sequence[int]) -> int:
         wanted = (*keeper.heeded(keeper.PASSED_ON), keeper.FRONT_DIED)
@@ -80,9 +81,12 @@ class _Job:
             for number in held_signals:
                 signal.raise_signal(number)
             async with trio.open_nursery() as self._tasks:
-                self._tasks.start_soon(self._handle, arriving)
                 async with trio.open_nursery() as self._writers:
                     self._processes = Processes(self._output, self._writers)
+                    self._copies = Copies(
+                        self._plan, self._program, self._processes, self._fail, self._say
+                    )
+                    self._tasks.start_soon(self._handle, arriving)
                     try:
                         await self._start_and_finish()
                     except (Error, OSError) as error:
@@ -92,7 +96,7 @@ class _Job:
                     if self._stopping:
                         self._give_up_on_output()
                 self._tasks.cancel_scope.cancel()
-        return self._status
+        return self._status or self._tolerated
 
     async def _start_and_finish(self) -> None:
         self._start_daemons()
@@ -159,7 +163,7 @@ class _Job:
                     await trio.sleep(_POLL)
 
     async def _run_copies(self, client: rml.trio.Client) -> None:
-        peers = Peers(self._plan, client, self._fail)
+        peers = Peers(self._plan, client, self._fail, self._copies.dismiss)
 
         async def spread_failure() -> None:
             await self._failed.wait()
@@ -168,44 +172,13 @@ class _Job:
         async with trio.open_nursery() as talk:
             talk.start_soon(peers.listen)
             talk.start_soon(spread_failure)
-            async with trio.open_nursery() as minders:
-                if not self._stopping:
-                    self._start_copies(minders, client)
-            # A program behind a wrapper script, or a filter of its output, may still be at work.
-            with trio.move_on_after(limits.STOP_GRACE):
-                await all_ended(self._copies)
+            await self._copies.run(client, peers)
             with trio.move_on_at(self._leave_by) as self._patience:
                 agreed = await peers.finish(lambda: self._status)
                 self._status = agreed or self._status  # output may have been lost meanwhile
+            self._tolerated = peers.tolerated
             self._over = True
             talk.cancel_scope.cancel()
-
-    def _start_copies(self, minders: trio.Nursery, client: rml.trio.Client) -> None:
-        for slot in self._plan.slots():
-            label = f"rank {slot.rank} on {slot.daemon.node}"
-            env = environment(self._plan, slot)
-            try:
-                copy = self._processes.start(
-                    label, self._command, env, stdin=slot.rank == 0, descriptors=True
-                )
-            except OSError as error:
-                status = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
-                self._fail(status, f"cannot run {self._command[0]}: {error.strerror}")
-                return
-            self._copies.append(copy)
-            minders.start_soon(self._mind_copy, copy, slot.rank, client)
-
-    async def _mind_copy(self, copy: Child, rank: int, client: rml.trio.Client) -> None:
-        await copy.ended.wait()
-        with contextlib.suppress(DaemonUnavailable):
-            if not copy.status:  # nobody will take its place, so nobody should wait for that
-                client.call_off(self._plan.world, copy.fate())
-            elif not self._stopping and await client.probe(bystander_tag(rank), None, _IN_TRANSIT):
-                # The copy that broke its group may be slower to exit, and has the better story.
-                with trio.move_on_after(limits.BLAME_GRACE):
-                    await self._failed.wait()
-        if copy.status:
-            self._fail(copy.status, copy.fate())
 
     async def _mind_daemon(self, daemon: Child) -> None:
         await daemon.ended.wait()
@@ -223,11 +196,11 @@ class _Job:
             elif number in keeper.STOPPING:
                 self._interrupt(number)
             else:
-                self._signal_copies(number)
+                self._copies.signal(number)
 
     def _interrupt(self, number: int) -> None:
         self._stop_copies(number)
-        if all(copy.ended.is_set() for copy in self._copies):  # nobody is there to answer it
+        if not self._copies.any_running():  # nobody is there to answer it
             self._fail(128 + number)
         self._leave_within(limits.STOP_GRACE + limits.EXIT_GRACE)
 
@@ -249,31 +222,31 @@ class _Job:
             return
         self._status = status
         self._failed.set()
+        self._copies.note_failure()
         if reason:
-            self._writers.start_soon(self._output.say, reason)
+            self._say(reason)
         if not self._stopping:
             self._stop_copies(signal.SIGTERM)
 
     def _lose_output(self, reason: str) -> None:
         if self._over and not self._status:  # too late to stop anything, but not to tell
             self._status = 1
-            self._writers.start_soon(self._output.say, reason)
+            self._say(reason)
         self._fail(1, reason)
 
+    def _say(self, text: str) -> None:
+        self._writers.start_soon(self._output.say, text)
+
     def _stop_copies(self, number: int) -> None:
-        self._signal_copies(number)
+        self._copies.signal(number)
         self._starting.cancel()
         if not self._stopping:
-            self._stopping = True
+            self._copies.stopping = True
             self._tasks.start_soon(self._kill_copies_later)
 
     async def _kill_copies_later(self) -> None:
         await trio.sleep(limits.STOP_GRACE)
-        self._signal_copies(signal.SIGKILL)
-
-    def _signal_copies(self, number: int) -> None:
-        for copy in self._copies:
-            copy.signal(number)
+        self._copies.signal(signal.SIGKILL)
 
     async def _stop_daemons(self) -> None:
         self._over = True

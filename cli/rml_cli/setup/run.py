@@ -4,7 +4,7 @@ import click
 
 from rml.daemon.config.flags import add_flags, given
 from rml.errors import SetupError
-from rml.limits import COPIES_PER_NODE, GROUP_SIZE, LOCAL_DAEMONS
+from rml.limits import COPIES_PER_NODE, GROUP_SIZE, LOCAL_DAEMONS, RESTARTS
 from rml_cli import options
 
 
@@ -14,12 +14,20 @@ from rml_cli import options
 @options.number(
     "--local-daemons", "Daemons to start on this machine.", 1, LOCAL_DAEMONS, default=1, metavar="K"
 )
+@click.option(
+    "--keep-going", is_flag=True, help="A copy that fails stops no other. Its status is returned."
+)
+@options.number(
+    "--restart", "Start each copy again when it fails, up to N times.", 0, RESTARTS, default=0
+)
 @click.option("--config", type=click.Path(), metavar="FILE", help="rmld's settings file.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
     n: int | None,
     per_node: int | None,
     local_daemons: int,
+    keep_going: bool,
+    restart: int,
     config: str | None,
     command: tuple[str, ...],
     **flags: Any,
@@ -28,9 +36,11 @@ def run(
 
     Under srun, mpiexec, mpirun or flux run, the ranks form one cluster. In a copy,
     rml.connect().world() is the group of all copies. When one fails, the rest are stopped and
-    its status is returned. The options after --config are rmld's.
+    its status is returned, unless --restart or --keep-going says otherwise. The options after
+    --config are rmld's.
     """
     from rml.launch import job, plan  # slow to import, and `rml-cli --help` loads this module
+    from rml.launch.copies import Program
     from rml.launch.layout import Layout
 
     if n and per_node:
@@ -39,7 +49,11 @@ def run(
         settings = plan.job_settings(given(flags), config)
     except SetupError as error:
         raise ValueError(str(error)) from None
-    return job.run(command, settings, Layout(local_daemons, per_node or 1, n or 0))
+    return job.run(
+        Program(command, restart, keep_going),
+        settings,
+        Layout(local_daemons, per_node or 1, n or 0),
+    )
 
 
 add_flags(run)

@@ -13,6 +13,11 @@ def bystander_tag(rank: int) -> int:
     return 1 << 32 | rank
 
 
+def waiting_tag(rank: int, restart: int) -> int:
+    """A message with this tag says that `world` waits to be taken in; an empty one, no longer."""
+    return restart << 33 | rank
+
+
 class Launcher:
     def __init__(self, sender: Sender) -> None:
         self._sender = sender
