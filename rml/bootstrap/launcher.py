@@ -5,7 +5,7 @@ import os
 import socket
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from rml import address, limits
 from rml.bootstrap.folder import FolderChannel
@@ -18,6 +18,12 @@ from rml.formats import radix
 class Roster(NamedTuple):
     join: list[str]  # HOST:PORT of the few ranks that this one dials
     nodes: list[str]  # every node's name, by rank
+
+
+class Channel(Protocol):
+    def allgather(self, value: str) -> list[str]: ...
+
+    def close(self, *, complete: bool) -> None: ...
 
 
 class _Alone:
@@ -45,9 +51,7 @@ def numbered_node(base: str, number: int) -> str:
 class Launcher:
     """Most calls wait for all ranks, which must make the same ones in the same order."""
 
-    def __init__(
-        self, channel: FolderChannel | PmiChannel | _Alone, place: Place, host: str
-    ) -> None:
+    def __init__(self, channel: Channel, place: Place, host: str) -> None:
         self.rank, self.size = place.rank, place.size
         self._channel = channel
         self.machine = _digest(socket.gethostname(), _boot_id())

@@ -1,1 +1,1 @@
-"""`rml-cli run`: daemons and copies of a program, started and torn down together."""
+"""Daemons that start and end with a job: that of `rml-cli run`, or of another launcher."""

@@ -98,14 +98,9 @@ def planned(settings: Settings, layout: Layout, folder: Path) -> Iterator[Plan]:
         launcher = open_launcher(settings.bootstrap or "auto", settings.join_timeout)
         stack.callback(launcher.close)
         settings, token, copies = _agree(settings, launcher, layout, folder)
-        asked = settings.listen[0] if settings.listen else None
-        settings = place(settings, launcher)
+        asked, settings = settings, place(settings, launcher)
         assert settings.node and settings.listen
-        host, port = resolve_listen_host(settings.listen[0]), settings.listen[1]
-        hints = [launcher.peer_hint] if launcher.peer_hint else settings.join
-        reachable = choose(host, settings.advertise, hints).address
-        if host == EVERYWHERE != asked and is_own(reachable):
-            host = reachable  # a job's daemons never move, so nobody dials another address
+        (host, reachable), port = listening_hosts(asked, settings, launcher), settings.listen[1]
         holders = [stack.enter_context(reserve_port(host, 0 if n else port)) for n in range(count)]
         ports = [holder.getsockname()[1] for holder in holders]
         addresses = [format_host_port(reachable, port) for port in ports]
@@ -128,6 +123,17 @@ def planned(settings: Settings, layout: Layout, folder: Path) -> Iterator[Plan]:
         master_host, master_port = launcher.allgather(f"{reachable} {spare}")[0].split()
         master = master_host, int(master_port)
         yield Plan(f"world-{token}", launcher, nodes, daemons, tuple(settings.join), copies, master)
+
+
+def listening_hosts(asked: Settings, placed: Settings, launcher: Launcher) -> tuple[str, str]:
+    """The address on which a job's daemon listens, and the one that its peers dial."""
+    assert placed.listen
+    host = resolve_listen_host(placed.listen[0])
+    hints = [launcher.peer_hint] if launcher.peer_hint else placed.join
+    reachable = choose(host, placed.advertise, hints).address
+    if host == EVERYWHERE != (asked.listen and asked.listen[0]) and is_own(reachable):
+        host = reachable  # a job's daemons never move, so nobody dials another address
+    return host, reachable
 
 
 def _reserve_everywhere() -> socket.socket:
