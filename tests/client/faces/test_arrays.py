@@ -146,7 +146,9 @@ def test_a_receive_that_is_interrupted_once_filled_puts_its_message_back(nodes, 
                 receiving.cancel()
                 await asyncio.wait([receiving])
                 target.base[...] = 0
-                assert receiving.cancelled() and (await receiver.recv(1, PATIENCE)).data == data
+                assert (
+                    receiving.cancelled() and (await receiver.recv(timeout=PATIENCE)).data == data
+                )
 
     asyncio.run(main())
 
