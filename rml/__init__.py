@@ -5,7 +5,7 @@
 
 import importlib
 import os
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Generator, Iterable
 from typing import TYPE_CHECKING, Any, overload
 
 from rml import limits
@@ -59,6 +59,7 @@ __all__ = [
     "RoundTrip",
     "Timeout",
     "connect",
+    "wait_all",
     "wait_any",
 ]
 
@@ -69,12 +70,14 @@ def connect(
     *,
     keep: bool = True,
     timeout: float | None = limits.CONNECT_TIMEOUT,
+    wait: bool = False,
 ) -> Client:
     """Attaches to the mailbox `name` on this node's daemon, or to a new one with a name of its own.
 
     With `keep=False` the mailbox, and any mail left in it, ends with the client.
+    With `wait=True` a daemon that is not up yet is waited for, within `timeout`.
     """
-    client: Client = thread_wait.attach[Client, name, socket, keep, timeout]
+    client: Client = thread_wait.attach[Client, name, socket, keep, timeout, wait]
     return client
 
 
@@ -87,11 +90,36 @@ def wait_any(
 def wait_any(requests: Iterable[Any], timeout: float | None = None) -> Any:
     """The first of the requests to be done. For those of async clients it is awaited."""
     listed = list(requests)
-    if listed and not isinstance(listed[0], Request) and hasattr(listed[0], "cancel"):
+    face = blocking if listed and isinstance(listed[0], Request) else _face_of(listed)
+    return face.wait_any(listed, timeout)
+
+
+@overload
+def wait_all(requests: Iterable[Request[Any]], timeout: float | None = None) -> list[Any]: ...
+@overload
+def wait_all(
+    requests: "Iterable[awaiting.Request[Any]]", timeout: float | None = None
+) -> "Coroutine[Any, Any, list[Any]]": ...
+def wait_all(requests: Iterable[Any], timeout: float | None = None) -> Any:
+    """The requests' results, in order. For those of async clients it is awaited."""
+    listed = list(requests)
+    return _face_of(listed).wait_all(listed, timeout) or _NoResults()
+
+
+class _NoResults(list[Any]):
+    """With no requests there is no telling whether the caller will await the results."""
+
+    def __await__(self) -> Generator[Any, None, list[Any]]:
+        yield from ()
+        return []
+
+
+def _face_of(requests: list[Any]) -> Any:
+    if requests and not isinstance(requests[0], Request) and hasattr(requests[0], "cancel"):
         from rml.client.faces import awaiting
 
-        return awaiting.wait_any(listed, timeout)
-    return blocking.wait_any(listed, timeout)
+        return awaiting
+    return blocking
 
 
 def __getattr__(name: str) -> Any:

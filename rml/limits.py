@@ -138,6 +138,12 @@ PIECE = 1 * MIB
 SPOOL_IN_MEMORY = 64 * MIB  # more than this of a pipe's message waits in a temporary file
 PAGE = 4 * KIB
 
+# Objects with arrays.
+ARRAY_AXES = 64
+DTYPE_FIELDS = 4096  # of one record
+DTYPE_DEPTH = 16  # records and subarrays within each other
+OBJECT_DEPTH = 64  # containers within each other, where arrays are filled in place
+
 # While large messages or transfers move, polling goes on for this many hot windows.
 BULK_PATIENCE = 5
 

@@ -5,10 +5,29 @@ import os
 from rml import limits
 from rml.client.faces import task_wait
 from rml.client.faces.awaitables import opens
-from rml.client.faces.awaiting import Channel, Client, Conduit, Group, Region, Request, wait_any
+from rml.client.faces.awaiting import (
+    Channel,
+    Client,
+    Conduit,
+    Group,
+    Region,
+    Request,
+    wait_all,
+    wait_any,
+)
 from rml.client.faces.trio_loop import Loop
 
-__all__ = ["Channel", "Client", "Conduit", "Group", "Region", "Request", "connect", "wait_any"]
+__all__ = [
+    "Channel",
+    "Client",
+    "Conduit",
+    "Group",
+    "Region",
+    "Request",
+    "connect",
+    "wait_all",
+    "wait_any",
+]
 
 
 @opens
@@ -18,7 +37,8 @@ async def connect(
     *,
     keep: bool = True,
     timeout: float | None = limits.CONNECT_TIMEOUT,
+    wait: bool = False,
 ) -> Client:
     """As `rml.connect`, by `await` or `async with`."""
-    client: Client = await task_wait.attach[Client, Loop(), name, socket, keep, timeout]
+    client: Client = await task_wait.attach[Client, Loop(), name, socket, keep, timeout, wait]
     return client

@@ -23,6 +23,7 @@ CUT_SHORT = object()
 class Blocking:
     connect = staticmethod(rml.connect)
     wait_any = staticmethod(rml.wait_any)
+    wait_all = staticmethod(rml.wait_all)
 
     def cut_short(self, seconds, call, *arguments):
         """The call's result, or CUT_SHORT if it is stopped after that long."""
@@ -69,7 +70,8 @@ class _OnALoop:
     def call(self, function, *arguments, **keywords):
         async def task():
             result = function(*arguments, **keywords)
-            return await result if inspect.isawaitable(result) else result
+            waits = inspect.isawaitable(result) and not isinstance(result, self.module.Request)
+            return await result if waits else result
 
         result, module = self.run(task), self.module
         lives_on_loop = (
@@ -87,6 +89,9 @@ class _OnALoop:
     def wait_any(self, requests, **keywords):
         first = self.call(rml.wait_any, [each.target for each in requests], **keywords)
         return next(each for each in requests if each.target is first.target)
+
+    def wait_all(self, requests, **keywords):
+        return self.call(rml.wait_all, [each.target for each in requests], **keywords)
 
     def cut_short(self, seconds, call, *arguments):
         return self.call(self.cancel_after, seconds, call.target, *arguments)

@@ -12,6 +12,8 @@ from rml.ipc import handshake, segment
 
 Path = str | os.PathLike[str] | None
 
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.1  # between knocks at a daemon that is not up yet
+
 
 class Attachment:
     def __init__(self, name: str | None, path: Path, keep: bool) -> None:
@@ -32,28 +34,44 @@ class Attachment:
         finally:
             os.close(self.connection.detach())
 
-    def waits(self, seconds: float, at_least: float) -> Iterator[float]:
-        """Until the welcome has come: the longest to wait for the socket to be readable."""
-        deadline = monotonic() + max(seconds, at_least)
-        self._knock()
+    def waits(self, seconds: float, at_least: float, patient: bool) -> Iterator[tuple[bool, float]]:
+        """Until the welcome has come: whether to wait on the socket, and for how long at most."""
+        deadline, pause = monotonic() + seconds, _FIRST_PAUSE
+        while absence := self._knock():
+            left = deadline - monotonic()
+            if not patient or left <= 0:
+                raise errors.DaemonUnavailable(
+                    f"after {seconds:g} s, {absence}" if patient else absence
+                )
+            yield False, min(pause, left)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        self._greet()
+        deadline = max(deadline, monotonic() + at_least)
         while not self._read():
             if (left := deadline - monotonic()) <= 0:
                 raise self._unavailable(f"did not answer within {seconds:g} s; is it stopped?")
-            yield left
+            yield True, left
 
-    def _knock(self) -> None:
+    def _knock(self) -> str | None:
+        """Connects; or says what is amiss, if a daemon that starts would mend it."""
         self.connection.setblocking(False)
         try:
             self.connection.connect(self.path)
         except PermissionError:
             raise self._unavailable("belongs to another user; see rmld's --socket-group") from None
         except BlockingIOError:
-            raise self._unavailable("is not taking in clients; try again") from None
+            return str(self._unavailable("is not taking in clients; try again"))
         except OSError as error:
-            raise errors.DaemonUnavailable(
+            absence = (
                 f"no daemon at {self.path} ({error.strerror or error}); "
                 "start rmld, or name its socket in $RML_SOCKET"
-            ) from None
+            )
+            if isinstance(error, FileNotFoundError | ConnectionRefusedError):
+                return absence
+            raise errors.DaemonUnavailable(absence) from None
+        return None
+
+    def _greet(self) -> None:
         # Anyone can make the default folder first.
         owner = handshake.credentials(self.connection)[1]
         if self.path == address.default_socket() and owner != os.geteuid():

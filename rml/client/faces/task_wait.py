@@ -275,14 +275,17 @@ async def _wait_for_any(kind: Any, requests: Iterable[Any], timeout: Seconds) ->
 
 
 async def _attach(
-    kind: Any, loop: Loop, name: str | None, path: Path, keep: bool, timeout: Seconds
+    kind: Any, loop: Loop, name: str | None, path: Path, keep: bool, timeout: Seconds, wait: bool
 ) -> Any:
     """Gives a client of that kind."""
     seconds = arguments.seconds(timeout)
     attachment = Attachment(name, path, keep)
     try:
-        for left in attachment.waits(seconds, limits.GRACE):
-            await loop.readable(attachment.connection.fileno(), left)
+        for connected, left in attachment.waits(seconds, limits.GRACE, wait):
+            if connected:
+                await loop.readable(attachment.connection.fileno(), left)
+            else:
+                await loop.wait(loop.event(), left)
         waiter = Waiter(attachment, loop)
     except BaseException:
         attachment.abandon()

@@ -361,13 +361,16 @@ def _sleep_on_all(choice: Choice, seconds: float) -> None:
             waiter.within(waiter._get_up, waited_for, True)
 
 
-def _attach(kind: Any, name: str | None, path: Path, keep: bool, timeout: Seconds) -> Any:
+def _attach(
+    kind: Any, name: str | None, path: Path, keep: bool, timeout: Seconds, wait: bool
+) -> Any:
     """Gives a client of that kind."""
     seconds = arguments.seconds(timeout)
     attachment = Attachment(name, path, keep)
     try:
-        for left in attachment.waits(seconds, limits.GRACE):
-            sleeping.sleep_on([attachment.connection.fileno()], min(left, _LONGEST_SLEEP))
+        for connected, left in attachment.waits(seconds, limits.GRACE, wait):
+            descriptors = [attachment.connection.fileno()] if connected else []
+            sleeping.sleep_on(descriptors, min(left, _LONGEST_SLEEP))
         waiter = Waiter(attachment)
     except BaseException:
         attachment.abandon()

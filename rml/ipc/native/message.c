@@ -31,15 +31,20 @@ static PyObject *message_reduce(Message *self, PyObject *Py_UNUSED(unused)) {
                          PyBytes_FromObject(self->data), self->missed);
 }
 
-static PyObject *message_obj(Message *self, PyObject *Py_UNUSED(unused)) {
+static PyObject *message_obj(Message *self, PyObject *args, PyObject *keywords) {
+    static char *names[] = {"into", NULL};
+    PyObject *into = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|O:obj", names, &into))
+        return NULL;
     PyObject *codec = PyImport_ImportModule("rml.formats.objects");
-    PyObject *result = codec ? PyObject_CallMethod(codec, "decode", "O", self->data) : NULL;
+    PyObject *result = codec ? PyObject_CallMethod(codec, "decode", "OO", self->data, into) : NULL;
     Py_XDECREF(codec);
     return result;
 }
 
 static PyMethodDef methods[] = {
-    {"obj", METHOD(message_obj), METH_NOARGS, "The object that send_obj sent."},
+    {"obj", METHOD(message_obj), METH_VARARGS | METH_KEYWORDS,
+     "obj($self, into=None)\n--\n\nThe object that send_obj sent. Its arrays fill those of `into`."},
     {"__reduce__", METHOD(message_reduce), METH_NOARGS, NULL},
     {0}};
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -185,3 +186,18 @@ def test_tensors_are_sent_and_filled(ends, torch):
         for expected in bytes(tensor.nbytes), bytes_of_tensor(tensor):
             receiver.recv_into(targets[name], timeout=PATIENCE)
             assert bytes_of_tensor(targets[name]) == expected, name
+
+
+@pytest.mark.parametrize("size", [10, MIB])
+def test_objects_on_every_face(nodes, attach, size):
+    one, other = attach(nodes[0]), attach(nodes[1])
+    ours, theirs = join(one, other)
+    sent = {"rows": noise((size, 3), ">i2")[::-1].T, "step": np.int32(7), "whole": noise(size)}
+    for send, receiver in (partial(one.send_obj, other.address), other), (ours.send_obj, theirs):
+        sending = in_background(send, 1, sent, PATIENCE)
+        message = receiver.recv(timeout=PATIENCE, copy=False)
+        into = {"rows": np.zeros((3, size), ">i2", "F"), "whole": np.zeros(size, "u1")}
+        sending.result(PATIENCE)
+        np.testing.assert_equal(message.obj(), sent)
+        assert message.obj(into=into)["step"] == 7
+        np.testing.assert_equal(into | {"step": 7}, sent)

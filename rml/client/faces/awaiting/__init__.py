@@ -7,6 +7,6 @@ brackets are calls that a signal cannot rob of their result: see `waiter.Uninter
 from rml.client.faces.awaiting.channel import Channel
 from rml.client.faces.awaiting.client import Client, Conduit, Region
 from rml.client.faces.awaiting.group import Group
-from rml.client.faces.awaiting.requests import Request, wait_any
+from rml.client.faces.awaiting.requests import Request, wait_all, wait_any
 
-__all__ = ["Channel", "Client", "Conduit", "Group", "Region", "Request", "wait_any"]
+__all__ = ["Channel", "Client", "Conduit", "Group", "Region", "Request", "wait_all", "wait_any"]

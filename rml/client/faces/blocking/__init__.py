@@ -3,6 +3,6 @@
 from rml.client.faces.blocking.channel import Channel
 from rml.client.faces.blocking.client import Client, Conduit, Region
 from rml.client.faces.blocking.group import Group
-from rml.client.faces.blocking.requests import Request, wait_any
+from rml.client.faces.blocking.requests import Request, wait_all, wait_any
 
-__all__ = ["Channel", "Client", "Conduit", "Group", "Region", "Request", "wait_any"]
+__all__ = ["Channel", "Client", "Conduit", "Group", "Region", "Request", "wait_all", "wait_any"]

@@ -2,11 +2,15 @@
 
 # mypy: warn-return-any=False
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
+from rml import errors
 from rml.client.core.hints import Seconds
 from rml.client.faces import face
+from rml.client.faces.request import Holder
+from rml.client.faces.tally import Tally
 from rml.client.faces.thread_wait import wait_for_any
 
 T = TypeVar("T")
@@ -21,3 +25,22 @@ class Request(face.BaseRequest, Generic[T]):
 def wait_any(requests: Iterable[Request[Any]], timeout: Seconds = None) -> Request[Any]:
     """The first of the requests to be done."""
     return wait_for_any[Request, requests, timeout]
+
+
+def wait_all(requests: Iterable[Request[Any]], timeout: Seconds = None) -> list[Any]:
+    """Their results, in order. The first to fail raises at once, and the others go on."""
+    tally = Tally(Request, requests, timeout)
+    try:
+        tally.begin()
+        with contextlib.suppress(errors.Timeout):  # a request says better what it waits for
+            while awaited := tally.awaited():
+                wait_for_any[Holder, awaited, tally.time_left()]
+    finally:
+        tally.end()
+    try:
+        for request in tally.unsuccessful():
+            request.wait(0)
+    except errors.Timeout as late:
+        tally.reword(late)
+        raise
+    return [request.wait(0) for request in tally.requests]
