@@ -95,11 +95,11 @@ class Regions:
         inside = exposed.start <= start and start + size <= exposed.start + exposed.size
         return (exposed.number, start - exposed.start) if inside else None
 
-    def overlaps(self, key: bytes, offset: int, local: arguments.Buffer) -> bool:
+    def overlaps(self, key: bytes, offset: int, local: arguments.Buffer, size: int) -> bool:
         """Whether a transfer within one of our regions, made in parts, might read what it wrote."""
         if (exposed := self._by_key.get(key)) is None:
             return False
-        return not local.address() or abs(local.address() - exposed.start - offset) < local.size
+        return not local.address() or abs(local.address() - exposed.start - offset) < size
 
     def clear(self) -> None:
         self._exposed.clear()

@@ -244,7 +244,7 @@ class Get(Transfer):
         into: object,
     ):
         key, _, offset = target
-        overlaps = local is not None and transfers.regions.overlaps(key, offset, local)
+        overlaps = local is not None and transfers.regions.overlaps(key, offset, local, size)
         super().__init__(transfers, target, size, None if overlaps else local)
         self._filled_last = local if overlaps else None  # or it would read what it has written
         self._into = into
@@ -321,7 +321,7 @@ class Transfers:
             raise ValueError("a note needs notify=TAG, the tag of the message that carries it")
         encoded, fields, start = target = self._target(key, offset)
         fields.check("w", start, local.size)
-        if self.regions.overlaps(encoded, start, local):
+        if self.regions.overlaps(encoded, start, local, local.size):
             local.detach()
 
         def begin() -> Put:

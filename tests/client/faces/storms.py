@@ -129,7 +129,9 @@ class Trial:
         """Nothing is lost, and the name's next client goes on where the last one stopped."""
         to, count, buffer = self.client.address, 5 * len(SIZES), bytearray(max(SIZES))
         sending = in_background(lambda: [self.peer.send(to, n, numbered(n)) for n in range(count)])
-        ways = itertools.cycle([self._recv, self._recv_into, self._borrow, self._irecv, self._any])
+        ways = itertools.cycle(
+            [self._recv, self._recv_into, self._borrow, self._irecv, self._any, self._all]
+        )
         for number in range(count):
             tag, data = await next(ways)(self.client, buffer)
             assert tag == number and bytes(data) == numbered(number), (tag, number)
@@ -158,6 +160,12 @@ class Trial:
             request = await self.insist(lambda: client.irecv(), waits=False)
         message = await self.insist(lambda: request.wait(PATIENCE))
         return message.tag, message.data
+
+    async def _all(self, client, buffer):
+        backwards = memoryview(buffer)[::-1]
+        request = await self.insist(lambda: client.irecv(into=backwards), waits=False)
+        (found,) = await self.insist(lambda: self.module.wait_all([request], PATIENCE))
+        return found.tag, backwards[: found.size]
 
     async def _any(self, client, buffer):
         request = await self.insist(lambda: client.irecv(into=buffer), waits=False)

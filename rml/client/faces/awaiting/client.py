@@ -220,7 +220,7 @@ class Client(_Outlet, face.BaseClient):
     async def put(
         self,
         key: bytes,
-        data: Readable,
+        data: Data,
         offset: int = 0,
         notify: int | None = None,
         note: Readable = b"",
@@ -232,7 +232,7 @@ class Client(_Outlet, face.BaseClient):
     def iput(
         self,
         key: bytes,
-        data: Readable,
+        data: Data,
         offset: int = 0,
         notify: int | None = None,
         note: Readable = b"",

@@ -198,7 +198,7 @@ class Client(_Outlet, face.BaseClient):
     def put(
         self,
         key: bytes,
-        data: Readable,
+        data: Data,
         offset: int = 0,
         notify: int | None = None,
         note: Readable = b"",
@@ -210,7 +210,7 @@ class Client(_Outlet, face.BaseClient):
     def iput(
         self,
         key: bytes,
-        data: Readable,
+        data: Data,
         offset: int = 0,
         notify: int | None = None,
         note: Readable = b"",
