@@ -22,7 +22,7 @@ class Command(IntEnum):
     EXPOSE, WITHDRAW, PUT, GET, ATOMIC, ABANDON, FENCE = range(40, 47)
     WATCH, UNWATCH = range(50, 52)
     CHANNEL, SAY, CHECK, END = range(60, 64)
-    JOIN, CALL_OFF, REMIND, SPOIL, CUT_OFF, FOLLOW, ROLL_CALL, LEAVE = range(70, 78)
+    JOIN, CALL_OFF, REMIND, SPOIL, CUT_OFF, FOLLOW, ROLL_CALL, LEAVE, REGROUP = range(70, 79)
 
 
 class Notice(IntEnum):

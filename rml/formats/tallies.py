@@ -1,9 +1,9 @@
-"""A member's counts of collectives, in shared memory so that keeping them wakes no daemon.
+"""A member's counts, in shared memory so that keeping them wakes nobody.
 
-Each count is followed by that for the group's part on the member's node.
+The client counts collectives, and each such count is followed by that for the group's part on its
+node. The daemon counts those who wait in `join`.
 """
 
-BEGUN, FINISHED = 0, 2
-WORDS = 4
-Tally = tuple[int, int, int, int]
-NONE: Tally = (0, 0, 0, 0)
+BEGUN, FINISHED, WAITING = 0, 2, 4
+WORDS = 5
+Tally = tuple[int, int, int, int, int]

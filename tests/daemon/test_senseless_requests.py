@@ -37,7 +37,19 @@ VALUES = {  # by the name of the argument
     "keys": [[], [[None, None, None]], [[1, "a", "x"]]],
     "why": ["so"],
     "member": ["a/x", "b/y", "nowhere"],
-    "terms": [[0], [1], [2], [2], [2, 0, 1], [2, 0, 2], [2, 1, None, True]],
+    "terms": [
+        [0],
+        [0, 0, None, False, True],
+        [1],
+        [2],
+        [2],
+        [2, 0, 1],
+        [2, 0, 2],
+        [2, 1, None, True],
+    ],
+    "heir": [1, 2, 3],
+    "min_size": SIZES,
+    "patience": [None, 0.0, 1e300, -1.0],
     **dict.fromkeys(("note", "words"), (b"",)),
     "tally": [[0, 0, 0], [1, 2**64 - 1, 9]],
 }
@@ -59,7 +71,7 @@ LAST = 2**40  # the serial number of the echo that follows each request
 
 def request(chance, command, keys):
     values = (
-        VALUES | {"key": keys} | ({"tally": [[0, 1, 2, 3]]} if command is Command.LEAVE else {})
+        VALUES | {"key": keys} | ({"tally": [[0, 1, 2, 3, 0]]} if command is Command.LEAVE else {})
     )
     return command, [chance.choice(values[each]) for each in METHODS[command]]
 

@@ -11,7 +11,7 @@ import pytest
 from rml import limits
 from rml.formats import records
 from rml.protocol.flows.table import FlowKey
-from rml.protocol.groups.rendezvous import Terms
+from rml.protocol.groups.roster import Terms
 from rml.protocol.membership.member import Advert, Member
 from rml.protocol.membership.messages import News
 from rml.protocol.regions.accesses import Atomic, Transfer

@@ -7,7 +7,7 @@ must be whole, and one that nothing has harmed must form and stay.
 from dataclasses import dataclass, field
 from itertools import count
 
-from rml.protocol.groups.rendezvous import Terms
+from rml.protocol.groups.roster import Terms
 
 from .scenario import LAYOUTS, Scenario
 

@@ -42,7 +42,8 @@ class _Proxy:
 
     def __getattr__(self, name):
         value = getattr(self.target, name)
-        return _Proxy(self.face, value) if callable(value) else value
+        wraps = callable(value) or isinstance(value, self.face.also_driven)
+        return _Proxy(self.face, value) if wraps else value
 
     def __call__(self, *arguments, **keywords):
         return self.face.call(self.target, *arguments, **keywords)
@@ -61,6 +62,8 @@ class _Proxy:
 
 
 class _OnALoop:
+    also_driven = ()  # further kinds of results that get a blocking front
+
     def __init__(self):
         self.started = Future()
         self.thread = threading.Thread(target=self.serve, daemon=True)
@@ -77,6 +80,7 @@ class _OnALoop:
         lives_on_loop = (
             module.Client | module.Channel | module.Request | module.Conduit | AsyncIterator
         )
+        lives_on_loop = lives_on_loop, self.also_driven
         if isinstance(result, list):
             return [
                 _Proxy(self, each) if isinstance(each, lives_on_loop) else each for each in result

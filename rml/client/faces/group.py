@@ -15,6 +15,15 @@ class BaseGroup:
         self.rank = self._team.rank
         self.size = len(self._team.members)
         self.members = list(self._team.members)
+        self.epoch = seat.epoch
+        everyone = seat.member.teams[0].members
+        new = set(everyone[len(everyone) - seat.joined :])
+        self.joined = [rank for rank, member in enumerate(self.members) if member in new]
+
+    @property
+    def waiting(self) -> int:
+        """How many clients are known to wait in `join`. Members may differ for a moment."""
+        return self._waiter.engine.groups.waiting(self._seat)
 
     @property
     def local(self) -> Self:

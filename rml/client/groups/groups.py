@@ -1,13 +1,14 @@
 """Joining and leaving groups."""
 
 from itertools import count
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from rml import address, errors, limits
 from rml.client.core import arguments
 from rml.client.core.operation import Operation
 from rml.client.groups.post import Post
-from rml.formats import records
+from rml.formats import records, tallies
 from rml.formats.notes import Command
 
 if TYPE_CHECKING:  # loaded by the first `join`, to keep `import rml` quick
@@ -16,17 +17,22 @@ if TYPE_CHECKING:  # loaded by the first `join`, to keep `import rml` quick
 _TOO_LARGE_FOR_CHANNELS = (
     f"a direct group may have {limits.DIRECT_GROUP_SIZE} members, as each has channels to all"
 )
+_TAKEN_IN = "a regroup to take this client into the group"
+_LEFT_ALREADY = "this member has left the group; after a regroup, use the group that it returned"
 
 
 class Seat(Operation):
     """Our place in a group. It finishes, and gives itself, when the group has formed."""
 
-    def __init__(self, groups: "Groups", member: "Member", name: str, size: int) -> None:
-        self.what = f"{size} members to join the group {name!r}"
+    def __init__(self, groups: "Groups", member: "Member", name: str, what: str) -> None:
+        self.what = what
         super().__init__(member.post.session.agenda)
         self.member = member
         self.name = name
         self.callers = 1  # of `world`, who share it
+        self.epoch = 0
+        self.joined = 0  # so many of the last ranks are new
+        self.heir: Heir | None = None  # from a call of `regroup` until a caller has the successor
         self._groups = groups
 
     def withdraw(self) -> bool:
@@ -37,6 +43,22 @@ class Seat(Operation):
         self.callers -= 1
         if (not self.callers or isinstance(error, errors.Closed)) and not self.cancel(error):
             self._groups.leave(self)
+
+
+class Heir(Seat):
+    """Our place in a successor. The others count on it, so it outlasts a caller's time-out."""
+
+    former: Seat | None = None
+
+    def abandon(self, error: BaseException) -> None:
+        if isinstance(error, errors.Closed):
+            self.cancel(error)
+
+    def collect(self) -> Any:
+        if self.error is None and self.former is not None:
+            former, self.former = self.former, None
+            self._groups.succeed(former, self)
+        return super().collect()
 
 
 class Groups:
@@ -52,21 +74,65 @@ class Groups:
         self._direct_world: object = False
 
     def join(
-        self, name: object, size: object, rank: object, direct: object, order: int = 0
+        self,
+        name: object,
+        size: object,
+        rank: object,
+        direct: object,
+        order: int = 0,
+        late: bool = False,
     ) -> Seat:
+        """If `late`, a regroup may take us in instead."""
         checked = address.check_name(name, "group name")
         members = arguments.integer(size, "group size", 1, limits.GROUP_SIZE)
         place = None if rank is None else arguments.integer(rank, "rank", 0, members - 1)
         if direct and members > limits.DIRECT_GROUP_SIZE:
             raise ValueError(_TOO_LARGE_FOR_CHANNELS)
+        what = _TAKEN_IN if late else f"{members} members to join the group"
+        return self._ask(checked, what, (members, order, place, bool(direct), late))
+
+    def join_late(self, name: object) -> Seat:
+        return self._ask(
+            address.check_name(name, "group name"), _TAKEN_IN, (0, 0, None, False, True)
+        )
+
+    def _ask(self, name: str, what: str, terms: tuple[object, ...]) -> Seat:
         self._check_room()
-        if any(seat.name == checked and not seat.finished for seat in self._seats.values()):
-            raise ValueError(f"this client is already joining the group {checked!r}")
+        if any(seat.name == name and not seat.finished for seat in self._seats.values()):
+            raise ValueError(f"this client is already joining the group {name!r}")
         member = self._new_member()
-        self._seats[member.seat] = Seat(self, member, checked, members)
-        terms = members, order, place, bool(direct)
-        self._session.tell(Command.JOIN, member.seat, member.slot, checked, terms)
+        self._seats[member.seat] = Seat(self, member, name, f"{what} {name!r}")
+        self._session.tell(Command.JOIN, member.seat, member.slot, name, terms)
         return self._seats[member.seat]
+
+    def regroup(self, seat: Seat, local: bool, min_size: object, patience: object) -> Seat:
+        if local:
+            raise ValueError("a group's local part cannot regroup: regroup the whole group")
+        most = limits.DIRECT_GROUP_SIZE if seat.member.direct else limits.GROUP_SIZE
+        least = arguments.integer(min_size, "min_size", 1, most)
+        seconds = self._session.shielded(_check_patience, patience)
+        if seat.member.seat not in self._seats:
+            raise errors.PeerLost(_LEFT_ALREADY)
+        if seat.heir is None or seat.heir.error is not None:
+            self._check_room()
+            heir = seat.heir = Heir(self, self._new_member(), seat.name, "")
+            heir.former, self._seats[heir.member.seat] = seat, heir
+        heir, member = seat.heir, seat.heir.member
+        if not heir.finished:
+            enough = f", and for {least} members in all" if least > 1 else ""
+            heir.what = f"the living members of the group {seat.name!r} to call regroup{enough}"
+            terms = member.seat, member.slot, least, seconds
+            self._session.tell(Command.REGROUP, seat.member.seat, *terms)
+        return heir
+
+    def succeed(self, former: Seat, heir: Heir) -> None:
+        if self._world is former:
+            self._world = heir
+        former.heir = None
+        self.leave(former)
+
+    def waiting(self, seat: Seat) -> int:
+        return seat.member.tally[tallies.WAITING] if seat.member.seat in self._seats else 0
 
     def _new_member(self) -> "Member":
         from rml.client.groups.team import Member
@@ -86,8 +152,11 @@ class Groups:
 
     def world(self, direct: object) -> Seat:
         if self._world is None or self._world.member.seat not in self._seats:
-            name, size, order = self._post.launcher.world()
-            self._world, self._direct_world = self.join(name, size, None, direct, order), direct
+            launcher = self._post.launcher
+            name, size, order = launcher.world()
+            self._world = self.join(name, size, None, direct, order, late=launcher.restart > 0)
+            self._direct_world = direct
+            launcher.tell_of_waiting(self._world)
         elif bool(direct) != bool(self._direct_world):
             raise ValueError("the world was formed with the other value of direct; leave it first")
         else:
@@ -102,6 +171,11 @@ class Groups:
         for team in seat.member.teams:
             del self._teams[team.number]
         seat.member.leave()
+        heir, seat.heir = seat.heir, None
+        if heir is not None:
+            heir.former = None
+            heir.cancel(self._session.shielded(errors.PeerLost, _LEFT_ALREADY))
+            self.leave(heir)
 
     # What the daemon says.
 
@@ -111,7 +185,8 @@ class Groups:
         if error is not None:
             seat.cancel(self._session.shielded(errors.from_wire, error))
             return
-        self._session.shielded(seat.member.form, *result)
+        group, members, direct, seat.epoch, seat.joined = result
+        self._session.shielded(seat.member.form, group, members, direct)
         self._teams |= {team.number: team for team in seat.member.teams}
         seat.finish(seat)
 
@@ -131,3 +206,11 @@ class Groups:
         """A route has failed, and if `lost`, with messages that were taken for sent."""
         if team := self._teams.get(group & ~records.BY_RANK):
             team.member.cut_off(member, error, lost)
+
+
+def _check_patience(patience: Any) -> float | None:
+    try:
+        seconds = arguments.seconds(patience)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"patience is None or a number of seconds, not {patience!r}") from None
+    return None if seconds == inf else seconds

@@ -20,7 +20,7 @@ class Post:
     def __init__(self, session: Session, sender: Sender, receiver: Receiver) -> None:
         self.session = session
         self.sender = sender
-        self.launcher = Launcher(sender)
+        self.launcher = Launcher(sender, session.life)
         self.broken: set[int] = set()  # the numbers of such teams, until we leave them
         self._left: dict[int, None] = {}  # those of the latest teams that we have left
         self._receiver = receiver

@@ -10,9 +10,10 @@ from rml.daemon.sessions.reader import Reader
 from rml.daemon.sessions.staging import Staging
 from rml.formats import tallies
 from rml.formats.notes import Notice
-from rml.protocol.groups.rendezvous import Terms
-from rml.protocol.groups.seats import Seat
+from rml.protocol.groups.group import Seat
+from rml.protocol.groups.roster import Terms
 from rml.protocol.links.conversation import Respond
+from rml.protocol.links.votes import Seconds
 from rml.protocol.node import Node
 from rml.protocol.shapes import Natural
 
@@ -30,11 +31,11 @@ class GroupRequests(ChannelRequests):
     def leave_groups(self, why: str) -> None:
         while self._seats:
             seat = self._seats.popitem()[1]
-            seat.tally = tallies.NONE if self.dropped else tuple(seat.tally)
+            seat.tally = [0] * tallies.WORDS if self.dropped else list(seat.tally)
             self._groups.leave(seat, why)
 
     def do_join(self, number: Natural, slot: Natural, name: str, terms: Terms) -> None:
-        if terms.size > limits.GROUP_SIZE or (terms.rank or 0) >= terms.size:
+        if terms.size > limits.GROUP_SIZE or (terms.rank or 0) >= (terms.size or terms.late):
             raise ValueError("it asked for a place that no group has")
         tally = self._reader.tally(slot)
         self._take_seat(number, name, terms, None).tally = tally
@@ -49,6 +50,25 @@ class GroupRequests(ChannelRequests):
         seat = self._groups.join(name, terms, self._address, formed, self._notify, why)
         self._seats[number] = seat
         return seat
+
+    def do_regroup(
+        self,
+        number: Natural,
+        heir: Natural,
+        slot: Natural,
+        min_size: Natural,
+        patience: Seconds | None,
+    ) -> None:
+        """With the same heir again, it changes the terms."""
+        seat, tally = self._seats[number], self._reader.tally(slot)
+        if not seat.groups or len(self._seats) + (heir not in self._seats) > limits.GROUPS:
+            raise ValueError("it regrouped a group that it may not")
+        if heir not in self._seats:
+            self._seats[heir] = self._groups.heir_to(seat, partial(self._formed, heir))
+            self._seats[heir].tally = tally
+        elif self._seats[heir].ticket != seat.heir_ticket:
+            raise ValueError("it named a seat that is not the heir")
+        self._groups.regroup(seat, self._seats[heir], min_size, patience)
 
     def _formed(self, number: int, result: Any) -> None:
         failed = isinstance(result, Exception)
@@ -81,5 +101,5 @@ class GroupRequests(ChannelRequests):
     def do_leave(self, number: Natural, tally: tallies.Tally) -> None:
         """The client may have given its slot to another seat by now."""
         seat = self._seats.pop(number)
-        seat.tally = tally
+        seat.tally = list(tally)
         self._groups.leave(seat, "has left it")

@@ -251,6 +251,7 @@ HANDLERS: dict[Command, Callable[..., None]] = {
     Command.REMIND: Requests.do_remind,
     Command.SPOIL: Requests.do_spoil,
     Command.LEAVE: Requests.do_leave,
+    Command.REGROUP: Requests.do_regroup,
     Command.PING: Requests.do_ping,
     Command.NODES: Requests.do_nodes,
     Command.STATUS: Requests.do_status,

@@ -6,20 +6,12 @@ from typing import NamedTuple
 
 from rml import errors
 from rml.fragment.frame import MalformedFrame
-from rml.protocol.groups.roster import Roster, hand_down
+from rml.protocol.groups.lobby import Lobby
+from rml.protocol.groups.roster import Roster, Terms, hand_down
 from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
 from rml.protocol.links.network import Network
 from rml.protocol.shapes import Natural
-
-
-class Terms(NamedTuple):
-    """What a client asks of the group that it joins."""
-
-    size: Natural
-    order: Natural = 0  # among those that ask for no rank
-    rank: Natural | None = None
-    direct: bool = False
 
 
 class _Applicant(NamedTuple):
@@ -36,6 +28,7 @@ _Meeting = dict[tuple[Conversation, int], _Applicant]
 class Rendezvous:
     def __init__(self, network: Network) -> None:
         self._network = network
+        self.lobby = Lobby(network)
         self._tickets: dict[Conversation, dict[int, str]] = {}  # each with its group's name
         self._meetings: dict[str, _Meeting] = {}
         self._claims: dict[tuple[str, int | None], str] = {}  # addresses, by name and rank
@@ -49,20 +42,26 @@ class Rendezvous:
         address: str,
         objection: str | None,
     ) -> None:
-        twice = ticket in self._tickets.get(conversation, ())
+        twice = (
+            ticket in self._tickets.get(conversation, ()) or (conversation, ticket) in self.lobby
+        )
         if twice or not address.startswith(f"{conversation.node}/"):
             raise MalformedFrame("a seat was asked for twice, or for another node's client")
+        if terms.late:
+            self.lobby.enter(conversation, ticket, name, address)
+            if not terms.size:
+                return
         applicant = _Applicant(terms.order, address, ticket, terms, objection)
         others = self._meetings.get(name, {})
         first = next(iter(others.values()), applicant)
         rival = self._claims.get((name, terms.rank))
         if objection is None and (error := _refusal(name, terms, first, rival)):
-            conversation.call(Call.UNFIT, ticket, errors.to_wire(error))
+            self._refuse(conversation, ticket, error)
             return
         if objection is not None and first.objection is None:
             for asker, asked in list(others):
-                asker.call(Call.UNFIT, asked, errors.to_wire(_called_off(name, applicant)))
-                self.unjoin(asker, asked)
+                self._refuse(asker, asked, _called_off(name, applicant))
+                self._leave_meeting(asker, asked)
         meeting = self._meetings.setdefault(name, {})
         meeting[conversation, ticket] = applicant
         self._tickets.setdefault(conversation, {})[ticket] = name
@@ -72,7 +71,17 @@ class Rendezvous:
         if len(meeting) == terms.size:
             self._form(name, dict(meeting))
 
+    def _refuse(self, conversation: Conversation, ticket: int, error: Exception) -> None:
+        if (conversation, ticket) in self.lobby:
+            self.lobby.refuse_unless_formed((conversation, ticket), error)
+        else:
+            conversation.call(Call.UNFIT, ticket, errors.to_wire(error))
+
     def unjoin(self, conversation: Conversation, ticket: Natural) -> None:
+        self.lobby.leave(conversation, ticket)
+        self._leave_meeting(conversation, ticket)
+
+    def _leave_meeting(self, conversation: Conversation, ticket: int) -> None:
         tickets = self._tickets.get(conversation, {})
         name = tickets.pop(ticket, None)
         if name is None:
@@ -107,6 +116,7 @@ class Rendezvous:
             [applicant.ticket for applicant in ranked],
             nodes,
             [life.incarnation if life else 0 for life in lives],
+            [life.ident if life else b"" for life in lives],
             ranked[0].terms.direct,
         )
         hand_down(self._network, roster, [0], None, partial(_handed_down, name, meeting))

@@ -6,9 +6,8 @@ fail. A conversation with a neighbour that ends may have lost mail, so it fails 
 that neighbour had bowed out: its members had gone, and all their mail was stored.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from collections.abc import Callable
+from functools import partial
 from itertools import chain, count
 from typing import Any
 
@@ -17,9 +16,11 @@ from rml.formats import radix, records, tallies
 from rml.formats.notes import Notice
 from rml.protocol.flows.outflow import Outflow
 from rml.protocol.flows.table import FlowTable
+from rml.protocol.groups.group import Group, Seat
 from rml.protocol.groups.inquiries import RollCall, after_mail
-from rml.protocol.groups.rendezvous import Terms
-from rml.protocol.groups.roster import Departure, Roster, hand_down
+from rml.protocol.groups.lobby import Lookout
+from rml.protocol.groups.regrouping.successions import Successions
+from rml.protocol.groups.roster import Departure, Roster, Terms, hand_down, hand_to, heard_of, reach
 from rml.protocol.links.calls import Call
 from rml.protocol.links.contacts import ALIVE
 from rml.protocol.links.conversation import Conversation, Respond
@@ -27,65 +28,7 @@ from rml.protocol.links.network import Network
 from rml.protocol.shapes import Failure, Natural
 from rml.protocol.timers import Alarm
 
-
-@dataclass(eq=False)
-class Seat:
-    """One client's place in a group, from the moment it asks for one."""
-
-    ticket: int
-    name: str
-    terms: Terms
-    address: str
-    formed: Callable[[Any], None]
-    notify: Callable[..., None]
-    objection: str | None = None  # it only calls the group off, and its size is 0
-    groups: tuple["_Group", ...] = ()  # the whole group and its part on this node, once formed
-    tally: Sequence[int] = tallies.NONE
-    reminder: Alarm | None = None
-    followers: dict[str, list[Respond]] = field(default_factory=dict)  # by address
-    cut_off: dict[str, str] = field(default_factory=dict)  # members that lack its mail, and why
-
-
-class _Group:
-    def __init__(self, number: int, seats: list[Seat], roster: Roster) -> None:
-        self.number = number
-        self.roster = roster
-        self.seats = dict.fromkeys(seats)
-        self.neighbours: dict[Conversation, None] = {}
-        self.departure: Departure | None = None
-        self.loose_ends = len(seats) + 1  # seats, their unstored mail, and passing on the roster
-
-    @cached_property
-    def tickets(self) -> dict[str, int]:
-        return dict(zip(self.roster.members, self.roster.tickets, strict=True))
-
-    @cached_property
-    def incarnations(self) -> dict[str, int]:
-        return dict(zip(self.roster.nodes, self.roster.incarnations, strict=True))
-
-    def depart(self, departure: Departure, heard_by: Conversation | None = None) -> None:
-        if self.departure is not None and departure.finished >= self.departure.finished:
-            return
-        self.departure = departure
-        for seat in self.seats:
-            seat.notify(Notice.DEPARTED, self.number, departure)
-        for conversation in self.neighbours:
-            if conversation is not heard_by:
-                conversation.call(Call.DEPARTED, self.number, departure)
-
-    def link(self, conversation: Conversation) -> None:
-        self.neighbours[conversation] = None
-        conversation.parties[self] = partial(self._lose, conversation)
-        if self.departure is not None:  # it may have broken as it formed
-            conversation.call(Call.DEPARTED, self.number, self.departure)
-
-    def unlink(self, conversation: Conversation) -> None:
-        self.neighbours.pop(conversation, None)
-        conversation.parties.pop(self, None)
-
-    def _lose(self, conversation: Conversation, error: errors.DeliveryError) -> None:
-        self.unlink(conversation)
-        self.depart(Departure(0, str(error)))
+_REGROUPS = "has called regroup"
 
 
 class Groups:
@@ -94,11 +37,13 @@ class Groups:
         self._flows = flows
         self._tickets = count(1)
         self._seats: dict[int, Seat] = {}  # by ticket
-        self._waiting: dict[int, Seat] = {}  # those of them that have no group yet
+        self._waiting: dict[int, Seat] = {}  # those of them that the root is to find a group for
         self._root: Conversation | None = None  # by which the waiting seats were asked for
         self._unreachable: dict[str, Alarm] = {}  # roots
-        self._groups: dict[int, _Group] = {}
+        self._groups: dict[int, Group] = {}
         self._postponed: dict[Alarm, Callable[[], bool]] = {}  # each with what it waits for
+        self._lookout = Lookout(network, self._counted)
+        self.successions = Successions(network, self._is_unseated)
 
     # Waiting for a group to fill.
 
@@ -149,7 +94,7 @@ class Groups:
             error = errors.PeerLost(f"groups form at the cluster's root, and {why}", root)
             for seat in [seat for seat in self._waiting.values() if seat.objection is None]:
                 self._stop_waiting(seat)
-                seat.formed(error)
+                seat.refuse(error)
 
     def _stop_waiting(self, seat: Seat) -> None:
         if self._waiting.pop(seat.ticket, None) and self._root is not None:
@@ -159,10 +104,12 @@ class Groups:
     def unfit(self, conversation: Conversation, ticket: Natural, error: Failure) -> None:
         if seat := self._waiting.get(ticket):
             self._stop_waiting(seat)
-            seat.formed(errors.from_wire(error))
+            seat.refuse(errors.from_wire(error))
 
     def node_changed(self, node: str) -> None:
         self._find_root()
+        self._lookout.find_root()
+        self.successions.node_changed(node)
         for alarm, ready in self._postponed.items():
             if ready():
                 alarm.within(0)
@@ -180,58 +127,64 @@ class Groups:
         roster.check(here)
         known = roster.number in self._groups
         parts = (self._groups[roster.number],) if known else self._take_seats(roster)
+        whole, place = parts[0], roster.nodes.index(here)
         if departure is not None:
-            parts[0].depart(departure, conversation)
-        place = roster.nodes.index(here)
-        above = radix.parent(place)
+            whole.depart(departure, conversation)
+        above, below = radix.parent(place), radix.children(place, len(roster.nodes))
         if above is not None and roster.nodes[above] == conversation.node:
-            parts[0].link(conversation)
-        if known:
-            respond(True)
+            whole.link(conversation, above=True)
+            above = None
+        if not known:
+            opening = partial(self._open, parts, above, below, respond)
+            self._when_heard_of(roster, below if above is None else [above, *below], opening)
             return
-        below = radix.children(place, len(roster.nodes))
-        self._when_heard_of(roster, below, partial(self._open, roster, parts, below, respond))
+        if any(roster.nodes[child] == conversation.node for child in below):
+            whole.link(conversation, above=False)
+        self._lookout.review(whole)
+        respond(True)
 
-    def _take_seats(self, roster: Roster) -> tuple[_Group, ...]:
+    def _take_seats(self, roster: Roster) -> tuple[Group, ...]:
         here = self._network.name
-        ours = [
-            (address, self._waiting.get(ticket))
-            for address, ticket in zip(roster.members, roster.tickets, strict=True)
-            if address.startswith(f"{here}/")
-        ]
-        seats = [seat for address, seat in ours if seat and seat.address == address]
-        parts = (_Group(roster.number, seats, roster), _Group(roster.number + 1, seats, roster))
-        for seat in seats:
+        ours = [rank for rank, each in enumerate(roster.members) if each.startswith(f"{here}/")]
+        same_life = roster.lives[roster.nodes.index(here)] == self._network.membership.me.ident
+        tickets = [roster.tickets[rank] for rank in ours] if same_life else []
+        ranks = {
+            seat: rank
+            for rank, seat in zip(ours, map(self._seats.get, tickets), strict=False)
+            if seat and seat.unseated and seat.address == roster.members[rank]
+        }
+        parts = tuple(Group(roster.number + local, list(ranks), roster) for local in (0, 1))
+        parts[0].orphaned = self._lookout.review
+        for seat in ranks:
             self._stop_waiting(seat)
-            seat.groups = parts
+            seat.groups, seat.unseated = parts, False
         for part in parts:
             self._groups.setdefault(part.number, part)  # a former local part may still be parting
-            if len(seats) < len(ours):
+            if len(ranks) < len(ours):
                 part.depart(Departure(0, f"a member on {here} gave up joining"))
+        self.successions.add(parts[0], ranks, tickets)
         return parts
 
     def _when_heard_of(self, roster: Roster, places: list[int], then: Callable[[], None]) -> None:
-        """The roster can outrun the news that one of its nodes has joined the cluster."""
-
-        def heard_of(place: int) -> bool:
-            member = self._network.membership.get(roster.nodes[place])
-            return member is not None and member.incarnation >= roster.incarnations[place]
+        def ready() -> bool:
+            return all(heard_of(self._network, roster, place) for place in places)
 
         def go_on() -> None:
             del self._postponed[alarm]
             then()
 
-        if all(map(heard_of, places)):
+        if ready():
             then()
             return
         alarm = Alarm(self._network.timers, go_on)
         alarm.within(self._network.peer_timeout)
-        self._postponed[alarm] = lambda: all(map(heard_of, places))
+        self._postponed[alarm] = ready
 
     def _open(
-        self, roster: Roster, parts: tuple[_Group, ...], below: list[int], respond: Respond
+        self, parts: tuple[Group, ...], above: int | None, below: list[int], respond: Respond
     ) -> None:
-        network, whole = self._network, parts[0]
+        """`above` is our parent if the roster came from elsewhere, as a successor's may."""
+        network, whole, roster = self._network, parts[0], parts[0].roster
         children = [roster.nodes[place] for place in below]
         for node in children:
             if error := network.obstacle(node):
@@ -239,9 +192,18 @@ class Groups:
         hand_down(network, roster, below, whole.departure, respond)
         for node in children:
             if network.state(node) in ALIVE:
-                whole.link(network.conversation(node))
+                whole.link(network.conversation(node), above=False)
+        if above is not None and (whole.departure is None or whole.departure.finished):
+            if isinstance(parent := reach(network, roster, above), Exception):
+                whole.depart(Departure(0, str(parent)))
+            else:
+                hand_to(parent, roster, whole.departure)
+                whole.link(parent, above=True)
+        self._lookout.review(whole)
+        outcome = [roster.number, roster.members, roster.direct, roster.epoch, roster.joined]
         for seat in whole.seats:
-            seat.formed([roster.number, roster.members, roster.direct])
+            seat.tally[tallies.WAITING] = whole.waiting
+            seat.formed(outcome)
         for part in parts:
             if part.departure is not None:
                 for seat in part.seats:
@@ -251,6 +213,34 @@ class Groups:
     def remind(self, seat: Seat, action: Callable[[], None]) -> None:
         seat.reminder = seat.reminder or Alarm(self._network.timers, action)
         seat.reminder.within(limits.REMINDER)
+
+    # Regrouping.
+
+    def heir_to(self, seat: Seat, formed: Callable[[Any], None]) -> Seat:
+        """Its seat in the successor. After a failure it gets the same ticket again, which a decree
+        that was accepted meanwhile may name."""
+        if not seat.heir_ticket or seat.heir_ticket in self._seats:
+            seat.heir_ticket = next(self._tickets)
+        heir = Seat(seat.heir_ticket, seat.name, Terms(0), seat.address, formed, seat.notify)
+        self._seats[heir.ticket] = heir
+        return heir
+
+    def regroup(self, seat: Seat, heir: Seat, min_size: int, patience: float | None) -> None:
+        """The member takes no further part in the group, so nobody may wait for it there."""
+        self._bid_farewell(seat, f"{seat.address} {_REGROUPS}")
+        if heir.unseated:
+            self.successions.wish(seat, heir, min_size, patience)
+
+    def _is_unseated(self, ticket: int) -> bool:
+        return ticket in self._seats and self._seats[ticket].unseated
+
+    def waiting(self, conversation: Conversation, number: Natural, joiners: Natural) -> None:
+        if number in self._groups:
+            self._lookout.hear(conversation, self._groups[number], joiners)
+
+    def _counted(self, group: Group, joiners: int) -> None:
+        group.count_joiners(joiners)
+        self.successions.joiners_changed(group.number)
 
     # What members ask about each other.
 
@@ -303,6 +293,8 @@ class Groups:
             tell(f"{member} has gone")
         elif follower in seat.cut_off:
             tell(seat.cut_off[follower])
+        elif seat.heir_ticket:
+            tell(f"{member} {_REGROUPS}")
         else:
             seat.followers.setdefault(follower, []).append(tell)
 
@@ -324,27 +316,36 @@ class Groups:
 
     def leave(self, seat: Seat, why: str) -> None:
         self._stop_waiting(seat)
+        seat.unseated = False
         if seat.reminder is not None:
             seat.reminder.cancel()
         name = seat.address.partition("/")[2]
         del self._seats[seat.ticket]
-        for follower in list(seat.followers):
-            self._tell_followers(seat, follower, f"{seat.address} {why}")
-        for group, finished in zip(seat.groups, seat.tally[tallies.FINISHED :], strict=False):
+        self.successions.leave(seat)
+        for group in seat.groups:
             del group.seats[seat]
-            group.depart(Departure(finished, f"{seat.address} {why}", seat.address))
+        self._bid_farewell(seat, f"{seat.address} {why}")
+        for group in seat.groups:
             for flow in self._flows.in_group(name, group.number):
                 group.loose_ends += 1
                 flow.when_stored(partial(self._mail_stored, group, seat.address))
+            if not group.seats:
+                self._lookout.review(group)
             self._tie_up(group)
 
-    def _mail_stored(self, group: _Group, sender: str, error: errors.DeliveryError | None) -> None:
+    def _bid_farewell(self, seat: Seat, why: str) -> None:
+        for follower in list(seat.followers):
+            self._tell_followers(seat, follower, why)
+        for local, group in enumerate(seat.groups):
+            group.depart(Departure(seat.tally[tallies.FINISHED + local], why, seat.address))
+
+    def _mail_stored(self, group: Group, sender: str, error: errors.DeliveryError | None) -> None:
         # A receiver that has gone, or whose conversation has ended, is news in its own right.
         if error is not None and not isinstance(error, errors.PeerLost):
             group.depart(Departure(0, f"{sender} had mail under way, and {error}", sender))
         self._tie_up(group)
 
-    def _tie_up(self, group: _Group) -> None:
+    def _tie_up(self, group: Group) -> None:
         group.loose_ends -= 1
         if not group.loose_ends:
             if self._groups.get(group.number) is group:

@@ -9,6 +9,7 @@ import struct
 from enum import IntEnum
 from typing import Any
 
+from rml.protocol.links.votes import Joiner, Standing, Vote
 from rml.protocol.shapes import Natural
 
 
@@ -21,6 +22,7 @@ class Call(IntEnum):
     JOIN, UNJOIN, FORMED, UNFIT, DEPARTED, BOWED_OUT, FOLLOW, ROLL_CALL = range(60, 68)
     TUNNEL_OPEN, TUNNEL_DATA, TUNNEL_CLOSE = range(70, 73)
     KNOCK, INTRODUCED, SAID, CHECK, ENDED = range(80, 85)
+    URGE, CANVASS, VOTE, STRUCK, SUPERSEDED, LOOK, WAITING, RECRUIT, RECRUITED = range(90, 99)
 
 
 # A "q" is a count of something, from 0 to FLOW_POSITION. A "Q" may be any word.
@@ -56,6 +58,10 @@ RESULTS: dict[int, Any] = {
     Call.FORMED: bool,
     Call.FOLLOW: str,
     Call.ROLL_CALL: list[str],
+    Call.URGE: bool,
+    Call.CANVASS: Standing | bool,
+    Call.VOTE: Vote | None,
+    Call.RECRUIT: list[Joiner],
     Call.TUNNEL_OPEN: None,
     Call.TUNNEL_DATA: None,
 }

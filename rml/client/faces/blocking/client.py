@@ -255,6 +255,10 @@ class Client(_Outlet, face.BaseClient):
         """Returns when `size` clients have asked for the same name."""
         return enter(self, timeout, self._engine.groups.join, name, size, rank, direct)
 
+    def join(self, name: str, timeout: Seconds = None) -> Group:
+        """Waits to be taken in by the next `regroup` of a group of that name."""
+        return enter(self, timeout, self._engine.groups.join_late, name)
+
     def world(self, timeout: Seconds = None, *, direct: bool = False) -> Group:
         """The group of the copies that `rml-cli run` started."""
         return enter(self, timeout, self._engine.groups.world, direct)

@@ -23,6 +23,13 @@ class Group(BaseGroup):
     def allgather(self, data: Data, timeout: Seconds = None) -> list[bytes]:
         return self._waiter.run[timeout, self._team.allgather, data]
 
+    def regroup(
+        self, *, min_size: int = 1, patience: Seconds = None, timeout: Seconds = None
+    ) -> "Group":
+        """Every living member calls it. Gives the next group: the survivors, then the joiners."""
+        terms = self._seat, self._team.local, min_size, patience
+        return enter(self._client, timeout, self._waiter.engine.groups.regroup, *terms)
+
 
 def enter(client: BaseClient, timeout: Seconds, *asking: Any) -> Group:
     """Every new group comes from here. `asking` is what gives its `Seat`, and the arguments."""

@@ -1,0 +1,1 @@
+"""Agreeing on the group that succeeds a group. `ballots` has the rules."""
