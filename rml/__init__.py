@@ -9,6 +9,7 @@ from collections.abc import Coroutine, Generator, Iterable
 from typing import TYPE_CHECKING, Any, overload
 
 from rml import limits
+from rml.address import NOBODY
 from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
 from rml.client.faces import blocking, thread_wait
 from rml.client.faces.blocking import Channel, Client, Conduit, Group, Region, Request
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "NOBODY",
     "AccessDenied",
     "Cancelled",
     "Channel",

@@ -11,6 +11,7 @@ Pattern = tuple[str | None, str | None]
 Key = tuple[int | None, str | None, str | None]  # tag, node, name; in a receive, None matches any
 
 EVERY_NODE = "*"  # as the target of a watch
+NOBODY = -(2**31)  # as a rank; far from any that a slip in arithmetic would give
 OWN_WATCH = "!"  # before a target that a client watches unasked, because a receive has named it
 
 _PART = re.compile(rf"[A-Za-z0-9._:-]{{1,{limits.NAME_LENGTH}}}")

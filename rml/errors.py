@@ -8,6 +8,8 @@ class Error(Exception):
 class Timeout(Error, TimeoutError):
     """A call's time ran out. A receive has lost nothing; a send has delivered nothing."""
 
+    missing: "list[int] | tuple[()]" = ()  # of a collective: the ranks known not to have come
+
 
 class DeliveryError(Error, ConnectionError):
     """Mail for `address` did not get through. The `unconfirmed` messages may have arrived."""

@@ -229,6 +229,7 @@ class Engine:
         if self.receiver.on_withdrawn(runs):
             for receive in self.receiver.mail.posted.all():
                 self.sources.check(receive, False)
+            self.groups.check_receives()
 
     def woken(self) -> None:
         """Reads the doorbells, and so learns if the daemon has gone."""

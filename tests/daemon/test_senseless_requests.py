@@ -36,6 +36,7 @@ VALUES = {  # by the name of the argument
     **dict.fromkeys(("after_mail", "more", "mismatch"), (False, True)),
     "keys": [[], [[None, None, None]], [[1, "a", "x"]]],
     "why": ["so"],
+    "seconds": [0.0, -1.0, float("nan"), float("inf")],
     "member": ["a/x", "b/y", "nowhere"],
     "terms": [
         [0],

@@ -3,6 +3,8 @@
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.regions_rig import PATIENCE
 
 
@@ -26,3 +28,17 @@ def form(clients, name):
     groups = together(lambda client: client.group(name, len(clients), PATIENCE), clients)
     clients.sort(key=lambda client: groups[0].members.index(client.address))
     return sorted(groups, key=lambda group: group.rank)
+
+
+@contextlib.contextmanager
+def members(nodes, name, direct=False):
+    """Groups whose ranks are in the order of `nodes`."""
+
+    def join(rank):
+        return clients[rank].group(name, len(clients), PATIENCE, rank=rank, direct=direct)
+
+    with attached(nodes) as clients:
+        yield together(join, range(len(clients)))
+
+
+both_ways = pytest.mark.parametrize("direct", [False, True], ids=["mail", "direct"])

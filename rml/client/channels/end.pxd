@@ -6,6 +6,7 @@ from rml.client.channels.line cimport Line
 
 @cython.final
 cdef class End:
+    cdef public bint of_group
     cdef readonly Line line
     cdef readonly object number, fate, site, introduction, opening
     cdef readonly bint sealed, closed, deserted, over

@@ -58,6 +58,7 @@ class End:
         self.line: Line | None = None
         self.site: Sequence[Any] | None = None  # where the endpoint is, between nodes
         self.sealed = self.closed = False
+        self.of_group = False  # whose own calls tell of its failure
         self.deserted = False  # the peer gave up before it was open, and may come again
         self.over = False  # it has let go of its wire, and told the daemon
         self.introduction, self.opening = _Introduction(session.agenda), _Opening(session.agenda)
@@ -187,7 +188,11 @@ class End:
 
     def untold(self) -> BaseException | None:
         lost = self.line is not None and self.line.outbox.has_lost()
-        return self.fate.error if lost and not (self.fate.told or self.closed) else None
+        return (
+            self.fate.error
+            if lost and not (self.fate.told or self.closed or self.of_group)
+            else None
+        )
 
     def unconfirmed(self) -> int:
         line = self.line

@@ -13,6 +13,7 @@ from rml.client.mail.receipts cimport Receipts
 cdef uint32_t ASK, TAKEN, CREDIT
 cdef int BY_TAG
 cdef Py_ssize_t UNASKED, WINDOW
+cdef int64_t _turns
 
 
 @cython.final
@@ -30,7 +31,7 @@ cdef class Receive(Asking):
     cdef Buffer buffer, into
     cdef Mail mail
     cdef Arrival arrival
-    cdef bint peek, borrows
+    cdef bint peek, borrows, roams
 
     cpdef hold(self)
     @cython.final
@@ -52,7 +53,8 @@ cdef class Inbox:
     cdef Receive _spare
     cdef dict _arrivals
     cdef Py_ssize_t _gathering
-    cdef int64_t _turns, _charged, _taken, _reported
+    cdef Crowd _crowd
+    cdef int64_t _charged, _taken, _reported
     cdef uint64_t _numbers
     cdef bint _ended
 
@@ -63,6 +65,10 @@ cdef class Inbox:
     cdef search(self, Receive receive)
     @cython.locals(receive=Receive)
     cdef _offer(self, Mail mail)
+    cdef Receive _taker(self, Mail mail)
+    cdef Posted _posted_with(self, Receive receive)
+    cpdef Mail oldest(self, uint64_t tag)
+    cpdef drop(self, Mail mail)
     @cython.locals(arrival=Arrival)
     cdef bint _match(self, Receive receive, Mail mail) except -1
     cdef _unlist(self, Mail mail)
@@ -96,3 +102,25 @@ cdef class Inbox:
     cdef end(self)
     @cython.locals(arrival=Arrival)
     cdef list receives(self)
+
+
+@cython.final
+cdef class Crowd:
+    cdef dict ranks
+    cdef Posted posted
+    cdef Agenda _agenda
+    cdef Inbox _own
+    cdef list _inboxes
+    cdef object _error
+    cdef Py_ssize_t _next, _open
+
+    cpdef add(self, Inbox inbox)
+    @cython.locals(inbox=Inbox, mail=Mail)
+    cdef search(self, Receive receive)
+    cdef thin(self)
+    @cython.locals(inbox=Inbox)
+    cpdef end(self, error)
+
+
+cpdef _deliver(Inbox inbox, uint64_t tag, Buffer payload)
+cpdef _search(Inbox inbox, Receive receive)

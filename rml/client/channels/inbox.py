@@ -8,11 +8,11 @@
 
 from typing import Any
 
-from rml import limits
+from rml import errors, limits
 from rml.client.channels.outbox import Fate
 from rml.client.channels.wire import Wire
 from rml.client.core.arguments import Buffer
-from rml.client.core.operation import Agenda
+from rml.client.core.operation import Agenda, unattached
 from rml.client.mail import queues
 from rml.client.mail.mail import Mail
 from rml.client.mail.matching import Asking, Backlog, Posted
@@ -24,6 +24,9 @@ ASK, TAKEN, CREDIT, BY_TAG = frames.ASK, frames.TAKEN, frames.CREDIT, queues.BY_
 UNASKED, WINDOW = limits.CHANNEL_UNASKED, limits.CHANNEL_WINDOW
 _FULL = ", which is full of others that nobody has received"
 _TOO_SMALL = "the buffer holds {} bytes, and the message has {}; it stays in the channel"
+_NO_ROOM = "this member has sent itself more than it may leave unreceived; receive some first"
+
+_turns = 0
 
 
 class Arrival:
@@ -47,12 +50,15 @@ class Receive(Asking):
     arrival: Arrival | None
     peek: bool
     borrows: bool
+    roams: bool  # it takes a message from any channel of a crowd
 
     @property
     def under_way(self) -> bool:
         return self.arrival is not None and not (self.held or self.finished)
 
     def awaited(self) -> str:
+        if self.roams and self.arrival is None:
+            return "a matching message"
         what = "a matching message" if self.arrival is None else "the rest of a message"
         full = _FULL if self.arrival is None and self.inbox.is_full() else ""
         return f"{what} on the channel to {self.source.address}{full}"
@@ -102,15 +108,18 @@ class Inbox:
         self._backlog, self._posted, self._receipts = Backlog(), Posted(), Receipts()
         self._arrivals: dict[int, Arrival] = {}
         self._gathering = 0  # receives that have one of those
-        self._numbers = self._turns = 0
+        self._numbers = 0
+        self._crowd: Crowd | None = None
         self._charged = self._taken = self._reported = 0  # of the window
         self._spare: Receive | None = None
         self._ended = False
 
     def wanted(self) -> int:
-        return self._posted.count + self._gathering
+        wanted = self._posted.count + self._gathering
+        return wanted if self._crowd is None else wanted + self._crowd.posted.count
 
     def post(self, by_tag: bool, tag: int, into: object, copy: bool, peek: bool) -> Receive:
+        global _turns
         receive, self._spare = self._spare, None
         if receive is None:
             receive = Receive.__new__(Receive)
@@ -122,7 +131,7 @@ class Inbox:
         receive.shape, receive.tag, receive.source = BY_TAG if by_tag else 0, tag, self._peer
         receive.borrows, receive.peek, receive.moved = not copy, peek, False
         receive.finished = receive.transferred = 0
-        receive.turn = self._turns = self._turns + 1
+        receive.turn = _turns = _turns + 1
         return receive
 
     def reuse(self, receive: Receive) -> None:
@@ -131,6 +140,9 @@ class Inbox:
         self._spare = None if self._ended else receive
 
     def search(self, receive: Receive) -> None:
+        if receive.roams and self._crowd is not None:
+            self._crowd.search(receive)
+            return
         mail = self._backlog.oldest(receive.shape, receive.tag, self._peer)
         if mail is not None:
             self._match(receive, mail)
@@ -141,16 +153,36 @@ class Inbox:
 
     def _offer(self, mail: Mail) -> None:
         """Matches it with a receive that waits, or keeps it."""
-        while (receive := self._posted.earliest(mail)) is not None:
-            self._posted.remove(receive)
-            if self._match(receive, mail):  # type: ignore[arg-type]
+        while (receive := self._taker(mail)) is not None:
+            self._posted_with(receive).remove(receive)
+            if self._match(receive, mail):
                 return
         mail.own()
         self._backlog.add(mail)
 
+    def _taker(self, mail: Mail) -> Receive | None:
+        receive = self._posted.earliest(mail)
+        if self._crowd is not None:
+            other = self._crowd.posted.earliest(mail)
+            if other is not None and (receive is None or other.turn < receive.turn):
+                receive = other
+        return receive  # type: ignore[return-value]
+
+    def _posted_with(self, receive: Receive) -> Posted:
+        return self._crowd.posted if receive.roams and self._crowd is not None else self._posted
+
+    def oldest(self, tag: int) -> Mail | None:
+        return self._backlog.oldest(BY_TAG, tag, self._peer)
+
+    def drop(self, mail: Mail) -> None:
+        """A whole one."""
+        self._unlist(mail)
+        self._give_credit(mail)
+
     def _match(self, receive: Receive, mail: Mail) -> bool:
         """True if the receive takes the message."""
         arrival = self._arrivals.get(mail.number) if self._arrivals else None
+        receive.inbox, receive.source = self, self._peer
         if arrival is not None and self._ended:
             receive.fail(self.fate.copy())
         elif receive.peek:
@@ -186,12 +218,16 @@ class Inbox:
         self._give_credit(mail)
 
     def _finish(self, receive: Receive, mail: Mail) -> None:
-        if receive.into is not None or receive.peek:
-            receive.result = self._receipts.envelope(self._peer.address, mail.tag, mail.size, 0)
+        source, data = self._peer.address, None
+        if receive.into is None and not receive.peek:
+            data = memoryview(mail.data) if receive.borrows else mail.data  # type: ignore[arg-type]
+        if self._crowd is not None:
+            ranks = self._crowd.ranks
+            receive.result = self._receipts.from_member(ranks, source, mail.tag, mail.size, data)
+        elif data is None:
+            receive.result = self._receipts.envelope(source, mail.tag, mail.size, 0)
         else:
-            data: Any = mail.data
-            data = memoryview(data) if receive.borrows else data
-            receive.result = self._receipts.message(self._peer.address, mail.tag, data, 0)
+            receive.result = self._receipts.message(source, mail.tag, data, 0)
         receive._conclude()
 
     def put_back(self, mail: Mail, receive: Receive) -> None:
@@ -202,7 +238,7 @@ class Inbox:
     def unpost(self, receive: Receive) -> None:
         arrival = receive.arrival
         if arrival is None:
-            self._posted.remove(receive)
+            self._posted_with(receive).remove(receive)
             return
         self._unbind(arrival)
         if receive.into is not None:
@@ -357,10 +393,12 @@ class Inbox:
             if receive is not None:
                 self._unbind(arrival)
                 self._backlog.add(arrival.mail)
-                receive.fail(self.fate.copy())
+                self.search(receive) if receive.roams else receive.fail(self.fate.copy())
         for receive in self._posted.all():
             self._posted.remove(receive)
             receive.fail(self.fate.copy())
+        if self._crowd is not None:
+            self._crowd.thin()
 
     def receives(self) -> list[Receive]:
         """Those that are unfinished."""
@@ -369,3 +407,75 @@ class Inbox:
             if arrival.receive is not None:
                 receives.append(arrival.receive)
         return receives
+
+
+class Crowd:
+    """The inboxes of a group's channels, and the receives that take a message from any of them."""
+
+    def __init__(
+        self, agenda: Agenda, own: Source, ranks: dict[str, int], deserted: BaseException
+    ) -> None:
+        self.ranks, self.posted = ranks, Posted()
+        self._agenda, self._error = agenda, deserted
+        nowhere = Wire()
+        nowhere.mute = True
+        self._own = Inbox(agenda, nowhere, Fate(own.address), own)
+        self._inboxes: list[Inbox] = []
+        self._next = 0  # so that each sender gets its turn
+        self._open = 0 if len(ranks) == 1 else -1  # a member on its own is never deserted
+        self.add(self._own)
+
+    def add(self, inbox: Inbox) -> None:
+        inbox._crowd = self
+        self._inboxes.append(inbox)
+        self._open += not inbox._ended
+
+    def loop_back(self, tag: int, data: bytes) -> None:
+        """A message to this member itself."""
+        own, payload = self._own, Buffer()
+        payload.hold(data)
+        held = [mail.size for mail in own._backlog.all()] if payload.size > UNASKED else []
+        if own.is_full() or sum(held) > limits.GROUP_EARLY:
+            raise errors.Error(_NO_ROOM)
+        self._agenda.whole(_deliver, own, tag, payload)
+
+    def receive(self, tag: int | None, into: object, copy: bool, roams: bool) -> Receive:
+        """From anyone if it roams, or else from this member itself."""
+        receive = self._own.post(tag is not None, tag or 0, into, copy, False)
+        receive.roams = roams
+        receive.enlist()
+        self._agenda.whole(_search, self._own, receive)
+        return receive
+
+    def search(self, receive: Receive) -> None:
+        for _ in range(len(self._inboxes)):
+            inbox = self._inboxes[self._next]
+            self._next = (self._next + 1) % len(self._inboxes)
+            mail = inbox._backlog.oldest(receive.shape, receive.tag, inbox._peer)
+            if mail is not None and not (inbox._ended and mail.number in inbox._arrivals):
+                inbox._match(receive, mail)
+                return
+        if self._open:
+            self.posted.add(receive)
+        else:
+            receive.fail(unattached(self._error))
+
+    def thin(self) -> None:
+        self._open -= 1
+        for receive in () if self._open else self.posted.all():
+            receive.cancel(unattached(self._error))
+
+    def end(self, error: BaseException) -> None:
+        for inbox in self._inboxes:
+            for receive in inbox.receives():
+                receive.cancel(unattached(error))
+        for receive in self.posted.all():
+            receive.cancel(unattached(error))
+
+
+def _deliver(inbox: Inbox, tag: int, payload: Buffer) -> None:
+    inbox.on_message(tag, payload)
+
+
+def _search(inbox: Inbox, receive: Receive) -> None:
+    inbox.search(receive)

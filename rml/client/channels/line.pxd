@@ -20,6 +20,7 @@ cdef class Line:
     cdef readonly Outbox outbox
     cdef readonly uint64_t heard
     cdef readonly bint ready, closed, exhausted
+    cdef public bint reads_on_send
     cdef public object after_step
     cdef Session _session
     cdef Poller _poller

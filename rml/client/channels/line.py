@@ -40,6 +40,7 @@ class Line:
         self.heard = 0  # frames
         self.ready = False  # the other end has heard us, and we it
         self.closed = False
+        self.reads_on_send = True  # if not, the next message may yet find its receive
         self.exhausted = False  # the latest step read all that there was
         self.after_step: Callable[[], None] | None = None  # while it opens or ends
         self._session, self._poller, self._fate, self._checks = session, poller, fate, Checks()
@@ -56,10 +57,12 @@ class Line:
         self._poller.heat(self.wire)
         try:
             self.outbox.start(send)
+            if not (send.finished or self.reads_on_send):
+                self.outbox.push()
         except Exception as error:
             self._break(error)
             raise self._fate.tell() from None
-        if not send.finished:
+        if not send.finished and self.reads_on_send:
             self.advance()
         return send
 

@@ -45,7 +45,7 @@ class Channels:
         except OSError as error:
             raise errors.Error(f"cannot open a channel: {error.strerror}") from None
         end = End(session, self.poller, number, Source(node, name), hatch)
-        self.ends[number] = end
+        self.ends[number], end.of_group = end, group != 0
         session.tell(
             Command.CHANNEL, number, node, name, 0 if hatch is None else hatch.inode, group
         )
@@ -145,7 +145,8 @@ class Channels:
     def flush(self) -> Steps[None]:
         yield from self.drain()
         for end in list(self.ends.values()):
-            yield from end.flushing(False)
+            if not end.of_group:
+                yield from end.flushing(False)
 
     def unconfirmed(self) -> int:
         return sum([end.unconfirmed() for end in self.ends.values()])

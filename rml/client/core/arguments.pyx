@@ -83,6 +83,15 @@ def integer(value, what, least=0, most=2**64 - 1):
     return number
 
 
+def one_for_each(parts, members):
+    if isinstance(parts, (str, bytes, bytearray, dict, set)) or not hasattr(parts, "__iter__"):
+        raise TypeError(f"expected a list with a part for each rank, not {type(parts).__name__}")
+    parts = list(parts)
+    if len(parts) != members:
+        raise ValueError(f"there are {len(parts)} parts for {members} members")
+    return parts
+
+
 @cython.final
 @cython.no_gc
 cdef class Buffer:
@@ -287,6 +296,16 @@ def span(target):
     cdef Layout layout = layout_of(target)
     layout.check_writable()
     return view_type(layout) if layout.in_one_piece() else None
+
+
+def size(buffer, writable=False):
+    """In bytes, of one that can be sent, or else filled."""
+    cdef Buffer held = Buffer.__new__(Buffer)
+    if writable:
+        held.hold_writable(buffer)
+    else:
+        held._hold_next(buffer)
+    return held.size
 
 
 def fill(target, data):

@@ -192,6 +192,14 @@ class Operation:
         if not self.cancel(error):
             self.fail(error)
 
+    def missing(self) -> list[int] | None:
+        """For a time-out."""
+        return None
+
+    def last_query(self, round_: int, seconds: float) -> "Operation | None":
+        """Time is up, after so long. What to ask the daemon in place of an echo."""
+        return None
+
     def worth_an_echo(self, round_: int) -> bool:
         """Time is up. Whether the daemon's prompt answer might still finish this."""
         return not round_

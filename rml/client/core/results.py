@@ -15,9 +15,18 @@ class Envelope(NamedTuple):
         """As a Message's. It is no field, as programs unpack an envelope into three."""
         return 0
 
+    @property
+    def rank(self) -> int | None:
+        """Likewise."""
+        return None
+
 
 class EnvelopeAfterGap(Envelope):
     missed = 0
+
+
+class EnvelopeWithRank(Envelope):
+    rank = 0
 
 
 class Event(NamedTuple):

@@ -18,9 +18,7 @@ class BaseChannel:
 
     __slots__ = "__dict__", "__weakref__", "_receive", "_send"
 
-    def __init__(self, client: BaseClient, peer: str, timeout: Seconds) -> None:
-        self._seconds = arguments.seconds(timeout)
-        self._deadline = monotonic() + self._seconds + _SLACK
+    def __init__(self, client: BaseClient, peer: str) -> None:
         self._place = address.split(peer, client.node)
         self.peer = "/".join(self._place)
         self._client, self._waiter, self._channels = client, client._waiter, client._engine.channels
@@ -34,26 +32,6 @@ class BaseChannel:
         weakref.finalize(self, self._waiter.soon, self._channels.abort, self._number).atexit = False
         begin = self._client._engine.open_channel
         self._end: End = self._waiter.call[begin, self._number, *self._place, bool(single_copy)]
-
-    def _time_left(self) -> float:
-        return min(max(self._deadline - monotonic(), 0), self._seconds)
-
-    def _connect(self) -> None:
-        """Once the ends are introduced."""
-        site, within, connect = self._end.site, self._waiter.within, self._channels.connect
-        if site is not None and not within(connect, self._end, None):
-            try:
-                from rml.client.channels.fabric import Exchange  # only this loads libfabric
-
-                assert self._channels.poller is not None
-                exchange = Exchange(site, self._channels.poller, self._client._session.shielded)
-            except (errors.Error, OSError) as error:
-                within(self._end.break_off, str(error))
-            else:
-                try:
-                    within(connect, self._end, exchange)
-                finally:
-                    within(exchange.close_if_spare)
 
     def _opened(self) -> None:
         line = self._end.line
@@ -79,3 +57,32 @@ class BaseChannel:
     def _raise_untold(self) -> None:
         if self._end.untold() is not None:
             raise self._end.fate.tell()
+
+
+def connect(client: BaseClient, end: End) -> None:
+    """Once the ends are introduced."""
+    channels, within = client._engine.channels, client._waiter.within
+    if end.site is not None and not within(channels.connect, end, None):
+        try:
+            from rml.client.channels.fabric import Exchange  # only this loads libfabric
+
+            assert channels.poller is not None
+            exchange = Exchange(end.site, channels.poller, client._session.shielded)
+        except (errors.Error, OSError) as error:
+            within(end.break_off, str(error))
+        else:
+            try:
+                within(channels.connect, end, exchange)
+            finally:
+                within(exchange.close_if_spare)
+
+
+class Deadline:
+    """One time-out for a call that waits several times."""
+
+    def __init__(self, timeout: Seconds) -> None:
+        self._seconds = arguments.seconds(timeout)
+        self._end = monotonic() + self._seconds + _SLACK
+
+    def left(self) -> float:
+        return min(max(self._end - monotonic(), 0), self._seconds)

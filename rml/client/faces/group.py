@@ -11,7 +11,10 @@ class BaseGroup:
         self._client, self._waiter = client, client._waiter
         self._seat = seat
         self._team = seat.member.teams[local]
+        self._by_rank = seat.member.by_rank[local]
+        self._run, self._hold = self._waiter.run, self._waiter.hold
         self.name = seat.name
+        self.direct = seat.member.direct and not local
         self.rank = self._team.rank
         self.size = len(self._team.members)
         self.members = list(self._team.members)

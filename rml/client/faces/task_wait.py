@@ -233,7 +233,7 @@ class Waiter(BaseWaiter):
     async def _wait(self, operation: Operation, seconds: float) -> None:
         await _sleep([self], [operation], seconds)
         if not operation.finished:
-            chances = self.last_chances(operation)
+            chances = self.last_chances(operation, seconds)
             while (query := self.within(next, chances, None)) is not None:
                 await _sleep([self], [operation, query], limits.GRACE)
 

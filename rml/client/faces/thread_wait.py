@@ -189,7 +189,7 @@ class Waiter(BaseWaiter):
 
     def _wait(self, operation: Operation, seconds: float) -> None:
         if not self._until([operation], seconds):
-            for query in self.last_chances(operation):
+            for query in self.last_chances(operation, seconds):
                 self._until([operation, query], limits.GRACE)
 
     def _until(self, operations: list[Operation], seconds: float) -> bool:

@@ -244,18 +244,21 @@ class BaseWaiter:
         self.look_for_signals()
         return operation.collect()
 
-    def last_chances(self, operation: Operation) -> Iterator[Operation]:
+    def last_chances(self, operation: Operation, seconds: float) -> Iterator[Operation]:
         """Once time is up: what to wait for, each for limits.GRACE, as long as that may help."""
-        yield from self._queries(operation)
+        yield from self._queries(operation, seconds)
         patience = limits.STREAM_PATIENCE if operation.moved else 1
         while operation.under_way and patience:
             before = operation.transferred
             yield operation
             patience = limits.STREAM_PATIENCE if operation.transferred > before else patience - 1
 
-    def _queries(self, operation: Operation) -> Iterator[Operation]:
+    def _queries(self, operation: Operation, seconds: float) -> Iterator[Operation]:
         for round_ in count():
-            if operation.finished or not (query := self._query(operation, round_)):
+            if operation.finished:
+                return
+            query = operation.last_query(round_, seconds) or self._query(operation, round_)
+            if query is None:
                 return
             before = None
             while not (query.finished or operation.finished):
@@ -319,4 +322,7 @@ class Choice:
 
 
 def _timed_out(operation: Operation, seconds: float) -> errors.Timeout:
-    return errors.Timeout(f"waited {seconds:g} s for {operation.awaited()}")
+    timeout = errors.Timeout(f"waited {seconds:g} s for {operation.awaited()}")
+    if (missing := operation.missing()) is not None:
+        timeout.missing = missing
+    return timeout

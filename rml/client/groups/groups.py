@@ -12,11 +12,13 @@ from rml.formats import records, tallies
 from rml.formats.notes import Command
 
 if TYPE_CHECKING:  # loaded by the first `join`, to keep `import rml` quick
-    from rml.client.groups.team import Member, Team
+    from rml.client.groups.collectives.team import Team
+    from rml.client.groups.member import Member
 
 _TOO_LARGE_FOR_CHANNELS = (
     f"a direct group may have {limits.DIRECT_GROUP_SIZE} members, as each has channels to all"
 )
+_SPLIT = "split-{:x}-{}-{}"  # the group, the collective, and the first member
 _TAKEN_IN = "a regroup to take this client into the group"
 _LEFT_ALREADY = "this member has left the group; after a regroup, use the group that it returned"
 
@@ -100,10 +102,24 @@ class Groups:
         self._check_room()
         if any(seat.name == name and not seat.finished for seat in self._seats.values()):
             raise ValueError(f"this client is already joining the group {name!r}")
+        return self._take_seat(name, f"{what} {name!r}", terms)
+
+    def _take_seat(self, name: str, what: str, terms: tuple[object, ...]) -> Seat:
         member = self._new_member()
-        self._seats[member.seat] = Seat(self, member, name, f"{what} {name!r}")
+        self._seats[member.seat] = Seat(self, member, name, what)
         self._session.tell(Command.JOIN, member.seat, member.slot, name, terms)
         return self._seats[member.seat]
+
+    def split(self, seat: Seat, local: bool, color: object, key: object) -> Operation:
+        """Its result is our seat in the new group, if we have one."""
+        team, direct = seat.member.teams[local], seat.member.direct and not local
+
+        def join(serial: int, first: int, size: int, rank: int) -> Seat:
+            name = self._session.shielded(_SPLIT.format, team.number, serial, first)
+            return self._take_seat(name, "the split", (size, 0, rank, direct, False))
+
+        self._check_room()
+        return team.split(color, key, join)
 
     def regroup(self, seat: Seat, local: bool, min_size: object, patience: object) -> Seat:
         if local:
@@ -122,6 +138,7 @@ class Groups:
             enough = f", and for {least} members in all" if least > 1 else ""
             heir.what = f"the living members of the group {seat.name!r} to call regroup{enough}"
             terms = member.seat, member.slot, least, seconds
+            seat.member.end_messages("this member has called regroup")
             self._session.tell(Command.REGROUP, seat.member.seat, *terms)
         return heir
 
@@ -135,7 +152,7 @@ class Groups:
         return seat.member.tally[tallies.WAITING] if seat.member.seat in self._seats else 0
 
     def _new_member(self) -> "Member":
-        from rml.client.groups.team import Member
+        from rml.client.groups.member import Member
 
         slot = self._free_slots.pop() if self._free_slots else len(self._seats)
         return Member(self._post, next(self._numbers), slot)
@@ -176,6 +193,10 @@ class Groups:
             heir.former = None
             heir.cancel(self._session.shielded(errors.PeerLost, _LEFT_ALREADY))
             self.leave(heir)
+
+    def check_receives(self) -> None:
+        for seat in self._seats.values():
+            seat.member.check_receives()
 
     # What the daemon says.
 

@@ -1,4 +1,8 @@
-"""The mail of collectives, which has a lane of its own that all of a member's groups share."""
+"""The mail of groups, which has a lane of its own that all of a member's groups share.
+
+A *context* keeps apart the collectives, or the messages by rank, of one group. It is a number, as
+text, which stands in a source where the node would.
+"""
 
 from rml import limits
 from rml.client.core.session import Session
@@ -6,14 +10,9 @@ from rml.client.groups.world import Launcher
 from rml.client.mail.lane import Receive
 from rml.client.mail.mail import Mail
 from rml.client.mail.matching import Backlog
-from rml.client.mail.queues import Source
+from rml.client.mail.queues import BY_NODE, Source
 from rml.client.mail.receiving import Receiver
 from rml.client.mail.sending import Sender
-
-
-def tags_of(team: int) -> tuple[int, int]:
-    """For a team's heads, and for the parts that follow them."""
-    return team << 1, team << 1 | 1
 
 
 class Post:
@@ -21,16 +20,17 @@ class Post:
         self.session = session
         self.sender = sender
         self.launcher = Launcher(sender, session.life)
-        self.broken: set[int] = set()  # the numbers of such teams, until we leave them
-        self._left: dict[int, None] = {}  # those of the latest teams that we have left
+        self.broken: set[str] = set()  # the contexts of such collectives, until we leave them
         self._receiver = receiver
         self._lane = receiver.group
 
-    def receive(self, tag: int, source: Source) -> Receive:
-        receive = self._lane.prepare(True, tag, source, None)
+    def receive(self, tag: int | None, source: Source, into: object, copy: bool) -> Receive:
+        receive = self._lane.prepare(tag is not None, tag or 0, source, into)
+        receive.borrows = not copy
         self.session.agenda.whole(self._receiver.post, receive)
-        if not receive.finished and (self._left or self.broken):
-            self._sweep()
+        if self.broken and not receive.finished:
+            for context in self.broken:
+                self._sweep(context)
         return receive
 
     def arrived(self) -> Backlog | None:
@@ -39,23 +39,33 @@ class Post:
         backlog = self._lane.backlog
         return backlog if backlog.count and not self.session.paused() else None
 
+    def unreceived(self, context: str) -> list[Mail]:
+        backlog = self.arrived()
+        return [] if backlog is None else backlog.matching(BY_NODE, 0, Source(context, None))
+
+    def waiting(self, source: Source) -> list[Receive]:
+        """The receives that name it or one of it, once they have seen all that has come."""
+        self._receiver.pull(True)
+        return self._lane.posted.naming(source)
+
+    def gathering(self, context: str) -> list[Receive]:
+        return [each for each in self._lane.gatherers.values() if each.source.node == context]
+
     def drop(self, mail: Mail) -> None:
         self._lane.backlog.remove(mail)
         self._receiver.takings.mark(mail)
 
-    def leave(self, team: int, in_mid_call: bool) -> None:
-        self.broken.discard(team)
-        self._left[team] = None
-        if len(self._left) > limits.GROUPS:
-            del self._left[next(iter(self._left))]
-        self.sender.retire_routes(team)
-        if in_mid_call:  # large parts may be waiting for it
-            self._receiver.pull(True)
-            self._sweep()
+    def leave(self, context: str) -> None:
+        self.broken.discard(context)
+        self._sweep(context)
+        left = self._receiver.left_groups
+        left[context] = None
+        if len(left) > 4 * limits.GROUPS:
+            del left[next(iter(left))]
+        self.sender.retire_routes(int(context))
 
-    def _sweep(self) -> None:
-        """Drops what was sent for collectives that will never finish, to keep the lane clear."""
-        for mail in self._lane.backlog.all():
-            team = mail.tag >> 1
-            if team in self._left or team in self.broken:
+    def _sweep(self, context: str) -> None:
+        """Drops what nobody will receive, to keep the lane clear. A stream's sender ends that."""
+        for mail in self.unreceived(context):
+            if not mail.streamed():
                 self.drop(mail)

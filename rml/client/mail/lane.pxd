@@ -20,8 +20,8 @@ cdef class Receive(Asking):
     cdef readonly Stream stream
     cdef readonly Buffer into
     cdef Buffer buffer
-    cdef public bint postponed
-    cdef bint peek, borrows, unowned, taken_on_sight
+    cdef public bint postponed, borrows
+    cdef bint peek, unowned, taken_on_sight
 
     cpdef hold(self)
     cpdef noticed(self)

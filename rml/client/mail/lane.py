@@ -1,5 +1,5 @@
 # cython: nonecheck=False, overflowcheck=False
-"""Where receives meet mail. The user's mail has one lane, and that of collectives another."""
+"""Where receives meet mail. The user's mail has one lane, and that of groups another."""
 
 from functools import partial
 from typing import Any
@@ -288,15 +288,20 @@ class Lane:
             self.await_collection(receive, mail)
 
     def _receipt(self, receive: Receive, mail: Mail) -> object:
-        if receive.into is not None or receive.peek:
-            return self._receipts.envelope(mail.source.address, mail.tag, mail.size, mail.missed)
-        mail.own()
-        data: Any = mail.data
-        if receive.borrows:
-            data = memoryview(data)
-        elif type(data) is not bytes:  # borrowed for a receive that was interrupted
-            data = bytes(data)
-        return self._receipts.message(mail.source.address, mail.tag, data, mail.missed)
+        data: Any = None
+        if receive.into is None and not receive.peek:
+            mail.own()
+            data = mail.data
+            if receive.borrows:
+                data = memoryview(data)
+            elif type(data) is not bytes:  # borrowed for a receive that was interrupted
+                data = bytes(data)
+        ranks, source = receive.source.ranks, mail.source
+        if ranks is not None:
+            return self._receipts.from_member(ranks, source.name, mail.tag, mail.size, data)
+        if data is None:
+            return self._receipts.envelope(source.address, mail.tag, mail.size, mail.missed)
+        return self._receipts.message(source.address, mail.tag, data, mail.missed)
 
     def await_collection(self, receive: Receive, mail: Mail) -> None:
         self.takings.await_collection(mail)

@@ -30,6 +30,8 @@ cdef class Backlog:
     cpdef add(self, Mail mail)
     cdef _index(self, Mail mail, int shape)
     @cython.locals(mail=Mail)
+    cdef _index_all(self, int shape)
+    cpdef list matching(self, int shape, uint64_t tag, Source source)
     cdef Mail _first(self, int shape, uint64_t tag, Source source)
     @cython.locals(near=Mail)
     cpdef Mail oldest(self, int shape, uint64_t tag, Source source)

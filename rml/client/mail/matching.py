@@ -51,11 +51,18 @@ class Backlog:
         tag = mail.number if shape == _BY_NUMBER else mail.tag
         mail.place = self._queues.add(mail, shape, tag, mail.source, mail.number, mail.place)
 
-    def _first(self, shape: int, tag: int, source: Source) -> Mail | None:
+    def _index_all(self, shape: int) -> None:
         if not self._indexed >> shape & 1:
             self._indexed |= 1 << shape
             for mail in self.all():
                 self._index(mail, shape)
+
+    def matching(self, shape: int, tag: int, source: Source) -> list[Mail]:
+        self._index_all(shape)
+        return self._queues.all(shape, tag, source)
+
+    def _first(self, shape: int, tag: int, source: Source) -> Mail | None:
+        self._index_all(shape)
         return self._queues.first(shape, tag, source)  # type: ignore[no-any-return]
 
     def oldest(self, shape: int, tag: int, source: Source) -> Mail | None:

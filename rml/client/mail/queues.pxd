@@ -17,6 +17,7 @@ cdef class Source:
     cdef readonly str node, name, address
     cdef readonly int shape
     cdef public long vouched
+    cdef public dict ranks
     cdef uint64_t _node_hash, _name_hash
 
     cdef bint agrees(self, Source other, int shape) noexcept

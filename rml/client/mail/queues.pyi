@@ -11,6 +11,7 @@ class Source:
     address: str
     shape: int
     vouched: int
+    ranks: dict[str, int] | None  # by address, if it is for a receive by rank
     def __init__(self, node: str | None, name: str | None) -> None: ...
     def agrees(self, other: Source, shape: int) -> bool: ...
 

@@ -10,3 +10,4 @@ cdef class Receipts:
 
     cdef message(self, str source, uint64_t tag, data, uint32_t missed)
     cdef envelope(self, str source, uint64_t tag, Py_ssize_t size, uint32_t missed)
+    cdef from_member(self, dict ranks, str source, uint64_t tag, Py_ssize_t size, data)

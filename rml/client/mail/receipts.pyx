@@ -12,6 +12,10 @@ cdef extern from "Python.h":
     object allocate "PyType_GenericAlloc"(void *kind, Py_ssize_t items)
     int PyTuple_SetItem(items, Py_ssize_t index, item) except -1
 
+cdef extern from "message.h":
+    ctypedef struct MessageFields "Message":
+        int rank
+
 cdef object Message = _native.Message
 cdef object Envelope = results.Envelope
 
@@ -42,3 +46,13 @@ cdef class Receipts:
             self._envelope = tuple_of(Envelope, source, tag, size)
             self._source, self._tag, self._size = source, tag, size
         return self._envelope
+
+    cdef from_member(self, dict ranks, str source, uint64_t tag, Py_ssize_t size, data):
+        """An envelope if there is no `data`."""
+        if data is None:
+            envelope = tuple_of(results.EnvelopeWithRank, source, tag, size)
+            envelope.rank = ranks[source]
+            return envelope
+        message = message_of(Message, source, tag, data, 0)
+        (<MessageFields *><void *>message).rank = ranks[source]
+        return message

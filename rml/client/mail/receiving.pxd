@@ -20,6 +20,7 @@ cdef class Receiver:
     cdef readonly Takings takings
     cdef readonly Lane mail, group
     cdef readonly tuple lanes
+    cdef readonly dict left_groups
     cdef Session _session
     cdef Port _port
     cdef Checks _checks

@@ -25,6 +25,7 @@ class Receiver:
         self.mail = Lane(session, self.takings, hands_back=True)
         self.group = Lane(session, self.takings, hands_back=False)
         self.lanes = self.mail, self.group
+        self.left_groups: dict[str, None] = {}  # the latest contexts whose mail nobody wants
         self._session = session
         self._port = session.port
         self._checks = Checks()
@@ -148,7 +149,13 @@ class Receiver:
         port, left = self._port, _A_RINGFUL
         while left and (everything or self._hungry()) and port.peek():
             left -= 1
-            (self.group if port.kind & _GROUP_MAIL else self.mail).offer(self._head())
+            mail = self._head()
+            if not port.kind & _GROUP_MAIL:
+                self.mail.offer(mail)
+            elif mail.source.node not in self.left_groups or mail.streamed():
+                self.group.offer(mail)
+            else:
+                self.takings.mark(mail)
             port.skip()
 
     def _tell_wants(self) -> None:
@@ -168,8 +175,15 @@ class Receiver:
             self._session.tell(Command.REAP)
 
     def _take_in_early_group_mail(self) -> None:
-        """Each group runs only a little ahead, but many together can fill their lane."""
+        """So that what nobody receives yet does not keep out what is awaited."""
+        room = limits.GROUP_EARLY
         for mail in self.group.backlog.all():
+            if mail.streamed():
+                continue
+            if int(mail.source.node or 0) & records.BY_RANK:  # a collective limits itself
+                room -= mail.size + limits.BATCH_OVERHEAD
+                if room < 0:
+                    continue
             if mail.description is not None and (data := self._port.gather(mail.description, None)):
                 mail.keep(data)
             self.takings.mark(mail)

@@ -237,14 +237,17 @@ class Sender:
     # Flushing.
 
     def _unsettled(self, to: Address | None) -> list[Route]:
-        """Of the user's mail."""
+        """Of the user's mail, and messages by rank."""
         unsettled = []
         for routes in [self._busy.get(to, {})] if to else list(self._busy.values()):
             for route in list(routes):
                 if route.settled():
                     route.busy = False
                     _strike(self._busy, route.destination[:2], route)
-                elif route.destination.lane == records.MAIL:
+                elif (
+                    route.destination.lane == records.MAIL
+                    or route.destination.group & records.BY_RANK
+                ):
                     unsettled.append(route)
         return unsettled
 

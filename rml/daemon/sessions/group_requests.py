@@ -95,8 +95,10 @@ class GroupRequests(ChannelRequests):
             raise ValueError("it follows too many members")
         self._groups.follow(self._seats[number], member, gone)
 
-    def do_roll_call(self, respond: Respond, group: Natural, serial: Natural) -> None:
-        self._groups.call_roll(None, respond, group, serial, limits.ROLL_CALL)
+    def do_roll_call(
+        self, respond: Respond, group: Natural, serial: Natural, seconds: float
+    ) -> None:
+        self._groups.call_roll(None, respond, group, serial, seconds)
 
     def do_leave(self, number: Natural, tally: tallies.Tally) -> None:
         """The client may have given its slot to another seat by now."""

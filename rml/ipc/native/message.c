@@ -4,13 +4,18 @@
 #include "message.h"
 
 static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"source", "tag", "data", "missed", NULL};
+    static char *names[] = {"source", "tag", "data", "missed", "rank", NULL};
     PyObject *source, *data;
     unsigned long long tag;
     unsigned int missed = 0;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "UKS|I", names, &source, &tag, &data, &missed))
+    int rank = -1;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "UKS|Ii", names, &source, &tag, &data, &missed,
+                                     &rank))
         return NULL;
-    return message_of((PyObject *)type, source, tag, data, missed);
+    PyObject *message = message_of((PyObject *)type, source, tag, data, missed);
+    if (message)
+        ((Message *)message)->rank = rank;
+    return message;
 }
 
 static void message_dealloc(Message *self) {
@@ -27,8 +32,8 @@ static PyObject *message_repr(Message *self) {
 }
 
 static PyObject *message_reduce(Message *self, PyObject *Py_UNUSED(unused)) {
-    return Py_BuildValue("O(OKNI)", Py_TYPE((PyObject *)self), self->source, self->tag,
-                         PyBytes_FromObject(self->data), self->missed);
+    return Py_BuildValue("O(OKNIi)", Py_TYPE((PyObject *)self), self->source, self->tag,
+                         PyBytes_FromObject(self->data), self->missed, self->rank);
 }
 
 static PyObject *message_obj(Message *self, PyObject *args, PyObject *keywords) {
@@ -41,6 +46,14 @@ static PyObject *message_obj(Message *self, PyObject *args, PyObject *keywords) 
     Py_XDECREF(codec);
     return result;
 }
+
+static PyObject *message_rank(Message *self, void *Py_UNUSED(unused)) {
+    return self->rank < 0 ? Py_NewRef(Py_None) : PyLong_FromLong(self->rank);
+}
+
+static PyGetSetDef properties[] = {
+    {"rank", (getter)message_rank, NULL, "The sender's rank, if it came within a group.", NULL},
+    {0}};
 
 static PyMethodDef methods[] = {
     {"obj", METHOD(message_obj), METH_VARARGS | METH_KEYWORDS,
@@ -58,6 +71,7 @@ static PyMemberDef members[] = {
 
 static PyType_Slot slots[] = {{Py_tp_new, construct},     {Py_tp_dealloc, message_dealloc},
                               {Py_tp_repr, message_repr}, {Py_tp_methods, methods},
-                              {Py_tp_members, members},   {0}};
+                              {Py_tp_members, members},   {Py_tp_getset, properties},
+                              {0}};
 
 PyType_Spec message_spec = {"rml.Message", sizeof(Message), 0, Py_TPFLAGS_DEFAULT, slots};

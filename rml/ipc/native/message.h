@@ -16,6 +16,7 @@ typedef struct {
     PyObject *data;
     unsigned long long tag;
     unsigned int missed;
+    int rank; /* or -1 */
 } Message;
 
 static inline PyObject *message_of(PyObject *type, PyObject *source, uint64_t tag, PyObject *data,
@@ -25,6 +26,7 @@ static inline PyObject *message_of(PyObject *type, PyObject *source, uint64_t ta
         self->source = Py_NewRef(source);
         self->tag = tag;
         self->missed = missed;
+        self->rank = -1;
         self->data = Py_NewRef(data);
     }
     return (PyObject *)self;

@@ -258,7 +258,7 @@ def test_opening_waits_for_the_peer_and_can_be_given_up(nodes, unique):
 
 def test_a_peer_that_gives_up_opening_is_waited_for_again(nodes, way, clients):
     one, other = clients
-    first = rml.client.faces.blocking.Channel(other, one.address, None)
+    first = rml.client.faces.blocking.Channel(other, one.address)
     first._begin(True)
     ours = in_background(one.channel, other.address, PATIENCE)
     there = nodes[way[0]]

@@ -16,6 +16,7 @@ from rml.client.faces import calls, face
 from rml.client.faces.blocking.channel import Channel
 from rml.client.faces.blocking.group import Group, enter
 from rml.client.faces.blocking.requests import Request
+from rml.client.faces.channel import Deadline, connect
 from rml.formats import objects
 from rml.formats.notes import Command
 from rml.ipc._native import Message
@@ -141,16 +142,17 @@ class Client(_Outlet, face.BaseClient):
         """Opens one to each, all at once, so that no order of peers can make a deadlock."""
         if isinstance(peers, str):
             raise TypeError("channels takes a list of addresses, and channel one")
-        unopened = channels = [Channel(self, peer, timeout) for peer in peers]
+        deadline = Deadline(timeout)
+        unopened = channels = [Channel(self, peer) for peer in peers]
         try:
             while unopened:
                 for each in unopened:
                     each._begin(single_copy)
                 for each in unopened:
-                    self._waiter.result[each._end.introduction, each._time_left()]
-                    each._connect()
+                    self._waiter.result[each._end.introduction, deadline.left()]
+                    connect(self, each._end)
                 for each in unopened:
-                    self._waiter.result[each._end.opening, each._time_left()]
+                    self._waiter.result[each._end.opening, deadline.left()]
                 unopened = [each for each in unopened if each._end.deserted]
             for each in channels:
                 each._opened()

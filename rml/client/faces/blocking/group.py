@@ -2,26 +2,171 @@
 
 # mypy: warn-return-any=False
 
+import contextlib
+from collections.abc import Iterable
 from typing import Any
 
-from rml.client.core.hints import Data, Seconds
+from rml import errors
+from rml.client.core import arguments
+from rml.client.core.hints import Data, Seconds, Writable
+from rml.client.core.results import Envelope
+from rml.client.faces.blocking.requests import Request
+from rml.client.faces.channel import Deadline, connect
 from rml.client.faces.face import BaseClient
 from rml.client.faces.group import BaseGroup
+from rml.formats import objects
+from rml.ipc._native import Message
 
 
 class Group(BaseGroup):
-    """Every member makes the same calls in the same order. One that times out can be repeated."""
+    """All make the same collectives in the same order. One that times out can be repeated."""
+
+    # Between two members.
+
+    def send(self, data: Data, *, rank: int, tag: int = 0, timeout: Seconds = None) -> None:
+        self._run[timeout, self._by_rank.send, data, rank, tag]
+
+    def send_obj(self, obj: object, *, rank: int, tag: int = 0, timeout: Seconds = None) -> None:
+        self.send(objects.encode(obj), rank=rank, tag=tag, timeout=timeout)
+
+    def isend(self, data: Data, *, rank: int, tag: int = 0) -> Request[None]:
+        return self._hold[Request, self, self._by_rank.send, data, rank, tag]
+
+    def recv(
+        self,
+        *,
+        rank: int | None = None,
+        tag: int | None = None,
+        timeout: Seconds = None,
+        copy: bool = True,
+    ) -> Message:
+        """Takes the oldest message that matches. From NOBODY it gives None."""
+        return self._run[timeout, self._by_rank.receive, rank, tag, None, copy]
+
+    def recv_into(
+        self,
+        buffer: Writable,
+        *,
+        rank: int | None = None,
+        tag: int | None = None,
+        timeout: Seconds = None,
+    ) -> Envelope:
+        if buffer is None:
+            arguments.span(buffer)  # which says what is wrong
+        return self._run[timeout, self._by_rank.receive, rank, tag, buffer, True]
+
+    def irecv(
+        self, *, rank: int | None = None, tag: int | None = None, into: Writable | None = None
+    ) -> Request[Any]:
+        """Its result is a Message, or with `into` an Envelope."""
+        return self._hold[Request, self, self._by_rank.receive, rank, tag, into, True]
+
+    def sendrecv(
+        self,
+        data: Data,
+        *,
+        to: int,
+        into: Writable | None = None,
+        source: int | None = None,
+        tag: int = 0,
+        timeout: Seconds = None,
+    ) -> Any:
+        """Both at once. Gives what `recv`, or with `into` what `recv_into`, would."""
+        return self._run[timeout, self._by_rank.swap, data, to, into, source, tag]
+
+    # Collectives that move bytes.
 
     def barrier(self, timeout: Seconds = None) -> None:
-        self._waiter.run[timeout, self._team.barrier]
+        self._run[timeout, self._team.barrier, True]
+
+    def ibarrier(self) -> Request[None]:
+        return self._hold[Request, self, self._team.barrier, False]
 
     def broadcast(
-        self, data: "Data | None" = None, root: int = 0, timeout: Seconds = None
-    ) -> bytes:
-        return self._waiter.run[timeout, self._team.broadcast, data, root]
+        self,
+        data: "Data | None" = None,
+        root: int = 0,
+        timeout: Seconds = None,
+        *,
+        into: Writable | None = None,
+    ) -> Any:
+        """Gives the root's bytes; or `into`, which a root with no data sends."""
+        return self._run[timeout, self._team.broadcast, True, data, root, into]
+
+    def ibroadcast(
+        self, data: "Data | None" = None, root: int = 0, *, into: Writable | None = None
+    ) -> Request[Any]:
+        return self._hold[Request, self, self._team.broadcast, False, data, root, into]
 
     def allgather(self, data: Data, timeout: Seconds = None) -> list[bytes]:
-        return self._waiter.run[timeout, self._team.allgather, data]
+        return self._run[timeout, self._team.allgather, data]
+
+    def gather(self, data: Data, root: int = 0, timeout: Seconds = None) -> list[bytes] | None:
+        return self._run[timeout, self._team.gather, data, root]
+
+    def scatter(
+        self, parts: Iterable[Data] | None = None, root: int = 0, timeout: Seconds = None
+    ) -> bytes:
+        return self._run[timeout, self._team.scatter, parts, root]
+
+    def alltoall(self, parts: Iterable[Data], timeout: Seconds = None) -> list[bytes]:
+        """Sends a part to each rank, and gives the part from each."""
+        return self._run[timeout, self._team.alltoall, parts]
+
+    # The same for objects.
+
+    def broadcast_obj(
+        self, obj: object = None, root: int = 0, timeout: Seconds = None, *, into: object = None
+    ) -> Any:
+        data = objects.encode(obj) if self._is(root) else None
+        return objects.decode(self.broadcast(data, root, timeout), into)
+
+    def allgather_obj(self, obj: object, timeout: Seconds = None) -> list[Any]:
+        return [objects.decode(each) for each in self.allgather(objects.encode(obj), timeout)]
+
+    def gather_obj(self, obj: object, root: int = 0, timeout: Seconds = None) -> list[Any] | None:
+        parts = self.gather(objects.encode(obj), root, timeout)
+        return None if parts is None else [objects.decode(each) for each in parts]
+
+    def scatter_obj(
+        self, objs: Iterable[object] | None = None, root: int = 0, timeout: Seconds = None
+    ) -> Any:
+        parts = None
+        if self._is(root):
+            parts = [objects.encode(each) for each in arguments.one_for_each(objs, self.size)]
+        return objects.decode(self.scatter(parts, root, timeout))
+
+    def _is(self, root: int) -> bool:
+        return arguments.integer(root, "root", 0, self.size - 1) == self.rank
+
+    # Reductions.
+
+    def allreduce(
+        self, array: Any, op: str = "sum", *, out: Any = None, timeout: Seconds = None
+    ) -> Any:
+        """Gives `out`, which may be `array`; or else a new array, or number, of the same kind."""
+        return self._run[timeout, self._team.allreduce, True, array, op, out]
+
+    def iallreduce(self, array: Any, op: str = "sum", *, out: Any = None) -> Request[Any]:
+        return self._hold[Request, self, self._team.allreduce, False, array, op, out]
+
+    def reduce(self, array: Any, op: str = "sum", *, root: int = 0, timeout: Seconds = None) -> Any:
+        """Gives None away from the root."""
+        return self._run[timeout, self._team.reduce, array, op, root]
+
+    def reduce_scatter(self, array: Any, op: str = "sum", *, timeout: Seconds = None) -> Any:
+        """Gives this rank's rows of the result, as `numpy.array_split` shares them out."""
+        return self._run[timeout, self._team.reduce_scatter, array, op]
+
+    # Other groups.
+
+    def split(
+        self, color: int | str | None, key: int = 0, timeout: Seconds = None
+    ) -> "Group | None":
+        """The group of the members that gave this colour, by key and rank. None is in no group."""
+        deadline, split = Deadline(timeout), self._waiter.engine.groups.split
+        seat = self._run[timeout, split, self._seat, self._team.local, color, key]
+        return None if seat is None else _opened(Group(self._client, seat), deadline)
 
     def regroup(
         self, *, min_size: int = 1, patience: Seconds = None, timeout: Seconds = None
@@ -32,5 +177,30 @@ class Group(BaseGroup):
 
 
 def enter(client: BaseClient, timeout: Seconds, *asking: Any) -> Group:
-    """Every new group comes from here. `asking` is what gives its `Seat`, and the arguments."""
-    return client._waiter.make[(Group, client, timeout, *asking)]
+    """`asking` is what gives a new group's `Seat`, and its arguments."""
+    deadline = Deadline(timeout)
+    return _opened(client._waiter.make[(Group, client, timeout, *asking)], deadline)
+
+
+def _opened(group: Group, deadline: Deadline) -> Group:
+    """With its channels, if it is direct."""
+    client, member, waiter = group._client, group._seat.member, group._waiter
+    if not member.direct:
+        return group
+    try:
+        ends = waiter.call[member.begin_opening, waiter.engine.channels]
+        for end in ends or ():
+            with contextlib.suppress(errors.PeerLost, errors.Closed):
+                waiter.result[end.introduction, deadline.left()]
+                connect(client, end)
+        for end in ends or ():
+            with contextlib.suppress(errors.PeerLost, errors.Closed):
+                waiter.result[end.opening, deadline.left()]
+        if ends is not None:
+            waiter.within(member.opened)
+        if member.opening is not None:
+            waiter.result[member.opening, deadline.left()]
+    except BaseException:
+        group.leave()
+        raise
+    return group

@@ -1,0 +1,1 @@
+"""Collectives: their order and failure, who talks to whom, and what is done with the data."""

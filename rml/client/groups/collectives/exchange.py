@@ -1,0 +1,306 @@
+"""What members say to each other in a collective, and how they find that they disagree.
+
+The first message on each edge is a head, which names the call that it belongs to. So no data passes
+between two calls. Only in a broadcast can a member finish before it has heard of all the others.
+
+- If one sends and the other receives, the receiver reads the wrong name.
+- Members may wait for the wrong ones. So whoever has waited for a while says for what, and looks at
+  the heads that have come from anyone.
+- If both ends of an edge of the tree send a broadcast, their next receive on it finds the stale
+  head. In case both only go on sending, whoever has turned the edge's direction asks for an answer.
+
+A broadcast runs only a little ahead of a receiver, and then knocks and waits for an answer. Credit
+cannot do that: it bounds the lane as a whole, and a member that waits has to empty a full lane.
+"""
+
+import struct
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from rml import errors, limits
+from rml.client.core.operation import Operation, Steps
+from rml.client.core.session import Session
+from rml.client.groups.collectives import calls
+from rml.client.groups.collectives.arithmetic import Blank
+from rml.client.groups.collectives.layout import Layout
+from rml.client.groups.links import Link
+from rml.formats.records import Bytes
+
+_HEADS, _PARTS = 0, 1  # tags
+_OVERHEAD = 2 * limits.BATCH_OVERHEAD
+
+# The call's place among the group's, a word, the payload's size, and the call.
+_HEAD = struct.Struct(f"<QQQ{calls.SIGNATURE.size}s")
+_pack, _unpack, _HEAD_SIZE = _HEAD.pack, _HEAD.unpack_from, _HEAD.size
+# The first three bring a payload. A query also asks for an answer, and a knock's parts wait for it.
+_DATA, _QUERY, _KNOCK, _ANSWER, _WAITING = range(5)
+_WIDEST_ELEMENT = 32
+_DISAGREE = "members disagree about collective {}: {} called {}, and rank {} ({}) called {}"
+_TO_FILL, _TO_SEND = " into {} bytes", " with {} bytes"
+
+
+class Disagreement(Exception):
+    """Its arguments are the collective's serial number, and the text."""
+
+
+class Edge:
+    def __init__(self, rank: int, link: Link, below: bool) -> None:
+        self.rank, self.link = rank, link
+        self.ahead = 0  # bytes of broadcasts since the last knock
+        self.outward = below  # the last payload went from here to there
+        self.turned = False  # and nothing has shown yet that the other end expected that
+
+
+class Exchange:
+    """One member's side of all its edges."""
+
+    def __init__(
+        self, session: Session, layout: Layout, link_to: Callable[[int], Link], longest_head: int
+    ) -> None:
+        self.layout = layout
+        self.serial = -1
+        self.after_broadcast = False  # so a stale head may lie on an edge of the tree
+        self._session, self._link_to = session, link_to
+        self._me = f"rank {layout.rank} ({session.address})"
+        self._edges: dict[int, Edge] = {}
+        self._lead = limits.GROUP_LEAD // (1 + layout.fan)
+        self._step = min(
+            limits.GROUP_PART, session.message_limit // _WIDEST_ELEMENT * _WIDEST_ELEMENT
+        )
+        self._inline = min(longest_head, self._step) - _HEAD_SIZE  # more follows, to spare a copy
+        self._call = b""
+        self._scratch = memoryview(b"")
+        # Each from the serial at which it took over. No unread message is older than a knock.
+        self._calls: deque[tuple[int, bytes]] = deque(maxlen=limits.GROUP_LEAD // _OVERHEAD)
+        self._sends: deque[Operation] = deque()
+        self._receive: Operation | None = None
+        self._awaited: Edge | None = None  # for a head that a reminder has to do with
+        self._wanted = _DATA
+        self._reminders = 0  # during this call
+
+    def edge(self, rank: int) -> Edge:
+        edge = self._edges.get(rank)
+        if edge is None:
+            below = self.layout.parents[rank] == self.layout.rank
+            edge = self._edges[rank] = Edge(rank, self._link_to(rank), below)
+        return edge
+
+    def begin(self, call: bytes) -> None:
+        self.serial += 1
+        self._reminders = 0
+        if call != self._call:
+            self._call = call
+            self._calls.append((self.serial, call))
+
+    def heard_from_all(self) -> None:
+        self.after_broadcast = False
+        while len(self._calls) > 1:
+            self._calls.popleft()
+
+    def end(self) -> None:
+        """Takes back what a call that has failed leaves under way."""
+        self._awaited = None
+        if self._receive is not None:
+            self._receive.cancel()
+            self._receive = None
+        while self._sends:
+            self._sends.pop().cancel()
+
+    # Sending. None of these waits.
+
+    def send(self, rank: int, payload: bytes) -> None:
+        edge = self.edge(rank)
+        edge.outward, edge.turned = True, False
+        self._send(edge, _DATA, payload)
+
+    def _send(self, edge: Edge, word: int, payload: bytes) -> None:
+        head = _pack(self.serial, word, len(payload), self._call)
+        if len(payload) <= self._inline:
+            self._keep(edge.link.send(_HEADS, head + payload))
+        else:
+            self._keep(edge.link.send(_HEADS, head))
+            self.pour(edge.rank, memoryview(payload))
+
+    def pour(self, rank: int, data: memoryview) -> None:
+        """Bare bytes, for a member that knows of the call and of their size."""
+        link = self.edge(rank).link
+        for start in range(0, len(data), self._step):
+            self._keep(link.send(_PARTS, data[start : start + self._step]))
+
+    def _keep(self, send: Operation) -> None:
+        sends = self._sends
+        while sends and sends[0].finished and sends[0].error is None:
+            sends.popleft()
+        if not send.finished or send.error is not None:
+            sends.append(send)
+
+    def _remark(self, edge: Edge, word: int) -> None:
+        """The other may have finished, and gone, without."""
+        try:
+            edge.link.send(_HEADS, _pack(self.serial, word, 0, self._call))
+        except errors.DeliveryError:
+            return
+
+    def unsent(self) -> int:
+        return len(self._sends)
+
+    def settle(self, spared: int = 0) -> Steps[None]:
+        """Waits for all but the latest sends."""
+        while len(self._sends) > spared:
+            yield self._sends[0]
+            self._sends.popleft().collect()
+
+    def spread(self, ranks: list[int], payload: bytes) -> Steps[None]:
+        """Sends a broadcast on."""
+        knocked, queried = [], []
+        self.review(ranks)
+        for edge in [self.edge(rank) for rank in ranks]:
+            word = self._word_for(edge, len(payload))
+            if word == _KNOCK:
+                self._keep(
+                    edge.link.send(_HEADS, _pack(self.serial, word, len(payload), self._call))
+                )
+                knocked.append(edge)
+                continue
+            self._send(edge, word, payload)
+            if word == _QUERY:
+                queried.append(edge)
+        for edge in knocked:
+            yield from self._hear(edge, _KNOCK)
+            self.pour(edge.rank, memoryview(payload))
+        yield from self.settle()
+        for edge in queried:
+            try:
+                yield from self._hear(edge, _QUERY)
+            except errors.Cancelled:
+                continue  # it is late, and will find our message first
+
+    def _word_for(self, edge: Edge, size: int) -> int:
+        doubted = edge.turned
+        edge.turned, edge.outward = not edge.outward, True
+        edge.ahead += size + _OVERHEAD
+        if edge.ahead <= self._lead:
+            return _QUERY if doubted else _DATA
+        edge.ahead, edge.turned = 0, False
+        return _KNOCK
+
+    # Receiving.
+
+    def receive(self, rank: int, into: memoryview | None = None) -> Steps[Any]:
+        """A payload, as bytes unless it has filled `into`."""
+        edge = self.edge(rank)
+        word, size, head = yield from self._hear(edge, _DATA)
+        edge.outward = edge.turned = False
+        if into is not None and len(into) != size:
+            raise self.wrong_size(rank, len(into), size)
+        if word != _DATA:
+            self._remark(edge, _ANSWER)
+        if len(head) == _HEAD_SIZE + size:
+            return head[_HEAD_SIZE:]
+        if into is not None:
+            yield from self.take(rank, into)
+            return into
+        blank = Blank(size)
+        yield from self.take(rank, memoryview(blank))
+        return blank.data
+
+    def take(self, rank: int, into: memoryview) -> Steps[None]:
+        """What that member pours."""
+        while into:
+            into = into[len((yield from self.part(rank, into, False))) :]
+
+    def scratch(self, size: int) -> memoryview:
+        if len(self._scratch) < size:
+            self._scratch = memoryview(Blank(size))
+        return self._scratch[:size]
+
+    def part(self, rank: int, room: memoryview, may_borrow: bool) -> Steps[Bytes]:
+        """Its next part: at the start of `room`, or else where it lies."""
+        link = self.edge(rank).link
+        into = None if may_borrow and link.lends else room
+        receive = self._receive = link.receive(_PARTS, into, into is not None)
+        yield receive
+        self._receive, receipt, receive.result = None, receive.collect(), None
+        part: Bytes = receipt.data if into is None else room[: receipt[2]]
+        return part
+
+    def _hear(self, edge: Edge, wanted: int) -> Steps[tuple[int, int, bytes]]:
+        """The next payload's word, size and head; or with `_KNOCK` or `_QUERY`, the answer's."""
+        while True:
+            receive = self._receive = edge.link.receive(_HEADS, None, True)
+            if wanted == _QUERY and self._reminders >= limits.ANSWER_PATIENCE:
+                receive.cancel()
+            if not receive.finished:
+                self._awaited, self._wanted = edge, wanted
+                yield receive
+            self._awaited = self._receive = None
+            head = receive.collect().data
+            serial, word, size, call = _unpack(head)
+            if serial != self.serial or call != self._call:
+                self._check(edge, serial, call)
+            elif word != _WAITING and (word == _ANSWER) == (wanted != _DATA):
+                return word, size, head
+
+    # Finding a disagreement.
+
+    def reminded(self, senders: Iterable[int]) -> None:
+        """The call has been under way for a while. Heads may have come from these."""
+        self.review(senders)
+        for send in self._sends:
+            if send.error is not None:
+                send.collect()
+        self._reminders += 1
+        if self._awaited is None or self._receive is None or self._wanted == _KNOCK:
+            return  # a knock has said what we wait for
+        if self._wanted == _QUERY:
+            if self._reminders >= limits.ANSWER_PATIENCE:
+                self._receive.cancel()
+        elif self._reminders > 1:  # the first may come early
+            edge, self._awaited = self._awaited, None
+            self._remark(edge, _WAITING)
+
+    def spare_answers(self) -> None:
+        """The caller's time is up, which is no failure if all the data has gone out."""
+        if self._receive is not None and self._awaited is not None and self._wanted == _QUERY:
+            self._reminders = limits.ANSWER_PATIENCE
+            self._receive.cancel()
+            self._session.agenda.run_callbacks()
+
+    def review(self, ranks: Iterable[int]) -> None:
+        """Checks what these have sent so far, without waiting. What is still due stays."""
+        for rank in ranks:
+            edge = self.edge(rank)
+            while mail := edge.link.oldest(_HEADS):
+                serial, word, _, call = _unpack(mail.data)  # type: ignore[arg-type]
+                self._check(edge, serial, call)
+                if not (word == _WAITING or (word == _ANSWER and serial < self.serial)):
+                    break
+                if serial > self.serial:
+                    break
+                edge.link.drop(mail)
+
+    def _check(self, edge: Edge, serial: int, theirs: bytes) -> None:
+        for since, ours in reversed(self._calls) if serial <= self.serial else ():
+            if since <= serial:
+                if ours != theirs:
+                    raise Disagreement(serial, self._tell(serial, edge, ours, theirs))
+                return
+
+    def wrong_size(self, rank: int, ours: int, theirs: int) -> Disagreement:
+        call, shielded = self._call, self._session.shielded
+        sizes = shielded(_TO_FILL.format, ours), shielded(_TO_SEND.format, theirs)
+        return Disagreement(
+            self.serial, self._tell(self.serial, self.edge(rank), call, call, sizes)
+        )
+
+    def _tell(
+        self, serial: int, edge: Edge, ours: bytes, theirs: bytes, more: tuple[str, str] = ("", "")
+    ) -> str:
+        shielded = self._session.shielded
+        first, second = (
+            shielded(calls.spell, ours) + more[0],
+            shielded(calls.spell, theirs) + more[1],
+        )
+        other = edge.rank, edge.link.address, second
+        return shielded(_DISAGREE.format, serial + 1, self._me, first, *other)

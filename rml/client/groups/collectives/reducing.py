@@ -1,0 +1,273 @@
+"""Reductions. Each element is combined in an order that only the layout and the size decide, and
+every member gets the same bits.
+
+- A small array goes up a tree on each node, round the leaders by recursive doubling, and down.
+- A large one takes those trees in segments. Between them it goes twice round a ring of the leaders:
+  once so that each has one chunk's result, and once to share those.
+"""
+
+from collections import deque
+from itertools import accumulate
+from typing import Any
+
+from rml import limits
+from rml.client.core import arguments
+from rml.client.core.operation import Steps
+from rml.client.groups.collectives import arithmetic, calls, operands
+from rml.client.groups.collectives.arithmetic import Blank
+from rml.client.groups.collectives.exchange import Exchange
+from rml.client.groups.collectives.layout import Layout
+from rml.client.groups.collectives.moving import Work
+
+_MEAN = calls.OPS.index("mean")
+_SEGMENT = 512 * limits.KIB  # so that it is sent on while it is still in the cache
+_SEGMENTS_IN_FLIGHT = 2
+_LEAST_CHUNK = 8 * limits.KIB  # below it, a ring's many steps cost more than they save
+
+
+def _bounds(count: int, shares: int, unit: int) -> list[int]:
+    """In bytes. The first shares are the longer ones, as with `numpy.array_split`."""
+    sizes = [(count // shares + (share < count % shares)) * unit for share in range(shares)]
+    return list(accumulate(sizes, initial=0))
+
+
+class Reduction(Work):
+    def __init__(
+        self, layout: Layout, kind: int, given: Any, op: object, out: Any, root: object
+    ) -> None:
+        self._layout, self._kind, self._op, self._out = layout, kind, operands.check_op(op), out
+        place = arguments.integer(root, "root", 0, layout.size - 1) if kind == calls.REDUCE else 0
+        self._keeps = kind != calls.REDUCE or place == layout.rank
+        self._given = given = operands.known(given)
+        self._library = library = operands.library_of(given)
+        self._source: memoryview | None = None  # of a large one, which is not copied
+        self._work: memoryview | None = None
+        self._made: Any = None  # the array that `_work` is of
+        self._in_place = False
+        self._shape = () if library is None else library.shape(given)
+        self._count = operands.count_of(self._shape)
+        if kind == calls.REDUCE_SCATTER:
+            if not self._shape:
+                raise ValueError("reduce_scatter splits along the first axis, and this has none")
+            place = self._shape[0]
+        if library is None:
+            if out is not None:
+                raise TypeError("a number gives a number; `out` is for arrays")
+            self._element, self.data = calls.NUMBER, operands.pack_number(given, self._op)
+            self.call = calls.sign(kind, self._op, calls.NUMBER, place, 1)
+            return
+        self._plan = plan = operands.plan_for(library, library.dtype(given), self._op)
+        self._element = plan.element
+        self.call = calls.sign(kind, self._op, plan.given, place, self._count)
+        if out is not None:
+            self._check_out(out)
+        if plan.converts:
+            arguments.size(given)  # which refuses what a conversion would spoil
+            given = library.convert(given, plan.working)
+        self._size = arguments.size(given)
+        sharers = layout.size if kind == calls.REDUCE_SCATTER else len(layout.leaders)
+        if layout.size == 1 or self._size < max(limits.GROUP_SMALL, sharers * _LEAST_CHUNK):
+            self.data = arguments.joined(given)
+        else:
+            self._source = arguments.flat(given)
+            self._make_room(self._source)
+
+    def _check_out(self, out: Any) -> None:
+        arguments.size(out, True)
+        library = operands.library_of(out := operands.known(out))
+        assert library is not None
+        dtype, plan, shape = library.dtype(out), self._plan, library.shape(out)
+        if (
+            dtype is not plan.final
+            and (library.name(dtype), library.is_native(dtype)) != plan.final_name
+        ):
+            raise TypeError(f"`out` holds {dtype}, and the result {plan.final}")
+        if shape != self._shape:
+            raise ValueError(f"`out` has the shape {shape}, and the result {self._shape}")
+
+    def _make_room(self, source: memoryview) -> None:
+        """For the result of a large one: in `out` if that can be."""
+        if self._out is not None and not self._plan.converts_back:
+            self._work = arguments.span(self._out)
+        if self._work is not None:
+            apart = abs(arithmetic.address(self._work) - arithmetic.address(source))
+            self._in_place = not apart
+            if not 0 < apart < self._size:
+                self._made = self._out
+                return
+        if self._kind == calls.REDUCE_SCATTER or not self._keeps:
+            self._work = memoryview(Blank(self._size))
+        else:
+            self._made = self._empty(self._shape)
+            self._work = arguments.span(self._made)
+
+    def _empty(self, shape: tuple[int, ...]) -> Any:
+        assert self._library is not None
+        return self._library.empty(self._given, self._plan.working, shape)
+
+    # A call that is repeated.
+
+    def set_aside(self) -> None:
+        if self._source is not None and self.data is None and not self._in_place:
+            self.data = arguments.joined(self._source)
+
+    def is_repeated_by(self, other: Any) -> bool:
+        if self._source is None:
+            return bool(self.data == other.data)
+        if self._in_place:
+            return arithmetic.address(self._source) == arithmetic.address(other._source)
+        return bool(self.data == arguments.joined(other._source))
+
+    # The result.
+
+    def deliver(self, result: Any) -> Any:
+        library, shape, made = self._library, self._shape, self._made
+        if not self._keeps:
+            return None
+        if library is None:
+            number = operands.unpack_number(result)
+            return number / self._layout.size if self._op == _MEAN else number
+        if self._kind == calls.REDUCE_SCATTER:
+            rank, shares = self._layout.rank, self._shares()
+            rows = shape[0] // self._layout.size + (rank < shape[0] % self._layout.size)
+            result, shape = memoryview(result)[shares[rank] : shares[rank + 1]], (rows, *shape[1:])
+        if made is None:
+            direct = self._out is not None and not self._plan.converts_back
+            made = self._out if direct else self._empty(shape)
+        if self._work is None or arithmetic.address(result) != arithmetic.address(made):
+            arguments.fill(made, result)
+        if self._plan.converts_back:
+            made = library.convert(made, self._plan.final)
+        if self._out is None:
+            return library.result(self._given, made)
+        if made is not self._out:
+            arguments.fill(self._out, made)
+        return self._out
+
+    def _shares(self) -> list[int]:
+        rows = self._shape[0]
+        return _bounds(rows, self._layout.size, self._size // max(rows, 1))
+
+    # The algorithms.
+
+    def steps(self, exchange: Exchange) -> Steps[Any]:
+        layout = self._layout
+        if exchange.after_broadcast:  # which finds a second root
+            for rank in layout.neighbours:
+                exchange.send(rank, b"")
+            for rank in layout.neighbours:
+                yield from exchange.receive(rank)
+        if self._source is not None and self._work is not None:
+            yield from self._large(exchange, self._source, self._work)
+            return self._work
+        data = self.data
+        for rank in layout.small_below:
+            data = self._combined(data, (yield from exchange.receive(rank)))
+        if layout.small_above is not None:
+            exchange.send(layout.small_above, data)
+            data = yield from exchange.receive(layout.small_above)
+        for rank in layout.partners:
+            exchange.send(rank, data)
+            theirs = yield from exchange.receive(rank)
+            data = (
+                self._combined(data, theirs) if layout.rank < rank else self._combined(theirs, data)
+            )
+        for rank in layout.small_below:
+            exchange.send(rank, data)
+        if self._op == _MEAN and self._element != calls.NUMBER:
+            data = bytearray(data)
+            arithmetic.divide(self._element, data, layout.size)  # type: ignore[arg-type]
+        return data
+
+    def _combined(self, left: bytes, right: bytes) -> bytes:
+        if self._element == calls.NUMBER:
+            return operands.combined_numbers(self._op, left, right)
+        return arithmetic.combined(self._element, self._op, left, right)
+
+    def _large(self, exchange: Exchange, source: memoryview, work: memoryview) -> Steps[None]:
+        layout = self._layout
+        if self._kind == calls.REDUCE_SCATTER:
+            shares = self._shares()
+            chunks = [(shares[rank], shares[rank + 1]) for rank in layout.ring]
+            yield from self._ring(exchange, layout.ring, layout.ring_place, chunks, source, work)
+            return
+        starts = range(0, self._size, _SEGMENT)
+        if layout.above is not None:
+            exchange.send(layout.above, b"")
+        for rank in layout.below:
+            yield from exchange.receive(rank)
+        for start in starts:
+            ours, result = source[start : start + _SEGMENT], work[start : start + _SEGMENT]
+            for rank in layout.below:
+                yield from self._absorb(exchange, rank, ours, result)
+                ours = result
+            if layout.above is not None:
+                yield from exchange.settle(_SEGMENTS_IN_FLIGHT)
+                exchange.pour(layout.above, ours)
+        if layout.above is None:
+            bounds = _bounds(self._count, len(layout.leaders), self._size // self._count)
+            chunks = list(zip(bounds, bounds[1:], strict=False))  # noqa: RUF007
+            ours = work if layout.below else source
+            yield from self._ring(exchange, layout.leaders, layout.leader_place, chunks, ours, work)
+        for rank in layout.below:
+            exchange.send(rank, b"")
+        if layout.above is not None:
+            yield from exchange.receive(layout.above)
+        for start in starts:
+            if layout.above is not None:
+                yield from exchange.take(layout.above, work[start : start + _SEGMENT])
+            for rank in layout.below:
+                yield from exchange.settle(2 * _SEGMENTS_IN_FLIGHT)
+                exchange.pour(rank, work[start : start + _SEGMENT])
+
+    def _ring(
+        self,
+        exchange: Exchange,
+        ring: list[int],
+        place: int,
+        chunks: list[tuple[int, int]],
+        source: memoryview,
+        work: memoryview,
+    ) -> Steps[None]:
+        """A lap takes one segment of each chunk round. A few laps are under way at a time."""
+        size = len(ring)
+        before, following = ring[place - 1], ring[(place + 1) % size]
+        steps = size - 1 if self._kind == calls.REDUCE_SCATTER else 2 * size - 2
+        laps = -(-max([end - start for start, end in chunks]) // _SEGMENT)
+        due: deque[tuple[int, int]] = deque()
+        if following != before:
+            exchange.review([following])  # which may have said that it waits
+        exchange.send(following, b"")
+        for lap in range(min(laps, _SEGMENTS_IN_FLIGHT)):
+            exchange.pour(following, source[_segment(chunks[place - 1], lap)])
+            due.append((lap, 0))
+        yield from exchange.receive(before)
+        while due:
+            lap, step = due.popleft()
+            segment = _segment(chunks[(place - 2 - step) % size], lap)
+            if step < size - 1:
+                yield from self._absorb(exchange, before, source[segment], work[segment])
+            else:
+                yield from exchange.take(before, work[segment])
+            if step == size - 2 and self._op == _MEAN:
+                arithmetic.divide(self._element, work[segment], self._layout.size)
+            if step + 1 < steps:
+                exchange.pour(following, work[segment])
+                due.append((lap, step + 1))
+            elif (lap := lap + _SEGMENTS_IN_FLIGHT) < laps:
+                exchange.pour(following, source[_segment(chunks[place - 1], lap)])
+                due.append((lap, 0))
+
+    def _absorb(
+        self, exchange: Exchange, rank: int, ours: memoryview, result: memoryview
+    ) -> Steps[None]:
+        while ours:
+            theirs = yield from exchange.part(rank, exchange.scratch(len(ours)), True)
+            size = len(theirs)
+            arithmetic.combine(self._element, self._op, result[:size], theirs, ours[:size])
+            ours, result = ours[size:], result[size:]
+
+
+def _segment(chunk: tuple[int, int], lap: int) -> slice:
+    start = chunk[0] + lap * _SEGMENT
+    return slice(start, max(start, min(start + _SEGMENT, chunk[1])))

@@ -1,0 +1,283 @@
+"""A group's collectives, one after another, and what a member's going means for them."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from math import inf
+from typing import Any, NamedTuple, Protocol
+
+from rml import errors, limits
+from rml.client.core.operation import Operation, Steps, Task
+from rml.client.core.session import Query
+from rml.client.groups.collectives import calls, moving
+from rml.client.groups.collectives.exchange import Disagreement, Exchange
+from rml.client.groups.collectives.layout import Layout
+from rml.client.groups.collectives.moving import Work
+from rml.client.groups.collectives.reducing import Reduction
+from rml.client.groups.links import Link, MailLink
+from rml.client.groups.post import Post
+from rml.formats import tallies
+from rml.formats.notes import Command
+
+_SHOWN_RANKS = 8
+
+
+class Departure(NamedTuple):
+    finished: float  # collectives that can still complete
+    why: str
+    gone: str = ""  # the member's address
+
+
+class Seated(Protocol):
+    """What a team needs of its member."""
+
+    post: Post
+    tally: memoryview
+
+    def remind(self) -> None: ...
+    def broke(self) -> None: ...
+    def cut_off(self, member: str, error: errors.DeliveryError, lost: bool) -> None: ...
+
+
+class Collective(Task):
+    """A blocking one goes on when its caller times out, and the same call picks it up again."""
+
+    def __init__(self, team: "Team", work: Work, serial: int, blocking: bool) -> None:
+        self.work = self.callers_work = work
+        self.serial, self.blocking = serial, blocking
+        self.attended = True
+        self._team = team
+        self._roll: Query | None = None
+        super().__init__(team.session.agenda, team.run(self), "")
+
+    def pick_up(self, work: Work, blocking: bool) -> None:
+        call = calls.spell(self.work.call)
+        if self.attended:
+            raise ValueError(f"another caller is still in this group's {call}; wait for it")
+        same = blocking and work.call == self.work.call
+        if not (same and self.work.is_repeated_by(work)):
+            differing = "with other data" if same else f"with {calls.spell(work.call)}"
+            raise ValueError(
+                f"this group's {call} timed out or was cancelled, and cannot go on "
+                f"{differing}: call it again with the same arguments, or leave the group"
+            )
+        self.attended, self.callers_work = True, work
+
+    def collect(self) -> Any:
+        if not self.blocking:
+            return super().collect()
+        self._team.running = None
+        return self._team.session.shielded(self.callers_work.deliver, super().collect())
+
+    def withdraw(self) -> bool:
+        return False  # the others count on it
+
+    def stop(self, error: BaseException) -> None:
+        if not self.finished:
+            super().withdraw()
+            self.fail(error)
+
+    def abandon(self, error: BaseException) -> None:
+        self.attended = False
+        if isinstance(error, errors.Closed):
+            self.stop(error)
+            return
+        if isinstance(error, errors.Timeout) and self.serial == self._team.exchange.serial:
+            self._team.exchange.spare_answers()
+        self.work.set_aside()
+
+    def last_query(self, round_: int, seconds: float) -> Operation | None:
+        if round_:
+            return None
+        team = self._team
+        self._roll = team.session.ask(Command.ROLL_CALL, team.number, self.serial, seconds)
+        return self._roll
+
+    def missing(self) -> list[int]:
+        absent = self._roll.result if self._roll is not None else None
+        ranks = self._team.ranks
+        return sorted([ranks[member] for member in absent or () if member in ranks])
+
+    def awaited(self) -> str:
+        text, ranks = f"the others in {calls.spell(self.work.call)}", self.missing()
+        shown = ", ".join(map(str, ranks[:_SHOWN_RANKS])) + "…" * (len(ranks) > _SHOWN_RANKS)
+        if len(ranks) == 1:
+            return f"{text}; rank {shown} ({self._team.members[ranks[0]]}) has not come"
+        return f"{text}; ranks {shown} have not come" if ranks else text
+
+
+class Team:
+    """A group, or its part on one node, as one member sees it."""
+
+    def __init__(
+        self, member: Seated, number: int, members: list[str], *, local: bool, direct: bool
+    ) -> None:
+        self.session = session = member.post.session
+        self.number, self.context, self.local = number, str(number), local
+        self.members = tuple(members)
+        self.ranks = {address: rank for rank, address in enumerate(members)}
+        self.rank = self.ranks[session.address]
+        self.running: Collective | None = None  # the blocking one, until it is collected
+        self.channels: dict[int, Link] = {}  # by rank, once those of a direct one are open
+        self.member = member
+        self._layout = Layout(members, self.rank)
+        longest_head = limits.CHANNEL_SMALL if direct else limits.EAGER_LIMIT
+        self.exchange = Exchange(session, self._layout, self._link_to, longest_head)
+        self._queue: deque[Collective] = deque()  # the unfinished
+        self._begun = self._finished = 0
+        self._departure = Departure(inf, "")  # the earliest
+        self._mismatch = ""  # as a reason it comes before the departures that it causes
+
+    def _link_to(self, rank: int) -> Link:
+        if self.channels:
+            return self.channels[rank]
+        return MailLink(self.member.post, self.context, self.members[rank], None)
+
+    # The calls.
+
+    def barrier(self, blocking: bool) -> Collective:
+        return self._begin(moving.Barrier(self._layout), blocking)
+
+    def broadcast(self, blocking: bool, data: object, root: object, into: object) -> Collective:
+        return self._begin(moving.Broadcast(self._layout, data, root, into), blocking)
+
+    def allgather(self, data: object) -> Collective:
+        return self._begin(moving.Allgather(self._layout, data), True)
+
+    def gather(self, data: object, root: object) -> Collective:
+        return self._begin(moving.Gather(self._layout, data, root), True)
+
+    def scatter(self, parts: object, root: object) -> Collective:
+        return self._begin(moving.Scatter(self._layout, parts, root), True)
+
+    def alltoall(self, parts: object) -> Collective:
+        return self._begin(moving.Alltoall(self._layout, parts), True)
+
+    def split(self, color: object, key: object, join: Callable[..., Any]) -> Collective:
+        return self._begin(moving.Split(self._layout, color, key, join), True)
+
+    def allreduce(self, blocking: bool, array: object, op: object, out: object) -> Collective:
+        return self._begin(Reduction(self._layout, calls.ALLREDUCE, array, op, out, 0), blocking)
+
+    def reduce(self, array: object, op: object, root: object) -> Collective:
+        return self._begin(Reduction(self._layout, calls.REDUCE, array, op, None, root), True)
+
+    def reduce_scatter(self, array: object, op: object) -> Collective:
+        return self._begin(Reduction(self._layout, calls.REDUCE_SCATTER, array, op, None, 0), True)
+
+    def _begin(self, work: Work, blocking: bool) -> Collective:
+        running = self.running
+        if self._begun >= self._departure.finished and (
+            running is None or running.error is not None
+        ):
+            raise self._broken()
+        if running is not None:
+            running.pick_up(work, blocking)
+            return running
+        self.member.tally[tallies.BEGUN + self.local] = self._begun = self._begun + 1
+        collective = Collective(self, work, self._begun - 1, blocking)
+        if blocking:
+            self.running = collective
+        if not collective.finished:
+            self._queue.append(collective)
+            self.member.remind()
+        return collective
+
+    def run(self, collective: Collective) -> Steps[Any]:
+        work, exchange = collective.work, self.exchange
+        if self._queue:
+            yield self._queue[-1]
+        if collective.serial != self._finished:
+            raise self._broken()
+        exchange.begin(work.call)
+        try:
+            result = yield from work.steps(exchange)
+            if exchange.unsent():
+                yield from exchange.settle()
+        except Exception as error:
+            exchange.end()
+            raise self._failed(error) from None
+        except BaseException:
+            exchange.end()
+            raise
+        if not work.one_way:
+            exchange.heard_from_all()
+        if self._queue:
+            self._queue.popleft()
+        self.member.tally[tallies.FINISHED + self.local] = self._finished = self._finished + 1
+        self._note(self._departure)  # this may have been the last that it allows
+        return result if collective.blocking else self.session.shielded(work.deliver, result)
+
+    # Failing.
+
+    def _failed(self, error: Exception) -> Exception:
+        """Breaks the group, and gives what to raise."""
+        if isinstance(error, Disagreement):
+            self._disagreed(error)
+        self._look_for_disagreement()
+        if self._mismatch:
+            return self._broken()
+        gone = error.address if isinstance(error, errors.DeliveryError) else ""
+        self.spoil(self._finished, self.session.shielded(str, error), gone)
+        return self._broken() if isinstance(error, errors.PeerLost) else error
+
+    def _note(self, departure: Departure) -> None:
+        if departure.finished < self._departure.finished:
+            self._departure = departure
+        if self._finished >= self._departure.finished and self.session.life.state.attached:
+            self.member.post.broken.add(self.context)
+
+    def spoil(self, finished: int, why: str, gone: str = "") -> None:
+        self._note(self.session.shielded(Departure, finished, why, gone))
+        mismatch = bool(self._mismatch)
+        self.session.tell(Command.SPOIL, self.number, finished, why[: limits.LOG_LINE], mismatch)
+
+    def _disagreed(self, found: Disagreement) -> None:
+        serial, self._mismatch = found.args
+        self.spoil(serial, self._mismatch)
+
+    def _senders(self) -> Sequence[int]:
+        """Those from whom something may lie unread."""
+        if self.channels:
+            return list(self.channels)
+        unreceived = self.member.post.unreceived(self.context)
+        return list({self.ranks[mail.source.name or ""] for mail in unreceived})
+
+    def _look_for_disagreement(self) -> None:
+        """A member that has gone may have left the evidence behind."""
+
+        def look() -> None:
+            try:
+                self.exchange.review(self._senders())
+            except Disagreement as found:
+                self._disagreed(found)
+
+        if not self._mismatch and self.session.life.state.attached:
+            self.session.agenda.whole(look)
+
+    def reminded(self) -> None:
+        if not self._queue or self._queue[0].finished:
+            return
+        try:
+            self.exchange.reminded(self._senders())
+        except (Disagreement, errors.DeliveryError) as error:
+            self._queue[0].stop(self._failed(error))
+        else:
+            self.member.remind()
+
+    def departed(self, finished: int, why: str, gone: str = "", mismatch: bool = False) -> None:
+        self._note(self.session.shielded(Departure, finished, why, gone))
+        if mismatch:
+            self._mismatch = self._mismatch or why
+        while self._queue and self._queue[-1].serial >= finished:
+            self._queue.pop().stop(self._broken())
+        self.member.broke()
+
+    def _broken(self) -> errors.Error:
+        self._look_for_disagreement()
+        if self._mismatch:
+            return errors.Mismatch(f"{self._mismatch}; the group is broken")
+        if self.session.life.state.refusal is None:
+            self.member.post.launcher.tell_of_broken_group()
+        _, why, gone = self._departure
+        text, gone = f"the group is broken: {why}", gone if gone in self.ranks else ""
+        return self.session.shielded(errors.PeerLost, text, gone)

@@ -1,0 +1,100 @@
+"""The way to one other member: by the daemons, in the lane of groups, or by a channel."""
+
+from rml import errors
+from rml.client.channels.end import End
+from rml.client.core.operation import Operation, unattached
+from rml.client.groups.post import Post
+from rml.client.mail.destination import Destination
+from rml.client.mail.mail import Mail
+from rml.client.mail.queues import BY_TAG, Source
+from rml.formats import records
+
+
+class Link:
+    lends = False  # it can show a large message where that lies
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+
+    def send(self, tag: int, data: object) -> Operation:
+        raise NotImplementedError
+
+    def receive(self, tag: int | None, into: object, copy: bool) -> Operation:
+        raise NotImplementedError
+
+    def oldest(self, tag: int) -> Mail | None:
+        """Of the small messages that no receive has taken."""
+        raise NotImplementedError
+
+    def drop(self, mail: Mail) -> None:
+        raise NotImplementedError
+
+
+class MailLink(Link):
+    lends = True
+
+    def __init__(
+        self, post: Post, context: str, address: str, ranks: dict[str, int] | None
+    ) -> None:
+        super().__init__(address)
+        node, _, name = address.partition("/")
+        fields = node, name, records.GROUP, None, int(context)
+        self.destination: Destination = post.session.shielded(Destination, *fields)
+        self.source = Source(context, address)
+        self.source.ranks = ranks
+        self._post = post
+
+    def send(self, tag: int, data: object) -> Operation:
+        return self._post.sender.post(self.destination, tag, data)
+
+    def receive(self, tag: int | None, into: object, copy: bool) -> Operation:
+        return self._post.receive(tag, self.source, into, copy)
+
+    def oldest(self, tag: int) -> Mail | None:
+        backlog = self._post.arrived()
+        shape = BY_TAG | self.source.shape
+        return None if backlog is None else backlog.oldest(shape, tag, self.source)
+
+    def drop(self, mail: Mail) -> None:
+        self._post.drop(mail)
+
+
+class ChannelLink(Link):
+    def __init__(self, end: End) -> None:
+        assert end.line is not None
+        super().__init__(end.fate.peer)
+        self._line = end.line
+
+    def send(self, tag: int, data: object) -> Operation:
+        return self._line.isend(tag, data)
+
+    def receive(self, tag: int | None, into: object, copy: bool) -> Operation:
+        return self._line.irecv(tag, into, copy)
+
+    def oldest(self, tag: int) -> Mail | None:
+        self._line.advance()
+        return self._line.inbox.oldest(tag)
+
+    def drop(self, mail: Mail) -> None:
+        self._line.inbox.drop(mail)
+
+
+class DeadLink(Link):
+    """For a channel that never opened."""
+
+    def __init__(self, end: End) -> None:
+        super().__init__(end.fate.peer)
+        self._error = end.fate.error or errors.Closed("the group's channels are not open")
+
+    def send(self, tag: int, data: object) -> Operation:
+        raise unattached(self._error)
+
+    def receive(self, tag: int | None, into: object, copy: bool) -> Operation:
+        raise unattached(self._error)
+
+    def oldest(self, tag: int) -> Mail | None:
+        return None
+
+
+def over(end: End) -> Link:
+    return DeadLink(end) if end.line is None else ChannelLink(end)
