@@ -6,6 +6,7 @@ from typing import Any
 from bench import contenders, isolation, pairs
 from bench.contenders import Contender
 from bench.goals import Case, at_most, no_cliff, ratio
+from bench.groups import cases as groups
 from rml import limits
 from rml.limits import KIB, MIB
 
@@ -264,6 +265,7 @@ CASES = {
         {f"{nodes} nodes": contenders.collectives(nodes, of=16) for nodes in (2, 4, 8, 16)},
         rounds=1,
     ),
+    **groups.CASES,
     "fairness": Case(
         "16 busy peers on 4 transmit slots",
         {RML: contenders.shares(peers=16, slots=4)},

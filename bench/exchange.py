@@ -94,7 +94,7 @@ def _rate(link: Link, payload: bytes, seconds: float) -> float:
     return sustain(batch, seconds)
 
 
-def sustain(batch: Callable[[int], None], seconds: float) -> float:
+def sustain(batch: Callable[[int], object], seconds: float) -> float:
     """Operations a second, in the first batch that takes about `seconds`."""
     batch(1)
     count = 2

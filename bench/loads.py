@@ -23,7 +23,7 @@ FAIR_SIZE = 64 << 10  # small enough to travel in frames, through the transmit s
 DATA, END = 0, 1
 
 
-def _together(parts: list[Callable[[Callable[[], Any]], Any]]) -> list[Any]:
+def together(parts: list[Callable[[Callable[[], Any]], Any]]) -> list[Any]:
     """Each part's result. They run in processes of their own, and are given a barrier."""
     context = multiprocessing.get_context("fork")
     barrier, results = context.Barrier(len(parts), timeout=PATIENCE), context.Queue()
@@ -115,7 +115,7 @@ def crowd(sockets: list[str], node: str, senders: int, sinks: int, total: int) -
             barrier()
         return end
 
-    times = _together([send] * senders + [partial(receive, name) for name in names])
+    times = together([send] * senders + [partial(receive, name) for name in names])
     elapsed = max(times[senders:]) - min(times[:senders])
     return {"M messages/s": turns * senders * sinks / elapsed / 1e6}
 
@@ -155,7 +155,7 @@ def collectives(sockets: list[str]) -> Figures:
                 group.barrier()
             return group.rank, barrier, spans
 
-    ranks = sorted(_together([partial(rank, socket) for socket in sockets]))
+    ranks = sorted(together([partial(rank, socket) for socket in sockets]))
     _, barrier, root_spans = ranks[0]
     broadcasts = [
         max(spans[index][1] for _, _, spans in ranks) - start
@@ -188,7 +188,7 @@ def shares(socket: str, peers: dict[str, str], seconds: float) -> Figures:
         return count
 
     parts = [partial(receive, path) for path in peers.values()]
-    counts = _together(parts + [partial(send, node) for node in peers])[: len(peers)]
+    counts = together(parts + [partial(send, node) for node in peers])[: len(peers)]
     equal = statistics.mean(counts)
     return {
         "worst % off equal": max(abs(count / equal - 1) for count in counts) * 100,

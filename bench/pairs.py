@@ -172,24 +172,30 @@ def _nats_servers(rig: Rig) -> Iterator[list[str]]:
 
 
 def mpi(nodes: int) -> Pair:
-    """Two ranks that take each other for remote use libfabric, and otherwise shared memory."""
-
     def pair(rig: Rig, job: Job) -> Figures:
-        need_module("mpi4py")
-        launcher = MPICH / "bin/mpiexec.gforker"  # hydra would listen on every interface
-        if not launcher.exists():
-            raise Unavailable(f"no MPICH in {MPICH}: install micromamba, and run `make bench`")
         where = {"over_tcp": nodes == 2}
-        command = [str(launcher), "-n", "2"]
-        command += worker(
+        command = worker(
             "exchange:run", transport="blocking_links:mpi", where=where, job=job, leads=None
         )
-        text = output(command, MPICH_ON_LOOPBACK | {"MPIR_CVAR_NOLOCAL": str(nodes - 1)})
-        if f"libfabric provider: tcp - {LOOPBACK}" not in text:
-            raise Failed(f"the MPICH in {MPICH} did not open libfabric's tcp on loopback")
-        return last_figures(text)
+        return under_mpiexec(command, ranks=2, nodes=nodes)
 
     return pair
+
+
+def under_mpiexec(command: list[str], ranks: int, nodes: int) -> Figures:
+    """Ranks that take each other for remote use libfabric, and otherwise shared memory."""
+    need_module("mpi4py")
+    launcher = MPICH / "bin/mpiexec.gforker"  # hydra would listen on every interface
+    if not launcher.exists():
+        raise Unavailable(f"no MPICH in {MPICH}: install micromamba, and run `make bench`")
+    if ranks == nodes:
+        placing = {"MPIR_CVAR_NOLOCAL": "1"}
+    else:
+        placing = {"MPIR_CVAR_NUM_CLIQUES": str(nodes), "MPIR_CVAR_CLIQUES_BY_BLOCK": "1"}
+    text = output([str(launcher), "-n", str(ranks), *command], MPICH_ON_LOOPBACK | placing)
+    if f"libfabric provider: tcp - {LOOPBACK}" not in text:
+        raise Failed(f"the MPICH in {MPICH} did not open libfabric's tcp on loopback")
+    return last_figures(text)
 
 
 def fi_pingpong(rig: Rig, job: Job) -> Figures:

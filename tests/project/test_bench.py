@@ -47,6 +47,14 @@ def test_sealed_figures_stand_beside_the_clear_ones(tmp_path):
 
 
 @pytest.mark.slow
+def test_sums_and_recovery_through_the_daemons_and_direct(tmp_path):
+    cases = bench(tmp_path, "--only", "allreduce,recovery", "--contender", "rml", "rml direct")
+    for name, columns in ("allreduce", 3), ("recovery", 1):
+        rows = cases[name]["medians"].values()
+        assert [[value > 0 for value in row.values()] for row in rows] == [[True] * columns] * 2
+
+
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.lengthy
 def test_every_case_of_speed(tmp_path):

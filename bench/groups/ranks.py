@@ -1,0 +1,61 @@
+"""One rank's view of its group, the same for each library."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import rml
+
+
+class Rank(NamedTuple):
+    rank: int
+    size: int
+    # Given an array, the library's own call that sums it in place. gloo has no other form.
+    summing: Callable[[np.ndarray], Callable[[], object]]
+
+
+def of_rml(group: Any) -> Rank:
+    return Rank(group.rank, group.size, lambda array: partial(group.allreduce, array, out=array))
+
+
+@contextlib.contextmanager
+def rml_group(sockets: list[str], name: str, rank: int, size: int, direct: bool) -> Iterator[Any]:
+    """Each node has a block of the ranks."""
+    with rml.connect(socket=sockets[rank * len(sockets) // size]) as client:
+        yield client.group(name, size, rank=rank, direct=direct)
+
+
+def load_torch() -> Any:
+    import torch
+
+    torch.set_num_threads(1)
+    return torch
+
+
+@contextlib.contextmanager
+def of_gloo(**meeting: Any) -> Iterator[Rank]:
+    torch = load_torch()
+    dist = torch.distributed
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", **meeting)
+    yield Rank(
+        dist.get_rank(),
+        dist.get_world_size(),
+        lambda array: partial(dist.all_reduce, torch.from_numpy(array)),
+    )
+    dist.destroy_process_group()
+
+
+def of_mpi() -> Rank:
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+    return Rank(
+        world.rank,
+        world.size,
+        lambda array: partial(world.Allreduce, MPI.IN_PLACE, [array, MPI.FLOAT], MPI.SUM),
+    )
