@@ -5,10 +5,32 @@ import os
 import psutil
 import pytest
 
+from rml import limits
 from tests.support.launching import RUN, finish, launcher, python, started
+from tests.support.marks import slow_after
 
 # It hides each status, so that it is not the launcher that stops the other ranks.
 HIDE = ["sh", "-c", '"$@"; echo "status $?"', "-"]
+# Rank 2 is killed with a large sum under way. The rest go on, once there are `argv[1]` of them.
+ELASTIC = """
+import os, signal, sys, numpy, rml
+with rml.connect() as client:
+    world = client.world(direct=sys.argv[2:] == ["direct"])
+    ones = numpy.ones(1 << 20, numpy.float32)
+    if not world.epoch:
+        try:
+            world.allreduce(ones)
+            if world.rank == 2:
+                world.iallreduce(ones)
+                os.kill(os.getpid(), signal.SIGKILL)
+            for _ in range(2):
+                world.allreduce(ones)
+        except rml.PeerLost:
+            world = world.regroup(min_size=int(sys.argv[1]))
+    total = world.allreduce(ones)
+    print(os.environ["RANK"], "is", world.rank, "of", total.min(), list(world.joined))
+"""
+KILLED = "rank 2 on n.1 was killed by signal 9 (Killed)"
 
 
 def job(env, options, *command, under=()):
@@ -87,3 +109,79 @@ until [ "$(cat tries 2>/dev/null | wc -l)" = 2 ]; do sleep 0.05; done; echo "don
     _, lines, told = job(env, "--restart=1 --keep-going", "sh", "-c", script, under=under)
     assert lines == ["done 0", "done 1", *["status 7"] * 3]
     assert told[-1] == "rank 2 on n.2 exited with status 7; the job goes on"
+
+
+@pytest.mark.slow
+def test_the_survivors_of_a_kill_regroup(env):
+    assert job(env, "-n4 --local-daemons=2 --keep-going", *python(ELASTIC), "1") == (
+        137,
+        ["0 is 0 of 3.0 []", "1 is 1 of 3.0 []", "3 is 2 of 3.0 []"],
+        [f"{KILLED}; the job goes on"],
+    )
+
+
+@pytest.mark.parametrize("way", slow_after(1, ["mail", "direct"]))
+def test_a_restarted_copy_joins_at_the_next_regroup(env, way):
+    assert job(env, "-n4 --local-daemons=2 --restart=1", *python(ELASTIC), "4", way) == (
+        0,
+        ["0 is 0 of 4.0 [3]", "1 is 1 of 4.0 [3]", "2 is 3 of 4.0 [3]", "3 is 2 of 4.0 [3]"],
+        [f"{KILLED}; restart 1 of 1"],
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "failing",
+    [
+        pytest.param("if first and rank == 1: os._exit(7)", id="before the world"),
+        pytest.param("if first: client.world().barrier(); os._exit(7)", id="every copy"),
+    ],
+)
+def test_restarted_copies_form_the_world_if_there_is_none(env, failing):
+    source = f"""
+import os, rml
+client, rank, first = rml.connect(), int(os.environ["RANK"]), "RML_RESTART" not in os.environ
+{failing}
+world = client.world()
+print(rank, world.rank, world.size, world.epoch)
+"""
+    status, lines, _ = job(env, "-n2 --local-daemons=2 --restart=1", *python(source))
+    assert (status, lines) == (0, ["0 0 2 0", "1 1 2 0"])
+
+
+@pytest.mark.slow
+def test_a_replacement_that_nobody_takes_in_does_not_keep_the_job_alive(env):
+    source = """
+import os, rml
+with rml.connect() as client:
+    if client.world().rank == 1:
+        os._exit(7)
+"""
+    # The third rank has no copy.
+    under = [*launcher("mpich", 3), *HIDE]
+    _, lines, told = job(env, "-n2 --restart=5", *python(source), under=under)
+    fate = "rank 1 on n.1 exited with status 7"
+    assert lines == ["status 7"] * 3
+    assert told == [
+        f"{fate}; restart 1 of 5",
+        f"{fate}, and the others ended before its replacement could join",
+    ]
+
+
+@pytest.mark.slow
+def test_a_replacement_that_was_taken_in_may_outlast_the_others(env):
+    source = f"""
+import os, rml
+with rml.connect() as client:
+    world = client.world()
+    if world.epoch:
+        try:
+            client.recv(timeout={2 * limits.JOIN_GRACE})
+        except rml.Timeout:
+            print("finished alone")
+    elif world.rank == 1:
+        os._exit(7)
+    else:
+        world.regroup(min_size=2)
+"""
+    assert job(env, "-n2 --restart=1", *python(source))[:2] == (0, ["finished alone"])
