@@ -2,10 +2,8 @@
 
     rml-cli run --local-daemons 2 --per-node 2 -- python examples/jacobi.py
 
-Each rank has some of the rows, and a channel to each neighbour for those at the edges.
+Each rank has some of the rows, and swaps those at its edges with its neighbours, over channels.
 """
-
-import contextlib
 
 import numpy as np
 
@@ -13,7 +11,6 @@ import rml
 
 ROWS, COLUMNS = 8, 16  # the rows are each rank's
 TOLERANCE, STEPS_A_CHECK = 1e-6, 50
-HALO = 0  # a tag
 
 
 def plate(rows, top):
@@ -31,33 +28,24 @@ def relax(grid):
     return change
 
 
-def solve(client, world):
+def solve(world):
     grid = plate(ROWS, top=world.rank == 0)
-    # For each neighbour: the row that it needs, and the one that it fills.
-    rows = {world.rank - 1: (grid[1], grid[0]), world.rank + 1: (grid[-2], grid[-1])}
-    ranks = [rank for rank in rows if 0 <= rank < world.size]
-    channels = client.channels([world.members[rank] for rank in ranks])
-    with contextlib.ExitStack() as stack:
-        edges = [
-            (stack.enter_context(channel), *rows[rank])
-            for channel, rank in zip(channels, ranks, strict=True)
-        ]
-        steps, change = 0, np.inf
-        while change > TOLERANCE:
-            for _ in range(STEPS_A_CHECK):
-                requests = [channel.irecv(HALO, into=halo) for channel, _, halo in edges]
-                requests += [channel.isend(HALO, own) for channel, own, _ in edges]
-                for request in requests:
-                    request.wait()
-                change = relax(grid)
-            steps += STEPS_A_CHECK
-            change = np.frombuffer(b"".join(world.allgather(change))).max()
+    above = world.rank - 1 if world.rank > 0 else rml.NOBODY
+    below = world.rank + 1 if world.rank < world.size - 1 else rml.NOBODY
+    steps, change = 0, np.inf
+    while change > TOLERANCE:
+        for _ in range(STEPS_A_CHECK):
+            world.sendrecv(grid[1], to=above, into=grid[-1], source=below)
+            world.sendrecv(grid[-2], to=below, into=grid[0], source=above)
+            change = relax(grid)
+        steps += STEPS_A_CHECK
+        change = world.allreduce(change, "max")
     return steps, np.frombuffer(b"".join(world.allgather(grid[1:-1])))
 
 
 with rml.connect() as client:
-    world = client.world()
-    steps, result = solve(client, world)
+    world = client.world(direct=True)
+    steps, result = solve(world)
     if world.rank == 0:
         alone = plate(world.size * ROWS, top=1)
         for _ in range(steps):

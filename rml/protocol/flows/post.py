@@ -65,13 +65,19 @@ class PostOffice:
         if name in self._mailboxes and self._mailboxes[name].reader is not None:
             return None
         if lane == records.GROUP:
-            return errors.PeerLost(f"{self._network.name}/{name} has left its group")
+            return self._left_its_group(name)
         if address.is_generated(name):
             return errors.NoSuchAddress(f"{self._network.name}/{name} has ended with its client")
         return self._closing
 
+    def _left_its_group(self, name: str) -> errors.PeerLost:
+        return errors.PeerLost(f"{self._network.name}/{name} has left its group")
+
     def detach(self, mailbox: Mailbox, returns: Sequence[Return]) -> None:
         """Its client has gone."""
+        for inflow in list(mailbox.senders):
+            if inflow.origin.lane == records.GROUP:  # first, as the end of a stream would say less
+                inflow.refuse(self._left_its_group(mailbox.name))
         self._mailboxes.detach(mailbox, returns)
         for inflow in list(mailbox.senders):
             if error := self._refusal(mailbox.name, inflow.origin.lane):

@@ -16,6 +16,7 @@ import signal
 import sys
 import warnings
 
+import numpy as np
 import trio
 
 import rml
@@ -260,26 +261,39 @@ class Trial:
 
     async def gathering(self):
         """A collective that was interrupted goes on when it is called again."""
-        client, name, rounds = self.client, f"pair-{self.peer.name}", range(25)
+        client, name, rounds = self.client, f"pair-{self.peer.name}", range(22, 34)
         for number in range(10):
             alone = await self.insist(lambda: client.group(f"{name}-{number}", 1))
             await self.insist(lambda: alone.leave(), waits=False)
 
-        def partner():
-            group = self.peer.group(name, 2, PATIENCE)
+        for direct in False, True:
+            partnering = in_background(self._be_a_member, name, direct, rounds)
+            joining = client.group(name, 2, PATIENCE, rank=0, direct=direct)
+            group = await joining if self.storm.awaits else joining
             for number in rounds:
-                group.barrier(PATIENCE)
-                assert group.broadcast(numbered(number), number % 2, PATIENCE) == numbered(number)
-                assert group.allgather(b"same", PATIENCE) == [b"same"] * 2
+                await self._take_part(group, number)
+            partnering.result(PATIENCE)
 
-        partnering, joining = in_background(partner), client.group(name, 2, PATIENCE)
-        group = await joining if self.storm.awaits else joining
+    async def _take_part(self, group, number):
+        data, root = numbered(number), number % 2
+        await self.insist(lambda: group.barrier(PATIENCE))
+        assert await self.insist(lambda: group.broadcast(data, root, PATIENCE)) == data
+        assert await self.insist(lambda: group.allgather(b"same", PATIENCE)) == [b"same"] * 2
+        array = np.ones(len(data), "B")
+        assert (await self.insist(lambda: group.allreduce(array, out=array)) == 2).all()
+        assert await self.insist(lambda: group.allreduce(number, "mean")) == number
+        assert (await self.insist(lambda: group.recv(timeout=PATIENCE))).data == data
+
+    def _be_a_member(self, name, direct, rounds):
+        group = self.peer.group(name, 2, PATIENCE, rank=1, direct=direct)
         for number in rounds:
-            data, root = numbered(number), number % 2
-            await self.insist(lambda: group.barrier(PATIENCE))
-            assert await self.insist(lambda: group.broadcast(data, root, PATIENCE)) == data
-            assert await self.insist(lambda: group.allgather(b"same", PATIENCE)) == [b"same"] * 2
-        partnering.result(PATIENCE)
+            data = numbered(number)
+            group.barrier(PATIENCE)
+            assert group.broadcast(data, number % 2, PATIENCE) == data
+            assert group.allgather(b"same", PATIENCE) == [b"same"] * 2
+            assert (group.allreduce(np.ones(len(data), "B"), timeout=PATIENCE) == 2).all()
+            assert group.allreduce(number, "mean", timeout=PATIENCE) == number
+            group.send(data, rank=0, timeout=PATIENCE)
 
     async def channelling(self):
         """Interrupted openings leave nothing behind, and no message is lost or repeated."""

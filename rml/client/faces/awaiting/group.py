@@ -4,7 +4,7 @@
 
 import contextlib
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rml import errors
 from rml.client.core import arguments
@@ -14,8 +14,12 @@ from rml.client.faces.awaiting.requests import Request
 from rml.client.faces.channel import Deadline, connect
 from rml.client.faces.face import BaseClient
 from rml.client.faces.group import BaseGroup
+from rml.client.groups.groups import Seat
 from rml.formats import objects
 from rml.ipc._native import Message
+
+if TYPE_CHECKING:
+    from rml.client.groups.member import Member
 
 
 class Group(BaseGroup):
@@ -172,9 +176,8 @@ class Group(BaseGroup):
         self, color: int | str | None, key: int = 0, timeout: Seconds = None
     ) -> "Group | None":
         """The group of the members that gave this colour, by key and rank. None is in no group."""
-        deadline, split = Deadline(timeout), self._waiter.engine.groups.split
-        seat = await self._run[timeout, split, self._seat, self._team.local, color, key]
-        return None if seat is None else await _opened(Group(self._client, seat), deadline)
+        split = self._waiter.engine.groups.split
+        return await enter(self._client, timeout, split, self._seat, self._team.local, color, key)
 
     async def regroup(
         self, *, min_size: int = 1, patience: Seconds = None, timeout: Seconds = None
@@ -184,31 +187,34 @@ class Group(BaseGroup):
         return await enter(self._client, timeout, self._waiter.engine.groups.regroup, *terms)
 
 
-async def enter(client: BaseClient, timeout: Seconds, *asking: Any) -> Group:
-    """`asking` is what gives a new group's `Seat`, and its arguments."""
+async def enter(client: BaseClient, timeout: Seconds, *asking: Any) -> Any:
+    """`asking` is what gives a new group's `Seat`, if any, and its arguments."""
     deadline = Deadline(timeout)
-    return await _opened(await client._waiter.make[(Group, client, timeout, *asking)], deadline)
-
-
-async def _opened(group: Group, deadline: Deadline) -> Group:
-    """With its channels, if it is direct."""
-    client, member, waiter = group._client, group._seat.member, group._waiter
-    if not member.direct:
-        return group
-    try:
-        ends = waiter.call[member.begin_opening, waiter.engine.channels]
-        for end in ends or ():
-            with contextlib.suppress(errors.PeerLost, errors.Closed):
-                await waiter.result[end.introduction, deadline.left()]
-                connect(client, end)
-        for end in ends or ():
-            with contextlib.suppress(errors.PeerLost, errors.Closed):
-                await waiter.result[end.opening, deadline.left()]
-        if ends is not None:
-            waiter.within(member.opened)
-        if member.opening is not None:
-            await waiter.result[member.opening, deadline.left()]
-    except BaseException:
-        group.leave()
-        raise
+    group = await client._waiter.make[(_group_with, client, timeout, *asking)]
+    if group is not None and group.direct:
+        try:
+            await _open_channels(client, group._seat.member, deadline)
+        except BaseException:
+            group.leave()
+            raise
     return group
+
+
+def _group_with(client: BaseClient, seat: Seat | None) -> Group | None:
+    return None if seat is None else Group(client, seat)
+
+
+async def _open_channels(client: BaseClient, member: "Member", deadline: Deadline) -> None:
+    waiter = client._waiter
+    ends = waiter.call[member.begin_opening, waiter.engine.channels]
+    for end in ends or ():
+        with contextlib.suppress(errors.PeerLost, errors.Closed):
+            await waiter.result[end.introduction, deadline.left()]
+            connect(client, end)
+    for end in ends or ():
+        with contextlib.suppress(errors.PeerLost, errors.Closed):
+            await waiter.result[end.opening, deadline.left()]
+    if ends is not None:
+        waiter.within(member.opened)
+    if member.opening is not None:
+        await waiter.result[member.opening, deadline.left()]

@@ -50,11 +50,12 @@ class Collective(Task):
         super().__init__(team.session.agenda, team.run(self), "")
 
     def pick_up(self, work: Work, blocking: bool) -> None:
-        call = calls.spell(self.work.call)
         if self.attended:
+            call = calls.spell(self.work.call)
             raise ValueError(f"another caller is still in this group's {call}; wait for it")
         same = blocking and work.call == self.work.call
         if not (same and self.work.is_repeated_by(work)):
+            call = calls.spell(self.work.call)
             differing = "with other data" if same else f"with {calls.spell(work.call)}"
             raise ValueError(
                 f"this group's {call} timed out or was cancelled, and cannot go on "
