@@ -113,6 +113,9 @@ class _Job:
         client = await rml.trio.connect(self._plan.world, socket=socket, keep=False)
         try:
             await self._run_copies(client)
+            # Copies that outlived a broken group have left word, which the daemon would call lost.
+            with contextlib.suppress(Error):
+                await client.purge(client.name, timeout=limits.LAST_GRACE)
         finally:
             client.abort()
 

@@ -7,7 +7,7 @@ import pytest
 
 from rml import limits
 from tests.support.launching import RUN, finish, launcher, python, started
-from tests.support.marks import slow_after
+from tests.support.marks import lengthy
 
 # It hides each status, so that it is not the launcher that stops the other ranks.
 HIDE = ["sh", "-c", '"$@"; echo "status $?"', "-"]
@@ -35,6 +35,7 @@ KILLED = "rank 2 on n.1 was killed by signal 9 (Killed)"
 
 def job(env, options, *command, under=()):
     done = finish([*under, *RUN, "--node=n", *options.split(), "--", *command], env=env)
+    assert "mailbox world-" not in done.stderr  # a daemon's warning of mail that `run` left unread
     told = [line[9:] for line in done.stderr.splitlines() if line.startswith("rml-cli: ")]
     return done.returncode, sorted(done.stdout.splitlines()), told
 
@@ -120,7 +121,7 @@ def test_the_survivors_of_a_kill_regroup(env):
     )
 
 
-@pytest.mark.parametrize("way", slow_after(1, ["mail", "direct"]))
+@pytest.mark.parametrize("way", ["mail", pytest.param("direct", marks=lengthy)])
 def test_a_restarted_copy_joins_at_the_next_regroup(env, way):
     assert job(env, "-n4 --local-daemons=2 --restart=1", *python(ELASTIC), "4", way) == (
         0,
@@ -169,6 +170,7 @@ with rml.connect() as client:
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_a_replacement_that_was_taken_in_may_outlast_the_others(env):
     source = f"""
 import os, rml

@@ -122,6 +122,7 @@ def test_two_torch_jobs_share_a_host(env):
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_torch_meets_across_hosts(env):
     pytest.importorskip("torch")
     own_card = ["sh", "-c", 'GLOO_SOCKET_IFNAME=e$RANK exec "$@"', "-"]

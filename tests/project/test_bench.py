@@ -47,6 +47,7 @@ def test_sealed_figures_stand_beside_the_clear_ones(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_sums_and_recovery_through_the_daemons_and_direct(tmp_path):
     cases = bench(tmp_path, "--only", "allreduce,recovery", "--contender", "rml", "rml direct")
     for name, columns in ("allreduce", 3), ("recovery", 1):
