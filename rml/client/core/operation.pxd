@@ -49,3 +49,9 @@ cdef class Operation:
     cpdef collect(self)
     cdef dropped(self)
     cpdef noticed(self)
+
+
+cdef class Task(Operation):
+    cdef public str what
+    cdef object _steps
+

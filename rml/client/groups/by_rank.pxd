@@ -1,6 +1,7 @@
 cimport cython
 
 from rml.client.core.arguments cimport Checks
+from rml.client.groups.links cimport Link, MailLink
 
 
 @cython.final
@@ -16,4 +17,4 @@ cdef class ByRank:
     cdef bint _broken, _hears_anyone, _follows_all
 
     cdef _checked(self, rank)
-    cdef _link(self, rank)
+    cdef Link _link(self, rank)

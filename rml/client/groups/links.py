@@ -11,10 +11,9 @@ from rml.formats import records
 
 
 class Link:
-    lends = False  # it can show a large message where that lies
-
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, lends: bool = False) -> None:
         self.address = address
+        self.lends = lends  # it can show a large message where that lies
 
     def send(self, tag: int, data: object) -> Operation:
         raise NotImplementedError
@@ -31,12 +30,10 @@ class Link:
 
 
 class MailLink(Link):
-    lends = True
-
     def __init__(
         self, post: Post, context: str, address: str, ranks: dict[str, int] | None
     ) -> None:
-        super().__init__(address)
+        super().__init__(address, True)
         node, _, name = address.partition("/")
         fields = node, name, records.GROUP, None, int(context)
         self.destination: Destination = post.session.shielded(Destination, *fields)
@@ -66,10 +63,10 @@ class ChannelLink(Link):
         self._line = end.line
 
     def send(self, tag: int, data: object) -> Operation:
-        return self._line.isend(tag, data)
+        return self._line.send(tag, data)
 
     def receive(self, tag: int | None, into: object, copy: bool) -> Operation:
-        return self._line.irecv(tag, into, copy)
+        return self._line.receive(tag, into, copy, False)
 
     def oldest(self, tag: int) -> Mail | None:
         self._line.advance()

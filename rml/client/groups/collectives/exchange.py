@@ -129,11 +129,12 @@ class Exchange:
             self._keep(link.send(_PARTS, data[start : start + self._step]))
 
     def _keep(self, send: Operation) -> None:
+        if send.finished and send.error is None:
+            return
         sends = self._sends
         while sends and sends[0].finished and sends[0].error is None:
             sends.popleft()
-        if not send.finished or send.error is not None:
-            sends.append(send)
+        sends.append(send)
 
     def _remark(self, edge: Edge, word: int) -> None:
         """The other may have finished, and gone, without."""
@@ -153,28 +154,27 @@ class Exchange:
 
     def spread(self, ranks: list[int], payload: bytes) -> Steps[None]:
         """Sends a broadcast on."""
-        knocked, queried = [], []
         self.review(ranks)
-        for edge in [self.edge(rank) for rank in ranks]:
-            word = self._word_for(edge, len(payload))
-            if word == _KNOCK:
-                self._keep(
-                    edge.link.send(_HEADS, _pack(self.serial, word, len(payload), self._call))
-                )
-                knocked.append(edge)
-                continue
-            self._send(edge, word, payload)
-            if word == _QUERY:
-                queried.append(edge)
-        for edge in knocked:
-            yield from self._hear(edge, _KNOCK)
-            self.pour(edge.rank, memoryview(payload))
+        words = [self._offer(self.edge(rank), payload) for rank in ranks]
+        for index, rank in enumerate(ranks):
+            if words[index] == _KNOCK:
+                yield from self._hear(rank, _KNOCK)
+                self.pour(rank, memoryview(payload))
         yield from self.settle()
-        for edge in queried:
+        for index, rank in enumerate(ranks):
             try:
-                yield from self._hear(edge, _QUERY)
+                if words[index] == _QUERY:
+                    yield from self._hear(rank, _QUERY)
             except errors.Cancelled:
                 continue  # it is late, and will find our message first
+
+    def _offer(self, edge: Edge, payload: bytes) -> int:
+        word = self._word_for(edge, len(payload))
+        if word == _KNOCK:
+            self._keep(edge.link.send(_HEADS, _pack(self.serial, word, len(payload), self._call)))
+        else:
+            self._send(edge, word, payload)
+        return word
 
     def _word_for(self, edge: Edge, size: int) -> int:
         doubted = edge.turned
@@ -189,8 +189,11 @@ class Exchange:
 
     def receive(self, rank: int, into: memoryview | None = None) -> Steps[Any]:
         """A payload, as bytes unless it has filled `into`."""
-        edge = self.edge(rank)
-        word, size, head = yield from self._hear(edge, _DATA)
+        edge, heard = self.edge(rank), None
+        while heard is None:
+            yield self._listen(edge, _DATA)
+            heard = self._heard(edge, _DATA)
+        word, size, head = heard
         edge.outward = edge.turned = False
         if into is not None and len(into) != size:
             raise self.wrong_size(rank, len(into), size)
@@ -225,22 +228,31 @@ class Exchange:
         part: Bytes = receipt.data if into is None else room[: receipt[2]]
         return part
 
-    def _hear(self, edge: Edge, wanted: int) -> Steps[tuple[int, int, bytes]]:
-        """The next payload's word, size and head; or with `_KNOCK` or `_QUERY`, the answer's."""
-        while True:
-            receive = self._receive = edge.link.receive(_HEADS, None, True)
-            if wanted == _QUERY and self._reminders >= limits.ANSWER_PATIENCE:
-                receive.cancel()
-            if not receive.finished:
-                self._awaited, self._wanted = edge, wanted
-                yield receive
-            self._awaited = self._receive = None
-            head = receive.collect().data
-            serial, word, size, call = _unpack(head)
-            if serial != self.serial or call != self._call:
-                self._check(edge, serial, call)
-            elif word != _WAITING and (word == _ANSWER) == (wanted != _DATA):
-                return word, size, head
+    def _hear(self, rank: int, wanted: int) -> Steps[Any]:
+        edge, heard = self.edge(rank), None
+        while heard is None:
+            yield self._listen(edge, wanted)
+            heard = self._heard(edge, wanted)
+        return heard
+
+    def _listen(self, edge: Edge, wanted: int) -> Operation:
+        receive = self._receive = edge.link.receive(_HEADS, None, True)
+        self._awaited, self._wanted = edge, wanted
+        if wanted == _QUERY and self._reminders >= limits.ANSWER_PATIENCE:
+            receive.cancel()
+        return receive
+
+    def _heard(self, edge: Edge, wanted: int) -> tuple[int, int, bytes] | None:
+        """A payload's word, size and head; or with `_KNOCK` or `_QUERY`, the answer's."""
+        receive, self._receive, self._awaited = self._receive, None, None
+        assert receive is not None
+        head = receive.collect().data
+        serial, word, size, call = _unpack(head)
+        if serial != self.serial or call != self._call:
+            self._check(edge, serial, call)
+        elif word != _WAITING and (word == _ANSWER) == (wanted != _DATA):
+            return word, size, head
+        return None
 
     # Finding a disagreement.
 

@@ -1,1 +1,4 @@
-# Compiled, so that no signal handler runs in the middle of it.
+cdef class Work:
+    cdef public bytes call
+    cdef public object data
+    cdef public bint one_way

@@ -18,8 +18,8 @@ class Work:
     """One call of a collective. Making it checks the arguments, and changes nothing."""
 
     call: bytes
-    data: Any = None  # which the caller can no longer change
-    one_way = False
+    data: Any  # which the caller can no longer change
+    one_way: bool
 
     def steps(self, exchange: Exchange) -> Steps[Any]:
         raise NotImplementedError
@@ -56,20 +56,16 @@ def _barrier(exchange: Exchange) -> Steps[None]:
 
 
 class Barrier(Work):
-    call = calls.sign(calls.BARRIER, 0, 0, 0, 0)
-
-    def __init__(self, layout: Layout) -> None:
-        pass
+    def __init__(self) -> None:
+        self.call = calls.sign(calls.BARRIER, 0, 0, 0, 0)
 
     def steps(self, exchange: Exchange) -> Steps[None]:
         return _barrier(exchange)
 
 
 class Broadcast(Work):
-    one_way = True
-
     def __init__(self, layout: Layout, data: object, root: object, into: Any) -> None:
-        self._root, self._into = _root(layout, root), into
+        self._root, self._into, self.one_way = _root(layout, root), into, True
         self.call = calls.sign(calls.BROADCAST, 0, 0, self._root, 0)
         self._span = None if into is None else arguments.span(into)
         self._size = None if into is None else arguments.size(into, True)
@@ -142,9 +138,8 @@ def _unpack(data: bytes) -> Any:
 
 
 class Allgather(Work):
-    call = calls.sign(calls.ALLGATHER, 0, 0, 0, 0)
-
     def __init__(self, layout: Layout, data: object) -> None:
+        self.call = calls.sign(calls.ALLGATHER, 0, 0, 0, 0)
         self.data = arguments.joined(data)
 
     def steps(self, exchange: Exchange) -> Steps[list[bytes]]:
@@ -191,9 +186,8 @@ class Scatter(Work):
 
 
 class Alltoall(Work):
-    call = calls.sign(calls.ALLTOALL, 0, 0, 0, 0)
-
     def __init__(self, layout: Layout, parts: object) -> None:
+        self.call = calls.sign(calls.ALLTOALL, 0, 0, 0, 0)
         self.data = _parts(layout, parts)
 
     def steps(self, exchange: Exchange) -> Steps[list[bytes]]:
@@ -208,11 +202,10 @@ class Alltoall(Work):
 class Split(Work):
     """Gives the new group's seat. It is over only then, so a death before that ends it."""
 
-    call = calls.sign(calls.SPLIT, 0, 0, 0, 0)
-
     def __init__(
         self, layout: Layout, color: Any, key: object, join: Callable[[int, int, int, int], Any]
     ) -> None:
+        self.call = calls.sign(calls.SPLIT, 0, 0, 0, 0)
         if color is not None and not isinstance(color, str):
             flag = isinstance(color, bool) or getattr(color, "dtype", None) == "bool"
             color = int(color) if flag else arguments.integer(color, "color", -(2**63))

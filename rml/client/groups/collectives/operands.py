@@ -10,6 +10,7 @@ from typing import Any
 from rml.client.core import arguments
 from rml.client.groups.collectives.calls import ELEMENTS, OPS
 
+_OP_CODES = {op: code for code, op in enumerate(OPS)}
 _BITWISE = ("and", "or", "xor")
 _FIRST_REAL, _FIRST_WIDE = ELEMENTS.index("float16"), ELEMENTS.index("float32")
 _BY_FORMAT = {"?": "bool", "e": "float16", "f": "float32", "d": "float64"} | {
@@ -146,9 +147,9 @@ def count_of(shape: tuple[int, ...]) -> int:
 
 
 def check_op(op: Any) -> int:
-    if not isinstance(op, str) or op not in OPS:
+    if not isinstance(op, str) or op not in _OP_CODES:
         raise ValueError(f"bad op {op!r}: use {', '.join(OPS[:-1])} or {OPS[-1]}")
-    return OPS.index(op)
+    return _OP_CODES[op]
 
 
 class Plan:

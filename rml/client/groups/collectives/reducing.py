@@ -12,6 +12,7 @@ from typing import Any
 
 from rml import limits
 from rml.client.core import arguments
+from rml.client.core.arguments import Buffer
 from rml.client.core.operation import Steps
 from rml.client.groups.collectives import arithmetic, calls, operands
 from rml.client.groups.collectives.arithmetic import Blank
@@ -20,6 +21,8 @@ from rml.client.groups.collectives.layout import Layout
 from rml.client.groups.collectives.moving import Work
 
 _MEAN = calls.OPS.index("mean")
+_NUMBER, _REDUCE, _REDUCE_SCATTER = calls.NUMBER, calls.REDUCE, calls.REDUCE_SCATTER
+_SMALL, _sign, _combined = limits.GROUP_SMALL, calls.sign, arithmetic.combined
 _SEGMENT = 512 * limits.KIB  # so that it is sent on while it is still in the cache
 _SEGMENTS_IN_FLIGHT = 2
 _LEAST_CHUNK = 8 * limits.KIB  # below it, a ring's many steps cost more than they save
@@ -36,8 +39,8 @@ class Reduction(Work):
         self, layout: Layout, kind: int, given: Any, op: object, out: Any, root: object
     ) -> None:
         self._layout, self._kind, self._op, self._out = layout, kind, operands.check_op(op), out
-        place = arguments.integer(root, "root", 0, layout.size - 1) if kind == calls.REDUCE else 0
-        self._keeps = kind != calls.REDUCE or place == layout.rank
+        place = arguments.integer(root, "root", 0, layout.size - 1) if kind == _REDUCE else 0
+        self._keeps = kind != _REDUCE or place == layout.rank
         self._given = given = operands.known(given)
         self._library = library = operands.library_of(given)
         self._source: memoryview | None = None  # of a large one, which is not copied
@@ -46,34 +49,43 @@ class Reduction(Work):
         self._in_place = False
         self._shape = () if library is None else library.shape(given)
         self._count = operands.count_of(self._shape)
-        if kind == calls.REDUCE_SCATTER:
+        if kind == _REDUCE_SCATTER:
             if not self._shape:
                 raise ValueError("reduce_scatter splits along the first axis, and this has none")
             place = self._shape[0]
         if library is None:
             if out is not None:
                 raise TypeError("a number gives a number; `out` is for arrays")
-            self._element, self.data = calls.NUMBER, operands.pack_number(given, self._op)
-            self.call = calls.sign(kind, self._op, calls.NUMBER, place, 1)
+            self._element, self.data = _NUMBER, operands.pack_number(given, self._op)
+            self.call = _sign(kind, self._op, _NUMBER, place, 1)
             return
         self._plan = plan = operands.plan_for(library, library.dtype(given), self._op)
         self._element = plan.element
-        self.call = calls.sign(kind, self._op, plan.given, place, self._count)
+        self.call = _sign(kind, self._op, plan.given, place, self._count)
         if out is not None:
             self._check_out(out)
+        held = Buffer()
+        held.hold(given)  # which refuses what a conversion would spoil
         if plan.converts:
-            arguments.size(given)  # which refuses what a conversion would spoil
-            given = library.convert(given, plan.working)
-        self._size = arguments.size(given)
-        sharers = layout.size if kind == calls.REDUCE_SCATTER else len(layout.leaders)
-        if layout.size == 1 or self._size < max(limits.GROUP_SMALL, sharers * _LEAST_CHUNK):
-            self.data = arguments.joined(given)
+            held = Buffer()
+            held.hold(given := library.convert(given, plan.working))
+        self._size = held.size
+        if self._size < _SMALL or not self._is_large():
+            self.data = held.copy(held.size)
         else:
             self._source = arguments.flat(given)
             self._make_room(self._source)
 
+    def _is_large(self) -> bool:
+        layout = self._layout
+        sharers = layout.size if self._kind == _REDUCE_SCATTER else len(layout.leaders)
+        return layout.size > 1 and self._size >= sharers * _LEAST_CHUNK
+
     def _check_out(self, out: Any) -> None:
-        arguments.size(out, True)
+        self._target = Buffer()
+        self._target.hold_writable(out)
+        if out is self._given and not self._plan.converts:
+            return
         library = operands.library_of(out := operands.known(out))
         assert library is not None
         dtype, plan, shape = library.dtype(out), self._plan, library.shape(out)
@@ -95,7 +107,7 @@ class Reduction(Work):
             if not 0 < apart < self._size:
                 self._made = self._out
                 return
-        if self._kind == calls.REDUCE_SCATTER or not self._keeps:
+        if self._kind == _REDUCE_SCATTER or not self._keeps:
             self._work = memoryview(Blank(self._size))
         else:
             self._made = self._empty(self._shape)
@@ -127,14 +139,16 @@ class Reduction(Work):
         if library is None:
             number = operands.unpack_number(result)
             return number / self._layout.size if self._op == _MEAN else number
-        if self._kind == calls.REDUCE_SCATTER:
+        if self._out is not None and self._work is None and not self._plan.converts_back:
+            self._target.write(0, result)
+            return self._out
+        if self._kind == _REDUCE_SCATTER:
             rank, shares = self._layout.rank, self._shares()
             rows = shape[0] // self._layout.size + (rank < shape[0] % self._layout.size)
             result, shape = memoryview(result)[shares[rank] : shares[rank + 1]], (rows, *shape[1:])
         if made is None:
-            direct = self._out is not None and not self._plan.converts_back
-            made = self._out if direct else self._empty(shape)
-        if self._work is None or arithmetic.address(result) != arithmetic.address(made):
+            made = self._empty(shape)
+        if self._made is None or arithmetic.address(result) != arithmetic.address(self._work):
             arguments.fill(made, result)
         if self._plan.converts_back:
             made = library.convert(made, self._plan.final)
@@ -174,19 +188,19 @@ class Reduction(Work):
             )
         for rank in layout.small_below:
             exchange.send(rank, data)
-        if self._op == _MEAN and self._element != calls.NUMBER:
+        if self._op == _MEAN and self._element != _NUMBER:
             data = bytearray(data)
             arithmetic.divide(self._element, data, layout.size)  # type: ignore[arg-type]
         return data
 
     def _combined(self, left: bytes, right: bytes) -> bytes:
-        if self._element == calls.NUMBER:
+        if self._element == _NUMBER:
             return operands.combined_numbers(self._op, left, right)
-        return arithmetic.combined(self._element, self._op, left, right)
+        return _combined(self._element, self._op, left, right)
 
     def _large(self, exchange: Exchange, source: memoryview, work: memoryview) -> Steps[None]:
         layout = self._layout
-        if self._kind == calls.REDUCE_SCATTER:
+        if self._kind == _REDUCE_SCATTER:
             shares = self._shares()
             chunks = [(shares[rank], shares[rank + 1]) for rank in layout.ring]
             yield from self._ring(exchange, layout.ring, layout.ring_place, chunks, source, work)
@@ -232,7 +246,7 @@ class Reduction(Work):
         """A lap takes one segment of each chunk round. A few laps are under way at a time."""
         size = len(ring)
         before, following = ring[place - 1], ring[(place + 1) % size]
-        steps = size - 1 if self._kind == calls.REDUCE_SCATTER else 2 * size - 2
+        steps = size - 1 if self._kind == _REDUCE_SCATTER else 2 * size - 2
         laps = -(-max([end - start for start, end in chunks]) // _SEGMENT)
         due: deque[tuple[int, int]] = deque()
         if following != before:

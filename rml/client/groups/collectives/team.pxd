@@ -1,1 +1,40 @@
-# Compiled, so that no signal handler runs in the middle of it.
+cimport cython
+from libc.stdint cimport int64_t
+
+from rml.client.core.operation cimport Task
+from rml.client.core.session cimport Session
+from rml.client.groups.collectives.exchange cimport Exchange
+from rml.client.groups.collectives.moving cimport Work
+
+cdef int _BEGUN, _FINISHED
+
+
+cdef class Collective(Task):
+    cdef bytes call
+    cdef Work work, callers_work
+    cdef readonly int64_t serial
+    cdef bint blocking, attended
+    cdef Team _team
+    cdef object _roll
+
+    cpdef collect(self)
+
+
+@cython.final
+cdef class Team:
+    cdef readonly Session session
+    cdef readonly object number, member, rank
+    cdef readonly str context
+    cdef readonly bint local
+    cdef readonly tuple members
+    cdef readonly dict ranks, channels
+    cdef readonly Collective running
+    cdef Exchange exchange
+    cdef object _layout, _queue, _departure, _tally
+    cdef double _allowed
+    cdef int64_t _begun, _finished
+    cdef str _mismatch
+
+    @cython.locals(collective=Collective)
+    cdef Collective _begin(self, Work work, bint blocking)
+    cdef _mark_if_broken(self)

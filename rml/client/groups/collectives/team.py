@@ -18,6 +18,7 @@ from rml.client.groups.post import Post
 from rml.formats import tallies
 from rml.formats.notes import Command
 
+_BEGUN, _FINISHED = tallies.BEGUN, tallies.FINISHED
 _SHOWN_RANKS = 8
 
 
@@ -42,20 +43,22 @@ class Collective(Task):
     """A blocking one goes on when its caller times out, and the same call picks it up again."""
 
     def __init__(self, team: "Team", work: Work, serial: int, blocking: bool) -> None:
-        self.work = self.callers_work = work
+        self.call = work.call
+        if blocking:  # a request lets go of the caller's arrays with its last step
+            self.work = self.callers_work = work
         self.serial, self.blocking = serial, blocking
         self.attended = True
         self._team = team
         self._roll: Query | None = None
-        super().__init__(team.session.agenda, team.run(self), "")
+        super().__init__(team.session.agenda, team.run(work, serial, blocking), "")
 
-    def pick_up(self, work: Work, blocking: bool) -> None:
+    def pick_up(self, work: Any, blocking: bool) -> None:
         if self.attended:
-            call = calls.spell(self.work.call)
+            call = calls.spell(self.call)
             raise ValueError(f"another caller is still in this group's {call}; wait for it")
-        same = blocking and work.call == self.work.call
+        same = blocking and work.call == self.call
         if not (same and self.work.is_repeated_by(work)):
-            call = calls.spell(self.work.call)
+            call = calls.spell(self.call)
             differing = "with other data" if same else f"with {calls.spell(work.call)}"
             raise ValueError(
                 f"this group's {call} timed out or was cancelled, and cannot go on "
@@ -65,9 +68,9 @@ class Collective(Task):
 
     def collect(self) -> Any:
         if not self.blocking:
-            return super().collect()
+            return self.outcome()
         self._team.running = None
-        return self._team.session.shielded(self.callers_work.deliver, super().collect())
+        return self._team.session.shielded(self.callers_work.deliver, self.outcome())
 
     def withdraw(self) -> bool:
         return False  # the others count on it
@@ -79,7 +82,7 @@ class Collective(Task):
 
     def abandon(self, error: BaseException) -> None:
         self.attended = False
-        if isinstance(error, errors.Closed):
+        if isinstance(error, errors.Closed) or not self.blocking:
             self.stop(error)
             return
         if isinstance(error, errors.Timeout) and self.serial == self._team.exchange.serial:
@@ -99,7 +102,7 @@ class Collective(Task):
         return sorted([ranks[member] for member in absent or () if member in ranks])
 
     def awaited(self) -> str:
-        text, ranks = f"the others in {calls.spell(self.work.call)}", self.missing()
+        text, ranks = f"the others in {calls.spell(self.call)}", self.missing()
         shown = ", ".join(map(str, ranks[:_SHOWN_RANKS])) + "…" * (len(ranks) > _SHOWN_RANKS)
         if len(ranks) == 1:
             return f"{text}; rank {shown} ({self._team.members[ranks[0]]}) has not come"
@@ -119,13 +122,14 @@ class Team:
         self.rank = self.ranks[session.address]
         self.running: Collective | None = None  # the blocking one, until it is collected
         self.channels: dict[int, Link] = {}  # by rank, once those of a direct one are open
-        self.member = member
+        self.member, self._tally = member, member.tally
         self._layout = Layout(members, self.rank)
         longest_head = limits.CHANNEL_SMALL if direct else limits.EAGER_LIMIT
         self.exchange = Exchange(session, self._layout, self._link_to, longest_head)
         self._queue: deque[Collective] = deque()  # the unfinished
         self._begun = self._finished = 0
         self._departure = Departure(inf, "")  # the earliest
+        self._allowed = inf  # collectives, by that
         self._mismatch = ""  # as a reason it comes before the departures that it causes
 
     def _link_to(self, rank: int) -> Link:
@@ -136,7 +140,7 @@ class Team:
     # The calls.
 
     def barrier(self, blocking: bool) -> Collective:
-        return self._begin(moving.Barrier(self._layout), blocking)
+        return self._begin(moving.Barrier(), blocking)
 
     def broadcast(self, blocking: bool, data: object, root: object, into: object) -> Collective:
         return self._begin(moving.Broadcast(self._layout, data, root, into), blocking)
@@ -167,14 +171,12 @@ class Team:
 
     def _begin(self, work: Work, blocking: bool) -> Collective:
         running = self.running
-        if self._begun >= self._departure.finished and (
-            running is None or running.error is not None
-        ):
+        if self._begun >= self._allowed and (running is None or running.error is not None):
             raise self._broken()
         if running is not None:
             running.pick_up(work, blocking)
             return running
-        self.member.tally[tallies.BEGUN + self.local] = self._begun = self._begun + 1
+        self._tally[_BEGUN + self.local] = self._begun = self._begun + 1
         collective = Collective(self, work, self._begun - 1, blocking)
         if blocking:
             self.running = collective
@@ -183,11 +185,11 @@ class Team:
             self.member.remind()
         return collective
 
-    def run(self, collective: Collective) -> Steps[Any]:
-        work, exchange = collective.work, self.exchange
+    def run(self, work: Any, serial: int, blocking: bool) -> Steps[Any]:
+        exchange = self.exchange
         if self._queue:
             yield self._queue[-1]
-        if collective.serial != self._finished:
+        if serial != self._finished:
             raise self._broken()
         exchange.begin(work.call)
         try:
@@ -204,9 +206,9 @@ class Team:
             exchange.heard_from_all()
         if self._queue:
             self._queue.popleft()
-        self.member.tally[tallies.FINISHED + self.local] = self._finished = self._finished + 1
-        self._note(self._departure)  # this may have been the last that it allows
-        return result if collective.blocking else self.session.shielded(work.deliver, result)
+        self._tally[_FINISHED + self.local] = self._finished = self._finished + 1
+        self._mark_if_broken()  # this may have been the last that it allows
+        return result if blocking else self.session.shielded(work.deliver, result)
 
     # Failing.
 
@@ -222,9 +224,12 @@ class Team:
         return self._broken() if isinstance(error, errors.PeerLost) else error
 
     def _note(self, departure: Departure) -> None:
-        if departure.finished < self._departure.finished:
-            self._departure = departure
-        if self._finished >= self._departure.finished and self.session.life.state.attached:
+        if departure.finished < self._allowed:
+            self._departure, self._allowed = departure, departure.finished
+        self._mark_if_broken()
+
+    def _mark_if_broken(self) -> None:
+        if self._finished >= self._allowed and self.session.life.state.attached:
             self.member.post.broken.add(self.context)
 
     def spoil(self, finished: int, why: str, gone: str = "") -> None:
