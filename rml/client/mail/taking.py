@@ -73,8 +73,9 @@ class Takings:
     def take_early(self, mail: Mail) -> None:
         """Frees the mailbox of a message that no caller has yet."""
         self.untaken.pop(mail.number, None)
-        self.only_copies[mail] = None
-        self._port.set_word(ONLY_COPIES, len(self.only_copies))
+        if "/" not in (mail.source.name or ""):  # a group's mail ends with its member
+            self.only_copies[mail] = None
+            self._port.set_word(ONLY_COPIES, len(self.only_copies))
         self.mark(mail)
 
     def take_uncollected(self) -> None:

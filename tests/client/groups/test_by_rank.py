@@ -187,3 +187,16 @@ def test_nobody_waits_for_a_member_that_has_called_regroup(groups):
     regrouping[0].result().send(b"next", rank=0)
     assert successor.recv(timeout=PATIENCE).data == b"next"
     regrouping[1].result()
+
+
+def test_what_a_member_has_not_collected_never_becomes_mail(nodes, unique, direct):
+    with nodes[0].connect(unique) as named, attached([nodes[0]]) as (other,):
+        clients = named, other
+        ours, theirs = together(lambda c: c.group(unique, 2, PATIENCE, direct=direct), clients)
+        requests = [ours.irecv() for _ in range(limits.GROUP_LANE // MIB + 8)]
+        sending = in_background(lambda: [theirs.send(bytes(MIB), rank=ours.rank) for _ in requests])
+        rml.wait_any(requests[-1:], PATIENCE)
+        sending.result(PATIENCE)
+    with nodes[0].connect(unique, keep=False) as heir:
+        assert heir.probe() is None
+    assert unique not in nodes[0].log()

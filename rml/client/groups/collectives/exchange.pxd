@@ -12,8 +12,8 @@ cdef object _pack, _unpack
 
 @cython.final
 cdef class Edge:
-    cdef object rank
-    cdef Link link
+    cdef readonly object rank
+    cdef readonly Link link
     cdef Py_ssize_t ahead
     cdef bint outward, turned
 

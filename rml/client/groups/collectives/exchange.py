@@ -101,9 +101,9 @@ class Exchange:
     def end(self) -> None:
         """Takes back what a call that has failed leaves under way."""
         self._awaited = None
-        if self._receive is not None:
-            self._receive.cancel()
-            self._receive = None
+        receive, self._receive = self._receive, None
+        if receive is not None and not receive.cancel() and receive.error is None:
+            receive.collect()  # or its message would stay in the lane
         while self._sends:
             self._sends.pop().cancel()
 

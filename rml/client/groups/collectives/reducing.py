@@ -148,7 +148,7 @@ class Reduction(Work):
             result, shape = memoryview(result)[shares[rank] : shares[rank + 1]], (rows, *shape[1:])
         if made is None:
             made = self._empty(shape)
-        if self._made is None or arithmetic.address(result) != arithmetic.address(self._work):
+        if arithmetic.address(result) != arithmetic.address(made):
             arguments.fill(made, result)
         if self._plan.converts_back:
             made = library.convert(made, self._plan.final)
