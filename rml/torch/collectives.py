@@ -1,0 +1,131 @@
+"""torch's collectives in terms of a group's. Each waits, and takes tensors that are `plain`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed import ReduceOp
+
+import rml
+from rml.torch.sequence import TimeLeft
+from rml.torch.tensors import assign, fill, fill_all
+
+_OPS = {
+    "SUM": "sum",
+    "PREMUL_SUM": "sum",
+    "AVG": "mean",
+    "PRODUCT": "prod",
+    "MIN": "min",
+    "MAX": "max",
+    "BAND": "and",
+    "BOR": "or",
+    "BXOR": "xor",
+}
+
+
+class Reduction:
+    """One of torch's ops on one dtype."""
+
+    def __init__(self, op: ReduceOp, dtype: torch.dtype) -> None:
+        name, whole = op.op.name, not (dtype.is_floating_point or dtype.is_complex)
+        refused = {"PREMUL_SUM"} if whole else {"BAND", "BOR", "BXOR"}
+        refused |= {"AVG"} if dtype == torch.bool else {"MIN", "MAX"} if dtype.is_complex else set()
+        if name in refused:
+            raise TypeError(f"ReduceOp.{name} is not defined for {dtype}: convert the tensor")
+        self._factor = op.factor if name == "PREMUL_SUM" else None
+        self._divides = name == "AVG" and whole  # towards zero, as NCCL does
+        self.op = "sum" if self._divides else _OPS[name]
+
+    def before(self, tensor: Tensor) -> Tensor:
+        return tensor if self._factor is None else (tensor * self._factor).to(tensor.dtype)
+
+    def after(self, tensor: Tensor, result: Tensor, size: int) -> None:
+        assign(tensor, result.div(size, rounding_mode="trunc") if self._divides else result)
+
+
+class Collectives:
+    def __init__(self, group: rml.Group) -> None:
+        self._group = group
+
+    def barrier(self, left: TimeLeft) -> None:
+        self._group.barrier(timeout=left())
+
+    def broadcast(self, tensor: Tensor, root: int, left: TimeLeft) -> None:
+        if root == self._group.rank:
+            self._group.broadcast(tensor, root, timeout=left())
+        else:
+            self._group.broadcast(None, root, into=tensor, timeout=left())
+
+    def allreduce(self, tensor: Tensor, how: Reduction, left: TimeLeft) -> None:
+        values = how.before(tensor)
+        self._group.allreduce(values, how.op, out=values, timeout=left())
+        how.after(tensor, values, self._group.size)
+
+    def allreduce_joined(self, tensors: Sequence[Tensor], how: Reduction, left: TimeLeft) -> None:
+        """Of one dtype, in one exchange."""
+        if len(tensors) == 1:
+            return self.allreduce(tensors[0], how, left)
+        joined = torch.cat([each.reshape(-1) for each in tensors])
+        self.allreduce(joined, how, left)
+        for tensor, values in zip(tensors, joined.split([t.numel() for t in tensors]), strict=True):
+            assign(tensor, values)
+
+    def allreduce_sparse(self, tensor: Tensor, left: TimeLeft) -> None:
+        """A sum, as DDP asks for the gradient of a sparse embedding."""
+        mine = tensor.detach().coalesce()
+        axes = mine.sparse_dim()
+        given: list[Any] = [list(mine.shape), mine.indices(), mine.values()]
+        shapes, indices, values = zip(
+            *self._group.allgather_obj(given, timeout=left()), strict=True
+        )
+        for rank, shape in enumerate(shapes):
+            if (shape, len(indices[rank]), values[rank].dtype) != (given[0], axes, mine.dtype):
+                raise rml.Mismatch(f"rank {rank} gave a sparse tensor of another shape or dtype")
+        total = torch.sparse_coo_tensor(
+            torch.cat(indices, 1), torch.cat(values), mine.shape, check_invariants=True
+        )
+        with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+            tensor.copy_(total.coalesce())
+
+    def reduce(
+        self, tensor: Tensor, into: Tensor, how: Reduction, root: int, left: TimeLeft
+    ) -> None:
+        result = self._group.reduce(how.before(tensor), how.op, root=root, timeout=left())
+        if root == self._group.rank:
+            how.after(into, result, self._group.size)
+
+    def reduce_scatter_single(
+        self, output: Tensor, tensor: Tensor, how: Reduction, left: TimeLeft
+    ) -> None:
+        result = self._group.reduce_scatter(how.before(tensor).reshape(-1), how.op, timeout=left())
+        how.after(output, result, self._group.size)
+
+    def reduce_scatter(
+        self, output: Tensor, parts: Sequence[Tensor], how: Reduction, left: TimeLeft
+    ) -> None:
+        if len({part.numel() for part in parts}) == 1:
+            joined = torch.cat([part.reshape(-1) for part in parts])
+            return self.reduce_scatter_single(output, joined, how, left)
+        for root, part in enumerate(parts):
+            self.reduce(part, output, how, root, left)
+
+    def allgather(self, outputs: Sequence[Tensor], tensor: Tensor, left: TimeLeft) -> None:
+        fill_all(outputs, self._group.allgather(tensor, timeout=left()))
+
+    def allgather_single(self, output: Tensor, tensor: Tensor, left: TimeLeft) -> None:
+        whole = output.contiguous()
+        self.allgather(whole.view(self._group.size, tensor.numel()).unbind(), tensor, left)
+        assign(output, whole)
+
+    def gather(self, outputs: Sequence[Tensor], tensor: Tensor, root: int, left: TimeLeft) -> None:
+        parts = self._group.gather(tensor, root, timeout=left())
+        if parts is not None:
+            fill_all(outputs, parts)
+
+    def scatter(self, output: Tensor, parts: Sequence[Tensor], root: int, left: TimeLeft) -> None:
+        given = parts if root == self._group.rank else None
+        fill(output, self._group.scatter(given, root, timeout=left()), root)
+
+    def alltoall(self, outputs: Sequence[Tensor], parts: Sequence[Tensor], left: TimeLeft) -> None:
+        fill_all(outputs, self._group.alltoall(parts, timeout=left()))
