@@ -193,6 +193,7 @@ REMINDER = 0.1  # seconds between a member's asking for a reminder and its getti
 ANSWER_PATIENCE = 5  # reminders, after which a root goes on without an answer that it can spare
 ROLL_CALL = 0.15  # seconds for the daemons to find who has not begun a collective
 FOLLOWS = 4 * GROUP_SIZE  # members of broken groups, of whose going it waits to hear
+ALL_WITNESSES = 8  # in a group of up to so many nodes, each is told of every member that goes
 DESERTED_GROUPS = 4096  # that a daemon still votes on, although its members have gone
 REGION_SIZE = 1024 * GIB
 

@@ -73,23 +73,7 @@ class Node:
             Call.TUNNEL_OPEN: self.tunnels.opened,
             Call.TUNNEL_DATA: self.tunnels.data,
             Call.TUNNEL_CLOSE: self.tunnels.closed,
-            Call.JOIN: self.rendezvous.join,
-            Call.UNJOIN: self.rendezvous.unjoin,
-            Call.FORMED: self.groups.formed,
-            Call.UNFIT: self.groups.unfit,
-            Call.DEPARTED: self.groups.departed,
-            Call.BOWED_OUT: self.groups.bowed_out,
-            Call.FOLLOW: self.groups.followed,
-            Call.ROLL_CALL: self.groups.call_roll,
-            Call.URGE: self.groups.successions.urge,
-            Call.CANVASS: self.groups.successions.canvass,
-            Call.VOTE: self.groups.successions.vote,
-            Call.STRUCK: self.groups.successions.struck,
-            Call.SUPERSEDED: self.groups.successions.superseded,
-            Call.LOOK: self.rendezvous.lobby.look,
-            Call.WAITING: self.groups.waiting,
-            Call.RECRUIT: self.rendezvous.lobby.recruit,
-            Call.RECRUITED: self.rendezvous.lobby.recruited,
+            **group_handlers(self.groups, self.rendezvous),
             Call.KNOCK: self.channels.knock,
             Call.INTRODUCED: self.channels.introduced,
             Call.SAID: self.channels.said,
@@ -118,3 +102,25 @@ class Node:
             link = network.contacts.link(parent)
             if link.path is None:
                 network.failover(link).want()
+
+
+def group_handlers(groups: Groups, rendezvous: Rendezvous) -> Handlers:
+    return {
+        Call.JOIN: rendezvous.join,
+        Call.UNJOIN: rendezvous.unjoin,
+        Call.FORMED: groups.formed,
+        Call.UNFIT: groups.unfit,
+        Call.DEPARTED: groups.departed,
+        Call.BOWED_OUT: groups.bowed_out,
+        Call.FOLLOW: groups.followed,
+        Call.ROLL_CALL: groups.call_roll,
+        Call.URGE: groups.successions.urge,
+        Call.CANVASS: groups.successions.canvass,
+        Call.VOTE: groups.successions.vote,
+        Call.STRUCK: groups.successions.struck,
+        Call.SUPERSEDED: groups.successions.superseded,
+        Call.LOOK: rendezvous.lobby.look,
+        Call.WAITING: groups.waiting,
+        Call.RECRUIT: rendezvous.lobby.recruit,
+        Call.RECRUITED: rendezvous.lobby.recruited,
+    }

@@ -35,6 +35,22 @@ REUSED_PAGES = (
     "test_bulk.test_a_frame_whose_pages_were_used_again_is_not_delivered()",
     "AssertionError",
 )
+STORMS = "from tests.simulation.regrouping import storm; [*map(storm, range(2000))]"
+TWO_SUCCESSORS = STORMS, "two successors"
+BALLOTS, COORDINATOR, SUCCESSION, SUCCESSIONS = (
+    f"protocol/groups/regrouping/{name}.py"
+    for name in ("ballots", "coordinator", "succession", "successions")
+)
+
+
+def scripted(test, *arguments, symptom):
+    return f"from tests.protocol.test_regrouping import *; test_{test}(*{arguments})", symptom
+
+
+def at_every_step(fault, where, symptom):
+    return f"from tests.simulation.regrouping import *; every_step({fault}, {where!r})", symptom
+
+
 SEQUENCE, TABLE = "fragment/sequence.py", "protocol/membership/table.py"
 OWNER, STEPS = "protocol/regions/owner.py", "protocol/regions/steps.py"
 WINDOWS, ROUTE = "daemon/sessions/windows.py", "client/mail/route.py"
@@ -143,8 +159,42 @@ PLANTED = {
         ),
     ),
     "a node that the roster missed waits on": (
-        (seeds("Groups", 208), FAILED),  # the first seed that loses a roster; few do
+        scripted("a_node_that_a_first_roster_misses_is_told", symptom="AssertionError"),
         Bug("protocol/groups/rendezvous.py", "if not reached_all:", "if False:"),
+    ),
+    "a promise is not kept": (
+        TWO_SUCCESSORS,
+        Bug(BALLOTS, "if ballot >= self.promised:", "if True:"),
+    ),
+    "an accepted decree is passed over": (
+        TWO_SUCCESSORS,
+        Bug(COORDINATOR, "decree := earlier or self", "decree := self"),
+    ),
+    "either half goes on": (
+        TWO_SUCCESSORS,
+        Bug(BALLOTS, "_weight(named) > _weight(others)", "len(named) >= len(others)"),
+    ),
+    "a member is struck after its daemon has voted": (
+        scripted("a_death_after_a_vote_gives_the_other_side_no_quorum", symptom="two successors"),
+        Bug(SUCCESSION, "[] if self.acceptor.has_voted else [rank]", "[rank]"),
+    ),
+    "a daemon votes on what it has forgotten": (
+        scripted(
+            "a_daemon_that_has_forgotten_its_vote_gives_no_other", "moves on", symptom="two s"
+        ),
+        emptied(SUCCESSIONS, "def _forget(self, acceptor: Acceptor) -> None:"),
+    ),
+    "a joiner that the roster missed is not sent it": (
+        at_every_step("daemon_dies", "a", "at step"),
+        Bug(COORDINATOR, "elif answer is True and", "elif False and"),
+    ),
+    "a node that has missed the decision is not told": (
+        at_every_step("daemon_dies", "a", "at step"),
+        Bug(SUCCESSIONS, "self._successors[roster.predecessor] = roster", "pass"),
+    ),
+    "a node that stumbles is left out": (
+        at_every_step("link_is_reset", "ab", "without cause"),
+        Bug(COORDINATOR, "votes.keys() and self._has_heard_all()", "votes.keys()"),
     ),
 }
 

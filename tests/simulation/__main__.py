@@ -10,14 +10,18 @@ from . import membership
 from .groups import Groups
 from .mail import Mail
 from .regions import Regions
+from .regrouping import Regroups, storm
 from .watches import Watches
 
 logging.getLogger("rml").addHandler(logging.NullHandler())
 chosen = [int(seed) for seed in sys.argv[1:]] or membership.seeds()
-for scenario in (Mail, Regions, Watches, Groups):
+for scenario in (Mail, Regions, Watches, Groups, Regroups):
     for seed in chosen:
         scenario(seed).play()
     print(f"{scenario.__name__}: {len(chosen)} seeds passed")
+for seed in chosen:
+    storm(seed)
+print(f"Storms on regrouping: {len(chosen)} seeds passed")
 for seed in chosen:
     membership.simulate(seed)
 print(f"Membership: {len(chosen)} seeds passed")

@@ -132,13 +132,13 @@ class Lobby:
         number: Natural,
         least: Natural,
         most: Natural,
-        members: list[str],
+        but: list[str],
     ) -> None:
         """Keeps the joiners for that group, or none if they are too few: so of two groups of one
         name, neither gets the other's nor holds it up."""
-        self._release(name, number, taken=False)
-        room, present = self._room(name), set(members)
-        fit = (entry for entry in room.free.items() if entry[1].address not in present)
+        self._release(name, number, [])
+        room, unwanted = self._room(name), set(but)
+        fit = (entry for entry in room.free.items() if entry[1].address not in unwanted)
         joiners = dict(islice(fit, min(most, len(room.free))))
         if len(joiners) < least:
             joiners = {}
@@ -146,29 +146,34 @@ class Lobby:
             for key in joiners:
                 del room.free[key]
             room.kept[number] = conversation, joiners
-            release = partial(self.recruited, conversation, name, number, False)
+            release = partial(self.recruited, conversation, name, number, [])
             conversation.parties["recruiter", name, number] = lambda _: release()
             room.changed()
         respond(list(joiners.values()))
         self._tidy(room)
 
     def recruited(
-        self, conversation: Conversation, name: str, number: Natural, taken: bool
+        self,
+        conversation: Conversation,
+        name: str,
+        number: Natural,
+        seated: list[tuple[str, Natural]],
     ) -> None:
+        """The others that were kept are free again. `seated` has addresses and tickets."""
         room = self._rooms.get(name)
         if room and number in room.kept and room.kept[number][0] is conversation:
-            self._release(name, number, taken)
+            self._release(name, number, seated)
 
-    def _release(self, name: str, number: int, taken: bool) -> None:
+    def _release(self, name: str, number: int, seated: list[tuple[str, int]]) -> None:
         room = self._rooms.get(name)
         if room is None or number not in room.kept:
             return
         conversation, joiners = room.kept[number]
         conversation.parties.pop(("recruiter", name, number), None)
-        if taken:
-            for key in list(joiners):
-                self.leave(*key)
-        elif joiners:
+        taken = set(seated)
+        for key in [key for key, each in joiners.items() if (each.address, each.ticket) in taken]:
+            self.leave(*key)
+        if joiners:
             room.free = joiners | room.free
             room.changed()
         del room.kept[number]

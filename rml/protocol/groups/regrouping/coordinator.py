@@ -58,6 +58,7 @@ class Coordinator:
         self._round = 0
         self._pause = FIRST_PAUSE
         self._lobby: Conversation | None = None  # where joiners may be kept for us
+        self._shunned: set[str] = set()  # joiners that the root reaches, but we do not
         self._short_since = inf  # of as many joiners as are said to wait
         self._step: object = None  # what is under way; answers to any other are stale
         self._stirred = self._stopped = False
@@ -79,6 +80,7 @@ class Coordinator:
 
     def node_changed(self, node: str) -> None:
         place = self._places.get(node)
+        self._shunned.clear()
         if place is not None and (place in self._lost or place in self._strangers):
             self._canvass(place)
         self.consider()
@@ -171,15 +173,8 @@ class Coordinator:
         if self._timers.now >= self._grace_ends:
             for place in list(self._strangers):
                 self._canvass(place)
-        if self._timers.now >= self._deadline:
-            self._deadline = min(self._deadlines.values(), default=inf)
-        impatient = self._has_come(self._deadline)
-        if self._strangers and not self._has_come(self._grace_ends):
-            return
-        if self._silent and not (impatient and self._has_come(self._grace_ends)):
-            return
-        ready = impatient or not self._tardy
-        if not (ready or self._recount):
+        ready = self._has_heard_all() and self._have_all_called()
+        if not (ready or (self._recount and not self._silent and not self._strangers)):
             return
         self._recount = False
         named, others = self._weigh(self._standings)
@@ -189,6 +184,20 @@ class Coordinator:
         elif not self._silent:
             self.stop()
             self._fail(self._outweighed(len(named), len(others)))
+
+    def _has_heard_all(self) -> bool:
+        """Or waited for them as long as it need."""
+        if self._silent and not self._is_patience_over():
+            return False
+        return not (self._silent or self._strangers) or self._has_come(self._grace_ends)
+
+    def _have_all_called(self) -> bool:
+        return not self._tardy or self._is_patience_over()
+
+    def _is_patience_over(self) -> bool:
+        if self._timers.now >= self._deadline:
+            self._deadline = min(self._deadlines.values(), default=inf)
+        return self._has_come(self._deadline)
 
     def _has_come(self, moment: float) -> bool:
         """If not, we look again then."""
@@ -253,7 +262,8 @@ class Coordinator:
             self._recruited(step, needed, [])
             return
         room = (limits.DIRECT_GROUP_SIZE if roster.direct else limits.GROUP_SIZE) - len(survivors)
-        fields = self._group.name, roster.number, max(needed, 0), max(room, 0), survivors
+        others = [*survivors, *self._shunned]
+        fields = self._group.name, roster.number, max(needed, 0), max(room, 0), others
         self._lobby = network.conversation(root)
         self._lobby.request(partial(self._recruited, step, needed), Call.RECRUIT, *fields)
         if needed <= 0 and not self._group.waiting:
@@ -264,14 +274,23 @@ class Coordinator:
             return
         if isinstance(joiners, Exception):
             self._back_off()
-        elif len(joiners) < needed or self._expects_more(len(joiners)):
+        elif shunned := [each.address for each in joiners if self._is_lost(each)]:
+            self._shunned.update(shunned)  # they would break one successor after the other
+            self._back_off()
+        elif len(joiners) < needed or self._expects_more(len(joiners) + len(self._shunned)):
             self._rest()
         else:
             self._round = max(self._round, self._acceptor.promised[0]) + 1
             ballot = self._round, self._place
             self._acceptor.vote(ballot, None, [])  # so that this node never holds it twice
-            places = list(self._standings)
-            self._ask(places, ballot, None, partial(self._promised, ballot, len(places), joiners))
+            self._ask(list(self._standings), ballot, None, partial(self._promised, ballot, joiners))
+
+    def _is_lost(self, joiner: Joiner) -> bool:
+        node = joiner.address.partition("/")[0]
+        life = self._network.membership.get(node)
+        if life is None or life.incarnation < joiner.incarnation:
+            return False  # we have yet to hear of it
+        return life.ident != joiner.life or self._network.state(node) not in ALIVE
 
     def _expects_more(self, found: int) -> bool:
         """After a change of root, those who wait need a moment to find the new one."""
@@ -284,7 +303,7 @@ class Coordinator:
     def _release(self) -> None:
         lobby, self._lobby = self._lobby, None
         if lobby is not None:
-            lobby.call(Call.RECRUITED, self._group.name, self._roster.number, False)
+            lobby.call(Call.RECRUITED, self._group.name, self._roster.number, [])
 
     # The ballot.
 
@@ -324,16 +343,13 @@ class Coordinator:
             len(decree.tickets) == len(self._roster.members) and any(decree.tickets)
         )
 
-    def _promised(
-        self, ballot: Ballot, asked: int, joiners: list[Joiner], votes: dict[int, Vote]
-    ) -> None:
+    def _promised(self, ballot: Ballot, joiners: list[Joiner], votes: dict[int, Vote]) -> None:
         # A quorum would do, but a node that has only stumbled is not to be left out.
-        if len(votes) < asked or not ballots.is_quorum(*self._weigh(votes)):
+        complete = self._standings.keys() <= votes.keys() and self._has_heard_all()
+        if not (complete and self._have_all_called() and ballots.is_quorum(*self._weigh(votes))):
             self._back_off()
             return
         earlier = max(votes.values(), key=lambda vote: vote.accepted).decree
-        if earlier is not None:
-            self._release()
         if decree := earlier or self._draft(votes, joiners):
             self._ask(list(votes), ballot, decree, partial(self._accepted, decree))
         else:
@@ -341,8 +357,8 @@ class Coordinator:
 
     def _draft(self, votes: dict[int, Vote], joiners: list[Joiner]) -> Decree | None:
         tickets, min_size = [0] * len(self._roster.members), 1
-        for place in votes.keys() & self._standings.keys():
-            standing, living = self._standings[place], set(votes[place].living)
+        for place, standing in self._standings.items():
+            living = set(votes[place].living)
             min_size = max(min_size, standing.min_size)
             for rank, ticket in standing.called:
                 tickets[rank] = ticket if rank in living else 0
@@ -363,7 +379,9 @@ class Coordinator:
         """Only now may the other nodes forget their votes: the roster could have been lost."""
         network, roster, within = self._network, self._roster, set(chosen.nodes)
         if lobby is not None:
-            lobby.call(Call.RECRUITED, self._group.name, roster.number, reached_all)
+            seats = list(zip(chosen.members, chosen.tickets, strict=True))
+            seated = seats[len(seats) - chosen.joined :] if reached_all else []
+            lobby.call(Call.RECRUITED, self._group.name, roster.number, seated)
         if not reached_all and network.name in within:
             hand_to(network.loopback, chosen, None)
         for place, node in enumerate(roster.nodes):

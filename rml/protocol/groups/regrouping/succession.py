@@ -6,12 +6,12 @@ is willing. That one does the same, so finding the coordinator costs each node a
 """
 
 from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import chain
+from functools import cached_property, partial
+from itertools import chain, islice
 from math import inf
 from typing import NamedTuple
 
-from rml import errors
+from rml import errors, limits
 from rml.formats import radix
 from rml.protocol.groups.group import Group, Seat
 from rml.protocol.groups.regrouping.ballots import Acceptor
@@ -72,11 +72,32 @@ class Succession:
             wish.heir.refuse(errors.PeerLost("this member has left the group"))
         news = [] if self.acceptor.has_voted else [rank]
         self._struck.update(news)
-        # The neighbours vouch for it if this daemon goes too. What we hold for others, we hand on.
+        # They vouch for it if this daemon goes too. What we hold for others, we hand on.
         if news := (news if self.ranks else list(self._struck)):
-            for conversation in self.group.neighbours:
+            for conversation in self._witnesses():
                 conversation.call(Call.STRUCK, self.group.number, news)
         self._changed()
+
+    def _witnesses(self) -> dict[Conversation, None]:
+        """All of a small group. Of a large one, our neighbours and those likeliest to coordinate."""
+        network, roster = self._network, self.group.roster
+        places = self._inhabited(
+            place for place in range(len(roster.nodes)) if place != self._place
+        )
+        ways = (reach(network, roster, place) for place in places)
+        most = limits.ALL_WITNESSES if len(roster.nodes) <= limits.ALL_WITNESSES else 2
+        chosen = islice((way for way in ways if isinstance(way, Conversation)), most)
+        return self.group.neighbours | dict.fromkeys(chosen)
+
+    def _inhabited(self, places: Iterable[int]) -> Iterator[int]:
+        """As far as we know."""
+        return (
+            each for each in places if not (self._struck and self._everyone[each] <= self._struck)
+        )
+
+    @cached_property
+    def _everyone(self) -> list[set[int]]:
+        return self.group.roster.ranks_by_place()
 
     def strike(self, ranks: Iterable[int]) -> None:
         size, known = len(self.group.roster.members), len(self._struck)
@@ -127,11 +148,7 @@ class Succession:
     def _seek_afresh(self, first: int | None = None) -> None:
         self.coordinator = None
         likely = (place for place in (first, radix.parent(self._place)) if place is not None)
-        places: Iterator[int] = chain(likely, reversed(range(self._place)))
-        if self._struck:
-            ranks = self.group.roster.ranks_by_place()
-            places = (place for place in places if not ranks[place] <= self._struck)
-        self._seek(places)
+        self._seek(self._inhabited(chain(likely, reversed(range(self._place)))))
 
     def _seek(self, places: Iterator[int]) -> None:
         network, group = self._network, self.group
