@@ -206,8 +206,8 @@ class _Stage:
             "credit": node.mailboxes.store.pool.used or node.office.flows.totals.queued,
             "pieces": self.target.sessions.holdings()["pieces"],
             "subscribers": node.watches._by_name,
-            "meetings": node.rendezvous._meetings,
-            "groups": node.groups._groups,
+            "meetings": node.rendezvous._meetings or node.rendezvous.lobby._rooms,
+            "groups": node.groups._groups or node.groups.successions._open,
             "leases": node.regions._leases or node.initiator.leases,
             "registrations": self.target.carriers[0].registrations,
         }

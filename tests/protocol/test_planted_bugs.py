@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.marks import slow_after
+from tests.support.marks import lengthy, slow_after
 from tests.support.planting import Bug, failure_with
 
 
@@ -199,7 +199,19 @@ PLANTED = {
 }
 
 
-@pytest.mark.parametrize("name", slow_after(1, PLANTED))
+LENGTHY = [  # regrouping has enough others
+    "a promise is not kept",
+    "either half goes on",
+    "a joiner that the roster missed is not sent it",
+    "a node that stumbles is left out",
+]
+
+
+@pytest.mark.parametrize(
+    "name",
+    slow_after(1, [name for name in PLANTED if name not in LENGTHY])
+    + [pytest.param(name, marks=lengthy) for name in LENGTHY],
+)
 def test_a_planted_bug_is_caught(name, tmp_path):
     (check, symptom), bug = PLANTED[name]
     assert re.search(symptom, failure_with(bug, check, tmp_path))

@@ -42,9 +42,7 @@ def went_on(members):
     return [member for member in members if member.group and member.group.epoch]
 
 
-@pytest.mark.parametrize(
-    "stride", [23, pytest.param(4, marks=pytest.mark.slow), pytest.param(1, marks=lengthy)]
-)
+@pytest.mark.parametrize("stride", [23, pytest.param(1, marks=lengthy)])
 def test_every_fault_at_every_step(stride):
     for index, fault in enumerate(FAULTS):
         regrouping.every_step(*fault, first=1 + index % stride, stride=stride)
@@ -83,7 +81,7 @@ def test_which_side_of_a_partition_goes_on():
 
 
 def test_a_death_after_a_vote_gives_the_other_side_no_quorum():
-    """a decides alone. Its members die before they learn of that, and b hears only of the deaths."""
+    """a decides alone. Its members die before they learn that, and b hears only of the deaths."""
     world, crew, members = formed(0, "aaabb")
     joiner, (a, b) = crew.add_joiner("a"), world.hosts.values()
     members[3].thinks = members[4].thinks = joiner.thinks = None
@@ -105,7 +103,7 @@ def test_a_death_after_a_vote_gives_the_other_side_no_quorum():
 
 @pytest.mark.parametrize("how", ["moves on", "restarts"])
 def test_a_daemon_that_has_forgotten_its_vote_gives_no_other(how):
-    world, crew, (*many, late) = formed(0, "aab")
+    world, _, (*many, late) = formed(0, "aab")
     late.thinks = None
     world.partition("a", "b")
     for _ in range(2):
@@ -115,7 +113,7 @@ def test_a_daemon_that_has_forgotten_its_vote_gives_no_other(how):
         world.restart("a")
     world.heal()
     settle(world)
-    a, b = world.hosts.values()
+    b = world.hosts["b"]
     b.run(b.conversation("a").request, print, Call.FORMED, late.seat.groups[0].roster, None)
     settle(world)
     call([late])
@@ -124,7 +122,7 @@ def test_a_daemon_that_has_forgotten_its_vote_gives_no_other(how):
 
 
 def test_members_try_again_after_a_partition_in_which_a_decree_was_accepted():
-    world, crew, members = formed(0, "abc")
+    world, _, members = formed(0, "abc")
 
     def scatter():
         world.partition("a", "bc")
@@ -158,7 +156,7 @@ def test_patience_leaves_out_a_silent_daemon_before_it_is_lost():
 
 
 def test_a_silent_root_that_is_no_member_holds_up_no_regroup():
-    world, crew, members = formed(0, "bc", spare="a")
+    world, _, members = formed(0, "bc", spare="a")
     world.kill("a")
     call(members)
     world.run_for(world.peer_timeout / 4)
@@ -216,9 +214,9 @@ def test_a_restarted_copy_outlasts_a_calling_off_only_if_its_world_exists(exists
 
 def test_what_daemons_keep_is_bounded(monkeypatch):
     monkeypatch.setattr(limits, "DESERTED_GROUPS", 5)
-    world, crew, members = formed(0, "abc")
+    world, crew, _ = formed(0, "abc")
     kept = [host.node.groups.successions._deserted for host in world.hosts.values()]
-    for member in members * 10:  # as a group's members are replaced, nothing at all
+    for _ in range(30):  # as a group's members are replaced, nothing at all
         living = crew.living()
         crew.add_joiner(living[0].host.name)
         world.run_for(0.1)

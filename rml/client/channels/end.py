@@ -93,7 +93,8 @@ class End:
             self._attempt(self._connect)
 
     def use(self, exchange: Any) -> None:
-        self._attempt(self._take_wire, exchange)
+        if self._wire is None:
+            self._attempt(self._take_wire, exchange)
 
     def _take_wire(self, exchange: Any) -> None:
         self._wire = exchange.wire(self.sealed)

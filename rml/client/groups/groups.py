@@ -50,17 +50,9 @@ class Seat(Operation):
 class Heir(Seat):
     """Our place in a successor. The others count on it, so it outlasts a caller's time-out."""
 
-    former: Seat | None = None
-
     def abandon(self, error: BaseException) -> None:
         if isinstance(error, errors.Closed):
             self.cancel(error)
-
-    def collect(self) -> Any:
-        if self.error is None and self.former is not None:
-            former, self.former = self.former, None
-            self._groups.succeed(former, self)
-        return super().collect()
 
 
 class Groups:
@@ -132,7 +124,7 @@ class Groups:
         if seat.heir is None or seat.heir.error is not None:
             self._check_room()
             heir = seat.heir = Heir(self, self._new_member(), seat.name, "")
-            heir.former, self._seats[heir.member.seat] = seat, heir
+            self._seats[heir.member.seat] = heir
         heir, member = seat.heir, seat.heir.member
         if not heir.finished:
             enough = f", and for {least} members in all" if least > 1 else ""
@@ -142,10 +134,11 @@ class Groups:
             self._session.tell(Command.REGROUP, seat.member.seat, *terms)
         return heir
 
-    def succeed(self, former: Seat, heir: Heir) -> None:
+    def succeed(self, former: Seat) -> None:
+        """A caller has the successor."""
+        heir, former.heir = former.heir, None
         if self._world is former:
             self._world = heir
-        former.heir = None
         self.leave(former)
 
     def waiting(self, seat: Seat) -> int:
@@ -190,7 +183,6 @@ class Groups:
         seat.member.leave()
         heir, seat.heir = seat.heir, None
         if heir is not None:
-            heir.former = None
             heir.cancel(self._session.shielded(errors.PeerLost, _LEFT_ALREADY))
             self.leave(heir)
 

@@ -75,10 +75,15 @@ class Member:
 
     # A direct group's channels.
 
-    def begin_opening(self, channels: Channels) -> list[End] | None:
-        """The ends that the caller is to connect; None if another caller does."""
-        if self.opening is not None or self._left:
-            return None
+    def begin_opening(self, channels: Channels) -> list[End]:
+        """The ends that the caller is to connect. Another may have begun to, and timed out."""
+        if self.opening is None and not self._left:
+            self._ask_for_channels(channels)
+        if self.opening is None or self.opening.finished:
+            return []
+        return [end for ends in self._ends.values() for end in ends]
+
+    def _ask_for_channels(self, channels: Channels) -> None:
         self.opening, self._channels = Operation(self._session.agenda), channels
         team = self.teams[0]
         for member in team.members:
@@ -93,12 +98,11 @@ class Member:
                     )
         if self._broken:
             self.broke()
-        return [end for ends in self._ends.values() for end in ends]
 
     def opened(self) -> None:
         """A channel that a member's going has kept from opening leaves a broken group."""
         team, by_rank = self.teams[0], self.by_rank[0]
-        if self._left or self.opening is None:
+        if self.opening is None or self.opening.finished:
             return
         own, error = Source(self._session.node, self._session.name), errors.PeerLost(ALL_GONE)
         by_rank.crowd = crowd = Crowd(self._session.agenda, own, team.ranks, error)

@@ -7,7 +7,8 @@ from msgspec import Meta
 from rml.protocol.shapes import Natural
 
 Seconds = Annotated[float, Meta(ge=0)]
-Ballot = tuple[Natural, Natural]  # a round, and the place of the node that holds it
+Round = Annotated[int, Meta(ge=0, lt=1 << 62)]
+Ballot = tuple[Round, Natural]  # a round, and the place of the node that holds it
 
 
 class Joiner(NamedTuple):
@@ -40,5 +41,5 @@ class Standing(NamedTuple):
     min_size: Natural  # the greatest that they ask for
     patience: Seconds | None  # the least that they have left
     struck: list[Natural]  # ranks on any node that are known not to count
-    round: Natural  # of its latest promise
+    round: Round  # of its latest promise
     has_accepted: bool

@@ -11,23 +11,25 @@ import pytest
 import rml
 import rml.testing
 import rml.trio
-from tests.support.faces import CUT_SHORT, in_background
-from tests.support.groups_rig import attached, form, together
+from tests.support.faces import CUT_SHORT, FACES, in_background
+from tests.support.groups_rig import attached, both_ways, form, members, together
+from tests.support.marks import lengthy, slow_after
 from tests.support.regions_rig import PATIENCE
 from tests.support.waiting import until
 
 VICTIM = """
 import sys, rml
-group = rml.connect(socket=sys.argv[1]).group(sys.argv[2], 4, rank=int(sys.argv[3]))
+client = rml.connect(socket=sys.argv[1])
+group = client.group(sys.argv[2], 4, rank=int(sys.argv[3]), direct=sys.argv[4] == "True")
 for _ in range(100_000):
     group.allgather(bytes(100_000))
 """
 
 
 @pytest.fixture
-def face(face):
+def attach(attach, face):
     face.also_driven = rml.trio.Group
-    return face
+    return attach
 
 
 def regroup(groups, **terms):
@@ -43,9 +45,9 @@ def check_works(groups):
     assert shares == [everyone] * len(groups)
 
 
-def form_ranked(clients, ranks, name, size):
+def form_ranked(clients, ranks, name, size, direct):
     def ask(pair):
-        return pair[0].group(name, size, PATIENCE, rank=pair[1])
+        return pair[0].group(name, size, PATIENCE, rank=pair[1], direct=direct)
 
     return together(ask, list(zip(clients, ranks, strict=True)))
 
@@ -63,13 +65,13 @@ def work_until_broken(groups, harm):
     together(work, groups)
 
 
-@pytest.mark.parametrize("dead", [0, pytest.param(2, marks=pytest.mark.slow)])
-def test_a_member_is_killed_in_a_collective_and_replaced(nodes, attach, unique, dead):
+@pytest.mark.parametrize(("dead", "direct"), slow_after(1, [(0, False), (2, True)]))
+def test_a_member_is_killed_in_a_collective_and_replaced(nodes, attach, unique, dead, direct):
     clients = [attach(node) for node in (nodes[1], nodes[2], nodes[1])]
-    command = [sys.executable, "-c", VICTIM, nodes[0].socket, unique, str(dead)]
+    command = [sys.executable, "-c", VICTIM, nodes[0].socket, unique, str(dead), str(direct)]
     with subprocess.Popen(command) as victim:
         try:
-            groups = form_ranked(clients, sorted({0, 1, 2, 3} - {dead}), unique, 4)
+            groups = form_ranked(clients, sorted({0, 1, 2, 3} - {dead}), unique, 4, direct)
             assert [(each.epoch, each.joined, each.waiting) for each in groups] == [(0, [], 0)] * 3
             work_until_broken(groups, victim.kill)
         finally:
@@ -85,13 +87,17 @@ def test_a_member_is_killed_in_a_collective_and_replaced(nodes, attach, unique, 
     groups = [*regroup(groups), joining.result()]
     for group in groups:
         assert group.members == [client.address for client in (*clients, newcomer)]
-        assert (group.epoch, group.joined, group.waiting) == (2, [3], 0)
+        assert (group.epoch, group.joined, group.waiting, group.direct) == (2, [3], 0, direct)
     assert (groups[3].local.joined, groups[3].local.epoch, groups[0].local.joined) == ([1], 2, [])
     check_works(groups)
     check_works([groups[1].local, groups[3].local])
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    "face",
+    [pytest.param(name, marks=pytest.mark.slow if name == "trio" else lengthy) for name in FACES],
+    indirect=True,
+)
 def test_the_root_s_daemon_is_killed_in_a_collective_while_a_joiner_waits(attach, unique):
     with rml.testing.cluster(3, providers=["tcp"], peer_timeout=2) as cluster:
         groups = form([attach(node) for node in cluster], unique)
@@ -151,6 +157,28 @@ def test_a_regroup_that_is_cut_short_is_picked_up_again(nodes, face, attach, uni
         second.regroup(timeout=0.05)
     first = first.regroup(timeout=PATIENCE)  # the other's call still stands
     check_works([first, second.regroup(timeout=PATIENCE)])
+
+
+def test_a_direct_group_s_regroup_goes_on_where_it_timed_out(nodes, unique):
+    with members([*nodes[:2], nodes[0]], unique, direct=True) as groups:
+        with pytest.raises(rml.Timeout):
+            groups[0].regroup(timeout=0)
+        with pytest.raises(rml.Timeout):
+            groups[1].regroup(timeout=0)
+        with pytest.raises(rml.Timeout, match="to open its end of the channel"):
+            groups[2].regroup(timeout=0.5)  # it is decided, but the others are not there
+        check_works(regroup(groups))
+
+
+@both_ways
+def test_a_group_from_split_regroups_by_itself(nodes, unique, direct):
+    with members([*nodes, nodes[0]], unique, direct) as groups:
+        parts = together(lambda group: group.split(group.rank > 0, -group.rank), groups)
+        parts[2].leave()
+        pair = regroup([parts[3], parts[1]])
+        assert pair[0].members == [groups[0].members[3], groups[0].members[1]]
+        for each in pair, parts[:1], groups:
+            check_works(each)
 
 
 def test_a_member_that_leaves_after_a_time_out_breaks_the_successor(nodes, unique):
@@ -232,6 +260,15 @@ def test_waiting_is_kept_up_in_a_broken_group(nodes, unique):
         until(lambda: groups[1].waiting == groups[2].waiting == 0)
 
 
+def test_a_regroup_that_stands_does_not_hold_up_close(nodes, unique):
+    with attached(nodes[:2]) as clients:
+        first, second = form(clients, unique)
+        with pytest.raises(rml.Timeout):
+            first.regroup(min_size=9, timeout=0)
+        clients[0].close(PATIENCE)
+        assert second.regroup(timeout=PATIENCE).size == 1
+
+
 def test_wrong_arguments_leave_the_group_whole(nodes, unique):
     with attached(nodes[:1]) as (client,):
         group = client.group(unique, 1)
@@ -248,13 +285,14 @@ def test_wrong_arguments_leave_the_group_whole(nodes, unique):
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_thousands_of_regroups_leave_nothing(unique):
     def own_memory(daemon):
         memory = daemon.memory_info()
         return memory.rss - memory.shared  # the rings fill their pages as they go round
 
     def churn(group):
-        for _ in range(1100):  # more than a client may have at once
+        for _ in range(5000):  # the first lot fills the bounded caches of clients and daemons
             group = group.regroup(timeout=PATIENCE)
             group.barrier(PATIENCE)
         return group
@@ -266,7 +304,7 @@ def test_thousands_of_regroups_leave_nothing(unique):
         before = [own_memory(daemon) for daemon in daemons]
         seat = weakref.ref(groups[0]._seat.member)
         groups = together(churn, groups)
-        assert groups[0].epoch == 2200
+        assert groups[0].epoch == 10_000
         for daemon, size in zip(daemons, before, strict=True):
             assert own_memory(daemon) - size < 2**20
         gc.collect()

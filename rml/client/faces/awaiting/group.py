@@ -183,8 +183,13 @@ class Group(BaseGroup):
         self, *, min_size: int = 1, patience: Seconds = None, timeout: Seconds = None
     ) -> "Group":
         """Every living member calls it. Gives the next group: the survivors, then the joiners."""
-        terms = self._seat, self._team.local, min_size, patience
-        return await enter(self._client, timeout, self._waiter.engine.groups.regroup, *terms)
+        client, groups, deadline = self._client, self._waiter.engine.groups, Deadline(timeout)
+        asking = groups.regroup, self._seat, self._team.local, min_size, patience
+        successor = await self._waiter.make[(Group, client, timeout, *asking)]
+        if successor.direct:  # if this times out, the next call goes on with it
+            await _open_channels(client, successor._seat.member, deadline)
+        self._waiter.call[groups.succeed, self._seat]
+        return successor
 
 
 async def enter(client: BaseClient, timeout: Seconds, *asking: Any) -> Any:
@@ -207,14 +212,11 @@ def _group_with(client: BaseClient, seat: Seat | None) -> Group | None:
 async def _open_channels(client: BaseClient, member: "Member", deadline: Deadline) -> None:
     waiter = client._waiter
     ends = waiter.call[member.begin_opening, waiter.engine.channels]
-    for end in ends or ():
+    for end in ends:
         with contextlib.suppress(errors.PeerLost, errors.Closed):
             await waiter.result[end.introduction, deadline.left()]
             connect(client, end)
-    for end in ends or ():
+    for end in ends:
         with contextlib.suppress(errors.PeerLost, errors.Closed):
             await waiter.result[end.opening, deadline.left()]
-    if ends is not None:
-        waiter.within(member.opened)
-    if member.opening is not None:
-        await waiter.result[member.opening, deadline.left()]
+    waiter.within(member.opened)

@@ -79,7 +79,7 @@ class Succession:
         self._changed()
 
     def _witnesses(self) -> dict[Conversation, None]:
-        """All of a small group. Of a large one, our neighbours and those likeliest to coordinate."""
+        """All of a small group. Of a large one, our neighbours and the likely coordinators."""
         network, roster = self._network, self.group.roster
         places = self._inhabited(
             place for place in range(len(roster.nodes)) if place != self._place
