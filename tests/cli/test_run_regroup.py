@@ -3,7 +3,8 @@
 import pytest
 
 from tests.cli.test_run_failures import job
-from tests.support.launching import python
+from tests.support.groups_rig import both_ways
+from tests.support.launching import RUN, finish, python
 
 SOURCE = """
 import os, sys, rml
@@ -42,3 +43,37 @@ def test_it_takes_its_place_in_a_world_that_has_not_formed(env):
 def test_it_does_not_wait_for_copies_that_have_ended(env):
     status, _, told = run(env, "abandoned")
     assert status == 3 and "the others ended before its replacement could join" in told[-1]
+
+
+DOOMED = """
+import os, random, signal, sys, rml
+life = int(os.environ.get("RML_RESTART", 0))
+with rml.connect() as client:
+    if life < 6:  # the default action kills it, wherever it is
+        chance = random.Random(f"{life} {os.environ['RANK']}")
+        signal.setitimer(signal.ITIMER_REAL, chance.uniform(0, 2))
+    group = client.world(60, direct=sys.argv[1] == "True")
+    while True:
+        try:
+            print(group.epoch, group._team.number, group.joined, *group.members, flush=True)
+            while True:
+                doomed, waiting = group.allreduce(int(life < 6)), group.allreduce(group.waiting)
+                if group.size == 6 and not doomed:
+                    sys.exit()
+                if waiting:
+                    break
+        except rml.PeerLost:
+            pass
+        group = group.regroup(timeout=60)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.lengthy
+@both_ways
+def test_copies_that_are_killed_at_any_moment_agree_and_come_together(env, direct):
+    options = "--local-daemons=3 --per-node=2 --restart=6"
+    done = finish([*RUN, *options.split(), "--", *python(DOOMED), str(direct)], env=env)
+    assert done.returncode == 0, done.stderr
+    views = {tuple(line.split(maxsplit=2)) for line in done.stdout.splitlines()}
+    assert len(views) == len({number for _, number, _ in views}) > 10
