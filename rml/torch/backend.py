@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import os
 from collections import Counter
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -28,7 +29,7 @@ class Options:
 
 _started: dict[str, embedded.Daemons] = {}  # by job
 _users: Counter[str] = Counter()  # process groups, by job
-_options: dict[ProcessGroup, Options] = {}  # of those that `create` made
+_made: dict[ProcessGroup, tuple[Options, str]] = {}  # by `create`, with their daemon's socket
 _adopted: list[ProcessGroup] = []
 _served: list[dist.Store] = []
 _serials = itertools.count()
@@ -36,17 +37,18 @@ _serials = itertools.count()
 
 def create(given: Any, options: Options | None) -> ProcessGroup:
     """What `init_process_group` and `new_group` call, on each rank of the new group."""
-    if options is None:
-        options = _options.get(dist.group.WORLD, Options())
+    usual, world_socket = _made.get(dist.group.WORLD, (Options(), None))
+    options = usual if options is None else options
     if not isinstance(options, Options):
         raise TypeError(f"pg_options must be an rml.torch.Options, not {type(options).__name__}")
     rank, size, seconds = given.group_rank, given.group_size, given.timeout.total_seconds()
     if not given.global_ranks_in_group:  # the default group
         _keep_serving(given.store if rank == 0 and size > 1 else None)
     names = given.global_ranks_in_group or list(range(size))
-    channel = StoreChannel(given.store, rank, names, seconds)
     try:
-        with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack, contextlib.ExitStack() as meanwhile:
+            waits = _mind_members(world_socket, names, meanwhile) if world_socket else iter(())
+            channel = StoreChannel(given.store, rank, names, seconds, lambda: next(waits, None))
             job, socket = _find_daemons(channel, rank, size)
             _users[job] += 1
             stack.callback(_let_go, job)
@@ -58,14 +60,15 @@ def create(given: Any, options: Options | None) -> ProcessGroup:
     except rml.Error as error:
         raise errors.for_torch(error) from error
 
-    def end() -> None:
-        del _options[made]
+    def end(well: bool) -> None:
+        del _made[made]
         # Whoever has gone needs no mail.
         with ending, contextlib.suppress(rml.PeerLost, rml.NoSuchAddress, rml.DaemonUnavailable):
-            client.close()
+            if well:
+                client.close()
 
     made = ProcessGroup(group, given.store, given.timeout, end)
-    _options[made] = options
+    _made[made] = options, socket
     return made
 
 
@@ -75,6 +78,22 @@ def _keep_serving(store: dist.Store) -> None:
     while isinstance(store, dist.PrefixStore):
         store = store.underlying_store
     _served[:] = [store] if isinstance(store, dist.TCPStore) else []
+
+
+def _mind_members(socket: str, ranks: list[int], stack: contextlib.ExitStack) -> Iterator[None]:
+    """Each step raises if one of these ranks of the default group has gone."""
+    addresses = {dist.group.WORLD.group.members[rank]: rank for rank in ranks}
+    client = rml.connect(socket=socket)
+    stack.callback(client.abort)
+    for address in addresses:
+        client.watch(address)
+    while True:
+        request = client.ievent()
+        while not request.test():
+            yield
+        if (event := request.wait()).kind != "up":
+            text = f"rank {addresses[event.target]} has gone, so the new group cannot form"
+            raise rml.PeerLost(text, event.target)
 
 
 def _find_daemons(channel: StoreChannel, rank: int, size: int) -> tuple[str, str]:
@@ -111,9 +130,9 @@ def process_group(
         raise ValueError(f"the timeout must be above zero, not {timeout.total_seconds():g} s")
     for earlier in list(_adopted):  # torch keeps a group until it is destroyed
         if earlier not in c10d._world.pg_map:
-            _adopted.remove(earlier)
+            if not earlier.busy():
+                _adopted.remove(earlier)
         elif _succeeds(group, earlier.group):
-            _adopted.remove(earlier)
             dist.destroy_process_group(earlier)
     store, name = dist.HashStore(), f"rml-{next(_serials)}"
     made = ProcessGroup(group, store, timeout)
@@ -136,13 +155,14 @@ def _succeeds(group: rml.Group, earlier: rml.Group) -> bool:
 @atexit.register
 def _at_exit() -> None:
     """A thread that is still in torch's C++ when Python ends aborts the process."""
-    for each in [*_adopted, *_options]:
-        each.end()
+    with contextlib.ExitStack() as stack:
+        for each in [*_made, *_adopted]:
+            stack.callback(each.abort if each.busy() else each.shutdown)
 
 
 def _after_fork() -> None:
     """A child has none of the threads, clients or holds."""
-    for table in (_started, _users, _options, _adopted):
+    for table in (_started, _users, _made, _adopted):
         table.clear()
 
 

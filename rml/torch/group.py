@@ -1,6 +1,5 @@
 """The calls that torch makes on a process group. Each checks its arguments, and queues the rest."""
 
-import contextlib
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from functools import partial
@@ -29,13 +28,14 @@ class ProcessGroup(dist.ProcessGroup):
         group: rml.Group,
         store: dist.Store,
         timeout: timedelta,
-        on_end: Callable[[], None] | None = None,
+        on_end: Callable[[bool], None] | None = None,
     ) -> None:
         super().__init__(group.rank, group.size)  # the form with a store allows no subclass
         self._store = store
         self.group = group
         self._name = self._description = ""
-        self._on_end = on_end
+        self._on_end = on_end  # which is told whether all went well
+        self._patient = True
         self._collectives = Collectives(group)
         # Leaving tells the others at once, where they would else wait until their time is up.
         self._sequence = Sequence(group.leave if on_end else lambda: None)
@@ -71,22 +71,21 @@ class ProcessGroup(dist.ProcessGroup):
 
     def shutdown(self) -> None:
         """Waits for the collectives that have been called."""
-        self._sequence.close()
+        self._sequence.close(wait=self._patient)
         self._transfers.close()
         on_end, self._on_end = self._on_end, None
         if on_end:
-            on_end()
+            on_end(self._sequence.failure is None)
 
     def abort(self) -> None:
         """Fails them instead, and leaves the group."""
         self._sequence.fail(rml.Error("it was aborted"))
         self.group.leave()
-        with contextlib.suppress(rml.Error):
-            self.shutdown()
+        self._patient = True
+        self.shutdown()
 
-    def end(self) -> None:
-        """For when nobody will wait for what is unfinished."""
-        self.abort() if self._sequence.busy() and not self._sequence.failure else self.shutdown()
+    def busy(self) -> bool:
+        return self._sequence.busy()
 
     def __enter__(self) -> Self:
         return self
@@ -94,8 +93,10 @@ class ProcessGroup(dist.ProcessGroup):
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         """Destroys it, and gives back their kind to the errors that DDP has made plain."""
         failure = self._sequence.failure
-        if error is not None:
-            self.end()
+        if error is not None and failure is None:
+            # A collective may wait for a rank that never comes. A regroup, or the exit, ends it.
+            self._sequence.fail(rml.Error(f"its with block ended on {type(error).__name__}"))
+            self._patient = False
         if self in dist.distributed_c10d._world.pg_map:
             dist.destroy_process_group(self)
         if failure and type(error) is RuntimeError:

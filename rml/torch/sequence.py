@@ -60,13 +60,11 @@ class Sequence:
             self.failure = error
             self._on_failure()
 
-    def close(self) -> None:
-        """Returns when all have ended."""
+    def close(self, *, wait: bool) -> None:
         with self._changed:
             self._closed = True
             self._changed.notify()
-        if self._thread not in (None, threading.current_thread()):
-            assert self._thread
+        if wait and self._thread and self._thread is not threading.current_thread():
             self._thread.join()
 
     def _serve(self) -> None:

@@ -8,17 +8,30 @@ word with its own, which then begins every key.
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch.distributed as dist
 
 from rml.bootstrap.ranks import name_ranks
 from rml.errors import SetupError
 
+_LONG = 1.0  # seconds
+
 
 class StoreChannel:
-    def __init__(self, store: dist.Store, rank: int, names: list[int], timeout: float) -> None:
-        """`names` are the members' ranks in the default group, by which the user knows them."""
+    def __init__(
+        self,
+        store: dist.Store,
+        rank: int,
+        names: list[int],
+        timeout: float,
+        on_delay: Callable[[], None],
+    ) -> None:
+        """`names` are the members' ranks in the default group, by which the user knows them.
+
+        `on_delay` is called again and again in a long wait, and may end it by raising.
+        """
+        self._on_delay = on_delay
         self._store = store
         self._rank, self._names = rank, names
         self._timeout = timeout
@@ -63,6 +76,8 @@ class StoreChannel:
         start = time.monotonic()
         yield
         while (waited := time.monotonic() - start) < self._timeout:
+            if waited > _LONG:
+                self._on_delay()
             time.sleep(min(0.25, 0.001 + waited / 20))
             yield
 

@@ -95,8 +95,7 @@ class Transfers:
             unfinished = list(self._open)
         for each in unfinished:
             each.give_up(rml.Error(f"the process group was destroyed before {each.what} was done"))
-        if self._thread not in (None, threading.current_thread()):
-            assert self._thread
+        if self._thread and self._thread is not threading.current_thread():
             self._thread.join()
 
     def _begin(self, call: Callable[..., rml.Request[Any]], *data: Any, **where: Any) -> Any:

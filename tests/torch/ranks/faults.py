@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-import rml
+import rml.torch
 
 SIZE = 3
 WHOLE_EXIT = True  # with work still under way
@@ -90,6 +90,18 @@ def check_ctrl_c_ends_a_wait(rank, size):
         dist.barrier(group)
 
 
+def check_a_regroup_leaves_out_a_rank_that_hangs(rank, size):
+    group = dist.group.WORLD.group.split(0)
+    if rank != 2:
+        with pytest.raises(rml.Timeout), rml.torch.process_group(group) as adopted:
+            adopted.barrier().wait(SHORT)
+        dist.barrier(dist.new_group([0, 1], use_local_synchronization=True))
+        with rml.torch.process_group(group.regroup(patience=0.5)) as adopted:
+            adopted.allreduce(tensor := torch.ones(1)).wait()
+        assert tensor.item() == 2
+    dist.barrier()
+
+
 def check_abort_ends_what_waits(rank, size):
     group = dist.new_group()
     if rank == 0:
@@ -113,7 +125,9 @@ def check_a_death_is_an_exception_and_spares_other_groups(rank, size):
     for call in (receive.wait, dist.barrier, lambda: dist.send(torch.zeros(1), 0, anyone)):
         with pytest.raises(rml.PeerLost):
             call()
-    dist.all_reduce(tensor := torch.ones(1), group=survivors)
+    with pytest.raises(rml.PeerLost, match="rank 0 has gone"):
+        dist.new_group()
+    dist.all_reduce(tensor := torch.ones(1), group=dist.new_group([1, 2]))
     assert tensor.item() == 2
     # The exit waits for neither of these.
     dist.irecv(torch.zeros(1), 3 - rank, survivors)
