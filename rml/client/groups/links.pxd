@@ -2,6 +2,7 @@ from libc.stdint cimport uint64_t
 
 from rml.client.channels.line cimport Line
 from rml.client.core.operation cimport Operation
+from rml.client.groups.post cimport Post
 from rml.client.mail.mail cimport Mail
 from rml.client.mail.queues cimport Source
 
@@ -12,6 +13,8 @@ cdef class Link:
 
     cdef Operation send(self, tag, data)
     cdef Operation receive(self, tag, into, bint copy)
+    cdef reuse_send(self, send)
+    cdef reuse_receive(self, receive)
     cdef Mail oldest(self, uint64_t tag)
     cdef drop(self, Mail mail)
 
@@ -19,10 +22,12 @@ cdef class Link:
 cdef class MailLink(Link):
     cdef readonly object destination
     cdef Source source
-    cdef object _post
+    cdef Post _post
 
     cdef Operation send(self, tag, data)
     cdef Operation receive(self, tag, into, bint copy)
+    cdef reuse_send(self, send)
+    cdef reuse_receive(self, receive)
     cdef Mail oldest(self, uint64_t tag)
     cdef drop(self, Mail mail)
 
@@ -32,6 +37,8 @@ cdef class ChannelLink(Link):
 
     cdef Operation send(self, tag, data)
     cdef Operation receive(self, tag, into, bint copy)
+    cdef reuse_send(self, send)
+    cdef reuse_receive(self, receive)
     cdef Mail oldest(self, uint64_t tag)
     cdef drop(self, Mail mail)
 

@@ -1,5 +1,7 @@
 """The way to one other member: by the daemons, in the lane of groups, or by a channel."""
 
+from typing import Any
+
 from rml import errors
 from rml.client.channels.end import End
 from rml.client.core.operation import Operation, unattached
@@ -20,6 +22,12 @@ class Link:
 
     def receive(self, tag: int | None, into: object, copy: bool) -> Operation:
         raise NotImplementedError
+
+    def reuse_send(self, send: Any) -> None:
+        """One that has succeeded, and to which nothing else refers. Likewise for a receive."""
+
+    def reuse_receive(self, receive: Any) -> None:
+        pass
 
     def oldest(self, tag: int) -> Mail | None:
         """Of the small messages that no receive has taken."""
@@ -47,6 +55,12 @@ class MailLink(Link):
     def receive(self, tag: int | None, into: object, copy: bool) -> Operation:
         return self._post.receive(tag, self.source, into, copy)
 
+    def reuse_send(self, send: Any) -> None:
+        self._post.sender.reuse(send)
+
+    def reuse_receive(self, receive: Any) -> None:
+        self._post.lane.reuse(receive)
+
     def oldest(self, tag: int) -> Mail | None:
         backlog = self._post.arrived()
         shape = BY_TAG | self.source.shape
@@ -67,6 +81,12 @@ class ChannelLink(Link):
 
     def receive(self, tag: int | None, into: object, copy: bool) -> Operation:
         return self._line.receive(tag, into, copy, False)
+
+    def reuse_send(self, send: Any) -> None:
+        self._line.outbox.reuse(send)
+
+    def reuse_receive(self, receive: Any) -> None:
+        self._line.inbox.reuse(receive)
 
     def oldest(self, tag: int) -> Mail | None:
         self._line.advance()

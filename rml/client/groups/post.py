@@ -22,12 +22,12 @@ class Post:
         self.launcher = Launcher(sender, session.life)
         self.broken: set[str] = set()  # the contexts of such collectives, until we leave them
         self._receiver = receiver
-        self._lane = receiver.group
+        self.lane = receiver.group
 
     def receive(self, tag: int | None, source: Source, into: object, copy: bool) -> Receive:
-        receive = self._lane.prepare(tag is not None, tag or 0, source, into)
+        receive = self.lane.prepare(tag is not None, tag or 0, source, into)
         receive.borrows = not copy
-        self.session.agenda.whole(self._receiver.post, receive)
+        self.session.agenda.whole(_post, self._receiver, receive)
         if self.broken and not receive.finished:
             for context in self.broken:
                 self._sweep(context)
@@ -36,7 +36,7 @@ class Post:
     def arrived(self) -> Backlog | None:
         """All that has come and has no receive; None if there is nothing to look at now."""
         self._receiver.pull(True)
-        backlog = self._lane.backlog
+        backlog = self.lane.backlog
         return backlog if backlog.count and not self.session.paused() else None
 
     def unreceived(self, context: str) -> list[Mail]:
@@ -46,13 +46,13 @@ class Post:
     def waiting(self, source: Source) -> list[Receive]:
         """The receives that name it or one of it, once they have seen all that has come."""
         self._receiver.pull(True)
-        return self._lane.posted.naming(source)
+        return self.lane.posted.naming(source)
 
     def gathering(self, context: str) -> list[Receive]:
-        return [each for each in self._lane.gatherers.values() if each.source.node == context]
+        return [each for each in self.lane.gatherers.values() if each.source.node == context]
 
     def drop(self, mail: Mail) -> None:
-        self._lane.backlog.remove(mail)
+        self.lane.backlog.remove(mail)
         self._receiver.takings.mark(mail)
 
     def leave(self, context: str) -> None:
@@ -69,3 +69,7 @@ class Post:
         for mail in self.unreceived(context):
             if not mail.streamed():
                 self.drop(mail)
+
+
+def _post(receiver: Receiver, receive: Receive) -> None:
+    receiver.post(receive)

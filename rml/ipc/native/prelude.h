@@ -1,4 +1,4 @@
-/* Comes before the C that Cython writes, and mends three things that it does on the stable ABI. */
+/* Comes before the C that Cython writes, and mends what it does on the stable ABI. */
 #ifndef RML_PRELUDE_H
 #define RML_PRELUDE_H
 
@@ -32,6 +32,14 @@ static inline void count_down_surely(PyObject *object) { Py_DECREF(object); }
 #if defined(RML_CLIENT) && !defined(RML_TRACEBACKS)
 #undef Py_CompileString
 #define Py_CompileString(source, file, start) NULL
+
+/* It counts on a traceback in a `with`, and in an `except` that a `return` leaves. None will do. */
+static inline void fetch_error(PyObject **kind, PyObject **error, PyObject **traceback) {
+    PyErr_Fetch(kind, error, traceback);
+    if (*kind && !*traceback)
+        *traceback = Py_NewRef(Py_None);
+}
+#define PyErr_Fetch fetch_error
 #endif
 
 #endif

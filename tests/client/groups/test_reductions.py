@@ -73,8 +73,8 @@ def test_every_half_is_rounded_as_numpy_and_torch_do(op):
     others = [np.random.default_rng(0).permutation(bits), bits, np.roll(bits, 1025)]
 
     def combined(name, other):
-        element, code = calls.ELEMENTS.index(name), calls.OPS.index(op)
-        return np.frombuffer(arithmetic.combined(element, code, bits, other), np.uint16).copy()
+        kernel = arithmetic.Arithmetic(calls.ELEMENTS.index(name), calls.OPS.index(op))
+        return np.frombuffer(kernel.combined(bytes(bits), bytes(other)), np.uint16).copy()
 
     for other in others:
         wanted = UFUNCS[op](bits.view("e"), other.view("e"))

@@ -2,8 +2,9 @@
 
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
+from cpython.bytes cimport PyBytes_AsString
 
-from rml.client.core.arguments cimport Buffer
+from rml.client.core.arguments cimport Buffer, fresh_bytes
 
 cdef extern from "arithmetic.h" nogil:
     ctypedef struct Kernels:
@@ -14,6 +15,8 @@ cdef extern from "arithmetic.h" nogil:
 cdef enum:
     BRIEF = 4096  # bytes, for which handing over the GIL would cost more than the work
 
+cdef str WRONG_SIZE = "a member sent a part of the wrong size"
+
 
 cdef Buffer held(data):
     cdef Buffer buffer = Buffer.__new__(Buffer)
@@ -21,32 +24,43 @@ cdef Buffer held(data):
     return buffer
 
 
-cdef int _combine(int element, int op, Buffer out, Buffer left, Buffer right) except -1:
-    if not out.size == left.size == right.size:
-        raise ValueError("a member sent a part of the wrong size")
-    if out.size <= BRIEF:
-        kernels[element].combine(op, out.start, left.start, right.start, out.size)
+cdef int _combine(int element, int op, char *out, char *left, char *right, size_t size) noexcept:
+    if size <= BRIEF:
+        kernels[element].combine(op, out, left, right, size)
     else:
         with nogil:
-            kernels[element].combine(op, out.start, left.start, right.start, out.size)
+            kernels[element].combine(op, out, left, right, size)
     return 0
 
 
-def combine(int element, int op, out, left, right):
-    _combine(element, op, held(out), held(left), held(right))
+@cython.final
+cdef class Arithmetic:
+    """One op on one kind of element."""
 
+    def __init__(self, int element, int op):
+        self._element, self._op = element, op
 
-def combined(int element, int op, left, right):
-    cdef Buffer out = Buffer.__new__(Buffer), first = held(left)
-    data = out.allocate(first.size)
-    _combine(element, op, out, first, held(right))
-    return data
+    cdef int combine(self, out, left, right) except -1:
+        cdef Buffer result = held(out), first = held(left), second = held(right)
+        if not result.size == first.size == second.size:
+            raise ValueError(WRONG_SIZE)
+        return _combine(self._element, self._op, result.start, first.start, second.start, first.size)
 
+    cpdef bytes combined(self, bytes left, bytes right):
+        if len(left) != len(right):
+            raise ValueError(WRONG_SIZE)
+        cdef bytes result = fresh_bytes(len(left))
+        cdef char *first = PyBytes_AsString(left)
+        cdef char *second = PyBytes_AsString(right)
+        _combine(self._element, self._op, PyBytes_AsString(result), first, second, len(left))
+        return result
 
-def divide(int element, data, long by):
-    cdef Buffer buffer = held(data)
-    with nogil:
-        kernels[element].divide(buffer.start, buffer.size, by)
+    cdef int divide(self, data, long by) except -1:
+        cdef Buffer buffer = held(data)
+        cdef int element = self._element
+        with nogil:
+            kernels[element].divide(buffer.start, buffer.size, by)
+        return 0
 
 
 def address(data):

@@ -3,11 +3,10 @@ from libc.stdint cimport int64_t
 
 from rml.client.core.operation cimport Operation
 from rml.client.core.session cimport Session
+from rml.client.groups.collectives.head cimport Head
 from rml.client.groups.links cimport Link
 
 cdef int _HEADS, _PARTS, _DATA, _QUERY, _KNOCK, _ANSWER, _WAITING
-cdef Py_ssize_t _HEAD_SIZE
-cdef object _pack, _unpack
 
 
 @cython.final
@@ -24,7 +23,8 @@ cdef class Exchange:
     cdef readonly int64_t serial
     cdef public bint after_broadcast
     cdef Session _session
-    cdef object _link_to, _calls, _sends, _scratch
+    cdef object _link_to, _calls, _sends, _scratch, _payload, _rest
+    cdef Head _head
     cdef str _me
     cdef dict _edges
     cdef Py_ssize_t _lead, _step, _inline
@@ -35,16 +35,20 @@ cdef class Exchange:
     cdef long _reminders
 
     cdef Edge edge(self, rank)
+    cdef end(self)
     cdef begin(self, bytes call)
     cdef heard_from_all(self)
     cpdef send(self, rank, payload)
-    cdef _send(self, Edge edge, int word, payload)
+    cdef _send(self, Edge edge, int word, bytes payload)
+    cdef Operation _send_head(self, Edge edge, int word, Py_ssize_t size, bytes payload)
     cpdef pour(self, rank, data)
-    cdef _keep(self, Operation send)
+    cdef _keep(self, Link link, Operation send)
     cdef _remark(self, Edge edge, int word)
-    cdef Py_ssize_t unsent(self) except -1
+    @cython.locals(send=Operation)
+    cdef Operation unsettled(self, Py_ssize_t spared)
+    cdef Operation fetch(self, rank, into)
+    cdef fetched(self)
     cdef int _offer(self, Edge edge, payload) except -1
     cdef int _word_for(self, Edge edge, Py_ssize_t size) except -1
     cdef Operation _listen(self, Edge edge, int wanted)
-    @cython.locals(head=bytes, word=int)
-    cdef tuple _heard(self, Edge edge, int wanted)
+    cdef bint _heard(self, Edge edge, int wanted) except -1

@@ -13,7 +13,6 @@ A broadcast runs only a little ahead of a receiver, and then knocks and waits fo
 cannot do that: it bounds the lane as a whole, and a member that waits has to empty a full lane.
 """
 
-import struct
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -21,8 +20,9 @@ from typing import Any
 from rml import errors, limits
 from rml.client.core.operation import Operation, Steps
 from rml.client.core.session import Session
-from rml.client.groups.collectives import calls
+from rml.client.groups.collectives import calls, head
 from rml.client.groups.collectives.arithmetic import Blank
+from rml.client.groups.collectives.head import Head
 from rml.client.groups.collectives.layout import Layout
 from rml.client.groups.links import Link
 from rml.formats.records import Bytes
@@ -30,9 +30,6 @@ from rml.formats.records import Bytes
 _HEADS, _PARTS = 0, 1  # tags
 _OVERHEAD = 2 * limits.BATCH_OVERHEAD
 
-# The call's place among the group's, a word, the payload's size, and the call.
-_HEAD = struct.Struct(f"<QQQ{calls.SIGNATURE.size}s")
-_pack, _unpack, _HEAD_SIZE = _HEAD.pack, _HEAD.unpack_from, _HEAD.size
 # The first three bring a payload. A query also asks for an answer, and a knock's parts wait for it.
 _DATA, _QUERY, _KNOCK, _ANSWER, _WAITING = range(5)
 _WIDEST_ELEMENT = 32
@@ -68,8 +65,11 @@ class Exchange:
         self._step = min(
             limits.GROUP_PART, session.message_limit // _WIDEST_ELEMENT * _WIDEST_ELEMENT
         )
-        self._inline = min(longest_head, self._step) - _HEAD_SIZE  # more follows, to spare a copy
+        self._inline = min(longest_head, self._step) - head.SIZE  # more follows, to spare a copy
         self._call = b""
+        self._head = Head()
+        self._payload: Any = None
+        self._rest: Steps[None] | None = None  # of a payload that did not come with its head
         self._scratch = memoryview(b"")
         # Each from the serial at which it took over. No unread message is older than a knock.
         self._calls: deque[tuple[int, bytes]] = deque(maxlen=limits.GROUP_LEAD // _OVERHEAD)
@@ -89,7 +89,7 @@ class Exchange:
     def begin(self, call: bytes) -> None:
         self.serial += 1
         self._reminders = 0
-        if call != self._call:
+        if call is not self._call and call != self._call:
             self._call = call
             self._calls.append((self.serial, call))
 
@@ -100,7 +100,7 @@ class Exchange:
 
     def end(self) -> None:
         """Takes back what a call that has failed leaves under way."""
-        self._awaited = None
+        self._awaited = self._rest = self._payload = None
         receive, self._receive = self._receive, None
         if receive is not None and not receive.cancel() and receive.error is None:
             receive.collect()  # or its message would stay in the lane
@@ -115,21 +115,24 @@ class Exchange:
         self._send(edge, _DATA, payload)
 
     def _send(self, edge: Edge, word: int, payload: bytes) -> None:
-        head = _pack(self.serial, word, len(payload), self._call)
         if len(payload) <= self._inline:
-            self._keep(edge.link.send(_HEADS, head + payload))
+            self._keep(edge.link, self._send_head(edge, word, len(payload), payload))
         else:
-            self._keep(edge.link.send(_HEADS, head))
+            self._keep(edge.link, self._send_head(edge, word, len(payload), b""))
             self.pour(edge.rank, memoryview(payload))
+
+    def _send_head(self, edge: Edge, word: int, size: int, payload: bytes) -> Operation:
+        return edge.link.send(_HEADS, self._head.pack(self.serial, word, size, self._call, payload))
 
     def pour(self, rank: int, data: memoryview) -> None:
         """Bare bytes, for a member that knows of the call and of their size."""
         link = self.edge(rank).link
         for start in range(0, len(data), self._step):
-            self._keep(link.send(_PARTS, data[start : start + self._step]))
+            self._keep(link, link.send(_PARTS, data[start : start + self._step]))
 
-    def _keep(self, send: Operation) -> None:
+    def _keep(self, link: Link, send: Operation) -> None:
         if send.finished and send.error is None:
+            link.reuse_send(send)
             return
         sends = self._sends
         while sends and sends[0].finished and sends[0].error is None:
@@ -139,18 +142,23 @@ class Exchange:
     def _remark(self, edge: Edge, word: int) -> None:
         """The other may have finished, and gone, without."""
         try:
-            edge.link.send(_HEADS, _pack(self.serial, word, 0, self._call))
+            self._send_head(edge, word, 0, b"")
         except errors.DeliveryError:
             return
 
-    def unsent(self) -> int:
-        return len(self._sends)
+    def unsettled(self, spared: int) -> Operation | None:
+        """A send to wait for, if any is left but the latest."""
+        while len(self._sends) > spared:
+            send = self._sends[0]
+            if not send.finished:
+                return send
+            self._sends.popleft()
+            send.collect()
+        return None
 
     def settle(self, spared: int = 0) -> Steps[None]:
-        """Waits for all but the latest sends."""
-        while len(self._sends) > spared:
-            yield self._sends[0]
-            self._sends.popleft().collect()
+        while (send := self.unsettled(spared)) is not None:
+            yield send
 
     def spread(self, ranks: list[int], payload: bytes) -> Steps[None]:
         """Sends a broadcast on."""
@@ -171,7 +179,7 @@ class Exchange:
     def _offer(self, edge: Edge, payload: bytes) -> int:
         word = self._word_for(edge, len(payload))
         if word == _KNOCK:
-            self._keep(edge.link.send(_HEADS, _pack(self.serial, word, len(payload), self._call)))
+            self._keep(edge.link, self._send_head(edge, word, len(payload), b""))
         else:
             self._send(edge, word, payload)
         return word
@@ -188,25 +196,38 @@ class Exchange:
     # Receiving.
 
     def receive(self, rank: int, into: memoryview | None = None) -> Steps[Any]:
-        """A payload, as bytes unless it has filled `into`."""
-        edge, heard = self.edge(rank), None
-        while heard is None:
-            yield self._listen(edge, _DATA)
-            heard = self._heard(edge, _DATA)
-        word, size, head = heard
-        edge.outward = edge.turned = False
-        if into is not None and len(into) != size:
-            raise self.wrong_size(rank, len(into), size)
-        if word != _DATA:
-            self._remark(edge, _ANSWER)
-        if len(head) == _HEAD_SIZE + size:
-            return head[_HEAD_SIZE:]
-        if into is not None:
-            yield from self.take(rank, into)
-            return into
-        blank = Blank(size)
-        yield from self.take(rank, memoryview(blank))
-        return blank.data
+        while (awaited := self.fetch(rank, into)) is not None:
+            yield awaited
+        return self.fetched()
+
+    def fetch(self, rank: int, into: memoryview | None) -> Operation | None:
+        """Gives what to wait for before the same call is made again, until a payload has come."""
+        if self._rest is None:
+            edge = self.edge(rank)
+            if self._receive is None or not self._heard(edge, _DATA):
+                return self._listen(edge, _DATA)
+            edge.outward = edge.turned = False
+            size, self._payload = self._head.size, self._head.payload()
+            if into is not None and len(into) != size:
+                raise self.wrong_size(rank, len(into), size)
+            if self._head.word != _DATA:
+                self._remark(edge, _ANSWER)
+            if self._payload is not None:
+                return None
+            self._payload = into
+            if into is None:
+                blank = Blank(size)
+                self._payload, into = blank.data, memoryview(blank)
+            self._rest = self.take(rank, into)
+        awaited = next(self._rest, None)
+        if awaited is None:
+            self._rest = None
+        return awaited
+
+    def fetched(self) -> Any:
+        """That payload, as bytes unless it has filled `into`."""
+        payload, self._payload = self._payload, None
+        return payload
 
     def take(self, rank: int, into: memoryview) -> Steps[None]:
         """What that member pours."""
@@ -228,12 +249,11 @@ class Exchange:
         part: Bytes = receipt.data if into is None else room[: receipt[2]]
         return part
 
-    def _hear(self, rank: int, wanted: int) -> Steps[Any]:
-        edge, heard = self.edge(rank), None
-        while heard is None:
+    def _hear(self, rank: int, wanted: int) -> Steps[None]:
+        edge = self.edge(rank)
+        yield self._listen(edge, wanted)
+        while not self._heard(edge, wanted):
             yield self._listen(edge, wanted)
-            heard = self._heard(edge, wanted)
-        return heard
 
     def _listen(self, edge: Edge, wanted: int) -> Operation:
         receive = self._receive = edge.link.receive(_HEADS, None, True)
@@ -242,17 +262,17 @@ class Exchange:
             receive.cancel()
         return receive
 
-    def _heard(self, edge: Edge, wanted: int) -> tuple[int, int, bytes] | None:
-        """A payload's word, size and head; or with `_KNOCK` or `_QUERY`, the answer's."""
+    def _heard(self, edge: Edge, wanted: int) -> bool:
+        """Whether the head that came is a payload's; or with `_KNOCK` or `_QUERY`, the answer."""
         receive, self._receive, self._awaited = self._receive, None, None
         assert receive is not None
-        head = receive.collect().data
-        serial, word, size, call = _unpack(head)
-        if serial != self.serial or call != self._call:
-            self._check(edge, serial, call)
-        elif word != _WAITING and (word == _ANSWER) == (wanted != _DATA):
-            return word, size, head
-        return None
+        theirs = self._head
+        theirs.read(receive.collect().data)
+        edge.link.reuse_receive(receive)
+        if theirs.serial != self.serial or not theirs.names(self._call):
+            self._check(edge, theirs.serial, theirs.call())
+            return False
+        return theirs.word != _WAITING and (theirs.word == _ANSWER) == (wanted != _DATA)
 
     # Finding a disagreement.
 
@@ -284,8 +304,9 @@ class Exchange:
         for rank in ranks:
             edge = self.edge(rank)
             while mail := edge.link.oldest(_HEADS):
-                serial, word, _, call = _unpack(mail.data)  # type: ignore[arg-type]
-                self._check(edge, serial, call)
+                self._head.read(mail.data)  # type: ignore[arg-type]
+                serial, word = self._head.serial, self._head.word
+                self._check(edge, serial, self._head.call())
                 if not (word == _WAITING or (word == _ANSWER and serial < self.serial)):
                     break
                 if serial > self.serial:

@@ -7,6 +7,9 @@ from collections import Counter
 
 from rml.formats import radix
 
+# The moves of a small reduction. The first two send, and the others receive.
+GREET, SEND, HEAR, TAKE, PUT_BEFORE, PUT_AFTER = range(6)
+
 
 class Layout:
     def __init__(self, members: list[str], rank: int) -> None:
@@ -44,12 +47,22 @@ class Layout:
         self.leaders = [node[0] for node in nodes]
         self.leader_place = self.leaders.index(here[0])
 
-        # Recursive doubling takes a power of two. The leaders beyond it join in as followers.
-        power, place = 1 << len(nodes).bit_length() - 1, self.leader_place
-        self.small_above, self.small_below = self.above, self.below
-        self.partners: list[int] = []
-        if self.above is None and place >= power:
-            self.small_above = self.leaders[place - power]
-        elif self.above is None:
-            self.small_below = [*self.below, *self.leaders[place + power : place + power + 1]]
-            self.partners = [self.leaders[place ^ 1 << n] for n in range(power.bit_length() - 1)]
+        # After a broadcast, these find a second root.
+        self.greeting = tuple((move, each) for move in (GREET, HEAR) for each in self.neighbours)
+        self.doubling = tuple(self._doubling())
+
+    def _doubling(self) -> list[tuple[int, int]]:
+        """It takes a power of two. The leaders beyond that join in as followers."""
+        power, place = 1 << len(self.leaders).bit_length() - 1, self.leader_place
+        above, below, middle = self.above, self.below, []
+        if above is None and place >= power:
+            above = self.leaders[place - power]
+        if above is not None:
+            middle = [(SEND, above), (TAKE, above)]
+        else:
+            below = [*below, *self.leaders[place + power : place + power + 1]]
+            for bit in range(power.bit_length() - 1):
+                partner = self.leaders[place ^ 1 << bit]
+                put = PUT_AFTER if self.rank < partner else PUT_BEFORE
+                middle += [(SEND, partner), (put, partner)]
+        return [*[(PUT_AFTER, each) for each in below], *middle, *[(SEND, each) for each in below]]

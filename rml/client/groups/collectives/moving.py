@@ -20,9 +20,27 @@ class Work:
     call: bytes
     data: Any  # which the caller can no longer change
     one_way: bool
+    plain: bool  # `deliver` runs no bytecode
+    result: Any
+    _steps: Steps[Any] | None
 
     def steps(self, exchange: Exchange) -> Steps[Any]:
         raise NotImplementedError
+
+    def advance(self, exchange: Exchange) -> Operation | None:
+        """Gives what to wait for before the next call, until it has its result."""
+        if self._steps is None:
+            self._steps = self.steps(exchange)
+        try:
+            return next(self._steps)
+        except StopIteration as end:
+            self.result, self._steps = end.value, None
+            return None
+
+    def stop(self) -> None:
+        steps, self._steps = self._steps, None
+        if steps is not None:
+            steps.close()
 
     def set_aside(self) -> None:
         """Its caller has gone, and may come back."""

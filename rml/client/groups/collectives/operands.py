@@ -8,7 +8,8 @@ import sys
 from typing import Any
 
 from rml.client.core import arguments
-from rml.client.groups.collectives.calls import ELEMENTS, OPS
+from rml.client.groups.collectives.arithmetic import Arithmetic
+from rml.client.groups.collectives.calls import ELEMENTS, OPS, sign
 
 _OP_CODES = {op: code for code, op in enumerate(OPS)}
 _BITWISE = ("and", "or", "xor")
@@ -21,6 +22,8 @@ _ADVICE = "reduce arrays of booleans, integers, or real or complex numbers, and 
 
 class Library:
     """The buffer protocol. Its results are memoryviews, or else `array.array`s."""
+
+    latest: "Plan | None"
 
     def dtype(self, given: Any) -> Any:
         return memoryview(given).format
@@ -147,9 +150,10 @@ def count_of(shape: tuple[int, ...]) -> int:
 
 
 def check_op(op: Any) -> int:
-    if not isinstance(op, str) or op not in _OP_CODES:
+    code = _OP_CODES.get(op) if isinstance(op, str) else None
+    if code is None:
         raise ValueError(f"bad op {op!r}: use {', '.join(OPS[:-1])} or {OPS[-1]}")
-    return _OP_CODES[op]
+    return code
 
 
 class Plan:
@@ -164,18 +168,29 @@ class Plan:
             raise TypeError(f"{OPS[op]!r} takes integers or booleans, not {name}")
         if OPS[op] == "mean" and self.given < _FIRST_WIDE:
             working = "float64" if self.given < _FIRST_REAL else "float32"
-        self.element = ELEMENTS.index(working)
+        self.dtype, self.op, self.arithmetic = dtype, op, Arithmetic(ELEMENTS.index(working), op)
         self.converts = working != name or not library.is_native(dtype)
         self.working = library.named(working) if self.converts else dtype
         self.final = self.working if working != name and self.given < _FIRST_REAL else dtype
         self.converts_back = self.converts and self.final is dtype
         self.final_name = library.name(self.final), library.is_native(self.final)
+        self._call, self._kind, self._place, self._count = b"", -1, 0, 0
+
+    def call(self, kind: int, place: int, count: int) -> bytes:
+        """Its signature, which a loop asks for again and again."""
+        if kind != self._kind or place != self._place or count != self._count:
+            self._call = sign(kind, self.op, self.given, place, count)
+            self._kind, self._place, self._count = kind, place, count
+        return self._call
 
 
 def plan_for(library: Library, dtype: Any, op: int) -> Plan:
-    key = library, dtype, op
-    if (plan := _plans.get(key)) is None:
-        plan = _plans[key] = Plan(library, dtype, op)
+    plan = library.latest
+    if plan is None or plan.dtype is not dtype or plan.op != op:
+        key = library, dtype, op
+        if (plan := _plans.get(key)) is None:
+            plan = _plans[key] = Plan(library, dtype, op)
+        library.latest = plan
     return plan
 
 

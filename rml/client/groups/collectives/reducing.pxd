@@ -1,16 +1,17 @@
 cimport cython
 
 from rml.client.core.arguments cimport Buffer
+from rml.client.core.operation cimport Operation
 from rml.client.groups.collectives cimport operands
+from rml.client.groups.collectives.exchange cimport Exchange
 from rml.client.groups.collectives.moving cimport Work
 from rml.client.groups.collectives.operands cimport Library, Plan
 
-cdef int _MEAN, _NUMBER, _REDUCE, _REDUCE_SCATTER
+cdef int _MEAN, _NUMBER, _REDUCE, _REDUCE_SCATTER, _GREET, _SEND, _HEAR, _TAKE, _PUT_BEFORE
 cdef Py_ssize_t _SEGMENT, _SEGMENTS_IN_FLIGHT, _LEAST_CHUNK, _SMALL
-cdef object _sign, _combined
+cdef object _sign
 
 
-@cython.final
 cdef class Reduction(Work):
     cdef object _layout, _given, _out, _made
     cdef readonly object _source
@@ -18,12 +19,16 @@ cdef class Reduction(Work):
     cdef Library _library
     cdef Plan _plan
     cdef Buffer _target
-    cdef tuple _shape
-    cdef int _kind, _op, _element
+    cdef tuple _shape, _moves
+    cdef int _kind, _op
     cdef bint _keeps, _in_place
-    cdef Py_ssize_t _count, _size
+    cdef Py_ssize_t _count, _size, _moved
 
     cdef bint _is_large(self) except -1
     cdef _check_out(self, out)
     cdef _make_room(self, source)
-    cdef _combined(self, left, right)
+    cpdef deliver(self, result)
+    @cython.locals(move=int)
+    cdef Operation advance(self, Exchange exchange)
+    cdef _put(self, int move, bytes theirs)
+    cdef bytes _combined(self, bytes left, bytes right)

@@ -13,8 +13,9 @@ from typing import Any
 from rml import limits
 from rml.client.core import arguments
 from rml.client.core.arguments import Buffer
-from rml.client.core.operation import Steps
+from rml.client.core.operation import Operation, Steps
 from rml.client.groups.collectives import arithmetic, calls, operands
+from rml.client.groups.collectives import layout as moves
 from rml.client.groups.collectives.arithmetic import Blank
 from rml.client.groups.collectives.exchange import Exchange
 from rml.client.groups.collectives.layout import Layout
@@ -22,9 +23,9 @@ from rml.client.groups.collectives.moving import Work
 
 _MEAN = calls.OPS.index("mean")
 _NUMBER, _REDUCE, _REDUCE_SCATTER = calls.NUMBER, calls.REDUCE, calls.REDUCE_SCATTER
-_SMALL, _sign, _combined = limits.GROUP_SMALL, calls.sign, arithmetic.combined
-_SEGMENT = 512 * limits.KIB  # so that it is sent on while it is still in the cache
-_SEGMENTS_IN_FLIGHT = 2
+_GREET, _SEND, _HEAR, _TAKE = moves.GREET, moves.SEND, moves.HEAR, moves.TAKE
+_PUT_BEFORE, _SMALL, _sign = moves.PUT_BEFORE, limits.GROUP_SMALL, calls.sign
+_SEGMENT, _SEGMENTS_IN_FLIGHT = limits.GROUP_PART, 4
 _LEAST_CHUNK = 8 * limits.KIB  # below it, a ring's many steps cost more than they save
 
 
@@ -47,6 +48,8 @@ class Reduction(Work):
         self._work: memoryview | None = None
         self._made: Any = None  # the array that `_work` is of
         self._in_place = False
+        self._moves: tuple[tuple[int, int], ...] | None = None
+        self._moved = 0
         self._shape = () if library is None else library.shape(given)
         self._count = operands.count_of(self._shape)
         if kind == _REDUCE_SCATTER:
@@ -56,22 +59,24 @@ class Reduction(Work):
         if library is None:
             if out is not None:
                 raise TypeError("a number gives a number; `out` is for arrays")
-            self._element, self.data = _NUMBER, operands.pack_number(given, self._op)
+            self.data = operands.pack_number(given, self._op)
             self.call = _sign(kind, self._op, _NUMBER, place, 1)
             return
         self._plan = plan = operands.plan_for(library, library.dtype(given), self._op)
-        self._element = plan.element
-        self.call = _sign(kind, self._op, plan.given, place, self._count)
+        self.call = plan.call(kind, place, self._count)
         if out is not None:
             self._check_out(out)
-        held = Buffer()
-        held.hold(given)  # which refuses what a conversion would spoil
+        held = self._target
+        if out is not given:
+            held = Buffer.__new__(Buffer)
+            held.hold(given)  # which refuses what a conversion would spoil
         if plan.converts:
-            held = Buffer()
+            held = Buffer.__new__(Buffer)
             held.hold(given := library.convert(given, plan.working))
         self._size = held.size
         if self._size < _SMALL or not self._is_large():
             self.data = held.copy(held.size)
+            self.plain = out is not None and not plan.converts_back
         else:
             self._source = arguments.flat(given)
             self._make_room(self._source)
@@ -82,7 +87,7 @@ class Reduction(Work):
         return layout.size > 1 and self._size >= sharers * _LEAST_CHUNK
 
     def _check_out(self, out: Any) -> None:
-        self._target = Buffer()
+        self._target = Buffer.__new__(Buffer)
         self._target.hold_writable(out)
         if out is self._given and not self._plan.converts:
             return
@@ -133,15 +138,15 @@ class Reduction(Work):
     # The result.
 
     def deliver(self, result: Any) -> Any:
+        if self.plain:
+            self._target.write(0, result)
+            return self._out
         library, shape, made = self._library, self._shape, self._made
         if not self._keeps:
             return None
         if library is None:
             number = operands.unpack_number(result)
             return number / self._layout.size if self._op == _MEAN else number
-        if self._out is not None and self._work is None and not self._plan.converts_back:
-            self._target.write(0, result)
-            return self._out
         if self._kind == _REDUCE_SCATTER:
             rank, shares = self._layout.rank, self._shares()
             rows = shape[0] // self._layout.size + (rank < shape[0] % self._layout.size)
@@ -164,39 +169,48 @@ class Reduction(Work):
 
     # The algorithms.
 
-    def steps(self, exchange: Exchange) -> Steps[Any]:
-        layout = self._layout
-        if exchange.after_broadcast:  # which finds a second root
-            for rank in layout.neighbours:
-                exchange.send(rank, b"")
-            for rank in layout.neighbours:
-                yield from exchange.receive(rank)
-        if self._source is not None and self._work is not None:
-            yield from self._large(exchange, self._source, self._work)
-            return self._work
-        data = self.data
-        for rank in layout.small_below:
-            data = self._combined(data, (yield from exchange.receive(rank)))
-        if layout.small_above is not None:
-            exchange.send(layout.small_above, data)
-            data = yield from exchange.receive(layout.small_above)
-        for rank in layout.partners:
-            exchange.send(rank, data)
-            theirs = yield from exchange.receive(rank)
-            data = (
-                self._combined(data, theirs) if layout.rank < rank else self._combined(theirs, data)
+    def advance(self, exchange: Exchange) -> Operation | None:
+        """A small one makes its moves with no generator, which would take as long as the fabric."""
+        if self._moves is None:
+            self.result, self._moves = (
+                self.data,
+                () if self._work is not None else self._layout.doubling,
             )
-        for rank in layout.small_below:
-            exchange.send(rank, data)
-        if self._op == _MEAN and self._element != _NUMBER:
-            data = bytearray(data)
-            arithmetic.divide(self._element, data, layout.size)  # type: ignore[arg-type]
-        return data
+            if exchange.after_broadcast:
+                self._moves = self._layout.greeting + self._moves
+        while self._moved < len(self._moves):
+            move, rank = self._moves[self._moved]
+            if move == _GREET or move == _SEND:  # noqa: SIM109 - as C compares them
+                exchange.send(rank, self.result if move == _SEND else b"")
+            elif (awaited := exchange.fetch(rank, None)) is not None:
+                return awaited
+            else:
+                self._put(move, exchange.fetched())
+            self._moved += 1
+        if self._work is not None:
+            return Work.advance(self, exchange)
+        if self._op == _MEAN and self._library is not None:
+            self.result = bytearray(self.result)
+            self._plan.arithmetic.divide(self.result, self._layout.size)
+        return None
+
+    def _put(self, move: int, theirs: bytes) -> None:
+        if move == _TAKE:
+            self.result = theirs
+        elif move == _PUT_BEFORE:
+            self.result = self._combined(theirs, self.result)
+        elif move != _HEAR:
+            self.result = self._combined(self.result, theirs)
 
     def _combined(self, left: bytes, right: bytes) -> bytes:
-        if self._element == _NUMBER:
+        if self._library is None:
             return operands.combined_numbers(self._op, left, right)
-        return _combined(self._element, self._op, left, right)
+        return self._plan.arithmetic.combined(left, right)
+
+    def steps(self, exchange: Exchange) -> Steps[memoryview]:
+        assert self._source is not None and self._work is not None
+        yield from self._large(exchange, self._source, self._work)
+        return self._work
 
     def _large(self, exchange: Exchange, source: memoryview, work: memoryview) -> Steps[None]:
         layout = self._layout
@@ -264,7 +278,7 @@ class Reduction(Work):
             else:
                 yield from exchange.take(before, work[segment])
             if step == size - 2 and self._op == _MEAN:
-                arithmetic.divide(self._element, work[segment], self._layout.size)
+                self._plan.arithmetic.divide(work[segment], self._layout.size)
             if step + 1 < steps:
                 exchange.pour(following, work[segment])
                 due.append((lap, step + 1))
@@ -278,7 +292,7 @@ class Reduction(Work):
         while ours:
             theirs = yield from exchange.part(rank, exchange.scratch(len(ours)), True)
             size = len(theirs)
-            arithmetic.combine(self._element, self._op, result[:size], theirs, ours[:size])
+            self._plan.arithmetic.combine(result[:size], theirs, ours[:size])
             ours, result = ours[size:], result[size:]
 
 

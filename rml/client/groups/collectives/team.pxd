@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from rml.client.core.operation cimport Task
+from rml.client.core.operation cimport Operation
 from rml.client.core.session cimport Session
 from rml.client.groups.collectives.exchange cimport Exchange
 from rml.client.groups.collectives.moving cimport Work
@@ -9,14 +9,18 @@ from rml.client.groups.collectives.moving cimport Work
 cdef int _BEGUN, _FINISHED
 
 
-cdef class Collective(Task):
+cdef class Collective(Operation):
     cdef bytes call
     cdef Work work, callers_work
     cdef readonly int64_t serial
-    cdef bint blocking, attended
-    cdef Team _team
+    cdef bint blocking, attended, begun, worked
+    cdef Collective after
+    cdef Team team
     cdef object _roll
 
+    cpdef _conclude(self)
+    @cython.final
+    cdef _deliver(self, Work work, result)
     cpdef collect(self)
 
 
@@ -37,4 +41,6 @@ cdef class Team:
 
     @cython.locals(collective=Collective)
     cdef Collective _begin(self, Work work, bint blocking)
+    @cython.locals(awaited=Operation)
+    cdef Operation advance(self, Collective collective)
     cdef _mark_if_broken(self)

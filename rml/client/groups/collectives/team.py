@@ -6,7 +6,7 @@ from math import inf
 from typing import Any, NamedTuple, Protocol
 
 from rml import errors, limits
-from rml.client.core.operation import Operation, Steps, Task
+from rml.client.core.operation import Operation
 from rml.client.core.session import Query
 from rml.client.groups.collectives import calls, moving
 from rml.client.groups.collectives.exchange import Disagreement, Exchange
@@ -39,18 +39,50 @@ class Seated(Protocol):
     def cut_off(self, member: str, error: errors.DeliveryError, lost: bool) -> None: ...
 
 
-class Collective(Task):
+class Collective(Operation):
     """A blocking one goes on when its caller times out, and the same call picks it up again."""
 
-    def __init__(self, team: "Team", work: Work, serial: int, blocking: bool) -> None:
-        self.call = work.call
-        if blocking:  # a request lets go of the caller's arrays with its last step
-            self.work = self.callers_work = work
-        self.serial, self.blocking = serial, blocking
-        self.attended = True
-        self._team = team
-        self._roll: Query | None = None
-        super().__init__(team.session.agenda, team.run(work, serial, blocking), "")
+    call: bytes
+    work: Work
+    callers_work: Work
+    serial: int
+    blocking: bool
+    attended: bool
+    after: "Collective | None"  # until its turn has come
+    begun: bool
+    worked: bool  # it only waits for its sends
+    team: "Team"
+    _roll: Query | None
+
+    def resume(self) -> None:
+        if self.finished:
+            return
+        try:
+            while (awaited := self.team.advance(self)) is not None:
+                if not awaited.finished:
+                    awaited.when_done(self.resume)
+                    return
+            if not self.blocking:
+                self.result = self._deliver(self.work, self.work.result)
+        except Exception as error:
+            if self.finished:  # the client has ended over it
+                raise
+            self.fail(error)
+        else:
+            self._conclude()
+
+    def _conclude(self) -> None:
+        self.after = None
+        if not self.blocking:  # it lets go of the caller's arrays
+            self.work = self.callers_work = None  # type: ignore[assignment]
+        self.settle()
+
+    def _deliver(self, work: Work, result: Any) -> Any:
+        return (
+            work.deliver(result)
+            if work.plain
+            else self.team.session.shielded(_deliver, work, result)
+        )
 
     def pick_up(self, work: Any, blocking: bool) -> None:
         if self.attended:
@@ -69,15 +101,18 @@ class Collective(Task):
     def collect(self) -> Any:
         if not self.blocking:
             return self.outcome()
-        self._team.running = None
-        return self._team.session.shielded(self.callers_work.deliver, self.outcome())
+        self.team.running = None
+        self.outcome()
+        return self._deliver(self.callers_work, self.work.result)
 
     def withdraw(self) -> bool:
         return False  # the others count on it
 
     def stop(self, error: BaseException) -> None:
         if not self.finished:
-            super().withdraw()
+            if self.begun:
+                self.work.stop()
+                self.team.exchange.end()
             self.fail(error)
 
     def abandon(self, error: BaseException) -> None:
@@ -85,27 +120,27 @@ class Collective(Task):
         if isinstance(error, errors.Closed) or not self.blocking:
             self.stop(error)
             return
-        if isinstance(error, errors.Timeout) and self.serial == self._team.exchange.serial:
-            self._team.exchange.spare_answers()
+        if isinstance(error, errors.Timeout) and self.serial == self.team.exchange.serial:
+            self.team.exchange.spare_answers()
         self.work.set_aside()
 
     def last_query(self, round_: int, seconds: float) -> Operation | None:
         if round_:
             return None
-        team = self._team
+        team = self.team
         self._roll = team.session.ask(Command.ROLL_CALL, team.number, self.serial, seconds)
         return self._roll
 
     def missing(self) -> list[int]:
         absent = self._roll.result if self._roll is not None else None
-        ranks = self._team.ranks
+        ranks = self.team.ranks
         return sorted([ranks[member] for member in absent or () if member in ranks])
 
     def awaited(self) -> str:
         text, ranks = f"the others in {calls.spell(self.call)}", self.missing()
         shown = ", ".join(map(str, ranks[:_SHOWN_RANKS])) + "…" * (len(ranks) > _SHOWN_RANKS)
         if len(ranks) == 1:
-            return f"{text}; rank {shown} ({self._team.members[ranks[0]]}) has not come"
+            return f"{text}; rank {shown} ({self.team.members[ranks[0]]}) has not come"
         return f"{text}; ranks {shown} have not come" if ranks else text
 
 
@@ -177,7 +212,13 @@ class Team:
             running.pick_up(work, blocking)
             return running
         self._tally[_BEGUN + self.local] = self._begun = self._begun + 1
-        collective = Collective(self, work, self._begun - 1, blocking)
+        collective = Collective.__new__(Collective)
+        collective.agenda, collective.team = self.session.agenda, self
+        collective.call, collective.work, collective.callers_work = work.call, work, work
+        collective.serial, collective.blocking = self._begun - 1, blocking
+        collective.attended, collective.after = True, self._queue[-1] if self._queue else None
+        collective.enlist()
+        self.session.agenda.whole(collective.resume)
         if blocking:
             self.running = collective
         if not collective.finished:
@@ -185,30 +226,35 @@ class Team:
             self.member.remind()
         return collective
 
-    def run(self, work: Any, serial: int, blocking: bool) -> Steps[Any]:
-        exchange = self.exchange
-        if self._queue:
-            yield self._queue[-1]
-        if serial != self._finished:
-            raise self._broken()
-        exchange.begin(work.call)
+    def advance(self, collective: Collective) -> Operation | None:
+        """Gives what to wait for before the next call, until it is done."""
+        awaited: Operation | None = None
+        exchange, work = self.exchange, collective.work
+        if collective.after is not None:
+            awaited, collective.after = collective.after, None
+            return awaited
+        if not collective.begun:
+            if collective.serial != self._finished:
+                raise self._broken()
+            collective.begun = True
+            exchange.begin(work.call)
         try:
-            result = yield from work.steps(exchange)
-            if exchange.unsent():
-                yield from exchange.settle()
+            if not collective.worked:
+                awaited = work.advance(exchange)
+            if awaited is None:
+                collective.worked, awaited = True, exchange.unsettled(0)
         except Exception as error:
             exchange.end()
             raise self._failed(error) from None
-        except BaseException:
-            exchange.end()
-            raise
+        if awaited is not None:
+            return awaited
         if not work.one_way:
             exchange.heard_from_all()
         if self._queue:
             self._queue.popleft()
         self._tally[_FINISHED + self.local] = self._finished = self._finished + 1
         self._mark_if_broken()  # this may have been the last that it allows
-        return result if blocking else self.session.shielded(work.deliver, result)
+        return None
 
     # Failing.
 
@@ -287,3 +333,7 @@ class Team:
         _, why, gone = self._departure
         text, gone = f"the group is broken: {why}", gone if gone in self.ranks else ""
         return self.session.shielded(errors.PeerLost, text, gone)
+
+
+def _deliver(work: Work, result: Any) -> Any:
+    return work.deliver(result)

@@ -1,0 +1,10 @@
+cimport cython
+
+
+@cython.final
+cdef class Arithmetic:
+    cdef int _element, _op
+
+    cdef int combine(self, out, left, right) except -1
+    cpdef bytes combined(self, bytes left, bytes right)
+    cdef int divide(self, data, long by) except -1
