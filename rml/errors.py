@@ -9,6 +9,7 @@ class Timeout(Error, TimeoutError):
     """A call's time ran out. A receive has lost nothing; a send has delivered nothing."""
 
     missing: "list[int] | tuple[()]" = ()  # of a collective: the ranks known not to have come
+    sent = False  # of a sendrecv: only its receive is left to do
 
 
 class DeliveryError(Error, ConnectionError):

@@ -39,12 +39,16 @@ class _Both(Operation):
             self.finish(None)
 
     def awaited(self) -> str:
-        return (self._receive if self._send.finished else self._send).awaited()
+        if not self._send.finished:
+            return self._send.awaited()
+        return f"{self._receive.awaited()}, having sent its own"
 
     def abandon(self, error: BaseException) -> None:
         self.fail(error)
         self._send.abandon(error)
         self._receive.abandon(error)
+        if isinstance(error, errors.Timeout):
+            error.sent = self._send.error is None
 
     def collect(self) -> Any:
         super().collect()

@@ -95,9 +95,12 @@ def test_a_receive_that_fails_loses_nothing(groups):
         me.recv_into(bytearray(1), timeout=PATIENCE)
     with pytest.raises(TypeError):
         me.sendrecv("text", to=1)
-    with pytest.raises(rml.Timeout):  # the send half, which nobody receives
+    with pytest.raises(rml.Timeout) as timeout:  # the send half, which nobody receives
         me.sendrecv(bytes(limits.GROUP_LANE + MIB), to=2, timeout=0.1)
-    assert me.recv(timeout=PATIENCE).data == b"four"
+    assert me.recv(timeout=PATIENCE).data == b"four" and not timeout.value.sent
+    with pytest.raises(rml.Timeout, match="having sent its own") as timeout:
+        me.sendrecv(b"", to=1, timeout=0.1)
+    assert timeout.value.sent
 
 
 @pytest.mark.parametrize("how", ["abort", "leave"])

@@ -1,6 +1,7 @@
 """Reductions, checked against NumPy."""
 
 import array
+import ctypes
 import functools
 import math
 
@@ -231,6 +232,37 @@ def test_one_that_times_out_is_repeated_with_the_same_data_only(nodes, unique, c
                 early._client.nodes()
             assert (early.allreduce(ours, out=out, timeout=PATIENCE) == 2).all()
             assert (theirs.result() == 2).all()
+
+
+@both_ways
+@pytest.mark.parametrize("other_has_begun", [False, True])
+def test_one_that_has_timed_out_leaves_its_arrays_alone(nodes, unique, other_has_begun, direct):
+    values = np.arange(5 * MIB, dtype="i")  # more than the segments in flight
+    with members(nodes[:2], unique, direct) as (early, late):
+        ours, theirs = values.copy(), late.iallreduce(values) if other_has_begun else None
+        for _ in range(2):
+            with pytest.raises(rml.Timeout):
+                early.allreduce(ours, out=ours, timeout=0.02)
+        as_left, ours[:] = ours.copy(), -1
+        theirs = theirs or late.iallreduce(values)
+        while not theirs.test():
+            early._client.nodes()
+        assert (theirs.wait() == 2 * values).all() and (ours == -1).all()
+        with pytest.raises(ValueError, match="with other data"):
+            early.allreduce(ours, out=ours)
+        assert (early.allreduce(as_left, out=as_left, timeout=PATIENCE) == 2 * values).all()
+
+
+def test_ctypes_arrays_and_an_overflow_that_all_hear_of(nodes, unique):
+    def work(group):
+        for kind in ctypes.c_double, ctypes.c_long, ctypes.c_uint32:
+            assert group.allreduce((kind * 2)(1, 2), timeout=PATIENCE).tolist() == [3, 6]
+        with pytest.raises(OverflowError, match="too large"):
+            group.allreduce(1.0 if group.rank else 10**400, timeout=PATIENCE)
+        assert group.allreduce(1, timeout=PATIENCE) == 3
+
+    with members(nodes, unique) as groups:
+        together(work, groups)
 
 
 @both_ways

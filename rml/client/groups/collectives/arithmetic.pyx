@@ -80,3 +80,24 @@ cdef class Blank:
 
     def __getbuffer__(self, Py_buffer *view, int flags):
         PyBuffer_FillInfo(view, self, self._buffer.start, self._buffer.size, False, flags)
+
+
+@cython.final
+cdef class Copies:
+    """What stands in for the arrays of a caller that has gone, and may change them."""
+
+    def __init__(self):
+        self._pairs = []
+
+    def add(self, original):
+        if self.of(original) is original:
+            self._pairs.append((held(original), memoryview(bytearray(original))))
+
+    cpdef of(self, view):
+        """The same part of its copy, if it has one."""
+        cdef Buffer original, part = held(view)
+        for original, copy in self._pairs:
+            if original.start <= part.start <= original.start + original.size - part.size:
+                offset = part.address() - original.address()
+                return copy[offset : offset + part.size]
+        return view

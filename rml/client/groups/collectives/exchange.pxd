@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t
 
 from rml.client.core.operation cimport Operation
 from rml.client.core.session cimport Session
+from rml.client.groups.collectives.arithmetic cimport Copies
 from rml.client.groups.collectives.head cimport Head
 from rml.client.groups.links cimport Link
 
@@ -26,7 +27,9 @@ cdef class Exchange:
     cdef object _link_to, _calls, _sends, _scratch, _payload, _rest
     cdef Head _head
     cdef str _me
-    cdef dict _edges
+    cdef dict _edges, _poured
+    cdef Copies _copies
+    cdef bint _fills
     cdef Py_ssize_t _lead, _step, _inline
     cdef bytes _call
     cdef Operation _receive
@@ -36,10 +39,13 @@ cdef class Exchange:
 
     cdef Edge edge(self, rank)
     cdef end(self)
-    cdef begin(self, bytes call)
-    cdef heard_from_all(self)
+    cdef begin(self, bytes call, Copies copies)
+    cpdef own(self, view)
+    @cython.locals(send=Operation)
+    cdef _pour_part(self, Link link, part)
+    cdef finish(self, bint one_way)
     cpdef send(self, rank, payload)
-    cdef _send(self, Edge edge, int word, bytes payload)
+    cdef _send(self, Edge edge, int word, payload)
     cdef Operation _send_head(self, Edge edge, int word, Py_ssize_t size, bytes payload)
     cpdef pour(self, rank, data)
     cdef _keep(self, Link link, Operation send)

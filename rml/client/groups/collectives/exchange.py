@@ -21,7 +21,7 @@ from rml import errors, limits
 from rml.client.core.operation import Operation, Steps
 from rml.client.core.session import Session
 from rml.client.groups.collectives import calls, head
-from rml.client.groups.collectives.arithmetic import Blank
+from rml.client.groups.collectives.arithmetic import Blank, Copies
 from rml.client.groups.collectives.head import Head
 from rml.client.groups.collectives.layout import Layout
 from rml.client.groups.links import Link
@@ -74,7 +74,10 @@ class Exchange:
         # Each from the serial at which it took over. No unread message is older than a knock.
         self._calls: deque[tuple[int, bytes]] = deque(maxlen=limits.GROUP_LEAD // _OVERHEAD)
         self._sends: deque[Operation] = deque()
+        self._poured: dict[Operation, tuple[Link, memoryview]] = {}  # of those
         self._receive: Operation | None = None
+        self._fills = False  # it is for a part, and has a buffer
+        self._copies: Copies | None = None
         self._awaited: Edge | None = None  # for a head that a reminder has to do with
         self._wanted = _DATA
         self._reminders = 0  # during this call
@@ -86,17 +89,19 @@ class Exchange:
             edge = self._edges[rank] = Edge(rank, self._link_to(rank), below)
         return edge
 
-    def begin(self, call: bytes) -> None:
+    def begin(self, call: bytes, copies: Copies | None) -> None:
         self.serial += 1
-        self._reminders = 0
+        self._reminders, self._copies = 0, copies
         if call is not self._call and call != self._call:
             self._call = call
             self._calls.append((self.serial, call))
 
-    def heard_from_all(self) -> None:
-        self.after_broadcast = False
-        while len(self._calls) > 1:
-            self._calls.popleft()
+    def finish(self, one_way: bool) -> None:
+        self._copies = None
+        if not one_way:  # so it has heard from all
+            self.after_broadcast = False
+            while len(self._calls) > 1:
+                self._calls.popleft()
 
     def end(self) -> None:
         """Takes back what a call that has failed leaves under way."""
@@ -106,6 +111,27 @@ class Exchange:
             receive.collect()  # or its message would stay in the lane
         while self._sends:
             self._sends.pop().cancel()
+        self._poured.clear()
+        self._copies, self._fills = None, False
+
+    def go_on_with(self, copies: Copies) -> None:
+        """The parts that are under way begin again, so that none touches the caller's memory."""
+        self._copies, again, stuck = copies, [], set()
+        for send, (link, part) in reversed(list(self._poured.items())):
+            if link not in stuck and send.cancel():
+                self._sends.remove(send)
+                del self._poured[send]
+                again.append((link, part))
+            else:
+                stuck.add(link)  # an earlier part must not come behind this one
+        for link, part in reversed(again):
+            self._pour_part(link, part)
+        if self._fills and self._receive is not None:
+            self._receive.cancel()
+
+    def own(self, view: memoryview) -> memoryview:
+        """Where that part of the caller's memory is now."""
+        return view if self._copies is None else self._copies.of(view)
 
     # Sending. None of these waits.
 
@@ -114,9 +140,10 @@ class Exchange:
         edge.outward, edge.turned = True, False
         self._send(edge, _DATA, payload)
 
-    def _send(self, edge: Edge, word: int, payload: bytes) -> None:
+    def _send(self, edge: Edge, word: int, payload: Bytes) -> None:
         if len(payload) <= self._inline:
-            self._keep(edge.link, self._send_head(edge, word, len(payload), payload))
+            data = payload if isinstance(payload, bytes) else bytes(self.own(memoryview(payload)))
+            self._keep(edge.link, self._send_head(edge, word, len(data), data))
         else:
             self._keep(edge.link, self._send_head(edge, word, len(payload), b""))
             self.pour(edge.rank, memoryview(payload))
@@ -128,7 +155,13 @@ class Exchange:
         """Bare bytes, for a member that knows of the call and of their size."""
         link = self.edge(rank).link
         for start in range(0, len(data), self._step):
-            self._keep(link, link.send(_PARTS, data[start : start + self._step]))
+            self._pour_part(link, data[start : start + self._step])
+
+    def _pour_part(self, link: Link, part: memoryview) -> None:
+        send = link.send(_PARTS, self.own(part))
+        if not send.finished:
+            self._poured[send] = link, part
+        self._keep(link, send)
 
     def _keep(self, link: Link, send: Operation) -> None:
         if send.finished and send.error is None:
@@ -136,7 +169,7 @@ class Exchange:
             return
         sends = self._sends
         while sends and sends[0].finished and sends[0].error is None:
-            sends.popleft()
+            self._poured.pop(sends.popleft(), None)
         sends.append(send)
 
     def _remark(self, edge: Edge, word: int) -> None:
@@ -152,7 +185,7 @@ class Exchange:
             send = self._sends[0]
             if not send.finished:
                 return send
-            self._sends.popleft()
+            self._poured.pop(self._sends.popleft(), None)
             send.collect()
         return None
 
@@ -240,12 +273,16 @@ class Exchange:
         return self._scratch[:size]
 
     def part(self, rank: int, room: memoryview, may_borrow: bool) -> Steps[Bytes]:
-        """Its next part: at the start of `room`, or else where it lies."""
-        link = self.edge(rank).link
+        """Its next part: at the start of `room`, or else where it lies. It may be empty."""
+        link, copies, room = self.edge(rank).link, self._copies, self.own(room)
         into = None if may_borrow and link.lends else room
         receive = self._receive = link.receive(_PARTS, into, into is not None)
+        self._fills = into is not None
         yield receive
-        self._receive, receipt, receive.result = None, receive.collect(), None
+        self._receive, self._fills = None, False
+        if copies is not self._copies and isinstance(receive.error, errors.Cancelled):
+            return b""
+        receipt, receive.result = receive.collect(), None
         part: Bytes = receipt.data if into is None else room[: receipt[2]]
         return part
 

@@ -9,7 +9,7 @@ from rml import errors, limits
 from rml.client.core import arguments
 from rml.client.core.operation import Operation, Steps
 from rml.client.groups.collectives import arithmetic, calls
-from rml.client.groups.collectives.arithmetic import Blank
+from rml.client.groups.collectives.arithmetic import Blank, Copies
 from rml.client.groups.collectives.exchange import Exchange
 from rml.client.groups.collectives.layout import Layout
 
@@ -22,6 +22,7 @@ class Work:
     one_way: bool
     plain: bool  # `deliver` runs no bytecode
     result: Any
+    copies: Copies | None  # once it has been set aside
     _steps: Steps[Any] | None
 
     def steps(self, exchange: Exchange) -> Steps[Any]:
@@ -42,8 +43,14 @@ class Work:
         if steps is not None:
             steps.close()
 
-    def set_aside(self) -> None:
-        """Its caller has gone, and may come back."""
+    def set_aside(self) -> list[memoryview]:
+        """Its caller has gone, and may come back. Gives the memory of the caller's that it uses."""
+        return []
+
+    def outcome(self) -> Any:
+        if self.copies is not None and isinstance(self.result, memoryview):
+            return self.copies.of(self.result)
+        return self.result
 
     def is_repeated_by(self, other: Any) -> bool:
         """Which has the same signature."""
@@ -91,6 +98,9 @@ class Broadcast(Work):
             self.data = arguments.joined(into if data is None and into is not None else data)
             if self._size not in (None, len(self.data)):
                 raise ValueError(f"the data has {len(self.data)} bytes, and `into` {self._size}")
+
+    def set_aside(self) -> list[memoryview]:
+        return [] if self._span is None or self.data is not None else [self._span]
 
     def is_repeated_by(self, other: Any) -> bool:
         return bool(self.data == other.data and self._size == other._size)

@@ -17,6 +17,7 @@ _FIRST_REAL, _FIRST_WIDE = ELEMENTS.index("float16"), ELEMENTS.index("float32")
 _BY_FORMAT = {"?": "bool", "e": "float16", "f": "float32", "d": "float64"} | {
     letter: f"{'u' * letter.isupper()}int{8 * struct.calcsize(letter)}" for letter in "bBhHiIlLqQnN"
 }
+_NATIVE_ORDERS = ("@", "=", "<" if sys.byteorder == "little" else ">")
 _ADVICE = "reduce arrays of booleans, integers, or real or complex numbers, and convert others"
 
 
@@ -26,13 +27,17 @@ class Library:
     latest: "Plan | None"
 
     def dtype(self, given: Any) -> Any:
-        return memoryview(given).format
+        view = memoryview(given)
+        if view.format[:-1] not in _NATIVE_ORDERS:
+            return view.format
+        letter = view.format[-1]  # ctypes says "<l" for a long of any size
+        return {"l": "i", "L": "I"}.get(letter, letter) if view.itemsize == 4 else letter
 
     def shape(self, given: Any) -> tuple[int, ...]:
         return memoryview(given).shape or ()
 
     def name(self, dtype: Any) -> str:
-        return _BY_FORMAT.get(dtype.lstrip("@"), f"the format {dtype!r}")
+        return _BY_FORMAT.get(dtype, f"the format {dtype!r}")
 
     def named(self, name: str) -> Any:
         return next(letter for letter in _BY_FORMAT if _BY_FORMAT[letter] == name)
@@ -197,6 +202,7 @@ def plan_for(library: Library, dtype: Any, op: int) -> Plan:
 # Python's numbers keep Python's arithmetic: members may mix their kinds, and no integer overflows.
 
 _REAL, _COMPLEX = struct.Struct("<cd"), struct.Struct("<cdd")
+_OVERFLOWN = b"!"  # it travels as a result, so that every member raises
 
 
 def pack_number(number: Any, op: int) -> bytes:
@@ -215,6 +221,8 @@ def pack_number(number: Any, op: int) -> bytes:
 
 def unpack_number(data: bytes) -> Any:
     kind = data[:1]
+    if kind == _OVERFLOWN:
+        raise OverflowError("a member gave an integer that is too large to combine with a float")
     if kind == b"f":
         return _REAL.unpack(data)[1]
     if kind == b"c":
@@ -238,4 +246,7 @@ _ON_NUMBERS: tuple[Any, ...] = (  # as OPS
 
 
 def combined_numbers(op: int, left: bytes, right: bytes) -> bytes:
-    return pack_number(_ON_NUMBERS[op](unpack_number(left), unpack_number(right)), op)
+    try:
+        return pack_number(_ON_NUMBERS[op](unpack_number(left), unpack_number(right)), op)
+    except OverflowError:
+        return _OVERFLOWN

@@ -21,7 +21,7 @@ cdef class Reduction(Work):
     cdef Buffer _target
     cdef tuple _shape, _moves
     cdef int _kind, _op
-    cdef bint _keeps, _in_place
+    cdef bint _keeps
     cdef Py_ssize_t _count, _size, _moved
 
     cdef bint _is_large(self) except -1

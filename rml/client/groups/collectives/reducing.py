@@ -47,7 +47,6 @@ class Reduction(Work):
         self._source: memoryview | None = None  # of a large one, which is not copied
         self._work: memoryview | None = None
         self._made: Any = None  # the array that `_work` is of
-        self._in_place = False
         self._moves: tuple[tuple[int, int], ...] | None = None
         self._moved = 0
         self._shape = () if library is None else library.shape(given)
@@ -108,7 +107,6 @@ class Reduction(Work):
             self._work = arguments.span(self._out)
         if self._work is not None:
             apart = abs(arithmetic.address(self._work) - arithmetic.address(source))
-            self._in_place = not apart
             if not 0 < apart < self._size:
                 self._made = self._out
                 return
@@ -124,16 +122,15 @@ class Reduction(Work):
 
     # A call that is repeated.
 
-    def set_aside(self) -> None:
-        if self._source is not None and self.data is None and not self._in_place:
-            self.data = arguments.joined(self._source)
+    def set_aside(self) -> list[memoryview]:
+        if self._source is None or self._work is None:
+            return []
+        self.data = arguments.joined(self._source)
+        return [self._source, self._work] if self._made is self._out is not None else [self._source]
 
     def is_repeated_by(self, other: Any) -> bool:
-        if self._source is None:
-            return bool(self.data == other.data)
-        if self._in_place:
-            return arithmetic.address(self._source) == arithmetic.address(other._source)
-        return bool(self.data == arguments.joined(other._source))
+        theirs = other.data if other._source is None else arguments.joined(other._source)
+        return bool(self.data == theirs)
 
     # The result.
 
@@ -278,7 +275,7 @@ class Reduction(Work):
             else:
                 yield from exchange.take(before, work[segment])
             if step == size - 2 and self._op == _MEAN:
-                self._plan.arithmetic.divide(work[segment], self._layout.size)
+                self._plan.arithmetic.divide(exchange.own(work[segment]), self._layout.size)
             if step + 1 < steps:
                 exchange.pour(following, work[segment])
                 due.append((lap, step + 1))
@@ -292,7 +289,9 @@ class Reduction(Work):
         while ours:
             theirs = yield from exchange.part(rank, exchange.scratch(len(ours)), True)
             size = len(theirs)
-            self._plan.arithmetic.combine(result[:size], theirs, ours[:size])
+            self._plan.arithmetic.combine(
+                exchange.own(result[:size]), theirs, exchange.own(ours[:size])
+            )
             ours, result = ours[size:], result[size:]
 
 

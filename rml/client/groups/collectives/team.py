@@ -9,6 +9,7 @@ from rml import errors, limits
 from rml.client.core.operation import Operation
 from rml.client.core.session import Query
 from rml.client.groups.collectives import calls, moving
+from rml.client.groups.collectives.arithmetic import Copies
 from rml.client.groups.collectives.exchange import Disagreement, Exchange
 from rml.client.groups.collectives.layout import Layout
 from rml.client.groups.collectives.moving import Work
@@ -103,7 +104,7 @@ class Collective(Operation):
             return self.outcome()
         self.team.running = None
         self.outcome()
-        return self._deliver(self.callers_work, self.work.result)
+        return self._deliver(self.callers_work, self.work.outcome())
 
     def withdraw(self) -> bool:
         return False  # the others count on it
@@ -122,7 +123,20 @@ class Collective(Operation):
             return
         if isinstance(error, errors.Timeout) and self.serial == self.team.exchange.serial:
             self.team.exchange.spare_answers()
-        self.work.set_aside()
+        if self.work.copies is None and self.error is None:
+            self._set_aside()
+
+    def _set_aside(self) -> None:
+        """From now on it works on copies, so the caller may do as it likes with its arrays."""
+        copies = Copies()
+        try:
+            for view in self.work.set_aside():
+                copies.add(view)
+            self.work.copies = copies
+            if self.begun and not self.finished:
+                self.team.exchange.go_on_with(copies)
+        except (errors.Error, MemoryError) as error:
+            self.stop(self.team._failed(error))
 
     def last_query(self, round_: int, seconds: float) -> Operation | None:
         if round_:
@@ -237,7 +251,7 @@ class Team:
             if collective.serial != self._finished:
                 raise self._broken()
             collective.begun = True
-            exchange.begin(work.call)
+            exchange.begin(work.call, work.copies)
         try:
             if not collective.worked:
                 awaited = work.advance(exchange)
@@ -248,8 +262,7 @@ class Team:
             raise self._failed(error) from None
         if awaited is not None:
             return awaited
-        if not work.one_way:
-            exchange.heard_from_all()
+        exchange.finish(work.one_way)
         if self._queue:
             self._queue.popleft()
         self._tally[_FINISHED + self.local] = self._finished = self._finished + 1
