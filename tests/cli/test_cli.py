@@ -87,6 +87,7 @@ def test_wait_names_what_it_missed(nodes):
     assert "rmld" in cli(None, "wait", "--timeout", 0, status=1)
 
 
+@pytest.mark.slow
 def test_wait_for_daemons_that_start_later_and_status_all_after_one_stops():
     with testing.cluster(0, peer_timeout=60) as cluster:
         socket = cluster.folder / "late.sock"
@@ -164,6 +165,7 @@ def test_ping_shows_the_path(nodes):
     assert 0 < report["min"] <= report["median"] <= report["max"]
 
 
+@pytest.mark.slow
 def test_completion_offers_commands_and_live_node_names(nodes):
     def offered(words):
         env = {"_RML_CLI_COMPLETE": "bash_complete", "COMP_WORDS": words}
@@ -192,6 +194,7 @@ def test_bench_on_one_node(nodes):
     assert all(row["per_second"] > 0 for row in rows)
 
 
+@pytest.mark.slow
 def test_bench_against_another_node(nodes):
     a, b = nodes
     with started(b, "bench", "--serve") as server:

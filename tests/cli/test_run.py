@@ -182,6 +182,7 @@ def test_jobs_on_one_host_meet_only_when_asked(env):
         assert second.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_the_copy_that_broke_the_group_is_named_although_it_is_the_last_to_exit(env):
     source = """
 import atexit, sys, time, rml
@@ -317,6 +318,7 @@ def test_output_that_cannot_be_written_fails_the_job(env, command):
     assert (done.returncode, done.stderr) == (1, complaint)
 
 
+@pytest.mark.slow
 def test_a_program_behind_a_wrapper_script_has_time_to_stop(env):
     worker = """
 import rml, signal, time

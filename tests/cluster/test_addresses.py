@@ -12,6 +12,7 @@ def hosts_of(node):
     return {each["address"].rpartition(":")[0] for each in [status, *status["providers"]]}
 
 
+@pytest.mark.slow
 def test_a_seed_that_guessed_wrongly_moves_to_where_its_first_peer_found_it(lan, tmp_path):
     with cluster(
         listen="0.0.0.0", fabric_ports="7500-7501", providers=["tcp", "tcp;ofi_rxm"]

@@ -71,6 +71,7 @@ def test_a_partition_heals_when_only_one_side_gave_up(lan):
             nodes.wait_up()
 
 
+@slow
 def test_traffic_moves_over_when_one_providers_port_is_blocked(lan):
     with cluster(providers=BOTH, peer_timeout=6, encrypt=False) as nodes:
         a, b = lan.start(nodes, "ab")

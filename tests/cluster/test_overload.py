@@ -197,6 +197,7 @@ def test_mail_to_a_great_many_names_that_nobody_attaches(attach, size):
         a.kill()  # it would spend its time to drain in vain
 
 
+@pytest.mark.slow
 def test_shortages_are_refusals_from_which_the_daemon_recovers(attach):
     def refused_after_some(complaint):
         with contextlib.ExitStack() as clients:
@@ -239,6 +240,7 @@ def test_a_stream_that_no_receive_matches_is_named_as_a_stall(pair, attach, uniq
     assert not mailbox_of(pair[1], unique)["stalled"]
 
 
+@pytest.mark.slow
 def test_a_small_message_limit_holds_on_a_route_that_is_open():
     with rml.testing.cluster(1, message_limit="1KiB") as (node,), node.connect() as client:
         client.send("box", 0, bytes(KIB))

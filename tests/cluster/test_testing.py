@@ -33,6 +33,7 @@ def test_nodes_come_go_and_leave_nothing(monkeypatch):
     assert not nodes.folder.exists()
 
 
+@pytest.mark.slow
 def test_the_first_node_is_the_root_although_it_is_slow_to_start(monkeypatch):
     def spawn(self, command, log):
         delay = [] if self.nodes else ["sh", "-c", 'sleep 1; exec "$@"', "sh"]

@@ -135,6 +135,7 @@ def test_sigterm_delivers_large_messages_too():
                 assert sink.recv(timeout=PATIENCE).data == payload(number, 2_500_000)
 
 
+@slow
 def test_the_drain_has_a_deadline_and_says_what_it_gave_up():
     with cluster(2, peer_timeout=10 * PATIENCE, drain_timeout=0.2) as (a, b):
         b.pause()
@@ -158,6 +159,7 @@ def test_mail_for_a_node_that_has_left_fails_at_once():
         assert peer(a, "b")["state"] == "left"
 
 
+@slow
 def test_a_json_log_ends_in_json(nodes, tmp_path):
     failed = nodes.add(wait=False, log_format="json", key_file=tmp_path / "none")
     assert failed.process.wait(PATIENCE) == 1

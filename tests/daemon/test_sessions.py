@@ -251,6 +251,7 @@ def test_strange_greetings_are_refused(pair):
                 assert complaint in handshake.decode(hung_up(connection))["error"][1]
 
 
+@pytest.mark.slow
 def test_a_live_socket_is_never_taken_over_and_a_stale_one_is():
     with rml.testing.cluster(1) as cluster:
         a = cluster[0]

@@ -142,6 +142,7 @@ def dask_command(node, folder, *arguments):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_workers_on_two_nodes_equal_numpy_and_survive_a_kill(nodes, on_node, tmp_path):
     a, b = nodes
     address, file = "rml://localhost:8786", tmp_path / "scheduler.json"

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.marks import lengthy, slow_after
+from tests.support.marks import lengthy
 from tests.support.planting import Bug, failure_with
 
 
@@ -199,18 +199,13 @@ PLANTED = {
 }
 
 
-LENGTHY = [  # regrouping has enough others
-    "a promise is not kept",
-    "either half goes on",
-    "a joiner that the roster missed is not sent it",
-    "a node that stumbles is left out",
-]
+def marks(index):
+    """Each takes a build of its own, so CI samples them."""
+    return lengthy if index % 3 else [pytest.mark.slow] * bool(index)
 
 
 @pytest.mark.parametrize(
-    "name",
-    slow_after(1, [name for name in PLANTED if name not in LENGTHY])
-    + [pytest.param(name, marks=lengthy) for name in LENGTHY],
+    "name", [pytest.param(name, marks=marks(index)) for index, name in enumerate(PLANTED)]
 )
 def test_a_planted_bug_is_caught(name, tmp_path):
     (check, symptom), bug = PLANTED[name]

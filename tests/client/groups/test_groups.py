@@ -293,6 +293,7 @@ def test_a_parent_whose_roster_comes_late_learns_that_the_group_is_broken():
     assert parent.broken == child.broken == "node b is lost"
 
 
+@pytest.mark.slow
 def test_a_node_that_was_given_up_or_restarted(unique):
     with (
         rml.testing.cluster(2, providers=["tcp"], peer_timeout=2) as (a, b),
@@ -368,6 +369,7 @@ def test_an_event_waits_behind_mail_that_has_no_room_yet(six):
         assert event.wait(PATIENCE).kind == "lost"
 
 
+@pytest.mark.slow
 def test_a_root_that_the_fabric_cannot_reach_fails_the_group():
     with rml.testing.cluster(1, providers=["tcp"], peer_timeout=2) as cluster:
         apart = cluster.add(providers=["tcp;ofi_rxm"])
@@ -395,6 +397,7 @@ def test_the_end_of_a_member_s_former_life_costs_its_new_group_nothing(six, uniq
             assert set(sender._engine.sender.routes) - former
 
 
+@pytest.mark.slow
 def test_a_collective_s_mail_that_is_refused_after_its_send_breaks_the_group():
     without_memory = """if True:
         import runpy, sys
@@ -430,10 +433,11 @@ def test_groups_that_run_ahead_together_do_not_keep_out_the_one_that_is_awaited(
 def test_a_collective_flows_although_idle_members_hold_all_of_the_daemon_s_room(unique):
     data = bytes(3 * MIB)
     with rml.testing.cluster(1) as (node,), attached([node] * 7) as (root, reader, *idle):
-        for member in idle:
-            for _ in range(limits.SIDE_POOL // len(data) // len(idle)):
-                ours, _ = pair_up(root, member, unique)
-                ours.broadcast(data, ours.rank, PATIENCE)
+        for index in range(limits.SIDE_POOL // len(data)):
+            ours, _ = pair_up(root, idle[index % len(idle)], unique)
+            request = ours.ibroadcast(data, ours.rank)
+            if index < limits.SIDE_POOL // len(data) - 1:  # the last takes what room is left
+                request.wait(PATIENCE)
         ours, theirs = pair_up(root, reader, unique)
         sending = in_background(ours.broadcast, data * 4, ours.rank, PATIENCE)
         assert len(theirs.broadcast(None, ours.rank, PATIENCE)) == 4 * len(data)

@@ -203,6 +203,7 @@ def test_idle_streams_give_up_their_turns(cramped):
             idle.close()
 
 
+@pytest.mark.slow
 def test_small_mail_passes_more_stopped_senders_than_can_be_put_aside():
     data = payload(32 * MIB)
     with rml.testing.cluster(1, **LIMITS) as (node,), node.connect() as sink:

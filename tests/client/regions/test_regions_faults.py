@@ -35,6 +35,7 @@ def two_regions(size):
         yield b, client, owner, region, ours
 
 
+@pytest.mark.slow
 def test_puts_to_a_paused_node_hold_up_neither_mail_nor_puts_to_others():
     with two_regions(4 * MIB) as (b, client, _, region, ours):
         data = b"\1" * (4 * MIB)
@@ -47,6 +48,7 @@ def test_puts_to_a_paused_node_hold_up_neither_mail_nor_puts_to_others():
         assert client.recv().data == bytes(ours.buffer) == bytes(region.buffer) == data
 
 
+@pytest.mark.slow
 def test_transfers_to_a_paused_node():
     with two_regions(32 * MIB) as (b, client, owner, region, ours):
         key, tail = region.key, region.size - 4

@@ -172,6 +172,7 @@ def test_close_names_every_put_that_failed(nodes):
     assert len(caught.value.__notes__) == 1
 
 
+@pytest.mark.slow
 def test_an_expose_that_timed_out_leaves_no_region():
     with rml.testing.cluster(1) as (node,), node.connect() as client:
         node.pause()
