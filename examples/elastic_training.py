@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import rml.torch
 
-STEPS = 300
+STEPS, COPIES = 300, int(os.environ["WORLD_SIZE"])
 torch.set_num_threads(1)  # the ranks may share a machine
 model = nn.Sequential(nn.Linear(4, 64), nn.Tanh(), nn.Linear(64, 1))
 optimizer = torch.optim.Adam(model.parameters(), lr=0.002)
@@ -42,7 +42,7 @@ def train(group, ddp):
     while step < STEPS and not group.allreduce(group.waiting, "max"):
         if step == 100 and group.epoch == 0 and group.rank == 0:
             os.kill(os.getpid(), signal.SIGKILL)
-        if step == 200 and group.size < 4:
+        if step == 200 and group.size < COPIES:
             return  # this toy would finish before a new process has imported torch
         optimizer.zero_grad()
         loss_of(ddp, 128).backward()
@@ -70,5 +70,5 @@ with rml.connect() as client:
                 break
         except rml.PeerLost:
             say(group, "lost a peer")
-        group = group.regroup(min_size=4 if step == 200 else 1)
+        group = group.regroup(min_size=COPIES if step == 200 else 1, timeout=120)
     say(group, "done")

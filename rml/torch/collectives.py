@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 import rml
+from rml.client.groups.collectives.calls import ELEMENTS
 from rml.torch.sequence import TimeLeft
 from rml.torch.tensors import assign, fill, fill_all
 
@@ -31,13 +32,15 @@ class Reduction:
         name, whole = op.op.name, not (dtype.is_floating_point or dtype.is_complex)
         refused = {"PREMUL_SUM"} if whole else {"BAND", "BOR", "BXOR"}
         refused |= {"AVG"} if dtype == torch.bool else {"MIN", "MAX"} if dtype.is_complex else set()
-        if name in refused:
+        if name in refused or str(dtype).removeprefix("torch.") not in ELEMENTS:
             raise TypeError(f"ReduceOp.{name} is not defined for {dtype}: convert the tensor")
         self._factor = op.factor if name == "PREMUL_SUM" else None
         self._divides = name == "AVG" and whole  # towards zero, as NCCL does
         self.op = "sum" if self._divides else _OPS[name]
 
     def before(self, tensor: Tensor) -> Tensor:
+        if self._divides:
+            return tensor.long()  # so that the sum does not wrap
         return tensor if self._factor is None else (tensor * self._factor).to(tensor.dtype)
 
     def after(self, tensor: Tensor, result: Tensor, size: int) -> None:

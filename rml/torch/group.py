@@ -91,9 +91,10 @@ class ProcessGroup(dist.ProcessGroup):
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        """Destroys it, and gives back their kind to the errors that DDP has made plain."""
-        failure = self._sequence.failure
-        if error is not None and failure is None:
+        """Destroys it, and gives back their kind to the errors that a future has made plain."""
+        told = [each for each in list(self._transfers.failures) if str(each) in str(error)]
+        failure = told[0] if told else self._sequence.failure
+        if error is not None and self._sequence.failure is None:
             # A collective may wait for a rank that never comes. A regroup, or the exit, ends it.
             self._sequence.fail(rml.Error(f"its with block ended on {type(error).__name__}"))
             self._patient = False

@@ -91,7 +91,8 @@ class Sequence:
         except rml.Error as error:
             self.fail(error)
             outcome = error
-        except (TypeError, ValueError) as error:  # refused before anything was sent
+        except (TypeError, ValueError) as error:
+            self.fail(rml.Error(f"{work.what} was refused on this rank: {error}"))
             outcome = error
         except BaseException as error:
             outcome = rml.Error(f"{work.what} was cut short by {error!r}")

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -15,18 +16,30 @@ from rml.torch.work import Work
 
 _HEAD_START = 0.002  # seconds for a caller who waits at once, and so needs no help
 _LOOK = 0.02  # seconds before the thread also watches those that began meanwhile
+_REMEMBERED = 64  # of the latest failures, which a future may have made plain
 
 
 class Transfer(Work):
     def __init__(
-        self, what: str, request: rml.Request[Any], patience: float, tensor: torch.Tensor
+        self,
+        what: str,
+        request: rml.Request[Any],
+        patience: float,
+        tensor: torch.Tensor,
+        failures: deque[Exception],
     ) -> None:
         super().__init__(what, [tensor])
+        self._failures = failures
         self.request = request
         self.attended = False  # by a caller in `wait`
         self._patience = patience
         self._source = -1
         self._settling = threading.RLock()
+
+    def finish(self, error: Exception | None = None) -> None:
+        if isinstance(error, rml.Error):
+            self._failures.append(error)
+        super().finish(error)
 
     def is_completed(self) -> bool:
         with self._settling:
@@ -73,6 +86,7 @@ class Transfers:
 
     def __init__(self, group: rml.Group) -> None:
         self._group = group
+        self.failures: deque[Exception] = deque(maxlen=_REMEMBERED)
         self._open: list[Transfer] = []
         self._changed = threading.Condition()
         self._closed = False
@@ -80,12 +94,14 @@ class Transfers:
 
     def send(self, tensor: torch.Tensor, rank: int, tag: int, patience: float) -> Transfer:
         request = self._begin(self._group.isend, plain(tensor), rank=rank, tag=_unsigned(tag))
-        return self._add(Transfer(f"the send to rank {rank}", request, patience, tensor))
+        return self._add(
+            Transfer(f"the send to rank {rank}", request, patience, tensor, self.failures)
+        )
 
     def recv(self, tensor: torch.Tensor, rank: int | None, tag: int, patience: float) -> Transfer:
         request = self._begin(self._group.irecv, into=plain(tensor), rank=rank, tag=_unsigned(tag))
         what = f"the receive from {'any rank' if rank is None else f'rank {rank}'}"
-        return self._add(Transfer(what, request, patience, tensor))
+        return self._add(Transfer(what, request, patience, tensor, self.failures))
 
     def close(self) -> None:
         """Those that are unfinished fail."""

@@ -77,3 +77,24 @@ def test_copies_that_are_killed_at_any_moment_agree_and_come_together(env, direc
     assert done.returncode == 0, done.stderr
     views = {tuple(line.split(maxsplit=2)) for line in done.stdout.splitlines()}
     assert len(views) == len({number for _, number, _ in views}) > 10
+
+
+LATE = """
+import rml
+with rml.connect() as client:
+    group = client.world()
+    if group.rank == 0:
+        alone = group.regroup(patience=0)
+        client.send(group.members[1], 0, b"")
+        alone.regroup(min_size=2)
+    else:
+        client.recv()
+        group.leave()
+        client.join(group.name)
+    print(client.world().epoch, client.world().allreduce(1))
+"""
+
+
+@pytest.mark.slow
+def test_a_copy_that_was_left_out_and_has_joined_has_the_world_again(env):
+    assert job(env, "-n2", *python(LATE))[:2] == (0, ["2 2", "2 2"])

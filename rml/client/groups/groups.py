@@ -113,6 +113,11 @@ class Groups:
         self._check_room()
         return team.split(color, key, join)
 
+    def suspend_split(self, seat: Seat, offspring: Seat) -> None:
+        """Its caller has given up while the channels opened, and may repeat the call."""
+        if seat.member.seat not in self._seats or not seat.member.teams[0].put_back_split():
+            self.leave(offspring)
+
     def regroup(self, seat: Seat, local: bool, min_size: object, patience: object) -> Seat:
         if local:
             raise ValueError("a group's local part cannot regroup: regroup the whole group")
@@ -180,6 +185,8 @@ class Groups:
         self._free_slots.append(seat.member.slot)
         for team in seat.member.teams:
             del self._teams[team.number]
+            if (offspring := team.uncollected_split()) is not None:
+                self.leave(offspring)
         seat.member.leave()
         heir, seat.heir = seat.heir, None
         if heir is not None:
@@ -201,6 +208,8 @@ class Groups:
         group, members, direct, seat.epoch, seat.joined = result
         self._session.shielded(seat.member.form, group, members, direct)
         self._teams |= {team.number: team for team in seat.member.teams}
+        if self._world is not None and self._world.name == seat.name and type(seat) is Seat:
+            self._world, self._direct_world = seat, direct  # it may have been left out, and joined
         seat.finish(seat)
 
     def on_departed(self, group: int, departure: list[Any]) -> None:

@@ -25,6 +25,7 @@ def play(group):
                 continue
         raise AssertionError("it never ended")
 
+    assert repeated(repeated(group.split, rank // 2).allreduce, 1) == 2
     for count in COUNTS:
         base, root = np.arange(count, dtype="i8"), shared.randrange(size)
         ours, total = base * (rank + 1), base * (size * (size + 1) // 2)

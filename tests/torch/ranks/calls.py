@@ -62,6 +62,8 @@ def check_averages_and_factors(rank, size):
         torch.testing.assert_close(tensor, total(size, 7).to(dtype) / size)
     dist.all_reduce(tensor := -of(rank, 7, dtype=torch.int32), ReduceOp.AVG)
     same(tensor, -(total(size, 7) // size).int())
+    dist.all_reduce(tensor := torch.tensor([100], dtype=torch.int8), ReduceOp.AVG)
+    assert tensor.item() == 100
     for factor in (0.5, torch.tensor([0.5])):
         op = dist._make_nccl_premul_sum(factor)
         dist.reduce_scatter_single(part := torch.empty(2), tensor := of(rank, 6), op)

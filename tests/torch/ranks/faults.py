@@ -70,6 +70,26 @@ def check_a_message_that_does_not_fit_is_an_error(rank, size):
     dist.barrier()
 
 
+def check_a_refusal_in_its_turn_fails_the_later_calls(rank, size):
+    group = dist.new_group()
+    target = torch.zeros(1).expand(3) if rank == 1 else torch.ones(3)
+    first = dist.broadcast(target, 0, group, async_op=True)
+    if rank == 1:
+        with pytest.raises(rml.Error, match="broadcast was refused on this rank"):
+            dist.broadcast(torch.zeros(3), 0, group)
+        assert isinstance(first.exception(), TypeError | ValueError)
+    dist.barrier()
+
+
+def check_a_with_block_gives_a_future_s_error_its_kind(rank, size):
+    group = dist.group.WORLD.group.split(0)
+    if rank == 0:
+        with pytest.raises(rml.PeerLost), rml.torch.process_group(group) as adopted:
+            adopted.recv([torch.zeros(1)], 1, 0).get_future().wait()
+    group.leave()
+    dist.barrier()
+
+
 def check_a_rank_that_never_comes_is_named(rank, size):
     if rank == 0:
         with pytest.raises(RuntimeError, match="waiting for rank 2 in torch's store"):

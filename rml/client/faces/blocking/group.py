@@ -168,8 +168,8 @@ class Group(BaseGroup):
         self, color: int | str | None, key: int = 0, timeout: Seconds = None
     ) -> "Group | None":
         """The group of the members that gave this colour, by key and rank. None is in no group."""
-        split = self._waiter.engine.groups.split
-        return enter(self._client, timeout, split, self._seat, self._team.local, color, key)
+        asking = self._waiter.engine.groups.split, self._seat, self._team.local, color, key
+        return enter(self._client, timeout, *asking, parent=self._seat)
 
     def regroup(
         self, *, min_size: int = 1, patience: Seconds = None, timeout: Seconds = None
@@ -184,15 +184,19 @@ class Group(BaseGroup):
         return successor
 
 
-def enter(client: BaseClient, timeout: Seconds, *asking: Any) -> Any:
+def enter(client: BaseClient, timeout: Seconds, *asking: Any, parent: Seat | None = None) -> Any:
     """`asking` is what gives a new group's `Seat`, if any, and its arguments."""
     deadline = Deadline(timeout)
     group = client._waiter.make[(_group_with, client, timeout, *asking)]
     if group is not None and group.direct:
         try:
             _open_channels(client, group._seat.member, deadline)
-        except BaseException:
-            group.leave()
+        except BaseException as error:
+            failed = isinstance(error, errors.Error) and not isinstance(error, errors.Timeout)
+            if parent is None or failed:
+                group.leave()
+            else:
+                client._waiter.soon(client._waiter.engine.groups.suspend_split, parent, group._seat)
             raise
     return group
 

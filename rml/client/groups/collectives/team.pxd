@@ -33,6 +33,7 @@ cdef class Team:
     cdef readonly tuple members
     cdef readonly dict ranks, channels
     cdef readonly Collective running
+    cdef Collective _split
     cdef Exchange exchange
     cdef object _layout, _queue, _departure, _tally
     cdef double _allowed

@@ -170,6 +170,7 @@ class Team:
         self.ranks = {address: rank for rank, address in enumerate(members)}
         self.rank = self.ranks[session.address]
         self.running: Collective | None = None  # the blocking one, until it is collected
+        self._split: Collective | None = None
         self.channels: dict[int, Link] = {}  # by rank, once those of a direct one are open
         self.member, self._tally = member, member.tally
         self._layout = Layout(members, self.rank)
@@ -207,7 +208,20 @@ class Team:
         return self._begin(moving.Alltoall(self._layout, parts), True)
 
     def split(self, color: object, key: object, join: Callable[..., Any]) -> Collective:
-        return self._begin(moving.Split(self._layout, color, key, join), True)
+        self._split = self._begin(moving.Split(self._layout, color, key, join), True)
+        return self._split
+
+    def put_back_split(self) -> bool:
+        """The latest, as if it had timed out. False if another call has begun since."""
+        if self._split is None or self._split.serial != self._begun - 1:
+            return False
+        self.running, self._split.attended = self._split, False
+        return True
+
+    def uncollected_split(self) -> Any:
+        """The seat that it has got, if any."""
+        split = self._split
+        return None if split is None or split.attended else split.work.result
 
     def allreduce(self, blocking: bool, array: object, op: object, out: object) -> Collective:
         return self._begin(Reduction(self._layout, calls.ALLREDUCE, array, op, out, 0), blocking)
