@@ -81,6 +81,7 @@ def test_the_sender_is_killed(nodes, way, taken):
 @on_nodes
 def test_the_receiver_is_killed_in_the_middle_of_a_message(nodes, way):
     source = """
+        channel.recv(tag=1)
         request = channel.irecv()
         while not (request.test() or request.transferred):
             pass
@@ -90,9 +91,11 @@ def test_the_receiver_is_killed_in_the_middle_of_a_message(nodes, way):
         nodes[0].connect() as client,
         far_end(nodes[way[0]], client, source, single_copy=way[1]) as (_, channel),
     ):
+        # Both begin before it dies: a send that is refused leaves nothing for the flush to tell.
+        sends = [channel.isend(0, bytes(100 * MIB)) for _ in range(2)]
+        sends.append(channel.isend(1, b""))
         with pytest.raises(rml.PeerLost):
-            for _ in range(2):
-                channel.send(0, bytes(100 * MIB), PATIENCE)
+            sends[1].wait(PATIENCE)
         with pytest.raises(rml.PeerLost):
             channel.flush(PATIENCE)
         channel.close()
