@@ -20,6 +20,8 @@ from rml.providers.quirks import quirks_of
 from tests.support import netns
 from tests.support.faces import FACES
 
+pytest_plugins = ["tests.support.fixtures"]
+
 # Seeded, and with no deadline: a loaded machine must not fail a test.
 settings.register_profile("rml", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("rml")
@@ -84,12 +86,6 @@ def nodes():
     """Nodes a, b and c with default settings. Tests share them, so none may harm a daemon."""
     with rml.testing.cluster(3) as cluster:
         yield cluster
-
-
-@pytest.fixture(scope="session")
-def torch():
-    """Loaded only where a test needs it, as that takes seconds."""
-    return pytest.importorskip("torch")
 
 
 @pytest.fixture

@@ -10,4 +10,5 @@ assert Path(rml.fragment.codec.__file__).parents[2].name == "sanitized"
 if __name__ == "__main__":
     import pytest
 
-    sys.exit(pytest.main(["-p", "no:cacheprovider", "--noconftest", *sys.argv[1:]]))
+    plugins = ["-p", "no:cacheprovider", "-p", "tests.support.fixtures"]
+    sys.exit(pytest.main([*plugins, "--noconftest", *sys.argv[1:]]))

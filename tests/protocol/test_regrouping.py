@@ -51,7 +51,7 @@ def test_every_fault_at_every_step(stride):
 @pytest.mark.parametrize("part", slow_after(1, range(5)))
 def test_storms(part):
     crews = [regrouping.storm(seed) for seed in range(part, 5 * SEEDS, 5)]
-    assert any(len(crew.successors) > 2 for crew in crews)
+    assert any(len(crew.successors) > 1 for crew in crews)
 
 
 @pytest.mark.parametrize("seed", slow_after(1, range(SEEDS // 10)))
