@@ -286,6 +286,7 @@ def test_wrong_arguments_leave_the_group_whole(nodes, unique):
 
 @pytest.mark.slow
 @pytest.mark.lengthy
+@pytest.mark.timeout(600)  # beside other tests it takes six times as long
 def test_thousands_of_regroups_leave_nothing(unique):
     def own_memory(daemon):
         memory = daemon.memory_info()
