@@ -1,16 +1,11 @@
 """What the blocking and the async channels have in common."""
 
 import weakref
-from time import monotonic
 
 from rml import address, errors
 from rml.client.channels.end import End
-from rml.client.core import arguments
-from rml.client.core.hints import Seconds
 from rml.client.faces.entries import ReceivingOn, SendingOn
 from rml.client.faces.face import BaseClient
-
-_SLACK = 0.001  # so that the first wait's time-out names the caller's own figure
 
 
 class BaseChannel:
@@ -75,14 +70,3 @@ def connect(client: BaseClient, end: End) -> None:
                 within(channels.connect, end, exchange)
             finally:
                 within(exchange.close_if_spare)
-
-
-class Deadline:
-    """One time-out for a call that waits several times."""
-
-    def __init__(self, timeout: Seconds) -> None:
-        self._seconds = arguments.seconds(timeout)
-        self._end = monotonic() + self._seconds + _SLACK
-
-    def left(self) -> float:
-        return min(max(self._end - monotonic(), 0), self._seconds)

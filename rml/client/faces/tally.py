@@ -5,18 +5,14 @@ One operation counts down each client's, so that a wait costs the same however m
 
 from collections.abc import Iterable
 from functools import partial
-from time import monotonic
 from typing import Any
 
-from rml.client.core import arguments
 from rml.client.core.operation import Operation
 from rml.client.faces.request import Holder
 
 
 class Tally:
-    def __init__(self, kind: type[Holder], requests: Iterable[Any], timeout: object) -> None:
-        self._seconds = arguments.seconds(timeout)
-        self._deadline = monotonic() + self._seconds
+    def __init__(self, kind: type[Holder], requests: Iterable[Any]) -> None:
         self.requests = list(requests)
         self._operations: dict[Any, list[Operation]] = {}  # by waiter
         self._countdowns: list[_Countdown] = []
@@ -49,18 +45,15 @@ class Tally:
                 awaited.append(_request_for(countdown.waiter, countdown))
         return awaited
 
-    def time_left(self) -> float:
-        return max(self._deadline - monotonic(), 0)
-
     def unsuccessful(self) -> list[Any]:
         """The requests that have failed, earliest first, and then those that are unfinished."""
         failed = [each for each in self.requests if each._operation.error is not None]
         failed.sort(key=_finish_of)
         return failed + [each for each in self.requests if not each._operation.finished]
 
-    def reword(self, late: BaseException) -> None:
+    def reword(self, late: BaseException, seconds: float) -> None:
         """The time-out of a last look at a request stands for the whole wait."""
-        late.args = (late.args[0].replace("waited 0 s", f"waited {self._seconds:g} s"),)
+        late.args = (late.args[0].replace("waited 0 s", f"waited {seconds:g} s"),)
 
 
 class _Countdown(Operation):

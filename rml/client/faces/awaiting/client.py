@@ -17,7 +17,8 @@ from rml.client.faces.awaitables import Repeating, opens  # async only
 from rml.client.faces.awaiting.channel import Channel
 from rml.client.faces.awaiting.group import Group, enter
 from rml.client.faces.awaiting.requests import Request
-from rml.client.faces.channel import Deadline, connect
+from rml.client.faces.channel import connect
+from rml.client.faces.deadline import Deadline
 from rml.formats import objects
 from rml.formats.notes import Command
 from rml.ipc._native import Message

@@ -16,7 +16,8 @@ from rml.client.faces import calls, face
 from rml.client.faces.blocking.channel import Channel
 from rml.client.faces.blocking.group import Group, enter
 from rml.client.faces.blocking.requests import Request
-from rml.client.faces.channel import Deadline, connect
+from rml.client.faces.channel import connect
+from rml.client.faces.deadline import Deadline
 from rml.formats import objects
 from rml.formats.notes import Command
 from rml.ipc._native import Message

@@ -11,7 +11,8 @@ from rml.client.core import arguments
 from rml.client.core.hints import Data, Seconds, Writable
 from rml.client.core.results import Envelope
 from rml.client.faces.blocking.requests import Request
-from rml.client.faces.channel import Deadline, connect
+from rml.client.faces.channel import connect
+from rml.client.faces.deadline import Deadline
 from rml.client.faces.face import BaseClient
 from rml.client.faces.group import BaseGroup
 from rml.client.groups.groups import Seat

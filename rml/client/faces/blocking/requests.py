@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from rml import errors
 from rml.client.core.hints import Seconds
 from rml.client.faces import face
+from rml.client.faces.deadline import Deadline
 from rml.client.faces.request import Holder
 from rml.client.faces.tally import Tally
 from rml.client.faces.thread_wait import wait_for_any
@@ -29,18 +30,18 @@ def wait_any(requests: Iterable[Request[Any]], timeout: Seconds = None) -> Reque
 
 def wait_all(requests: Iterable[Request[Any]], timeout: Seconds = None) -> list[Any]:
     """Their results, in order. The first to fail raises at once, and the others go on."""
-    tally = Tally(Request, requests, timeout)
+    deadline, tally = Deadline(timeout, slack=0), Tally(Request, requests)
     try:
         tally.begin()
         with contextlib.suppress(errors.Timeout):  # a request says better what it waits for
             while awaited := tally.awaited():
-                wait_for_any[Holder, awaited, tally.time_left()]
+                wait_for_any[Holder, awaited, deadline.left()]
     finally:
         tally.end()
     try:
         for request in tally.unsuccessful():
             request.wait(0)
     except errors.Timeout as late:
-        tally.reword(late)
+        tally.reword(late, deadline.seconds)
         raise
     return [request.wait(0) for request in tally.requests]

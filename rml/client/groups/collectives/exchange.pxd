@@ -27,7 +27,7 @@ cdef class Exchange:
     cdef object _link_to, _calls, _sends, _scratch, _payload, _rest
     cdef Head _head
     cdef str _me
-    cdef dict _edges, _poured
+    cdef dict _edges
     cdef Copies _copies
     cdef bint _fills
     cdef Py_ssize_t _lead, _step, _inline
@@ -41,14 +41,13 @@ cdef class Exchange:
     cdef end(self)
     cdef begin(self, bytes call, Copies copies)
     cpdef own(self, view)
-    @cython.locals(send=Operation)
     cdef _pour_part(self, Link link, part)
     cdef finish(self, bint one_way)
     cpdef send(self, rank, payload)
     cdef _send(self, Edge edge, int word, payload)
     cdef Operation _send_head(self, Edge edge, int word, Py_ssize_t size, bytes payload)
     cpdef pour(self, rank, data)
-    cdef _keep(self, Link link, Operation send)
+    cdef _keep(self, Link link, Operation send, part=*)
     cdef _remark(self, Edge edge, int word)
     @cython.locals(send=Operation)
     cdef Operation unsettled(self, Py_ssize_t spared)

@@ -73,8 +73,7 @@ class Exchange:
         self._scratch = memoryview(b"")
         # Each from the serial at which it took over. No unread message is older than a knock.
         self._calls: deque[tuple[int, bytes]] = deque(maxlen=limits.GROUP_LEAD // _OVERHEAD)
-        self._sends: deque[Operation] = deque()
-        self._poured: dict[Operation, tuple[Link, memoryview]] = {}  # of those
+        self._sends: deque[tuple[Operation, Link, memoryview | None]] = deque()  # None: a head
         self._receive: Operation | None = None
         self._fills = False  # it is for a part, and has a buffer
         self._copies: Copies | None = None
@@ -110,17 +109,17 @@ class Exchange:
         if receive is not None and not receive.cancel() and receive.error is None:
             receive.collect()  # or its message would stay in the lane
         while self._sends:
-            self._sends.pop().cancel()
-        self._poured.clear()
+            self._sends.pop()[0].cancel()
         self._copies, self._fills = None, False
 
     def go_on_with(self, copies: Copies) -> None:
         """The parts that are under way begin again, so that none touches the caller's memory."""
         self._copies, again, stuck = copies, [], set()
-        for send, (link, part) in reversed(list(self._poured.items())):
+        for send, link, part in reversed(list(self._sends)):
+            if part is None:
+                continue
             if link not in stuck and send.cancel():
-                self._sends.remove(send)
-                del self._poured[send]
+                self._sends.remove((send, link, part))
                 again.append((link, part))
             else:
                 stuck.add(link)  # an earlier part must not come behind this one
@@ -158,19 +157,16 @@ class Exchange:
             self._pour_part(link, data[start : start + self._step])
 
     def _pour_part(self, link: Link, part: memoryview) -> None:
-        send = link.send(_PARTS, self.own(part))
-        if not send.finished:
-            self._poured[send] = link, part
-        self._keep(link, send)
+        self._keep(link, link.send(_PARTS, self.own(part)), part)
 
-    def _keep(self, link: Link, send: Operation) -> None:
+    def _keep(self, link: Link, send: Operation, part: memoryview | None = None) -> None:
         if send.finished and send.error is None:
             link.reuse_send(send)
             return
         sends = self._sends
-        while sends and sends[0].finished and sends[0].error is None:
-            self._poured.pop(sends.popleft(), None)
-        sends.append(send)
+        while sends and sends[0][0].finished and sends[0][0].error is None:
+            sends.popleft()
+        sends.append((send, link, part))
 
     def _remark(self, edge: Edge, word: int) -> None:
         """The other may have finished, and gone, without."""
@@ -182,10 +178,10 @@ class Exchange:
     def unsettled(self, spared: int) -> Operation | None:
         """A send to wait for, if any is left but the latest."""
         while len(self._sends) > spared:
-            send = self._sends[0]
+            send = self._sends[0][0]
             if not send.finished:
                 return send
-            self._poured.pop(self._sends.popleft(), None)
+            self._sends.popleft()
             send.collect()
         return None
 
@@ -316,7 +312,7 @@ class Exchange:
     def reminded(self, senders: Iterable[int]) -> None:
         """The call has been under way for a while. Heads may have come from these."""
         self.review(senders)
-        for send in self._sends:
+        for send, _, _ in self._sends:
             if send.error is not None:
                 send.collect()
         self._reminders += 1

@@ -205,17 +205,14 @@ class Reduction(Work):
         return self._plan.arithmetic.combined(left, right)
 
     def steps(self, exchange: Exchange) -> Steps[memoryview]:
-        assert self._source is not None and self._work is not None
-        yield from self._large(exchange, self._source, self._work)
-        return self._work
-
-    def _large(self, exchange: Exchange, source: memoryview, work: memoryview) -> Steps[None]:
-        layout = self._layout
+        """Of a large one."""
+        layout, source, work = self._layout, self._source, self._work
+        assert source is not None and work is not None
         if self._kind == _REDUCE_SCATTER:
             shares = self._shares()
             chunks = [(shares[rank], shares[rank + 1]) for rank in layout.ring]
             yield from self._ring(exchange, layout.ring, layout.ring_place, chunks, source, work)
-            return
+            return work
         starts = range(0, self._size, _SEGMENT)
         if layout.above is not None:
             exchange.send(layout.above, b"")
@@ -244,6 +241,7 @@ class Reduction(Work):
             for rank in layout.below:
                 yield from exchange.settle(2 * _SEGMENTS_IN_FLIGHT)
                 exchange.pour(rank, work[start : start + _SEGMENT])
+        return work
 
     def _ring(
         self,
