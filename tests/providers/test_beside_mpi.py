@@ -15,7 +15,7 @@ MPICH = os.environ.get("RML_TEST_MPICH")
 pytestmark = pytest.mark.skipif(not MPICH, reason="needs MPICH on libfabric: run make test-matrix")
 
 SOURCE = """
-import sys, rml
+import os, sys, rml
 from mpi4py import MPI
 
 world = MPI.COMM_WORLD
@@ -28,7 +28,7 @@ with rml.connect(socket=sys.argv[1 + world.rank]) as client:
             sent.wait()
 loaded = {line.split()[-1] for line in open("/proc/self/maps") if "/libfabric.so" in line}
 assert world.allreduce(len(loaded)) == 2
-print("ran on", channel.provider)
+os.write(1, f"ran on {channel.provider}\\n".encode())  # one write, as the ranks share the pipe
 """
 
 
