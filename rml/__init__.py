@@ -12,7 +12,7 @@ from rml import limits
 from rml.address import NOBODY
 from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
 from rml.client.faces import blocking, thread_wait
-from rml.client.faces.blocking import Channel, Client, Conduit, Group, Region, Request
+from rml.client.faces.blocking import Call, Channel, Client, Conduit, Group, Region, Request
 from rml.errors import (
     AccessDenied,
     Cancelled,
@@ -25,6 +25,7 @@ from rml.errors import (
     NameInUse,
     NoSuchAddress,
     PeerLost,
+    RemoteError,
     Timeout,
 )
 from rml.ipc._native import Message
@@ -37,6 +38,7 @@ __version__ = "0.1.0"
 __all__ = [
     "NOBODY",
     "AccessDenied",
+    "Call",
     "Cancelled",
     "Channel",
     "Client",
@@ -57,6 +59,7 @@ __all__ = [
     "PeerLost",
     "ProviderInfo",
     "Region",
+    "RemoteError",
     "Request",
     "RoundTrip",
     "Timeout",
@@ -126,6 +129,6 @@ def _face_of(requests: list[Any]) -> Any:
 
 def __getattr__(name: str) -> Any:
     """`import rml` is enough for these, but they load only when used."""
-    if name in ("asyncio", "trio", "testing", "torch"):
+    if name in ("asyncio", "futures", "trio", "testing", "torch"):
         return importlib.import_module(f"rml.{name}")
     raise AttributeError(f"module 'rml' has no attribute {name!r}")

@@ -7,6 +7,7 @@ from rml.client.faces import task_wait
 from rml.client.faces.asyncio_loop import Loop
 from rml.client.faces.awaitables import opens
 from rml.client.faces.awaiting import (
+    Call,
     Channel,
     Client,
     Conduit,
@@ -18,6 +19,7 @@ from rml.client.faces.awaiting import (
 )
 
 __all__ = [
+    "Call",
     "Channel",
     "Client",
     "Conduit",

@@ -1,14 +1,16 @@
 """Questions about a running cluster: is it up yet, how is each node, and how fast does it move."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import rml
 from rml import limits
 from rml.address import check_node
 
+T = TypeVar("T")
 Status = dict[str, Any]
 
 POLL_INTERVAL = 0.05
@@ -65,14 +67,20 @@ class Unanswered(NamedTuple):
 
 def gather(client: rml.Client, timeout: float) -> tuple[list[Status], list[Unanswered]]:
     """The status of every known node that answers within `timeout`, and the others."""
+    return ask_all(client, partial(look, client), timeout)
+
+
+def ask_all(
+    client: rml.Client, question: Callable[[str, float], T], timeout: float
+) -> tuple[list[T], list[Unanswered]]:
     states = {node.name: node.state for node in client.nodes(timeout=timeout)}
     states[client.node] = "up"
 
-    def ask(node: str) -> Status | Unanswered:
+    def ask(node: str) -> T | Unanswered:
         if states[node] not in ("up", "suspect"):
             return Unanswered(node, states[node], "not asked")
         try:
-            return look(client, node, timeout)
+            return question(node, timeout)
         except rml.Timeout:
             return Unanswered(node, states[node], f"no answer in {timeout:g} s")
         except rml.DeliveryError as error:
@@ -81,7 +89,7 @@ def gather(client: rml.Client, timeout: float) -> tuple[list[Status], list[Unans
     with ThreadPoolExecutor(limits.PARALLEL_QUERIES) as pool:
         answers = list(pool.map(ask, sorted(states)))
     return (
-        [answer for answer in answers if isinstance(answer, dict)],
+        [answer for answer in answers if not isinstance(answer, Unanswered)],
         [answer for answer in answers if isinstance(answer, Unanswered)],
     )
 

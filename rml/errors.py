@@ -15,6 +15,8 @@ class Timeout(Error, TimeoutError):
 class DeliveryError(Error, ConnectionError):
     """Mail for `address` did not get through. The `unconfirmed` messages may have arrived."""
 
+    started = True  # of a call: False only if no server has taken it, or ever will
+
     def __init__(self, text: str = "", address: str = "", unconfirmed: int = 0) -> None:
         super().__init__(text)
         self.address = address
@@ -55,6 +57,15 @@ class AccessDenied(Error):
 
 class Mismatch(Error):
     """Members of a group made different collective calls. The group is broken."""
+
+
+class RemoteError(Error):
+    """A server has failed a call. Its exception's class is named in `type`."""
+
+    def __init__(self, text: str = "", type: str = "", traceback: str = "") -> None:
+        super().__init__(text)
+        self.type = type
+        self.traceback = traceback
 
 
 class SetupError(Error):

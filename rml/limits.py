@@ -197,6 +197,23 @@ ALL_WITNESSES = 8  # in a group of up to so many nodes, each is told of every me
 DESERTED_GROUPS = 4096  # that a daemon still votes on, although its members have gone
 REGION_SIZE = 1024 * GIB
 
+# Calls and services.
+REMOTE_TEXT = 64 * KIB  # characters of a failed call's text, and of its traceback
+OFFER_INFO = 16 * KIB
+LISTINGS = 16384  # that one node has in the directory
+DIRECTORY = 64 * MIB  # all nodes' listings, as each daemon holds them
+LISTING_OVERHEAD = 512  # what each counts for beyond its info
+WAVES = 64  # of one node's changes, under way at once
+
+# Seeing who waits.
+LONG_WAIT = 0.05  # seconds, after which a client tells its daemon of a wait
+WAITS = 1024  # of one client, that its daemon knows
+WAIT_TEXT = 1 * KIB
+LISTED_WAITS = 16384  # of one node
+LISTED_MAIL = 1000  # the oldest messages of a mailbox, that `peek` and `waits` look at
+LISTED_KINDS = 8  # pairs of tag and source, of the mail that a wait has not matched
+NAMED_MAIL = 64  # the oldest messages, of which a time-out tells
+
 # Channels.
 CHANNELS = 1024  # that one client has
 CHANNEL_SMALL = 64 * KIB  # a message up to this size is one frame

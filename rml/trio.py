@@ -6,6 +6,7 @@ from rml import limits
 from rml.client.faces import task_wait
 from rml.client.faces.awaitables import opens
 from rml.client.faces.awaiting import (
+    Call,
     Channel,
     Client,
     Conduit,
@@ -18,6 +19,7 @@ from rml.client.faces.awaiting import (
 from rml.client.faces.trio_loop import Loop
 
 __all__ = [
+    "Call",
     "Channel",
     "Client",
     "Conduit",

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rml.stdio import printable
 
@@ -37,6 +38,21 @@ def console(*, stderr: bool = False) -> Console:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2), flush=True)
+
+
+def as_json_value(obj: Any) -> Any:
+    """Of an object that a client has sent: bytes in Base64, arrays as lists, and keys as text."""
+    if isinstance(obj, dict):
+        pairs = ((as_json_value(key), as_json_value(value)) for key, value in obj.items())
+        return {key if isinstance(key, str) else json.dumps(key): value for key, value in pairs}
+    if isinstance(obj, list | tuple):
+        return list(map(as_json_value, obj))
+    if isinstance(obj, bytes):
+        return base64.b64encode(obj).decode()
+    if obj is None or isinstance(obj, str | int | float):
+        return obj
+    plain = obj.tolist() if hasattr(obj, "tolist") else obj
+    return str(obj) if type(plain) is type(obj) else as_json_value(plain)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -7,9 +7,11 @@ A waiter calls `enter`, begins operations or advances them, and then calls `leav
 from collections.abc import Callable
 
 from rml import address, errors, limits
+from rml.client.calls.caller import Caller
 from rml.client.channels.end import End
 from rml.client.channels.table import Channels
 from rml.client.core import state
+from rml.client.core.board import Board
 from rml.client.core.hints import Inspect
 from rml.client.core.operation import Operation
 from rml.client.core.session import Session
@@ -55,11 +57,15 @@ class Engine:
         self.channels = Channels(session)
         self.groups = Groups(Post(session, self.sender, self.receiver))
         self.sender.on_cut_off = self.groups.on_cut_off
+        self.caller = Caller(session, self.sender, self.receiver)
+        self.sender.on_calls_failed = self.caller.on_failed
+        self.board = Board(session)
         self.last_flush: Operation | None = None  # that of `close`
         self._in_step = False  # so an error that leaves it set has cut one short
         self._notices = NoteReader(limits.CALL_SIZE)
         self._event_waiters = self.events.waiters
         self._unanswered_watches = self.events.watches.unanswered
+        self._unanswered_services = self.events.service_watches.unanswered
         self.handlers = _handlers(self)
 
     def enter(self) -> None:
@@ -215,7 +221,10 @@ class Engine:
 
     def _read_mail(self) -> None:
         """Events come behind the mail, so while one is awaited all of it has to be read."""
-        self.receiver.advance(len(self._event_waiters) + len(self._unanswered_watches) > 0)
+        unanswered = len(self._unanswered_watches) + len(self._unanswered_services)
+        self.receiver.advance(len(self._event_waiters) + unanswered > 0)
+        if self.receiver.answers.backlog.count or self.receiver.answers.slow.count:
+            self.caller.drop_late_answers()
 
     def _read_notices(self, left: int) -> None:
         """Only those that are here now: each piece of a stream calls for another, to its end."""
@@ -230,6 +239,8 @@ class Engine:
             for receive in self.receiver.mail.posted.all():
                 self.sources.check(receive, False)
             self.groups.check_receives()
+            self.caller.end_drains()
+            self.caller.fail_doomed()
 
     def woken(self) -> None:
         """Reads the doorbells, and so learns if the daemon has gone."""
@@ -300,8 +311,10 @@ class Engine:
         self.channels.clear(kind, text)
         for operation in reversed(self.agenda.pending()):
             operation.fail(kind(text))
-        for holder in (*self.receiver.lanes, self.receiver.takings, self.regions):
-            holder.clear()
+        for lane in self.receiver.lanes:
+            lane.clear()
+        self.receiver.takings.clear()
+        self.regions.clear()
         self.session.segment.detach(self.receiver.takings.loans.values())
 
     def forked(self) -> None:
@@ -322,6 +335,7 @@ def _handlers(engine: Engine) -> dict[int, Callable[..., None]]:
         Notice.ANSWER: engine.session.on_answer,
         Notice.UNSTAGED: engine.staging.release,
         Notice.EVENT: engine.events.on_event,
+        Notice.SERVICE: engine.events.on_service,
         Notice.SOURCE: engine.sources.on_source,
         Notice.WINDOW: engine.sender.on_window,
         Notice.FAILED: engine.sender.on_failed,

@@ -8,7 +8,8 @@ from rml.protocol.timers cimport Timers
 
 @cython.final
 cdef class Source:
-    cdef readonly object polled, work, arm
+    cdef readonly object work, arm
+    cdef public object polled
     cdef public bint always_hot, active
 
 

@@ -22,5 +22,7 @@ class Remains:
     def strike(self, start: int, end: int) -> None: ...
     def compact(self, batch: bytes) -> bytes:
         """The batch without those that are struck. Later calls must be given that."""
+    def messages(self, batch: bytes) -> list[tuple[int, int]]:
+        """The tag and the size of each that is left."""
     def runs(self, batch: bytes, tag: int | None) -> list[tuple[int, int]]:
         """From and to which places there are messages left, with `tag` if it is given."""

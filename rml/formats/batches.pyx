@@ -118,6 +118,18 @@ cdef class Remains:
                 start = end
         return place[:size]
 
+    def messages(self, bytes batch not None):
+        cdef char *fates = self._fates
+        cdef Record record
+        cdef Py_ssize_t start = 0
+        cdef list found = []
+        for at in range(len(self._fates)):
+            if fates[at] != CUT_OUT:
+                start = read(batch, start, &record)
+                if fates[at] == HERE:
+                    found.append((record.tag, record.size))
+        return found
+
     cpdef list runs(self, bytes batch, tag):
         cdef char *fates = self._fates
         cdef bint any_tag = tag is None, found

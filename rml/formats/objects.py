@@ -20,18 +20,36 @@ _MAGIC = b"\xc1rml"  # no MessagePack begins with that byte
 _HEAD = struct.Struct("<4sQ")  # the magic, and the size of the MessagePack
 _DESCRIPTION = -2  # an extension's code. ExtType refuses it, so it is none of a user's
 _PLAIN = frozenset([int, float, str, bytes, bool, type(None)])
+_FAULTS = ValueError, TypeError, RecursionError, msgpack.UnpackException
+_unpackb = msgpack.unpackb
 
 Place = tuple[Any, ...]  # the keys and indices that lead to a value
 
 
+class _Encoder:
+    def __init__(self) -> None:
+        self.arrays: list[Layout] = []
+        self.pack = msgpack.Packer(default=partial(_set_aside, self.arrays)).pack
+
+
+_idle: list[_Encoder] = []  # making one costs more than a small object does
+
+
 def encode(obj: object) -> Any:
     """Bytes; or a list of buffers, which refers to the arrays' own memory."""
-    arrays: list[Layout] = []
     try:
-        packed: bytes = msgpack.packb(obj, default=partial(_set_aside, arrays))
+        encoder = _idle.pop()
+    except IndexError:
+        encoder = _Encoder()
+    try:
+        packed: bytes = encoder.pack(obj)
     except OverflowError as error:
         raise ValueError(f"MessagePack cannot hold this object: {error}") from None
-    return [_HEAD.pack(_MAGIC, len(packed)), packed, *arrays] if arrays else packed
+    if encoder.arrays:
+        return [_HEAD.pack(_MAGIC, len(packed)), packed, *encoder.arrays]
+    if len(packed) <= limits.EAGER_LIMIT:  # its buffer never shrinks
+        _idle.append(encoder)
+    return packed
 
 
 def _set_aside(arrays: list[Layout], obj: object) -> Any:
@@ -46,6 +64,11 @@ def _set_aside(arrays: list[Layout], obj: object) -> Any:
 
 def decode(data: bytes | memoryview, into: object = None) -> Any:
     """With `into`, the arrays of the result are those that it has in the same places."""
+    if into is None:
+        try:
+            return _unpackb(data, strict_map_key=False)
+        except _FAULTS:
+            pass  # it has arrays or a tuple as a key, or is damaged
     if data[: len(_MAGIC)] == _MAGIC and len(data) >= _HEAD.size:
         view = memoryview(data)
         end = _HEAD.size + _HEAD.unpack_from(view)[1]
@@ -66,7 +89,7 @@ def _unpack(packed: bytes | memoryview, fault: str, extension: Callable[[int, by
         return msgpack.unpackb(
             packed, strict_map_key=False, object_pairs_hook=_dictionary, ext_hook=extension
         )
-    except (ValueError, TypeError, RecursionError, msgpack.UnpackException) as error:
+    except _FAULTS as error:
         raise ValueError(f"the message is {fault}: {str(error) or type(error).__name__}") from None
 
 

@@ -12,12 +12,18 @@ RECORD = struct.Struct("<IIQ")
 MAIL = 0
 GROUP = 1
 NOTE = 2
+CALL = 3
+ANSWER = 4
+FLEETING = GROUP, CALL, ANSWER  # what is in these ends with the mailbox's client
 BY_RANK = 1 << 60  # added to a group's number, for the messages that are no collective's
 
-# Bits of a batch's kind in the mail ring. Plain mail has neither.
+# Bits of a batch's kind in the mail ring. Plain mail has none.
 FOR_GROUP = 1
 LARGE = 2  # the one record describes a message that lies elsewhere
 AFTER_GAP = 4  # each record's channel says how many messages were lost before it
+FOR_SERVER = 8
+FOR_CALLER = 16
+_KINDS = {GROUP: FOR_GROUP, CALL: FOR_SERVER, ANSWER: FOR_CALLER}
 
 # What a record in the ring of marks says, by its channel. Its tag is a run, or else a number.
 TAKEN = 0
@@ -37,5 +43,5 @@ def label(source: str, lane: int, group: int = 0) -> tuple[int, bytes]:
     """The channel and the first bytes of a batch in the mail ring.
 
     A group's number stands where a node's name would, so that one matcher serves both lanes."""
-    kind, source = (FOR_GROUP, f"{group}/{source}") if lane == GROUP else (0, source)
+    kind, source = _KINDS.get(lane, 0), f"{group}/{source}" if lane == GROUP else source
     return len(source) << 8 | kind, source.encode() + PADDING[len(source) & 7]

@@ -21,6 +21,7 @@ UNSENT = 2  # unfinished isends and iputs, and failures that no call has raised 
 ONLY_COPIES = 3  # messages that it has taken, and given to no caller yet
 ABANDONS = 4  # transfers given up, counted before it says which: a request may have failed already
 TAKE_BACKS = 5  # likewise, of sends from a region; and one more at its end, for all of them
+OWED_MARKS = 6  # it has taken messages that the taken ring had no room to tell of
 # Words that the daemon writes, a cache line further on.
 MORE = 8  # mail waits that the ring has no room for
 STALLED = 9  # senders wait for room, so the daemon wants to hear of what was taken
@@ -36,8 +37,9 @@ ARENA_START = STAGING_START + limits.STAGING_AREA
 
 def size_for(mailbox_limit: int) -> int:
     streams = limits.STREAMS * limits.STREAM_WINDOW
-    overdrawn = limits.overdrawn(mailbox_limit)
-    return ARENA_START + whole_pages(overdrawn) + limits.GROUP_LANE + 2 * streams
+    # Calls have a mailbox's worth. An answer, like an awaited message, only passes through.
+    most = limits.overdrawn(mailbox_limit) + mailbox_limit
+    return ARENA_START + whole_pages(most) + limits.GROUP_LANE + 2 * streams
 
 
 def create(name: str, size: int) -> int:

@@ -43,7 +43,7 @@ TO_OUTFLOW: Handlers = {
 # Compiled handlers have no annotations that could name their fields.
 FIELDS: dict[int, tuple[Any, ...]] = {
     Call.SEEK: (Natural, list[Natural] | None),
-    Call.REFUSED: (Failure, Natural),
+    Call.REFUSED: (Failure, Natural, list[Natural]),
 }
 _COUNTS = {
     call: [at for at, letter in enumerate(layout.format[1:]) if letter == "q"]

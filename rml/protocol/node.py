@@ -19,10 +19,13 @@ from rml.protocol.links.contacts import ALIVE
 from rml.protocol.links.network import Network, NetworkSettings
 from rml.protocol.mailboxes.directory import Mailboxes
 from rml.protocol.mailboxes.store import Bounds, Store
+from rml.protocol.mailboxes.waits import Waits
 from rml.protocol.membership.table import Membership
 from rml.protocol.plane import DataPlane
 from rml.protocol.regions.initiator import Initiator
 from rml.protocol.regions.owner import Regions
+from rml.protocol.services.directory import Directory
+from rml.protocol.services.services import Services
 from rml.protocol.timers import Alarm, Timers
 from rml.protocol.tunnels import Tunnels
 from rml.protocol.watches import Watches
@@ -44,7 +47,10 @@ class Node:
         self.office = PostOffice(network, self.mailboxes)
         self.regions = Regions(network)
         self.initiator = Initiator(network)
-        self.watches = Watches(network, self.office.flows)
+        self.watches = Watches(network, self.office.flows, self.office.died)
+        self.waits = Waits(network.name, self.mailboxes)
+        self.directory = Directory(network)
+        self.services = Services(self.directory)
         self.groups = Groups(network, self.office.flows)
         self.channels = Channels(network, self.watches)
         self.tunnels = Tunnels(network)
@@ -54,6 +60,8 @@ class Node:
         handlers: Handlers = {
             Call.PING: lambda conversation, respond: respond(None),
             Call.STATUS: lambda conversation, respond: respond(status()),
+            Call.WAITS: self.waits.list_all,
+            Call.PEEK: self.waits.peek,
             Call.MOVED: network.peer_moved,
             Call.MISSED: self._fates.missed,
             Call.OPEN: self.office.open_inflow,
@@ -74,6 +82,7 @@ class Node:
             Call.TUNNEL_DATA: self.tunnels.data,
             Call.TUNNEL_CLOSE: self.tunnels.closed,
             **group_handlers(self.groups, self.rendezvous),
+            **self.directory.handlers,
             Call.KNOCK: self.channels.knock,
             Call.INTRODUCED: self.channels.introduced,
             Call.SAID: self.channels.said,
@@ -92,6 +101,7 @@ class Node:
             self.watches.node_changed(name)
             self.groups.node_changed(name)
             self.channels.node_changed(name)
+            self.directory.node_changed(name)
             self._greeting.within(network.peer_timeout / 10)
 
     def _greet_parent(self) -> None:

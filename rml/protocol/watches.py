@@ -110,7 +110,9 @@ class _Subscriber:
 
 
 class Watches:
-    def __init__(self, network: Network, flows: FlowTable[Outflow]) -> None:
+    def __init__(
+        self, network: Network, flows: FlowTable[Outflow], died: OrderedDict[str, None]
+    ) -> None:
         self._flows = flows
         self._network = network
         self._by_node: dict[str, dict[Watch, None]] = {}
@@ -118,7 +120,7 @@ class Watches:
         self._subscribers: dict[Conversation, dict[int, _Subscriber]] = {}
         self._by_name: dict[str, dict[_Subscriber, None]] = {}
         self._lives: dict[str, int] = {}  # of the attached clients
-        self._died: OrderedDict[str, None] = OrderedDict()  # names whose last holder did
+        self._died = died  # names whose last holder did
         self._followed: Counter[Conversation] = Counter()  # how many of our watches each carries
         self._numbers = count(1)
         self._chores = Chores(network.timers)

@@ -210,6 +210,9 @@ def test_shortages_are_refusals_from_which_the_daemon_recovers(attach):
             bystander.send(bystander.address, 0, payload(MIB))
             assert bystander.recv(timeout=PATIENCE).data == payload(MIB)
         node.connect().close()
+        until(
+            lambda: len({each.path for each in process.memory_maps() if "rml:" in each.path}) == 1
+        )
 
     @contextlib.contextmanager
     def limited(what, most):

@@ -24,7 +24,8 @@ SIZES = [0, 1, 2, 8, 8, 4096, limits.MIB, limits.MIB, 2 * limits.MIB, 2**64 - 1]
 NUMBERS = [1, 1, 1, 1, 2, 0]
 VALUES = {  # by the name of the argument
     **dict.fromkeys(("size", "tag", "ahead", "value", "finished"), SIZES),
-    **dict.fromkeys(("offset", "start", "region", "group", "lane"), (0, 0, 0, 0, 0, 1, 2**64 - 1)),
+    **dict.fromkeys(("offset", "start", "region", "group"), (0, 0, 0, 0, 0, 1, 2**64 - 1)),
+    "lane": [0, 0, 0, 0, 1, 3, 4, 2**64 - 1],
     **dict.fromkeys(("number", "slot", "serial", "expected", "inode"), NUMBERS),
     "node": ["a", "b", "a", "b", "nowhere"],
     "name": NAMES,
@@ -35,7 +36,11 @@ VALUES = {  # by the name of the argument
     "respond": [1],
     **dict.fromkeys(("after_mail", "more", "mismatch"), (False, True)),
     "keys": [[], [[None, None, None]], [[1, "a", "x"]]],
-    "why": ["so"],
+    **dict.fromkeys(("why", "call", "what"), ("so",)),
+    "service": ["s", "t", "no name"],
+    "info": [b"", b"\xc1"],
+    "at_least": SIZES,
+    "rank": [None, 0],
     "seconds": [0.0, -1.0, float("nan"), float("inf")],
     "member": ["a/x", "b/y", "nowhere"],
     "terms": [

@@ -23,6 +23,8 @@ RELATIONS = [
     "CHANNEL_SMALL <= CHANNEL_RING_PIECE <= min(CHANNEL_PIECE, CHANNEL_RING // 4)",
     "CHANNEL_LARGE_FRAMES < CHANNEL_FRAMES and CHANNEL_RECEIVES < CHANNEL_BUFFERS",
     "(CHANNEL_CHECKS + 2) * CHANNEL_CHECK < 1",
+    # A note holds any offer or wait, and a call the whole directory.
+    "max(OFFER_INFO, 12 * WAIT_TEXT) < NOTE_SIZE and 2 * DIRECTORY < CALL_SIZE",
     # A job fits into a cluster.
     "max(SEED_HOSTS, LOCAL_DAEMONS) <= HOSTS <= min(MAX_MEMBERS, HOST_MENTIONS)",
     "NAME_LENGTH + len('[]:65535') < ADDRESS_FILE_SIZE",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from rml import errors, limits
-from rml.client.faces import calls
+from rml.client.faces import queries
 
 LARGEST = 7 * limits.MIB
 NOISE = memoryview(random.Random(0).randbytes(limits.MIB + 7) * 8)
@@ -161,7 +161,7 @@ class Client:
                 run.confirmed = max(run.confirmed, sum(each.tag < end for each in run.sent))
 
         end, to = len(self.letters), f"{run.node}/{run.name}"
-        flush = self._begin(flushed, calls.flush, self.engine, to, [run.providers])
+        flush = self._begin(flushed, queries.flush, self.engine, to, [run.providers])
         self._rest()
         return flush
 

@@ -78,7 +78,12 @@ class _OnALoop:
 
         result, module = self.run(task), self.module
         lives_on_loop = (
-            module.Client | module.Channel | module.Request | module.Conduit | AsyncIterator
+            module.Call
+            | module.Client
+            | module.Channel
+            | module.Request
+            | module.Conduit
+            | AsyncIterator
         )
         lives_on_loop = lives_on_loop, self.also_driven
         if isinstance(result, list):

@@ -12,7 +12,7 @@ from rml import errors, limits
 from rml.client.channels.outbox import Fate
 from rml.client.channels.wire import Wire
 from rml.client.core.arguments import Buffer
-from rml.client.core.operation import Agenda, unattached
+from rml.client.core.operation import Agenda, Subject, unattached
 from rml.client.mail import queues
 from rml.client.mail.mail import Mail
 from rml.client.mail.matching import Asking, Backlog, Posted
@@ -58,10 +58,17 @@ class Receive(Asking):
 
     def awaited(self) -> str:
         if self.roams and self.arrival is None:
-            return "a matching message"
-        what = "a matching message" if self.arrival is None else "the rest of a message"
+            return self.wanted(False)
+        what = self.wanted(False) if self.arrival is None else "the rest of a message"
         full = _FULL if self.arrival is None and self.inbox.is_full() else ""
         return f"{what} on the channel to {self.source.address}{full}"
+
+    def instead(self) -> str:
+        return "" if self.roams or self.arrival is not None else self.inbox._backlog.summary()
+
+    def subject(self) -> Subject:
+        tag = self.tag if self.shape & BY_TAG else None
+        return "channel.recv", tag, None if self.roams else self.source.address
 
     def hold(self) -> None:
         self.set_held()

@@ -13,7 +13,7 @@ from rml import errors, limits
 from rml.client.channels.poller import Poller
 from rml.client.channels.wire import Wire
 from rml.client.core.arguments import Buffer
-from rml.client.core.operation import Agenda, Operation, Steps, outcome, unattached
+from rml.client.core.operation import Agenda, Operation, Steps, Subject, outcome, unattached
 from rml.formats import channel_frames as frames
 
 MESSAGE, BEGIN, END, VOID, SYNC = frames.MESSAGE, frames.BEGIN, frames.END, frames.VOID, frames.SYNC
@@ -60,6 +60,9 @@ class Send(Operation):
     def awaited(self) -> str:
         wish = "receive" if self.number and not self.flows else "make room for"
         return f"{self.outbox.fate.peer} to {wish} a message on its channel"
+
+    def subject(self) -> Subject:
+        return "channel.send", self.tag, self.outbox.fate.peer
 
     def succeed(self) -> None:
         if not self.finished:

@@ -14,6 +14,7 @@ cdef class Agenda:
     cdef readonly set being_told
     cdef readonly long unfinished, open_requests
     cdef public long untold
+    cdef public dict ranks
     cdef Operation _latest
 
     @cython.locals(operation=Operation)

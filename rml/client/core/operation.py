@@ -9,6 +9,7 @@ from rml.client.core.guard import Guard
 from rml.client.core.state import BROKEN, Change, Life
 
 T = TypeVar("T")
+Subject = tuple[str, int | None, str | None]  # of a wait: the call, its tag, and whom it needs
 
 _finishes = 0
 
@@ -24,6 +25,7 @@ class Agenda:
         self.open_requests = 0  # isends and iputs
         self.untold = 0  # failures that no call has raised yet
         self.being_told: set[BaseException] = set()  # failures that a flush is about to raise
+        self.ranks: dict[str, int] = {}  # of a job's copies, by address, for the texts of errors
         self._latest: Operation | None = None
 
     def pending(self) -> "list[Operation]":
@@ -164,6 +166,17 @@ class Operation:
 
     def awaited(self) -> str:
         return self.what
+
+    def instead(self) -> str:
+        """What a time-out adds to that."""
+        return ""
+
+    def subject(self) -> Subject:
+        return "wait", None, None
+
+    def parts(self) -> "list[Operation]":
+        """What a wait for it is a wait for."""
+        return [self]
 
     def fail(self, error: BaseException) -> None:
         if not self.finished:

@@ -33,6 +33,18 @@ class Event(NamedTuple):
     target: str
     kind: str  # up, absent, left or lost
 
+    @property
+    def service(self) -> str | None:
+        """It is no field, as programs unpack an event into two."""
+        return None
+
+
+class ServiceEvent(Event):
+    service = ""
+
+    def __repr__(self) -> str:
+        return f"Event(target={self.target!r}, kind={self.kind!r}, service={self.service!r})"
+
 
 class NodeInfo(NamedTuple):
     name: str

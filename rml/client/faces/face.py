@@ -6,6 +6,7 @@ A client that is dropped ends. So its requests, conduits, regions and groups eac
 import atexit
 import os
 import weakref
+from typing import Any
 
 from rml.client.core.operation import Operation
 from rml.client.faces import last_words
@@ -14,6 +15,8 @@ from rml.client.faces.request import Holder
 from rml.client.faces.waiter import BaseWaiter
 from rml.client.mail.destination import Providers
 from rml.client.regions.exposed import Exposed
+from rml.formats import records
+from rml.ipc._native import Message
 
 
 def ends_well(error: BaseException | None) -> bool:
@@ -56,11 +59,13 @@ class BaseOutlet(WithSend):
 
 
 class BaseClient(BaseOutlet):
-    __slots__ = "_irecv", "_receive"
+    __slots__ = "_answers", "_call", "_irecv", "_receive"
 
     def __init__(self, waiter: BaseWaiter) -> None:
         super().__init__(waiter, None)
         self._receive, self._irecv = Receiving(waiter), waiter.irecv
+        self._call = self._engine.caller.call
+        self._answers = WithSend(waiter, self._engine.sender.outlet(None, records.ANSWER))
         self.node = self._session.node
         self.name = self._session.name
         self.address = self._session.address
@@ -107,6 +112,22 @@ class BaseRequest(Holder):
         """False if it is done, or too far along to be taken back."""
         cancelled: bool = self._waiter.call[self._waiter.cancel, self._operation]
         return cancelled
+
+
+class BaseCall:
+    """One that this client has taken, and owes an answer."""
+
+    __slots__ = "_answered", "_client", "_message", "source"
+
+    def __init__(self, client: BaseClient, message: Message) -> None:
+        self._client, self._message, self._answered = client, message, False
+        self.source = message.source
+
+    def __repr__(self) -> str:
+        return f"<rml call from {self.source}>"
+
+    def obj(self, into: object = None) -> Any:
+        return self._message.obj(into)
 
 
 class BaseConduit(BaseOutlet):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rml.client.core.state import ORPHANED
 from rml.client.engine import Engine
-from rml.client.faces import calls
+from rml.client.faces import queries
 
 
 def say(engine: Engine) -> None:
@@ -23,7 +23,7 @@ def say(engine: Engine) -> None:
 
 
 def _losses(engine: Engine) -> Iterator[str]:
-    yield from map(str, calls.untold(engine))
+    yield from map(str, queries.untold(engine))
     if requests := engine.agenda.open_requests:
         yield f"{requests} isend or iput requests were unfinished, and may not arrive"
     where, unconfirmed = engine.sender.unconfirmed()

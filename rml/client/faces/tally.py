@@ -78,6 +78,9 @@ class _Countdown(Operation):
         if self.failed or not self._left:
             self.finish(None)
 
+    def parts(self) -> list[Operation]:
+        return [counted[0] for counted in self._counted if not counted[0].finished]
+
     def abandon(self, error: BaseException) -> None:
         """A client that closes still sees its sends through."""
 

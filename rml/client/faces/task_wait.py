@@ -14,8 +14,8 @@ from rml.client.core import arguments
 from rml.client.core.attachment import Attachment, Path
 from rml.client.core.hints import Seconds
 from rml.client.core.operation import Operation
-from rml.client.faces import calls
-from rml.client.faces.waiter import BaseWaiter, Choice, Uninterrupted
+from rml.client.faces import queries
+from rml.client.faces.waiter import BaseWaiter, Choice, Shown, Uninterrupted, hide, show
 from rml.client.mail.sending import Outlet
 
 Action = Callable[[], None]
@@ -165,7 +165,7 @@ class Waiter(BaseWaiter):
 
     async def _close(self, timeout: Seconds) -> None:
         seconds = self.checks.seconds(timeout)
-        closing = self.within(calls.Closing, self.engine)
+        closing = self.within(queries.Closing, self.engine)
         try:
             if closing.flush is not None:
                 self.guard.look_for_signals()
@@ -243,6 +243,19 @@ def _nothing() -> None:
 
 
 async def _sleep(waiters: list[Waiter], operations: list[Operation], seconds: float) -> None:
+    began = monotonic()
+    await _nap(waiters, operations, min(seconds, limits.LONG_WAIT))
+    if seconds <= limits.LONG_WAIT or any(operation.finished for operation in operations):
+        return
+    shown: Shown = []
+    try:
+        show(waiters, operations, shown)
+        await _nap(waiters, operations, seconds - max(monotonic() - began, limits.LONG_WAIT))
+    finally:
+        hide(shown)
+
+
+async def _nap(waiters: list[Waiter], operations: list[Operation], seconds: float) -> None:
     # An interrupt that was held back has to come out here, and not in the event loop's own code.
     waiters[0].engine.guard.look_for_signals()
     for waiter in waiters:

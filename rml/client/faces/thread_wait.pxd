@@ -10,7 +10,7 @@ from rml.client.mail.lane cimport Receive
 from rml.client.mail.route cimport Send
 from rml.client.mail.sending cimport Outlet
 
-cdef double _LONGEST_SLEEP, _SHARED_SLEEP
+cdef double _LONGEST_SLEEP, _SHARED_SLEEP, LONG_WAIT
 cdef uint32_t _LARGE
 
 
@@ -37,7 +37,7 @@ cdef class Waiter(BaseWaiter):
     @cython.final
     cdef _wait(self, Operation operation, double seconds)
     @cython.locals(deadline=double, now=double, hot_until=double, seen=uint64_t, moved=Py_ssize_t,
-                   first=Operation)
+                   first=Operation, wake_at=double)
     @cython.final
     cdef bint _until(self, list operations, double seconds) except -1
     @cython.final

@@ -14,16 +14,16 @@ from rml.client.core import arguments
 from rml.client.core.attachment import Attachment, Path
 from rml.client.core.hints import Seconds
 from rml.client.core.operation import Operation
-from rml.client.faces import calls, sleeping
+from rml.client.faces import queries, sleeping
 from rml.client.faces.sleeping import Sleeper
-from rml.client.faces.waiter import BaseWaiter, Choice, Uninterrupted
+from rml.client.faces.waiter import BaseWaiter, Choice, Shown, Uninterrupted, hide, show
 from rml.client.mail.sending import Outlet
 from rml.formats import records
 from rml.formats.notes import Command
 
 _LONGEST_SLEEP = 86_400.0
 _SHARED_SLEEP = 0.002  # between looks at a client on whose socket we cannot sleep
-_LARGE = records.LARGE
+_LARGE, LONG_WAIT = records.LARGE, limits.LONG_WAIT
 
 Start = Callable[..., Operation]
 
@@ -162,7 +162,7 @@ class Waiter(BaseWaiter):
         seconds = self.checks.seconds(timeout)
         self.engine.enter()
         try:
-            closing = calls.Closing(self.engine)
+            closing = queries.Closing(self.engine)
             try:
                 if closing.flush is not None:
                     self._wait(closing.flush, seconds)
@@ -196,7 +196,7 @@ class Waiter(BaseWaiter):
         """True once one of them has finished."""
         first, moved = operations[0], -1
         now = hot_until = sleeping.now()
-        deadline = now + seconds
+        deadline, wake_at, shown = now + seconds, now + min(seconds, LONG_WAIT), None
         self._waiting += 1
         try:
             while True:
@@ -206,17 +206,21 @@ class Waiter(BaseWaiter):
                     return True
                 if now >= deadline:
                     return False
-                if self._waiting == 1 or moved != first.transferred:  # the news was not another's
+                if now >= wake_at:
+                    wake_at, shown = deadline, self.engine.board.show(operations)
+                elif self._waiting == 1 or moved != first.transferred:  # the news was not another's
                     moved, hot_until = first.transferred, now + self._window(first)
                 hot = now < hot_until and not self._spinning
                 if not (hot and self._spin(seen, min(hot_until, deadline) - now)):
-                    self._sleep(operations, seen, deadline)
+                    self._sleep(operations, seen, wake_at)
                 self.engine.advance()
                 if self.any_finished(operations):
                     return True
                 now = sleeping.now()
         finally:
             self._waiting -= 1
+            if shown:
+                self.engine.board.hide(shown)
 
     def _window(self, operation: Operation) -> float:
         bulk = operation.transferred or self.port.kind & _LARGE
@@ -338,11 +342,28 @@ def _wait_for_any(kind: Any, requests: Iterable[Any], timeout: Seconds) -> Any:
     if len(choice.waiters) == 1:
         choice.waiters[0].wait_alone(choice)
         return choice.first_done()
-    deadline, left = sleeping.now() + choice.seconds, 1.0
-    while left > 0 and not any(operation.finished for operation in choice.operations):
+    began = sleeping.now()
+    if (
+        not _wait_on_all(choice, began + min(choice.seconds, LONG_WAIT))
+        and choice.seconds > LONG_WAIT
+    ):
+        shown: Shown = []
+        try:
+            show(choice.waiters, choice.operations, shown)
+            _wait_on_all(choice, began + choice.seconds)
+        finally:
+            hide(shown)
+    return choice.first_done()
+
+
+def _wait_on_all(choice: Choice, deadline: float) -> bool:
+    left = 1.0
+    while not any(operation.finished for operation in choice.operations):
+        if left <= 0:
+            return False
         left = deadline - sleeping.now()
         _sleep_on_all(choice, min(left, _LONGEST_SLEEP))
-    return choice.first_done()
+    return True
 
 
 def _sleep_on_all(choice: Choice, seconds: float) -> None:

@@ -4,6 +4,7 @@ A call that raises has not taken a message or an error, and one that has taken i
 For that, signals are looked for just before, and no bytecode that would look again comes after.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import Any, TypeVar
@@ -26,6 +27,7 @@ from rml.ipc.segment import MORE
 T = TypeVar("T")
 
 _ADVANCES = 3  # in a row, before others get a turn
+_ADDRESS = re.compile(r"(?<![\w.:/(-])[\w.:-]+/[\w.:-]*[\w-]")  # unless after a rank, in brackets
 
 
 class Uninterrupted:
@@ -220,7 +222,7 @@ class BaseWaiter:
             operation.abandon(timeout)
             # It may turn out to be past taking back, and as good as done.
             if not operation.finished or operation.error is not None:
-                raise unattached(timeout)
+                raise self._for_caller(timeout)
         elif operation.returnable or operation.error is not None:
             try:
                 self.look_for_signals()
@@ -232,17 +234,29 @@ class BaseWaiter:
         try:
             return operation.collect()
         except errors.Error as error:
-            # The client may hold the error, whose traceback would hold the client: a cycle that
-            # keeps a dropped client attached until the collector comes.
-            failure = unattached(error)
+            failure = self._for_caller(error)
         raise failure
+
+    def _for_caller(self, error: BaseException) -> BaseException:
+        """A copy. The client may hold the error, whose traceback would hold the client: a cycle
+        that keeps a dropped client attached until the collector comes."""
+        copy, ranks = unattached(error), self.engine.agenda.ranks
+        if ranks and isinstance(error, (errors.DeliveryError, errors.Timeout)):
+            copy.args = (self.guard.shielded(_with_ranks, error.args[0], ranks),)
+        return copy
 
     def collect(self, operation: Operation, seconds: float) -> Any:
         """Ends a wait for an operation that goes on."""
         if not operation.finished:
-            raise _timed_out(operation, seconds)
+            raise self._for_caller(_timed_out(operation, seconds))
         self.look_for_signals()
-        return operation.collect()
+        if operation.error is None or not self.engine.agenda.ranks:
+            return operation.collect()
+        try:
+            return operation.collect()
+        except errors.Error as error:
+            failure = self._for_caller(error)
+        raise failure
 
     def last_chances(self, operation: Operation, seconds: float) -> Iterator[Operation]:
         """Once time is up: what to wait for, each for limits.GRACE, as long as that may help."""
@@ -321,8 +335,29 @@ class Choice:
         return first
 
 
+Shown = list[tuple[Any, list[Operation]]]  # by waiter
+
+
+def show(waiters: list[Any], operations: list[Operation], shown: Shown) -> None:
+    """From outside their engines: has the daemons told of a long wait."""
+    for waiter in waiters:
+        shown.append((waiter, waiter.within(waiter.engine.board.show, operations)))
+
+
+def hide(shown: Shown) -> None:
+    for waiter, parts in shown:
+        waiter.soon(waiter.engine.board.hide, parts)
+
+
+def _with_ranks(text: str, ranks: dict[str, int]) -> str:
+    def spell(found: re.Match[str]) -> str:
+        return f"rank {ranks[found[0]]} ({found[0]})" if found[0] in ranks else found[0]
+
+    return _ADDRESS.sub(spell, text).replace("the client rank ", "rank ")
+
+
 def _timed_out(operation: Operation, seconds: float) -> errors.Timeout:
-    timeout = errors.Timeout(f"waited {seconds:g} s for {operation.awaited()}")
+    timeout = errors.Timeout(f"waited {seconds:g} s for {operation.awaited()}{operation.instead()}")
     if (missing := operation.missing()) is not None:
         timeout.missing = missing
     return timeout

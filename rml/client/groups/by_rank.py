@@ -43,6 +43,12 @@ class _Both(Operation):
             return self._send.awaited()
         return f"{self._receive.awaited()}, having sent its own"
 
+    def instead(self) -> str:
+        return self._receive.instead() if self._send.finished else ""
+
+    def parts(self) -> list[Operation]:
+        return [self._send, self._receive]
+
     def abandon(self, error: BaseException) -> None:
         self.fail(error)
         self._send.abandon(error)

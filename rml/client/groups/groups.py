@@ -210,6 +210,8 @@ class Groups:
         self._teams |= {team.number: team for team in seat.member.teams}
         if self._world is not None and self._world.name == seat.name and type(seat) is Seat:
             self._world, self._direct_world = seat, direct  # it may have been left out, and joined
+        if seat is self._world and not seat.epoch:
+            self._session.agenda.ranks = seat.member.teams[0].ranks
         seat.finish(seat)
 
     def on_departed(self, group: int, departure: list[Any]) -> None:

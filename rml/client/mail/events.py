@@ -3,9 +3,10 @@
 from collections import OrderedDict, deque
 
 from rml import address, errors, limits
-from rml.client.core.operation import Operation
-from rml.client.core.results import Event
+from rml.client.core.operation import Operation, Subject
+from rml.client.core.results import Event, ServiceEvent
 from rml.client.core.session import Session
+from rml.client.mail import services
 from rml.client.mail.receiving import Receiver
 from rml.client.mail.sources import Sources
 from rml.client.mail.watches import Watches
@@ -19,16 +20,15 @@ class _Watching(Operation):
 
     what = "the watched node to answer"
 
-    def __init__(self, events: "Events", target: str) -> None:
+    def __init__(self, events: "Events", watches: Watches, target: str) -> None:
         super().__init__(events.agenda)
-        self._events = events
-        self._target = target
+        self._events, self._watches, self._target = events, watches, target
 
     def withdraw(self) -> bool:
-        waiting = self._events.watches.unanswered[self._target]
+        waiting = self._watches.unanswered[self._target]
         waiting.remove(self)
         if not waiting:
-            self._events.forget(self._target)
+            self._events.forget(self._watches, self._target)
         return True
 
 
@@ -40,6 +40,9 @@ class NextEvent(Operation):
         super().__init__(events.agenda)
         self.returnable = True
         self._events = events
+
+    def subject(self) -> Subject:
+        return "events", None, None
 
     def withdraw(self) -> bool:
         del self._events.waiters[self]
@@ -57,6 +60,9 @@ class Events:
     def __init__(self, session: Session, receiver: Receiver, sources: Sources) -> None:
         self.agenda = session.agenda
         self.watches = Watches(session)
+        self.service_watches = Watches(
+            session, "", (Command.WATCH_SERVICE, Command.UNWATCH_SERVICE)
+        )
         self.waiters: OrderedDict[NextEvent, None] = OrderedDict()
         self._session = session
         self._receiver = receiver
@@ -64,32 +70,36 @@ class Events:
         self._unread: deque[Event] = deque(maxlen=limits.EVENTS)
         self.overflowed = False
 
-    def _target(self, target: object) -> str:
+    def _target(self, target: object, service: object) -> tuple[Watches, str]:
+        if (target is None) == (service is None):
+            raise TypeError("name a target, or else a service")
+        if service is not None:
+            return self.service_watches, services.check(service)
         text = address.plain_text(target, "target")
         if "/" in text:
-            return "/".join(address.split(text, self._session.node))
-        return text if text == address.EVERY_NODE else address.check_node(text)
+            return self.watches, "/".join(address.split(text, self._session.node))
+        return self.watches, text if text == address.EVERY_NODE else address.check_node(text)
 
-    def watch(self, target: object) -> Operation:
-        checked, watches = self._target(target), self.watches
+    def watch(self, target: object, service: object = None) -> Operation:
+        watches, checked = self._target(target, service)
         if checked not in watches.serials:
-            if len(watches.serials) >= limits.WATCHES:
+            if len(self.watches.serials) + len(self.service_watches.serials) >= limits.WATCHES:
                 raise errors.Error(f"a client may have {limits.WATCHES} watches; unwatch some")
             watches.add(checked)
-        watching = _Watching(self, checked)
+        watching = _Watching(self, watches, checked)
         if checked in watches.unanswered:
             watches.unanswered[checked].append(watching)
         else:
             watching.finish(None)
         return watching
 
-    def unwatch(self, target: object) -> Operation:
-        self.forget(self._target(target))
+    def unwatch(self, target: object, service: object = None) -> Operation:
+        self.forget(*self._target(target, service))
         return self._session.ask(Command.ECHO, False)
 
-    def forget(self, target: str) -> None:
-        if target in self.watches.serials:
-            self.watches.remove(target)
+    def forget(self, watches: Watches, target: str) -> None:
+        if target in watches.serials:
+            watches.remove(target)
             if "/" in target:
                 self._sources.note(target, "up")  # for all that we know from now on
 
@@ -120,3 +130,13 @@ class Events:
         self.publish(self._session.shielded(Event, target, kind))
         if "/" in target:
             self._sources.note(target, kind)
+
+    def on_service(self, service: str, serial: int, target: str, kind: str | None) -> None:
+        """The watch is answered once those who were there have been named."""
+        if kind is None:
+            self.service_watches.answer(service, serial)
+        elif self.service_watches.serials.get(service) == serial:
+            self._receiver.pull(True)
+            event = self._session.shielded(ServiceEvent, target, kind)
+            event.service = service
+            self.publish(event)

@@ -38,6 +38,7 @@ cdef class Receive(Asking):
 
 @cython.final
 cdef class Lane:
+    cdef readonly int kind
     cdef readonly Session session
     cdef readonly Takings takings
     cdef readonly Backlog backlog, slow
@@ -52,6 +53,7 @@ cdef class Lane:
 
     @cython.locals(receive=Receive)
     cpdef Receive prepare(self, bint by_tag, uint64_t tag, Source source, into)
+    cdef int hunger(self) noexcept
     cdef void reuse(self, Receive receive) noexcept
     cdef _keep(self, Mail mail)
     cpdef forget(self, Mail mail)

@@ -1,11 +1,12 @@
 # cython: nonecheck=False, overflowcheck=False
-"""Where receives meet mail. The user's mail has one lane, and that of groups another."""
+"""Where receives meet mail. The user's mail has one lane; groups, calls and answers have theirs."""
 
 from functools import partial
 from typing import Any
 
 from rml import errors
 from rml.client.core.arguments import Buffer
+from rml.client.core.operation import Subject
 from rml.client.core.session import Session
 from rml.client.mail import queues
 from rml.client.mail.mail import Mail
@@ -14,6 +15,7 @@ from rml.client.mail.queues import Source
 from rml.client.mail.receipts import Receipts
 from rml.client.mail.streams import Stream
 from rml.client.mail.taking import Takings
+from rml.formats import records
 from rml.formats.notes import Command
 
 BY_TAG, _BY_ADDRESS = queues.BY_TAG, queues.BY_NODE | queues.BY_NAME
@@ -22,8 +24,6 @@ _TOO_SMALL = "the buffer holds {} bytes, and the message has {}; it stays in the
 
 class Receive(Asking):
     """Gives a Message; or an Envelope if it has a buffer to fill, or only peeks."""
-
-    what = "a matching message"
 
     lane: "Lane"
     buffer: Buffer
@@ -45,9 +45,18 @@ class Receive(Asking):
         return self.stream is not None and not (self.held or self.finished)
 
     def awaited(self) -> str:
-        if self.stream is None:
-            return self.what
-        return f"the rest of a message from {self.stream.mail.source.address}"
+        if self.stream is not None:
+            return f"the rest of a message from {self.stream.mail.source.address}"
+        return "a call" if self.lane.kind == records.CALL else self.wanted(True)
+
+    def instead(self) -> str:
+        if self.stream is not None:
+            return ""
+        return self.lane.backlog.summary(self.source.node if self.source.ranks else None)
+
+    def subject(self) -> Subject:
+        _, tag, source = super().subject()
+        return "calls" if self.lane.kind == records.CALL else "recv", tag, source
 
     def succeed(self, result: object) -> None:
         self.result = result
@@ -113,11 +122,12 @@ class Receive(Asking):
 
 
 class Lane:
-    def __init__(self, session: Session, takings: Takings, *, hands_back: bool) -> None:
+    def __init__(self, session: Session, takings: Takings, kind: int) -> None:
+        self.kind = kind
         self.session = session
         self.takings = takings
         self._agenda = session.agenda
-        self._hands_back = hands_back
+        self._hands_back = kind not in records.FLEETING
         self._receipts = Receipts()
         self._spare: Receive | None = None
         self._turns = 0
@@ -132,6 +142,10 @@ class Lane:
         self.unowned: list[Receive] = []  # and done
         self.streams: dict[int, Stream] = {}  # that have begun, by number
         self.gatherers: dict[Stream, Receive] = {}
+
+    def hunger(self) -> int:
+        """Its bit, if a receive waits."""
+        return 1 << self.kind if self.posted.count or self.restless.count else 0
 
     def unpost_all(self) -> None:
         for posted in (self.posted, self.restless):

@@ -3,7 +3,8 @@
 
 from typing import Any
 
-from rml.client.core.operation import Operation
+from rml import limits
+from rml.client.core.operation import Operation, Subject
 from rml.client.mail import queues
 from rml.client.mail.mail import Mail
 from rml.client.mail.queues import Queues, Source
@@ -29,6 +30,21 @@ class Asking(Operation):
         if self.shape & BY_TAG and self.tag != mail.tag:
             return False
         return self.source.agrees(mail.source, self.shape)
+
+    def subject(self) -> Subject:
+        return "recv", self.tag if self.shape & BY_TAG else None, _spell(self.source)
+
+    def wanted(self, with_source: bool) -> str:
+        _, tag, source = self.subject()
+        with_tag = "" if tag is None else f" with tag {tag}"
+        return f"a message{with_tag}" + (f" from {source}" if source and with_source else "")
+
+
+def _spell(source: Source) -> str | None:
+    """In the lane of groups, a context stands where the node would, and an address for the name."""
+    if source.ranks is not None or "/" in (source.name or ""):
+        return source.name
+    return source.address if source.shape else None
 
 
 class Backlog:
@@ -86,6 +102,19 @@ class Backlog:
 
     def all(self) -> list[Mail]:
         return self._queues.all(0, 0, ANYONE)
+
+    def summary(self, context: str | None = None) -> str:
+        """For a time-out: the tags and sources of the oldest, within a group's `context` if any."""
+        oldest = self._queues.all(0, 0, ANYONE, limits.NAMED_MAIL)
+        counts: dict[str, int] = {}
+        for mail in oldest:
+            if context in (None, mail.source.node):
+                text = f"tag {mail.tag} from {_spell(mail.source)}"
+                counts[text] = counts.get(text, 0) + 1
+        texts = [text + f" ({n} times)" * (n > 1) for text, n in counts.items()]
+        more = len(texts) > limits.LISTED_KINDS or self.count > len(oldest)
+        listed = ", ".join(texts[: limits.LISTED_KINDS]) + ", and more" * more
+        return f"; waiting instead: {listed}" if texts else ""
 
 
 class Posted:

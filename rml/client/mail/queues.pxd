@@ -37,7 +37,7 @@ cdef class Queues:
     cpdef int remove(self, int place) except -1
     cpdef first(self, int shape, uint64_t tag, Source source)
     cpdef scan(self, int shape, uint64_t tag, Source source, int most)
-    cpdef list all(self, int shape, uint64_t tag, Source source)
+    cpdef list all(self, int shape, uint64_t tag, Source source, Py_ssize_t most=*)
     cpdef list of_shapes(self, long shapes)
     cdef int *_find(self, int shape, uint64_t tag, Source source, uint64_t hash) noexcept
     cdef void _unlink(self, int place) noexcept

@@ -170,12 +170,12 @@ cdef class Queues:
             most = 0 if place == first else most - 1
         return None
 
-    cpdef list all(self, int shape, uint64_t tag, Source source):
+    cpdef list all(self, int shape, uint64_t tag, Source source, Py_ssize_t most=-1):
         """Of one queue, in its order."""
         cdef list items = []
         cdef int first = self._find(shape, tag, source, hash_of(shape, tag, source))[0]
         cdef int place = first
-        while place:
+        while place and len(items) != most:
             items.append(self._items[place])
             place = self._places[place].later
             if place == first:

@@ -10,15 +10,15 @@ from rml.client.mail.mail cimport Mail
 from rml.client.mail.queues cimport Source
 from rml.client.mail.taking cimport Takings
 
-cdef int HUNGRY, MORE, STALLED, _FOR_USER, _FOR_GROUP
-cdef uint32_t _GROUP_MAIL, _LARGE
+cdef int HUNGRY, MORE, STALLED, _FOR_USER
+cdef uint32_t _GROUP_MAIL, _LARGE, _A_CALL, _AN_ANSWER
 cdef long _A_RINGFUL
 
 
 @cython.final
 cdef class Receiver:
     cdef readonly Takings takings
-    cdef readonly Lane mail, group
+    cdef readonly Lane mail, group, calls, answers
     cdef readonly tuple lanes
     cdef readonly dict left_groups
     cdef Session _session
@@ -42,7 +42,6 @@ cdef class Receiver:
     cdef Mail _head(self)
     cpdef post(self, Receive receive)
     cdef bint waits(self) noexcept
-    @cython.locals(for_user=int)
     cdef int _hungry(self) noexcept
     @cython.locals(hungry=int)
     cpdef advance(self, bint everything)
@@ -51,5 +50,5 @@ cdef class Receiver:
     cdef _make_room(self)
     @cython.locals(mail=Mail)
     cdef _take_in_early_group_mail(self)
-    @cython.locals(number=uint64_t, start=uint64_t, end=uint64_t)
+    @cython.locals(number=uint64_t, start=uint64_t, end=uint64_t, lane=Lane)
     cpdef on_withdrawn(self, runs)

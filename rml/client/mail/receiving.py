@@ -13,8 +13,9 @@ from rml.formats.notes import Command
 from rml.ipc import segment
 
 HUNGRY, MORE, STALLED = segment.HUNGRY, segment.MORE, segment.STALLED
-_FOR_USER, _FOR_GROUP = 1 << records.MAIL, 1 << records.GROUP  # bits of HUNGRY
+_FOR_USER = 1 << records.MAIL  # a bit of HUNGRY
 _GROUP_MAIL, _LARGE = records.FOR_GROUP, records.LARGE  # bits of a batch's kind
+_A_CALL, _AN_ANSWER = records.FOR_SERVER, records.FOR_CALLER
 _A_RINGFUL = limits.MAIL_RING // records.RECORD.size
 _KEYS_IN_A_NOTE = 128
 
@@ -22,9 +23,9 @@ _KEYS_IN_A_NOTE = 128
 class Receiver:
     def __init__(self, session: Session) -> None:
         self.takings = Takings(session)
-        self.mail = Lane(session, self.takings, hands_back=True)
-        self.group = Lane(session, self.takings, hands_back=False)
-        self.lanes = self.mail, self.group
+        kinds = records.MAIL, records.GROUP, records.CALL, records.ANSWER
+        self.lanes = tuple([Lane(session, self.takings, kind) for kind in kinds])
+        self.mail, self.group, self.calls, self.answers = self.lanes
         self.left_groups: dict[str, None] = {}  # the latest contexts whose mail nobody wants
         self._session = session
         self._port = session.port
@@ -104,13 +105,21 @@ class Receiver:
             receive.lane.posted.add(receive)
             self.advance(False)
 
+    def next_call(self) -> Receive:
+        receive = self.calls.prepare(False, 0, self._anyone, None)
+        try:
+            self.post(receive)
+        except BaseException as error:
+            self._session.agenda.cut_short(type(error).__name__)
+            raise
+        return receive
+
     def waits(self) -> bool:
         return self._hungry() != 0
 
     def _hungry(self) -> int:
-        for_user = _FOR_USER if self.mail.posted.count or self.mail.restless.count else 0
-        return for_user | (
-            _FOR_GROUP if self.group.posted.count or self.group.restless.count else 0
+        return (
+            self.mail.hunger() | self.group.hunger() | self.calls.hunger() | self.answers.hunger()
         )
 
     def _head(self) -> Mail:
@@ -150,7 +159,11 @@ class Receiver:
         while left and (everything or self._hungry()) and port.peek():
             left -= 1
             mail = self._head()
-            if not port.kind & _GROUP_MAIL:
+            if port.kind & _A_CALL:
+                self.calls.offer(mail)
+            elif port.kind & _AN_ANSWER:
+                self.answers.offer(mail)
+            elif not port.kind & _GROUP_MAIL:
                 self.mail.offer(mail)
             elif mail.source.node not in self.left_groups or mail.streamed():
                 self.group.offer(mail)
@@ -192,7 +205,7 @@ class Receiver:
         """Gives the daemon what only we have. Anything taken after that would be lost."""
         self.takings.untaken.clear()
         self.mail.unpost_all()
-        for receive in [*self.mail.gatherers.values(), *self.group.gatherers.values()]:
+        for receive in [each for lane in self.lanes for each in lane.gatherers.values()]:
             receive.cancel(error)
         self.takings.hand_back(self.mail.streams.values())
 
@@ -216,13 +229,13 @@ class Receiver:
         self.pull(True)
         for start, end in runs:
             for number in range(start, end):
-                self.mail.withdraw(number)
-                self.group.withdraw(number)
+                for lane in self.lanes:
+                    lane.withdraw(number)
                 self.takings.withdraw(number)
         self._session.withdrawals += 1
         held_up, self._session.held_up = self._session.held_up, False
         if held_up:
-            self.mail.resume()
-            self.group.resume()
+            for lane in self.lanes:
+                lane.resume()
         self.advance(False)
         return held_up

@@ -16,6 +16,7 @@ cdef class Send(Operation):
     cdef readonly Py_ssize_t size
     cdef readonly object destination
     cdef readonly Route route
+    cdef int64_t ordinal
     cdef Buffer data
     cdef object inspect, piece, told, loan
     cdef bint begun, ahead
@@ -36,6 +37,7 @@ cdef class Route:
     cdef readonly bint opened, closed
     cdef readonly list spellings, ahead
     cdef readonly dict lent
+    cdef dict calls
     cdef public bint retired
     cdef bint busy
     cdef int64_t _asked_at, _loans

@@ -8,7 +8,7 @@ from typing import Any
 from rml import errors, limits
 from rml.client.core.arguments import Buffer
 from rml.client.core.hints import Inspect
-from rml.client.core.operation import Operation
+from rml.client.core.operation import Operation, Subject
 from rml.client.core.session import Session
 from rml.client.core.staging import Staging
 from rml.client.mail.destination import Destination
@@ -29,6 +29,7 @@ class Send(Operation):
     inspect: Inspect | None  # sees each piece before the daemon does, and may raise
     told: Callable[[BaseException], None]  # hears that a caller has had its failure
     route: "Route | None"
+    ordinal: int  # its place among those that its route has written, from 1
     begun: bool  # the daemon has been told of this large message
     ahead: bool  # it was written before the daemon had agreed to the route
     piece: int | None  # staged, but not yet announced
@@ -36,6 +37,12 @@ class Send(Operation):
 
     def awaited(self) -> str:
         return f"room to send to {self.destination.node}/{self.destination.name}"
+
+    def subject(self) -> Subject:
+        to = self.destination
+        if to.lane == records.ANSWER:
+            return "reply", None, f"{to.node}/{to.name}"
+        return "send", self.tag, f"{to.node}/{to.name}"
 
     @property
     def under_way(self) -> bool:
@@ -92,6 +99,7 @@ class Route:
         self.queue: OrderedDict[Send, None] = OrderedDict()
         self.ahead: list[Send] = []
         self.lent: dict[int, Operation] = {}  # sends from a region, by serial number
+        self.calls: dict[int, Any] = {}  # that have no answer yet, by their tags
         self.spellings: list[str] = []
         self.opened = self.closed = False
         self.retired = False  # it closes once it is settled
@@ -114,7 +122,7 @@ class Route:
 
     def settled(self) -> bool:
         stored = self.stored >= self.written and self.stored_count >= self.sent
-        return self.opened and stored and not self.queue and not self.lent
+        return self.opened and stored and not (self.queue or self.lent or self.calls)
 
     def ask_when_settled(self) -> None:
         if self._asked_at != self.written:
@@ -158,6 +166,7 @@ class Route:
         if self._port.daemon_stops():  # its last look may have missed it
             return False
         self.sent += 1
+        send.ordinal = self.sent
         if self.opened:
             send.succeed()
         else:

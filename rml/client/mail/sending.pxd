@@ -10,7 +10,7 @@ from rml.client.mail.route cimport Route, Send
 
 @cython.final
 cdef class Outlet:
-    cdef readonly object providers
+    cdef readonly object providers, lane
     cdef dict routes
     cdef Route latest
     cdef object spelling
@@ -19,7 +19,7 @@ cdef class Outlet:
 @cython.final
 cdef class Sender:
     cdef readonly object failures
-    cdef public object on_cut_off
+    cdef public object on_cut_off, on_calls_failed
     cdef bint _crowded
     cdef readonly dict routes
     cdef Agenda _agenda
@@ -42,7 +42,7 @@ cdef class Sender:
     cdef Route _route_to(self, destination)
     @cython.locals(route=Route)
     cdef _parse(self, Outlet outlet, to)
-    cdef _consider(self, Route route)
+    cdef consider(self, Route route)
     @cython.locals(route=Route)
     cdef _make_room(self)
     @cython.locals(route=Route)
@@ -51,5 +51,7 @@ cdef class Sender:
     cdef list _close(self, Route route)
     @cython.locals(route=Route)
     cpdef on_window(self, number, limit, stored, count, bint tight)
+    @cython.locals(route=Route)
+    cpdef on_failed(self, number, reason, stored_count, untaken)
     @cython.locals(route=Route)
     cdef list _unsettled(self, to)

@@ -21,10 +21,10 @@ _ENDED_NAMES = Destination("", "", records.MAIL, None)  # for failures beyond th
 
 
 class Outlet:
-    """One choice of providers."""
+    """One choice of providers, and of a lane."""
 
-    def __init__(self, providers: Providers) -> None:
-        self.providers = providers
+    def __init__(self, providers: Providers, lane: int) -> None:
+        self.providers, self.lane = providers, lane
         self.routes: dict[str, Route] = {}  # by their addresses, as callers spell them
         self.latest: Route | None = None
         self.spelling: object = None  # of that one
@@ -36,6 +36,7 @@ class Sender:
         # Each has to be told before anything more goes to that address.
         self.failures: OrderedDict[BaseException, Destination] = OrderedDict()
         self.on_cut_off: Callable[[int, str, errors.DeliveryError, bool], None] | None = None
+        self.on_calls_failed: Callable[..., None] | None = None
         self._failures_at: dict[Address, list[Any]] = {}
         self._agenda = session.agenda
         self._session = session
@@ -43,7 +44,7 @@ class Sender:
         self._locate = locate
         self._checks = Checks()
         self._told = self.told
-        self._outlets: dict[Providers, Outlet] = {}
+        self._outlets: dict[tuple[Providers, int], Outlet] = {}
         self._by_id: dict[int, Route] = {}
         self._busy: dict[Address, dict[Route, None]] = {}  # for a flush to look at
         self._of_groups: dict[int, dict[Route, None]] = {}
@@ -52,8 +53,8 @@ class Sender:
         self._spare: Send | None = None
         self._last_id = 0
 
-    def outlet(self, providers: Providers) -> Outlet:
-        return self._outlets.setdefault(providers, Outlet(providers))
+    def outlet(self, providers: Providers, lane: int = records.MAIL) -> Outlet:
+        return self._outlets.setdefault((providers, lane), Outlet(providers, lane))
 
     # Beginning a send.
 
@@ -71,7 +72,7 @@ class Sender:
     def _parse(self, outlet: Outlet, to: object) -> Destination:
         spelling = self._checks.text(to, "address")
         node, name = address.split(spelling, self._session.node)
-        destination = Destination(node, name, records.MAIL, outlet.providers)
+        destination = Destination(node, name, outlet.lane, outlet.providers)
         route = self.routes.get(destination)
         if route is not None and len(route.spellings) < limits.SPELLINGS:
             route.spellings.append(spelling)
@@ -88,7 +89,7 @@ class Sender:
         if send.data.size > self._session.message_limit:
             raise _too_large(send.data.size, self._session.message_limit)
         send.destination, send.tag, send.size = destination, tag, send.data.size
-        send.finished = send.transferred = 0
+        send.finished = send.transferred = send.ordinal = 0
         return send
 
     def reuse(self, send: Send) -> None:
@@ -139,9 +140,9 @@ class Sender:
     def retire_routes(self, group: int) -> None:
         for route in list(self._of_groups.get(group, ())):
             route.retired = True
-            self._consider(route)
+            self.consider(route)
 
-    def _consider(self, route: Route) -> None:
+    def consider(self, route: Route) -> None:
         """Closes it, now or once it is settled, if its place is wanted."""
         if not route.id or not (route.retired or self._crowded):
             return
@@ -170,7 +171,7 @@ class Sender:
     def _close(self, route: Route) -> list[Operation]:
         del self.routes[route.destination], self._by_id[route.id]
         for spelling in route.spellings:
-            outlet = self._outlets[route.destination.providers]
+            outlet = self._outlets[route.destination.providers, route.destination.lane]
             del outlet.routes[spelling]
         _strike(self._of_groups, route.destination.group, route)
         _strike(self._busy, route.destination[:2], route)
@@ -183,19 +184,21 @@ class Sender:
         if route is not None:
             self._session.tight = tight
             route.on_window(limit, stored, count)
-            self._consider(route)
+            self.consider(route)
 
     def on_copied(self, number: int, serial: int, size: int, whole: int) -> None:
         if route := self._by_id.get(number):
             route.on_copied(serial, size, whole)
-            self._consider(route)
+            self.consider(route)
 
     def on_seek(self, number: int, tags: list[int] | None) -> None:
         """A receive waits for such a message. Says how much room the sends before it need."""
         if route := self._by_id.get(number):
             self._session.tell(Command.FOUND, number, route.cost_before(tags and set(tags)))
 
-    def on_failed(self, number: int, reason: list[str], stored_count: int) -> None:
+    def on_failed(
+        self, number: int, reason: list[str], stored_count: int, untaken: list[int] | None
+    ) -> None:
         route = self._by_id.get(number)
         if route is None:
             return
@@ -211,6 +214,8 @@ class Sender:
             left = isinstance(error, errors.PeerLost) and not reason[2]  # that is news of its own
             self.on_cut_off(to.group, route.address, error, unconfirmed > 0 and not left)
         self._place_routes()
+        if route.calls and self.on_calls_failed is not None:
+            self.on_calls_failed(route, reason, stored_count, untaken)
 
     def _note_failure(self, error: errors.DeliveryError, to: Destination) -> None:
         if len(self.failures) >= limits.FAILURES and self._has_ended(to[:2], error):

@@ -43,6 +43,7 @@ class Takings:
         if self.owes or not self._port.take(mail.number):
             self._owed_marks.append(mail.number)
             self.owes = True
+            self._port.set_word(segment.OWED_MARKS, True)
             self.pay()
         elif self._port.runs >= self._remind_at:
             self._remind()
@@ -56,6 +57,7 @@ class Takings:
         port, marks, ended = self._port, self._owed_marks, self._ended_loans
         while marks and port.take(marks[0]):
             marks.popleft()
+        port.set_word(segment.OWED_MARKS, len(marks) > 0)
         freed = False
         while ended and port.mark(LET_GO, ended[0]):
             ended.popleft()

@@ -12,6 +12,7 @@ cdef class Reader:
     cdef readonly object show, arena
     cdef readonly NoteWriter notices
     cdef readonly bint more
+    cdef public bint ended
     cdef readonly dict routes
     cdef readonly Mailbox mailbox
     cdef object _segment, _words, _read_mark, _misbehaved

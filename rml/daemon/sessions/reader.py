@@ -29,6 +29,7 @@ class Reader:
         self.arena = Arena(shared.arena, partial(_discard_arena, shared.mapping))
         self.notices = NoteWriter(shared.notices)
         self.more = False  # mail waits for room in the ring
+        self.ended = False  # of its own accord, or by its death
         self.routes: dict[int, Route] = {}
         self._segment = shared
         self._words = shared.words
@@ -56,6 +57,10 @@ class Reader:
 
     def waits_to_send(self) -> bool:
         return any(route.waits for route in self.routes.values())
+
+    def has_marked_all(self) -> bool:
+        """That it has taken, or will. One that is dropped may yet be taking more."""
+        return self.ended and not self._words[segment.OWED_MARKS]
 
     def marks(self, shown: int) -> list[tuple[int, int, int]]:
         """What it has marked since the last time: the kind, and from and to which message."""

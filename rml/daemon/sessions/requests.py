@@ -13,22 +13,25 @@ from typing import Any
 from rml import address, errors, limits
 from rml.address import EVERY_NODE, OWN_WATCH
 from rml.daemon.sessions.connection import Connection
-from rml.daemon.sessions.group_requests import GroupRequests
 from rml.daemon.sessions.reader import Reader
+from rml.daemon.sessions.service_requests import ServiceRequests
 from rml.daemon.sessions.staging import Staging
 from rml.formats import records, returns
 from rml.formats.notes import Command, Notice
 from rml.protocol.flows.table import FlowKey
 from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Respond
+from rml.protocol.mailboxes.waits import Wait
 from rml.protocol.node import Node
 from rml.protocol.shapes import Natural, decoder, fields_of
 from rml.protocol.watches import Watch
 
 Providers = list[str] | None
 
+_LANES = records.MAIL, *records.FLEETING
 
-class Requests(GroupRequests):
+
+class Requests(ServiceRequests):
     def __init__(
         self,
         node: Node,
@@ -75,6 +78,8 @@ class Requests(GroupRequests):
         why = "has closed" if self.said_goodbye else "is lost"
         self.leave_groups(why)
         self.end_channels(why)
+        self.end_services(self.said_goodbye)
+        self._node.waits.client_went(self._name)
         self._routes.clear()
         self._watches.clear()
         super().close()
@@ -103,11 +108,22 @@ class Requests(GroupRequests):
         group: Natural,
         ahead: Natural,
     ) -> None:
-        if number in self._routes or len(self._routes) >= limits.ROUTES or lane > records.GROUP:
+        if number in self._routes or len(self._routes) >= limits.ROUTES or lane not in _LANES:
             raise ValueError("it opened a route that it may not")
         node, name = address.check_node(node), address.check_name(name)
         key = FlowKey(self._name, node, name, lane, _conduit(providers), group)
-        self._routes[number] = self._node.office.open_route(key, number, ahead, self._notify)
+        about_calls = lane in (records.CALL, records.ANSWER)
+        notify = partial(self._notify_of_calls, key) if about_calls else self._notify
+        self._routes[number] = self._node.office.open_route(key, number, ahead, notify)
+
+    def _notify_of_calls(self, key: FlowKey, notice: Notice, *fields: Any) -> None:
+        if notice == Notice.FAILED and key.lane == records.CALL:  # behind the last answers
+            self._reader.notify_after_mail((notice, *fields), lambda: False)
+            return
+        self._notify(notice, *fields)
+        if notice == Notice.FAILED and fields[1][0] == errors.DeliveryError.__name__:
+            lost = errors.DeliveryError(f"an answer was lost: {fields[1][1]}")
+            self._node.office.refuse_calls(self._mailbox, f"{key.node}/{key.name}", lost)
 
     def do_close(self, number: Natural) -> None:
         self._routes.pop(number).close()
@@ -219,6 +235,31 @@ class Requests(GroupRequests):
     def do_status(self, respond: Respond, node: str) -> None:
         self._node.network.conversation(node).request(respond, Call.STATUS)
 
+    def do_waits(self, respond: Respond, node: str) -> None:
+        self._node.network.conversation(node).request(respond, Call.WAITS)
+
+    def do_peek(self, respond: Respond, node: str, name: str) -> None:
+        self._node.network.conversation(node).request(respond, Call.PEEK, name)
+
+    # Telling of its own waits.
+
+    def do_wait(
+        self,
+        number: Natural,
+        rank: Natural | None,
+        call: str,
+        tag: Natural | None,
+        source: str | None,
+        what: str,
+    ) -> None:
+        if max(map(len, (call, source or "", what))) > limits.WAIT_TEXT:
+            raise ValueError("it said too much about a wait")
+        wait = Wait(self._connection.pid, rank, call, tag, source, what)
+        self._node.waits.add(self._name, number, wait)
+
+    def do_waited(self, number: Natural) -> None:
+        self._node.waits.remove(self._name, number)
+
 
 def _conduit(providers: Providers) -> tuple[str, ...] | None:
     return None if providers is None else tuple(providers)
@@ -255,6 +296,17 @@ HANDLERS: dict[Command, Callable[..., None]] = {
     Command.PING: Requests.do_ping,
     Command.NODES: Requests.do_nodes,
     Command.STATUS: Requests.do_status,
+    Command.WAITS: Requests.do_waits,
+    Command.PEEK: Requests.do_peek,
+    Command.WAIT: Requests.do_wait,
+    Command.WAITED: Requests.do_waited,
+    Command.OFFER: Requests.do_offer,
+    Command.RETRACT: Requests.do_retract,
+    Command.FIND: Requests.do_find,
+    Command.UNFIND: Requests.do_unfind,
+    Command.SERVICES: Requests.do_services,
+    Command.WATCH_SERVICE: Requests.do_watch_service,
+    Command.UNWATCH_SERVICE: Requests.do_unwatch_service,
     Command.EXPOSE: Requests.do_expose,
     Command.WITHDRAW: Requests.do_withdraw,
     Command.ABANDON: Requests.do_abandon,

@@ -162,6 +162,7 @@ class Session:
         self.closed = True
         requests = self._requests
         self.reader.silence()
+        self.reader.ended = requests.said_goodbye or self._connection.hung_up()
         self._progress.drop(self._source)
         self._progress.remove(self._connection.socket.fileno())
         self._segment.forget_socket()
@@ -169,7 +170,7 @@ class Session:
         requests.close()
         self._large.close()
         handed_back, requests.handed_back = requests.handed_back, []
-        self._node.office.detach(self.mailbox, handed_back)
+        self._node.office.detach(self.mailbox, handed_back, requests.said_goodbye)
         self.reader.let_go()
         del self._sessions[self.name]
         self._node.watches.client_went(self.name, requests.said_goodbye)
@@ -177,6 +178,7 @@ class Session:
         # The mapping goes with its last reference, which must not wait for the collector.
         gone: Any = None
         self._segment = self._take_batches = self._pending = gone
+        self._source.polled = gone  # the loop may hold the source for the rest of its turn
         self._source = self._requests = self._large = gone
 
     def _log_undone(self) -> None:

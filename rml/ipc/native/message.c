@@ -41,10 +41,13 @@ static PyObject *message_obj(Message *self, PyObject *args, PyObject *keywords) 
     PyObject *into = Py_None;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "|O:obj", names, &into))
         return NULL;
-    PyObject *codec = PyImport_ImportModule("rml.formats.objects");
-    PyObject *result = codec ? PyObject_CallMethod(codec, "decode", "OO", self->data, into) : NULL;
-    Py_XDECREF(codec);
-    return result;
+    static PyObject *decode; /* an import takes longer than a small object does */
+    if (!decode) {
+        PyObject *codec = PyImport_ImportModule("rml.formats.objects");
+        decode = codec ? PyObject_GetAttrString(codec, "decode") : NULL;
+        Py_XDECREF(codec);
+    }
+    return decode ? PyObject_CallFunctionObjArgs(decode, self->data, into, NULL) : NULL;
 }
 
 static PyObject *message_rank(Message *self, void *Py_UNUSED(unused)) {

@@ -10,7 +10,7 @@ from functools import partial
 
 from rml import errors, limits
 from rml.formats.batches import Batches
-from rml.formats.records import MAIL
+from rml.formats.records import CALL, MAIL
 from rml.fragment.codec import Chunk
 from rml.fragment.frame import MalformedFrame
 from rml.limits import BATCH_OVERHEAD, FLOW_POSITION, FRAME_PAYLOAD, PARCEL_OVERHEAD, PIECE
@@ -375,11 +375,15 @@ class Inflow:
         self._gap.leave_receipt(self._stored_count)
 
     def refuse(self, error: errors.DeliveryError) -> None:
+        self.end(error, [])()
+
+    def end(self, error: errors.DeliveryError, untaken: list[int]) -> Callable[[], None]:
+        """Gives what tells the sender. `untaken` has the tags of calls that nobody will serve."""
         if self.origin.lane == MAIL and not isinstance(error, errors.NoSuchAddress):
             self.leave_receipt()  # no flow follows any other
-        fields = errors.to_wire(error), self._stored_count
-        self._conversation.tell(Call.REFUSED, self._id, fields, None)
+        fields = errors.to_wire(error), self._stored_count, untaken
         self.close()
+        return partial(_tell_refused, self._conversation, self._id, fields)
 
     def _ended(self, error: errors.DeliveryError) -> None:
         coming = bool(self._steps or self._room.arriving or self.need)
@@ -401,4 +405,10 @@ class Inflow:
         self._room.close()
         for parcel in list(self._streams):
             self._withdraw_stream(parcel)
+        if self.origin.lane == CALL and self._mailbox.reader is None:
+            self._mailbox.drop_calls(self.origin)
         self._mailboxes.tidy(self._mailbox)
+
+
+def _tell_refused(conversation: Conversation, flow: int, fields: tuple[object, ...]) -> None:
+    conversation.tell(Call.REFUSED, flow, fields, None)

@@ -53,12 +53,12 @@ class Writer(Protocol):
 
     def update(self) -> None: ...
     def seek(self, round_: int, tags: list[int] | None) -> None: ...
-    def fail(self, error: errors.DeliveryError) -> None: ...
+    def fail(self, error: errors.DeliveryError, untaken: list[int] | None) -> None: ...
 
 
 def log_unconfirmed(key: FlowKey, count: int, error: errors.DeliveryError) -> None:
-    # Whoever needs a collective's message gets PeerLost, and a late answer is needed by nobody.
-    if count > 0 and key.lane != records.GROUP:
+    # Whoever needs one of the others gets PeerLost.
+    if count > 0 and key.lane not in records.FLEETING:
         log.warning(
             "%d messages from %s to %s/%s are unconfirmed, and their sender has gone: %s",
             *(count, key.source, key.node, key.name, error),
@@ -379,12 +379,12 @@ class Outflow:
         self._totals.messages_sent += count - self.stored_count
         self.stored_count = count
 
-    def refused(self, why: Failure, stored_count: int) -> None:
+    def refused(self, why: Failure, stored_count: int, untaken: list[int]) -> None:
         error = errors.from_wire(why)
         if not isinstance(error, errors.DeliveryError):
             raise MalformedFrame("a refusal has no reason")
         self._count_stored(min(stored_count, FLOW_POSITION))
-        self.fail(error)
+        self.fail(error, untaken)
 
     def _moved_on(self) -> None:
         self.advance()
@@ -398,10 +398,14 @@ class Outflow:
         self._idle_mark = self.accepted
         if self._conversation is None:
             return
-        if quiet and not self._asked:
+        if quiet and not self._asked and not self._awaits_answers():
             self.close()
         else:
             self._idle_alarm.within(FLOW_IDLE)
+
+    def _awaits_answers(self) -> bool:
+        """A flow of calls stays on its link, as its end is how a caller hears of the server's."""
+        return self.key.lane == records.CALL and self._used and self.writer is not None
 
     def close(self) -> None:
         """Leaves the link. With no client either, the flow is forgotten."""
@@ -425,8 +429,8 @@ class Outflow:
     def _ended(self, error: errors.DeliveryError) -> None:
         """Starts again only if that can leave no gap: all has arrived, or nothing has left."""
         assert self._conversation is not None
-        idle = self.settled and not self.wanted
-        untouched = self.settled or not self._used
+        settled = self.settled and not self._awaits_answers()
+        idle, untouched = settled and not self.wanted, settled or not self._used
         self._leave(self._conversation)
         if idle:
             self.close()
@@ -435,8 +439,10 @@ class Outflow:
         else:
             self.fail(error)
 
-    def fail(self, error: errors.DeliveryError) -> None:
-        """Drops all that is not stored. Later mail starts a new flow."""
+    def fail(self, error: errors.DeliveryError, untaken: list[int] | None = None) -> None:
+        """Drops all that is not stored. Later mail starts a new flow.
+
+        `untaken` comes with a refusal, after which it is known exactly what was stored."""
         self._failure = error
         self.wanted = 0
         if self._conversation is not None:
@@ -451,7 +457,7 @@ class Outflow:
             self._table.debts.owe(self.key[:3], [self.debt])
         lost = (self.writer.start_count if self.writer else self.accepted_count) - self.stored_count
         if self.writer is not None:
-            self.writer.fail(error)
+            self.writer.fail(error, untaken)
         log_unconfirmed(self.key, lost, error)
         while self._barriers:
             count, barrier = self._barriers.popleft()

@@ -1,5 +1,6 @@
 """Opens the flows into and out of a node, and refuses those that its mailboxes will not take."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
 from rml import address, errors, limits
@@ -23,6 +24,7 @@ from rml.protocol.shapes import Natural
 class PostOffice:
     def __init__(self, network: Network, mailboxes: Mailboxes) -> None:
         self.flows: FlowTable[Outflow] = FlowTable()
+        self.died: OrderedDict[str, None] = OrderedDict()  # names whose last holder did
         self._network = network
         self._mailboxes = mailboxes
         self._receipts = Receipts()
@@ -43,12 +45,12 @@ class PostOffice:
         group: Natural,
     ) -> None:
         named = address.is_name(source) and address.is_name(name)
-        if flow in conversation.inflows or lane > records.NOTE or not named:
+        if flow in conversation.inflows or lane > records.ANSWER or not named:
             raise MalformedFrame("a flow was opened twice, or to no mailbox or lane")
         if max(position) > limits.FLOW_POSITION:
             raise MalformedFrame("a flow begins beyond the last position")
         if error := self._refusal(name, lane):
-            conversation.tell(Call.REFUSED, flow, (errors.to_wire(error), position[1]), None)
+            conversation.tell(Call.REFUSED, flow, (errors.to_wire(error), position[1], []), None)
             return
         mailbox = self._mailboxes.open(name)
         origin = Origin(f"{conversation.node}/{source}", lane, mailbox.account(lane), group)
@@ -66,6 +68,10 @@ class PostOffice:
             return None
         if lane == records.GROUP:
             return self._left_its_group(name)
+        if lane == records.CALL and name in self.died:
+            return self._went(name, False)
+        if lane == records.ANSWER or (lane == records.CALL and address.is_generated(name)):
+            return errors.PeerLost(f"the client {self._network.name}/{name} has gone")
         if address.is_generated(name):
             return errors.NoSuchAddress(f"{self._network.name}/{name} has ended with its client")
         return self._closing
@@ -73,11 +79,22 @@ class PostOffice:
     def _left_its_group(self, name: str) -> errors.PeerLost:
         return errors.PeerLost(f"{self._network.name}/{name} has left its group")
 
-    def detach(self, mailbox: Mailbox, returns: Sequence[Return]) -> None:
+    def _went(self, name: str, cleanly: bool) -> errors.PeerLost:
+        fate = "has closed" if cleanly else "is lost"
+        return errors.PeerLost(f"the client {self._network.name}/{name} {fate}")
+
+    def detach(self, mailbox: Mailbox, returns: Sequence[Return], cleanly: bool) -> None:
         """Its client has gone."""
-        for inflow in list(mailbox.senders):
-            if inflow.origin.lane == records.GROUP:  # first, as the end of a stream would say less
+        untaken, went = mailbox.untaken_calls(), self._went(mailbox.name, cleanly)
+        for inflow in list(mailbox.senders):  # first, as the end of a stream would say less
+            origin = inflow.origin
+            if origin.lane == records.GROUP:
                 inflow.refuse(self._left_its_group(mailbox.name))
+            elif origin.lane == records.ANSWER:
+                inflow.refuse(went)
+            elif origin.lane == records.CALL:
+                tell = inflow.end(went, untaken.get(origin.address, [])[-limits.REQUESTS :])
+                self._after_answers(mailbox.name, origin.address, tell)
         self._mailboxes.detach(mailbox, returns)
         for inflow in list(mailbox.senders):
             if error := self._refusal(mailbox.name, inflow.origin.lane):
@@ -86,6 +103,19 @@ class PostOffice:
             self._mailboxes.clear_out(mailbox)
             mailbox.keep = True
         self._mailboxes.tidy(mailbox)
+
+    def _after_answers(self, server: str, caller: str, action: Callable[[], None]) -> None:
+        node, _, name = caller.partition("/")
+        if flow := self.flows.get(FlowKey(server, node, name, records.ANSWER, None)):
+            flow.when_stored(lambda error: action())
+        else:
+            action()
+
+    def refuse_calls(self, mailbox: Mailbox, caller: str, error: errors.DeliveryError) -> None:
+        """Answers to them have been lost."""
+        for inflow in list(mailbox.senders):
+            if (inflow.origin.lane, inflow.origin.address) == (records.CALL, caller):
+                inflow.refuse(error)
 
     def refuse_all(self) -> None:
         """The daemon is stopping, so no sender may take its mail for delivered."""

@@ -215,14 +215,14 @@ class Route:
         tight = not self._totals.allowance()  # so new routes should wait for their first window
         self._notify(_WINDOW, self._number, self._limit - self._start, *position, tight)
 
-    def fail(self, error: errors.DeliveryError) -> None:
+    def fail(self, error: errors.DeliveryError, untaken: list[int] | None = None) -> None:
         flow, self._flow, self._failure = self._flow, None, error
         self._stop_copying()
         stored = 0
         if flow is not None:
             stored = flow.stored_count - self.start_count
             self._unconfirmed = flow.begun_count - max(flow.stored_count, self.start_count)
-        self._notify(Notice.FAILED, self._number, errors.to_wire(error), stored)
+        self._notify(Notice.FAILED, self._number, errors.to_wire(error), stored, untaken)
 
     def abandon(self) -> None:
         """The client has gone. It closes a route when it reads of its failure, so it has not."""

@@ -9,12 +9,13 @@ import struct
 from enum import IntEnum
 from typing import Any
 
+from rml.protocol.links.listings import Copy
 from rml.protocol.links.votes import Joiner, Standing, Vote
 from rml.protocol.shapes import Natural
 
 
 class Call(IntEnum):
-    ANSWER, FAILURE, PING, STATUS, MOVED, MISSED = range(10, 16)
+    ANSWER, FAILURE, PING, STATUS, MOVED, MISSED, WAITS, PEEK = range(10, 18)
     OPEN, ASK, GIVE_BACK, SYNC, FOUND, CLOSE, BEGIN, OFFER, WHOLE, ABORT = range(20, 30)
     GRANT, RECALL, SEEK, STORED, REFUSED, ALLOW, REFETCH = range(30, 37)
     LEASE, READ, WRITTEN, ATOMIC, FENCE, SETTLE, RELEASE, REVOKE = range(40, 48)
@@ -23,6 +24,7 @@ class Call(IntEnum):
     TUNNEL_OPEN, TUNNEL_DATA, TUNNEL_CLOSE = range(70, 73)
     KNOCK, INTRODUCED, SAID, CHECK, ENDED = range(80, 85)
     URGE, CANVASS, VOTE, STRUCK, SUPERSEDED, LOOK, WAITING, RECRUIT, RECRUITED = range(90, 99)
+    SPREAD, COMPARE, EXCHANGE = range(100, 103)
 
 
 # A "q" is a count of something, from 0 to FLOW_POSITION. A "Q" may be any word.
@@ -48,6 +50,8 @@ Keys = dict[str, tuple[Natural, Natural]]  # by provider: its key, and the addre
 RESULTS: dict[int, Any] = {
     Call.PING: None,
     Call.STATUS: dict[str, Any],
+    Call.WAITS: list[dict[str, Any]],
+    Call.PEEK: list[dict[str, Any]],
     Call.REFETCH: None,
     Call.LEASE: tuple[Natural, Keys],
     Call.READ: None,
@@ -64,4 +68,7 @@ RESULTS: dict[int, Any] = {
     Call.RECRUIT: list[Joiner],
     Call.TUNNEL_OPEN: None,
     Call.TUNNEL_DATA: None,
+    Call.SPREAD: bool,
+    Call.COMPARE: dict[bytes, Natural] | None,
+    Call.EXCHANGE: list[Copy],
 }

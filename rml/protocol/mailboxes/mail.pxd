@@ -12,7 +12,7 @@ cdef object bisect_right
 
 @cython.final
 cdef class Origin:
-    cdef readonly object address, channel, label
+    cdef readonly object address, channel, label, group
     cdef readonly long lane
     cdef readonly Account account
 
@@ -41,6 +41,7 @@ cdef class Parcel:
 cdef class Entry:
     cdef public Origin origin
     cdef public long cost
+    cdef public double came
     cdef readonly long count, left, number
     cdef readonly bytes data
     cdef readonly Parcel parcel

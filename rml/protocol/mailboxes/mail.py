@@ -19,12 +19,12 @@ class Origin:
 
     def __init__(self, address: str, lane: int, account: Account, group: int = 0) -> None:
         self.address = address
-        self.lane = lane
+        self.lane, self.group = lane, group
         self.account = account
         self.channel, self.label = records.label(address, lane, group)
 
     def variant(self, account: Account, kind: int) -> "Origin":
-        other = Origin(self.address, self.lane, account)
+        other = Origin(self.address, self.lane, account, self.group)
         other.channel, other.label = self.channel | kind, self.label
         return other
 
@@ -96,6 +96,7 @@ class Entry:
         self.data = data
         self.cost = cost
         self.parcel = parcel
+        self.came = 0.0  # into its mailbox
         self.number = -1  # of its first message, while it is shown
         self._remains: Remains | None = None  # once some have been taken
 
@@ -126,6 +127,14 @@ class Entry:
             return [(0, 1)] if tag is None or tag == self.parcel.tag else []
         remains = Remains(self.count) if self._remains is None else self._remains
         return remains.runs(self.data, tag)
+
+    def messages(self) -> list[tuple[int, int]]:
+        """The tag and the size of each that is still here."""
+        if not self.left:
+            return []
+        if self.parcel is not None:
+            return [(self.parcel.tag, self.parcel.size)]
+        return (Remains(self.count) if self._remains is None else self._remains).messages(self.data)
 
     def compact(self) -> int:
         """Drops the bytes of the messages that are gone, and returns the credit that frees."""

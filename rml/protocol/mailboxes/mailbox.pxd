@@ -4,8 +4,9 @@ from rml.formats.batches cimport Batches
 from rml.protocol.mailboxes.arena cimport Arena, Piece
 from rml.protocol.mailboxes.credit cimport Account
 from rml.protocol.mailboxes.mail cimport Entry, Ledger, Origin, Parcel
+from rml.protocol.timers cimport Timers
 
-cdef long BATCH_OVERHEAD, GROUP, KEEP, LARGE, TAKEN, _COMPACTED_AT_ONCE, _REAP_AFTER
+cdef long BATCH_OVERHEAD, KEEP, LARGE, TAKEN, _COMPACTED_AT_ONCE, _REAP_AFTER
 cdef long _SHOWN_AT_ONCE
 cdef double STALL, _NEXT_TURN
 cdef _add(dict freed, Account account, long amount)
@@ -20,6 +21,7 @@ cdef class Mailbox:
     cdef public bint keep
     cdef public long clearings, landed
     cdef object _store, _waiting, _write
+    cdef Timers _timers
     cdef Arena _arena
     cdef Ledger _shown
     cdef dict _kept, _streamed, _announced

@@ -10,7 +10,7 @@ from rml import address, limits
 from rml.formats import records
 from rml.formats.batches import Batches
 from rml.formats.notes import Notice
-from rml.formats.records import GROUP, KEEP, LARGE, TAKEN
+from rml.formats.records import FLEETING, KEEP, LARGE, TAKEN
 from rml.formats.returns import Return
 from rml.limits import BATCH_OVERHEAD, STALL
 from rml.protocol.mailboxes import returns
@@ -41,7 +41,7 @@ class Mailbox:
         self.landed = 0  # bytes of large messages, since its search last looked
         self.detachments = 0
         self.clearings = 0  # purges under way whose mail no client may see
-        self._store = store
+        self._store, self._timers = store, store.timers
         # The reader's.
         self._write: Callable[[int, int, bytes, bytes], bool] | None = None
         self._arena: Arena | None = None
@@ -65,7 +65,7 @@ class Mailbox:
     def attach(self, reader: Reader, keep: bool) -> None:
         self.reader, self.keep = reader, keep
         self._write, self._arena = reader.show, reader.arena
-        self.streams = Streams(reader, self._store.timers)
+        self.streams = Streams(reader, self._timers)
         for account in list(self.accounts.values()):
             account.attend(True)
         self.show_waiting()
@@ -109,7 +109,7 @@ class Mailbox:
             if not isinstance(item, Entry):
                 continue
             entry = item
-            if entry.left and entry.origin.lane == GROUP:
+            if entry.left and entry.origin.lane in FLEETING:
                 entry.strike(0, entry.count)
                 dropped.append(entry)
             elif entry.left:
@@ -136,6 +136,7 @@ class Mailbox:
         )
         kept = [(number, entry) for number, entry in made if entry is not None]
         for _, entry in kept:
+            entry.came = self._timers.now
             self._held += entry.cost
             if entry.parcel is not None:
                 self._streamed[entry.parcel] = entry
@@ -161,6 +162,7 @@ class Mailbox:
         return self._held
 
     def deliver(self, entry: Entry) -> None:
+        entry.came = self._timers.now
         self._held += entry.cost
         self._unreaped += entry.cost
         self._count += entry.count
@@ -179,8 +181,8 @@ class Mailbox:
         if stream.all_here:
             return
         if stream not in self._announced or self._stalled(self._announced[stream]):
-            self._announced[stream] = self._store.timers.now
-            Alarm(self._store.timers, partial(self._check_match, stream)).within(STALL)
+            self._announced[stream] = self._timers.now
+            Alarm(self._timers, partial(self._check_match, stream)).within(STALL)
 
     def unmatched(self, stream: Parcel) -> bool:
         return stream in self._announced and not stream.matched
@@ -227,7 +229,7 @@ class Mailbox:
 
         if not self._shows_soon:
             self._shows_soon = True
-            Alarm(self._store.timers, show_more).within(_NEXT_TURN)
+            Alarm(self._timers, show_more).within(_NEXT_TURN)
 
     def _show(self, entry: Entry) -> bool:
         arena, origin, parcel = self._arena, entry.origin, entry.parcel
@@ -351,6 +353,21 @@ class Mailbox:
     def entries(self) -> list[Entry]:
         return self._shown.entries() + [each for each in self._waiting if isinstance(each, Entry)]
 
+    def untaken_calls(self) -> dict[str, list[int]]:
+        """The tags of those that the client has surely not seen, by their callers."""
+        self.reap()
+        sure = self.reader is None or self.reader.has_marked_all()
+        untaken: dict[str, list[int]] = {}
+        for entry in self.entries() if records.CALL in self.accounts else ():
+            if entry.origin.lane == records.CALL and (sure or entry.number < 0):
+                tags = untaken.setdefault(entry.origin.address, [])
+                tags += [message[0] for message in entry.messages()]
+        return untaken
+
+    def drop_calls(self, origin: Origin) -> None:
+        """Their caller waits for them no more."""
+        self._remove([entry for entry in self.entries() if entry.origin is origin], None)
+
     def purge(self, entries: list[Entry], tag: int | None, source: address.Pattern) -> int:
         """Of some of its `entries`. Gives the number of messages."""
         wanted: dict[Origin, bool] = {}
@@ -358,7 +375,8 @@ class Mailbox:
         for entry in entries:
             origin = entry.origin
             if origin not in wanted:
-                wanted[origin] = origin.lane != GROUP and address.matches(source, origin.address)
+                is_mail = origin.lane not in FLEETING
+                wanted[origin] = is_mail and address.matches(source, origin.address)
             if wanted[origin] and entry.matching(tag):
                 doomed.append(entry)
         return self._remove(doomed, tag)
@@ -418,8 +436,9 @@ class Mailbox:
         A client that waits to send may be swapping messages with one that does the same."""
         if self.reader is None:
             return False
-        if account is self.accounts.get(records.GROUP):
-            return self.reader.waits_for(records.GROUP)
+        for lane in FLEETING:
+            if account is self.accounts.get(lane):
+                return self.reader.waits_for(lane)
         return self.reader.waits_for(records.MAIL) or self.reader.waits_to_send()
 
     @property
@@ -433,7 +452,7 @@ class Mailbox:
         return any(map(self._stalled, [*waits, *(a.stalled_since for a in self.accounts.values())]))
 
     def _stalled(self, since: float | None) -> bool:
-        return since is not None and self._store.timers.now - since >= STALL
+        return since is not None and self._timers.now - since >= STALL
 
     def wanted(self, account: Account) -> None:
         self._stall_told = False

@@ -37,7 +37,7 @@ class Search:
 
     def note(self, sender: Sender) -> None:
         """It has to wait."""
-        if sender.origin.lane != records.GROUP:
+        if sender.origin.lane not in records.FLEETING:
             self.held_up[sender] = None
             self._look.within(limits.JAM_TIME)
             self.stored(sender)

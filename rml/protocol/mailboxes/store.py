@@ -10,7 +10,7 @@ from rml.protocol.timers import Timers
 
 log = logging.getLogger(__name__)
 
-RETURNED = records.NOTE + 1  # the account of mail that a client has handed back
+RETURNED = records.ANSWER + 1  # the account of mail that a client has handed back
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Store:
 
     def room(self, lane: int) -> tuple[Pool, int]:
         """Where a lane's room comes from, and how much of it one mailbox may have."""
-        if lane == records.MAIL:
+        if lane in (records.MAIL, records.CALL, records.ANSWER):
             return self.pool, self.bounds.mailbox
         if lane == RETURNED:
             return self.returns_pool, self.returns_pool.limit

@@ -36,7 +36,7 @@ def test_a_time_out_collects_nothing_and_the_requests_go_on(face, attach, nodes,
     requests = [client.irecv(1), client.irecv(2)]
     client.send(unique, 1, b"first")
     until(requests[0].test)
-    with pytest.raises(rml.Timeout, match=r"waited 0\.01 s for a matching message"):
+    with pytest.raises(rml.Timeout, match=r"waited 0\.01 s for a message"):
         face.wait_all(requests, timeout=0.01)
     assert client._engine.agenda.unfinished == 1
     client.send(unique, 2, b"second")

@@ -4,9 +4,20 @@ Each call is written here only: scripts/unasync.py makes `blocking` from this pa
 brackets are calls that a signal cannot rob of their result: see `waiter.Uninterrupted`.
 """
 
+from rml.client.faces.awaiting.calls import Call
 from rml.client.faces.awaiting.channel import Channel
 from rml.client.faces.awaiting.client import Client, Conduit, Region
 from rml.client.faces.awaiting.group import Group
 from rml.client.faces.awaiting.requests import Request, wait_all, wait_any
 
-__all__ = ["Channel", "Client", "Conduit", "Group", "Region", "Request", "wait_all", "wait_any"]
+__all__ = [
+    "Call",
+    "Channel",
+    "Client",
+    "Conduit",
+    "Group",
+    "Region",
+    "Request",
+    "wait_all",
+    "wait_any",
+]

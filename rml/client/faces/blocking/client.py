@@ -12,12 +12,14 @@ from rml.address import check_tag, pattern
 from rml.client.core import arguments
 from rml.client.core.hints import Data, Inspect, Readable, Seconds, Writable
 from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
-from rml.client.faces import calls, face
+from rml.client.faces import face, queries
+from rml.client.faces.blocking.calls import Answer, Call
 from rml.client.faces.blocking.channel import Channel
 from rml.client.faces.blocking.group import Group, enter
 from rml.client.faces.blocking.requests import Request
 from rml.client.faces.channel import connect
 from rml.client.faces.deadline import Deadline
+from rml.client.mail import services
 from rml.formats import objects
 from rml.formats.notes import Command
 from rml.ipc._native import Message
@@ -35,13 +37,13 @@ class _Outlet(face.BaseOutlet):
 
     def ping(self, node: str, timeout: Seconds = None) -> float:
         """A round trip between the two daemons, in seconds."""
-        trip = self._run[timeout, calls.ping, self._session, node, self._providers]
+        trip = self._run[timeout, queries.ping, self._session, node, self._providers]
         return RoundTrip(*trip).seconds
 
 
 class Conduit(_Outlet, face.BaseConduit):
     def flush(self, address: str | None = None, timeout: Seconds = None) -> None:
-        self._run[timeout, calls.flush, self._engine, address, [self.providers]]
+        self._run[timeout, queries.flush, self._engine, address, [self.providers]]
 
 
 class Region(face.BaseRegion):
@@ -61,7 +63,7 @@ class Region(face.BaseRegion):
 class Client(_Outlet, face.BaseClient):
     def flush(self, address: str | None = None, timeout: Seconds = None) -> None:
         """Returns when earlier messages and puts are on their nodes."""
-        self._run[timeout, calls.flush, self._engine, address, None]
+        self._run[timeout, queries.flush, self._engine, address, None]
 
     def recv(
         self,
@@ -121,16 +123,49 @@ class Client(_Outlet, face.BaseClient):
         self, name: str, tag: int | None = None, source: str | None = None, timeout: Seconds = None
     ) -> int:
         """Drops mail that waits on this node, and returns how many messages."""
-        return self._run[timeout, calls.purge, self._session, name, tag, source]
+        return self._run[timeout, queries.purge, self._session, name, tag, source]
+
+    def peek(self, name: str, timeout: Seconds = None) -> list[dict[str, Any]]:
+        """The oldest messages and calls that wait in a mailbox of any node. They stay there."""
+        return self._run[timeout, queries.peek, self._session, name]
+
+    def call(self, address: str, obj: object = None, timeout: Seconds = None) -> Any:
+        """Returns the answer. The call is served at most once."""
+        return (self._run[timeout, self._call, address, objects.encode(obj)]).obj()
+
+    def icall(self, address: str, obj: object = None) -> Request[Any]:
+        return self._hold[Answer, self, self._call, address, objects.encode(obj)]
+
+    def calls(self, timeout: Seconds = None) -> Iterator[Call]:
+        """The calls that others make to this client. The time-out is for each."""
+        arguments.seconds(timeout)
+        make, next_call = self._waiter.make, self._engine.receiver.next_call
+        return iter(lambda: make[Call, self, timeout, next_call], None)
+
+    def offer(self, service: str, info: object = None, timeout: Seconds = None) -> None:
+        """Lists this client under a name. Returns when `find` would see that on every node."""
+        self._run[timeout, services.offer, self._session, service, objects.encode(info)]
+
+    def withdraw(self, service: str, timeout: Seconds = None) -> None:
+        self._run[timeout, services.withdraw, self._session, service]
+
+    def find(self, service: str, at_least: int = 0, timeout: Seconds = None) -> dict[str, Any]:
+        """The info of each who offers it, by address, once there are `at_least`."""
+        return _decoded(self._run[timeout, services.find, self._session, service, at_least])
+
+    def services(self, timeout: Seconds = None) -> dict[str, dict[str, Any]]:
+        """What `find` would give for each."""
+        listed = self._run[timeout, self._session.ask, Command.SERVICES]
+        return {service: _decoded(listed[service]) for service in sorted(listed)}
 
     def conduit(
         self,
         provider: str | None = None,
-        include: calls.Names = None,
-        exclude: calls.Names = None,
+        include: queries.Names = None,
+        exclude: queries.Names = None,
         transport: str | None = None,
     ) -> Conduit:
-        chosen = calls.choose_providers(self._session, provider, include, exclude, transport)
+        chosen = queries.choose_providers(self._session, provider, include, exclude, transport)
         return Conduit(self, chosen)
 
     def channel(self, peer: str, timeout: Seconds = None, *, single_copy: bool = True) -> Channel:
@@ -166,7 +201,7 @@ class Client(_Outlet, face.BaseClient):
     def trace(self, node: str, provider: str | None = None, timeout: Seconds = None) -> RoundTrip:
         """As `ping`, with the path that it took."""
         chosen = self.conduit(provider).providers
-        return RoundTrip(*self._run[timeout, calls.ping, self._session, node, chosen])
+        return RoundTrip(*self._run[timeout, queries.ping, self._session, node, chosen])
 
     def nodes(self, timeout: Seconds = None) -> list[NodeInfo]:
         rows = self._run[timeout, self._session.ask, Command.NODES]
@@ -177,14 +212,22 @@ class Client(_Outlet, face.BaseClient):
         return list(self._session.providers)
 
     def status(self, node: str | None = None, timeout: Seconds = None) -> dict[str, Any]:
-        return self._run[timeout, calls.status, self._session, node]
+        return self._run[timeout, queries.status, self._session, node]
 
-    def watch(self, target: str, timeout: Seconds = None) -> None:
-        """Watches an address, a node or "*". Its first event is the present state."""
-        self._run[timeout, self._engine.events.watch, target]
+    def waits(self, node: str | None = None, timeout: Seconds = None) -> list[dict[str, Any]]:
+        """What the clients of a node have been waiting for, as `rml-cli waits --json` prints it."""
+        return self._run[timeout, queries.waits, self._session, node]
 
-    def unwatch(self, target: str, timeout: Seconds = None) -> None:
-        self._run[timeout, self._engine.events.unwatch, target]
+    def watch(
+        self, target: str | None = None, timeout: Seconds = None, *, service: str | None = None
+    ) -> None:
+        """Watches an address, a node, "*" or a service. The first events are the present state."""
+        self._run[timeout, self._engine.events.watch, target, service]
+
+    def unwatch(
+        self, target: str | None = None, timeout: Seconds = None, *, service: str | None = None
+    ) -> None:
+        self._run[timeout, self._engine.events.unwatch, target, service]
 
     def events(self, timeout: Seconds = None) -> Iterator[Event]:
         """The time-out is for each event."""
@@ -275,3 +318,7 @@ class Client(_Outlet, face.BaseClient):
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.close() if face.ends_well(error) else self.abort()
+
+
+def _decoded(offers: dict[str, bytes]) -> dict[str, Any]:
+    return {address: objects.decode(offers[address]) for address in sorted(offers)}

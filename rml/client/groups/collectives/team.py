@@ -6,7 +6,7 @@ from math import inf
 from typing import Any, NamedTuple, Protocol
 
 from rml import errors, limits
-from rml.client.core.operation import Operation
+from rml.client.core.operation import Operation, Subject
 from rml.client.core.session import Query
 from rml.client.groups.collectives import calls, moving
 from rml.client.groups.collectives.arithmetic import Copies
@@ -149,6 +149,9 @@ class Collective(Operation):
         absent = self._roll.result if self._roll is not None else None
         ranks = self.team.ranks
         return sorted([ranks[member] for member in absent or () if member in ranks])
+
+    def subject(self) -> Subject:
+        return calls.spell(self.call).partition("(")[0], None, None
 
     def awaited(self) -> str:
         text, ranks = f"the others in {calls.spell(self.call)}", self.missing()

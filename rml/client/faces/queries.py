@@ -1,9 +1,9 @@
-"""The calls that only ask the daemon something, or that span the parts of the engine."""
+"""The methods that only ask the daemon something, or that span the parts of the engine."""
 
 from collections.abc import Iterable
 
 from rml import address, errors
-from rml.client.core.operation import Operation, Steps, Task
+from rml.client.core.operation import Operation, Steps, Subject, Task
 from rml.client.core.session import Session
 from rml.client.engine import Engine
 from rml.client.mail.destination import Providers
@@ -18,6 +18,9 @@ class _Flush(Task):
     def __init__(self, engine: Engine, steps: Steps[None]) -> None:
         self._keepers = engine.sender, engine.transfers.failures, engine.channels
         super().__init__(engine.agenda, steps, "earlier mail to reach its nodes")
+
+    def subject(self) -> Subject:
+        return "flush", None, None
 
     def collect(self) -> None:
         if self.error is not None:
@@ -131,6 +134,14 @@ def ping(session: Session, node: str, providers: Providers) -> Operation:
 
 def status(session: Session, node: str | None) -> Operation:
     return session.ask(Command.STATUS, session.node if node is None else address.check_node(node))
+
+
+def waits(session: Session, node: str | None) -> Operation:
+    return session.ask(Command.WAITS, session.node if node is None else address.check_node(node))
+
+
+def peek(session: Session, name: str) -> Operation:
+    return session.ask(Command.PEEK, *address.split(name, session.node))
 
 
 def purge(session: Session, name: str, tag: int | None, source: str | None) -> Operation:

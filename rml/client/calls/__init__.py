@@ -1,0 +1,1 @@
+"""Calls from one client to another, and their answers."""

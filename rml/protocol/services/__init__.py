@@ -1,0 +1,1 @@
+"""The directory that every daemon has a copy of, and the services that are listed in it."""
