@@ -12,7 +12,17 @@ from rml import limits
 from rml.address import NOBODY
 from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
 from rml.client.faces import blocking, thread_wait
-from rml.client.faces.blocking import Call, Channel, Client, Conduit, Group, Region, Request
+from rml.client.faces.blocking import (
+    Call,
+    Channel,
+    Client,
+    Conduit,
+    Group,
+    Region,
+    Request,
+    Subscription,
+)
+from rml.client.topics.cursor import Publication
 from rml.errors import (
     AccessDenied,
     Cancelled,
@@ -58,10 +68,12 @@ __all__ = [
     "NodeInfo",
     "PeerLost",
     "ProviderInfo",
+    "Publication",
     "Region",
     "RemoteError",
     "Request",
     "RoundTrip",
+    "Subscription",
     "Timeout",
     "connect",
     "wait_all",

@@ -14,6 +14,7 @@ from rml.client.faces.awaiting import (
     Group,
     Region,
     Request,
+    Subscription,
     wait_all,
     wait_any,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "Group",
     "Region",
     "Request",
+    "Subscription",
     "connect",
     "wait_all",
     "wait_any",

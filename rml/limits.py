@@ -205,6 +205,25 @@ DIRECTORY = 64 * MIB  # all nodes' listings, as each daemon holds them
 LISTING_OVERHEAD = 512  # what each counts for beyond its info
 WAVES = 64  # of one node's changes, under way at once
 
+# Topics.
+TOPIC_LENGTH = 255  # bytes
+KNOWN_TOPICS = 4096  # that a client need not check again, nor a daemon match
+SUBSCRIPTIONS = 4096  # of one client
+NODE_SUBSCRIPTIONS = 16384
+LISTED_SUBSCRIPTIONS = 1000  # in a status
+SUBSCRIPTION_RING = 512 * KIB
+RETAINED = 4096  # topics on which one client retains a value
+RETAINED_BYTES = 32 * MIB  # of those values that are not large
+RETAINED_COPIES = 1 << 20  # of one node's, that another keeps for one pattern
+TOPIC_BATCH = 128 * KIB
+TOPIC_PIECE = 192 * KIB  # of a large value
+TOPIC_OVERHEAD = 512  # what a batch or a piece counts for beyond its size
+TOPIC_WINDOW = 4 * MIB  # under way from one publisher, and down one tree
+TOPIC_VALUES = 4096  # large ones that a daemon holds; each takes a descriptor
+TOPIC_TREES = 65536  # that pass through one node
+TOPIC_STALL = 0.1  # of the peer time-out, after which a silent node is taken out of a tree
+TOPIC_ARREARS = 64 * MIB  # of small messages, that are kept for such a node
+
 # Seeing who waits.
 LONG_WAIT = 0.05  # seconds, after which a client tells its daemon of a wait
 WAITS = 1024  # of one client, that its daemon knows

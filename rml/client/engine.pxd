@@ -33,12 +33,13 @@ cdef class Engine:
     cdef readonly Sources sources
     cdef readonly Channels channels
     cdef readonly object events, regions, transfers, groups, caller, board
+    cdef readonly object publisher, subscriptions
     cdef readonly dict handlers
     cdef public Operation last_flush
     cdef bint _in_step
     cdef NoteReader _notices
     cdef object _event_waiters
-    cdef dict _unanswered_watches, _unanswered_services
+    cdef dict _unanswered_watches, _unanswered_services, _awaited_feeds
 
     cpdef enter(self)
     cpdef admit(self)

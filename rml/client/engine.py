@@ -27,6 +27,8 @@ from rml.client.mail.sending import Outlet, Sender
 from rml.client.mail.sources import Sources
 from rml.client.regions.exposed import Regions
 from rml.client.regions.put_get import Transfers
+from rml.client.topics.publisher import Publisher
+from rml.client.topics.subscriptions import Subscriptions
 from rml.formats import notes
 from rml.formats.notes import Command, Notice
 from rml.ipc import segment
@@ -59,6 +61,9 @@ class Engine:
         self.sender.on_cut_off = self.groups.on_cut_off
         self.caller = Caller(session, self.sender, self.receiver)
         self.sender.on_calls_failed = self.caller.on_failed
+        self.publisher = Publisher(session, self.staging)
+        self.subscriptions = Subscriptions(session)
+        self._awaited_feeds = self.subscriptions.awaited
         self.board = Board(session)
         self.last_flush: Operation | None = None  # that of `close`
         self._in_step = False  # so an error that leaves it set has cut one short
@@ -225,6 +230,8 @@ class Engine:
         self.receiver.advance(len(self._event_waiters) + unanswered > 0)
         if self.receiver.answers.backlog.count or self.receiver.answers.slow.count:
             self.caller.drop_late_answers()
+        if self._awaited_feeds:
+            self.subscriptions.advance()
 
     def _read_notices(self, left: int) -> None:
         """Only those that are here now: each piece of a stream calls for another, to its end."""
@@ -315,6 +322,7 @@ class Engine:
             lane.clear()
         self.receiver.takings.clear()
         self.regions.clear()
+        self.subscriptions.clear()
         self.session.segment.detach(self.receiver.takings.loans.values())
 
     def forked(self) -> None:
@@ -353,4 +361,5 @@ def _handlers(engine: Engine) -> dict[int, Callable[..., None]]:
         Notice.SAID: engine.channels.on_said,
         Notice.ASKED: engine.channels.on_asked,
         Notice.ENDED: engine.channels.on_ended,
+        Notice.PUBLISHED: engine.publisher.on_window,
     }

@@ -22,7 +22,12 @@ async def drain(node: Node, progress: Progress, timeout: float) -> None:
     office = node.office
     progress.stir()
     office.refuse_all()
-    await _until(lambda: all(flow.settled for flow in office.flows.values()), timeout)
+    await _until(
+        lambda: node.topics.settled() and all(flow.settled for flow in office.flows.values()),
+        timeout,
+    )
+    if not node.topics.settled():
+        log.warning("stopping with published messages that have not reached all their nodes")
     progress.stir()
     office.abandon_all(DeliveryError("this daemon stopped before they could be delivered"))
     await _until(node.network.quiet, limits.LINK_FAREWELL)

@@ -1,4 +1,8 @@
 from array import array
+from collections.abc import Mapping
+from typing import TypeVar
+
+_Audience = TypeVar("_Audience")
 
 class Batches:
     """For compiled callers only."""
@@ -13,6 +17,10 @@ class Batches:
 def tags(batch: bytes) -> array[int]: ...
 def split(batch: bytes) -> list[bytes]: ...
 def after_gap(batch: bytes, missed: int) -> bytes: ...
+def publications(batch: bytes) -> int: ...
+def by_audience(
+    records: bytes, heading: bytes, audiences: Mapping[bytes, _Audience]
+) -> tuple[bytes, list[tuple[bytes, int, _Audience, bool]]]: ...
 
 class Remains:
     """Which of a batch's messages are still wanted. They keep the places that they began with."""

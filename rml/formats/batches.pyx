@@ -7,6 +7,9 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 
 from array import array
 
+from rml import limits
+from rml.formats import topics
+
 cdef struct Record:
     uint32_t size
     uint32_t channel
@@ -14,6 +17,10 @@ cdef struct Record:
 
 cdef enum:
     HERE, GONE, CUT_OUT
+
+cdef uint64_t TOPIC = topics.TOPIC, RETAINED = topics.RETAINED
+cdef Py_ssize_t EAGER_LIMIT = limits.EAGER_LIMIT, TOPIC_BATCH = limits.TOPIC_BATCH
+cdef Py_ssize_t TOPIC_LENGTH = limits.TOPIC_LENGTH
 
 
 cdef inline Py_ssize_t read(bytes batch, Py_ssize_t start, Record *record) except -1:
@@ -85,6 +92,59 @@ def after_gap(bytes batch not None, uint32_t missed):
         memcpy(<char *>marked + start, &record, sizeof(record))
         start = end
     return bytes(marked)
+
+
+def publications(bytes batch not None):
+    """How many messages a topic's batch holds."""
+    cdef Record record
+    cdef Py_ssize_t start = 0, end, count = 0
+    while start < len(batch):
+        end = read(batch, start, &record)
+        if record.size > TOPIC_LENGTH if record.tag == TOPIC else not start:
+            raise ValueError("a batch has no proper topic")
+        count += record.tag != TOPIC
+        start = end
+    return count
+
+
+def by_audience(bytes records not None, bytes heading not None, audiences):
+    """Cuts what a client has published into batches, all of whose messages have one audience.
+
+    `heading` is the record of the topic that holds, and `audiences` maps such records. Gives the
+    heading that holds afterwards, and each batch with its count, its audience, and whether it is
+    retained. A retained message is a batch by itself."""
+    cdef Record record
+    cdef Py_ssize_t start = 0, end, first = 0, last = 0, count = 0
+    cdef bytes its_heading = b""
+    cdef list batches = []
+    audience = its_audience = audiences[heading] if heading else None
+    cdef bint same = True
+    while start < len(records):
+        end = read(records, start, &record)
+        if record.tag == TOPIC:
+            if record.size > TOPIC_LENGTH:
+                raise ValueError("it named a topic that is too long")
+            heading = records[start:end]
+            audience = audiences[heading]
+            same = audience == its_audience
+        elif not heading or record.size > EAGER_LIMIT or record.tag > RETAINED:
+            raise ValueError("it published a message that it may not")
+        else:
+            if count and (
+                not same or record.tag == RETAINED or len(its_heading) + end - first > TOPIC_BATCH
+            ):
+                batches.append((its_heading + records[first:last], count, its_audience, False))
+                count = 0
+            if record.tag == RETAINED:
+                batches.append((heading + records[start:end], 1, audience, True))
+            else:
+                if not count:
+                    first, its_heading, its_audience, same = start, heading, audience, True
+                count, last = count + 1, end
+        start = end
+    if count:
+        batches.append((its_heading + records[first:last], count, its_audience, False))
+    return heading, batches
 
 
 @cython.final

@@ -15,6 +15,7 @@ from rml.protocol.flows.inflow import Inflow
 from rml.protocol.flows.outflow import Outflow
 from rml.protocol.links.calls import LAYOUTS, RESULTS, Call
 from rml.protocol.links.conversation import Conversation
+from rml.protocol.links.publications import PUBLISH_FIELDS, Numbers
 from rml.protocol.regions.owner import Regions
 from rml.protocol.shapes import Failure, Natural, decoder, fields_of
 
@@ -44,6 +45,9 @@ TO_OUTFLOW: Handlers = {
 FIELDS: dict[int, tuple[Any, ...]] = {
     Call.SEEK: (Natural, list[Natural] | None),
     Call.REFUSED: (Failure, Natural, list[Natural]),
+    Call.PUBLISH: PUBLISH_FIELDS,
+    Call.MARK: (bytes, Natural, Numbers, list[Natural]),
+    Call.REACHED: (bytes, Natural),
 }
 _COUNTS = {
     call: [at for at, letter in enumerate(layout.format[1:]) if letter == "q"]
@@ -60,7 +64,11 @@ class Dispatcher:
         self.handlers = handlers
         self._node = node
         self._regions = regions
-        fields = FIELDS | {call: (*fields_of(each).values(),) for call, each in handlers.items()}
+        fields = FIELDS | {
+            call: (*fields_of(each).values(),)
+            for call, each in handlers.items()
+            if call not in FIELDS
+        }
         self._decoders: dict[int, Callable[[Bytes], Sequence[Any]]] = {
             **{call: decoder(*types) for call, types in fields.items()},
             **{call: layout.unpack for call, layout in LAYOUTS.items()},

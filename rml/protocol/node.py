@@ -27,6 +27,7 @@ from rml.protocol.regions.owner import Regions
 from rml.protocol.services.directory import Directory
 from rml.protocol.services.services import Services
 from rml.protocol.timers import Alarm, Timers
+from rml.protocol.topics.topics import Topics
 from rml.protocol.tunnels import Tunnels
 from rml.protocol.watches import Watches
 
@@ -51,6 +52,7 @@ class Node:
         self.waits = Waits(network.name, self.mailboxes)
         self.directory = Directory(network)
         self.services = Services(self.directory)
+        self.topics = Topics(network, self.directory, bounds)
         self.groups = Groups(network, self.office.flows)
         self.channels = Channels(network, self.watches)
         self.tunnels = Tunnels(network)
@@ -83,6 +85,7 @@ class Node:
             Call.TUNNEL_CLOSE: self.tunnels.closed,
             **group_handlers(self.groups, self.rendezvous),
             **self.directory.handlers,
+            **self.topics.handlers,
             Call.KNOCK: self.channels.knock,
             Call.INTRODUCED: self.channels.introduced,
             Call.SAID: self.channels.said,
@@ -102,6 +105,7 @@ class Node:
             self.groups.node_changed(name)
             self.channels.node_changed(name)
             self.directory.node_changed(name)
+            self.topics.node_changed(name)
             self._greeting.within(network.peer_timeout / 10)
 
     def _greet_parent(self) -> None:

@@ -34,10 +34,11 @@ VALUES = {  # by the name of the argument
     "numbers": [[], [1], [1, 1]],
     "providers": [None, None, None, [], ["tcp"], ["none"]],
     "respond": [1],
-    **dict.fromkeys(("after_mail", "more", "mismatch"), (False, True)),
+    **dict.fromkeys(("after_mail", "more", "mismatch", "retain"), (False, True)),
     "keys": [[], [[None, None, None]], [[1, "a", "x"]]],
     **dict.fromkeys(("why", "call", "what"), ("so",)),
     "service": ["s", "t", "no name"],
+    "topic": ["t", "t*", ""],
     "info": [b"", b"\xc1"],
     "at_least": SIZES,
     "rank": [None, 0],
@@ -59,10 +60,11 @@ VALUES = {  # by the name of the argument
     **dict.fromkeys(("note", "words"), (b"",)),
     "tally": [[0, 0, 0], [1, 2**64 - 1, 9]],
 }
+WITH_A_DESCRIPTOR = Command.EXPOSE, Command.HAND_BACK, Command.SUBSCRIBE, Command.FETCH
 METHODS = {
     command: list(inspect.signature(method).parameters)[1:]
     for command, method in HANDLERS.items()
-    if command not in (Command.EXPOSE, Command.HAND_BACK)  # they need a descriptor
+    if command not in WITH_A_DESCRIPTOR
 } | {
     Command.BEGIN: ["number", "tag", "size"],
     Command.PIECE: ["number", "offset", "size"],

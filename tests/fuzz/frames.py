@@ -65,6 +65,7 @@ class _Forger:
         if kind is dict:
             return {"rma": self.value(parts[1])} if parts else {}
         options = {str: _TEXTS, bytes: self.keys, bool: [False, True], Literal: parts}
+        options[memoryview] = [b"", bytes(8)]
         options[float] = [0.0, 0.1, -1.0, 1e300, float("nan")]
         return choose.of(options.get(kind, [None]) if kind != "odd" else [-1, 0.5, {}])
 
@@ -208,6 +209,7 @@ class _Stage:
             "subscribers": node.watches._by_name,
             "meetings": node.rendezvous._meetings or node.rendezvous.lobby._rooms,
             "groups": node.groups._groups or node.groups.successions._open,
+            "topics": node.topics._forks or node.topics._room.used,
             "leases": node.regions._leases or node.initiator.leases,
             "registrations": self.target.carriers[0].registrations,
         }

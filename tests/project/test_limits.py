@@ -25,6 +25,9 @@ RELATIONS = [
     "(CHANNEL_CHECKS + 2) * CHANNEL_CHECK < 1",
     # A note holds any offer or wait, and a call the whole directory.
     "max(OFFER_INFO, 12 * WAIT_TEXT) < NOTE_SIZE and 2 * DIRECTORY < CALL_SIZE",
+    # A batch holds any small message, a frame any batch or piece, and a ring two batches.
+    "EAGER_LIMIT + TOPIC_LENGTH + 64 <= TOPIC_BATCH <= TOPIC_PIECE < SUBSCRIPTION_RING // 2",
+    "TOPIC_PIECE + TOPIC_LENGTH * (TOPIC_LENGTH // 2 + 32) < FRAME_PAYLOAD < TOPIC_WINDOW // 4",
     # A job fits into a cluster.
     "max(SEED_HOSTS, LOCAL_DAEMONS) <= HOSTS <= min(MAX_MEMBERS, HOST_MENTIONS)",
     "NAME_LENGTH + len('[]:65535') < ADDRESS_FILE_SIZE",

@@ -11,11 +11,12 @@ from .groups import Groups
 from .mail import Mail
 from .regions import Regions
 from .regrouping import Regroups, storm
+from .topics import Topics
 from .watches import Watches
 
 logging.getLogger("rml").addHandler(logging.NullHandler())
 chosen = [int(seed) for seed in sys.argv[1:]] or membership.seeds()
-for scenario in (Mail, Regions, Watches, Groups, Regroups):
+for scenario in (Mail, Regions, Watches, Groups, Regroups, Topics):
     for seed in chosen:
         scenario(seed).play()
     print(f"{scenario.__name__}: {len(chosen)} seeds passed")

@@ -83,6 +83,7 @@ class _OnALoop:
             | module.Channel
             | module.Request
             | module.Conduit
+            | module.Subscription
             | AsyncIterator
         )
         lives_on_loop = lives_on_loop, self.also_driven

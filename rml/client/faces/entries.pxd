@@ -3,6 +3,7 @@ cimport cython
 from rml.client.channels.line cimport Line
 from rml.client.faces.waiter cimport BaseWaiter
 from rml.client.mail.sending cimport Outlet
+from rml.client.topics.subscriptions cimport Feed
 
 
 cdef class Sending:
@@ -25,3 +26,9 @@ cdef class SendingOn:
 cdef class ReceivingOn:
     cdef BaseWaiter _waiter
     cdef Line _line
+
+
+@cython.final
+cdef class Hearing:
+    cdef BaseWaiter _waiter
+    cdef Feed _feed

@@ -4,6 +4,7 @@ from rml.client.channels.line import Line
 from rml.client.core.hints import Data, Seconds
 from rml.client.faces.waiter import BaseWaiter
 from rml.client.mail.sending import Outlet
+from rml.client.topics.subscriptions import Feed
 
 class WithSend:
     _waiter: BaseWaiter
@@ -24,3 +25,7 @@ class SendingOn:
 class ReceivingOn:
     def __init__(self, waiter: BaseWaiter, line: Line) -> None: ...
     def __getitem__(self, arguments: tuple[Any, ...]) -> Any: ...
+
+class Hearing:
+    def __init__(self, waiter: BaseWaiter, feed: Feed) -> None: ...
+    def __getitem__(self, timeout: Seconds) -> Any: ...

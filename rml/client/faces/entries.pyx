@@ -101,3 +101,14 @@ cdef class ReceivingOn:
             <object>PyTuple_GetItem(given, 2),
             <object>PyTuple_GetItem(given, 3),
         )
+
+
+@cython.final
+cdef class Hearing:
+    """And for a subscription's `recv`."""
+
+    def __init__(self, BaseWaiter waiter not None, Feed feed not None):
+        self._waiter, self._feed = waiter, feed
+
+    def __getitem__(self, timeout):
+        return self._waiter.hear(self._feed, timeout)

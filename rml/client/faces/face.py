@@ -1,6 +1,7 @@
 """What the blocking and the async clients have in common: all that never waits.
 
-A client that is dropped ends. So its requests, conduits, regions and groups each hold it.
+A client that is dropped ends. So its requests, conduits, regions, groups and subscriptions
+each hold it.
 """
 
 import atexit
@@ -10,11 +11,12 @@ from typing import Any
 
 from rml.client.core.operation import Operation
 from rml.client.faces import last_words
-from rml.client.faces.entries import Receiving, WithSend
+from rml.client.faces.entries import Hearing, Receiving, WithSend
 from rml.client.faces.request import Holder
 from rml.client.faces.waiter import BaseWaiter
 from rml.client.mail.destination import Providers
 from rml.client.regions.exposed import Exposed
+from rml.client.topics.subscriptions import Feed
 from rml.formats import records
 from rml.ipc._native import Message
 
@@ -59,12 +61,13 @@ class BaseOutlet(WithSend):
 
 
 class BaseClient(BaseOutlet):
-    __slots__ = "_answers", "_call", "_irecv", "_receive"
+    __slots__ = "_answers", "_call", "_irecv", "_publish", "_receive"
 
     def __init__(self, waiter: BaseWaiter) -> None:
         super().__init__(waiter, None)
         self._receive, self._irecv = Receiving(waiter), waiter.irecv
         self._call = self._engine.caller.call
+        self._publish = self._engine.publisher.publish
         self._answers = WithSend(waiter, self._engine.sender.outlet(None, records.ANSWER))
         self.node = self._session.node
         self.name = self._session.name
@@ -128,6 +131,35 @@ class BaseCall:
 
     def obj(self, into: object = None) -> Any:
         return self._message.obj(into)
+
+
+class BaseSubscription:
+    """The messages of a topic, or of all that begin alike. One that is dropped ends."""
+
+    __slots__ = "__dict__", "__weakref__", "_hear"
+
+    def __init__(self, client: BaseClient, feed: Feed) -> None:
+        self.topic, self.keep = feed.pattern, feed.keep
+        self._client, self._waiter, self._feed = client, client._waiter, feed
+        self._hear = Hearing(self._waiter, feed)
+        self._ended = False
+        self._unsubscribe = client._engine.subscriptions.unsubscribe
+
+    def _end_if_dropped(self) -> None:
+        """Not in `__init__`: an interrupt has that repeated, and the first try is dropped."""
+        weakref.finalize(self, self._waiter.soon, self._unsubscribe, self._feed).atexit = False
+
+    def __repr__(self) -> str:
+        return f"<rml subscription to {self.topic!r}{', closed' if self.closed else ''}>"
+
+    @property
+    def closed(self) -> bool:
+        return self._ended or self._client.closed
+
+    def _end(self) -> Operation | None:
+        """What to wait for; None if it has ended already."""
+        ended, self._ended = self.closed, True
+        return None if ended else self._waiter.call[self._unsubscribe, self._feed]
 
 
 class BaseConduit(BaseOutlet):

@@ -17,6 +17,7 @@ from rml.client.core.operation import Operation
 from rml.client.faces import queries
 from rml.client.faces.waiter import BaseWaiter, Choice, Shown, Uninterrupted, hide, show
 from rml.client.mail.sending import Outlet
+from rml.client.topics.subscriptions import Feed
 
 Action = Callable[[], None]
 Start = Callable[..., Operation]
@@ -108,6 +109,9 @@ class Waiter(BaseWaiter):
         self, tag: object, source: object, into: object, copy: bool, timeout: Seconds
     ) -> Any:
         return self._receive(tag, source, into, copy, timeout)
+
+    def hear(self, feed: Feed, timeout: Seconds) -> Any:
+        return self._run(timeout, _next_of, feed)
 
     def send_on(self, line: Line, tag: object, data: object, timeout: Seconds) -> Any:
         return self._run(timeout, line.isend, tag, data)
@@ -236,6 +240,10 @@ class Waiter(BaseWaiter):
             chances = self.last_chances(operation, seconds)
             while (query := self.within(next, chances, None)) is not None:
                 await _sleep([self], [operation, query], limits.GRACE)
+
+
+def _next_of(feed: Feed) -> Operation:
+    return feed.next()
 
 
 def _nothing() -> None:

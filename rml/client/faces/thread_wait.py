@@ -18,6 +18,7 @@ from rml.client.faces import queries, sleeping
 from rml.client.faces.sleeping import Sleeper
 from rml.client.faces.waiter import BaseWaiter, Choice, Shown, Uninterrupted, hide, show
 from rml.client.mail.sending import Outlet
+from rml.client.topics.subscriptions import Feed
 from rml.formats import records
 from rml.formats.notes import Command
 
@@ -105,6 +106,16 @@ class Waiter(BaseWaiter):
                 received = self._see_through(self.engine.post(receive), seconds)
             receive.lane.reuse(receive)
             return received
+        finally:
+            self.leave()
+
+    def hear(self, feed: Feed, timeout: Seconds) -> Any:
+        seconds = self.checks.seconds(timeout)
+        self.engine.enter()
+        try:
+            self.engine.admit()
+            taken = feed.take()
+            return self._see_through(feed.next(), seconds) if taken is None else taken
         finally:
             self.leave()
 

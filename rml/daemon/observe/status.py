@@ -54,6 +54,7 @@ def report(node: Node, sessions: Sessions) -> dict[str, Any]:
             "outbound": flows.totals.queued,
         },
         "regions": node.regions.summary(),
+        "topics": node.topics.summary(),
         "counters": {
             "messages_sent": flows.totals.messages_sent,
             "messages_delivered": store.messages_delivered,

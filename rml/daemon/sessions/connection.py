@@ -45,7 +45,7 @@ class Connection:
 
     def map(self, inode: int, size: int, what: str) -> memoryview:
         """The memory whose descriptor the client has sent before its request."""
-        descriptor = self._take_descriptor(inode)
+        descriptor = self.take_descriptor(inode)
         try:
             return segment.view_of(segment.map_sealed(descriptor, max(size, 1)))[:size]
         except OSError as error:
@@ -55,7 +55,7 @@ class Connection:
 
     def take_socket(self, inode: int) -> socket.socket:
         """Likewise."""
-        descriptor = self._take_descriptor(inode)
+        descriptor = self.take_descriptor(inode)
         try:
             taken = socket.socket(fileno=descriptor)
         except OSError:
@@ -64,7 +64,7 @@ class Connection:
         taken.setblocking(False)
         return taken
 
-    def _take_descriptor(self, inode: int) -> int:
+    def take_descriptor(self, inode: int) -> int:
         """One whose request never came is passed over."""
         for _ in range(_MOST_DESCRIPTORS):
             if not self._descriptors:

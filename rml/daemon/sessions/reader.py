@@ -9,7 +9,7 @@ from rml.formats.extents import whole_pages
 from rml.formats.notes import Notice
 from rml.formats.records import TAKEN
 from rml.ipc import segment
-from rml.ipc._native import Mapping
+from rml.ipc._native import Bell, Mapping
 from rml.ipc.notes import NoteWriter
 from rml.ipc.segment import HUNGRY, RUN
 from rml.limits import NOTICES
@@ -123,6 +123,9 @@ class Reader:
     def set_stopping(self) -> None:
         self._words[segment.STOPPING] = True
         self.ring()  # which is also a memory fence
+
+    def bell(self) -> Bell:
+        return self._segment.peer_bell
 
     def ring(self) -> None:
         self._segment.peer_bell.ring()

@@ -14,8 +14,8 @@ from rml import address, errors, limits
 from rml.address import EVERY_NODE, OWN_WATCH
 from rml.daemon.sessions.connection import Connection
 from rml.daemon.sessions.reader import Reader
-from rml.daemon.sessions.service_requests import ServiceRequests
 from rml.daemon.sessions.staging import Staging
+from rml.daemon.sessions.topic_requests import TopicRequests
 from rml.formats import records, returns
 from rml.formats.notes import Command, Notice
 from rml.protocol.flows.table import FlowKey
@@ -31,7 +31,7 @@ Providers = list[str] | None
 _LANES = records.MAIL, *records.FLEETING
 
 
-class Requests(ServiceRequests):
+class Requests(TopicRequests):
     def __init__(
         self,
         node: Node,
@@ -79,6 +79,7 @@ class Requests(ServiceRequests):
         self.leave_groups(why)
         self.end_channels(why)
         self.end_services(self.said_goodbye)
+        self.end_topics()
         self._node.waits.client_went(self._name)
         self._routes.clear()
         self._watches.clear()
@@ -307,6 +308,13 @@ HANDLERS: dict[Command, Callable[..., None]] = {
     Command.SERVICES: Requests.do_services,
     Command.WATCH_SERVICE: Requests.do_watch_service,
     Command.UNWATCH_SERVICE: Requests.do_unwatch_service,
+    Command.PUBLISHER: Requests.do_publisher,
+    Command.RESERVE: Requests.do_reserve,
+    Command.UNRESERVE: Requests.do_unreserve,
+    Command.VALUE: Requests.do_value,
+    Command.SUBSCRIBE: Requests.do_subscribe,
+    Command.UNSUBSCRIBE: Requests.do_unsubscribe,
+    Command.FETCH: Requests.do_fetch,
     Command.EXPOSE: Requests.do_expose,
     Command.WITHDRAW: Requests.do_withdraw,
     Command.ABANDON: Requests.do_abandon,

@@ -8,6 +8,7 @@ from rml.protocol.flows.route cimport Route
 from rml.protocol.mailboxes.mailbox cimport Mailbox
 
 cdef long FRAME_PAYLOAD, NOTE_SIZE, _DRAINS_OF_A_RING, _STREAMING
+cdef object PUBLISHING
 cdef dict _LARGE
 
 
@@ -22,7 +23,7 @@ cdef class Session:
     cdef object _take_batches, _pending
     cdef NoteReader _notes
     cdef LargeMessages _large
-    cdef dict _routes
+    cdef dict _routes, _unshown
 
     @cython.locals(route=Route, count=long, data=bytes)
     cdef _drain(self)

@@ -18,6 +18,7 @@ from rml.daemon.sessions.large import LargeMessages
 from rml.daemon.sessions.reader import Reader
 from rml.daemon.sessions.requests import Requests
 from rml.daemon.sessions.staging import Staging
+from rml.formats.topics import PUBLISHING
 from rml.ipc import segment
 from rml.ipc._native import Mapping
 from rml.ipc.notes import NoteReader
@@ -67,6 +68,7 @@ class Session:
         self._requests = Requests(node, self.reader, self._connection, staging, clock)
         self._large = LargeMessages(self.reader, staging, self._requests.locate, node.timers)
         self._routes = self.reader.routes
+        self._unshown = self._requests.unshown
         node.mailboxes.attach(self.mailbox, self.reader, keep)
         progress.add(connected.fileno(), self._read_socket)
         progress.heat(self._source)
@@ -91,6 +93,9 @@ class Session:
                 self._segment.own_bell.seen ^= 1 << 63  # so that it looks rung, after the others
             if self.reader.more:
                 self.mailbox.show_waiting()
+            if self._unshown:
+                for subscription in list(self._unshown):
+                    subscription.show()
             if self.reader.notices.backlog:
                 self.reader.notices.flush()
         except Exception as error:
@@ -99,8 +104,11 @@ class Session:
     def _drain(self) -> None:
         for number, count, data in self._take_batches():
             if number:
-                route = self._routes[number]
-                route.send(count, data)
+                if number == PUBLISHING and self._requests.publisher is not None:
+                    self._requests.publisher.take(data)
+                else:
+                    route = self._routes[number]
+                    route.send(count, data)
                 if count > _STREAMING and len(data) < FRAME_PAYLOAD // 2:
                     self._progress.expect_more(self._pending)
             elif (note := self._notes.feed(data)) is not None:

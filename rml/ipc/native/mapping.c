@@ -12,14 +12,17 @@ typedef struct {
     PyObject_HEAD
     char *start;
     Py_ssize_t size;
+    int read_only;
 } Mapping;
 
 static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    int fd;
+    int fd, read_only = 0;
     Py_ssize_t size;
-    if (!PyArg_ParseTuple(args, "in", &fd, &size))
+    if (!PyArg_ParseTuple(args, "in|p", &fd, &size, &read_only))
         return NULL;
-    char *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    /* Before Linux 6.7 a file that is sealed against writing has no shared mappings at all. */
+    char *start = read_only ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0)
+                            : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (start == MAP_FAILED)
         return PyErr_SetFromErrno(PyExc_OSError);
     Mapping *self = (Mapping *)PyType_GenericAlloc(type, 0);
@@ -31,6 +34,7 @@ static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
     madvise(start, size, MADV_DONTDUMP);
     self->start = start;
     self->size = size;
+    self->read_only = read_only;
     return (PyObject *)self;
 }
 
@@ -40,7 +44,7 @@ static void mapping_dealloc(Mapping *self) {
 }
 
 static int mapping_get_buffer(Mapping *self, Py_buffer *view, int flags) {
-    return PyBuffer_FillInfo(view, (PyObject *)self, self->start, self->size, 0, flags);
+    return PyBuffer_FillInfo(view, (PyObject *)self, self->start, self->size, self->read_only, flags);
 }
 
 static PyObject *mapping_discard(Mapping *self, PyObject *args) {

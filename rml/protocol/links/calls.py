@@ -25,6 +25,7 @@ class Call(IntEnum):
     KNOCK, INTRODUCED, SAID, CHECK, ENDED = range(80, 85)
     URGE, CANVASS, VOTE, STRUCK, SUPERSEDED, LOOK, WAITING, RECRUIT, RECRUITED = range(90, 99)
     SPREAD, COMPARE, EXCHANGE = range(100, 103)
+    PLANT, FELL, PUBLISH, MARK, REACHED, BROKEN = range(110, 116)
 
 
 # A "q" is a count of something, from 0 to FLOW_POSITION. A "Q" may be any word.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rml.protocol.shapes import Natural
 
-SERVICE = 0  # a kind of listing
+SERVICE, TOPIC = range(2)  # the kinds of listing
 
 
 class Key(NamedTuple):

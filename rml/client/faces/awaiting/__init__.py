@@ -9,6 +9,7 @@ from rml.client.faces.awaiting.channel import Channel
 from rml.client.faces.awaiting.client import Client, Conduit, Region
 from rml.client.faces.awaiting.group import Group
 from rml.client.faces.awaiting.requests import Request, wait_all, wait_any
+from rml.client.faces.awaiting.topics import Subscription
 
 __all__ = [
     "Call",
@@ -18,6 +19,7 @@ __all__ = [
     "Group",
     "Region",
     "Request",
+    "Subscription",
     "wait_all",
     "wait_any",
 ]

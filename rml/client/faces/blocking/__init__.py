@@ -5,6 +5,7 @@ from rml.client.faces.blocking.channel import Channel
 from rml.client.faces.blocking.client import Client, Conduit, Region
 from rml.client.faces.blocking.group import Group
 from rml.client.faces.blocking.requests import Request, wait_all, wait_any
+from rml.client.faces.blocking.topics import Subscription
 
 __all__ = [
     "Call",
@@ -14,6 +15,7 @@ __all__ = [
     "Group",
     "Region",
     "Request",
+    "Subscription",
     "wait_all",
     "wait_any",
 ]

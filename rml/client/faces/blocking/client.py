@@ -17,6 +17,7 @@ from rml.client.faces.blocking.calls import Answer, Call
 from rml.client.faces.blocking.channel import Channel
 from rml.client.faces.blocking.group import Group, enter
 from rml.client.faces.blocking.requests import Request
+from rml.client.faces.blocking.topics import Subscription
 from rml.client.faces.channel import connect
 from rml.client.faces.deadline import Deadline
 from rml.client.mail import services
@@ -157,6 +158,24 @@ class Client(_Outlet, face.BaseClient):
         """What `find` would give for each."""
         listed = self._run[timeout, self._session.ask, Command.SERVICES]
         return {service: _decoded(listed[service]) for service in sorted(listed)}
+
+    def publish(
+        self, topic: str, data: Data, retain: bool = False, timeout: Seconds = None
+    ) -> None:
+        """To every subscriber, and with `retain` to later ones. Returns once the daemon has it."""
+        self._run[timeout, self._publish, topic, data, retain]
+
+    def publish_obj(
+        self, topic: str, obj: object, retain: bool = False, timeout: Seconds = None
+    ) -> None:
+        self._run[timeout, self._publish, topic, objects.encode(obj), retain]
+
+    def subscribe(self, topic: str, keep: int = 1000, timeout: Seconds = None) -> Subscription:
+        """Whatever is published after it has returned reaches it. `topic` may end in `*`."""
+        subscribe = self._engine.subscriptions.subscribe
+        made = self._waiter.make[Subscription, self, timeout, subscribe, topic, keep]
+        made._end_if_dropped()
+        return made
 
     def conduit(
         self,

@@ -1,0 +1,1 @@
+"""Publishing to topics, and subscribing to them."""

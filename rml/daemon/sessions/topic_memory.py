@@ -1,0 +1,64 @@
+"""The memory that a daemon shares with its clients for topics."""
+
+import os
+import socket
+import weakref
+
+from rml import errors
+from rml.formats import topics
+from rml.ipc import handshake, values
+from rml.ipc._native import Bell, Ring
+from rml.protocol.topics.subscriptions import Subscription
+
+
+class SharedValue:
+    """It owns its descriptor. Clients that have been given that keep the memory alive."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._close = weakref.finalize(self, os.close, descriptor)
+        self._view = memoryview(b"")  # only its origin reads it
+
+    @classmethod
+    def adopt(cls, descriptor: int, size: int) -> "SharedValue":
+        value = cls(descriptor)
+        try:
+            value._view = values.view(descriptor, size)
+        except OSError as error:
+            value.close()
+            raise errors.Error(f"the daemon cannot map the value: {error.strerror}") from None
+        except BaseException:
+            value.close()
+            raise
+        return value
+
+    def append(self, piece: memoryview) -> None:
+        while piece:
+            piece = piece[os.write(self._descriptor, piece) :]
+
+    def freeze(self) -> None:
+        values.freeze(self._descriptor)
+
+    def part(self, start: int, end: int) -> memoryview:
+        return self._view[start:end]
+
+    def hand_over(self, hatch: socket.socket) -> None:
+        socket.send_fds(hatch, [handshake.DESCRIPTOR], [self._descriptor])
+
+    def close(self) -> None:
+        self._view = memoryview(b"")
+        self._close()
+
+
+class Subscriber:
+    """One subscription's ring and words. The daemon only writes to them."""
+
+    def __init__(
+        self, name: str, memory: memoryview, bell: Bell, unshown: dict[Subscription, None]
+    ) -> None:
+        self.name, self.unshown = name, unshown
+        self.words = memory[: topics.RING_START].cast("Q")
+        self.write = Ring(memory[topics.RING_START :], bell).write
+
+    def blank(self) -> SharedValue:
+        return SharedValue(values.create())
