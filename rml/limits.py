@@ -208,6 +208,7 @@ WAVES = 64  # of one node's changes, under way at once
 # Topics.
 TOPIC_LENGTH = 255  # bytes
 KNOWN_TOPICS = 4096  # that a client need not check again, nor a daemon match
+KNOWN_PUBLISHERS = 64  # of one tree, likewise
 SUBSCRIPTIONS = 4096  # of one client
 NODE_SUBSCRIPTIONS = 16384
 LISTED_SUBSCRIPTIONS = 1000  # in a status

@@ -43,9 +43,8 @@ def matches(pattern: str, text: str) -> bool:
 
 def patterns_of(text: str) -> list[str]:
     """All that match it, from the broadest to itself."""
-    return [text[:end] + "*" for end in range(len(text) + 1 - text.endswith("*"))] + (
-        [] if text.endswith("*") else [text]
-    )
+    broader = len(text) - 1 if text.endswith("*") else len(text) + 1
+    return [*[text[:end] + "*" for end in range(broader)], text]
 
 
 def topic_of(batch: bytes) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from rml import errors, limits
 from rml.client.core.arguments import Buffer, Checks
-from rml.client.core.operation import Operation, Subject
+from rml.client.core.operation import Operation, Subject, unattached
 from rml.client.core.session import Session
 from rml.client.core.staging import Staging
 from rml.formats import records, topics
@@ -147,7 +147,7 @@ class Publisher:
                 if not self._try(first):
                     return
             except errors.Error as error:
-                first.fail(type(error)(*error.args))
+                first.fail(unattached(error))
 
     def _try(self, publish: Publish) -> bool:
         """True if it has left the queue."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from rml import errors, limits
 from rml.client.core import arguments
-from rml.client.core.operation import Operation, Steps, Subject, Task, outcome
+from rml.client.core.operation import Operation, Steps, Subject, Task, outcome, unattached
 from rml.client.core.session import Session
 from rml.client.topics.cursor import Cursor, Publication
 from rml.formats import topics
@@ -116,7 +116,7 @@ class Feed:
             try:
                 taken = self.take()
             except errors.Error as error:
-                waiter.fail(errors.Error(*error.args))
+                waiter.fail(unattached(error))
                 continue
             if taken is None:
                 return

@@ -3,6 +3,8 @@
 import os
 import socket
 import weakref
+from collections.abc import Callable
+from functools import partial
 
 from rml import errors
 from rml.formats import topics
@@ -17,13 +19,14 @@ class SharedValue:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._close = weakref.finalize(self, os.close, descriptor)
-        self._view = memoryview(b"")  # only its origin reads it
+        self.view = memoryview(b"")
+        self.append: Callable[[memoryview], int] = partial(os.write, descriptor)
 
     @classmethod
     def adopt(cls, descriptor: int, size: int) -> "SharedValue":
         value = cls(descriptor)
         try:
-            value._view = values.view(descriptor, size)
+            value.view = values.view(descriptor, size)
         except OSError as error:
             value.close()
             raise errors.Error(f"the daemon cannot map the value: {error.strerror}") from None
@@ -32,21 +35,14 @@ class SharedValue:
             raise
         return value
 
-    def append(self, piece: memoryview) -> None:
-        while piece:
-            piece = piece[os.write(self._descriptor, piece) :]
-
     def freeze(self) -> None:
         values.freeze(self._descriptor)
-
-    def part(self, start: int, end: int) -> memoryview:
-        return self._view[start:end]
 
     def hand_over(self, hatch: socket.socket) -> None:
         socket.send_fds(hatch, [handshake.DESCRIPTOR], [self._descriptor])
 
     def close(self) -> None:
-        self._view = memoryview(b"")
+        self.view = memoryview(b"")
         self._close()
 
 

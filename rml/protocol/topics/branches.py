@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 from rml import address
 from rml.formats import batches, topics
 from rml.fragment.frame import MalformedFrame
-from rml.limits import FLOW_POSITION, KIB, TOPIC_BATCH, TOPIC_WINDOW
+from rml.limits import FLOW_POSITION, KIB, KNOWN_PUBLISHERS, TOPIC_BATCH, TOPIC_WINDOW
 from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
 from rml.protocol.links.network import Network
@@ -31,13 +31,22 @@ class Branch:
     ) -> None:
         self.parent, self.origin, self.ident = parent, origin, ident
         self.taps: dict[str, Tap] = {}  # by pattern
-        self.source = self.address = ""  # of the latest publisher, checked
+        self._addresses: dict[str, str] = {}  # of publishers whose names have been checked
         self.fork = Fork(table.network, table.forks, tree, self.moved, self.break_off)
         self._table = table
         self._reported = 0
         self._reporting = Alarm(table.network.timers, self._report)
         table[tree] = self
         parent.parties[self] = self.fell
+
+    def address_of(self, name: str) -> str:
+        if name not in self._addresses:
+            if not address.is_name(name):
+                raise MalformedFrame("a publisher has no proper name")
+            if len(self._addresses) >= KNOWN_PUBLISHERS:
+                self._addresses.clear()
+            self._addresses[name] = f"{self.origin}/{name}"
+        return self._addresses[name]
 
     def moved(self) -> None:
         if self.fork.reached - self._reported >= _REPORT_BYTES:
@@ -99,10 +108,7 @@ class Branches(dict[bytes, Branch]):
         if offset + len(piece) > size or size > FLOW_POSITION or (size and not piece):
             raise MalformedFrame("a piece lies outside its value")
         _check_numbers(numbers)
-        if source != branch.source or not source:
-            if not address.is_name(source):
-                raise MalformedFrame("a publisher has no proper name")
-            branch.source, branch.address = source, f"{branch.origin}/{source}"
+        publisher = branch.address_of(source)
         fields = tree, stamp, source, numbers, retain, batch, size, offset, piece
         branch.fork.send(_PUBLISH, fields, len(batch) + len(piece))
         topic = topics.topic_of(batch) if retain else ""
@@ -113,7 +119,7 @@ class Branches(dict[bytes, Branch]):
             if tap is not None and tap.wants(stamp, number, retain):
                 takers[tap] = number
         if takers:
-            item = Item(branch.address, batch, count, retain, size)
+            item = Item(publisher, batch, count, retain, size)
             item.stamp, item.topic = stamp, topic
             if size:
                 self.assemblies.add((branch.ident, stamp), item, offset, piece, takers)
@@ -210,7 +216,9 @@ class Assemblies:
     def _fill(self, identity: Identity, item: Item, piece: memoryview) -> None:
         assert item.value is not None
         try:
-            item.value.append(piece)
+            rest = piece
+            while rest:
+                rest = rest[item.value.append(rest) :]
             if item.filled + len(piece) == item.size:
                 item.value.freeze()
                 self._whole[identity] = item

@@ -115,7 +115,7 @@ class Cohort:
             if item.kept is not None:
                 fork.send(Call.MARK, (fork.tree, item.stamp, item.numbers, item.kept), 0)
             else:
-                piece = b"" if item.value is None else item.value.part(start, end)
+                piece = b"" if item.value is None else item.value.view[start:end]
                 name = item.source.partition("/")[2]
                 head = fork.tree, item.stamp, name, item.numbers, item.retain, item.batch
                 fork.send(_PUBLISH, (*head, item.size, start, piece), len(item.batch) + end - start)
