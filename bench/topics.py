@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import repeat
-from operator import attrgetter
 
 import rml
 from bench.exchange import sustain
@@ -40,14 +39,10 @@ def _publish(send: Send, barrier: Barrier, seconds: float) -> Figures:
     return {RATE: rate * SUBSCRIBERS, "count": total}
 
 
-def _read(messages: Iterator[bytes], barrier: Barrier) -> int:
+def _pause(data: bytes, barrier: Barrier) -> bool:
+    """False at the end."""
     barrier()
-    for count, data in enumerate(messages):
-        if data != DATA:
-            barrier()
-            if data == END:
-                return count
-    raise RuntimeError("the messages have ended")
+    return data != END
 
 
 def _run(publisher: Callable[[Barrier], Figures], subscriber: Callable[[Barrier], int]) -> Figures:
@@ -64,7 +59,11 @@ def over_rml(sockets: list[str], topic: str, seconds: float) -> Figures:
 
     def subscriber(barrier: Barrier) -> int:
         with rml.connect(socket=sockets[1]) as client, client.subscribe(topic, ROUND) as messages:
-            return _read(map(attrgetter("data"), messages), barrier)
+            barrier()
+            for count, message in enumerate(messages):
+                if message.data != DATA and not _pause(message.data, barrier):
+                    return count
+        raise RuntimeError("the subscription has ended")
 
     return _run(publisher, subscriber)
 
@@ -91,7 +90,11 @@ def over_zmq(endpoint: str, seconds: float) -> Figures:
         with opened(zmq.SUB) as socket:
             socket.subscribe(b"")
             socket.connect(endpoint)
-            return _read(iter(socket.recv, None), barrier)
+            barrier()
+            for count, data in enumerate(iter(socket.recv, None)):
+                if data != DATA and not _pause(data, barrier):
+                    return count
+        raise RuntimeError("the socket has ended")
 
     return _run(publisher, subscriber)
 

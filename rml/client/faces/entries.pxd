@@ -3,6 +3,7 @@ cimport cython
 from rml.client.channels.line cimport Line
 from rml.client.faces.waiter cimport BaseWaiter
 from rml.client.mail.sending cimport Outlet
+from rml.client.topics.publisher cimport Publisher
 from rml.client.topics.subscriptions cimport Feed
 
 
@@ -32,3 +33,10 @@ cdef class ReceivingOn:
 cdef class Hearing:
     cdef BaseWaiter _waiter
     cdef Feed _feed
+    cdef object _owner
+
+
+@cython.final
+cdef class Publishing:
+    cdef BaseWaiter _waiter
+    cdef Publisher _publisher

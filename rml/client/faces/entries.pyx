@@ -7,6 +7,8 @@ On the stable ABI, Cython's own would pack those into a tuple and a dictionary f
 cimport cython
 from cpython.object cimport PyObject
 
+from rml.errors import Closed
+
 cdef extern from "Python.h":
     ctypedef struct PyMethodDef:
         const char *ml_name
@@ -105,10 +107,37 @@ cdef class ReceivingOn:
 
 @cython.final
 cdef class Hearing:
-    """And for a subscription's `recv`."""
+    """And for a subscription's `recv`. It is also a blocking subscription's iterator."""
 
-    def __init__(self, BaseWaiter waiter not None, Feed feed not None):
+    def __init__(self, BaseWaiter waiter not None, Feed feed not None, owner):
         self._waiter, self._feed = waiter, feed
+        self._owner = owner  # which would end the subscription if it were dropped
 
     def __getitem__(self, timeout):
         return self._waiter.hear(self._feed, timeout)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        try:
+            return self._waiter.hear(self._feed, None)
+        except Closed:
+            if self._feed.unsubscribed:
+                raise StopIteration from None
+            raise
+
+
+@cython.final
+cdef class Publishing:
+    def __init__(self, BaseWaiter waiter not None, Publisher publisher not None):
+        self._waiter, self._publisher = waiter, publisher
+
+    def __getitem__(self, given):
+        return self._waiter.publish(
+            self._publisher,
+            <object>PyTuple_GetItem(given, 0),
+            <object>PyTuple_GetItem(given, 1),
+            <object>PyTuple_GetItem(given, 2),
+            <object>PyTuple_GetItem(given, 3),
+        )

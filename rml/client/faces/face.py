@@ -7,15 +7,17 @@ each hold it.
 import atexit
 import os
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 from rml.client.core.operation import Operation
 from rml.client.faces import last_words
-from rml.client.faces.entries import Hearing, Receiving, WithSend
+from rml.client.faces.entries import Hearing, Publishing, Receiving, WithSend
 from rml.client.faces.request import Holder
 from rml.client.faces.waiter import BaseWaiter
 from rml.client.mail.destination import Providers
 from rml.client.regions.exposed import Exposed
+from rml.client.topics.cursor import Publication
 from rml.client.topics.subscriptions import Feed
 from rml.formats import records
 from rml.ipc._native import Message
@@ -67,7 +69,7 @@ class BaseClient(BaseOutlet):
         super().__init__(waiter, None)
         self._receive, self._irecv = Receiving(waiter), waiter.irecv
         self._call = self._engine.caller.call
-        self._publish = self._engine.publisher.publish
+        self._publish = Publishing(waiter, self._engine.publisher)
         self._answers = WithSend(waiter, self._engine.sender.outlet(None, records.ANSWER))
         self.node = self._session.node
         self.name = self._session.name
@@ -141,8 +143,7 @@ class BaseSubscription:
     def __init__(self, client: BaseClient, feed: Feed) -> None:
         self.topic, self.keep = feed.pattern, feed.keep
         self._client, self._waiter, self._feed = client, client._waiter, feed
-        self._hear = Hearing(self._waiter, feed)
-        self._ended = False
+        self._hear = Hearing(self._waiter, feed, None)
         self._unsubscribe = client._engine.subscriptions.unsubscribe
 
     def _end_if_dropped(self) -> None:
@@ -152,14 +153,17 @@ class BaseSubscription:
     def __repr__(self) -> str:
         return f"<rml subscription to {self.topic!r}{', closed' if self.closed else ''}>"
 
+    def __iter__(self) -> Iterator[Publication]:
+        """It ends when the subscription is closed."""
+        return Hearing(self._waiter, self._feed, self)
+
     @property
     def closed(self) -> bool:
-        return self._ended or self._client.closed
+        return self._feed.unsubscribed or self._client.closed
 
     def _end(self) -> Operation | None:
         """What to wait for; None if it has ended already."""
-        ended, self._ended = self.closed, True
-        return None if ended else self._waiter.call[self._unsubscribe, self._feed]
+        return None if self.closed else self._waiter.call[self._unsubscribe, self._feed]
 
 
 class BaseConduit(BaseOutlet):

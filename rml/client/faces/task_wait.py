@@ -17,6 +17,7 @@ from rml.client.core.operation import Operation
 from rml.client.faces import queries
 from rml.client.faces.waiter import BaseWaiter, Choice, Shown, Uninterrupted, hide, show
 from rml.client.mail.sending import Outlet
+from rml.client.topics.publisher import Publisher
 from rml.client.topics.subscriptions import Feed
 
 Action = Callable[[], None]
@@ -109,6 +110,11 @@ class Waiter(BaseWaiter):
         self, tag: object, source: object, into: object, copy: bool, timeout: Seconds
     ) -> Any:
         return self._receive(tag, source, into, copy, timeout)
+
+    def publish(
+        self, publisher: Publisher, topic: object, data: object, retain: object, timeout: Seconds
+    ) -> Any:
+        return self._run(timeout, _publish, publisher, topic, data, retain)
 
     def hear(self, feed: Feed, timeout: Seconds) -> Any:
         return self._run(timeout, _next_of, feed)
@@ -240,6 +246,10 @@ class Waiter(BaseWaiter):
             chances = self.last_chances(operation, seconds)
             while (query := self.within(next, chances, None)) is not None:
                 await _sleep([self], [operation, query], limits.GRACE)
+
+
+def _publish(publisher: Publisher, topic: object, data: object, retain: object) -> Operation:
+    return publisher.publish(topic, data, retain)
 
 
 def _next_of(feed: Feed) -> Operation:

@@ -9,6 +9,7 @@ from rml.client.faces.waiter cimport BaseWaiter, Choice
 from rml.client.mail.lane cimport Receive
 from rml.client.mail.route cimport Send
 from rml.client.mail.sending cimport Outlet
+from rml.client.topics.publisher cimport Publisher
 from rml.client.topics.subscriptions cimport Feed
 
 cdef double _LONGEST_SLEEP, _SHARED_SLEEP, LONG_WAIT
@@ -31,6 +32,7 @@ cdef class Waiter(BaseWaiter):
     cdef _rearm(self)
     cdef send(self, Outlet outlet, to, tag, data, timeout)
     cdef receive(self, tag, source, into, bint copy, timeout)
+    cdef publish(self, Publisher publisher, topic, data, retain, timeout)
     cdef hear(self, Feed feed, timeout)
     cdef send_on(self, Line line, tag, data, timeout)
     cdef receive_on(self, Line line, tag, into, bint copy, timeout)

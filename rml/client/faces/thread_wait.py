@@ -18,6 +18,7 @@ from rml.client.faces import queries, sleeping
 from rml.client.faces.sleeping import Sleeper
 from rml.client.faces.waiter import BaseWaiter, Choice, Shown, Uninterrupted, hide, show
 from rml.client.mail.sending import Outlet
+from rml.client.topics.publisher import Publisher
 from rml.client.topics.subscriptions import Feed
 from rml.formats import records
 from rml.formats.notes import Command
@@ -106,6 +107,19 @@ class Waiter(BaseWaiter):
                 received = self._see_through(self.engine.post(receive), seconds)
             receive.lane.reuse(receive)
             return received
+        finally:
+            self.leave()
+
+    def publish(
+        self, publisher: Publisher, topic: object, data: object, retain: object, timeout: Seconds
+    ) -> Any:
+        seconds = self.checks.seconds(timeout)
+        self.engine.enter()
+        try:
+            self.engine.admit()
+            publish = publisher.publish(topic, data, retain)
+            if not publish.finished or publish.error is not None:
+                self._see_through(publish, seconds)
         finally:
             self.leave()
 

@@ -10,6 +10,7 @@ from rml.client.faces.request cimport Holder
 from rml.client.mail.lane cimport Receive
 from rml.client.mail.route cimport Send
 from rml.client.mail.sending cimport Outlet
+from rml.client.topics.publisher cimport Publisher
 from rml.client.topics.subscriptions cimport Feed
 
 cdef int _ADVANCES
@@ -31,6 +32,7 @@ cdef class BaseWaiter:
     cdef leave(self)
     cdef send(self, Outlet outlet, to, tag, data, timeout)
     cdef receive(self, tag, source, into, bint copy, timeout)
+    cdef publish(self, Publisher publisher, topic, data, retain, timeout)
     cdef hear(self, Feed feed, timeout)
     cdef send_on(self, Line line, tag, data, timeout)
     cdef receive_on(self, Line line, tag, into, bint copy, timeout)

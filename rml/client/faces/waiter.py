@@ -21,6 +21,7 @@ from rml.client.faces.request import Holder
 from rml.client.mail.events import NextEvent
 from rml.client.mail.lane import Receive
 from rml.client.mail.sending import Outlet
+from rml.client.topics.publisher import Publisher
 from rml.client.topics.subscriptions import Feed
 from rml.formats.notes import Command
 from rml.ipc.segment import MORE
@@ -66,6 +67,11 @@ class BaseWaiter:
 
     def receive(
         self, tag: object, source: object, into: object, copy: bool, timeout: Seconds
+    ) -> Any:
+        raise NotImplementedError
+
+    def publish(
+        self, publisher: Publisher, topic: object, data: object, retain: object, timeout: Seconds
     ) -> Any:
         raise NotImplementedError
 

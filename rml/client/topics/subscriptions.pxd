@@ -11,6 +11,7 @@ cdef class Feed:
     cdef readonly object number, keep
     cdef readonly Cursor cursor
     cdef readonly dict waiters
+    cdef public bint unsubscribed
     cdef Session _session
     cdef dict _awaited
     cdef object _hatch

@@ -59,6 +59,7 @@ class Feed:
     ) -> None:
         self.number, self.pattern, self.keep = number, pattern, keep
         self.cursor: Cursor | None = None  # while it is open
+        self.unsubscribed = False  # as opposed to having ended with its client
         self.waiters: dict[Operation, None] = {}
         self._session = session
         self._awaited = awaited
@@ -207,7 +208,7 @@ class Subscriptions:
 
     def subscribe(self, topic: object, keep: object) -> Operation:
         pattern = topics.check(topic, True)
-        most = arguments.integer(keep, "keep", 1)
+        most = arguments.integer(keep, "keep", 1, limits.FLOW_POSITION)
         if len(self._feeds) >= limits.SUBSCRIPTIONS:
             raise errors.Error(_TOO_MANY)
         feed = Feed(self._session, self.awaited, next(self._numbers), pattern, most)
@@ -228,6 +229,7 @@ class Subscriptions:
         if feed not in self._feeds:
             return None
         del self._feeds[feed]
+        feed.unsubscribed = True
         feed.close()
         return self._session.ask(Command.UNSUBSCRIBE, feed.number)
 

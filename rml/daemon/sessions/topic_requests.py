@@ -73,7 +73,7 @@ class TopicRequests(ServiceRequests):
     ) -> None:
         memory = self._connection.map(inode, topics.SUBSCRIPTION_SIZE, "the subscription")
         full = len(self._subscriptions) >= limits.SUBSCRIPTIONS
-        if full or number in self._subscriptions or not keep:
+        if full or number in self._subscriptions or not 0 < keep <= limits.FLOW_POSITION:
             raise ValueError("it made a subscription that it may not")
         subscriber = Subscriber(self._name, memory, self._reader.bell(), self.unshown)
         self._subscriptions[number] = self._topics.subscribe(

@@ -19,7 +19,7 @@ class Audiences:
         self._network, self._origin = network, origin
         self._wants: dict[str, dict[str, Want]] = {}  # by node, and then by pattern
 
-    def listed(self, pattern: str, address: str, ticket: bytes | None, fate: str) -> None:
+    def listed(self, pattern: str, address: str, ticket: bytes | None) -> None:
         node = address.partition("/")[0]
         if node == self._network.name or not topics.is_pattern(pattern):
             return

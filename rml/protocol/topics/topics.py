@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import count, islice
+from math import inf
 from typing import Any
 
 from rml import address, errors, limits
@@ -14,6 +15,7 @@ from rml.protocol.links.network import Network
 from rml.protocol.links.publications import Claim, Seat
 from rml.protocol.mailboxes.store import Bounds
 from rml.protocol.services.directory import Directory, Done
+from rml.protocol.timers import nothing
 from rml.protocol.topics.audiences import Audiences
 from rml.protocol.topics.branches import Branch, Branches
 from rml.protocol.topics.forks import Forks
@@ -34,7 +36,9 @@ class Topics:
         self._subscriptions: dict[Subscription, Interest] = {}
         self._tickets = count(1)
         self._origins: dict[str, tuple[bytes, dict[Interest, None]]] = {}  # its ident, who taps it
-        directory.listeners[TOPIC] = self._audiences.listed
+        self._joined_at = inf
+        self._has_asked = False  # whether the directory is current
+        directory.listeners[TOPIC] = self._listed
         self.handlers: dict[int, Callable[..., None]] = {
             Call.PLANT: self.plant,
             Call.FELL: self.fell,
@@ -48,8 +52,15 @@ class Topics:
 
     def add_publisher(self, name: str, tell: Callable[[int], None]) -> Publisher:
         publisher = Publisher(self._origin, f"{self._network.name}/{name}", tell)
-        self._directory.when_current(publisher.open)
+        if self._is_new():
+            self._directory.when_current(publisher.open)
+        else:  # a parent that is silent now need not hold it up
+            publisher.open()
         return publisher
+
+    def _is_new(self) -> bool:
+        """Later its neighbours have told it all, or have been lost and replaced."""
+        return self._network.timers.now < self._joined_at + 2 * self._network.peer_timeout
 
     def remove_publisher(self, publisher: Publisher) -> None:
         publisher.end()
@@ -156,7 +167,15 @@ class Topics:
         if fork is not None and conversation in fork.edges:
             fork.broken(culprit)
 
+    def _listed(self, pattern: str, address: str, ticket: bytes | None, fate: str) -> None:
+        self._audiences.listed(pattern, address, ticket)
+        if not self._has_asked and self._is_new():  # now, so that the first publisher need not
+            self._has_asked = True
+            self._directory.when_current(nothing)
+
     def node_changed(self, node: str) -> None:
+        if node != self._network.name and self._network.state(node) in ALIVE:
+            self._joined_at = min(self._joined_at, self._network.timers.now)
         self._audiences.node_changed(node)
         self._origin_changed(node)
 

@@ -181,12 +181,12 @@ class Client(_Outlet, face.BaseClient):
         self, topic: str, data: Data, retain: bool = False, timeout: Seconds = None
     ) -> None:
         """To every subscriber, and with `retain` to later ones. Returns once the daemon has it."""
-        await self._run[timeout, self._publish, topic, data, retain]
+        await self._publish[topic, data, retain, timeout]
 
     async def publish_obj(
         self, topic: str, obj: object, retain: bool = False, timeout: Seconds = None
     ) -> None:
-        await self._run[timeout, self._publish, topic, objects.encode(obj), retain]
+        await self._publish[topic, objects.encode(obj), retain, timeout]
 
     @opens  # async only
     async def subscribe(

@@ -3,7 +3,7 @@
 # mypy: warn-return-any=False
 
 import contextlib
-from typing import Self
+from typing import NoReturn, Self
 
 from rml import errors
 from rml.client.core.hints import Seconds
@@ -24,14 +24,17 @@ class Subscription(face.BaseSubscription):
 
     aclose = close  # async only
 
-    def __aiter__(self) -> Self:
+    def __iter__(self) -> NoReturn:  # async only
+        raise TypeError("this is an async client's: write `async for`")
+
+    def __aiter__(self) -> Self:  # async only
         return self
 
     async def __anext__(self) -> Publication:
         try:
             return await self._hear[None]
         except errors.Closed:
-            if self._ended:
+            if self._feed.unsubscribed:
                 raise StopAsyncIteration from None
             raise
 

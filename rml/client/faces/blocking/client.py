@@ -163,12 +163,12 @@ class Client(_Outlet, face.BaseClient):
         self, topic: str, data: Data, retain: bool = False, timeout: Seconds = None
     ) -> None:
         """To every subscriber, and with `retain` to later ones. Returns once the daemon has it."""
-        self._run[timeout, self._publish, topic, data, retain]
+        self._publish[topic, data, retain, timeout]
 
     def publish_obj(
         self, topic: str, obj: object, retain: bool = False, timeout: Seconds = None
     ) -> None:
-        self._run[timeout, self._publish, topic, objects.encode(obj), retain]
+        self._publish[topic, objects.encode(obj), retain, timeout]
 
     def subscribe(self, topic: str, keep: int = 1000, timeout: Seconds = None) -> Subscription:
         """Whatever is published after it has returned reaches it. `topic` may end in `*`."""

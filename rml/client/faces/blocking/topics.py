@@ -22,14 +22,11 @@ class Subscription(face.BaseSubscription):
             with contextlib.suppress(errors.Closed, errors.DaemonUnavailable):  # it has ended too
                 self._waiter.result[ending, timeout]
 
-    def __iter__(self) -> Self:
-        return self
-
     def __next__(self) -> Publication:
         try:
             return self._hear[None]
         except errors.Closed:
-            if self._ended:
+            if self._feed.unsubscribed:
                 raise StopIteration from None
             raise
 
