@@ -14,9 +14,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 class Allocator:
     def __init__(self, node: Node) -> None:
         self._flows, self._store = node.office.flows, node.mailboxes.store
+        self._topics = node.topics.room
         self._libc = ctypes.CDLL(None)
         self._trimmed_at = 0.0
-        self._trimmed_after = (0, 0, 0)
+        self._trimmed_after = (0, 0, 0, 0)
 
     def tune(self) -> None:
         """Call it once started: what exists by then is never collected."""
@@ -31,7 +32,8 @@ class Allocator:
     def give_back(self) -> None:
         """Returns free memory to the system, if mail has moved since the last time."""
         store, now = self._store, time.monotonic()
-        work = (self._flows.totals.messages_sent, store.messages_delivered, store.pool.used)
+        sent = self._flows.totals.messages_sent
+        work = sent, store.messages_delivered, store.pool.used, self._topics.used
         if work != self._trimmed_after and now - self._trimmed_at > _TRIM_INTERVAL:
             self._trimmed_after, self._trimmed_at = work, now
             gc.collect()

@@ -2,22 +2,22 @@
 
 import fcntl
 import os
+from functools import partial
 
 from rml.ipc import _native, segment
 
-_ADD_SEALS, _GET_SEALS, _ALL_SEALS = 1033, 1034, 15  # the kernel's; not every Python names them
+# The kernel's; not every Python names them. Those seals forbid shrinking, growing and writing.
+_ADD_SEALS, _GET_SEALS, _SEALS = 1033, 1034, 14
 
-
-def create() -> int:
-    return _native.memory_file("rml:value")
+create = partial(_native.memory_file, "rml:value")  # a client must run no bytecode here
 
 
 def freeze(descriptor: int) -> None:
     """From now on nobody can change it, so that no subscriber has to trust another."""
-    fcntl.fcntl(descriptor, _ADD_SEALS, _ALL_SEALS)
+    fcntl.fcntl(descriptor, _ADD_SEALS, _SEALS)
 
 
 def view(descriptor: int, size: int) -> memoryview:
-    if ~fcntl.fcntl(descriptor, _GET_SEALS) & _ALL_SEALS or os.fstat(descriptor).st_size != size:
+    if ~fcntl.fcntl(descriptor, _GET_SEALS) & _SEALS or os.fstat(descriptor).st_size != size:
         raise ValueError("a value is not sealed, or not of its size")
     return segment.view_of(_native.Mapping(descriptor, size, True))

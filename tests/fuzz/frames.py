@@ -209,7 +209,7 @@ class _Stage:
             "subscribers": node.watches._by_name,
             "meetings": node.rendezvous._meetings or node.rendezvous.lobby._rooms,
             "groups": node.groups._groups or node.groups.successions._open,
-            "topics": node.topics._forks or node.topics._room.used,
+            "topics": node.topics._forks or node.topics.room.used,
             "leases": node.regions._leases or node.initiator.leases,
             "registrations": self.target.carriers[0].registrations,
         }

@@ -165,7 +165,7 @@ def test_a_message_costs_the_busiest_daemon_no_more_in_a_larger_cluster(size):
 
 
 SEEDS = [
-    pytest.param(seed, marks=lengthy if seed > 4 else [pytest.mark.slow] * (seed > 0))
+    pytest.param(seed, marks=lengthy if seed > 2 else [pytest.mark.slow] * (seed > 0))
     for seed in range(int(os.environ.get("RML_SEEDS", 60)))
 ]
 

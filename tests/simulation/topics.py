@@ -232,7 +232,7 @@ class Topics(Scenario):
     def holdings(self, host):
         topics = host.node.topics
         return {
-            "room": topics._room.used or topics._room.backlogs or topics._origin.orphaned,
+            "room": topics.room.used or topics.room.backlogs or topics._origin.orphaned,
             "trees": topics._forks or topics._branches,
             "audiences": topics._origin.audiences,
             "conversations in use": host.conversations_in_use(),

@@ -118,14 +118,13 @@ class Branches(dict[bytes, Branch]):
             tap, number = branch.taps.get(pattern), numbers.get(pattern)
             if tap is not None and tap.wants(stamp, number, retain):
                 takers[tap] = number
-        if takers:
-            item = Item(publisher, batch, count, retain, size)
-            item.stamp, item.topic = stamp, topic
-            if size:
-                self.assemblies.add((branch.ident, stamp), item, offset, piece, takers)
-            else:
-                _give(item, takers)
-                self._room.trim()
+        item = Item(publisher, batch, count, retain, size)
+        item.stamp, item.topic = stamp, topic
+        if size:
+            self.assemblies.add((branch.ident, stamp), tree, item, offset, piece, takers)
+        elif takers:
+            _give(item, takers)
+            self._room.trim()
         branch.moved()
 
     def mark(
@@ -168,30 +167,35 @@ class Assemblies:
         self._network, self._room = network, room
         self._partial: dict[Identity, Item] = {}
         self._whole: WeakValueDictionary[Identity, Item] = WeakValueDictionary()
+        # The latest to bring each. An earlier one may finish first, and serve fewer patterns.
+        self._trees: dict[Identity, bytes] = {}
         self._moving: set[Identity] = set()  # since the last sweep
         self._sweeping = Alarm(network.timers, self._sweep)
 
     def add(
         self,
         identity: Identity,
+        tree: bytes,
         described: Item,
         offset: int,
         piece: memoryview,
         takers: dict[Tap, int | None],
     ) -> None:
-        if not offset and identity not in self._partial:
+        if takers and not offset and identity not in self._partial:
             self._begin(identity, described, takers)
         item = self._partial.get(identity)
         if item is not None:
             if item.size != described.size:
                 raise MalformedFrame("a value has changed its size")
             self._moving.add(identity)
+            self._trees[identity] = max(tree, self._trees.get(identity, tree))
             if offset == item.filled:
                 self._fill(identity, item, piece)
         if offset + len(piece) == described.size:
             whole = item is not None and item.filled == item.size
             _give(item if item is not None and whole else stand_in_for(described), takers)
-            self._end(identity)
+            if self._trees.get(identity) == tree:
+                self._end(identity)
 
     def _begin(self, identity: Identity, item: Item, takers: dict[Tap, int | None]) -> None:
         room, known = self._room, self._whole.get(identity)
@@ -230,6 +234,7 @@ class Assemblies:
 
     def _end(self, identity: Identity) -> None:
         self._moving.discard(identity)
+        self._trees.pop(identity, None)
         if identity in self._partial:
             self._room.release(self._partial.pop(identity), MOVING)
 

@@ -28,11 +28,11 @@ class Topics:
     def __init__(self, network: Network, directory: Directory, bounds: Bounds) -> None:
         self.largest = min(bounds.message, bounds.daemon)  # of a value
         self._network, self._directory, self._share = network, directory, bounds.mailbox
-        self._room = Room(network.timers, bounds.daemon)
-        self._origin = Origin(self._room)
+        self.room = Room(network.timers, bounds.daemon)
+        self._origin = Origin(self.room)
         self._forks = Forks()
         self._audiences = Audiences(network, self._forks, self._origin)
-        self._branches = Branches(network, self._forks, self._room)
+        self._branches = Branches(network, self._forks, self.room)
         self._subscriptions: dict[Subscription, Interest] = {}
         self._tickets = count(1)
         self._origins: dict[str, tuple[bytes, dict[Interest, None]]] = {}  # its ident, who taps it
@@ -84,7 +84,7 @@ class Topics:
             ticket = self._network.membership.me.ident + next(self._tickets).to_bytes(8, "little")
             self._directory.put(Key(TOPIC, pattern, ""), ticket)
             interest = self._origin.audience(pattern).here = Interest(pattern, ticket)
-        subscription = Subscription(self._room, subscriber, pattern, keep, self._share)
+        subscription = Subscription(self.room, subscriber, pattern, keep, self._share)
         self._subscriptions[subscription], interest.subscriptions[subscription] = interest, None
         for tap in interest.taps.values():
             tap.greet(subscription)
@@ -152,7 +152,7 @@ class Topics:
         if interest is None or interest.ticket != claim.ticket:
             return None
         if origin not in interest.taps:
-            interest.taps[origin] = Tap(self._room, interest, claim.since)
+            interest.taps[origin] = Tap(self.room, interest, claim.since)
             self._origins[origin][1][interest] = None
         return interest.taps[origin]
 
@@ -203,8 +203,8 @@ class Topics:
         listed = islice(self._subscriptions, limits.LISTED_SUBSCRIPTIONS)
         return {
             "published": self._origin.published,
-            "bytes": self._room.used,
-            "retained_bytes": self._room.retained,
+            "bytes": self.room.used,
+            "retained_bytes": self.room.retained,
             "trees": len(self._forks),
             "subscription_count": len(self._subscriptions),
             "subscriptions": [

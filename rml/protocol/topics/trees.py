@@ -184,7 +184,7 @@ class Trees:
         if cohort.fresh:
             self._greet(cohort, seats)
         network, ident = self._network, self._network.membership.me.ident
-        tree = ident + next(self._numbers).to_bytes(8, "little")
+        tree = ident + next(self._numbers).to_bytes(8, "big")  # so later ones sort last
         cohort.fork = Fork(network, self._forks, tree, cohort.moved, partial(self._broken, cohort))
         cohort.fork.plant(network.name, ident, afresh, seats)
         if cohort.fork is not None:

@@ -1,6 +1,7 @@
 """Publishing and subscribing, on real daemons."""
 
 import gc
+import os
 import pickle
 import signal
 import subprocess
@@ -8,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+import trio
 
 import rml
 import rml.testing
@@ -33,6 +35,15 @@ def numbered(messages):
 
 def number(value, size=8):
     return b"%8d" % value + bytes(size - 8)
+
+
+def account_for(subscription, count):
+    """Each of so many messages comes, or is counted as missed. The last one comes."""
+    told = 0
+    while told < count:
+        ((index, missed),) = numbered(take(subscription, 1))
+        assert index == told + missed
+        told = index + 1
 
 
 def subscriptions(node, topic):
@@ -183,6 +194,49 @@ def test_a_receive_that_is_cut_short_takes_nothing(nodes, face, attach, unique):
         assert numbered([message]) == [(index, 0)]
 
 
+def test_interrupts_lose_and_repeat_nothing(nodes, unique):
+    storm = """
+        import random, signal
+        armed = False
+        def interrupt(*_):
+            global armed
+            if armed:
+                armed = False
+                raise KeyboardInterrupt
+        def disarm():  # an interrupt that was held back comes out as this is called
+            global armed
+            armed = False
+        signal.signal(signal.SIGALRM, interrupt)
+        client, chance = rml.connect(), random.Random(0)
+        subscription, got = client.subscribe(sys.argv[1]), []
+        for index in range(300):
+            data, message = b"%8d" % index + bytes(index % 2 * 200_000), None
+            for publishing in True, False:
+                signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 2e-4))
+                try:
+                    try:
+                        armed = True
+                        if publishing:
+                            client.publish(sys.argv[1], data)
+                        else:
+                            message = subscription.recv(0)
+                    finally:
+                        disarm()
+                except (KeyboardInterrupt, rml.Timeout):
+                    pass
+            got += [message] * (message is not None)
+        client.publish(sys.argv[1], b"%8d" % 300)
+        while int(got[-1].data[:8]) < 300:
+            got.append(subscription.recv(60))
+        numbers = [int(message.data[:8]) for message in got]
+        assert numbers == sorted({*numbers}) and not any(message.missed for message in got)
+        arrived = {s["topic"]: s["arrived"] for s in client.status()["topics"]["subscriptions"]}
+        assert arrived[sys.argv[1]] == len(got)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    """
+    output_of(nodes[0], storm, unique)
+
+
 def test_a_wait_shows_and_a_close_ends_it(nodes, unique):
     with nodes[0].connect() as client:
         subscription = client.subscribe(unique)
@@ -197,8 +251,6 @@ def test_a_wait_shows_and_a_close_ends_it(nodes, unique):
 
 
 def test_async_with_and_async_for(nodes, unique):
-    import trio
-
     async def main():
         async with (
             rml.trio.connect(socket=nodes[0].socket) as client,
@@ -249,21 +301,16 @@ def test_a_stopped_node_holds_nobody_up_and_topics_outlive_the_root(unique):
         assert numbered(take(running, 100)) == [(index, 0) for index in range(100)]
         root.resume()
         publisher.publish(unique, number(100))
-        told = 0
-        while told <= 100:
-            ((index, missed),) = numbered(take(stopped, 1))
-            assert index == told + missed
-            told = index + 1
+        account_for(stopped, 101)
+        assert numbered(take(running, 1)) == [(100, 0)]
         root.kill()
         for index in range(2):  # the second takes the place of the first
             publisher.publish(unique, number(index, 20 * MIB), retain=True, timeout=PATIENCE)
-        assert numbered(take(running, 2))[0] == (100, 0)
         with pytest.raises(rml.Error, match="does not fit beside"):
             publisher.publish("another", bytes(20 * MIB))
         publisher.publish(unique, number(2, 10 * MIB))
         b.stop()  # which waits until that has arrived
-        while (index := numbered(take(running, 1))[0][0]) != 2:
-            assert index == 1
+        account_for(running, 3)
         assert not bugs_logged(b) and not bugs_logged(c)
         for client in publisher, first, second:
             client.abort()
@@ -283,7 +330,8 @@ def test_model_weights_with_the_default_settings(nodes, unique, size):
 def test_the_learner_reaches_its_actors():
     launch = [sys.executable, "-m", "rml_cli", "run", "--local-daemons", "2", "--per-node", "2"]
     command = [*launch, "--", sys.executable, ROOT / "examples/learner.py"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    env = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    result = subprocess.run(command, capture_output=True, text=True, timeout=100, env=env)
     assert result.returncode == 0, result.stderr
     assert "3 actors have the weights of step 60" in result.stdout
     assert float(result.stdout.split()[9]) < 0.01
