@@ -46,7 +46,7 @@ class Stage(Rig):
         return next(
             host
             for host in self.hosts.values()
-            if any(branch.fork.edges for branch in host.node.topics._branches.values())
+            if any(branch.fork.edges for branch in host.node.topics._branches.by_tree.values())
         )
 
 

@@ -233,7 +233,7 @@ class Topics(Scenario):
         topics = host.node.topics
         return {
             "room": topics.room.used or topics.room.backlogs or topics._origin.orphaned,
-            "trees": topics._forks or topics._branches,
+            "trees": topics._forks or topics._branches.by_tree,
             "audiences": topics._origin.audiences,
             "conversations in use": host.conversations_in_use(),
         }

@@ -18,7 +18,7 @@ from rml.protocol.topics.subscriptions import Tap, stand_in_for
 
 log = logging.getLogger(__name__)
 
-_PUBLISH, _REACHED = Call.PUBLISH, Call.REACHED
+_PUBLISH, _REACHED, _publications = Call.PUBLISH, Call.REACHED, batches.publications
 # Progress is reported at once when there is so much of it, and else after so long.
 _REPORT_BYTES, _REPORT_DELAY = 64 * KIB, 0.002
 
@@ -33,10 +33,10 @@ class Branch:
         self.taps: dict[str, Tap] = {}  # by pattern
         self._addresses: dict[str, str] = {}  # of publishers whose names have been checked
         self.fork = Fork(table.network, table.forks, tree, self.moved, self.break_off)
-        self._table = table
+        self._table = table.by_tree
         self._reported = 0
         self._reporting = Alarm(table.network.timers, self._report)
-        table[tree] = self
+        self._table[tree] = self
         parent.parties[self] = self.fell
 
     def address_of(self, name: str) -> str:
@@ -70,16 +70,17 @@ class Branch:
         self.fork.fell()
 
 
-class Branches(dict[bytes, Branch]):
-    """By tree. What was under way to one that has gone is passed over."""
+class Branches:
+    """What was under way to one that has gone is passed over."""
 
     def __init__(self, network: Network, forks: Forks, room: Room) -> None:
         self.network, self.forks = network, forks
+        self.by_tree: dict[bytes, Branch] = {}
         self.assemblies = Assemblies(network, room)
         self._room = room
 
-    def under(self, parent: Conversation, tree: bytes) -> Branch | None:
-        branch = self.get(tree)
+    def _under(self, parent: Conversation, tree: bytes) -> Branch | None:
+        branch = self.by_tree.get(tree)
         if branch is None:
             return None
         if branch.parent is not parent:
@@ -101,7 +102,7 @@ class Branches(dict[bytes, Branch]):
         offset: int,
         piece: memoryview,
     ) -> None:
-        branch = self.under(conversation, tree)
+        branch = self._under(conversation, tree)
         if branch is None:
             return
         count = _count(batch, retain or size > 0)
@@ -130,7 +131,7 @@ class Branches(dict[bytes, Branch]):
     def mark(
         self, conversation: Conversation, tree: bytes, stamp: int, numbers: Numbers, kept: list[int]
     ) -> None:
-        branch = self.under(conversation, tree)
+        branch = self._under(conversation, tree)
         if branch is not None:
             _check_numbers(numbers)
             branch.fork.send(Call.MARK, (tree, stamp, numbers, kept), 0)
@@ -142,7 +143,7 @@ class Branches(dict[bytes, Branch]):
 
 def _count(batch: bytes, alone: bool) -> int:
     try:
-        count = batches.publications(batch)
+        count = _publications(batch)
     except ValueError as error:
         raise MalformedFrame(str(error)) from None
     if not count or len(batch) > TOPIC_BATCH or (alone and count > 1):
@@ -151,8 +152,9 @@ def _count(batch: bytes, alone: bool) -> int:
 
 
 def _check_numbers(numbers: Numbers) -> None:
-    if numbers and max(numbers.values()) > FLOW_POSITION:
-        raise MalformedFrame("a message's number is out of range")
+    for number in numbers.values():
+        if number > FLOW_POSITION:
+            raise MalformedFrame("a message's number is out of range")
 
 
 def _give(item: Item, takers: dict[Tap, int | None]) -> None:

@@ -85,8 +85,8 @@ class Fork:
         if not self.edges:
             self.reached = self.sent
             return
-        for conversation, edge in self.edges.items():
-            conversation.tell(call, 0, fields, edge.outbox)
+        for edge in self.edges.values():
+            edge.conversation.tell(call, 0, fields, edge.outbox)
         self._looking.within(self._interval)
 
     def hear(self, conversation: Conversation, position: int) -> None:
@@ -94,7 +94,9 @@ class Fork:
         if edge is None or not edge.reached <= position <= self.sent:
             raise MalformedFrame("it reports what it was never sent down a tree")
         edge.reached = position
-        slowest = min([each.reached for each in self.edges.values()])
+        slowest = self.sent
+        for each in self.edges.values():
+            slowest = min(slowest, each.reached)
         if slowest > self.reached:
             self.reached = slowest
             self._moved()

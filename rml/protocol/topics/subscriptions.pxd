@@ -3,6 +3,7 @@ cimport cython
 from rml.protocol.topics.items cimport Item, Room
 
 cdef int BEHIND, RETAINED
+cdef object FLOOR, HEAD, label
 
 
 @cython.final
@@ -20,3 +21,23 @@ cdef class Subscription:
     cpdef show(self)
     @cython.locals(item=Item)
     cdef _let_go(self, entries)
+
+
+@cython.final
+cdef class Interest:
+    cdef readonly object pattern, ticket
+    cdef readonly dict subscriptions, taps
+
+
+@cython.final
+cdef class Tap:
+    cdef readonly dict subscriptions
+    cdef public bint stale
+    cdef Room _room
+    cdef object _stamp, _expected
+    cdef dict _retained, _late
+
+    cpdef bint wants(self, stamp, number, bint retain) except -1
+    @cython.locals(subscription=Subscription)
+    cpdef take(self, Item item, number)
+    cdef _move_on(self, stamp, number, long count)

@@ -132,7 +132,8 @@ class Topics:
         if nodes[:1] != [me] or not proper or tree in self._forks:
             raise MalformedFrame("a tree is planted wrongly")
         self._origin_changed(origin)
-        if not self._is_alive(origin, ident) or len(self._branches) >= limits.TOPIC_TREES:
+        branches = self._branches.by_tree
+        if not self._is_alive(origin, ident) or len(branches) >= limits.TOPIC_TREES:
             conversation.call(Call.BROKEN, tree, me)
             return
         self._origins.setdefault(origin, (ident, {}))
@@ -157,7 +158,7 @@ class Topics:
         return interest.taps[origin]
 
     def fell(self, conversation: Conversation, tree: bytes) -> None:
-        branch = self._branches.get(tree)
+        branch = self._branches.by_tree.get(tree)
         if branch is not None and branch.parent is conversation:
             branch.fell()
 
@@ -188,7 +189,7 @@ class Topics:
         if node not in self._origins or self._is_alive(node, self._origins[node][0]):
             return
         (ident, interests), member = self._origins[node], self._network.membership.get(node)
-        for branch in [each for each in self._branches.values() if each.origin == node]:
+        for branch in [each for each in self._branches.by_tree.values() if each.origin == node]:
             branch.break_off(self._network.name)
         self._branches.assemblies.end_all_of(ident)
         if member and member.ident == ident and self._network.state(node) != "left":
