@@ -18,7 +18,7 @@ cdef uint32_t _LARGE
 
 cdef class Waiter(BaseWaiter):
     cdef double _hot_window, _bulk_window
-    cdef bint _on_socket, _on_channels, _spinning, _disarmed, _socket_closed
+    cdef bint _on_socket, _on_channels, _spinning, _disarmed, _rung, _socket_closed
     cdef int _waiting
     cdef dict _followers
     cdef readonly long long wakings

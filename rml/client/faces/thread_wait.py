@@ -44,6 +44,7 @@ class Waiter(BaseWaiter):
         self._spinning = self._on_socket = False
         self._on_channels = False  # the one on the socket is on their descriptor too
         self._disarmed = False  # by a thread that polled, so that the one on the socket slept on
+        self._rung = False  # the one on the socket has to wake, so no other may disarm the bell
         self._followers: dict[Sleeper, None] = {}
 
     def forked(self) -> None:
@@ -253,7 +254,7 @@ class Waiter(BaseWaiter):
 
     def _spin(self, seen: int, seconds: float) -> bool:
         """True if there is news."""
-        if self._on_socket:
+        if self._on_socket and not self._rung:
             self._disarmed = True
             self.port.disarm()
         for_mail = self.engine.receiver.waits()
@@ -317,13 +318,16 @@ class Waiter(BaseWaiter):
         return [self.socket.fileno(), poller.fd]
 
     def _get_up(self, waited_for: list[Operation], rung: bool) -> None:
-        self._on_socket = self._disarmed = False
+        self._on_socket = self._disarmed = self._rung = False
         self._forget(waited_for, self._ring)
         if rung:
             self.engine.woken()
 
     def _ring(self) -> None:
         if self._on_socket:
+            self._rung = True
+            while not self.port.arm(self.port.rings()):
+                pass
             self.engine.session.tell(Command.RING)
 
     def _wake_on(self, operations: list[Operation], wake: Callable[[], None]) -> list[Operation]:
