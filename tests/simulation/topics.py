@@ -214,7 +214,7 @@ class Topics(Scenario):
         ]
         lacking, unseen = len({*owed} - {*reading.got}), len({*posts} - {*reading.got})
         assert lacking <= reading.missed <= unseen, (lacking, reading.missed, unseen)
-        if not self.excuses:
+        if self.excuses.isdisjoint(self.layout):
             assert not reading.strangers, "subscribe has returned too soon"
             assert self.cramped or reading.keep < MANY or not reading.missed, "a needless loss"
 

@@ -129,7 +129,8 @@ class Topics:
         """The first seat is this node's. With `afresh`, all that is retained will come."""
         me, nodes = self._network.name, [seat.node for seat in seats]
         proper = all(map(address.is_name, nodes)) and len({origin, *nodes}) > len(nodes)
-        if nodes[:1] != [me] or not proper or tree in self._forks:
+        taken = tree in self._forks or tree.startswith(self._network.membership.me.ident)
+        if nodes[:1] != [me] or not proper or taken:
             raise MalformedFrame("a tree is planted wrongly")
         self._origin_changed(origin)
         branches = self._branches.by_tree
