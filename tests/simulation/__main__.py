@@ -6,7 +6,8 @@ python -m tests.simulation [SEED]...     (no seed: the first $RML_SEEDS)
 import logging
 import sys
 
-from . import membership
+from . import membership, services
+from .calls import Calls
 from .groups import Groups
 from .mail import Mail
 from .regions import Regions
@@ -15,13 +16,14 @@ from .watches import Watches
 
 logging.getLogger("rml").addHandler(logging.NullHandler())
 chosen = [int(seed) for seed in sys.argv[1:]] or membership.seeds()
-for scenario in (Mail, Regions, Watches, Groups, Regroups):
+for scenario in (Mail, Regions, Watches, Groups, Regroups, Calls, services.Offers):
     for seed in chosen:
         scenario(seed).play()
     print(f"{scenario.__name__}: {len(chosen)} seeds passed")
 for seed in chosen:
     storm(seed)
-print(f"Storms on regrouping: {len(chosen)} seeds passed")
+    services.storm(seed)
+print(f"Storms on regrouping and services: {len(chosen)} seeds passed")
 for seed in chosen:
     membership.simulate(seed)
 print(f"Membership: {len(chosen)} seeds passed")

@@ -48,11 +48,14 @@ class Daemon:
         self.conversations = {}
         self.outboxes = {}
         self.loopback = self._with(self)
-        groups, rendezvous = Groups(self, FlowTable()), Rendezvous(self)
-        self.node = SimpleNamespace(groups=groups, rendezvous=rendezvous)
-        self.handlers = group_handlers(groups, rendezvous)
         self.calls = 0  # that it has sent or received
         self._next_turn = math.inf
+        self.populate()
+
+    def populate(self):
+        groups, rendezvous = Groups(self, FlowTable()), Rendezvous(self)
+        self.node = SimpleNamespace(groups=groups, rendezvous=rendezvous)
+        self.handlers, self.node_changed = group_handlers(groups, rendezvous), groups.node_changed
 
     def get(self, node):
         return self.lives.get(node) or self.world.firsts.get(node)
@@ -159,13 +162,14 @@ class Daemon:
         if former is not present or (lost and not was_lost):
             self.end_epoch(former, f"node {name} is lost")
         if former is not present or lost != was_lost:
-            self.node.groups.node_changed(name)
+            self.node_changed(name)
         if not lost:
             self.world.release()
 
 
 class Exchange:
-    def __init__(self, seed, names, peer_timeout=2.0):
+    def __init__(self, seed, names, peer_timeout=2.0, kind=Daemon):
+        self.kind = kind
         self.random = random.Random(seed)
         self.peer_timeout = peer_timeout
         self.now = 0.0
@@ -176,7 +180,7 @@ class Exchange:
         self.cuts = set()  # pairs of names, both ways round
         self.held = []
         self._events = []
-        self.firsts = {name: Daemon(self, name) for name in names}
+        self.firsts = {name: kind(self, name) for name in names}
         self.hosts = dict(self.firsts)
         self.lives = list(self.firsts.values())  # oldest first
 
@@ -227,7 +231,7 @@ class Exchange:
     def restart(self, name):
         former = self.hosts[name]
         former.running = False
-        host = self.hosts[name] = Daemon(self, name)
+        host = self.hosts[name] = self.kind(self, name)
         self.lives.append(host)
         for other in self.hosts.keys() - {name}:
             host.lives[other] = self.hosts[other]
