@@ -28,18 +28,18 @@ def mark_cycles(waits: list[Wait]) -> None:
     """A wait is in one if its client can be reached again from whom it waits for (Kosaraju)."""
     needs: dict[str, list[str]] = {}
     needed_by: dict[str, list[str]] = {}
-    for wait in waits:
-        if wait["source"] is not None:
-            needs.setdefault(wait["address"], []).append(wait["source"])
-            needed_by.setdefault(wait["source"], []).append(wait["address"])
+    binding = [wait for wait in waits if wait["source"] and not wait["one_of_several"]]
+    for wait in binding:
+        needs.setdefault(wait["address"], []).append(wait["source"])
+        needed_by.setdefault(wait["source"], []).append(wait["address"])
     seen: set[str] = set()
     order = [each for start in needs for each in _walk(needs, start, seen)]
     seen.clear()
     circle = {each: start for start in reversed(order) for each in _walk(needed_by, start, seen)}
     for wait in waits:
-        wait["cycle"] = (
-            wait["source"] in circle and circle[wait["source"]] == circle[wait["address"]]
-        )
+        wait["cycle"] = False
+    for wait in binding:
+        wait["cycle"] = circle[wait["source"]] == circle[wait["address"]]
 
 
 def _walk(graph: Graph, start: str, seen: set[str]) -> Iterator[str]:

@@ -203,11 +203,14 @@ OFFER_INFO = 16 * KIB
 LISTINGS = 16384  # that one node has in the directory
 DIRECTORY = 64 * MIB  # all nodes' listings, as each daemon holds them
 LISTING_OVERHEAD = 512  # what each counts for beyond its info
-WAVES = 64  # of one node's changes, under way at once
+WAVES = 64  # of one node's changes, under way at once; a silent node holds up their echoes
+WAVE_PAUSE = 0.05  # seconds between further ones
+CALLEES = 16384  # addresses that owe one client an answer
 
 # Seeing who waits.
 LONG_WAIT = 0.05  # seconds, after which a client tells its daemon of a wait
 WAITS = 1024  # of one client, that its daemon knows
+WAIT_PARTS = 64  # of those, for one wait on many requests
 WAIT_TEXT = 1 * KIB
 LISTED_WAITS = 16384  # of one node
 LISTED_MAIL = 1000  # the oldest messages of a mailbox, that `peek` and `waits` look at

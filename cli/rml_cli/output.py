@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -41,7 +42,7 @@ def print_json(value: object) -> None:
 
 
 def as_json_value(obj: Any) -> Any:
-    """Of an object that a client has sent: bytes in Base64, arrays as lists, and keys as text."""
+    """Of a client's object: bytes in Base64, arrays as lists, keys and NaN as text."""
     if isinstance(obj, dict):
         pairs = ((as_json_value(key), as_json_value(value)) for key, value in obj.items())
         return {key if isinstance(key, str) else json.dumps(key): value for key, value in pairs}
@@ -49,6 +50,8 @@ def as_json_value(obj: Any) -> Any:
         return list(map(as_json_value, obj))
     if isinstance(obj, bytes):
         return base64.b64encode(obj).decode()
+    if isinstance(obj, float) and not math.isfinite(obj):
+        return str(obj)
     if obj is None or isinstance(obj, str | int | float):
         return obj
     plain = obj.tolist() if hasattr(obj, "tolist") else obj

@@ -10,8 +10,9 @@ MAGIC = b"\xc1err"
 
 
 def encode(error: BaseException) -> bytes:
-    trace = "".join(traceback.format_exception(error))
-    texts = type(error).__name__, str(error)[: limits.REMOTE_TEXT], trace[-limits.REMOTE_TEXT :]
+    told = traceback.TracebackException.from_exception(error)  # even if its __str__ raises
+    trace = "".join(told.format())
+    texts = type(error).__name__, str(told)[: limits.REMOTE_TEXT], trace[-limits.REMOTE_TEXT :]
     packed: bytes = msgpack.packb(texts, unicode_errors="backslashreplace")
     return MAGIC + packed
 

@@ -34,7 +34,7 @@ VALUES = {  # by the name of the argument
     "numbers": [[], [1], [1, 1]],
     "providers": [None, None, None, [], ["tcp"], ["none"]],
     "respond": [1],
-    **dict.fromkeys(("after_mail", "more", "mismatch"), (False, True)),
+    **dict.fromkeys(("after_mail", "more", "mismatch", "one_of_several"), (False, True)),
     "keys": [[], [[None, None, None]], [[1, "a", "x"]]],
     **dict.fromkeys(("why", "call", "what"), ("so",)),
     "service": ["s", "t", "no name"],

@@ -64,3 +64,14 @@ def test_the_limits_refuse_and_recover(monkeypatch):
     world.run_for(0.1)
     put(b, "5")
     assert sorted(a.node.directory.listed(0)) == list("2345")
+
+
+def test_a_silent_node_holds_up_no_change():
+    world = Exchange(0, "abc", kind=services.Lister)
+    a, b, c = world.hosts.values()
+    c.running = False
+    for number in range(2 * limits.WAVES):
+        b.run(b.node.directory.put, Key(0, str(number), "x"), b"")
+        world.run_for(0.001)
+    world.run_for(2 * limits.WAVE_PAUSE)
+    assert len(a.node.directory.listed(0)) == 2 * limits.WAVES

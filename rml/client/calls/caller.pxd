@@ -10,6 +10,7 @@ from rml.client.mail.route cimport Route, Send
 from rml.client.mail.sending cimport Outlet, Sender
 
 cdef bytes _FAILED
+cdef long CALLEES
 
 
 cdef class Calling(Operation):
@@ -34,7 +35,7 @@ cdef class Caller:
     cdef uint64_t _serial
     cdef list _doomed, _drains
 
-    @cython.locals(calling=Calling)
+    @cython.locals(calling=Calling, route=Route)
     cpdef Calling call(self, to, data)
     @cython.locals(route=Route)
     cdef _send(self, Calling calling, Send send)

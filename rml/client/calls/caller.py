@@ -8,7 +8,7 @@ So each call that has no answer is kept with its route, whose failure says which
 import os
 from typing import Any
 
-from rml import errors
+from rml import errors, limits
 from rml.client.core.operation import Operation, Subject, unattached
 from rml.client.core.session import Session
 from rml.client.mail.lane import Receive
@@ -17,7 +17,8 @@ from rml.client.mail.route import Route, Send
 from rml.client.mail.sending import Sender
 from rml.formats import failures, records
 
-_FAILED = failures.MAGIC
+_FAILED, CALLEES = failures.MAGIC, limits.CALLEES
+_TOO_MANY = f"{CALLEES} addresses owe this client an answer; wait for some, or cancel them"
 
 
 class Calling(Operation):
@@ -73,6 +74,10 @@ class Caller:
     def call(self, to: object, data: object) -> Calling:
         self._serial += 1
         send = self._sender.prepare(self._outlet, to, self._serial, data)
+        if self._sender.calling >= CALLEES:
+            route = self._sender.routes.get(send.destination)
+            if route is None or not route.calls:
+                raise errors.Error(_TOO_MANY)
         calling: Calling = Calling.__new__(Calling)
         calling.agenda, calling.caller, calling.data = self._session.agenda, self, data
         try:
@@ -92,12 +97,15 @@ class Caller:
         assert route is not None
         calling.send, calling.route, calling.address = send, route, route.address
         route.calls[send.tag] = calling
+        if len(route.calls) == 1:
+            self._sender.count_calling(1)
 
     def _forget(self, calling: Calling) -> None:
         route, calling.route = calling.route, None
         if route is not None and not route.closed:
             del route.calls[calling.send.tag]
-            if self._session.life.state.attached:
+            if not route.calls and self._session.life.state.attached:
+                self._sender.count_calling(-1)
                 self._sender.consider(route)
 
     def on_failed(
@@ -107,6 +115,7 @@ class Caller:
         self._receiver.pull(True)
         never_taken = set(untaken or ())
         calls, route.calls = route.calls, {}
+        self._sender.count_calling(-1)
         for serial, calling in calls.items():
             ordinal = calling.send.ordinal
             missed = not (route.opened and ordinal) or (untaken is not None and ordinal > stored)

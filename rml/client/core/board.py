@@ -24,11 +24,11 @@ class Board:
         """Gives what to `hide` when the wait ends."""
         shown, room = [], limits.WAITS - len(self._shown)
         ours = [each for each in operations if each.agenda is self._session.agenda]
-        for part in islice([part for each in ours for part in each.parts()], room):
+        for part in islice([part for each in ours for part in _parts(each)], room):
             if not (part.finished or part in self._shown):
                 fields = self._session.shielded(_describe, part)
                 number, hide = self._shown[part] = next(self._numbers), partial(self.hide, [part])
-                self._session.tell(Command.WAIT, number, self._rank, *fields)
+                self._session.tell(Command.WAIT, number, self._rank, len(operations) > 1, *fields)
                 part.when_done(hide)
                 shown.append(part)
         return shown
@@ -39,6 +39,12 @@ class Board:
                 number, hide = self._shown.pop(part)
                 part.forget_callback(hide)
                 self._session.tell(Command.WAITED, number)
+
+
+def _parts(operation: Operation) -> list[Operation]:
+    """The whole stands for those that there is no room for."""
+    parts = operation.parts()
+    return parts if len(parts) <= limits.WAIT_PARTS else [operation, *parts[: limits.WAIT_PARTS]]
 
 
 def _describe(operation: Operation) -> tuple[Any, ...]:

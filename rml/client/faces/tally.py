@@ -59,6 +59,8 @@ class Tally:
 class _Countdown(Operation):
     """Finishes when all of the operations have, or one has failed."""
 
+    what = "all of many requests"
+
     def __init__(self, waiter: Any, operations: list[Operation]) -> None:
         super().__init__(waiter.engine.agenda)
         self.waiter = waiter

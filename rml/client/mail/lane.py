@@ -92,7 +92,10 @@ class Receive(Asking):
         session, mail = self.lane.session, self.mail
         if mail is None:
             return
-        if session.life.closed_here() and session.mailbox_stays:
+        if session.life.closed_here() and self.lane.kind == records.CALL:
+            self.error = errors.Closed("the client is closed")  # its caller hears it was not taken
+            mail.lent = None
+        elif session.life.closed_here() and session.mailbox_stays:
             self.error = errors.Closed("the client is closed, and the message is in its mailbox")
             if session.life.state.before_parting:  # it may yet have to be handed back
                 mail.own()

@@ -21,6 +21,7 @@ cdef class Sender:
     cdef readonly object failures
     cdef public object on_cut_off, on_calls_failed
     cdef bint _crowded
+    cdef long calling
     cdef readonly dict routes
     cdef Agenda _agenda
     cdef Session _session
@@ -42,6 +43,8 @@ cdef class Sender:
     cdef Route _route_to(self, destination)
     @cython.locals(route=Route)
     cdef _parse(self, Outlet outlet, to)
+    cdef bint _is_full(self) except -1
+    cdef count_calling(self, long change)
     cdef consider(self, Route route)
     @cython.locals(route=Route)
     cdef _make_room(self)

@@ -37,6 +37,7 @@ class Sender:
         self.failures: OrderedDict[BaseException, Destination] = OrderedDict()
         self.on_cut_off: Callable[[int, str, errors.DeliveryError, bool], None] | None = None
         self.on_calls_failed: Callable[..., None] | None = None
+        self.calling = 0  # routes with unanswered calls, which have places beyond the limit
         self._failures_at: dict[Address, list[Any]] = {}
         self._agenda = session.agenda
         self._session = session
@@ -131,11 +132,19 @@ class Sender:
             route = Route(self._session, self._staging, self._locate, destination)
             self.routes[destination] = route
             self._of_groups.setdefault(destination.group, {})[route] = None
-            if not self._unplaced and len(self._by_id) >= limits.ROUTES:
+            if not self._unplaced and self._is_full():
                 self._make_room()
             self._unplaced.append(route)
             self._place_routes()
         return route
+
+    def _is_full(self) -> bool:
+        return len(self._by_id) >= limits.ROUTES + self.calling
+
+    def count_calling(self, change: int) -> None:
+        self.calling += change
+        if self._crowded:
+            self._place_routes()
 
     def retire_routes(self, group: int) -> None:
         for route in list(self._of_groups.get(group, ())):
@@ -156,12 +165,12 @@ class Sender:
         for route in list(self._by_id.values()):
             if route.settled():
                 self._close(route)
-        if len(self._by_id) >= limits.ROUTES:
+        if self._is_full():
             for route in self._by_id.values():
                 route.ask_when_settled()
 
     def _place_routes(self) -> None:
-        while self._unplaced and len(self._by_id) < limits.ROUTES:
+        while self._unplaced and not self._is_full():
             self._last_id = self._last_id + 1 if self._last_id < 0x7FFFFFFF else 1
             if self._last_id not in self._by_id:
                 route = self._by_id[self._last_id] = self._unplaced.popleft()

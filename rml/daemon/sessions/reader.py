@@ -44,6 +44,10 @@ class Reader:
     def abandons(self) -> int:
         return self._words[segment.ABANDONS]
 
+    @property
+    def stopping(self) -> bool:
+        return bool(self._words[segment.STOPPING])
+
     def tally(self, slot: int) -> memoryview:
         return self._segment.tally(slot)
 

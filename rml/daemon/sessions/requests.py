@@ -78,7 +78,7 @@ class Requests(ServiceRequests):
         why = "has closed" if self.said_goodbye else "is lost"
         self.leave_groups(why)
         self.end_channels(why)
-        self.end_services(self.said_goodbye)
+        self.end_services(self.said_goodbye or self._reader.stopping)
         self._node.waits.client_went(self._name)
         self._routes.clear()
         self._watches.clear()
@@ -108,7 +108,8 @@ class Requests(ServiceRequests):
         group: Natural,
         ahead: Natural,
     ) -> None:
-        if number in self._routes or len(self._routes) >= limits.ROUTES or lane not in _LANES:
+        full = len(self._routes) >= limits.ROUTES + limits.CALLEES
+        if full or number in self._routes or lane not in _LANES:
             raise ValueError("it opened a route that it may not")
         node, name = address.check_node(node), address.check_name(name)
         key = FlowKey(self._name, node, name, lane, _conduit(providers), group)
@@ -247,6 +248,7 @@ class Requests(ServiceRequests):
         self,
         number: Natural,
         rank: Natural | None,
+        one_of_several: bool,
         call: str,
         tag: Natural | None,
         source: str | None,
@@ -254,7 +256,7 @@ class Requests(ServiceRequests):
     ) -> None:
         if max(map(len, (call, source or "", what))) > limits.WAIT_TEXT:
             raise ValueError("it said too much about a wait")
-        wait = Wait(self._connection.pid, rank, call, tag, source, what)
+        wait = Wait(self._connection.pid, rank, call, tag, source, what, one_of_several)
         self._node.waits.add(self._name, number, wait)
 
     def do_waited(self, number: Natural) -> None:

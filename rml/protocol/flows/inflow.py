@@ -381,7 +381,10 @@ class Inflow:
         """Gives what tells the sender. `untaken` has the tags of calls that nobody will serve."""
         if self.origin.lane == MAIL and not isinstance(error, errors.NoSuchAddress):
             self.leave_receipt()  # no flow follows any other
-        fields = errors.to_wire(error), self._stored_count, untaken
+        # A call that has streamed to its end may be with its server by now.
+        ended = [parcel for parcel in self._streams if parcel.forwarded == parcel.size]
+        count = self._stored_count + (self.origin.lane == CALL and len(ended) > 0)
+        fields = errors.to_wire(error), count, untaken
         self.close()
         return partial(_tell_refused, self._conversation, self._id, fields)
 

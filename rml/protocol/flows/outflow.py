@@ -394,12 +394,16 @@ class Outflow:
     # The end.
 
     def _close_if_idle(self) -> None:
-        quiet = self.settled and self._idle_mark == self.accepted
+        still = self._idle_mark == self.accepted
         self._idle_mark = self.accepted
         if self._conversation is None:
             return
-        if quiet and not self._asked and not self._awaits_answers():
+        forsaken = self.key.lane == records.CALL and self.writer is None
+        if still and self.settled and not self._asked and not self._awaits_answers():
             self.close()
+        elif still and forsaken and self.stored == self.dispatched:  # the rest waits for room
+            self._tell(Call.CLOSE, ())
+            self.fail(errors.PeerLost("the caller has gone"))
         else:
             self._idle_alarm.within(FLOW_IDLE)
 

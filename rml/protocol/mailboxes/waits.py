@@ -21,6 +21,7 @@ class Wait(NamedTuple):
     tag: int | None
     source: str | None
     what: str
+    one_of_several: bool
 
 
 class Waits:

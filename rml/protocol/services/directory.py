@@ -77,13 +77,12 @@ class Directory:
 
     def _change(self, change: Change) -> None:
         self._changes.append(change)
-        self._issuing.within(0)
+        self._issuing.within(0 if self._under_way < limits.WAVES else limits.WAVE_PAUSE)
 
     def _issue(self) -> None:
-        if self._changes and self._under_way < limits.WAVES:
-            changes, self._changes, self._growth = self._changes, [], 0
-            self._version += 1
-            self._launch(changes)
+        changes, self._changes, self._growth = self._changes, [], 0
+        self._version += 1
+        self._launch(changes)
 
     def _repeat(self) -> None:
         if self._confirmed < self._version and not self._under_way:
@@ -99,8 +98,6 @@ class Directory:
 
     def _echoed(self, version: int, everywhere: bool) -> None:
         self._under_way -= 1
-        if self._changes:
-            self._issuing.within(0)
         if everywhere:
             self._confirmed, self._pause = max(self._confirmed, version), _FIRST_PAUSE
         if self._confirmed < self._version and not self._under_way:

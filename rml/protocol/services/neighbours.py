@@ -39,7 +39,7 @@ class Neighbours:
         self._tending = Alarm(network.timers, self._tend)
 
     def names(self) -> list[str]:
-        """In the place of one that the fabric does not reach stand its own neighbours."""
+        """With those behind any that is suspect, or that the fabric does not reach."""
         membership, found = self._network.membership, []
         passed, seen = [membership.me], {self._network.name}
         for member in passed:
@@ -47,9 +47,9 @@ class Neighbours:
                 if name in seen:
                     continue
                 seen.add(name)
-                if self._network.state(name) in ALIVE:
+                if (state := self._network.state(name)) in ALIVE:
                     found.append(name)
-                elif (other := membership.get(name)) is not None:
+                if state != "up" and (other := membership.get(name)) is not None:
                     passed.append(other)
         return found
 

@@ -1,5 +1,6 @@
 """Calls and their answers, and what a caller learns when its server goes."""
 
+import asyncio
 import pickle
 import signal
 
@@ -168,12 +169,42 @@ def test_a_name_that_is_unused_or_closed_is_waited_for(nodes, place, unique):
                 serving.result(PATIENCE)
 
 
-def test_calls_for_nobody_end_with_their_caller(nodes, unique):
+@pytest.mark.parametrize("count", [1, pytest.param(4, marks=pytest.mark.slow)])
+def test_calls_for_nobody_end_with_their_caller(cramped, unique, count):
+    with cramped[0].connect() as caller:
+        requests = [caller.icall(f"b/{unique}", bytes(600 * KIB)) for _ in range(count)]
+        until(lambda: requests[-1].test() or caller.peek(f"b/{unique}"))
+    failure(requests[0], rml.Closed)
+    until(lambda: mailbox_of(cramped[1], unique) is None)
+
+
+def test_a_call_that_is_matched_as_its_server_ends_is_not_handed_out(nodes):
+    async def main():
+        server = await rml.asyncio.connect(socket=nodes[0].socket)
+        taking = asyncio.create_task(anext(server.calls()))
+        while not server._engine.receiver.calls.posted.count:
+            await asyncio.sleep(0)
+        request = caller.icall(server.address)
+        await_calls(nodes[0], server.name, 1)
+        assert not server.irecv().test()  # that matches the call, and its task has yet to run
+        server.abort()
+        with pytest.raises(rml.Closed):
+            await taking
+        return request
+
     with nodes[0].connect() as caller:
-        request = caller.icall(f"b/{unique}")
-        await_calls(nodes[1], unique, 1)
-    failure(request, rml.Closed)
-    until(lambda: mailbox_of(nodes[1], unique) is None)
+        assert not failure(asyncio.run(main())).started
+
+
+@pytest.mark.slow
+def test_unanswered_calls_leave_places_for_other_destinations(nodes, unique):
+    with nodes[0].connect() as caller, nodes[0].connect() as server:
+        for number in range(rml.limits.ROUTES + 1):
+            caller.icall(f"{unique}-{number}")
+        serving = in_background(echo, server, 1)
+        caller.send(server.address, 0, b"", timeout=PATIENCE)
+        assert caller.call(server.address, 1, timeout=PATIENCE) == 1
+        serving.result(PATIENCE)
 
 
 def test_an_unknown_node_is_an_error_at_once(nodes):

@@ -91,7 +91,7 @@ def test_services_outlive_the_root_and_reach_a_node_that_comes_later():
             assert newcomer.find("farm", timeout=PATIENCE) == {"b/second": None}
             newcomer.watch(service="farm")
             b.stop()
-            assert next_events(newcomer, 2)[1][0] == "b/second"
+            assert next_events(newcomer, 2)[1] == ("b/second", "left")
         assert not bugs_logged(b) and not bugs_logged(c)
         for client in first, second, watcher:
             client.abort()

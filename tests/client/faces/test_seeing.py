@@ -119,6 +119,31 @@ def test_only_waits_that_lead_back_are_in_a_cycle():
     chance = random.Random(0)
     for _ in range(300):
         edges = [(chance.choice("abcdefg"), chance.choice([*"abcdefg", None])) for _ in range(8)]
-        waits = [{"address": origin, "source": to} for origin, to in edges]
+        waits = [{"address": origin, "source": to, "one_of_several": False} for origin, to in edges]
         cluster_waits.mark_cycles(waits)
         assert [wait["cycle"] for wait in waits] == [reaches(edges, to, at) for at, to in edges]
+
+
+def test_alternatives_make_no_cycle_and_a_long_list_stays_shown(nodes):
+    with nodes[0].connect() as master, nodes[0].connect() as worker, nodes[0].connect() as other:
+        requests = [master.irecv(source=each.address) for each in (worker, other)]
+        waiting = [
+            in_background(rml.wait_any, requests),
+            in_background(worker.recv, 0, master.address),
+        ]
+        until(lambda: len(subjects(other, master) + subjects(other, worker)) == 3)
+        waits = waits_of(other, master) + waits_of(other, worker)
+        cluster_waits.mark_cycles(waits)
+        assert not any(wait["cycle"] for wait in waits)
+        master.send(worker.address, 0, b"")
+        other.send(master.address, 0, b"")
+        for each in waiting:
+            each.result(PATIENCE)
+        count = 2 * limits.WAIT_PARTS
+        all_in = in_background(rml.wait_all, [worker.irecv(tag) for tag in range(count)])
+        until(lambda: subjects(other, worker))
+        for tag in range(count - 1):
+            other.send(worker.address, tag, b"")
+        until(lambda: subjects(other, worker) == [("wait", None, None)])
+        other.send(worker.address, count - 1, b"")
+        all_in.result(PATIENCE)
