@@ -95,6 +95,28 @@ def provider_name(name: str) -> str:
     return _PROVIDER_ALIASES.get(name, name)
 
 
+def ip_version(text: str) -> int | None:
+    """None for what is no numeric address."""
+    import ipaddress  # a client has no need of it
+
+    try:
+        return ipaddress.ip_address(text).version
+    except ValueError:
+        return None
+
+
+def check_host(host: str) -> str:
+    """Refuses what has the letters of a host's name, and can only be a slip."""
+    if re.fullmatch(r"[0-9-]+\.[0-9.-]*", host) and not ip_version(host):
+        raise ValueError(
+            f"{host!r:.80} is no IPv4 address: that has four numbers up to 255, "
+            "and in a host list a range is 10.0.0.[1-2]"
+        )
+    if ".." in host:
+        raise ValueError(f"{host!r:.80} is no host name: it has two dots in a row")
+    return host
+
+
 def format_host_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 

@@ -79,6 +79,7 @@ LISTED_MAILBOXES = 1000  # in a status
 METRICS_MAILBOXES = 100  # the fullest ones get series of their own
 
 # Settings, logs and launching.
+CONTROL_PORT = 7437
 METRICS_PORT = 9437
 SOCKET_PATH = 107  # bytes; the kernel's limit
 TEXT_FILE = 32 * MIB  # a settings file or a host list

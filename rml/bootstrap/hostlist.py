@@ -1,6 +1,5 @@
 """Host lists as Open MPI, MPICH, PBS, LSF, Grid Engine, Slurm and Flux write them."""
 
-import ipaddress
 import itertools
 import math
 import os
@@ -9,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from rml import limits
+from rml.address import check_host, ip_version
+from rml.bootstrap import columns
 from rml.bootstrap.textfile import read_text
 from rml.errors import SetupError
 
@@ -16,8 +17,10 @@ _NAME = re.compile(rf"[a-z0-9_][a-z0-9._-]{{0,{limits.NAME_LENGTH - 1}}}")
 _ENTRY = re.compile(r"(?:\[[^\[\]]*\]|[^\s,])+")  # commas and spaces separate, except in brackets
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _NUMBER = re.compile(r"[0-9]{1,18}")
+_SPELT_OUT = re.compile(r"([a-z][a-z_-]*)([0-9]{1,18})(?:-\1|\.{2,3}\1?)([0-9]{1,18})")
 _GRID_ENGINE = re.compile(r"(\S+\s+[0-9]+)\s+\S+@\S+(?:\s+\S+)?\s*")  # then queue and cores
 _COMMENT = re.compile(r"(?:#|//).*|/\*(?s:.*?)(?:\*/|\Z)")  # Open MPI has C's too
+_SPREADSHEET = str.maketrans({";": ",", '"': None})
 _SLOT_KEYS = ("slots", "cpu", "count")
 _MOST_SLOT_KEYS = ("max_slots", "max-slots")
 _OTHER_KEYS = ("ifhn", "user", "username", "user_name", "port", "sockets", "boards")
@@ -37,9 +40,13 @@ def parse_hosts(text: str, origin: str) -> list[Host]:
     """Hosts in the order of first mention. A repeat adds its slots."""
     slots: dict[str, int] = {}
     mentions = 0
-    for number, line in enumerate(_COMMENT.sub(_blank, text).split("\n"), 1):
+    lines = _COMMENT.sub(_blank, text).split("\n")
+    alone = sum(bool(line.strip()) for line in lines) == 1
+    headings = columns.Headings(alone)
+    for number, line in enumerate(lines, 1):
         try:
-            for host, count in _parse_line(line):
+            cells = line.translate(_SPREADSHEET)
+            for host, count in () if headings.is_one(cells) else _parse_line(cells, alone):
                 slots[host] = slots.get(host, 0) + count
                 mentions += 1
                 if len(slots) > limits.HOSTS or mentions > limits.HOST_MENTIONS:
@@ -95,7 +102,8 @@ def _blank(comment: re.Match[str]) -> str:
     return " " + "\n" * comment[0].count("\n")
 
 
-def _parse_line(line: str) -> Iterator[tuple[str, int]]:
+def _parse_line(line: str, alone: bool) -> Iterator[tuple[str, int]]:
+    """`alone` if it is the whole list, which then has no columns."""
     text = "=".join(part.strip() for part in line.lower().split("="))
     if any(bracket in _BRACKETS.sub("", text) for bracket in "[]"):
         raise ValueError("the brackets do not pair up: write a range as gpu[01-04,07]")
@@ -110,19 +118,20 @@ def _parse_line(line: str) -> Iterator[tuple[str, int]]:
             entries[-1].append(word)
         else:
             raise ValueError("begin the line with a host")
-    for entry, *details in entries:
-        pattern, colon_slots = _split_slots(entry.rpartition("@")[2])
-        slots = _slots([*colon_slots, *details])
+    split = [_split_slots(entry[0].rpartition("@")[2]) for entry in entries]
+    said = [[*slots, *entry[1:]] for (_, slots), entry in zip(split, entries, strict=True)]
+    if len(entries) > 1 and not all(said):
+        spaced = "," not in _BRACKETS.sub("", text)
+        columns.check_all_are_hosts([pattern for pattern, _ in split], spaced, alone)
+    for (pattern, after_colon), details in zip(split, said, strict=True):
+        if after_colon == [str(limits.CONTROL_PORT)]:
+            raise ValueError(
+                "a number after the colon is a slot count, and this one is rml's port: "
+                "remove it, as all hosts use the port of --listen"
+            )
+        slots = _slots(details)
         for host in _expand(pattern):
             yield host, slots
-
-
-def ip_version(text: str) -> int | None:
-    """None for what is no numeric address."""
-    try:
-        return ipaddress.ip_address(text).version
-    except ValueError:
-        return None
 
 
 def _split_slots(entry: str) -> tuple[str, list[str]]:
@@ -158,6 +167,8 @@ def _expand(pattern: str) -> Iterator[str]:
     if ip_version(pattern) == 6:
         yield pattern
         return
+    if (ends := _SPELT_OUT.fullmatch(pattern)) and int(ends[2]) < int(ends[3]):
+        raise ValueError(f"write that range as {ends[1]}[{ends[2]}-{ends[3]}]")
     pieces = _BRACKETS.split(pattern)  # text, ranges, text, ...
     groups = [[_span(item) for item in group.split(",")] for group in pieces[1::2]]
     total = math.prod(sum(len(numbers) for numbers, _ in group) for group in groups)
@@ -169,7 +180,7 @@ def _expand(pattern: str) -> Iterator[str]:
         host = "".join(pieces)
         if not _NAME.fullmatch(host) or host.isdecimal():
             raise ValueError(f"{host!r:.80} is no host name: use letters, digits, '.', '-' and '_'")
-        yield host
+        yield check_host(host)
 
 
 def _span(item: str) -> tuple[range, int]:

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from rml.bootstrap.hostlist import read_hostfile
-from rml.daemon.config import sources
+from rml.daemon.config import interface, sources
 from rml.daemon.config.flags import add_flags, given
 from rml.daemon.config.settings import OPTIONS, Settings
 from rml.daemon.sessions.listener import find_group
@@ -32,6 +32,7 @@ def rmld(config: str | None, check: bool, **flags: Any) -> Settings:
     loaded = sources.load(given(flags), os.environ, config)
     if check:
         check_what_they_name(loaded.settings)
+        _check_hosts(loaded.settings)
         _print_origins(loaded)
         raise SystemExit(0)
     return loaded.settings
@@ -97,6 +98,14 @@ def check_what_they_name(settings: Settings) -> None:
         discovery.check_choice(
             settings.providers, settings.trusted_providers, settings.fabric_domain
         )
+
+
+def _check_hosts(settings: Settings) -> None:
+    """Not those to join, whose names may come to be known later."""
+    for host, _ in filter(None, (settings.listen, settings.metrics)):
+        interface.resolve_listen_host(host)
+    if settings.advertise:
+        interface.check_advertised(settings.advertise)
 
 
 def _print_origins(loaded: sources.Loaded) -> None:

@@ -32,6 +32,18 @@ def brief(hosts):
         ("n[1-2] slots=3\nn1", "n1=4 n2=3"),
         ("fd00::1\n[fd00::2]:4\nfd00::3 slots=2", "fd00::1=1 fd00::2=4 fd00::3=2"),
         ("# all\n\n \ta # first [\n", "a=1"),
+        ("HOSTNAMES\nn1\nn2", "n1=1 n2=1"),
+        ("NODELIST CPUS\nn[1-2] 8", "n1=8 n2=8"),
+        ("Host name,Slots\nn1,4\nn2,2,", "n1=4 n2=2"),
+        ('"Host";"Slots"\n"n1";4', "n1=4"),
+        ("host", "host=1"),
+        ("node slots=1\nhost", "node=1 host=1"),
+        ("head n1 n1", "head=1 n1=2"),
+        ("n1 n2\nn[3-4] n5\nlogin,gpu1", "n1=1 n2=1 n3=1 n4=1 n5=1 login=1 gpu1=1"),
+        (
+            "10.0.0.[1-2]\n10-0-0-3\nn01-03\nn1 7437",
+            "10.0.0.1=1 10.0.0.2=1 10-0-0-3=1 n01-03=1 n1=7437",
+        ),
     ],
 )
 def test_each_dialect(text, hosts):
@@ -64,6 +76,20 @@ def test_a_file_from_any_editor(tmp_path, encoding, end):
         ("n slots=-1", "slots"),
         ("n slot=4", "slots=N"),
         ("n:2 slots=4", "twice"),
+        ("n1 idle", "is a state"),
+        ("host,slots", "stands above it"),
+        ("n1,4,mix", "is a state"),
+        ("n1 gpu", "no slot count"),
+        ("10.0.0.1 n1", "no slot count"),
+        ("n1,10.0.0.1", "no slot count"),
+        ("n01..n03", r"as n\[01-03\]"),
+        ("n01-n03", r"as n\[01-03\]"),
+        ("a..b", "two dots"),
+        ("10.0.0.1-2", "no IPv4"),
+        ("10.0.0.256", "no IPv4"),
+        ("10.0.0.[255-256]", "no IPv4"),
+        ("n1:7437", "rml's port"),
+        ("[fd00::1]:7437", "rml's port"),
         ("slots=4", "begin the line with a host"),
         ("-oProxyCommand", "no host name"),
         ("n\x1b;reboot", "no host name"),
@@ -73,6 +99,30 @@ def test_a_bad_line_is_refused_by_its_number(line, cause):
     with pytest.raises(SetupError, match=f"^hosts, line 3: .*{cause}") as refusal:
         parse_hosts(f"good /*\n*/\n{line}\n", "hosts")
     assert str(refusal.value).isprintable()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("node\nn1", "if it is a heading"),
+        ("NODELIST NODES PARTITION STATE\nn1 1 debug* idle", "other columns"),
+        (
+            "PARTITION AVAIL TIMELIMIT NODES STATE NODELIST\ndebug up infinite 1 idle n1",
+            "other col",
+        ),
+        ("host,rack\nn1,r1", "other columns"),
+        ("10.0.0.1 n1", "no slot count"),
+    ],
+)
+def test_a_table_is_not_taken_for_a_list(text, cause):
+    with pytest.raises(SetupError, match=f"^hosts, line 1: .*{cause}"):
+        parse_hosts(text, "hosts")
+
+
+@pytest.mark.parametrize("row", ["Total,12", "n2,NaN", "n2,about 4"])
+def test_below_a_heading_each_row_is_one_host(row):
+    with pytest.raises(SetupError, match=r"^hosts, line 3: .*no row of a host"):
+        parse_hosts(f"host,slots\nn1,4\n{row}", "hosts")
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)

@@ -1,6 +1,7 @@
 import dataclasses
 import os
 import re
+import socket
 import tomllib
 
 import pytest
@@ -131,6 +132,13 @@ def test_paths_in_a_file_start_from_its_folder(config, tmp_path, monkeypatch):
         ('node = ["a"]', ["node", "one value"]),
         ('node = "a\\u001b[2Jb"', ["node", "control character"]),
         (f'socket = "/{"x" * 200}"', ["socket", "107"]),
+        ('\nsocket = "$UNSET/rmld.sock"', ["line 2", "$UNSET is not set"]),
+        ('listen = "all"', ["listen", "0.0.0.0"]),
+        ('listen = "any:7437"', ["listen", "0.0.0.0"]),
+        ("metrics = true", ["metrics", "HOST[:PORT]"]),
+        ('key_file = "none"', ["key_file", "leave the setting out"]),
+        ('advertise = "10.0.0.1:7437"', ["advertise", "host alone"]),
+        ("join = 10.10", ["join", "no IPv4"]),
         ("[rmld]\nnode = 'a'", ["[rmld]", "no sections"]),
         ("provider = 'a'\nproviders = 'b'", ["one setting"]),
         ("\nnode = gpu1\n", ["line 2", "node = gpu1"]),
@@ -143,6 +151,42 @@ def test_a_wrong_setting_is_one_line_that_names_the_file(config, refusal, text, 
     assert [word for word in [path, *words] if word not in line] == []
 
 
+@pytest.mark.parametrize(
+    ("text", "key", "value"),
+    [
+        ("node = 1.10", "node", "1.10"),
+        ("node = 0x10 # hex", "node", "0x10"),
+        ("node = 'none'", "node", "none"),
+        ("node = 'n-${PLACE}'", "node", "n-here"),
+        ("socket = '/tmp/$PLACE/a$b$$.sock'", "socket", "/tmp/here/a$b$.sock"),
+        ("join = ['$PLACE:1']", "join", ("here:1",)),
+        ("peer_timeout = 1.50", "peer_timeout", 1.5),
+        ("bootstrap = 'auto'", "bootstrap", "auto"),
+        ("advertise = 'eth0:1'", "advertise", "eth0:1"),
+    ],
+)
+def test_a_file_means_what_it_spells(config, text, key, value):
+    assert getattr(sources.load({}, {"PLACE": "here"}, config(text)).settings, key) == value
+
+
+def test_words_for_nothing_or_the_default_are_no_hosts_or_paths(config):
+    text = (ROOT / "docs/settings.md").read_text()
+    described = dict(re.findall(r"^\| `(\w+)` \| (none|off|any) \|", text, re.MULTILINE))
+    assert len(described) == 9 and sources.load(described, {}).settings == Settings()
+    everything = dict.fromkeys(OPTIONS.keys() - {"node", "encrypt"}, "Default")
+    assert sources.load(everything, {}).settings == Settings()
+    assert command.parse(["--config", config("metrics = false\njoin = ['none']")]) == Settings()
+
+
+def test_check_looks_up_the_hosts(refusal, monkeypatch):
+    def unknown(*_):
+        raise socket.gaierror
+
+    monkeypatch.setattr(socket, "getaddrinfo", unknown)
+    for flag in "--listen", "--advertise", "--metrics":
+        assert "nowhere" in refusal("--check", flag, "nowhere")
+
+
 def test_wrong_usage(refusal, tmp_path):
     assert "nearest option is --peer-timeout" in refusal("--peer-timout=3")
     assert "--node" in refusal("--node")
@@ -151,6 +195,7 @@ def test_wrong_usage(refusal, tmp_path):
     assert "unknown argument 'stray'" in refusal("stray")
     assert "unknown argument '--peer'" in refusal("--peer", "3")
     assert "--join: 'a:0' will not do" in refusal("--join", "a:0")
+    assert "no shell has expanded $TMPDIR" in refusal("--socket", "$TMPDIR/rmld.sock")
     assert "dir:PATH" in refusal("--bootstrap", "pmix")
     assert "No such file" in refusal("--config", str(tmp_path / "none"))
     assert "No such file" in refusal("--check", "--hostfile", str(tmp_path / "none"))

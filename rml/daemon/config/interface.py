@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rml import limits
-from rml.bootstrap.hostlist import ip_version
+from rml.address import check_host, ip_version
 from rml.errors import SetupError
 from rml.providers.request import interfaces
 
-DEFAULT_PORT = 7437
+DEFAULT_PORT = limits.CONTROL_PORT
 _HOST = re.compile(r"[A-Za-z0-9_.:%-]{1,255}")
 # Bridges and tunnels that lead to this host's own guests, and often have one address on all hosts.
 _LOCAL_DEVICES = ("docker", "br-", "virbr", "cni", "flannel", "podman", "lxcbr", "lxdbr")
@@ -33,7 +33,7 @@ def parse_host_port(text: str, default_port: int) -> tuple[str, int]:
         raise ValueError(f"bad address {text[:300]!r}: write HOST, HOST:PORT or [IPV6]:PORT")
     if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
         raise ValueError(f"bad port in {text[:300]!r}: use a number from 0 to 65535")
-    return host.lower() if "%" not in host else host, int(port)
+    return check_host(host).lower() if "%" not in host else host, int(port)
 
 
 def read_target(target: str) -> tuple[str, int]:
@@ -86,6 +86,10 @@ def sole_address(
 def is_own(address: str) -> bool:
     """An advertised address may be that of a gateway in front of this machine."""
     return _is_loopback(address) or any(address == own for _, own in interfaces(running=True))
+
+
+def check_advertised(advertise: str) -> None:
+    _advertised(advertise)
 
 
 def towards(targets: Sequence[str]) -> str | None:

@@ -22,6 +22,12 @@ def _setting(default: _T, kind: Kind, about: str, item: str | None = None) -> _T
     return field(default=default, metadata={"kind": kind, "about": about, "item": item})
 
 
+_OFF_BY_DEFAULT = (
+    *("socket_group", "join", "address_file", "hostfile", "bootstrap"),
+    *("trusted_providers", "metrics"),
+)
+
+
 @dataclass(frozen=True)
 class Settings:
     # Who and where
@@ -36,7 +42,7 @@ class Settings:
         "or else loopback.",
     )
     advertise: str | None = _setting(
-        None, values.word("HOST"), "The address that peers are told, if the choice is wrong."
+        None, values.HOST, "The address that peers are told, if the choice is wrong."
     )
     socket: str = _setting(default_socket(), values.PATH, "The Unix socket for clients.")
     socket_group: str | None = _setting(
@@ -146,6 +152,7 @@ class Option:
     """One row of the table."""
 
     key: str
+    default: Any
     kind: Kind
     about: str
     item: str | None  # another name for a list, which its flag has
@@ -155,6 +162,8 @@ class Option:
         return "--" + (self.item or self.key).replace("_", "-")
 
     def read(self, raw: object) -> Any:
+        if self._means_default(str(raw).strip().lower()):
+            return self.default
         if not self.kind.many:
             return self.kind.read(raw)
         if isinstance(raw, list | tuple):
@@ -163,13 +172,27 @@ class Option:
             return (self.kind.read(raw),)
         return tuple(self.kind.read(item) for item in re.findall(r"[^\s,]+", raw))
 
+    def _means_default(self, word: str) -> bool:
+        """Such a word never passes for a host or a path. A node may have any name."""
+        if self.kind in (values.NODE, values.SWITCH) or (self.key, word) == ("bootstrap", "auto"):
+            return False
+        off = self.key in _OFF_BY_DEFAULT
+        if word == "default" or word in (values.NOTHING if off else ()):
+            return True
+        if word in values.WHICHEVER and not off and (self.key, word) != ("listen", "any"):
+            return True
+        if self.kind.is_text and word in (*values.NOTHING, *values.WHICHEVER, *values.SOMETHING):
+            everywhere = ", with 0.0.0.0 for all interfaces" * (self.key in ("listen", "metrics"))
+            raise ValueError(f"give {self.kind.metavar}{everywhere}, or leave the setting out")
+        return False
+
     def show(self, value: Any) -> list[str]:
         """The value as text: one item for each use of the flag."""
         items = value if self.kind.many else [] if value is None else [value]
         return [self.kind.show(item) for item in items]
 
 
-OPTIONS = {row.name: Option(row.name, **row.metadata) for row in fields(Settings)}
+OPTIONS = {row.name: Option(row.name, row.default, **row.metadata) for row in fields(Settings)}
 
 
 def check_relations(settings: Settings, origins: dict[str, str]) -> None:

@@ -2,10 +2,12 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from rml.bootstrap.textfile import read_text
+from rml.daemon.config import variables
 from rml.daemon.config.settings import OPTIONS, Option, Settings, check_relations
 from rml.errors import SetupError
 
@@ -34,7 +36,7 @@ def load(flags: Mapping[str, object], env: Mapping[str, str], config: str | None
     chosen: dict[str, Any] = {}
     origins = dict.fromkeys(OPTIONS, DEFAULT)
     for given in (*(_from_file(config) if config else ()), *_from_env(env), *_from_flags(flags)):
-        chosen[given.option.key] = _read(given)
+        chosen[given.option.key] = _read(given, env)
         origins[given.option.key] = given.origin
     settings = Settings(**chosen)
     check_relations(settings, origins)
@@ -51,23 +53,24 @@ def nearest(word: str, valid: Iterable[str]) -> str:
     return difflib.get_close_matches(word, list(valid), n=1, cutoff=0)[0]
 
 
-def _read(given: _Given) -> Any:
-    option = given.option
+def _read(given: _Given, env: Mapping[str, str]) -> Any:
+    option, prefix = given.option, given.option.kind.path_after
+
+    def anchor(text: str | None) -> str | None:
+        if text is None or prefix is None or not text.startswith(prefix):
+            return text
+        if not given.folder:
+            variables.refuse_unexpanded(text.removeprefix(prefix))
+        return prefix + os.path.join(given.folder, text.removeprefix(prefix))
+
     try:
-        value = option.read(given.raw)
+        value = option.read(variables.expand(given.raw, env) if given.folder else given.raw)
+        return tuple(map(anchor, value)) if option.kind.many else anchor(value)
     except ValueError as error:
         raw = given.raw
         if isinstance(raw, list | tuple):
             raw = raw[0] if len(raw) == 1 else list(raw)
         raise SetupError(f"{given.label}: {raw!r:.200} will not do", str(error)) from None
-    if (prefix := option.kind.path_after) is None:
-        return value
-
-    def anchor(text: str) -> str:
-        path = text.removeprefix(prefix)
-        return prefix + os.path.join(given.folder, path) if text.startswith(prefix) else text
-
-    return tuple(map(anchor, value)) if option.kind.many else anchor(value)
 
 
 def _from_flags(flags: Mapping[str, object]) -> Iterator[_Given]:
@@ -95,7 +98,8 @@ def _from_env(env: Mapping[str, str]) -> Iterator[_Given]:
 def _from_file(path: str) -> Iterator[_Given]:
     folder = os.path.dirname(os.path.abspath(path))
     seen: dict[str, str] = {}
-    for key, raw in _parse_toml(path).items():
+    text = read_text(path, "settings file")
+    for key, raw in _parse_toml(path, text).items():
         name = key.lower().replace("-", "_")
         if isinstance(raw, dict):
             raise SetupError(
@@ -109,15 +113,18 @@ def _from_file(path: str) -> Iterator[_Given]:
         option = _BY_NAME[name]
         if seen.setdefault(option.key, key) != key:
             raise SetupError(f"{path}: {seen[option.key]} and {key} are one setting", "keep one")
-        yield _Given(option, raw, path, f"{path}: {key}", folder)
+        line = re.search(rf"^[ \t]*[\"']?{re.escape(key)}[\"']?[ \t]*=[ \t]*([^\s#]*)", text, re.M)
+        where = f"{path}, line {text.count(chr(10), 0, line.start()) + 1}" if line else path
+        if line and type(raw) is int and option.kind.is_text:
+            raw = line[1]  # 0x10 is a name, and not 16
+        yield _Given(option, raw, path, f"{where}: {key}", folder)
 
 
-def _parse_toml(path: str) -> dict[str, Any]:
+def _parse_toml(path: str, text: str) -> dict[str, Any]:
     import tomli  # tomllib's errors have no line number before Python 3.14
 
-    text = read_text(path, "settings file")
     try:
-        return tomli.loads(text)
+        return tomli.loads(text, parse_float=str)  # 1.10 may be a name
     except (ValueError, RecursionError) as error:
         line = text.rstrip().split("\n")[: getattr(error, "lineno", None)][-1]
         raise SetupError(

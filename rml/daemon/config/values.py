@@ -38,6 +38,10 @@ _QUANTITY = re.compile(
     r"\+?((?:[0-9][0-9_]{0,30}\.?|\.[0-9])[0-9]{0,30}(?:e[-+]?[0-9]{1,2})?)\s*(\w*)"
 )
 _YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+# What people write in the place of a name, a host or a path.
+NOTHING = ("none", "off", "no", "false", "null", "nil", "disabled", "unset")
+WHICHEVER = ("default", "auto", "any")
+SOMETHING = ("all", "on", "yes", "true", "enabled")
 
 
 @dataclass(frozen=True)
@@ -47,10 +51,11 @@ class Kind:
     show: Callable[[Any], str] = str
     many: bool = False  # a list: `read` and `show` are for one item
     path_after: str | None = None  # in a value that begins with this, the rest is a path
+    is_text: bool = False  # it takes nearly any word, and a number only as it is spelt
 
 
 def _text(raw: object) -> str:
-    if isinstance(raw, bool) or not isinstance(raw, str | int | float):
+    if isinstance(raw, bool) or not isinstance(raw, str | int):
         raise ValueError("give one value, in quotes")
     text = str(raw).strip()
     if not text:
@@ -116,7 +121,7 @@ def choice(*words: str) -> Kind:
 
 
 def word(metavar: str) -> Kind:
-    return Kind(metavar, _text)
+    return Kind(metavar, _text, is_text=True)
 
 
 def _switch(raw: object) -> bool | None:
@@ -134,9 +139,19 @@ def endpoint(default_port: int) -> Kind:
     def read(raw: object) -> tuple[str, int]:
         if str(raw).strip().isdecimal():  # the resolver would take it for an IPv4 address
             raise ValueError(f"name the host too, as in 127.0.0.1:{raw}")
-        return parse_host_port(_text(raw), default_port)
+        host, port = parse_host_port(_text(raw), default_port)
+        if host in (*NOTHING, *WHICHEVER, *SOMETHING):
+            raise ValueError("name a host; to listen on all interfaces, that is 0.0.0.0")
+        return host, port
 
-    return Kind("HOST[:PORT]", read, lambda pair: format_host_port(*pair))
+    return Kind("HOST[:PORT]", read, lambda pair: format_host_port(*pair), is_text=True)
+
+
+def _host(raw: object) -> str:
+    text = _text(raw)
+    if not address.ip_version(text) and re.fullmatch(r"(?:\[.*\]|[^:]*):[0-9]{4,}", text):
+        raise ValueError("give the host alone: peers are told the port of listen")
+    return address.check_host(text)
 
 
 def _join_target(raw: object) -> str:
@@ -169,9 +184,10 @@ def _bootstrap(raw: object) -> str:
 
 
 SWITCH = Kind("", _switch, lambda on: "true" if on else "false")
-PATH = Kind("PATH", _path, path_after="")
-NODE = Kind("NAME", lambda raw: address.check_node(_text(raw)))
-PROVIDERS = Kind("NAME", lambda raw: _text(raw).lower(), many=True)
-JOIN = Kind("HOST[:PORT]|@PATH", _join_target, many=True, path_after="@")
+PATH = Kind("PATH", _path, path_after="", is_text=True)
+HOST = Kind("HOST", _host, is_text=True)
+NODE = Kind("NAME", lambda raw: address.check_node(_text(raw)), is_text=True)
+PROVIDERS = Kind("NAME", lambda raw: _text(raw).lower(), many=True, is_text=True)
+JOIN = Kind("HOST[:PORT]|@PATH", _join_target, many=True, path_after="@", is_text=True)
 PORTS = Kind("LOW-HIGH", _port_range, lambda pair: f"{pair[0]}-{pair[1]}")
 BOOTSTRAP = Kind("auto|pmi|dir:PATH|alone", _bootstrap, path_after="dir:")
