@@ -60,7 +60,11 @@ class Comm(core.Comm):
     async def read(self, deserializers: Any = None) -> Any:
         with self._whole_message():
             frames = await self._receive_frames()
-        return await from_frames(frames, self.deserialize, deserializers, self.allow_offload)
+        try:
+            return await from_frames(frames, self.deserialize, deserializers, self.allow_offload)
+        except EOFError as error:
+            self.abort()
+            raise core.CommClosedError(f"in {self!r}: aborted on truncated data") from error
 
     async def _receive_frames(self) -> list[memoryview]:
         head = memoryview((await self._client.recv(HEAD, self._peer)).data)

@@ -5,6 +5,7 @@ import contextlib
 import errno
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -111,6 +112,24 @@ def test_an_idle_connection_notices_the_close_and_a_local_close_ends_a_read(on_n
                 await reading
             while not far.closed():
                 await asyncio.sleep(0.01)
+
+    asyncio.run(main())
+
+
+def test_truncated_data_closes_the_connection(on_node):
+    class Truncated:
+        def __reduce__(self):
+            return pickle.loads, (b"",)
+
+    async def main():
+        async with connection() as (near, far):
+            await near.write({"value": to_serialize(Truncated())})
+            with pytest.raises(CommClosedError, match="truncated") as raised:
+                await far.read()
+            assert isinstance(raised.value.__cause__, EOFError)
+            assert far.closed()
+            with pytest.raises(CommClosedError):
+                await near.read()
 
     asyncio.run(main())
 
