@@ -17,7 +17,7 @@ COMMANDS = {
     **dict.fromkeys(("providers", "doctor", "keygen", "hosts", "run"), "setup"),
     **dict.fromkeys(("wait", "status", "top", "waits", "services", "ping"), "cluster"),
     **dict.fromkeys(("send", "recv", "peek", "purge", "call"), "mail"),
-    "bench": "cluster",
+    **dict.fromkeys(("jobs", "bench"), "cluster"),
     "completion": "setup",
 }
 

@@ -128,7 +128,7 @@ def _start(
             join=() if parent is None else (addresses[parent],),
             bootstrap=None,
         )
-        warden.run(settings)
+        warden.run(settings, job, launcher.rank)
     deadline = time.monotonic() + settings.join_timeout
     # Two rounds, so that nobody waits for a node whose daemon did not even start.
     for wanted in (nodes[index : index + 1], nodes):

@@ -22,6 +22,7 @@ from rml.errors import DaemonUnavailable, Error, SetupError
 from rml.launch import keeper
 from rml.launch.copies import Copies, Program
 from rml.launch.layout import Layout
+from rml.launch.listing import Notice
 from rml.launch.output import Output
 from rml.launch.peers import Peers
 from rml.launch.plan import Plan, planned
@@ -39,12 +40,15 @@ def run(program: Program, settings: Settings, layout: Layout) -> int:
             _allow_descriptors(layout.daemons, 0)
             with planned(settings, layout, folder) as plan:
                 _allow_descriptors(layout.daemons, len(plan.slots()))
+                sockets = (daemon.socket for daemon in plan.daemons)
+                notice.post(plan.world, plan.launcher.rank, program.command, sockets)
                 return trio.run(_Job(plan, program).run, signals.hold(keeper.heeded_stops()))
         except (Error, OSError) as error:
             print(f"rml-cli: {printable(str(error))}", file=sys.stderr, flush=True)
             return 1
 
-    return keeper.run_kept(in_keeper)
+    with contextlib.closing(Notice()) as notice:
+        return keeper.run_kept(in_keeper)
 
 
 class _Job:

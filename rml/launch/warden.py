@@ -8,6 +8,7 @@ and a forked child, such as a data loader's worker, does not inherit it.
 import contextlib
 import dataclasses
 import fcntl
+import functools
 import json
 import os
 import select
@@ -23,6 +24,7 @@ from rml.daemon.config.settings import Settings, daemon_command
 from rml.daemon.config.sources import without_settings
 from rml.errors import SetupError
 from rml.launch import keeper
+from rml.launch.listing import Notice
 
 _HOLDS = "holds"
 
@@ -69,9 +71,10 @@ class Warden:
             raise SetupError("cannot start this node's daemon", "see the error above")
         return str(json.loads(line))
 
-    def run(self, settings: Settings) -> None:
+    def run(self, settings: Settings, job: str, rank: int) -> None:
         """Take a hold first."""
-        order = [daemon_command(dataclasses.asdict(settings)), settings.drain_timeout]
+        share = [job, rank, sys.orig_argv, [settings.socket]]
+        order = [daemon_command(dataclasses.asdict(settings)), settings.drain_timeout, share]
         self._orders.write(json.dumps(order).encode() + b"\n")
         self._orders.flush()
 
@@ -86,13 +89,14 @@ class Warden:
             self._orders.close()
 
 
-def _keep(folder: Path) -> int:
+def _keep(notice: Notice, folder: Path) -> int:
     with open(folder / _HOLDS, "w") as holds:
         with contextlib.suppress(BrokenPipeError):  # the rank has gone, so no order comes
             os.write(sys.stdout.fileno(), json.dumps(str(folder)).encode() + b"\n")
         if not (order := sys.stdin.readline()):
             return 0
-        command, drain_timeout = json.loads(order)
+        command, drain_timeout, share = json.loads(order)
+        notice.post(*share)
         parent, over = os.getpid(), threading.Event()
         daemon = subprocess.Popen(
             command,
@@ -128,4 +132,4 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # even if the rank ignores it
     if os.fork():
         os._exit(0)
-    sys.exit(keeper.run_kept(_keep))
+    sys.exit(keeper.run_kept(functools.partial(_keep, Notice())))

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from rml.launch import listing
 from tests.support.waiting import until
 
 
@@ -85,6 +86,9 @@ def test_one_daemon_on_loopback_outlives_its_starter_and_ends_with_the_last_rank
     [daemon] = job.processes("rml.daemon")
     assert listening(daemon) == {"127.0.0.1"}
     job.kill(0)
+    [listed] = [each for each in listing.running() if each.sockets == [outcomes[0]["socket"]]]
+    assert listed.command[1].endswith("rank.py")
+    assert listed.pid in [each.pid for each in job.processes("rml.launch.warden")]
     job.order(1, f"client.send({outcomes[2]['address']!r}, 1, b'still here')")
     job.order(1, "daemons.hold.release()")
     assert job.order(2, "client.recv(timeout=60).data.decode()") == "still here"

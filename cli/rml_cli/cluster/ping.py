@@ -5,7 +5,7 @@ import click
 
 import rml
 from rml.stdio import printable
-from rml_cli import options
+from rml_cli import looking, options
 from rml_cli.output import format_seconds, print_json
 
 
@@ -23,7 +23,7 @@ def ping(
     """Time round trips to NODE over the fabric, and show their path."""
     node = node.lower()
     seconds = []
-    with rml.connect() as client:
+    with looking.connect() as client:
         for number in range(count):
             if number:
                 time.sleep(interval)

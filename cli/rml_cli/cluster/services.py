@@ -2,8 +2,7 @@ import json
 
 import click
 
-import rml
-from rml_cli import options
+from rml_cli import looking, options
 from rml_cli.output import as_json_value, print_json, print_table
 
 
@@ -13,7 +12,7 @@ from rml_cli.output import as_json_value, print_json, print_table
 @options.json
 def services(timeout: float, as_json: bool) -> None:
     """List who offers which service."""
-    with rml.connect(timeout=timeout) as client:
+    with looking.connect(timeout) as client:
         offers = [
             {"service": service, "address": address, "info": as_json_value(info)}
             for service, found in client.services(timeout=timeout).items()

@@ -1,8 +1,7 @@
 import click
 
-import rml
 from rml import cluster_status
-from rml_cli import options
+from rml_cli import looking, options
 from rml_cli.output import console, print_json
 
 
@@ -16,7 +15,7 @@ def status(everyone: bool, node: str | None, timeout: float, as_json: bool) -> N
     """Show a daemon's providers, peers and mailboxes."""
     if everyone and node is not None:
         raise click.UsageError("Give --all or --node, not both.")
-    with rml.connect(timeout=timeout) as client:
+    with looking.connect(timeout) as client:
         if everyone:
             answers, unanswered = cluster_status.gather(client, timeout)
             report = {"nodes": answers, "unanswered": [each._asdict() for each in unanswered]}

@@ -14,9 +14,8 @@ import click
 from rich.console import Console, RenderableType
 from rich.live import Live
 
-import rml
 from rml import cluster_status, limits
-from rml_cli import options
+from rml_cli import looking, options
 from rml_cli.cluster.status_view import live_view
 from rml_cli.output import console
 
@@ -44,7 +43,7 @@ def top(
         count = 0 if watched else 1
     interval = max(interval, limits.SHORTEST_TOP_INTERVAL)
 
-    with rml.connect(timeout=timeout) as client:
+    with looking.connect(timeout) as client:
 
         def updates(pause: Pause) -> Iterator[cluster_status.Status]:
             before = cluster_status.look(client, node, timeout)

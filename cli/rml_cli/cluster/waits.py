@@ -2,9 +2,8 @@ from typing import Any
 
 import click
 
-import rml
 from rml import cluster_waits
-from rml_cli import options
+from rml_cli import looking, options
 from rml_cli.output import complain, format_seconds, print_json, print_table
 
 _COLUMNS = "address", "pid", "rank", "call", "for", "waits for", "unmatched"
@@ -17,7 +16,7 @@ _COLUMNS = "address", "pid", "rank", "call", "for", "waits for", "unmatched"
 @options.json
 def waits(everyone: bool, timeout: float, as_json: bool) -> None:
     """Show who waits for what, and what lies unmatched in their mailboxes."""
-    with rml.connect(timeout=timeout) as client:
+    with looking.connect(timeout) as client:
         found, unanswered = cluster_waits.gather(client, everyone, timeout)
     for each in unanswered:
         if each.state != "left":

@@ -1,8 +1,7 @@
 import click
 
-import rml
 from rml import limits
-from rml_cli import options
+from rml_cli import looking, options
 from rml_cli.output import format_bytes, format_seconds, print_json, print_table
 
 
@@ -13,7 +12,7 @@ from rml_cli.output import format_bytes, format_seconds, print_json, print_table
 @options.json
 def peek(name: str, timeout: float, as_json: bool) -> None:
     """List the mail that waits in a mailbox, and leave it there."""
-    with rml.connect(timeout=timeout) as client:
+    with looking.connect(timeout) as client:
         mail = client.peek(name, timeout=timeout)
     if as_json:
         print_json(mail)
