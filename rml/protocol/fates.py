@@ -51,7 +51,8 @@ class Fates:
         if state in _FATES and self._missed.get(name) != state:
             self._missed[name] = state
             level = logging.WARNING if state == "lost" else logging.INFO
-            log.log(level, "node %s %s", name, _FATES[state])
+            why = self._network.membership.why_lost(name)
+            log.log(level, "node %s %s%s", name, _FATES[state], f": {why}" if why else "")
         elif state == "up" and name in self._missed:
             del self._missed[name]
             log.info("node %s is back", name)

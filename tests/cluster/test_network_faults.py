@@ -154,13 +154,38 @@ def test_a_node_cut_off_from_the_control_network_alone_is_not_lost(lan, how, enc
         a, b, c = lan.start(nodes, "abc")
         rules = [f"tcp {side}port 7437 {how}" for side in "sd"]
         with lan["b"].filtering(*rules):
-            c.kill()
+            c.pause()
             for node in a, b:
                 until_state(node, "c", "lost")  # which takes as long as losing each other would
             c.restart()  # b can hear of that only over the fabric
             with both_ways(b, c):
                 pass
         assert not any("node a is lost" in n.log() or "node b is lost" in n.log() for n in nodes)
+
+
+@slow
+@pytest.mark.lengthy
+def test_a_firewall_that_rejects_everything_for_a_while_is_not_taken_for_a_death(lan):
+    with cluster(providers=["tcp"]) as nodes:
+        a, _ = lan.start(nodes, "ab")
+        rule = "meta l4proto tcp tcp flags & rst == 0 counter reject with tcp reset"
+        with lan["b"].filtering(rule):
+            until_state(a, "b", "suspect")
+            time.sleep(3)
+        nodes.wait_up()
+        assert not any(" is lost" in node.log() for node in nodes)
+
+
+@slow
+@pytest.mark.lengthy
+def test_a_death_does_not_take_along_a_node_whose_control_port_rejects(lan):
+    with cluster(providers=["tcp"]) as nodes:
+        a, b, c = lan.start(nodes, "abc")
+        with lan["b"].filtering(*(f"tcp {side}port 7437 reject with tcp reset" for side in "sd")):
+            c.kill()
+            for node in a, b:
+                until_state(node, "c", "lost")
+        assert "node b is lost" not in a.log() and "node a is lost" not in b.log()
 
 
 @pytest.mark.parametrize("target", ["a", "*"])

@@ -42,6 +42,25 @@ def test_a_killed_seed_is_lost_and_the_cluster_goes_on():
             assert next(events).kind == "up"
 
 
+def test_a_killed_daemon_is_lost_long_before_the_timeout_and_the_cause_is_named():
+    def all_is_read():
+        counts = [node.status()["control"] for node in nodes]
+        return sum(each["bytes_sent"] - each["bytes_received"] for each in counts) == 0
+
+    with cluster(3, peer_timeout=1000 * PATIENCE) as nodes, nodes[1].connect() as client:
+        a, b, c = nodes  # only a is connected to c
+        waiting = [client.irecv(source="c/anyone"), client.icall("c/anyone")]
+        where = c.address
+        until(all_is_read)
+        c.kill()
+        for request in waiting:
+            with pytest.raises(rml.PeerLost):
+                request.wait(PATIENCE)
+        cause = f"node c is lost: its daemon has ended, and nothing listens at {where}"
+        until(lambda: cause in a.log() and cause in b.log())
+        assert "open that port" not in b.log()
+
+
 @slow
 def test_a_paused_node_is_lost_blames_nobody_and_comes_back():
     with cluster(3, peer_timeout=4) as nodes:

@@ -109,7 +109,7 @@ async def test_a_cluster_forms_and_outlives_the_node_that_it_joined_through(star
     await until(lambda: [node.plane.stats()["connections"] for node in nodes] == tree, mock_clock)
 
     await seed.kill()
-    await until(lambda: all(node.table.state("n0") == "lost" for node in rest), mock_clock)
+    await until(lambda: all(node.table.why_lost("n0") for node in rest), mock_clock)
     assert {node.table.root() for node in rest} == {"n1"}
 
     rest[-1].table.advertise([Advert("shm", "here", b"new", "elsewhere")])
@@ -186,6 +186,35 @@ async def test_no_encrypt_must_agree_but_a_member_never_exits_over_it(start, cap
     c.plane.join(a.address)
     await until(lambda: f"cannot join {a.address} yet" in caplog.text)
     assert not c.ended.is_set()
+
+
+@pytest.mark.trio
+@pytest.mark.parametrize(
+    ("how", "told"),
+    [("close", True), ("unread input", True), ("reset after data", False), ("tunnel", False)],
+)
+async def test_only_the_other_host_is_taken_to_have_closed(key, mock_clock, how, told):
+    if how == "tunnel":
+        near, far = socket.socketpair()
+    else:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            near = socket.create_connection(listener.getsockname())
+            far = listener.accept()[0]
+    with far.dup() as last, contextlib.closing(TlsStream(near, key.client_context())) as ours:
+        with contextlib.closing(TlsStream(far, key.server_context())) as theirs:
+            async with trio.open_nursery() as both:
+                both.start_soon(ours.handshake)
+                both.start_soon(theirs.handshake)
+            await theirs.send_some(bytearray(b"beat"))
+            assert await ours.receive() == b"beat"
+        if how in ("unread input", "reset after data"):
+            await ours.send_some(bytearray(b"beat"))
+            await trio.lowlevel.wait_readable(last)
+            mock_clock.jump(how == "unread input")
+        last.close()
+        with contextlib.suppress(ConnectionResetError):
+            assert await ours.receive() == b""
+        assert ours.closed_by_host == told
 
 
 async def say_with_key(key, node, data):

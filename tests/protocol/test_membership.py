@@ -91,6 +91,29 @@ def test_direct_evidence_puts_the_verdict_off(table, b):
     assert table.state("b") == "lost"
 
 
+@pytest.mark.parametrize(
+    ("meanwhile", "refused_at", "state"),
+    [
+        (lambda table, b: None, 100.8, "lost"),
+        (lambda table, b: table.vouch("b", 100.05), 100.8, "lost"),
+        (lambda table, b: None, 100.7, "suspect"),
+        (lambda table, b: table.vouch("b", 100.3), 100.8, "suspect"),
+        (lambda table, b: table.merge(News(up=[newer(b)]), 100.3), 100.8, "up"),
+        (lambda table, b: table.merge(News(suspect=[(newer(b), 0.0)]), 100.3), 100.8, "suspect"),
+    ],
+)
+def test_one_said_to_have_ended_is_lost_only_by_a_refusal_after_its_last_call(
+    table, b, meanwhile, refused_at, state
+):
+    table.merge(News(suspect=[(b, 0.0)], ended=[(b, 5.0)]), 100)
+    meanwhile(table, b)
+    table.advance(refused_at)
+    assert table.is_alive("b")
+    table.refused("b", refused_at)
+    assert table.state("b") == state
+    assert bool(table.why_lost("b")) == (state == "lost")
+
+
 def test_a_node_refutes_what_is_said_of_it(table):
     before = table.me
     table.merge(News(lost=[(before, 0.0)]), 0)
@@ -165,6 +188,7 @@ def framed(fields):
         ["taken", RECORD, True],
         ["up", [RECORD]],
         ["lost", [[RECORD, 1.5]]],
+        ["ended", [[RECORD, 1.5]]],
         ["beat", True],
         ["goodbye", False],
     ],

@@ -50,3 +50,25 @@ def test_a_doubt_has_a_distant_node_checked():
     assert asker.table.last_heard(distant.name) > asker.now - 1
     cluster.idle()
     assert changes == []
+
+
+def test_a_third_of_the_daemons_killed_with_the_root_are_lost_within_a_second():
+    cluster = membership_scale.Cluster(40)
+    cluster.network.latency = 0.001
+    cluster.form()
+    cluster.settle()
+    by_age = sorted(cluster.daemons, key=lambda daemon: daemon.table.me.seniority)
+    victims = by_age[:2] + by_age[5:9] + by_age[21:29]  # a branch, down to its leaves
+    for victim in victims:
+        victim.kill()
+    cluster.network.run_for(1)
+    living = [daemon for daemon in by_age if daemon not in victims]
+    assert all(each.table.alive() == [other.table.me for other in living] for each in living)
+
+
+@pytest.mark.parametrize("fault", ["rejecting_partition", "rejecting_firewall"])
+def test_a_firewall_that_rejects_is_not_taken_for_a_death(fault):
+    scenario = membership.Scenario(2)
+    scenario.form(5)
+    getattr(membership, fault)(scenario)
+    scenario.agree(within=scenario.peer_timeout)

@@ -14,9 +14,11 @@ import sys
 
 from rml import limits
 
-from .membership_network import Network
+from .membership_network import HANG_UP, RESET, Network
 
 QUICK_SEEDS = 200
+NOTICED_WITHIN = 0.8  # seconds after daemons are killed, and then so many delays of a message:
+NOTICED_DELAYS = 25
 
 
 class Scenario:
@@ -112,7 +114,7 @@ class Scenario:
 
 
 def kill(scenario):
-    """Processes die, or their hosts do, which resets no connection."""
+    """Processes die, or their hosts do, which closes no connection."""
     victims = scenario.take()
     for victim in victims:
         if scenario.random.random() < 0.5:
@@ -121,6 +123,24 @@ def kill(scenario):
     scenario.wait(1)
     scenario.expect(scenario.daemons, victims, "lost")
     scenario.network.cut.clear()
+
+
+def kill_on_live_hosts(scenario):
+    """Everyone knows soon, whoever dies. News of the first death can make the rest reset."""
+    network = scenario.network
+    if any(end.over_the_fabric for each in scenario.daemons for end in each.ends.values()):
+        kill(scenario)  # no host closes a tunnel
+        return
+    victims = scenario.take(scenario.random.randint(1, len(scenario.daemons) - 1))
+    witnessed = next(
+        victim
+        for victim in victims
+        if any(each.name in victim.table.neighbours() for each in scenario.daemons)
+    )
+    for victim in victims:
+        victim.kill(HANG_UP if victim is witnessed else scenario.random.choice([HANG_UP, RESET]))
+    network.run_for(NOTICED_WITHIN + NOTICED_DELAYS * network.latency)
+    scenario.expect(scenario.daemons, victims, "lost")
 
 
 def leave(scenario):
@@ -228,8 +248,7 @@ def control_network_fails(scenario):
     network, daemons = scenario.network, scenario.daemons
     if network.detours:
         cut_off = scenario.random.sample(daemons, scenario.random.choice([1, 2, len(daemons)]))
-        for one, other in itertools.product(cut_off, daemons):
-            network.control_cut |= {(one.host, other.host), (other.host, one.host)}
+        network.control_cut = _both_ways(cut_off, daemons)
         scenario.wait(3)
         scenario.agree(within=0)
         if len(daemons) > 2 and scenario.random.random() < 0.5:
@@ -239,6 +258,48 @@ def control_network_fails(scenario):
             scenario.expect(scenario.daemons, [victim], "lost")
             scenario.wait(1)
         network.control_cut.clear()
+
+
+def _both_ways(some, others):
+    pairs = [(one.host, other.host) for one, other in itertools.product(some, others)]
+    return {*pairs, *((other, one) for one, other in pairs)}
+
+
+def rejecting_partition(scenario):
+    """A firewall resets and refuses everything for a while, which is what a death looks like."""
+    network, daemons = scenario.network, scenario.daemons
+    island = scenario.random.sample(daemons, scenario.random.randint(1, len(daemons) - 1))
+    rest = [daemon for daemon in daemons if daemon not in island]
+    network.partition(island, rest)
+    network.refusing = network.resetting = _both_ways(island, rest)
+    scenario.wait(scenario.random.choice([0.2, 0.4, 0.6]))
+    network.cut.clear()
+    network.refusing.clear()
+
+
+def rejecting_firewall(scenario):
+    """On one node's control port, or between two nodes. Meanwhile one pauses, or another dies."""
+    network, random = scenario.network, scenario.random
+    if len(scenario.daemons) < 4:
+        return
+    walled, *others = random.sample(scenario.daemons, len(scenario.daemons))
+    if network.detours and random.random() < 0.5:
+        network.refusing = _both_ways([walled], others)
+    else:
+        network.refusing = _both_ways([walled], others[:1])
+        network.partition([walled], others[:1])
+    network.resetting = random.choice([set(), network.refusing])
+    scenario.wait(random.choice([0, 0.05, 1]))
+    if random.random() < 0.5:
+        walled.pause()
+        scenario.wait(0.4)
+        walled.resume()
+    else:
+        scenario.daemons.remove(others[-1])
+        others[-1].kill()
+    scenario.wait(2)
+    network.cut.clear()
+    network.refusing.clear()
 
 
 def restart(scenario):
@@ -285,6 +346,7 @@ def superseded_sleeper(scenario):
 
 FAULTS = [
     *(kill, leave, pause, short_pause, partition, short_partition, broken_edge),
+    *(kill_on_live_hosts, rejecting_partition, rejecting_firewall),
     *(
         gateway,
         one_way_firewall,

@@ -1,7 +1,7 @@
 """Real overlays on a simulated network with simulated time.
 
 Connections behave like TCP: ordered, stalled by a partition and retried with a doubling back-off,
-reset when their process dies, and accepted by the kernel of a paused process.
+closed when their process dies, and accepted by the kernel of a paused process.
 """
 
 import collections
@@ -18,7 +18,8 @@ from rml.protocol.membership.member import Advert, Member
 from rml.protocol.membership.overlay import Overlay
 from rml.protocol.membership.table import Membership
 
-HANG_UP = Failure(Cause.UNREACHABLE, "it closed the connection")
+HANG_UP = Failure(Cause.UNREACHABLE, "it closed the connection", closed=True)
+RESET = Failure(Cause.UNREACHABLE, "the connection was reset")
 REFUSED = Failure(Cause.REFUSED, "nothing listens there")
 FIRST_RETRY = 0.2  # seconds, as on Linux
 FIRST_SYN_RETRY = 1.0
@@ -32,7 +33,7 @@ class End:
         self.number = number
         self.other = None
         self.open = True
-        self.over_the_fabric = False
+        self.over_the_fabric = self.was_reset = False
         self.outbox = collections.deque()
 
 
@@ -66,12 +67,12 @@ class Daemon:
         self.overlay.join(address, persistent)
         self.stir()
 
-    def kill(self):
+    def kill(self, how=HANG_UP):
         self.running = False
         if self.network.listeners.get(self.address) is self:
             del self.network.listeners[self.address]
         for end in self.ends.values():
-            self.network.close(end)
+            self.network.close(end, how)
         self.ends.clear()
 
     def leave(self):
@@ -147,6 +148,8 @@ class Network:
         self.cut = set()  # (host, host): no packet passes, either way
         self.control_cut = set()  # likewise, but the fabric works
         self.firewalled = set()  # (from, to): new connections are dropped
+        self.refusing = set()  # (from, to): new control connections are refused
+        self.resetting = set()  # (from, to): control packets are answered with a reset
         self._events = []
         self._order = itertools.count()
 
@@ -186,9 +189,9 @@ class Network:
         if idle and end.outbox:
             self.at(end.outbox[0][0], self._transmit, end, FIRST_RETRY)
 
-    def close(self, end):
+    def close(self, end, how=HANG_UP):
         if end.open and end.other:
-            self.send(end, HANG_UP)
+            self.send(end, RESET if end.over_the_fabric else how)
         end.open = False
 
     def _delay(self):
@@ -200,6 +203,8 @@ class Network:
         route = end.daemon.host, address.rpartition(":")[0]
         if address.startswith(OVER_THE_FABRIC):
             self._tunnel(end, address.removeprefix(OVER_THE_FABRIC))
+        elif route in self.refusing:
+            end.daemon.run(self._arrive, end, REFUSED)
         elif route in self.cut or route in self.control_cut or route in self.firewalled:
             self.after(retry, self._syn, end, address, 2 * retry)
         elif listener := self.listeners.get(address):
@@ -239,6 +244,11 @@ class Network:
     def _transmit(self, end, retry):
         receiver = end.other.daemon
         route = end.daemon.host, receiver.host
+        reset = end.was_reset or end.other.was_reset
+        if reset or (route in self.resetting and not end.over_the_fabric):
+            end.outbox.clear()
+            end.daemon.run(self._reset, end)
+            return
         if route in self.cut or (route in self.control_cut and not end.over_the_fabric):
             if end.other.open:
                 self.after(retry, self._transmit, end, 2 * retry)
@@ -247,6 +257,11 @@ class Network:
             receiver.run(self._arrive, end.other, end.outbox.popleft()[1])
         if end.outbox:
             self.at(end.outbox[0][0], self._transmit, end, FIRST_RETRY)
+
+    def _reset(self, end):
+        """The other end learns of it when it next sends."""
+        end.was_reset = True
+        self._arrive(end, RESET)
 
     def _arrive(self, end, message):
         daemon = end.daemon

@@ -230,7 +230,7 @@ class ControlPlane:
                 with scope:
                     await stream.handshake()
             except OSError as error:
-                cause, text = explain(error)
+                cause, text, _ = explain(error)
                 if cause is Cause.MISMATCH:
                     log.warning("refused a daemon from %s: %s", origin, text)
                 elif cause is Cause.STRANGER:
@@ -288,7 +288,8 @@ class ControlPlane:
         self._stir()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._write, self._channels[number], stream)
-            self._end(number, await self._read(number, stream))
+            failure = await self._read(number, stream)
+            self._end(number, failure._replace(closed=stream.closed_by_host))
             nursery.cancel_scope.cancel()
 
     async def _read(self, number: int, stream: TlsStream) -> Failure:

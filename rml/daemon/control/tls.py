@@ -5,9 +5,11 @@ reaches the other side, which can then tell a wrong key file from a broken conne
 """
 
 import contextlib
+import fcntl
 import ipaddress
 import socket
 import ssl
+import termios
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -17,12 +19,16 @@ from rml.protocol.membership.admission import Cause, Failure
 
 _T = TypeVar("_T")
 _CHUNK = 16384  # one TLS record
+_ACKNOWLEDGED_WITHIN = 0.25  # seconds: the kernel delays an acknowledgement by 0.2 at most
 _KEY_ERRORS = ("CERTIFICATE_VERIFY_FAILED", "UNKNOWN_CA", "BAD_CERTIFICATE", "DECRYPT_ERROR")
 
 
 class TlsStream:
     def __init__(self, connected: socket.socket, context: ssl.SSLContext) -> None:
         """Takes the socket over."""
+        self.closed_by_host = False  # the other one, as when the process there has ended
+        self._telling = connected.family != socket.AF_UNIX  # a tunnel also ends with its link
+        self._received_at = trio.current_time()
         with connected:
             connected.setblocking(False)
             if connected.family != socket.AF_UNIX:
@@ -45,11 +51,39 @@ class TlsStream:
 
     async def receive(self) -> bytes:
         """Some bytes, or none at the end of the stream."""
-        return await self._retry(lambda: self._socket.recv(_CHUNK))
+        return await self._retry(self._receive)
+
+    def _receive(self) -> bytes:
+        # Through TLS a reset can look like a close, so ask the socket first.
+        if self._telling and not self._socket.pending():
+            try:
+                self.closed_by_host = not socket.socket.recv(self._socket, 1, socket.MSG_PEEK)
+            except BlockingIOError:
+                pass
+            except ConnectionResetError:
+                self.closed_by_host = self._is_unprovoked()
+                raise
+        data = self._socket.recv(_CHUNK)
+        self._received_at = trio.current_time()
+        return data
+
+    def _is_unprovoked(self) -> bool:
+        """A host resets for a process that dies with input unread. A firewall does so only in
+        answer to a packet: our data, or our acknowledgement of the other side's."""
+        unacknowledged = any(fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)))
+        return not unacknowledged and trio.current_time() - self._received_at > _ACKNOWLEDGED_WITHIN
 
     async def send_some(self, data: bytearray) -> int:
         chunk = bytes(data[:_CHUNK])
-        return await self._retry(lambda: self._socket.send(chunk))
+        try:
+            sent = await self._retry(lambda: self._socket.send(chunk))
+        except OSError:
+            self._telling = False  # a reset is reported once, and then reads as a close
+            raise
+        if self._telling:
+            # Sending makes the kernel delay acknowledgements, and a dying process would owe one.
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        return sent
 
     def close(self) -> None:
         trio.lowlevel.notify_closing(self._socket)

@@ -15,6 +15,7 @@ from rml.protocol.links.calls import Call
 from rml.protocol.links.contacts import Contacts
 from rml.protocol.links.link import Link
 from rml.protocol.links.paths import Path
+from rml.protocol.membership.table import SUSPECT
 from rml.protocol.timers import Alarm
 
 log = logging.getLogger(__name__)
@@ -178,14 +179,20 @@ class Failover:
         if link.given_up:
             return
         self._contacts.membership.doubt(link.peer.name, self._proved_at, self._timers.now)
-        if link.problem is None:
-            tried = " or ".join(map(str, [link.path] if link.path else direct))
-            link.problem = (
-                f"no answer over {tried}; if its daemon runs, open that port to this node"
-                if tried
-                else "it shares no provider with this node, and no relay answers"
-            )
+        known, link.problem = link.problem, self._problem([link.path] if link.path else direct)
+        if known is None:
             log.warning("cannot reach node %s: %s", link.peer.name, link.problem)
+
+    def _problem(self, paths: list[Path]) -> str:
+        if not paths:
+            return "it shares no provider with this node, and no relay answers"
+        peer, tried = self._link.peer, " or ".join(map(str, paths))
+        if self._contacts.membership.state(peer.name) == SUSPECT:
+            return (
+                f"no answer over {tried}, nor at its control port {peer.member.where}; "
+                "check that its daemon runs and that its host can be reached"
+            )
+        return f"no answer over {tried}; if its daemon runs, open that port to this node"
 
     def _look_for_better(self) -> None:
         link, now = self._link, self._timers.now

@@ -32,6 +32,7 @@ class Cause(enum.Enum):
 class Failure(NamedTuple):
     cause: Cause
     text: str
+    closed: bool = False  # by the other host itself, and not by anything on the way
 
 
 class Admission:

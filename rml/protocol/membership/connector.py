@@ -64,7 +64,7 @@ class Connector:
         admission: Admission,
         dialer: Dialer,
         act: Callable[[Action], None],
-        on_refused: Callable[[str, float], None],
+        on_refused: Callable[[Target, float], None],
     ) -> None:
         self._membership = membership
         self._admission = admission
@@ -147,8 +147,8 @@ class Connector:
         if target := opening.target:
             if failure:
                 self._admission.dial_failed(target.address, target.expects, failure)
-                if target.expects and failure.cause is Cause.REFUSED:
-                    self._on_refused(target.expects, now)
+                if failure.cause is Cause.REFUSED:
+                    self._on_refused(target, now)
             self._dialer.failed(target, number, None if self._admission.fatal else failure, now)
 
     def _answer(self, number: int, verdict: Hello | Taken | Failure, now: float) -> None:

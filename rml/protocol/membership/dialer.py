@@ -85,6 +85,11 @@ class Dialer:
     def next_try(self, target: Target) -> float:
         return self._paces[target].next_try if target in self._paces else -math.inf
 
+    def hurry(self, target: Target, when: float) -> None:
+        """Allow an attempt by `when`, and more of them soon if they break off."""
+        pace = self._paces.setdefault(target, _Pace(self._timing.first_redial))
+        pace.next_try, pace.pause = min(pace.next_try, when), self._timing.first_redial
+
     def begin(self, target: Target, number: int, now: float) -> int | None:
         """Note an attempt. Returns an earlier one that it replaces.
 
@@ -116,12 +121,13 @@ class Dialer:
         if join is None:
             level = logging.WARNING if failure.cause is Cause.MISMATCH else logging.DEBUG
             log.log(level, "cannot reach %s at %s: %s", *target[::-1], failure.text)
+            if failure.cause is Cause.UNREACHABLE:  # a dying process may yet take a call
+                self._retry_soon(pace, now)
         elif failure.cause is Cause.MYSELF:
             del self._joins[target]
         else:
             # Daemons are often started together, so the target is probably about to listen.
-            pace.next_try = min(pace.next_try, now + pace.pause)
-            pace.pause = min(pace.pause * 2, self._timing.redial)
+            self._retry_soon(pace, now)
             if failure.text != join.problem:
                 join.problem = failure.text
                 # A target that has answered before is probably stopping, which is told elsewhere.
@@ -129,6 +135,10 @@ class Dialer:
                 usual = stopping or failure.cause is Cause.REFUSED
                 level = logging.INFO if usual else logging.WARNING
                 log.log(level, "cannot join %s yet, still trying: %s", target.address, failure.text)
+
+    def _retry_soon(self, pace: _Pace, now: float) -> None:
+        pace.next_try = min(pace.next_try, now + pace.pause)
+        pace.pause = min(pace.pause * 2, self._timing.redial)
 
     def _end(self, target: Target, number: int) -> _Pace:
         pace = self._paces[target]

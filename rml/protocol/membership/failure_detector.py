@@ -3,6 +3,10 @@
 A daemon watches its tree neighbours and whoever it is connected to. When one falls silent, the
 nodes which that one was watching may have gone with it. So they are probed, and the probing
 spreads, a hop further each round, until it meets nodes that answer.
+
+A firewall can reset a connection and refuse a dial, but only the other host closes one. So a close
+and then a refusal raise the alarm that a daemon has ended. Those that died with it may have had no
+other neighbour to see a close, so around an alarm a node's first refusal is taken in the same way.
 """
 
 import math
@@ -21,6 +25,7 @@ class _Watch:
     met: bool = False  # `since` is when a connection last carried its word
     reach: int = 1  # hops of the tree to probe if it stays silent
     alarm: float = math.inf  # when the probing that led here began
+    closed: bool = False  # its host has closed a connection, and no dial has been refused since
 
     @property
     def raised(self) -> bool:
@@ -32,6 +37,7 @@ class FailureDetector:
         self._membership = membership
         self._timing = membership.timing
         self._watches: dict[str, _Watch] = {}
+        self._refusals: dict[str, float] = {}  # kept for an alarm that is yet to be heard of
         self._reshapes = membership.reshapes
         self._retree_at = math.inf
         # The tree as it is acted on: a little behind the table, so that changes come in bunches.
@@ -51,10 +57,20 @@ class FailureDetector:
             if not watch.raised:
                 watch.due = min(watch.due, now + self._timing.probe)
 
-    def refused(self, name: str, now: float) -> None:
-        """Nothing listens at its address, so there is no answer to wait for."""
+    def closed(self, name: str) -> None:
+        if watch := self._watches.get(name):
+            watch.closed = True
+
+    def refused(self, name: str, now: float, connected: bool) -> None:
+        """There is no answer to wait for. If it is still `connected`, a firewall has refused."""
         watch = self._watches.get(name)
-        if watch and not watch.raised and watch.dial_at <= now:
+        if watch is None or watch.dial_at > now:
+            return
+        if not connected and (watch.closed or not watch.raised):
+            self._refusals[name] = now
+            if watch.closed:
+                watch.closed, self._membership.alarm = False, now
+        if not watch.raised:
             watch.due = now
 
     def parted(self, name: str, now: float) -> None:
@@ -78,6 +94,7 @@ class FailureDetector:
                 del self._watches[name]
             elif watch.due <= now:
                 self._raise(name, watch, now, explored)
+        self._weigh_refusals(now)
 
         self.deadline = self._retree_at
         silent = []
@@ -88,6 +105,15 @@ class FailureDetector:
             elif member := membership.get(name):
                 silent.append(member)
         return silent
+
+    def _weigh_refusals(self, now: float) -> None:
+        membership, together = self._membership, self._timing.together
+        for name, when in list(self._refusals.items()):
+            if now - when > together or membership.last_heard(name) > when:
+                del self._refusals[name]
+            elif when - membership.alarm < together:
+                del self._refusals[name]
+                membership.seems_ended(name, now)
 
     def _is_over(self, name: str, watch: _Watch) -> bool:
         membership = self._membership

@@ -58,6 +58,7 @@ class News(NamedTuple):
     suspect: Sequence[Aged] = ()
     lost: Sequence[Aged] = ()
     left: Sequence[Aged] = ()
+    ended: Sequence[Aged] = ()  # of the suspect and lost, with the age of the alarm
 
 
 class Beat(_Array, frozen=True, tag="beat"):
@@ -111,7 +112,7 @@ class Decoder:
 def _parts(message: Message) -> Iterator[object]:
     if isinstance(message, News):
         # Bad news first: a table must not be read as if the dead were still in the tree.
-        for state in "left", "lost", "suspect", "up":
+        for state in "left", "lost", "suspect", "ended", "up":
             records = getattr(message, state)
             for start in range(0, len(records), limits.CONTROL_RECORDS):
                 yield state, records[start : start + limits.CONTROL_RECORDS]
@@ -127,7 +128,7 @@ def _checked(fields: object) -> Message:
             return _convert(rest, Hello)
         case ["up", members]:
             return News(up=_convert(members, list[Member]))
-        case ["suspect" | "lost" | "left" as state, records]:
+        case ["suspect" | "lost" | "left" | "ended" as state, records]:
             return News(**{state: _convert(records, list[Aged])})
     return _convert(fields, _Tagged)
 

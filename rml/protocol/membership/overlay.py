@@ -48,7 +48,7 @@ class Overlay:
         self._detector = FailureDetector(membership)
         self._dialer = Dialer(membership)
         self._connector = Connector(
-            membership, self._admission, self._dialer, self._act, self._detector.refused
+            membership, self._admission, self._dialer, self._act, self._refused
         )
         self._connections: dict[int, _Connection] = {}
         self._rooted = False
@@ -109,6 +109,9 @@ class Overlay:
         if connection := self._connections.get(number):
             log.debug("the connection to %s broke: %s", connection.peer.name, failure.text)
             self._close(connection, now)
+            if failure.closed and (peer := self._membership.by_ident(connection.peer.ident)):
+                self._detector.closed(peer.name)
+                self._dialer.hurry(Target.of(peer), now + self._timing.first_redial)
         else:
             self._connector.abandon(number, failure, now)
 
@@ -137,12 +140,35 @@ class Overlay:
     def _wake_at(self, when: float) -> None:
         self.deadline = min(self.deadline, when)
 
+    def _refused(self, target: Target, now: float) -> None:
+        member = self._membership.get(target.expects or "")
+        if member and target == Target.of(member):  # or it was the address of another life
+            connected = self._is_connected(member.name)
+            self._detector.refused(member.name, now, connected)
+            if not connected:
+                self._membership.refused(member.name, now)
+
+    def _make_last_calls(self, now: float) -> None:
+        """Only now, when a live node would have refuted: every node of the cluster makes them."""
+        calls = self._membership.last_calls
+        # Dials to silent nodes can fill their own share for a long time.
+        while calls and self._dialer.attempts < 2 * limits.CONTROL_DIALS:
+            name, due = next(iter(calls.items()))
+            if due > now:
+                self._wake_at(due)
+                return
+            del calls[name]
+            if (member := self._membership.get(name)) and not self._is_connected(name):
+                self._dialer.hurry(Target.of(member), now)
+                self._connector.dial(Target.of(member), now)
+
     def _reach_out(self, now: float) -> None:
         detector, dialer = self._detector, self._dialer
         for member in detector.step(now):
             # A node that the limit leaves undialled becomes suspect, and refutes if it is alive.
             if dialer.attempts < limits.CONTROL_DIALS or member.name in detector.neighbours:
                 self._wake_at(self._dial(member, now))
+        self._make_last_calls(now)
         for member in dialer.search(now):
             if not self._fresh(member.name, now):
                 self._dial(member, now)
@@ -272,6 +298,9 @@ class Overlay:
         self._act(Close(number))
         if self._membership.by_ident(peer.ident) and not self._fresh(peer.name, now):
             (self._detector.parted if on_purpose else self._detector.broken)(peer.name, now)
+
+    def _is_connected(self, name: str) -> bool:
+        return any(each.peer.name == name for each in self._connections.values())
 
     def _fresh(self, name: str, now: float) -> list[_Connection]:
         connections = self._connections.values()

@@ -6,6 +6,8 @@
 - Anyone may suspect an edition. The suspect refutes that by making a new one.
 - `lost` is this node's own verdict, by its own timer. Somebody else's is a fresh suspicion, so a
   node that was cut off and gave up on everyone harms nobody when it returns.
+- A suspect whose daemon seems to have ended gets a last call. If it has not refuted by then, and
+  refuses this node's own dial, it is lost at once.
 - `left` is said by the node itself, and ends that life.
 """
 
@@ -35,6 +37,11 @@ class _Dead(NamedTuple):
     since: float
 
 
+class _Ended(NamedTuple):
+    alarm: float
+    noted: float  # when its last call began here
+
+
 class Membership:
     def __init__(self, me: Member, peer_timeout: float, wake: Callable[[], None] = nothing) -> None:
         """`wake` is called when the overlay should take a step."""
@@ -46,7 +53,9 @@ class Membership:
         self.tree.add(me)
         self.reshapes = 0  # counts the changes of the tree
         self.digest = me.fingerprint  # of the records that are alive
+        self.alarm = -math.inf  # when a node last closed a connection, and then refused a dial
         # Work for the overlay, which empties these.
+        self.last_calls: dict[str, float] = {}  # when to dial each, soonest first
         self.untold: set[str] = set()
         self.doubts: dict[str, float] = {}
         self.claim: Taken | None = None  # news of a later life under this node's own name
@@ -56,6 +65,7 @@ class Membership:
         self._by_ident = {me.ident: me}
         self._suspects: dict[str, float] = {}  # silent since
         self._dead: dict[str, _Dead] = {}  # oldest first
+        self._ended: dict[str, _Ended] = {}  # suspect or lost, in the edition that is held
         self._unseen: dict[str, str] = {}  # listed, but never joined: expected or lost
         self._heard: dict[str, float] = {}
         self._verdicts: list[tuple[float, str, float]] = []  # heap of (due, name, since)
@@ -143,6 +153,29 @@ class Membership:
             self._set_suspect(self._members[name], since, now)
             self.untold.add(name)
 
+    def seems_ended(self, name: str, now: float) -> None:
+        """This node itself has found reason to think that the daemon of a suspect has ended."""
+        if self._set_ended(name, self.alarm, now):
+            self.untold.add(name)
+
+    def refused(self, name: str, now: float) -> None:
+        """This node has no connection to `name`, and its dial was refused."""
+        ended, last_call = self._ended.get(name), self.timing.last_call
+        if ended is None or name not in self._suspects or now < ended.noted + last_call:
+            return
+        # What a daemon said just before its death may be noticed just after.
+        if self.last_heard(name) < ended.noted + last_call / 4:
+            self._set_dead(self._members[name], LOST, now)
+
+    def why_lost(self, name: str) -> str | None:
+        """The cause and the remedy, if more is known than that it is silent."""
+        if name not in self._ended or self.state(name) != LOST:
+            return None
+        return (
+            f"its daemon has ended, and nothing listens at {self._members[name].where}; "
+            "see its log and the kernel's on that host, and start it again"
+        )
+
     def merge(self, news: News, now: float) -> list[str]:
         """Take in what another node says. Returns the names that are worth passing on."""
         changed = []
@@ -151,6 +184,9 @@ class Membership:
                 if self._merge_bad(member, state, now - age, now):
                     changed.append(member.name)
         members, dead = self._members, self._dead
+        for member, age in news.ended:
+            if members.get(member.name) == member and self._set_ended(member.name, now - age, now):
+                changed.append(member.name)
         for member in news.up:
             held = members.get(member.name)
             if held is None or member.edition > held.edition:
@@ -165,6 +201,7 @@ class Membership:
         up: list[Member] = []
         bad: dict[str, list[Aged]] = {SUSPECT: [], LOST: [], LEFT: []}
         members, suspects, dead = self._members, self._suspects, self._dead
+        ended: list[Aged] = []
         leaver = self.me if self.leaving else None
         for member in members.values() if names is None else filter(None, map(members.get, names)):
             name = member.name
@@ -176,7 +213,9 @@ class Membership:
                 bad[LEFT].append((member, 0.0))
             else:
                 up.append(member)
-        return News(up, bad[SUSPECT], bad[LOST], bad[LEFT])
+            if name in self._ended and (age := now - self._ended[name].alarm) < self.timing.lost:
+                ended.append((member, max(0.0, age)))
+        return News(up, bad[SUSPECT], bad[LOST], bad[LEFT], ended)
 
     def beyond_digest(self) -> list[str]:
         """The names whose state two tables with one digest may still disagree about."""
@@ -276,6 +315,14 @@ class Membership:
         heapq.heappush(self._verdicts, (due, name, since))
         self._announce(member, held, before != SUSPECT)
 
+    def _set_ended(self, name: str, alarm: float, now: float) -> bool:
+        if name not in self._suspects or name in self._ended:
+            return False
+        self.alarm = max(self.alarm, alarm)
+        self._ended[name] = _Ended(alarm, now)
+        self.last_calls[name] = now + self.timing.last_call
+        return True
+
     def _set_dead(self, member: Member, state: str, since: float) -> None:
         name = member.name
         held, before = self._members.get(name), self.state(name)
@@ -294,6 +341,9 @@ class Membership:
             self._unseen.pop(name, None)
         else:
             self._suspects.pop(name, None)
+            self.last_calls.pop(name, None)
+            if held.edition != member.edition:
+                self._ended.pop(name, None)
             if held.ident != member.ident:
                 self._by_ident.pop(held.ident, None)
                 self._heard.pop(name, None)
@@ -321,6 +371,7 @@ class Membership:
 
     def _forget(self, name: str) -> None:
         del self._dead[name]
+        self._ended.pop(name, None)
         self._by_ident.pop(self._members.pop(name).ident, None)
         self._heard.pop(name, None)
         self.changed.append(name)
