@@ -207,10 +207,11 @@ async def test_only_the_other_host_is_taken_to_have_closed(key, mock_clock, how,
                 both.start_soon(theirs.handshake)
             await theirs.send_some(bytearray(b"beat"))
             assert await ours.receive() == b"beat"
-        if how in ("unread input", "reset after data"):
+        if how == "unread input":
             await ours.send_some(bytearray(b"beat"))
             await trio.lowlevel.wait_readable(last)
-            mock_clock.jump(how == "unread input")
+        elif how == "reset after data":  # as a firewall answers our acknowledgement
+            last.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         last.close()
         with contextlib.suppress(ConnectionResetError):
             assert await ours.receive() == b""

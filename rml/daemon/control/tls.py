@@ -7,6 +7,7 @@ reaches the other side, which can then tell a wrong key file from a broken conne
 import contextlib
 import fcntl
 import ipaddress
+import math
 import socket
 import ssl
 import termios
@@ -28,7 +29,7 @@ class TlsStream:
         """Takes the socket over."""
         self.closed_by_host = False  # the other one, as when the process there has ended
         self._telling = connected.family != socket.AF_UNIX  # a tunnel also ends with its link
-        self._received_at = trio.current_time()
+        self._acknowledging_until = -math.inf  # our kernel may send a bare acknowledgement
         with connected:
             connected.setblocking(False)
             if connected.family != socket.AF_UNIX:
@@ -64,14 +65,14 @@ class TlsStream:
                 self.closed_by_host = self._is_unprovoked()
                 raise
         data = self._socket.recv(_CHUNK)
-        self._received_at = trio.current_time()
+        self._acknowledging_until = trio.current_time() + _ACKNOWLEDGED_WITHIN
         return data
 
     def _is_unprovoked(self) -> bool:
         """A host resets for a process that dies with input unread. A firewall does so only in
         answer to a packet: our data, or our acknowledgement of the other side's."""
         unacknowledged = any(fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)))
-        return not unacknowledged and trio.current_time() - self._received_at > _ACKNOWLEDGED_WITHIN
+        return not unacknowledged and trio.current_time() > self._acknowledging_until
 
     async def send_some(self, data: bytearray) -> int:
         chunk = bytes(data[:_CHUNK])
@@ -80,6 +81,7 @@ class TlsStream:
         except OSError:
             self._telling = False  # a reset is reported once, and then reads as a close
             raise
+        self._acknowledging_until = -math.inf  # the data has carried it
         if self._telling:
             # Sending makes the kernel delay acknowledgements, and a dying process would owe one.
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
