@@ -17,9 +17,8 @@ from typing import NamedTuple
 
 from rml.address import default_socket
 from rml.errors import DaemonUnavailable
-
-NAMED_JOBS = 8  # in the error that asks to choose one
-NAMED_COMMAND = 60  # characters of each one's command there
+from rml.ipc._native import memory_file
+from rml.limits import NAMED_COMMAND, NAMED_JOBS
 
 _NOTICE = "rml-job-1"  # the number is that of its format
 
@@ -46,7 +45,7 @@ class Notice:
     """It stands while the process that made it keeps it open. A forked child may `post` it."""
 
     def __init__(self) -> None:
-        self._descriptor = os.memfd_create(_NOTICE, os.MFD_CLOEXEC)
+        self._descriptor = memory_file(_NOTICE)
         self._pid, self._began = os.getpid(), time.monotonic()
 
     def post(self, job: str, rank: int, command: Sequence[str], sockets: Iterable[str]) -> None:

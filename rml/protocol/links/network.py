@@ -59,9 +59,13 @@ class Network:
             return errors.NoSuchAddress(
                 f"no node is called {node!r}; `rml-cli status` lists the known ones", node
             )
-        why = f": {link.problem}" if link and link.given_up else ""
+        why = f": {link.problem}" if link and link.given_up else self._why_lost(node)
         fate = {"left": "has left", "expected": "has not joined yet"}.get(state, "is lost")
         return errors.PeerLost(f"node {node} {fate}{why}", node)
+
+    def _why_lost(self, node: str) -> str:
+        why = self.membership.why_lost(node)
+        return f": {why}" if why else ""
 
     def link(self, node: str, providers: Sequence[str] | None = None) -> Link | None:
         """The default one, or that on the best of `providers` which the node has too.
@@ -139,6 +143,7 @@ class Network:
         if gone:
             fate = "has left" if contact.state == "left" else "is lost"
             text = f"node {peer.name} {fate if same_life else 'has restarted'}"
+            text += self._why_lost(peer.name)
             for link in list(contact.links.values()):
                 failover = self.failover(link)
                 failover.stop()

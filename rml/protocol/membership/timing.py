@@ -21,9 +21,7 @@ class Timing:
         self.last_call = min(self.grace, 0.75)  # likewise, if its daemon seems to have ended
         self.together = 2 * self.last_call  # between deaths that may have one cause
         self.redial = min(peer_timeout / 10, 1.0)  # between attempts to reach one node
-        self.first_redial = min(
-            self.redial, 0.05
-        )  # doubles up to `redial`, for a join or in a hurry
+        self.first_redial = min(self.redial, 0.05)  # doubles up to `redial`
         self.dial = min(peer_timeout / 2, limits.HANDSHAKE_TIMEOUT)  # for one such attempt
         self.batch = min(peer_timeout / 200, 0.02)  # between two floods of news
         self.retree = min(peer_timeout / 20, 0.25)  # from a change of the tree to acting on it
