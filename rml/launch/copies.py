@@ -1,20 +1,24 @@
 """The copies of one launcher rank: starting them, and what follows when one of them fails."""
 
 import contextlib
+import os
 import signal
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import IO, NamedTuple
 
 import trio
 
 from rml import limits
 from rml.client.groups.world import bystander_tag, waiting_tag
-from rml.errors import DaemonUnavailable
+from rml.errors import DaemonUnavailable, SetupError
+from rml.launch import scripts
 from rml.launch.environment import environment
 from rml.launch.peers import Activity, Peers
 from rml.launch.plan import Plan, Slot
 from rml.launch.processes import Child, Processes, all_ended
+from rml.launch.suspension import Suspension
 from rml.trio import Client
 
 NOT_FOUND, NOT_RUNNABLE = 127, 126  # as a shell has them
@@ -25,6 +29,9 @@ class Program(NamedTuple):
     command: Sequence[str]
     restarts: int = 0  # of each copy
     keep_going: bool = False  # without a copy that has failed, and has no restart left
+    grace: float = limits.STOP_GRACE  # between SIGTERM and SIGKILL
+    label: bool = False
+    output_dir: str | None = None
 
 
 class Copies:
@@ -37,6 +44,7 @@ class Copies:
         plan: Plan,
         program: Program,
         processes: Processes,
+        suspension: Suspension,
         fail: Callable[[int, str], None],
         say: Callable[[str], None],
     ) -> None:
@@ -44,6 +52,7 @@ class Copies:
         self._plan = plan
         self._program = program
         self._processes = processes
+        self._suspension = suspension
         self._fail = fail
         self._say = say
         self._latest: dict[int, Child] = {}  # by rank, as are the next two
@@ -51,6 +60,7 @@ class Copies:
         self._activity: dict[int, Activity] = {}
         self._counts = Counter[Activity]()
         self._blamed = trio.Event()  # a failure has been given as the job's status
+        suspension.signal_copies = self.signal
 
     async def run(self, client: Client, peers: Peers) -> None:
         """Until the last has ended."""
@@ -64,7 +74,7 @@ class Copies:
         if not self._latest:
             peers.set_activity(min(Activity))  # which leaves the job's to the other ranks
         # A program behind a wrapper script, or a filter of its output, may still be at work.
-        with trio.move_on_after(limits.STOP_GRACE):
+        with trio.move_on_after(max(self._program.grace, limits.STOP_GRACE)):
             await all_ended(list(self._latest.values()))
 
     def any_running(self) -> bool:
@@ -88,19 +98,55 @@ class Copies:
     def _start(self, slot: Slot, restart: int) -> Child | None:
         if self.stopping:
             return None
-        command, env = self._program.command, environment(self._plan, slot, restart)
-        label = f"rank {slot.rank} on {slot.daemon.node}"
+        program = self._program.command[0]
+        if fault := scripts.fault_of_first_line(program):
+            self._fail(NOT_RUNNABLE, f"cannot run {program}: {fault}")
+            return None
         try:
-            copy = self._processes.start(
-                label, command, env, stdin=slot.rank == 0, descriptors=True
-            )
+            with contextlib.ExitStack() as stack:
+                copy = self._spawn(slot, restart, self._open_files(stack, slot.rank, restart))
+        except SetupError as error:
+            self._fail(1, str(error))
+            return None
         except OSError as error:
             status = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
-            self._fail(status, f"cannot run {command[0]}: {error.strerror}")
+            self._fail(status, f"cannot run {program}: {scripts.explain(program, error)}")
             return None
         self._latest[slot.rank] = copy
+        if self._suspension.active:
+            copy.signal(signal.SIGTSTP)
         self._note(slot.rank, Activity.WORKING)
         return copy
+
+    def _open_files(self, stack: contextlib.ExitStack, rank: int, restart: int) -> list[IO[bytes]]:
+        """A copy's own standard output and error, if it is to have them."""
+        if (folder := self._program.output_dir) is None:
+            return []
+        paths = [os.path.join(folder, f"rank-{rank}.{kind}") for kind in ("out", "err")]
+        try:
+            os.makedirs(folder, exist_ok=True)
+            return [stack.enter_context(open(path, "ab" if restart else "wb")) for path in paths]
+        except OSError as error:
+            raise SetupError(
+                f"cannot write {error.filename} ({error.strerror})", "give another --output-dir"
+            ) from None
+
+    def _spawn(self, slot: Slot, restart: int, files: list[IO[bytes]]) -> Child:
+        start = partial(
+            self._processes.start,
+            f"rank {slot.rank} on {slot.daemon.node}",
+            env=environment(self._plan, slot, restart),
+            stdin=slot.rank == 0,
+            descriptors=True,
+            files=files,
+            prefix=f"{slot.rank}: ".encode() * self._program.label,
+        )
+        try:
+            return start(self._program.command)
+        except OSError as error:
+            if command := scripts.for_the_shell(self._program.command, error):
+                return start(command)
+            raise
 
     async def _mind(self, slot: Slot, copy: Child) -> None:
         await copy.ended.wait()
@@ -108,7 +154,7 @@ class Copies:
             if not copy.status or self.stopping:
                 break
             self._say(f"{copy.fate()}; restart {restart} of {self._program.restarts}")
-            await _clear_away(copy)
+            await _clear_away(copy, self._program.grace)
             if not (successor := self._start(slot, restart)):
                 break
             self._replaced[slot.rank], copy = copy, successor
@@ -130,7 +176,7 @@ class Copies:
         goes_on = self._program.keep_going and not self.stopping
         if copy.status and goes_on:
             self._say(f"{copy.fate()}; the job goes on")
-            self._tasks.start_soon(_clear_away, copy)
+            self._tasks.start_soon(_clear_away, copy, self._program.grace)
         with contextlib.suppress(DaemonUnavailable):
             if goes_on or not copy.status:  # nobody will take its place, or should wait for that
                 self._client.call_off(self._plan.world, copy.fate())
@@ -155,9 +201,9 @@ class Copies:
         self._peers.set_activity(max(+self._counts))
 
 
-async def _clear_away(copy: Child) -> None:
+async def _clear_away(copy: Child, grace: float) -> None:
     """What a failed copy has left in its process group may hold its names, ports or GPU."""
-    for number in signal.SIGTERM, signal.SIGKILL:
+    for number, seconds in (signal.SIGTERM, grace), (signal.SIGKILL, limits.STOP_GRACE):
         copy.signal(number)
-        with trio.move_on_after(limits.STOP_GRACE):
+        with trio.move_on_after(seconds):
             await copy.group_ended.wait()

@@ -27,6 +27,7 @@ from rml.launch.output import Output
 from rml.launch.peers import Peers
 from rml.launch.plan import Plan, planned
 from rml.launch.processes import Child, Processes, all_ended
+from rml.launch.suspension import Suspension
 from rml.stdio import printable
 
 _POLL = 0.02
@@ -35,14 +36,16 @@ _POLL = 0.02
 def run(program: Program, settings: Settings, layout: Layout) -> int:
     """Run the job and return its exit status. This forks, so call it before starting threads."""
 
-    def in_keeper(folder: Path) -> int:
+    def in_keeper(folder: Path, suspension: Suspension) -> int:
         try:
             _allow_descriptors(layout.daemons, 0)
             with planned(settings, layout, folder) as plan:
                 _allow_descriptors(layout.daemons, len(plan.slots()))
                 sockets = (daemon.socket for daemon in plan.daemons)
                 notice.post(plan.world, plan.launcher.rank, program.command, sockets)
-                return trio.run(_Job(plan, program).run, signals.hold(keeper.heeded_stops()))
+                return trio.run(
+                    _Job(plan, program, suspension).run, signals.hold(keeper.heeded_stops())
+                )
         except (Error, OSError) as error:
             print(f"rml-cli: {printable(str(error))}", file=sys.stderr, flush=True)
             return 1
@@ -57,11 +60,12 @@ class _Job:
     _tasks: trio.Nursery
     _writers: trio.Nursery  # those of output, which the job waits for
 
-    def __init__(self, plan: Plan, program: Program) -> None:
+    def __init__(self, plan: Plan, program: Program, suspension: Suspension) -> None:
+        self._suspension = suspension
         self._plan = plan
         self._program = program
         self._settings = plan.daemons[0]
-        self._output = Output(self._lose_output, by_lines=plan.size > 1)
+        self._output = Output(self._lose_output, by_lines=plan.size > 1 or program.label)
         self._daemons: list[Child] = []
         self._absent: list[str] = []  # the nodes being waited for
         self._status = 0  # of the first failure that ends the job
@@ -88,7 +92,12 @@ class _Job:
                 async with trio.open_nursery() as self._writers:
                     self._processes = Processes(self._output, self._writers)
                     self._copies = Copies(
-                        self._plan, self._program, self._processes, self._fail, self._say
+                        self._plan,
+                        self._program,
+                        self._processes,
+                        self._suspension,
+                        self._fail,
+                        self._say,
                     )
                     self._tasks.start_soon(self._handle, arriving)
                     try:
@@ -209,7 +218,7 @@ class _Job:
         self._stop_copies(number)
         if not self._copies.any_running():  # nobody is there to answer it
             self._fail(128 + number)
-        self._leave_within(limits.STOP_GRACE + limits.EXIT_GRACE)
+        self._leave_within(self._program.grace + limits.EXIT_GRACE)
 
     def _leave_within(self, seconds: float) -> None:
         self._leave_by = min(self._leave_by, trio.current_time() + seconds)
@@ -252,7 +261,7 @@ class _Job:
             self._tasks.start_soon(self._kill_copies_later)
 
     async def _kill_copies_later(self) -> None:
-        await trio.sleep(limits.STOP_GRACE)
+        await trio.sleep(self._program.grace)
         self._copies.signal(signal.SIGKILL)
 
     async def _stop_daemons(self) -> None:

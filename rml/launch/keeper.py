@@ -21,6 +21,7 @@ from typing import NoReturn
 
 from rml.daemon import signals
 from rml.daemon.sessions.listener import folder_for_sockets
+from rml.launch.suspension import Suspension, suspend_front
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU)  # of batch systems
@@ -31,12 +32,13 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
 
 
-def run_kept(job: Callable[[Path], int]) -> int:
+def run_kept(job: Callable[[Path, Suspension], int]) -> int:
     """Run `job`, given a private folder, in the keeper. Returns its exit status."""
     sys.stdout.flush()
     passed_on = heeded(PASSED_ON)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_BLOCK, [*passed_on, signal.SIGCHLD])
+    awaited = [*passed_on, *heeded([signal.SIGTSTP]), signal.SIGCHLD]
+    signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     with _job_folder() as folder:
         _set(_PR_SET_CHILD_SUBREAPER, 1)
         front = os.getpid()
@@ -44,9 +46,14 @@ def run_kept(job: Callable[[Path], int]) -> int:
         if keeper == 0:
             _be_keeper(job, folder, front, passed_on)
         try:
-            return _be_front(keeper, passed_on)
+            status, interrupted = _be_front(keeper, awaited)
         finally:
             kill_descendants()
+    if interrupted and status == 128 + signal.SIGINT:  # a shell ends its loop only for such a death
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    return status
 
 
 def heeded(numbers: Iterable[signal.Signals]) -> list[signal.Signals]:
@@ -97,17 +104,25 @@ def _kill(pid: int) -> bool:
     return True
 
 
-def _be_front(keeper: int, passed_on: list[signal.Signals]) -> int:
+def _be_front(keeper: int, awaited: list[signal.Signals]) -> tuple[int, bool]:
+    """The job's status, and whether SIGINT has come."""
+    interrupted = False
     while True:
-        number = signal.sigwait([*passed_on, signal.SIGCHLD])
-        if number != signal.SIGCHLD:
+        number = signal.sigwait(awaited)
+        interrupted |= number == signal.SIGINT
+        if number == signal.SIGTSTP:
+            suspend_front(keeper)
+        elif number != signal.SIGCHLD:
             os.kill(keeper, number)
         elif (ended := os.waitpid(keeper, os.WNOHANG))[0]:
-            return exit_status(ended[1])
+            return exit_status(ended[1]), interrupted
 
 
 def _be_keeper(
-    job: Callable[[Path], int], folder: Path, front: int, passed_on: list[signal.Signals]
+    job: Callable[[Path, Suspension], int],
+    folder: Path,
+    front: int,
+    passed_on: list[signal.Signals],
 ) -> NoReturn:
     status = 1
     try:
@@ -117,8 +132,9 @@ def _be_keeper(
             signal.signal(number, lambda number, frame: None)  # there is no copy to warn yet
         signals.exit_at_once(heeded_stops(), lambda number: 128 + number)
         die_with(front, FRONT_DIED)
+        suspension = Suspension()
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        status = job(folder)
+        status = job(folder, suspension)
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else 1
     except BaseException:

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
+from typing import IO
 
 import trio
 
@@ -49,7 +50,10 @@ class Processes:
         stdin: bool = False,
         descriptors: bool = False,
         ignoring: Sequence[int] = (),
+        files: Sequence[IO[bytes]] = (),
+        prefix: bytes = b"",
     ) -> Child:
+        """Its output goes to the two `files`, or else to ours with `prefix` before each line."""
         parent = os.getpid()
 
         def prepare() -> None:
@@ -60,8 +64,8 @@ class Processes:
         process = subprocess.Popen(
             command,
             stdin=None if stdin else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stdout=files[0] if files else subprocess.PIPE,
+            stderr=files[1] if files else subprocess.PIPE,
             env=env,
             close_fds=not descriptors,
             process_group=0,
@@ -69,9 +73,10 @@ class Processes:
         )
         child = self._running[process.pid] = Child(label, process)
         for pipe, target in ((process.stdout, STDOUT), (process.stderr, STDERR)):
-            assert pipe is not None
-            with pipe:
-                self._forwarders.start_soon(self._output.forward, os.dup(pipe.fileno()), target)
+            if pipe is not None:
+                with pipe:
+                    ours = os.dup(pipe.fileno())
+                self._forwarders.start_soon(self._output.forward, ours, target, prefix)
         return child
 
     def reap(self) -> None:

@@ -144,7 +144,7 @@ for _ in range(3):
 def test_a_flood_of_signals_ends_a_job_cleanly(env, gap):
     with started([*RUN, "--", "sh", "-c", "echo ready; exec sleep 100"], env) as job:
         assert job.stdout.readline() == "ready\n"
-        assert flood(job, gap) in (128 + signal.SIGINT, 128 + signal.SIGTERM)
+        assert flood(job, gap) in (-signal.SIGINT, 128 + signal.SIGTERM)
         complaints = job.stderr.read().splitlines()
     assert [line for line in complaints if "was killed by signal" not in line] == []
     assert files_left(env) == []

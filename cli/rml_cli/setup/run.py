@@ -4,7 +4,7 @@ import click
 
 from rml.daemon.config.flags import add_flags, given
 from rml.errors import SetupError
-from rml.limits import COPIES_PER_NODE, GROUP_SIZE, LOCAL_DAEMONS, RESTARTS
+from rml.limits import COPIES_PER_NODE, GROUP_SIZE, LOCAL_DAEMONS, RESTARTS, STOP_GRACE
 from rml_cli import options
 
 
@@ -20,6 +20,16 @@ from rml_cli import options
 @options.number(
     "--restart", "Start each copy again when it fails, up to N times.", 0, RESTARTS, default=0
 )
+@click.option(
+    "--grace", type=options.SECONDS, default=STOP_GRACE, help="The time from SIGTERM to SIGKILL."
+)
+@click.option("--label", is_flag=True, help="Begin each line of output with its copy's rank.")
+@click.option(
+    "--output-dir",
+    type=click.Path(file_okay=False, readable=False),
+    metavar="DIR",
+    help="Write each copy's output to DIR/rank-N.out and DIR/rank-N.err.",
+)
 @click.option("--config", type=click.Path(), metavar="FILE", help="rmld's settings file.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
@@ -28,6 +38,9 @@ def run(
     local_daemons: int,
     keep_going: bool,
     restart: int,
+    grace: float,
+    label: bool,
+    output_dir: str | None,
     config: str | None,
     command: tuple[str, ...],
     **flags: Any,
@@ -50,7 +63,7 @@ def run(
     except SetupError as error:
         raise ValueError(str(error)) from None
     return job.run(
-        Program(command, restart, keep_going),
+        Program(command, restart, keep_going, grace, label, output_dir),
         settings,
         Layout(local_daemons, per_node or 1, n or 0),
     )

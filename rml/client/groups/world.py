@@ -1,6 +1,7 @@
 """What a copy that `rml-cli run` has started learns from it, and tells it."""
 
 import os
+import sys
 
 from rml import address, errors
 from rml.client.core import arguments
@@ -9,6 +10,11 @@ from rml.client.core.state import Life
 from rml.client.mail.destination import Destination
 from rml.client.mail.sending import Sender
 from rml.formats import records
+
+_IN_A_SPAWNED_CHILD = (
+    "multiprocessing is running this module again in a child, which is no rank of the job; "
+    "call world() under `if __name__ == '__main__':`"
+)
 
 
 def bystander_tag(rank: int) -> int:
@@ -31,6 +37,9 @@ class Launcher:
 
     def world(self) -> tuple[str, int, int]:
         """Its name and size, and our rank."""
+        processes = sys.modules.get("multiprocessing.process")
+        if processes and getattr(processes.current_process(), "_inheriting", False):
+            raise errors.Error(_IN_A_SPAWNED_CHILD)
         try:
             name, size, rank = (os.environ[f"RML_{v}"] for v in ("WORLD", "WORLD_SIZE", "RANK"))
         except KeyError:
