@@ -1,0 +1,93 @@
+"""What a task returned or raised: pickled by a worker, loaded only by the executor that asked."""
+
+import contextlib
+import pickle
+import traceback
+from concurrent.futures import Future
+from typing import Any
+
+import cloudpickle
+
+from rml import errors, limits
+from rml.futures.pickling import ATOMS
+
+# A result's pickle; or an exception's, that of its parts, its class's name, its text and traceback.
+Outcome = bytes | list[Any]
+
+
+class RemoteTraceback(Exception):
+    """The cause of a task's exception, so that Python prints where the worker raised it."""
+
+
+def returned(result: object) -> bytes:
+    pickled: bytes = (pickle.dumps if type(result) in ATOMS else cloudpickle.dumps)(result)
+    return pickled
+
+
+def raised(error: BaseException) -> list[Any]:
+    text = _text_of(error)
+    args = error.args if _attempt(error.args) else (text,)
+    attributes = {name: value for name, value in vars(error).items() if _attempt(value)}
+    parts = _attempt((type(error), args, attributes))
+    return [_attempt(error), parts, type(error).__name__, text, traceback_of(error)]
+
+
+def traceback_of(error: BaseException) -> str:
+    return _sendable("".join(traceback.format_exception(error))[-limits.REMOTE_TEXT :])
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        return _sendable(str(error)[: limits.REMOTE_TEXT])
+    except Exception:
+        return "<exception str() failed>"  # as Python says it
+
+
+def _sendable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _attempt(obj: object) -> bytes:
+    """Empty if it cannot be pickled."""
+    try:
+        return returned(obj)
+    except BaseException:
+        return b""
+
+
+def settle(future: Future[Any], outcome: Outcome, worker: str) -> None:
+    if not isinstance(outcome, bytes):
+        whole, parts, kind, text, trace = outcome
+        error = _rebuilt(whole, parts) if whole or parts else None
+        if error is None:
+            error = errors.RemoteError(text, kind, trace)
+            error.add_note(f"This stands for a {kind}, whose class could not be unpickled here.")
+        # Not by assignment, which a frozen dataclass refuses.
+        BaseException.__setattr__(error, "__cause__", remote_traceback(trace, worker))
+        future.set_exception(error)
+        return
+    try:
+        result = pickle.loads(outcome)
+    except BaseException as failure:
+        failure.add_note(f"The task has run in {worker}, but its result could not be unpickled.")
+        future.set_exception(failure)
+    else:
+        future.set_result(result)
+
+
+def remote_traceback(trace: str, worker: str) -> RemoteTraceback:
+    return RemoteTraceback(f"in the worker {worker}\n{trace.rstrip()}")
+
+
+def _rebuilt(whole: bytes, parts: bytes) -> BaseException | None:
+    """Many exceptions do not survive pickle, as their `__init__` does not take their `args`."""
+    with contextlib.suppress(BaseException):
+        if isinstance(error := pickle.loads(whole), BaseException):
+            return error
+    with contextlib.suppress(BaseException):
+        kind, args, attributes = pickle.loads(parts)
+        made: BaseException = kind.__new__(kind, *args)
+        vars(made).update(attributes)
+        BaseException.__setattr__(made, "args", args)
+        return made
+    return None
