@@ -1,15 +1,16 @@
 """An executor's unfinished tasks: all that the program's threads share with the dispatcher's."""
 
 import copy
+import itertools
 import logging
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Any
 
 from rml.futures import outcomes
+from rml.futures.future import LightFuture
 from rml.futures.pickling import Pickled
 from rml.limits import GIB
 
@@ -20,7 +21,7 @@ CANCEL_TIMEOUT = 2.0  # seconds for a worker's daemon to say whether a task has 
 log = logging.getLogger("concurrent.futures")
 
 
-class Task(Future[Any]):
+class Task(LightFuture):
     started = False  # or may have
     unwanted = False  # to be dropped if it comes back unstarted
     dropped = False
@@ -48,7 +49,7 @@ class Backlog:
         self._changed = threading.Condition(self._lock)
         self._queue: OrderedDict[Task, None] = OrderedDict()
         self._bytes = 0
-        self._out: set[Task] = set()  # with workers
+        self._out: dict[Task, None] = {}  # with workers, in the order of their batches
         self._hungry = False  # the dispatcher has found the queue empty
         self._abandoned: deque[Iterable[Task]] = deque()
         self._endings: SimpleQueue[list[tuple[Task, Ending]] | None] = SimpleQueue()
@@ -92,9 +93,13 @@ class Backlog:
                     self.begin([task])
             return task.dropped
 
-    def cancel_all(self) -> None:
-        """Those that are with workers follow soon, unless they have started."""
+    def cancel_all(self, workers: int = 0) -> None:
+        """But for one task for each of so many workers. Those that are out follow soon."""
         with self._lock:
+            if workers:
+                firsts = {task.worker: task for task in reversed(self._out)}
+                self.begin(firsts.values())
+                self.begin(itertools.islice(self._queue, max(workers - len(firsts), 0)))
             dropped = self._drop(list(self._queue))
             self.abandon(list(self._out))
         for task in dropped:
@@ -128,7 +133,7 @@ class Backlog:
                 del self._queue[task]
                 self._bytes -= task.size
                 task.worker = worker
-            self._out.update(tasks)
+                self._out[task] = None
             self._hungry = not tasks
             self._changed.notify_all()
         return tasks
@@ -144,7 +149,7 @@ class Backlog:
     def put_back(self, tasks: list[Task]) -> None:
         with self._lock:
             for task in reversed(tasks):
-                self._out.remove(task)
+                del self._out[task]
                 self._bytes += task.size
                 self._queue[task] = None
                 self._queue.move_to_end(task, last=False)
@@ -154,7 +159,8 @@ class Backlog:
         tasks = [task for task, _ in endings]
         with self._lock:
             self.begin(tasks)
-            self._out.difference_update(tasks)
+            for task in tasks:
+                del self._out[task]
         self._endings.put(endings)
 
     def wanted_back(self) -> set[str]:
@@ -180,9 +186,9 @@ class Backlog:
     def fail(self, failure: BaseException) -> None:
         with self._lock:
             self.failure = failure
-            tasks = [*self._out, *self._queue]
+            self._out |= self._queue
             self._queue.clear()
-            self.end([(task, _another(failure)) for task in tasks])
+            self.end([(task, _another(failure)) for task in self._out])
 
     def end_settling(self) -> None:
         self._endings.put(None)

@@ -19,7 +19,7 @@ from rml.futures.backlog import Backlog
 from rml.futures.batch import Batch
 from rml.futures.pickling import Pickled
 from rml.futures.roster import Awaited, Roster, Seat
-from rml.limits import KIB, MIB
+from rml.limits import FAREWELL, KIB, MIB
 
 BATCH_TASKS = 255  # a place has to fit into a byte
 BATCH_BYTES = 256 * KIB
@@ -37,7 +37,9 @@ class Dispatcher:
     ) -> None:
         self._client, self._retries = client, retries
         self.backlog = Backlog(self._wake)
-        self._awaited: Awaited = {client.irecv(): self._on_mail}
+        self._mail = client.irecv()
+        self._awaited: Awaited = {self._mail: self._on_mail}
+        self._leaving = False
         self._roster = Roster(client, service, initializer, self._awaited)
         self._batches: dict[str, Batch] = {}  # by worker
         self._due: dict[Batch, float] = {}
@@ -51,6 +53,7 @@ class Dispatcher:
         while True:
             self._plan()
             if self.backlog.finished():
+                self._leave()
                 return
             due = min([self._roster.due, *self._due.values()])
             timeout = None if due == math.inf else max(due - time.monotonic(), 0)
@@ -61,8 +64,19 @@ class Dispatcher:
             self._awaited.pop(request)(request)
 
     def _wake(self) -> None:
-        with contextlib.suppress(rml.Error):  # then it has ended, or is about to
-            self._client.send(self._client.address, 0, b"")
+        if not self._leaving:
+            with contextlib.suppress(rml.Error):  # then it has ended, or is about to
+                self._client.send(self._client.address, 0, b"")
+
+    def _leave(self) -> None:
+        """With no mail left, of whose loss the daemon would warn. No task depends on this."""
+        self._leaving = True
+        with contextlib.suppress(rml.Error):
+            self._client.flush(self._client.address, FAREWELL)
+            if not self._mail.cancel():
+                self._mail.wait(0)
+            self._client.purge(self._client.name, timeout=FAREWELL)
+            self._client.close(FAREWELL)
 
     def _plan(self) -> None:
         now = time.monotonic()
@@ -95,13 +109,15 @@ class Dispatcher:
         # Doubled by each move, or on a slow path a task would be moved for ever.
         patience = (_PATIENCE + tasks[0].size / _SLOW_LINK) * 2 ** tasks[0].moves
         self._due[batch] = time.monotonic() + (patience if batch.alone else _PATIENCE)
-        self._awaited[batch.calls[0]] = lambda _: self._collect(batch)
+        # The last, as it costs much more to collect answers one by one.
+        self._awaited[batch.calls[-1]] = lambda _: self._collect(batch)
         return True
 
     def _on_mail(self, request: rml.Request[rml.Message]) -> None:
         """A worker's word that it starts a single task; or else we were only to wake."""
         message = request.wait(0)
-        self._awaited[self._client.irecv()] = self._on_mail
+        self._mail = self._client.irecv()
+        self._awaited[self._mail] = self._on_mail
         batch = self._batches.get(message.source)
         if batch and batch.number == message.tag:
             self.backlog.begin(batch.tasks.values())
@@ -110,6 +126,7 @@ class Dispatcher:
     def _collect(self, batch: Batch) -> None:
         if batch.calls:
             self._awaited.pop(batch.calls[0], None)
+            self._awaited.pop(batch.calls[-1], None)
         ended, again = batch.collect(self._retries)
         if ended:
             self.backlog.end(ended)

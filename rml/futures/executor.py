@@ -67,6 +67,7 @@ class Executor(concurrent.futures.Executor):
         first = None if initializer is None else self._dumper.dump(initializer, (*initargs,), {})
         self._threads = _Threads(count, service, socket, first, retries)
         self._backlog = self._threads.backlog
+        self._own_workers = count if service is None else 0
         weakref.finalize(self, self._backlog.close).atexit = False
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Task:
@@ -108,8 +109,8 @@ class Executor(concurrent.futures.Executor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         if os.getpid() == self._threads.pid:
             self._backlog.close()
-            if cancel_futures:
-                self._backlog.cancel_all()
+            if cancel_futures:  # as in the standard library, a worker that is starting has a task
+                self._backlog.cancel_all(self._own_workers)
             if wait:
                 self._threads.join()
 

@@ -165,18 +165,22 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     patience = order.patience or limits.CONNECT_TIMEOUT
     try:
-        client = rml.connect(socket=order.socket, timeout=patience, wait=order.patience > 0)
-        worker = Worker(client)
-        signal.signal(signal.SIGTERM, worker.stop)
-        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
-        sys.path[:] = order.path
-        client.offer(order.service)
-        report.touch()
-        worker.serve()
+        with rml.connect(socket=order.socket, timeout=patience, wait=order.patience > 0) as client:
+            worker = Worker(client)
+            signal.signal(signal.SIGTERM, worker.stop)
+            os.register_at_fork(after_in_child=_heed_sigterm)
+            sys.path[:] = order.path
+            client.offer(order.service)
+            report.touch()
+            worker.serve()
     except rml.Error as error:
         if not report.exists() or isinstance(error, rml.DaemonUnavailable):
             report.write_text(str(error), errors="replace")
             sys.exit(1)
-        raise
-    with contextlib.suppress(rml.Error):  # answers to executors that have gone
-        client.close()
+        if not isinstance(error, rml.DeliveryError):  # of answers to executors that have gone
+            raise
+
+
+def _heed_sigterm() -> None:
+    """For a process that a task forks, and will want to end."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,7 +1,7 @@
 """CPython's own test cases for executors, from the `test` package of the Python that runs this.
 
 Left out are those that look inside the standard executors, and those that want a worker's death to
-break the pool. Cases that start a Python get an executor with its own workers, and the rest a farm.
+break the pool. Most share a farm, as a daemon and five workers take a while to start.
 """
 
 import importlib
@@ -86,6 +86,8 @@ def test_case(kind, name, executor_type, monkeypatch):
     monkeypatch.setattr(shutdown, "assert_python_ok", with_ours)
     mixin = part("util").ExecutorMixin
     bases = (kind, unittest.TestCase) if mixin in kind.__mro__ else (kind, mixin, unittest.TestCase)
+    if name == "test_cancel_futures":  # only its own workers are sure to be there for it
+        executor_type = rml.futures.Executor
     members = {"executor_type": executor_type, "get_context": lambda _: None}
     try:
         type(kind.__name__, bases, members)(name).debug()

@@ -6,12 +6,14 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 
 import psutil
 import pytest
 
+import rml.futures
 from tests.futures.rig import await_end
-from tests.support.client_rig import PATIENCE
+from tests.support.client_rig import PATIENCE, payload
 
 LENGTHY = [pytest.mark.slow, pytest.mark.lengthy]
 BUSY = """
@@ -162,3 +164,20 @@ def test_the_death_of_its_daemon_fails_the_futures(tmp_path):
         daemon_of(family).kill()
         assert process.communicate(timeout=PATIENCE)[0] == "{True}\n"
         await_end(family)
+
+
+@pytest.mark.slow
+@pytest.mark.lengthy
+def test_cancelling_leaves_a_task_to_each_worker_that_is_starting():
+    pool = rml.futures.Executor(2)
+    futures = [pool.submit(time.sleep, 0.1) for _ in range(9)]
+    pool.shutdown(cancel_futures=True)
+    assert [future.cancelled() for future in futures] == [False] * 2 + [True] * 7
+
+
+@pytest.mark.slow
+@pytest.mark.lengthy
+def test_a_task_and_a_result_that_are_larger_than_a_mailbox():
+    data = payload(rml.limits.MAILBOX_LIMIT + 1)
+    with rml.futures.Executor(2) as pool:
+        assert pool.submit(bytes, data).result(PATIENCE) == data

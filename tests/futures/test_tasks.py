@@ -14,6 +14,7 @@ import pytest
 import rml
 import rml.futures
 from rml.futures import backlog, protocol
+from rml.futures.future import LightFuture
 from rml.limits import MIB
 from tests.futures import tasks
 from tests.support.client_rig import PATIENCE, payload
@@ -141,6 +142,11 @@ def test_asyncio_and_the_standard_ways_to_wait(pool):
     futures = [pool.submit(abs, -n) for n in range(20)]
     assert {each.result() for each in concurrent.futures.as_completed(futures)} == set(range(20))
     assert concurrent.futures.wait([pool.submit(int), *futures]).not_done == set()
+
+
+def test_our_future_has_all_that_this_pythons_has():
+    ours, theirs = vars(LightFuture()), vars(concurrent.futures.Future())
+    assert ours | {"_condition": None} == theirs | {"_condition": None}
 
 
 def test_a_callback_may_submit_and_may_raise(pool, gate, caplog):
