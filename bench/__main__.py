@@ -17,7 +17,7 @@ from bench.cases import CASES
 from bench.goals import Case
 from bench.rig import Failed, Figures, Rig, Unavailable
 
-PEER_PACKAGES = ("pyzmq", "nats-py", "mpi4py", "torch", "distributed")
+PEER_PACKAGES = ("pyzmq", "nats-py", "mpi4py", "torch", "distributed", "ray", "grpcio")
 
 
 def run_case(case: Case, rounds: int, seconds: float, wanted: list[str]) -> report.Result:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bench import contenders, isolation, pairs
+from bench.calls import cases as calls
 from bench.contenders import Contender
 from bench.goals import Case, at_most, no_cliff, ratio
 from bench.groups import cases as groups
@@ -266,6 +267,7 @@ CASES = {
         rounds=1,
     ),
     **groups.CASES,
+    **calls.CASES,
     "fairness": Case(
         "16 busy peers on 4 transmit slots",
         {RML: contenders.shares(peers=16, slots=4)},

@@ -77,6 +77,11 @@ def _latency(link: Link, payload: bytes, seconds: float, gap: float) -> Figures:
         batch(max(int(seconds / gap), 1))
     else:
         sustain(batch, seconds)
+    return summary(samples)
+
+
+def summary(samples: list[float]) -> Figures:
+    """Of round trips in seconds, sorted."""
     return {
         "median us": samples[len(samples) // 2] * 1e6,
         "p99 us": samples[len(samples) * 99 // 100] * 1e6,

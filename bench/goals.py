@@ -50,6 +50,18 @@ def ratio(
     return Goal(f"{figure}: {ours} / {theirs}", value, relation, bound)
 
 
+def ratio_to_best(
+    figure: str, ours: str, others: Sequence[str], relation: str, bound: float
+) -> Goal:
+    """The best is the least if ours should be at most the bound, and otherwise the greatest."""
+    best = min if relation == "<=" else max
+
+    def value(medians: Medians) -> float:
+        return medians[ours][figure] / best(medians[other][figure] for other in others)
+
+    return Goal(f"{figure}: {ours} / the best of {', '.join(others)}", value, relation, bound)
+
+
 def at_most(figure: str, contender: str, bound: float) -> Goal:
     return Goal(f"{figure}: {contender}", lambda medians: medians[contender][figure], "<=", bound)
 

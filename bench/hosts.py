@@ -45,6 +45,15 @@ def _run(command: list[str]) -> None:
         raise Unavailable(f"`{' '.join(command)}` failed, and may need root: {done.stderr.strip()}")
 
 
+def only_loopback(*more: str) -> list[str]:
+    """A prefix for a command that must neither reach nor be reached. `more` are unshare's flags."""
+    prefix = [need_program("unshare", "util-linux"), "--map-root-user", "--net", *more, "sh", "-c"]
+    prefix += ['"$0" link set lo up && exec "$@"', need_program("ip", "iproute2")]
+    if subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        raise Unavailable("no right to make a network namespace")
+    return prefix
+
+
 @contextlib.contextmanager
 def _namespaces() -> Iterator[tuple[Host, Host]]:
     unshare = [need_program("unshare", "util-linux"), "--net"]

@@ -1,12 +1,11 @@
 """The cases of groups, with their goals. Ranks lie on two nodes, half on each."""
 
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from bench import pairs
+from bench import hosts, pairs
 from bench.contenders import Contender
 from bench.goals import Case, ratio
 from bench.rig import (
@@ -14,10 +13,8 @@ from bench.rig import (
     Failed,
     Figures,
     Rig,
-    Unavailable,
     figures,
     need_module,
-    need_program,
     output,
     worker,
 )
@@ -91,20 +88,11 @@ def torchrun(rig: Rig) -> Figures:
     # In the agent's store, restarted workers may find the addresses of those before them, and fail.
     env = {"OMP_NUM_THREADS": "1", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
     try:
-        output([*_only_loopback(), *logging, *agent], env)
+        output([*hosts.only_loopback(), *logging, *agent], env)  # its store listens everywhere
     except Failed:
         sys.stderr.write(log.read_text())
         raise
     return _recovery(Path(folder), RECOVERING)
-
-
-def _only_loopback() -> list[str]:
-    """A prefix, as torchrun's store listens on every interface that there is."""
-    prefix = [need_program("unshare", "util-linux"), "--map-root-user", "--net", "sh", "-c"]
-    prefix += ['"$0" link set lo up && exec "$@"', need_program("ip", "iproute2")]
-    if subprocess.run([*prefix, "true"], capture_output=True).returncode:
-        raise Unavailable("no right to make a network namespace")
-    return prefix
 
 
 def _recovery(folder: Path, expected: int) -> Figures:

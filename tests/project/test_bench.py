@@ -56,6 +56,16 @@ def test_sums_and_recovery_through_the_daemons_and_direct(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
+def test_calls_and_tasks_beside_our_mail_and_the_standard_pool(tmp_path):
+    rows = "rml", "rml mail", "ProcessPoolExecutor"
+    cases = bench(tmp_path, "--only", "call,tasks", "--contender", *rows)
+    for case in cases["call"], cases["tasks"]:
+        assert [min(row.values()) > 0 for row in case["medians"].values()] == [True] * 2
+        assert case["goals"][0]["verdict"] == "not measured"  # with some of the others left out
+
+
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.lengthy
 def test_every_case_of_speed(tmp_path):

@@ -1,0 +1,1 @@
+"""Calls and tasks, beside gRPC, Ray, Dask and the standard library."""
