@@ -1,5 +1,6 @@
 """The cases of calls and of the executor, with their goals."""
 
+import os
 import tempfile
 
 from bench import contenders, hosts, pairs
@@ -17,7 +18,7 @@ from bench.rig import (
     worker,
 )
 
-RML, MAIL, GRPC, RAY = "rml", "rml mail", "gRPC", "Ray"
+RML, MAIL, OBJECTS, GRPC, RAY = "rml", "rml mail", "rml send_obj", "gRPC", "Ray"
 CLOSURE, POOL, DASK = "rml, a closure", "ProcessPoolExecutor", "Dask"
 
 
@@ -27,10 +28,14 @@ def served(rig: Rig, library: str, server: dict[str, str], client: dict[str, str
         return figures(worker(f"calls.round_trips:{library}_client", seconds=rig.seconds, **client))
 
 
-def rml_call(rig: Rig) -> Figures:
-    here, there = rig.sealed_or_clear(2, False)
-    client = {"socket": here.socket, "node": there.name}
-    return served(rig, "rml", {"socket": there.socket}, client)
+def rml(way: str) -> Contender:
+    def measure(rig: Rig) -> Figures:
+        here, there = rig.sealed_or_clear(2, False)
+        name = os.urandom(4).hex()
+        client = {"socket": here.socket, "address": f"{there.name}/{name}"}
+        return served(rig, way, {"socket": there.socket, "name": name}, client)
+
+    return measure
 
 
 def grpc_call(rig: Rig) -> Figures:
@@ -49,7 +54,7 @@ def ray(function: str) -> Contender:
         folder = tempfile.mkdtemp(prefix="", dir=rig.folder)
         command = worker(f"calls.on_ray:{function}", folder=folder, seconds=rig.seconds)
         env = {"RAY_USAGE_STATS_ENABLED": "0", "HOME": folder}  # where it leaves files
-        return figures([*prefix, *command], env | {"RAY_BACKEND_LOG_LEVEL": "error"})
+        return figures([*prefix, *command], env)
 
     return measure
 
@@ -67,14 +72,16 @@ CASES = {
     "call": Case(
         "A call with a small object, between two nodes",
         {
-            RML: rml_call,
+            RML: rml("call"),
             MAIL: contenders.exchange(pairs.rml(), "latency", [64]),
+            OBJECTS: rml("mail"),
             GRPC: grpc_call,
             RAY: ray("actor_calls"),
         },
         [
             ratio_to_best("median us", RML, [GRPC, RAY], "<=", 0.1),
             ratio("median us", RML, MAIL, "<=", 1.5),
+            ratio("median us", RML, OBJECTS),
         ],
         rounds=3,
     ),

@@ -11,9 +11,9 @@ import msgpack
 import rml
 from bench.exchange import Figures, summary, sustain
 
-OBJECT = {"method": "update", "step": 1234, "values": [0.25, 0.5, 0.75], "final": False}  # 64 B
+OBJECT = {"method": "update", "step": 1234, "values": [0.25, 0.5, 0.75], "final": False}  # 65 B
 WARM_UP = 100
-SERVICE = "echo"
+SERVICE, TAG = "echo", 0
 GRPC_OPTIONS = [("grpc.enable_http_proxy", 0)]
 
 
@@ -35,16 +35,32 @@ def measure(call: Callable[[Any], Any], seconds: float) -> Figures:
     return summary(sorted(samples))
 
 
-def rml_server(socket: str) -> None:
-    with rml.connect(SERVICE, socket) as client:
+def call_server(socket: str, name: str) -> None:
+    with rml.connect(name, socket) as client:
         print("ready", flush=True)
         for call in client.calls():  # until the worker's lifetime is over
             call.reply(call.obj())
 
 
-def rml_client(socket: str, node: str, seconds: float) -> Figures:
+def call_client(socket: str, address: str, seconds: float) -> Figures:
     with rml.connect(socket=socket) as client:
-        return measure(partial(client.call, f"{node}/{SERVICE}"), seconds)
+        return measure(partial(client.call, address), seconds)
+
+
+def mail_server(socket: str, name: str) -> None:
+    with rml.connect(name, socket) as client:
+        print("ready", flush=True)
+        for message in client.messages(TAG):  # likewise
+            client.send_obj(message.source, TAG, message.obj())
+
+
+def mail_client(socket: str, address: str, seconds: float) -> Figures:
+    def call(obj: Any) -> Any:
+        client.send_obj(address, TAG, obj)
+        return client.recv(TAG, address).obj()
+
+    with rml.connect(socket=socket) as client:
+        return measure(call, seconds)
 
 
 def grpc_server(address: str) -> None:

@@ -22,21 +22,23 @@ log = logging.getLogger("concurrent.futures")
 
 
 class Task(LightFuture):
-    started = False  # or may have
-    unwanted = False  # to be dropped if it comes back unstarted
-    dropped = False
-    deaths = 0  # of workers that had started it
-    moves = 0  # away from workers that had not
-    worker = ""
+    """Its fields have underscores, as programs hang attributes of their own on futures."""
+
+    _started = False  # or may have
+    _unwanted = False  # to be dropped if it comes back unstarted
+    _dropped = False
+    _deaths = 0  # of workers that had started it
+    _moves = 0  # away from workers that had not
+    _worker = ""
 
     def __init__(self, backlog: "Backlog", pickled: Pickled) -> None:
         super().__init__()
         self._backlog = backlog
-        self.pickled = pickled
-        self.size = len(pickled[0]) + len(pickled[1])
+        self._pickled = pickled
+        self._size = len(pickled[0]) + len(pickled[1])
 
     def cancel(self) -> bool:
-        return not self.started and self._backlog.cancel(self) and super().cancel()
+        return not self._started and self._backlog.cancel(self) and super().cancel()
 
 
 Ending = outcomes.Outcome | BaseException | None  # None if it was cancelled
@@ -70,7 +72,7 @@ class Backlog:
             while len(self._queue) >= QUEUED_TASKS or self._bytes >= QUEUED_BYTES:
                 self._changed.wait()
                 self.check_open()
-            self._bytes += task.size
+            self._bytes += task._size
             self._queue[task] = None
             if self._hungry:
                 self._wake()
@@ -84,20 +86,20 @@ class Backlog:
                 if self.closed:
                     self._wake()
             elif task in self._out:
-                task.unwanted = True
+                task._unwanted = True
                 self.abandon([task])
                 self._changed.wait_for(
-                    lambda: task.started or task not in self._out, CANCEL_TIMEOUT
+                    lambda: task._started or task not in self._out, CANCEL_TIMEOUT
                 )
                 if task in self._out:
                     self.begin([task])
-            return task.dropped
+            return task._dropped
 
     def cancel_all(self, workers: int = 0) -> None:
         """But for one task for each of so many workers. Those that are out follow soon."""
         with self._lock:
             if workers:
-                firsts = {task.worker: task for task in reversed(self._out)}
+                firsts = {task._worker: task for task in reversed(self._out)}
                 self.begin(firsts.values())
                 self.begin(itertools.islice(self._queue, max(workers - len(firsts), 0)))
             dropped = self._drop(list(self._queue))
@@ -125,14 +127,14 @@ class Backlog:
         tasks: list[Task] = []
         with self._lock:
             for task in self._queue:
-                if tasks and (len(tasks) == count or task.size > size):
+                if tasks and (len(tasks) == count or task._size > size):
                     break
-                size -= task.size
+                size -= task._size
                 tasks.append(task)
             for task in tasks:
                 del self._queue[task]
-                self._bytes -= task.size
-                task.worker = worker
+                self._bytes -= task._size
+                task._worker = worker
                 self._out[task] = None
             self._hungry = not tasks
             self._changed.notify_all()
@@ -141,8 +143,8 @@ class Backlog:
     def begin(self, tasks: Iterable[Task]) -> None:
         with self._lock:
             for task in tasks:
-                if not task.started:
-                    task.started = True
+                if not task._started:
+                    task._started = True
                     task.set_running_or_notify_cancel()
             self._changed.notify_all()
 
@@ -150,10 +152,10 @@ class Backlog:
         with self._lock:
             for task in reversed(tasks):
                 del self._out[task]
-                self._bytes += task.size
+                self._bytes += task._size
                 self._queue[task] = None
                 self._queue.move_to_end(task, last=False)
-            self._drop([task for task in tasks if task.unwanted])
+            self._drop([task for task in tasks if task._unwanted])
 
     def end(self, endings: list[tuple[Task, Ending]]) -> None:
         tasks = [task for task, _ in endings]
@@ -171,9 +173,9 @@ class Backlog:
                 tasks = list(self._abandoned.popleft())
                 self._drop([task for task in tasks if task in self._queue])
                 for task in tasks:
-                    if task in self._out and not task.started:
-                        task.unwanted = True
-                        workers.add(task.worker)
+                    if task in self._out and not task._started:
+                        task._unwanted = True
+                        workers.add(task._worker)
         return workers
 
     def finished(self) -> bool:
@@ -194,11 +196,11 @@ class Backlog:
         self._endings.put(None)
 
     def _drop(self, queued: list[Task]) -> list[Task]:
-        dropped = [task for task in queued if not task.started]
+        dropped = [task for task in queued if not task._started]
         for task in dropped:
             del self._queue[task]
-            self._bytes -= task.size
-            task.dropped = True
+            self._bytes -= task._size
+            task._dropped = True
         if dropped:
             self._endings.put([(task, None) for task in dropped])
         self._changed.notify_all()
@@ -214,7 +216,7 @@ class Backlog:
 
 
 def _settle(task: Task, ending: Ending) -> None:
-    task.pickled = b"", b""
+    task._pickled = b"", b""
     try:
         if ending is None:
             try:
@@ -224,7 +226,7 @@ def _settle(task: Task, ending: Ending) -> None:
         elif isinstance(ending, BaseException):
             task.set_exception(ending)
         else:
-            outcomes.settle(task, ending, task.worker)
+            outcomes.settle(task, ending, task._worker)
     except BaseException:  # a future catches only a callback's Exception
         log.exception("exception while finishing %r", task)
 

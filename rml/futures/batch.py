@@ -17,7 +17,7 @@ class Batch:
         self.tasks = dict(enumerate(tasks, 1))  # by place, until answered or taken back
         self.calls = deque(
             client.icall(
-                seat.address, (protocol.RUN, self.number, place, self.alone, *task.pickled)
+                seat.address, (protocol.RUN, self.number, place, self.alone, *task._pickled)
             )
             for place, task in self.tasks.items()
         )
@@ -37,8 +37,8 @@ class Batch:
             if task is None:
                 continue
             if isinstance(ending, rml.PeerLost):
-                task.deaths += 1
-                ending = ending if task.deaths > retries else None
+                task._deaths += 1
+                ending = ending if task._deaths > retries else None
             if ending is None:
                 again.append(task)
             else:

@@ -107,7 +107,7 @@ class Dispatcher:
         batch = self._batches[seat.address] = Batch(self._client, seat, tasks)
         self._batched += batch.size
         # Doubled by each move, or on a slow path a task would be moved for ever.
-        patience = (_PATIENCE + tasks[0].size / _SLOW_LINK) * 2 ** tasks[0].moves
+        patience = (_PATIENCE + tasks[0]._size / _SLOW_LINK) * 2 ** tasks[0]._moves
         self._due[batch] = time.monotonic() + (patience if batch.alone else _PATIENCE)
         # The last, as it costs much more to collect answers one by one.
         self._awaited[batch.calls[-1]] = lambda _: self._collect(batch)
@@ -131,7 +131,7 @@ class Dispatcher:
         if ended:
             self.backlog.end(ended)
         if again:
-            self.backlog.begin(task for task in again if task.deaths)
+            self.backlog.begin(task for task in again if task._deaths)
             self.backlog.put_back(again)
         if batch.calls:
             self._awaited[batch.calls[0]] = lambda _: self._collect(batch)
@@ -179,7 +179,7 @@ class Dispatcher:
             del self._stalled[batch]
             self._wanted_back[batch] = None
             for task in batch.tasks.values():
-                task.moves += 1
+                task._moves += 1
 
     # Taking back.
 

@@ -1,7 +1,6 @@
 """The executor as a program sees it: its arguments, its threads, and the ways in which it ends."""
 
 import atexit
-import concurrent.futures
 import contextlib
 import itertools
 import os
@@ -11,6 +10,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, ParamSpec, TypeVar
 
@@ -35,7 +35,7 @@ class DaemonLost(BrokenProcessPool, rml.DaemonUnavailable):
     """Code that was written for either of the two catches it."""
 
 
-class Executor(concurrent.futures.Executor):
+class Executor(futures.Executor):
     """Runs tasks in `max_workers` processes of its own, or in those that offer `service`.
 
     A task whose worker dies is run again up to `retries` times, and then raises PeerLost.
@@ -70,14 +70,14 @@ class Executor(concurrent.futures.Executor):
         self._own_workers = count if service is None else 0
         weakref.finalize(self, self._backlog.close).atexit = False
 
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Task:
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> futures.Future[T]:
         """The task is pickled now, so later changes to its arguments do not reach it."""
         if os.getpid() != self._threads.pid:
             raise RuntimeError("this executor was inherited through fork; make a new one")
         try:
             task = Task(self._backlog, self._dumper.dump(fn, args, kwargs))
-            if task.size > self._threads.largest:
-                raise _too_large("task", task.size, self._threads.largest)
+            if task._size > self._threads.largest:
+                raise _too_large("task", task._size, self._threads.largest)
         except Exception as error:
             self._backlog.check_open()
             task = Task(self._backlog, (b"", b""))
@@ -131,7 +131,7 @@ def _run_chunk(fn: Callable[..., T], chunk: list[tuple[Any, ...]]) -> list[T]:
     return [fn(*args) for args in chunk]
 
 
-def _results(backlog: Backlog, tasks: deque[Task], deadline: float | None) -> Iterator[Any]:
+def _results(backlog: Backlog, tasks: deque[Any], deadline: float | None) -> Iterator[Any]:
     """It keeps nothing that it has given."""
     try:
         while tasks:
@@ -141,7 +141,7 @@ def _results(backlog: Backlog, tasks: deque[Task], deadline: float | None) -> It
             backlog.abandon(tasks)
 
 
-def _first_result(tasks: deque[Task], timeout: float | None) -> Any:
+def _first_result(tasks: deque[Any], timeout: float | None) -> Any:
     result = tasks[0].result(timeout)
     tasks.popleft()
     return result

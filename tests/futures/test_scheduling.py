@@ -82,7 +82,7 @@ def test_a_task_behind_another_executors_is_cancelled_or_goes_to_the_first_idle_
         gates = gate(), gate()
         long = [occupy(theirs, each) for each in gates]
         unwanted = ours.submit(tasks.note, tmp_path / "ran", 0)
-        until(lambda: unwanted.worker)  # noqa: B023
+        until(lambda: unwanted._worker)  # noqa: B023
         assert not unwanted.running() and unwanted.cancel()
         wanted = ours.submit(os.getpid)
         gates[opened].open()
@@ -113,7 +113,7 @@ def test_a_task_in_a_batch_can_be_cancelled(pool, gate, tmp_path, monkeypatch):
     held, rest = gate(), [(tasks.note, tmp_path / "ran", n) for n in range(7)]
     long, unwanted, *others = as_one_batch(pool, (held,), *rest)
     until(held.visitors)
-    assert unwanted.worker == long.worker and unwanted.cancel() and not long.cancel()
+    assert unwanted._worker == long._worker and unwanted.cancel() and not long.cancel()
     held.open()
     assert results(others) == tasks.noted(tmp_path / "ran") == list(range(1, 7))
 
