@@ -210,6 +210,20 @@ WAVES = 64  # of one node's changes, under way at once; a silent node holds up t
 WAVE_PAUSE = 0.05  # seconds between further ones
 CALLEES = 16384  # addresses that owe one client an answer
 
+# The executor.
+TASK_SIZE = 2 * GIB  # of a task's pickle; MessagePack holds less than 4 GiB in one piece
+QUEUED_TASKS = 1 << 20  # that no worker has; `submit` then waits
+QUEUED_BYTES = 1 * GIB  # of their pickles, likewise
+CANCEL_TIMEOUT = 2.0  # seconds for a worker's daemon to say whether a task has started
+BATCH_TASKS = 255  # a place has to fit into a byte
+BATCH_BYTES = 256 * KIB
+BATCHED_TASKS = 8192  # in all batches; past that, tasks go alone
+RECALLS = 512  # of batches, under way at once
+WORKERS = 4096  # that one executor uses
+INITIALIZER_DEATHS = 3  # for each worker, in a row, after which the initializer is to blame
+EXECUTORS = 1024  # that share one worker
+START_TIMEOUT = 60.0  # seconds for a daemon of its own
+
 # Seeing who waits.
 LONG_WAIT = 0.05  # seconds, after which a client tells its daemon of a wait
 WAITS = 1024  # of one client, that its daemon knows

@@ -14,7 +14,7 @@ from rml_cli.output import complain
 
 # Each command has the name of its module, in one of these packages.
 COMMANDS = {
-    **dict.fromkeys(("providers", "doctor", "keygen", "hosts", "run"), "setup"),
+    **dict.fromkeys(("providers", "doctor", "keygen", "hosts", "run", "worker"), "setup"),
     **dict.fromkeys(("wait", "status", "top", "waits", "services", "ping"), "cluster"),
     **dict.fromkeys(("send", "recv", "peek", "purge", "call"), "mail"),
     **dict.fromkeys(("jobs", "bench"), "cluster"),

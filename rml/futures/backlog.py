@@ -12,11 +12,7 @@ from queue import SimpleQueue
 from rml.futures import outcomes
 from rml.futures.future import LightFuture
 from rml.futures.pickling import Pickled
-from rml.limits import GIB
-
-QUEUED_TASKS = 1 << 20  # that no worker has; `submit` then waits
-QUEUED_BYTES = 1 * GIB  # of their pickles, likewise
-CANCEL_TIMEOUT = 2.0  # seconds for a worker's daemon to say whether a task has started
+from rml.limits import CANCEL_TIMEOUT, QUEUED_BYTES, QUEUED_TASKS
 
 log = logging.getLogger("concurrent.futures")
 

@@ -19,12 +19,7 @@ from rml.futures.backlog import Backlog
 from rml.futures.batch import Batch
 from rml.futures.pickling import Pickled
 from rml.futures.roster import Awaited, Roster, Seat
-from rml.limits import FAREWELL, KIB, MIB
-
-BATCH_TASKS = 255  # a place has to fit into a byte
-BATCH_BYTES = 256 * KIB
-BATCHED_TASKS = 8192  # in all batches; past that, tasks go alone
-RECALLS = 512  # under way at once
+from rml.limits import BATCH_BYTES, BATCH_TASKS, BATCHED_TASKS, FAREWELL, MIB, RECALLS
 
 _BATCH_TIME = 0.002  # seconds of work that a batch should hold
 _PATIENCE = 0.01  # seconds for a batch to end, or for a single task to start

@@ -21,10 +21,8 @@ from rml.futures import private
 from rml.futures.backlog import Backlog, Task
 from rml.futures.dispatcher import Dispatcher
 from rml.futures.pickling import Dumper, Pickled
-from rml.futures.roster import WORKERS
-from rml.limits import GIB
+from rml.limits import TASK_SIZE, WORKERS
 
-TASK_SIZE = 2 * GIB  # of a task's pickle; MessagePack holds less than 4 GiB in one piece
 _ENVELOPE = 64  # bytes of a call beside its pickles
 
 T = TypeVar("T")

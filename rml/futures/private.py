@@ -12,8 +12,8 @@ from concurrent.futures import Future
 
 import rml
 from rml.errors import SetupError
+from rml.limits import START_TIMEOUT
 
-START_TIMEOUT = 60.0  # seconds for the daemon
 SERVICE = "pool"
 _POLL = 0.01
 

@@ -11,10 +11,9 @@ from typing import Any
 import rml
 from rml.futures import outcomes, protocol
 from rml.futures.pickling import Pickled
+from rml.limits import INITIALIZER_DEATHS, WORKERS
 from rml.stdio import printable
 
-WORKERS = 4096  # that one executor uses
-INITIALIZER_DEATHS = 3  # for each worker, in a row, after which the initializer is to blame
 _GREETING_PAUSE = 0.5  # seconds before a worker that was out of reach is tried again
 
 Awaited = dict[rml.Request[Any], Callable[[rml.Request[Any]], None]]  # and what to do then

@@ -15,8 +15,8 @@ from rml import limits
 from rml.futures import outcomes, protocol
 from rml.futures.pickling import Loader, Pickled
 from rml.futures.protocol import CLAIMED, RECALLED
+from rml.limits import EXECUTORS
 
-EXECUTORS = 1024  # that share one worker
 _IDLE = 0.002  # seconds without a call, after which a worker says that it is idle
 
 

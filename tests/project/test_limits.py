@@ -25,6 +25,9 @@ RELATIONS = [
     "(CHANNEL_CHECKS + 2) * CHANNEL_CHECK < 1",
     # A note holds any offer or wait, and a call the whole directory.
     "max(OFFER_INFO, 12 * WAIT_TEXT) < NOTE_SIZE and 2 * DIRECTORY < CALL_SIZE",
+    # An executor keeps within what a client may have.
+    "BATCH_TASKS < 256 and RECALLS <= TRANSFERS and WORKERS <= CALLEES and EXECUTORS <= REGIONS",
+    "3 * (BATCHED_TASKS + 2 * WORKERS) <= REQUESTS",
     # A job fits into a cluster.
     "max(SEED_HOSTS, LOCAL_DAEMONS) <= HOSTS <= min(MAX_MEMBERS, HOST_MENTIONS)",
     "NAME_LENGTH + len('[]:65535') < ADDRESS_FILE_SIZE",
