@@ -20,9 +20,9 @@ from rml.daemon.config import keyfile
 from rml.daemon.config.settings import daemon_command
 from rml.daemon.config.sources import without_settings
 from rml.futures import private
-from rml.futures.roster import WORKERS
 from rml.futures.worker import Order
 from rml.launch import keeper
+from rml.launch.suspension import Suspension
 
 Say = Callable[[str], None]
 
@@ -50,7 +50,7 @@ class _Supervisor:
         command = [sys.executable, "-P", "-c", "from rml.futures.worker import main; main()"]
         command += [json.dumps(order), str(self._folder)]
         workers = {self.start(command) for _ in range(count)}
-        while (number := signal.sigwait(self._signals)) == signal.SIGCHLD:
+        while (number := signal.sigwaitinfo(self._signals).si_signo) == signal.SIGCHLD:
             for pid, code in self._reap():
                 if pid not in workers:
                     return 1  # the daemon, whose executor says so
@@ -76,6 +76,11 @@ class _Supervisor:
             list(self._reap())
         return True
 
+    def suspend_or_resume(self, number: int) -> None:
+        """SIGTSTP does nothing to the keeper's own process group, which has no terminal."""
+        for pid in self._children:
+            os.kill(pid, signal.SIGSTOP if number == signal.SIGTSTP else number)
+
     def _reap(self) -> Iterator[tuple[int, int]]:
         """Also the orphans of tasks, which the keeper has adopted."""
         with contextlib.suppress(ChildProcessError):
@@ -97,12 +102,16 @@ class _Supervisor:
 def serve(service: str, count: int, grace: float, complain: Say) -> int:
     """Runs workers on the default daemon, and returns the exit status."""
     order = Order(service, None, 0, [*sys.path[not sys.flags.safe_path :], os.getcwd()])
-    return keeper.run_kept(
-        lambda folder: _Supervisor(folder, complain, complain).run(order, count, grace)
-    )
+
+    def in_keeper(folder: Path, suspension: Suspension) -> int:
+        supervisor = _Supervisor(folder, complain, complain)
+        suspension.signal_copies = supervisor.suspend_or_resume
+        return supervisor.run(order, count, grace)
+
+    return keeper.run_kept(in_keeper)
 
 
-def _serve_privately(reports: int, count: int, path: list[str], folder: Path) -> int:
+def _serve_privately(reports: int, count: int, path: list[str], folder: Path, _: Suspension) -> int:
     def complain(text: str) -> None:
         print(f"rml.futures: {stdio.printable(text)}", file=sys.stderr, flush=True)
 
@@ -110,7 +119,7 @@ def _serve_privately(reports: int, count: int, path: list[str], folder: Path) ->
     keyfile.generate(key_file)
     settings = {"node": "local", "listen": ("127.0.0.1", 0), "log_level": "error"}
     command = daemon_command(
-        settings | {"socket": socket, "key_file": key_file, "max_clients": 2 * WORKERS}
+        settings | {"socket": socket, "key_file": key_file, "max_clients": 2 * limits.WORKERS}
     )
     env = without_pmi(without_settings(os.environ))
     env.pop("NOTIFY_SOCKET", None)  # this daemon is no service
@@ -118,7 +127,7 @@ def _serve_privately(reports: int, count: int, path: list[str], folder: Path) ->
     daemon = supervisor.start(command, env)
     try:
         os.write(reports, os.fsencode(socket) + b"\n")
-        order = Order(private.SERVICE, socket, private.START_TIMEOUT, path)
+        order = Order(private.SERVICE, socket, limits.START_TIMEOUT, path)
         return supervisor.run(order, count, limits.STOP_GRACE)
     except BrokenPipeError:  # the executor was interrupted as it started
         return 1

@@ -46,7 +46,7 @@ def test_other_ends_take_the_running_task_along(nodes, executor, gate, unique, n
         family = psutil.Process(command.pid).children(recursive=True)
         command.send_signal(number)
         assert command.communicate(timeout=PATIENCE) == (b"", b"")
-        assert command.returncode in (128 + number, -signal.SIGKILL)
+        assert command.returncode == (128 + number if number == signal.SIGTERM else -number)
         await_end(family)
     assert isinstance(running.exception(PATIENCE), rml.PeerLost)
 
