@@ -79,6 +79,7 @@ LISTED_MAILBOXES = 1000  # in a status
 METRICS_MAILBOXES = 100  # the fullest ones get series of their own
 
 # Settings, logs and launching.
+CONTROL_PORT = 7437
 METRICS_PORT = 9437
 SOCKET_PATH = 107  # bytes; the kernel's limit
 TEXT_FILE = 32 * MIB  # a settings file or a host list
@@ -119,6 +120,8 @@ SHORTEST_STALL = 1.0  # `recv --timeout 0` means "only what is there", not "drop
 SHORTEST_TOP_INTERVAL = 0.05
 MESSAGE_GRACE = 1.0  # for `recv` to finish the message in hand after a signal
 COMPLETION_TIMEOUT = 0.5
+NAMED_JOBS = 8  # in the error that asks to choose one
+NAMED_COMMAND = 60  # characters of each one's command there
 PARALLEL_QUERIES = 32  # silent nodes use up their time-outs together
 BENCH_IN_FLIGHT = 256
 BENCH_TRIAL = 2 * GIB  # size times requests in flight
@@ -203,7 +206,23 @@ OFFER_INFO = 16 * KIB
 LISTINGS = 16384  # that one node has in the directory
 DIRECTORY = 64 * MIB  # all nodes' listings, as each daemon holds them
 LISTING_OVERHEAD = 512  # what each counts for beyond its info
-WAVES = 64  # of one node's changes, under way at once
+WAVES = 64  # of one node's changes, under way at once; a silent node holds up their echoes
+WAVE_PAUSE = 0.05  # seconds between further ones
+CALLEES = 16384  # addresses that owe one client an answer
+
+# The executor.
+TASK_SIZE = 2 * GIB  # of a task's pickle; MessagePack holds less than 4 GiB in one piece
+QUEUED_TASKS = 1 << 20  # that no worker has; `submit` then waits
+QUEUED_BYTES = 1 * GIB  # of their pickles, likewise
+CANCEL_TIMEOUT = 2.0  # seconds for a worker's daemon to say whether a task has started
+BATCH_TASKS = 255  # a place has to fit into a byte
+BATCH_BYTES = 256 * KIB
+BATCHED_TASKS = 8192  # in all batches; past that, tasks go alone
+RECALLS = 512  # of batches, under way at once
+WORKERS = 4096  # that one executor uses
+INITIALIZER_DEATHS = 3  # for each worker, in a row, after which the initializer is to blame
+EXECUTORS = 1024  # that share one worker
+START_TIMEOUT = 60.0  # seconds for a daemon of its own
 
 # Topics.
 TOPIC_LENGTH = 255  # bytes
@@ -228,6 +247,7 @@ TOPIC_ARREARS = 64 * MIB  # of small messages, that are kept for such a node
 # Seeing who waits.
 LONG_WAIT = 0.05  # seconds, after which a client tells its daemon of a wait
 WAITS = 1024  # of one client, that its daemon knows
+WAIT_PARTS = 64  # of those, for one wait on many requests
 WAIT_TEXT = 1 * KIB
 LISTED_WAITS = 16384  # of one node
 LISTED_MAIL = 1000  # the oldest messages of a mailbox, that `peek` and `waits` look at

@@ -14,10 +14,10 @@ from rml_cli.output import complain
 
 # Each command has the name of its module, in one of these packages.
 COMMANDS = {
-    **dict.fromkeys(("providers", "doctor", "keygen", "hosts", "run"), "setup"),
+    **dict.fromkeys(("providers", "doctor", "keygen", "hosts", "run", "worker"), "setup"),
     **dict.fromkeys(("wait", "status", "top", "waits", "services", "ping"), "cluster"),
     **dict.fromkeys(("send", "recv", "peek", "purge", "call"), "mail"),
-    "bench": "cluster",
+    **dict.fromkeys(("jobs", "bench"), "cluster"),
     "completion": "setup",
 }
 

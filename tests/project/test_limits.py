@@ -28,6 +28,9 @@ RELATIONS = [
     # A batch holds any small message, a frame any batch or piece, and a ring two batches.
     "EAGER_LIMIT + TOPIC_LENGTH + 64 <= TOPIC_BATCH <= TOPIC_PIECE < SUBSCRIPTION_RING // 2",
     "TOPIC_PIECE + TOPIC_LENGTH * (TOPIC_LENGTH // 2 + 32) < FRAME_PAYLOAD < TOPIC_WINDOW // 4",
+    # An executor keeps within what a client may have.
+    "BATCH_TASKS < 256 and RECALLS <= TRANSFERS and WORKERS <= CALLEES and EXECUTORS <= REGIONS",
+    "3 * (BATCHED_TASKS + 2 * WORKERS) <= REQUESTS",
     # A job fits into a cluster.
     "max(SEED_HOSTS, LOCAL_DAEMONS) <= HOSTS <= min(MAX_MEMBERS, HOST_MENTIONS)",
     "NAME_LENGTH + len('[]:65535') < ADDRESS_FILE_SIZE",
