@@ -72,8 +72,10 @@ def test_those_behind_a_relay_lose_nothing_and_do_not_wait_until_it_is_lost(faul
     others = set("bcdef") - {relay.name}
     stage.until_got(last, others, stage.peer_timeout / 4)
     if fault == "stops":
+        assert not stage.hosts["a"].node.topics.settled()  # so a daemon that stops would wait
         relay.resume()
         stage.until_got(last, relay.name)
+        stage.until(stage.hosts["a"].node.topics.settled)
         others.add(relay.name)
     assert all(
         (stage.readings[n].got, stage.readings[n].missed) == (stage.posts, 0) for n in others

@@ -68,8 +68,10 @@ class Topics:
             self._audiences.trees.stir_planted()
 
     def settled(self) -> bool:
-        """What ended publishers have left has reached every node that answers."""
-        return not self._origin.orphaned
+        """No message is still kept for another node, not even for a silent one."""
+        audiences = self._origin.audiences.values()
+        cohorts = (cohort for audience in audiences for cohort in audience.cohorts)
+        return not any(item.count for cohort in cohorts for item in cohort.items())
 
     def subscribe(
         self, subscriber: Subscriber, pattern: str, keep: int, done: Done
