@@ -25,6 +25,9 @@ RELATIONS = [
     "(CHANNEL_CHECKS + 2) * CHANNEL_CHECK < 1",
     # A note holds any offer or wait, and a call the whole directory.
     "max(OFFER_INFO, 12 * WAIT_TEXT) < NOTE_SIZE and 2 * DIRECTORY < CALL_SIZE",
+    # A batch holds any small message, a frame any batch or piece, and a ring two batches.
+    "EAGER_LIMIT + TOPIC_LENGTH + 64 <= TOPIC_BATCH <= TOPIC_PIECE < SUBSCRIPTION_RING // 2",
+    "TOPIC_PIECE + TOPIC_LENGTH * (TOPIC_LENGTH // 2 + 32) < FRAME_PAYLOAD < TOPIC_WINDOW // 4",
     # An executor keeps within what a client may have.
     "BATCH_TASKS < 256 and RECALLS <= TRANSFERS and WORKERS <= CALLEES and EXECUTORS <= REGIONS",
     "3 * (BATCHED_TASKS + 2 * WORKERS) <= REQUESTS",

@@ -9,6 +9,8 @@ from rml.client.faces.waiter cimport BaseWaiter, Choice
 from rml.client.mail.lane cimport Receive
 from rml.client.mail.route cimport Send
 from rml.client.mail.sending cimport Outlet
+from rml.client.topics.publisher cimport Publisher
+from rml.client.topics.subscriptions cimport Feed
 
 cdef double _LONGEST_SLEEP, _SHARED_SLEEP, LONG_WAIT
 cdef uint32_t _LARGE
@@ -16,7 +18,7 @@ cdef uint32_t _LARGE
 
 cdef class Waiter(BaseWaiter):
     cdef double _hot_window, _bulk_window
-    cdef bint _on_socket, _on_channels, _spinning, _disarmed, _socket_closed
+    cdef bint _on_socket, _on_channels, _spinning, _disarmed, _rung, _socket_closed
     cdef int _waiting
     cdef dict _followers
     cdef readonly long long wakings
@@ -30,6 +32,8 @@ cdef class Waiter(BaseWaiter):
     cdef _rearm(self)
     cdef send(self, Outlet outlet, to, tag, data, timeout)
     cdef receive(self, tag, source, into, bint copy, timeout)
+    cdef publish(self, Publisher publisher, topic, data, retain, timeout)
+    cdef hear(self, Feed feed, timeout)
     cdef send_on(self, Line line, tag, data, timeout)
     cdef receive_on(self, Line line, tag, into, bint copy, timeout)
     @cython.final

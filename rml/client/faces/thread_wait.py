@@ -18,6 +18,8 @@ from rml.client.faces import queries, sleeping
 from rml.client.faces.sleeping import Sleeper
 from rml.client.faces.waiter import BaseWaiter, Choice, Shown, Uninterrupted, hide, show
 from rml.client.mail.sending import Outlet
+from rml.client.topics.publisher import Publisher
+from rml.client.topics.subscriptions import Feed
 from rml.formats import records
 from rml.formats.notes import Command
 
@@ -42,6 +44,7 @@ class Waiter(BaseWaiter):
         self._spinning = self._on_socket = False
         self._on_channels = False  # the one on the socket is on their descriptor too
         self._disarmed = False  # by a thread that polled, so that the one on the socket slept on
+        self._rung = False  # the one on the socket has to wake, so no other may disarm the bell
         self._followers: dict[Sleeper, None] = {}
 
     def forked(self) -> None:
@@ -105,6 +108,29 @@ class Waiter(BaseWaiter):
                 received = self._see_through(self.engine.post(receive), seconds)
             receive.lane.reuse(receive)
             return received
+        finally:
+            self.leave()
+
+    def publish(
+        self, publisher: Publisher, topic: object, data: object, retain: object, timeout: Seconds
+    ) -> Any:
+        seconds = self.checks.seconds(timeout)
+        self.engine.enter()
+        try:
+            self.engine.admit()
+            publish = publisher.publish(topic, data, retain)
+            if not publish.finished or publish.error is not None:
+                self._see_through(publish, seconds)
+        finally:
+            self.leave()
+
+    def hear(self, feed: Feed, timeout: Seconds) -> Any:
+        seconds = self.checks.seconds(timeout)
+        self.engine.enter()
+        try:
+            self.engine.admit()
+            taken = feed.take()
+            return self._see_through(feed.next(), seconds) if taken is None else taken
         finally:
             self.leave()
 
@@ -228,7 +254,7 @@ class Waiter(BaseWaiter):
 
     def _spin(self, seen: int, seconds: float) -> bool:
         """True if there is news."""
-        if self._on_socket:
+        if self._on_socket and not self._rung:
             self._disarmed = True
             self.port.disarm()
         for_mail = self.engine.receiver.waits()
@@ -292,13 +318,16 @@ class Waiter(BaseWaiter):
         return [self.socket.fileno(), poller.fd]
 
     def _get_up(self, waited_for: list[Operation], rung: bool) -> None:
-        self._on_socket = self._disarmed = False
+        self._on_socket = self._disarmed = self._rung = False
         self._forget(waited_for, self._ring)
         if rung:
             self.engine.woken()
 
     def _ring(self) -> None:
         if self._on_socket:
+            self._rung = True
+            while not self.port.arm(self.port.rings()):
+                pass
             self.engine.session.tell(Command.RING)
 
     def _wake_on(self, operations: list[Operation], wake: Callable[[], None]) -> list[Operation]:
