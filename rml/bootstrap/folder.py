@@ -10,12 +10,12 @@ a file that repeats a random word of its own: a rank repeats rank 0's, and rank 
 import contextlib
 import json
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from rml import limits
+from rml.bootstrap import patience
 from rml.bootstrap.ranks import Place, name_ranks
 from rml.errors import SetupError
 
@@ -120,10 +120,7 @@ class FolderChannel:
         self._written = note
 
     def _polls(self, timeout: float) -> Iterator[None]:
-        start = time.monotonic()
-        yield
-        while (waited := time.monotonic() - start) < timeout:
-            time.sleep(min(0.25, 0.005 + waited / 10))
+        for _ in patience.polls(timeout):
             # NFS remembers that a file was missing, for a while or until its folder is opened.
             with contextlib.suppress(OSError):
                 os.scandir(self._folder).close()

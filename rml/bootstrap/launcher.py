@@ -3,16 +3,20 @@
 import hashlib
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from rml import address, limits
 from rml.bootstrap.folder import FolderChannel
-from rml.bootstrap.pmi import PmiChannel
-from rml.bootstrap.ranks import Place, find_place, is_launched, without_pmi
+from rml.bootstrap.pmi import PmiStore
+from rml.bootstrap.pmix import PmixStore, UnreachableError
+from rml.bootstrap.ranks import Place, find_place, is_launched, refusal, without_pmi
+from rml.bootstrap.tree import TreeChannel
 from rml.errors import SetupError
 from rml.formats import radix
+
+_Summary = TypeVar("_Summary")  # made of what JSON has
 
 
 class Roster(NamedTuple):
@@ -21,9 +25,37 @@ class Roster(NamedTuple):
 
 
 class Channel(Protocol):
+    def share(self, value: str, summarize: Callable[[list[str]], Any]) -> Any:
+        """A round: what `summarize` makes, on one rank or on each, of all their values."""
+
+    def value_of(self, rank: int) -> str:
+        """In the last round."""
+
+    def close(self, *, complete: bool) -> None: ...
+
+
+class Gatherer(Protocol):
     def allgather(self, value: str) -> list[str]: ...
 
     def close(self, *, complete: bool) -> None: ...
+
+
+class Gathering:
+    """The channel of ranks that get all values at once anyway."""
+
+    def __init__(self, gatherer: Gatherer) -> None:
+        self._gatherer = gatherer
+        self._values: list[str] = []
+
+    def share(self, value: str, summarize: Callable[[list[str]], Any]) -> Any:
+        self._values = self._gatherer.allgather(value)
+        return summarize(self._values)
+
+    def value_of(self, rank: int) -> str:
+        return self._values[rank]
+
+    def close(self, *, complete: bool) -> None:
+        self._gatherer.close(complete=complete)
 
 
 class _Alone:
@@ -57,24 +89,30 @@ class Launcher:
         self.machine = _digest(socket.gethostname(), _boot_id())
         # Containers on one machine may each have a loopback of their own.
         self.network = _digest(self.machine, os.readlink("/proc/self/ns/net"))
-        hosts = [line.split(" ", 1) for line in self.allgather(f"{self.network} {host}")]
-        others = [name for network, name in hosts if network != self.network]
+        hosts = self._share(f"{self.network} {host}", _two_hosts)
+        others = [name for network, name in hosts.items() if network != self.network]
         self.one_host = not others
         self.peer_hint = others[0] if others else None
 
     def allgather(self, value: str) -> list[str]:
-        """Each rank's short text, by rank."""
+        """Each rank's short text, by rank. It is cheap if the texts are much alike."""
+        return self._share(value, list)
+
+    def broadcast(self, value: str) -> str:
+        """Rank 0's text."""
+        return self._share("" if self.rank else value, lambda values: values[0])
+
+    def firsts(self, *claims: object) -> list[bool]:
+        """For each claim, whether no lower rank makes it too."""
+        return self._share(" ".join(map(_digest, claims)), _firsts)[self.rank]
+
+    def _share(self, value: str, summarize: Callable[[list[str]], _Summary]) -> _Summary:
         try:
-            return self._channel.allgather(value)
+            summary: _Summary = self._channel.share(value, summarize)
         except BaseException:
             self.close()
             raise
-
-    def firsts(self, *claims: object) -> list[bool]:
-        """For each claim, whether no lower rank makes it too. A round costs a read of each rank."""
-        mine = [_digest(claim) for claim in claims]
-        lower = [line.split() for line in self.allgather(" ".join(mine))[: self.rank]]
-        return [all(theirs[at] != own for theirs in lower) for at, own in enumerate(mine)]
+        return summary
 
     def exchange(self, node: str, address: str) -> Roster:
         """`roster`, as the last call."""
@@ -83,9 +121,9 @@ class Launcher:
         return roster
 
     def roster(self, node: str, address: str) -> Roster:
-        entries = [line.split(" ", 1) for line in self.allgather(f"{node} {address}")]
+        nodes = self._share(f"{node} {address}", lambda lines: [x.split()[0] for x in lines])
         parent = parent_rank(self.rank)
-        return Roster([] if parent is None else [entries[parent][1]], [name for name, _ in entries])
+        return Roster([] if parent is None else self._channel.value_of(parent).split()[1:], nodes)
 
     def finish(self) -> None:
         """Tell the launcher that this rank has done its part."""
@@ -99,11 +137,18 @@ class Launcher:
 def open_launcher(spec: str, timeout: float) -> Launcher:
     """Meet the other ranks as --bootstrap says. This takes PMI_* out of os.environ."""
     env = dict(os.environ)
-    for name in env.keys() - without_pmi(env).keys():
-        del os.environ[name]
     host = default_node_name(env)
+    try:
+        channel, place = _open_channel(spec, env, timeout)
+    finally:
+        for name in env.keys() - without_pmi(env).keys():
+            del os.environ[name]
+    return Launcher(channel, place, host)
+
+
+def _open_channel(spec: str, env: Mapping[str, str], timeout: float) -> tuple[Channel, Place]:
     if spec == "alone" or (spec == "auto" and not is_launched(env)):
-        return Launcher(_Alone(), Place(0, 1, ""), host)
+        return Gathering(_Alone()), Place(0, 1, "")
     if spec == "pmi" or (spec == "auto" and "PMI_FD" in env):
         place = find_place({key: env[key] for key in ("PMI_RANK", "PMI_SIZE") if key in env})
         if place is None or "PMI_FD" not in env:
@@ -111,15 +156,28 @@ def open_launcher(spec: str, timeout: float) -> Launcher:
                 "--bootstrap pmi needs PMI_FD, PMI_RANK and PMI_SIZE: start it with MPICH's "
                 "mpiexec, srun --mpi=pmi2 or flux run, or use --bootstrap dir:PATH"
             )
-        return Launcher(PmiChannel(env, place, timeout), place, host)
+        return TreeChannel(PmiStore(env, place, timeout)), place
+    if spec == "pmix" or (spec == "auto" and "PMIX_RANK" in env):
+        try:
+            store = PmixStore(env, timeout)
+            return TreeChannel(store), store.place
+        except UnreachableError:
+            # As in a container without libpmix. A folder will do if other variables tell as much.
+            place = None if spec == "pmix" else find_place(env)
+            if place is None or str(place.rank) != env["PMIX_RANK"]:
+                raise
+    return _open_folder(spec, env, timeout)
+
+
+def _open_folder(spec: str, env: Mapping[str, str], timeout: float) -> tuple[Channel, Place]:
     place = find_place(env)
     if place is None:
-        raise SetupError(
+        raise refusal(env) or SetupError(
             f"--bootstrap {spec} found no rank in the environment: start it with mpirun, mpiexec "
             "or srun, or set PMI_RANK and PMI_SIZE"
         )
     if place.size == 1:
-        return Launcher(_Alone(), place, host)
+        return Gathering(_Alone()), place
     if spec == "auto" and not place.job:
         raise SetupError(
             "the launcher does not name this job, so its ranks could meet those of another: "
@@ -127,7 +185,7 @@ def open_launcher(spec: str, timeout: float) -> Launcher:
         )
     # The home folder is the one place that a cluster's nodes nearly always share.
     folder = os.path.expanduser("~/.cache") if spec == "auto" else spec.removeprefix("dir:")
-    return Launcher(FolderChannel(folder, place, timeout), place, host)
+    return Gathering(FolderChannel(folder, place, timeout)), place
 
 
 def default_node_name(env: Mapping[str, str]) -> str:
@@ -137,6 +195,23 @@ def default_node_name(env: Mapping[str, str]) -> str:
         return address.check_node(name)
     except ValueError as error:
         raise SetupError(f"this host has a {error}", "choose a name with --node") from None
+
+
+def _two_hosts(lines: list[str]) -> dict[str, str]:
+    """By network. Two are enough to show each rank one that is not its own."""
+    hosts: dict[str, str] = {}
+    for network, host in map(str.split, lines):
+        if len(hosts) < 2:
+            hosts.setdefault(network, host)
+    return hosts
+
+
+def _firsts(lines: list[str]) -> list[list[bool]]:
+    lowest: dict[tuple[int, str], int] = {}
+    return [
+        [lowest.setdefault(claim, rank) == rank for claim in enumerate(line.split())]
+        for rank, line in enumerate(lines)
+    ]
 
 
 def _boot_id() -> str:

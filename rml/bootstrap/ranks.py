@@ -38,19 +38,47 @@ _LAUNCHERS = (
         ("SLURM_JOB_ID", "SLURM_STEP_ID"),
     ),
 )
+_OF_BATCH_SYSTEMS = ("FLUX_TASK_RANK", "SLURM_PROCID")
 _SLURM_SPECIAL_STEPS = 0xFFFFFFF0  # from here up: the batch script, salloc's shell
+# Launchers with which there is no meeting, by a variable that each gives its ranks.
+_FOREIGN = {
+    "PMI_PORT": "a launcher that serves PMI on a port",
+    "PMI_ID": "a launcher that serves PMI on a port",
+    "ALPS_APP_PE": "aprun",
+    "JSM_NAMESPACE_RANK": "jsrun",
+    "MV2_COMM_WORLD_RANK": "mpirun_rsh",
+    "MPIRUN_RANK": "mpirun_rsh",
+    "MP_CHILD": "poe",
+    "TORCHELASTIC_RUN_ID": "torchrun",
+}
 
 
 def find_place(env: Mapping[str, str]) -> Place | None:
+    # The batch system's ranks may be those of a launcher's own helpers, or of a shell around it.
+    within = any(name in env for name in ("PRTE_LAUNCHED", *_FOREIGN))
     for variables in _LAUNCHERS:
-        if variables.rank in env:
+        if variables.rank in env and not (within and variables.rank in _OF_BATCH_SYSTEMS):
             return _read_place(variables, env)
+    return None
+
+
+def refusal(env: Mapping[str, str]) -> SetupError | None:
+    """For a process that has no place, if it is one of a launcher's ranks all the same."""
+    for variable, launcher in _FOREIGN.items():
+        if variable in env:
+            return SetupError(
+                f"{variable} shows that {launcher} started this, and rml cannot meet its ranks",
+                "give each PMI_RANK, PMI_SIZE and PMI_JOBID; "
+                "to run without the others, give --bootstrap alone",
+            )
     return None
 
 
 def is_launched(env: Mapping[str, str]) -> bool:
     """Whether a launcher started this process. A Slurm batch script has a rank, yet runs alone."""
     if any(variables.rank in env for variables in _LAUNCHERS if variables.rank != "SLURM_PROCID"):
+        return True
+    if any(name in env for name in ("PMI_FD", "PMIX_RANK", *_FOREIGN)):
         return True
     step = env.get("SLURM_STEP_ID", "")
     return "SLURM_PROCID" in env and step.isdecimal() and int(step) < _SLURM_SPECIAL_STEPS
@@ -66,6 +94,17 @@ def name_ranks(ranks: Iterable[int]) -> str:
     shown = ", ".join(map(str, numbers[:20]))
     more = f" and {len(numbers) - 20} more" if len(numbers) > 20 else ""
     return f"rank {shown}" if len(numbers) == 1 else f"ranks {shown}{more}"
+
+
+def timed_out(timeout: float, place: Place, absent: list[int]) -> SetupError:
+    """In a launcher's barrier. `absent` is empty if it does not say who is."""
+    absent = absent or ([1 - place.rank] if place.size == 2 else [])
+    whom = name_ranks(absent) if absent else "the other ranks (the launcher does not say which)"
+    return SetupError(
+        f"timed out after {timeout:g} s waiting for {whom}",
+        "start every rank with the same command, or raise --join-timeout; "
+        "to run without the others, give --bootstrap alone",
+    )
 
 
 def _read_place(variables: _Variables, env: Mapping[str, str]) -> Place:

@@ -15,6 +15,7 @@ from rml.address import format_host_port
 from rml.bootstrap import Launcher, default_node_name, open_launcher
 from rml.daemon import signals
 from rml.daemon.config import interface, keyfile
+from rml.daemon.config.listed import node_names, own_entry
 from rml.daemon.config.placement import EVERYWHERE, listed_hosts, listen_address, place
 from rml.daemon.config.settings import Settings
 from rml.daemon.control import plane
@@ -45,11 +46,11 @@ def _serve(
     _keep_memory_out_of_core_dumps()
     door = Door(settings.socket, settings.socket_group)
     key = keyfile.load(settings.key_file)
-    listed = _listed_hosts(settings, name)
+    listed, own = _listed_hosts(settings, name)
 
     host, port = listen_address(settings, name, listed)
     by_list = bool(listed) and not settings.join and launcher is None
-    targets = _seeds(listed, name, port) if by_list else list(settings.join)
+    targets = _seeds(listed, own, port) if by_list else list(settings.join)
     hints = [*targets, launcher.peer_hint] if launcher and launcher.peer_hint else targets
     if interface.means_any_outward(host):
         host = interface.sole_address(settings.advertise, hints, host) or EVERYWHERE
@@ -58,6 +59,8 @@ def _serve(
             "the control port is open on every interface, since nothing shows which one the "
             "other nodes will dial: give --listen that one's address"
         )
+    if host == EVERYWHERE:
+        host = interface.everywhere(hints)
     listener = stack.enter_context(plane.listen(host, port))
     metrics_listener = _listen_for_metrics(settings, stack)
 
@@ -73,27 +76,29 @@ def _serve(
         for target in roster.join:
             daemon.join(target, persistent=False)
         daemon.expect(roster.nodes)
-    daemon.expect(listed)
+    daemon.expect(node_names(listed, own, name))
     trio.run(daemon.run, door, metrics_listener, signals.hold())
 
 
-def _listed_hosts(settings: Settings, name: str) -> list[str]:
+def _listed_hosts(settings: Settings, name: str) -> tuple[list[str], str | None]:
+    """All of them, and this one."""
     listed = listed_hosts(settings)
-    if settings.hostfile and name not in listed:
+    own = own_entry(listed, name, settings.listen) if listed else None
+    if listed and own is None:
         log.warning(
             "%s does not list this node as %s: if it has another name there, give --node that one",
             settings.hostfile,
             name,
         )
-    return listed
+    return listed, own
 
 
-def _seeds(listed: Sequence[str], name: str, port: int) -> list[str]:
+def _seeds(listed: Sequence[str], own: str | None, port: int) -> list[str]:
     """With a host list and nothing else to go by, all nodes listen on the same port."""
     if not port:
         log.warning("with port 0 this node cannot find the listed hosts; they can only --join it")
         return []
-    return [format_host_port(host, port) for host in listed[: limits.SEED_HOSTS] if host != name]
+    return [format_host_port(host, port) for host in listed[: limits.SEED_HOSTS] if host != own]
 
 
 def _listen_for_metrics(settings: Settings, stack: contextlib.ExitStack) -> socket.socket | None:

@@ -8,8 +8,7 @@ import contextlib
 import dataclasses
 import json
 import os
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cryptography.hazmat.primitives import hpke
@@ -18,22 +17,21 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 import rml
 from rml import limits
 from rml.address import format_host_port
-from rml.bootstrap import Launcher, default_node_name
-from rml.bootstrap.launcher import parent_rank
+from rml.bootstrap import Launcher, default_node_name, patience
+from rml.bootstrap.launcher import Gathering, parent_rank
 from rml.bootstrap.ports import reserve_port
 from rml.bootstrap.ranks import Place
 from rml.daemon.config import keyfile
 from rml.daemon.config.placement import place
 from rml.daemon.config.settings import Settings
 from rml.daemon.sessions.listener import folder_for_sockets
-from rml.errors import DaemonUnavailable, SetupError
+from rml.errors import DaemonUnavailable, SetupError, Timeout
 from rml.launch.plan import job_settings, listening_hosts
 from rml.launch.warden import Hold, Warden
 
 Allgather = Callable[[str], list[str]]  # each rank's text, by rank
 
 _SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
-_POLL = 0.02
 _FINE, _FAILED = "+", "-"
 
 
@@ -69,6 +67,21 @@ class _Rounds:
         """The other launcher's channel stays open."""
 
 
+def find_or_start(
+    rank: int, size: int, allgather: Allgather, started: dict[str, Daemons]
+) -> tuple[str, str]:
+    """A job whose daemons all the ranks have, and our socket there. A new one joins `started`."""
+    sockets = {job: daemons.socket for job, daemons in started.items()}
+    if "RML_WORLD" in os.environ and "RML_SOCKET" in os.environ:
+        sockets[os.environ["RML_WORLD"]] = os.environ["RML_SOCKET"]
+    lines = allgather(" ".join(sockets))
+    if shared := set.intersection(*(set(line.split()) for line in lines)):
+        return min(shared), sockets[min(shared)]
+    daemons = start(rank, size, allgather)
+    started[daemons.job] = daemons
+    return daemons.job, daemons.socket
+
+
 def start(rank: int, size: int, allgather: Allgather) -> Daemons:
     """Every rank calls it. It returns when all the daemons know each other, or raises on all.
 
@@ -79,7 +92,7 @@ def start(rank: int, size: int, allgather: Allgather) -> Daemons:
         try:
             settings = job_settings({}, None)
             host = default_node_name(os.environ)
-            launcher = Launcher(rounds, Place(rank, size, ""), host)
+            launcher = Launcher(Gathering(rounds), Place(rank, size, ""), host)
             daemons = _start(settings, launcher, meanwhile, on_failure)
         except Exception as error:
             rounds.fail(error)
@@ -94,7 +107,7 @@ def _start(
     meanwhile: contextlib.ExitStack,
     on_failure: contextlib.ExitStack,
 ) -> Daemons:
-    job, starters, starter = _find_nodes(settings, launcher)
+    job, starters, starter, cpus = _find_nodes(settings, launcher)
     asked, settings = settings, place(settings, launcher)
     warden, secret, offer = None, X25519PrivateKey.generate(), []
     if launcher.rank == starter:
@@ -115,7 +128,7 @@ def _start(
     if launcher.rank == 0 and not settings.key_file:
         keyfile.generate(key_file)
         sealed = [_seal(Path(key_file).read_bytes(), public) for public in publics[1:]]
-    sealed = launcher.allgather(" ".join(sealed))[0].split()
+    sealed = launcher.broadcast(" ".join(sealed)).split()
     if warden:
         if index and not settings.key_file:
             with open(os.open(key_file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
@@ -128,29 +141,33 @@ def _start(
             join=() if parent is None else (addresses[parent],),
             bootstrap=None,
         )
-        warden.run(settings, job, launcher.rank)
-    deadline = time.monotonic() + settings.join_timeout
+        warden.run(settings, job, launcher.rank, cpus)
+    waits = patience.waits(settings.join_timeout)
     # Two rounds, so that nobody waits for a node whose daemon did not even start.
     for wanted in (nodes[index : index + 1], nodes):
         if warden:
-            _await_nodes(warden, settings, wanted, deadline)
+            _await_nodes(warden, settings, wanted, waits)
         launcher.allgather("")
     return Daemons(job, socket, hold)
 
 
-def _find_nodes(settings: Settings, launcher: Launcher) -> tuple[str, list[int], int]:
-    """The job's name, the ranks that start a daemon, and the one that starts ours."""
+def _find_nodes(settings: Settings, launcher: Launcher) -> tuple[str, list[int], int, list[int]]:
+    """The job's name, the ranks that start a daemon, the one that starts ours, and its CPUs."""
     # To share a daemon, ranks must be able to open its socket.
     folder = os.stat(parent := folder_for_sockets())
     site = ascii((launcher.network, os.geteuid(), parent, folder.st_dev, folder.st_ino))
-    lines = launcher.allgather(f"{os.urandom(8).hex()} {bool(settings.key_file)} {site}")
-    tokens, keyed, sites = zip(*(line.split(" ", 2) for line in lines), strict=True)
+    mask = sum(1 << cpu for cpu in os.sched_getaffinity(0))
+    lines = launcher.allgather(f"{os.urandom(8).hex()} {bool(settings.key_file)} {mask:x} {site}")
+    tokens, keyed, masks, sites = zip(*(line.split(" ", 3) for line in lines), strict=True)
     if len(set(keyed)) > 1:
         raise SetupError("only some ranks have RML_KEY_FILE", "set it for all, or for none")
     lowest: dict[str, int] = {}
     for rank, each in enumerate(sites):
         lowest.setdefault(each, rank)
-    return f"job-{tokens[0]}", list(lowest.values()), lowest[site]
+        if each == site:  # a launcher often binds each rank to one core, on which MPI spins
+            mask |= int(masks[rank], 16)
+    cpus = [cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1]
+    return f"job-{tokens[0]}", list(lowest.values()), lowest[site], cpus
 
 
 def _seal(key: bytes, public: str) -> str:
@@ -159,23 +176,27 @@ def _seal(key: bytes, public: str) -> str:
 
 
 def _await_nodes(
-    warden: Warden, settings: Settings, names: tuple[str, ...], deadline: float
+    warden: Warden, settings: Settings, names: tuple[str, ...], waits: Iterator[float]
 ) -> None:
     absent = list(names)
     while True:
-        with contextlib.suppress(DaemonUnavailable), rml.connect(socket=settings.socket) as client:
+        with (
+            contextlib.suppress(DaemonUnavailable, Timeout),
+            rml.connect(socket=settings.socket) as client,
+        ):
             while True:
                 up = {node.name for node in client.nodes() if node.state == "up"}
                 if not (absent := [name for name in names if name not in up]):
                     return
-                _pause(warden, settings, absent, deadline)
-        _pause(warden, settings, absent, deadline)
+                _pause(warden, settings, absent, waits)
+        _pause(warden, settings, absent, waits)
 
 
-def _pause(warden: Warden, settings: Settings, absent: list[str], deadline: float) -> None:
-    if warden.ends_within(_POLL):
+def _pause(warden: Warden, settings: Settings, absent: list[str], waits: Iterator[float]) -> None:
+    seconds = next(waits, None)
+    if warden.ends_within(seconds or 0):
         raise SetupError(f"the daemon of {settings.node} has ended", "see what it printed there")
-    if time.monotonic() > deadline:
+    if seconds is None:
         raise SetupError(
             f"after {settings.join_timeout:g} s these nodes are not up: {', '.join(absent[:20])}",
             "name an interface that all can reach in RML_ADVERTISE, or raise RML_JOIN_TIMEOUT",

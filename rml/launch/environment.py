@@ -1,7 +1,9 @@
 """What a copy finds in its environment."""
 
+import importlib.util
 import os
 
+from rml.bootstrap import guards
 from rml.bootstrap.ranks import without_pmi
 from rml.launch.plan import Plan, Slot
 
@@ -26,6 +28,10 @@ def environment(plan: Plan, slot: Slot, restart: int) -> dict[str, str]:
         "MASTER_ADDR": plan.master[0],
         "MASTER_PORT": plan.master[1],
     }
+    # Only if it is installed, as the guard would make it seem so.
+    if plan.size > 1 and importlib.util.find_spec("mpi4py"):
+        paths = *guards.__path__, inherited.get("PYTHONPATH")
+        own["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     if restart:
         own["RML_RESTART"] = restart
     return {"PYTHONUNBUFFERED": "1"} | inherited | {name: str(value) for name, value in own.items()}

@@ -15,10 +15,11 @@ import trio
 
 import rml.trio
 from rml import limits
+from rml.bootstrap import patience
 from rml.daemon import signals
 from rml.daemon.config.settings import Settings, daemon_command
 from rml.daemon.config.sources import without_settings
-from rml.errors import DaemonUnavailable, Error, SetupError
+from rml.errors import DaemonUnavailable, Error, SetupError, Timeout
 from rml.launch import keeper
 from rml.launch.copies import Copies, Program
 from rml.launch.layout import Layout
@@ -38,6 +39,7 @@ def run(program: Program, settings: Settings, layout: Layout) -> int:
 
     def in_keeper(folder: Path, suspension: Suspension) -> int:
         try:
+            patience.stand_still_with(os.getppid())
             _allow_descriptors(layout.daemons, 0)
             with planned(settings, layout, folder) as plan:
                 _allow_descriptors(layout.daemons, len(plan.slots()))
@@ -133,9 +135,19 @@ class _Job:
             client.abort()
 
     async def _until_stopped(self, wait: Callable[[], Awaitable[None]]) -> None:
-        with trio.move_on_after(self._settings.join_timeout) as self._starting:
+        timer = trio.CancelScope()
+
+        async def time_out(scope: trio.CancelScope) -> None:
+            with timer:
+                for seconds in patience.waits(self._settings.join_timeout):
+                    await trio.sleep(seconds)
+                scope.cancel()
+
+        with trio.CancelScope() as self._starting:
+            self._tasks.start_soon(time_out, self._starting)
             if not self._stopping:
                 await wait()
+        timer.cancel()
         if self._starting.cancelled_caught and not self._stopping:
             names = ", ".join(self._absent[:20]) + (", ..." if self._absent[20:] else "")
             self._fail(
@@ -275,7 +287,7 @@ class _Job:
 
 async def _connect_when_ready(socket: str) -> rml.trio.Client:
     while True:
-        with contextlib.suppress(DaemonUnavailable):
+        with contextlib.suppress(DaemonUnavailable, Timeout):  # which a suspension may cause
             return await rml.trio.connect(socket=socket)
         await trio.sleep(_POLL)
 

@@ -12,19 +12,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rml.address import format_host_port
-from rml.bootstrap import Launcher, default_node_name, open_launcher
+from rml.bootstrap import Launcher, default_node_name, open_launcher, patience
 from rml.bootstrap.launcher import numbered_node, parent_rank
 from rml.bootstrap.ports import reserve_port
-from rml.daemon.config import keyfile, sources
-from rml.daemon.config.interface import choose, is_own, parse_host_port, resolve_listen_host
+from rml.daemon.config import interface, keyfile, sources
 from rml.daemon.config.placement import EVERYWHERE, place
 from rml.daemon.config.settings import Settings
 from rml.errors import SetupError
 from rml.launch.layout import Layout, copies_by_node
+from rml.stdio import is_stream
 
 # These usually describe the host's resident daemon, so a job takes them from its flags alone.
 _RESIDENT = ("node", "socket", "join", "hostfile", "address_file", "metrics")
-_POLL = 0.05
+_KNOCK = 2.0  # seconds for the host in an address file to answer
 
 
 class Slot(NamedTuple):
@@ -76,7 +76,7 @@ def job_settings(flags: Mapping[str, Any], config: str | None) -> Settings:
     own = Settings(socket="")
     changes = {key: getattr(own, key) for key in _RESIDENT if origins[key] != sources.FLAG}
     if settings.listen:
-        port = parse_host_port(flags["listen"].strip(), 0)[1] if "listen" in flags else 0
+        port = interface.parse_host_port(flags["listen"].strip(), 0)[1] if "listen" in flags else 0
         changes["listen"] = (settings.listen[0], port)
     if origins["log_level"] == sources.DEFAULT:
         changes["log_level"] = "warning"
@@ -104,6 +104,8 @@ def planned(settings: Settings, layout: Layout, folder: Path) -> Iterator[Plan]:
         holders = [stack.enter_context(reserve_port(host, 0 if n else port)) for n in range(count)]
         ports = [holder.getsockname()[1] for holder in holders]
         addresses = [format_host_port(reachable, port) for port in ports]
+        if settings.address_file:
+            stack.callback(_withdraw_address, settings.address_file, addresses[0])
         roster = launcher.roster(settings.node, addresses[0])
         daemons = []
         for index, name in enumerate(_names(settings.node, count)):
@@ -120,7 +122,7 @@ def planned(settings: Settings, layout: Layout, folder: Path) -> Iterator[Plan]:
             daemons.append(daemon)
         nodes = [name for base in roster.nodes for name in _names(base, count)]
         spare = 0 if launcher.rank else stack.enter_context(_reserve_everywhere()).getsockname()[1]
-        master_host, master_port = launcher.allgather(f"{reachable} {spare}")[0].split()
+        master_host, master_port = launcher.broadcast(f"{reachable} {spare}").split()
         master = master_host, int(master_port)
         yield Plan(f"world-{token}", launcher, nodes, daemons, tuple(settings.join), copies, master)
 
@@ -128,10 +130,13 @@ def planned(settings: Settings, layout: Layout, folder: Path) -> Iterator[Plan]:
 def listening_hosts(asked: Settings, placed: Settings, launcher: Launcher) -> tuple[str, str]:
     """The address on which a job's daemon listens, and the one that its peers dial."""
     assert placed.listen
-    host = resolve_listen_host(placed.listen[0])
+    host = interface.resolve_listen_host(placed.listen[0])
     hints = [launcher.peer_hint] if launcher.peer_hint else placed.join
-    reachable = choose(host, placed.advertise, hints).address
-    if host == EVERYWHERE != (asked.listen and asked.listen[0]) and is_own(reachable):
+    unasked = host == EVERYWHERE != (asked.listen and asked.listen[0])
+    if host == EVERYWHERE:
+        host = interface.everywhere(hints)
+    reachable = interface.choose(host, placed.advertise, hints).address
+    if unasked and interface.is_own(reachable):
         host = reachable  # a job's daemons never move, so nobody dials another address
     return host, reachable
 
@@ -151,7 +156,8 @@ def _agree(
     own_key = str(folder / "key") if private and launcher.rank == 0 else ""
     if own_key:
         keyfile.generate(own_key)
-    lines = launcher.allgather(f"{','.join(map(str, layout))} {os.urandom(8).hex()} {own_key}")
+    token = "" if launcher.rank else os.urandom(8).hex()
+    lines = launcher.allgather(f"{','.join(map(str, layout))} {token} {own_key}")
     layouts, tokens, keys = zip(*(line.split(" ", 2) for line in lines), strict=True)
     copies = copies_by_node([Layout(*map(int, text.split(","))) for text in layouts])
     node = settings.node or default_node_name(os.environ)
@@ -168,15 +174,44 @@ def _agree(
 
 def _await_address_file(settings: Settings) -> None:
     """Where a job listens depends on where the cluster is that it joins."""
-    paths = [target[1:] for target in settings.join if target.startswith("@")]
-    deadline = time.monotonic() + settings.join_timeout
-    while paths and len(paths) == len(settings.join) and not any(map(os.path.exists, paths)):
-        if time.monotonic() > deadline:
-            raise SetupError(
-                f"after {settings.join_timeout:g} s there is no {paths[0]}: start the job that "
-                "writes it with --address-file, or raise --join-timeout"
-            )
-        time.sleep(_POLL)
+    files = [target for target in settings.join if target[0] == "@" and not is_stream(target[1:])]
+    if not files or len(files) < len(settings.join):
+        return
+    knocked = 0.0  # `polls` would take a slow knock for a suspension
+    for _ in patience.polls(settings.join_timeout):
+        began = time.monotonic()
+        faults = [_fault_of(target) for target in files]
+        if not all(faults):
+            return
+        knocked += min(time.monotonic() - began, _KNOCK * len(faults))
+        if knocked > settings.join_timeout:
+            break
+    raise SetupError(
+        f"after {settings.join_timeout:g} s {faults[0]}",
+        "start the job that writes it with --address-file, or raise --join-timeout",
+    )
+
+
+def _fault_of(target: str) -> str | None:
+    """A job that was killed has left its file, and the next may run on another host."""
+    try:
+        address = interface.read_target(target)
+    except FileNotFoundError:
+        return f"there is no {target[1:]}"
+    except (OSError, ValueError) as error:
+        return f"{target[1:]} cannot be read ({error})"
+    try:
+        socket.create_connection(address, _KNOCK).close()
+    except OSError:
+        return f"nothing answers at {format_host_port(*address)}, so {target[1:]} is out of date"
+    return None
+
+
+def _withdraw_address(path: str, address: str) -> None:
+    """Unless a later job has taken the file. Its port may soon be another daemon's."""
+    with contextlib.suppress(OSError, ValueError):
+        if not is_stream(path) and format_host_port(*interface.read_target(f"@{path}")) == address:
+            os.unlink(os.path.realpath(path))
 
 
 def _further(settings: Settings, index: int) -> Settings:

@@ -8,7 +8,6 @@ and a forked child, such as a data loader's worker, does not inherit it.
 import contextlib
 import dataclasses
 import fcntl
-import functools
 import json
 import os
 import select
@@ -71,10 +70,10 @@ class Warden:
             raise SetupError("cannot start this node's daemon", "see the error above")
         return str(json.loads(line))
 
-    def run(self, settings: Settings, job: str, rank: int) -> None:
+    def run(self, settings: Settings, job: str, rank: int, cpus: list[int]) -> None:
         """Take a hold first."""
         share = [job, rank, sys.orig_argv, [settings.socket]]
-        order = [daemon_command(dataclasses.asdict(settings)), settings.drain_timeout, share]
+        order = [daemon_command(dataclasses.asdict(settings)), settings.drain_timeout, cpus, share]
         self._orders.write(json.dumps(order).encode() + b"\n")
         self._orders.flush()
 
@@ -95,7 +94,8 @@ def _keep(notice: Notice, folder: Path) -> int:
             os.write(sys.stdout.fileno(), json.dumps(str(folder)).encode() + b"\n")
         if not (order := sys.stdin.readline()):
             return 0
-        command, drain_timeout, share = json.loads(order)
+        command, drain_timeout, cpus, share = json.loads(order)
+        os.sched_setaffinity(0, cpus)
         notice.post(*share)
         parent, over = os.getpid(), threading.Event()
         daemon = subprocess.Popen(
@@ -132,4 +132,5 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # even if the rank ignores it
     if os.fork():
         os._exit(0)
-    sys.exit(keeper.run_kept(functools.partial(_keep, Notice())))
+    _notice = Notice()
+    sys.exit(keeper.run_kept(lambda folder, _: _keep(_notice, folder)))

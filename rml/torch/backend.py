@@ -49,7 +49,7 @@ def create(given: Any, options: Options | None) -> ProcessGroup:
         with contextlib.ExitStack() as stack, contextlib.ExitStack() as meanwhile:
             waits = _mind_members(world_socket, names, meanwhile) if world_socket else iter(())
             channel = StoreChannel(given.store, rank, names, seconds, lambda: next(waits, None))
-            job, socket = _find_daemons(channel, rank, size)
+            job, socket = embedded.find_or_start(rank, size, channel.allgather, _started)
             _users[job] += 1
             stack.callback(_let_go, job)
             name = f"torch-{channel.word}"
@@ -94,19 +94,6 @@ def _mind_members(socket: str, ranks: list[int], stack: contextlib.ExitStack) ->
         if (event := request.wait()).kind != "up":
             text = f"rank {addresses[event.target]} has gone, so the new group cannot form"
             raise rml.PeerLost(text, event.target)
-
-
-def _find_daemons(channel: StoreChannel, rank: int, size: int) -> tuple[str, str]:
-    """A job whose daemons all the ranks have, if need be a new one, and our socket there."""
-    sockets = {job: daemons.socket for job, daemons in _started.items()}
-    if "RML_WORLD" in os.environ and "RML_SOCKET" in os.environ:
-        sockets[os.environ["RML_WORLD"]] = os.environ["RML_SOCKET"]
-    lines = channel.allgather(" ".join(sockets))
-    if shared := set.intersection(*(set(line.split()) for line in lines)):
-        return min(shared), sockets[min(shared)]
-    daemons = embedded.start(rank, size, channel.allgather)
-    _started[daemons.job] = daemons
-    return daemons.job, daemons.socket
 
 
 def _let_go(job: str) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 
 import torch.distributed as dist
 
+from rml.bootstrap import patience
 from rml.bootstrap.ranks import name_ranks
 from rml.errors import SetupError
 
@@ -74,12 +75,10 @@ class StoreChannel:
     def _polls(self) -> Iterator[None]:
         """The store's own wait ignores Ctrl-C, and cannot tell who is missing."""
         start = time.monotonic()
-        yield
-        while (waited := time.monotonic() - start) < self._timeout:
-            if waited > _LONG:
-                self._on_delay()
-            time.sleep(min(0.25, 0.001 + waited / 20))
+        for _ in patience.polls(self._timeout):
             yield
+            if time.monotonic() - start > _LONG:
+                self._on_delay()
 
     def _timed_out(self, whom: str) -> SetupError:
         return SetupError(

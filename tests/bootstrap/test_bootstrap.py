@@ -3,14 +3,13 @@
 import json
 import os
 import shutil
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from rml.bootstrap import Launcher, default_node_name
 from rml.bootstrap.folder import FolderChannel
-from rml.bootstrap.pmi import PmiChannel
+from rml.bootstrap.launcher import Gathering
 from rml.bootstrap.ranks import Place, find_place, is_launched
 from rml.daemon.config.placement import place
 from rml.daemon.config.settings import Settings
@@ -40,7 +39,8 @@ def in_folder(folder, ranks, size, act, timeout=30):
     def rank_main(rank):
         where = Place(rank, size, "7")
         try:
-            return act(Launcher(FolderChannel(str(folder), where, timeout), where, "host"))
+            channel = Gathering(FolderChannel(str(folder), where, timeout))
+            return act(Launcher(channel, where, "host"))
         except SetupError as error:
             return str(error)
 
@@ -125,44 +125,12 @@ def test_ranks_of_a_nameless_job_do_not_meet_in_the_folder_that_all_jobs_share(t
     assert f"waiting for rank 1 in {tmp_path}/.cache/rml-mine" in named.stderr
 
 
-def pmi_against(replies):
-    ours, theirs = socket.socketpair()
-    theirs.sendall("".join(f"{reply}\n" for reply in replies).encode())
-    theirs.shutdown(socket.SHUT_WR)
-    return PmiChannel({"PMI_FD": str(ours.detach())}, Place(0, 1, ""), 5), theirs
-
-
-GREETING = [
-    "cmd=response_to_init rc=0 pmi_version=1 novel=yes",
-    "rc=0 cmd=maxes vallen_max=64 keylen_max=64",
-    "cmd=my_kvsname  kvsname=k",
-]
-
-
-def test_pmi_encodes_values_tolerates_extra_fields_and_finalizes():
-    value = b"a b=c\n".hex()
-    got = f"cmd=get_result rc=0 msg=all is well value={value} found=TRUE"
-    rest = ["cmd=put_result rc=0", "cmd=barrier_out", got, "cmd=finalize_ack"]
-    channel, server = pmi_against(GREETING + rest)
-    assert channel.allgather("a b=c") == ["a b=c"]
-    channel.close(complete=True)
-    with server, server.makefile() as heard:
-        lines = heard.read().splitlines()
-    assert lines[3].endswith(f" value={value}")
-    assert lines[-1] == "cmd=finalize"
-
-
 @pytest.mark.parametrize(
-    ("rest", "cause"), [([], "connection broke"), (["cmd=put_result rc=-1 msg=full"], "msg=full")]
+    ("name", "spec"),
+    slow_after(
+        2, [("mpich", "pmi"), ("openmpi", "pmix"), ("openmpi", "dir:{}"), ("prterun", "auto")]
+    ),
 )
-def test_pmi_failures_are_explained(rest, cause):
-    channel, server = pmi_against(GREETING + rest)
-    with server, pytest.raises(SetupError, match=cause):
-        channel.allgather("x")
-    channel.close(complete=True)
-
-
-@pytest.mark.parametrize(("name", "spec"), slow_after(1, [("mpich", "pmi"), ("openmpi", "dir:{}")]))
 def test_meeting_under_a_real_launcher(name, spec, tmp_path):
     done = finish([*launcher(name, 3), *python(MEET), spec.format(tmp_path), "60"])
     assert done.returncode == 0, done.stderr

@@ -2,7 +2,10 @@
 
 import pytest
 
+from rml.daemon.config import interface
+from rml.daemon.config.listed import node_names, own_entry
 from rml.providers.request import FabricRequest
+from tests.support.marks import lengthy
 from tests.support.netns import cluttered
 from tests.support.traffic import PATIENCE, both_ways, cluster, peer
 
@@ -94,3 +97,54 @@ def test_the_fabric_s_interface_need_not_have_its_link_yet(lan):
     lan["a"].ip("link add late type veth peer name idle", "address add 10.9.9.1/24 dev late")
     lan["a"].ip("link set late up")
     assert lan["a"].call(FabricRequest("", interface="late").source_address) == "10.9.9.1"
+
+
+@pytest.mark.parametrize(
+    ("form", "ipv6", "listen"),
+    [
+        pytest.param("{name}", True, None, marks=pytest.mark.slow),
+        pytest.param("{address}", False, None, marks=pytest.mark.slow),
+        pytest.param("{name}", True, "0.0.0.0", marks=lengthy),
+        pytest.param("{address}", True, None, marks=lengthy),
+        pytest.param("{name}.example", False, None, marks=lengthy),
+        pytest.param("{name}-ib", False, None, marks=lengthy),
+    ],
+)
+def test_a_host_list_makes_only_real_nodes_however_it_names_them(lan, tmp_path, form, ipv6, listen):
+    names = "n1", "n2"
+    addresses = {name: lan[name].address6 if ipv6 else lan[name].address for name in names}
+    listed = [form.format(name=name, address=addresses[name]) for name in names]
+    (tmp_path / "list").write_text("\n".join(listed))
+    with cluster(listen=listen, join=[], hostfile=tmp_path / "list") as nodes:
+        for name in names:
+            if ipv6:
+                lan[name].ip(f"address delete {lan[name].address}/24 dev eth0")
+            entries = [
+                f"{'127.0.1.1' if x == name else addresses[x]} {x} {x}.example" for x in names
+            ]
+            entries += [f"{addresses[each]} {each}-ib" for each in names]
+            prefix = cluttered(lan[name], name, "\n".join(entries), tmp_path)
+            nodes.add(name, False, prefix, node=None)
+        nodes.wait_up()
+        for node, other in zip(nodes, reversed(names), strict=True):
+            assert {host.strip("[]") for host in hosts_of(node)} == {addresses[node.name]}
+            with node.connect() as client:
+                assert sorted(each.name for each in client.nodes()) == list(names)
+                assert client.trace(other, timeout=PATIENCE).via is None
+
+
+@pytest.mark.parametrize(
+    ("hosts", "name", "expected"),
+    [
+        ("n1 n2 n3.far 10.0.0.4 localhost", "n1", "n1 n2 n3.far"),
+        ("n1.site n2.site n3.far", "n1", "n1 n2"),
+        ("n1 n2", "n1.site", "n1.site n2.site"),
+        ("10.0.0.1 10.0.0.2", "n1", ""),
+        ("10.0.0.1 10.0.0.2", "10.0.0.1", "10.0.0.1 10.0.0.2"),
+        ("n1 n2", "login", "n1 n2"),
+    ],
+)
+def test_the_nodes_that_a_host_list_makes_expected(monkeypatch, hosts, name, expected):
+    monkeypatch.setattr(interface, "first_own", lambda hosts: None)  # which would ask the DNS
+    own = own_entry(hosts.split(), name, None)
+    assert node_names(hosts.split(), own, name) == expected.split()

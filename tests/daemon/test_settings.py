@@ -196,7 +196,7 @@ def test_wrong_usage(refusal, tmp_path):
     assert "unknown argument '--peer'" in refusal("--peer", "3")
     assert "--join: 'a:0' will not do" in refusal("--join", "a:0")
     assert "no shell has expanded $TMPDIR" in refusal("--socket", "$TMPDIR/rmld.sock")
-    assert "dir:PATH" in refusal("--bootstrap", "pmix")
+    assert "dir:PATH" in refusal("--bootstrap", "mpi")
     assert "No such file" in refusal("--config", str(tmp_path / "none"))
     assert "No such file" in refusal("--check", "--hostfile", str(tmp_path / "none"))
     assert "none.key" in refusal("--check", "--key-file", str(tmp_path / "none.key"))

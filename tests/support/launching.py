@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,17 @@ RUN = [sys.executable, "-m", "rml_cli", "run"]
 LAUNCHERS = {
     "mpich": ["mpiexec.mpich", "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"],
     "openmpi": ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"],
+    "prterun": [
+        "prterun",
+        "--allow-run-as-root",
+        "--map-by",
+        ":oversubscribe",
+        "--bind-to",
+        "none",
+    ],
 }
+if _prefix := os.environ.get("RML_TEST_OPENMPI"):  # of an Open MPI 5
+    LAUNCHERS["prterun"][0] = f"{_prefix}/bin/prterun"
 # A host with nothing but loopback: launchers listen on every interface that they find.
 UNSHARE = ["unshare", "--map-root-user", "--net", "--uts", "--mount"]
 ISOLATED = [*UNSHARE, "sh", "-c", 'hostname localhost && ip link set lo up && exec "$@"', "-"]

@@ -1,4 +1,4 @@
-"""What a copy that `rml-cli run` has started learns from it, and tells it."""
+"""What a rank learns from `rml-cli run` or `rml.mpi`, and what it tells the former."""
 
 import os
 import sys
@@ -14,6 +14,10 @@ from rml.formats import records
 _IN_A_SPAWNED_CHILD = (
     "multiprocessing is running this module again in a child, which is no rank of the job; "
     "call world() under `if __name__ == '__main__':`"
+)
+_NO_WORLD = (
+    "there is no world: start this program with rml-cli run, "
+    "or under mpiexec or srun take the client from rml.mpi.connect(comm)"
 )
 
 
@@ -34,16 +38,19 @@ class Launcher:
         self._told = False
         self._waiting_tag = 0
         self.restart = 0  # how often this rank has been
+        self.assigned: tuple[str, int, int] | None = None  # a world, in place of the job's
 
     def world(self) -> tuple[str, int, int]:
         """Its name and size, and our rank."""
         processes = sys.modules.get("multiprocessing.process")
         if processes and getattr(processes.current_process(), "_inheriting", False):
             raise errors.Error(_IN_A_SPAWNED_CHILD)
+        if self.assigned is not None:
+            return self.assigned
         try:
             name, size, rank = (os.environ[f"RML_{v}"] for v in ("WORLD", "WORLD_SIZE", "RANK"))
         except KeyError:
-            raise errors.Error("there is no world: start this program with rml-cli run") from None
+            raise errors.Error(_NO_WORLD) from None
         name = address.check_name(name, "group name")
         place = arguments.integer(int(rank), "RML_RANK")
         self.restart = arguments.integer(int(os.environ.get("RML_RESTART") or 0), "RML_RESTART")

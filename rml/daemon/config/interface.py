@@ -76,11 +76,33 @@ def sole_address(
         named = _resolve(name) if name else []
         if named and not _is_own_name_on_loopback(name or "", named):
             dialled.append(_best(named))
-        elif not (routed := _by_listener("0.0.0.0", hints)).guessed:
+        elif not (routed := _by_listener(everywhere(hints), hints)).guessed:
             dialled.append(routed.address)
         else:
             return None
     return dialled[0] if len(set(dialled)) == 1 and is_own(dialled[0]) else None
+
+
+def everywhere(hints: Sequence[str]) -> str:
+    """The wildcard to listen on: IPv4's, unless only IPv6 leads to other hosts."""
+    ways = [source for _, source in _routes(hints, socket.AF_UNSPEC) if _is_outward(source)]
+    if not hints:
+        ways = list(filter(_is_outward, _real_addresses()))
+    return "::" if ways and all(":" in way for way in ways) else "0.0.0.0"
+
+
+def first_own(hosts: Sequence[str]) -> str | None:
+    """The first by which other machines can dial this one."""
+    own = {ipaddress.ip_address(each) for each in _real_addresses() if _is_outward(each)}
+    for host in hosts:
+        if not own.isdisjoint(map(ipaddress.ip_address, _resolve(host))):
+            return host
+    return None
+
+
+def _real_addresses() -> list[str]:
+    found = interfaces(running=True)
+    return [address for device, address in found if not device.startswith(_LOCAL_DEVICES)]
 
 
 def is_own(address: str) -> bool:
@@ -173,7 +195,7 @@ def _guess(family: int) -> Choice:
         for device, address in interfaces(running=True)
         if _is_outward(address) and (family != socket.AF_INET or ":" not in address)
     }
-    real = [address for address, device in devices.items() if not device.startswith(_LOCAL_DEVICES)]
+    real = [address for address in _real_addresses() if address in devices]
     name = socket.gethostname()
     if named := [address for address in _resolve(name, family) if address in real]:
         return Choice(_best(named), f"the host name {name} has that address", guessed=True)

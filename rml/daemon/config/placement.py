@@ -8,6 +8,7 @@ from rml.bootstrap import Launcher, default_node_name
 from rml.bootstrap.hostlist import read_hostfile
 from rml.bootstrap.launcher import numbered_node
 from rml.daemon.config import interface
+from rml.daemon.config.listed import own_entry
 from rml.daemon.config.settings import Settings
 
 EVERYWHERE = "0.0.0.0"  # only where nothing shows which address the peers will dial
@@ -23,8 +24,8 @@ def listen_address(settings: Settings, name: str, listed: Sequence[str]) -> tupl
     if settings.listen:
         return settings.listen
     if settings.hostfile and not settings.join:
-        others = [host for host in listed if host != name]
-        sole = interface.sole_address(settings.advertise, others, name if name in listed else None)
+        own = own_entry(listed, name, None)
+        sole = interface.sole_address(settings.advertise, [x for x in listed if x != own], own)
         return sole or EVERYWHERE, interface.DEFAULT_PORT
     return _near(settings.join), 0
 

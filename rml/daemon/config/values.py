@@ -176,11 +176,11 @@ def _port_range(raw: object) -> tuple[int, int]:
 def _bootstrap(raw: object) -> str:
     method, colon, folder = _text(raw).partition(":")
     method = method.lower()
-    if method in ("auto", "pmi", "alone") and not colon:
+    if method in ("auto", "pmi", "pmix", "alone") and not colon:
         return method
     if method == "dir" and folder:
         return "dir:" + _path(folder)
-    raise ValueError("give auto, pmi, dir:PATH or alone")
+    raise ValueError("give auto, pmi, pmix, dir:PATH or alone")
 
 
 SWITCH = Kind("", _switch, lambda on: "true" if on else "false")
@@ -190,4 +190,4 @@ NODE = Kind("NAME", lambda raw: address.check_node(_text(raw)), is_text=True)
 PROVIDERS = Kind("NAME", lambda raw: _text(raw).lower(), many=True, is_text=True)
 JOIN = Kind("HOST[:PORT]|@PATH", _join_target, many=True, path_after="@", is_text=True)
 PORTS = Kind("LOW-HIGH", _port_range, lambda pair: f"{pair[0]}-{pair[1]}")
-BOOTSTRAP = Kind("auto|pmi|dir:PATH|alone", _bootstrap, path_after="dir:")
+BOOTSTRAP = Kind("auto|pmi|pmix|dir:PATH|alone", _bootstrap, path_after="dir:")
