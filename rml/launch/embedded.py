@@ -24,10 +24,9 @@ from rml.bootstrap.ranks import Place
 from rml.daemon.config import keyfile
 from rml.daemon.config.placement import place
 from rml.daemon.config.settings import Settings
-from rml.daemon.sessions.listener import folder_for_sockets
 from rml.errors import DaemonUnavailable, SetupError, Timeout
 from rml.launch.plan import job_settings, listening_hosts
-from rml.launch.warden import Hold, Warden
+from rml.launch.warden import Hold, Warden, folder_for_holds
 
 Allgather = Callable[[str], list[str]]  # each rank's text, by rank
 
@@ -154,7 +153,7 @@ def _start(
 def _find_nodes(settings: Settings, launcher: Launcher) -> tuple[str, list[int], int, list[int]]:
     """The job's name, the ranks that start a daemon, the one that starts ours, and its CPUs."""
     # To share a daemon, ranks must be able to open its socket.
-    folder = os.stat(parent := folder_for_sockets())
+    folder = os.stat(parent := folder_for_holds())
     site = ascii((launcher.network, os.geteuid(), parent, folder.st_dev, folder.st_ino))
     mask = sum(1 << cpu for cpu in os.sched_getaffinity(0))
     lines = launcher.allgather(f"{os.urandom(8).hex()} {bool(settings.key_file)} {mask:x} {site}")

@@ -14,6 +14,7 @@ import select
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -21,11 +22,23 @@ from rml import limits, stdio
 from rml.bootstrap.ranks import without_pmi
 from rml.daemon.config.settings import Settings, daemon_command
 from rml.daemon.config.sources import without_settings
+from rml.daemon.sessions.listener import folder_for_sockets
 from rml.errors import SetupError
 from rml.launch import keeper
 from rml.launch.listing import Notice
 
 _HOLDS = "holds"
+
+
+def folder_for_holds() -> str:
+    """The temporary folder, unless it has no locks, as Lustre may not."""
+    folder = folder_for_sockets()
+    with tempfile.TemporaryFile(dir=folder) as trial:
+        try:
+            fcntl.lockf(trial, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return "/tmp"
+    return folder
 
 
 class Hold:
@@ -53,6 +66,7 @@ class Warden:
     def __init__(self) -> None:
         env = without_pmi(without_settings(os.environ))
         env.pop("NOTIFY_SOCKET", None)  # a job's daemons are no service
+        env["TMPDIR"] = folder_for_holds()
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,

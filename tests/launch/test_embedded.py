@@ -1,6 +1,7 @@
 """Daemons inside another launcher's job. The test is that launcher."""
 
 import contextlib
+import errno
 import json
 import os
 import signal
@@ -8,11 +9,12 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 
-from rml.launch import listing
+from rml.launch import listing, warden
 from tests.support.waiting import until
 
 
@@ -134,3 +136,10 @@ def test_two_hosts_share_a_key_that_the_launcher_never_sees(job, lan):
     job.kill(1)
     job.kill(3)
     job.await_nothing_left()
+
+
+def test_a_temporary_folder_without_locks_is_passed_over(job, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(job.folder))
+    assert warden.folder_for_holds() == str(job.folder)
+    with mock.patch("fcntl.lockf", side_effect=OSError(errno.ENOSYS, "no locks")):
+        assert warden.folder_for_holds() == "/tmp"
