@@ -103,7 +103,7 @@ def test_the_fabric_s_interface_need_not_have_its_link_yet(lan):
     ("form", "ipv6", "listen"),
     [
         pytest.param("{name}", True, None, marks=pytest.mark.slow),
-        pytest.param("{address}", False, None, marks=pytest.mark.slow),
+        pytest.param("{address}", False, None, marks=lengthy),
         pytest.param("{name}", True, "0.0.0.0", marks=lengthy),
         pytest.param("{address}", True, None, marks=lengthy),
         pytest.param("{name}.example", False, None, marks=lengthy),

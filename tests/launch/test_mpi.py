@@ -9,7 +9,7 @@ import pytest
 
 from tests.cli.conftest import env as env
 from tests.cli.test_run import files_left
-from tests.support.launching import RUN, finish, launcher, python
+from tests.support.launching import RUN, finish, launcher, on_two_hosts, python
 from tests.support.marks import lengthy
 from tests.support.waiting import until
 
@@ -59,6 +59,24 @@ def test_the_world_is_the_communicator_s_and_its_daemon_ends_with_the_job(name, 
     first, second = map(json.loads, done.stdout.splitlines())
     [daemon] = {*first, *second}
     until(lambda: not psutil.pid_exists(daemon))
+    await_nothing_left(env)
+
+
+@pytest.mark.slow
+@pytest.mark.lengthy
+def test_two_hosts_have_a_daemon_each(env):
+    source = """
+import rml.mpi
+from mpi4py import MPI
+
+with rml.mpi.connect(MPI.COMM_WORLD, "me") as client:
+    assert list(client.world().members) == MPI.COMM_WORLD.allgather(client.address)
+    assert list(client.world().members) == ["h0/me", "h1/me"]
+    client.world().barrier()
+"""
+    env |= {"LD_LIBRARY_PATH": mpich_abi(env), "MPI4PY_MPIABI": "mpich"}
+    done = finish([*on_two_hosts(), *python(source)], env=env)
+    assert done.returncode == 0, done.stderr
     await_nothing_left(env)
 
 
