@@ -8,13 +8,13 @@ and a forked child, such as a data loader's worker, does not inherit it.
 import contextlib
 import dataclasses
 import fcntl
-import functools
 import json
 import os
 import select
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -22,11 +22,23 @@ from rml import limits, stdio
 from rml.bootstrap.ranks import without_pmi
 from rml.daemon.config.settings import Settings, daemon_command
 from rml.daemon.config.sources import without_settings
+from rml.daemon.sessions.listener import folder_for_sockets
 from rml.errors import SetupError
 from rml.launch import keeper
 from rml.launch.listing import Notice
 
 _HOLDS = "holds"
+
+
+def folder_for_holds() -> str:
+    """The temporary folder, unless it has no locks, as Lustre may not."""
+    folder = folder_for_sockets()
+    with tempfile.TemporaryFile(dir=folder) as trial:
+        try:
+            fcntl.lockf(trial, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return "/tmp"
+    return folder
 
 
 class Hold:
@@ -54,6 +66,7 @@ class Warden:
     def __init__(self) -> None:
         env = without_pmi(without_settings(os.environ))
         env.pop("NOTIFY_SOCKET", None)  # a job's daemons are no service
+        env["TMPDIR"] = folder_for_holds()
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
@@ -71,10 +84,10 @@ class Warden:
             raise SetupError("cannot start this node's daemon", "see the error above")
         return str(json.loads(line))
 
-    def run(self, settings: Settings, job: str, rank: int) -> None:
+    def run(self, settings: Settings, job: str, rank: int, cpus: list[int]) -> None:
         """Take a hold first."""
         share = [job, rank, sys.orig_argv, [settings.socket]]
-        order = [daemon_command(dataclasses.asdict(settings)), settings.drain_timeout, share]
+        order = [daemon_command(dataclasses.asdict(settings)), settings.drain_timeout, cpus, share]
         self._orders.write(json.dumps(order).encode() + b"\n")
         self._orders.flush()
 
@@ -95,7 +108,8 @@ def _keep(notice: Notice, folder: Path) -> int:
             os.write(sys.stdout.fileno(), json.dumps(str(folder)).encode() + b"\n")
         if not (order := sys.stdin.readline()):
             return 0
-        command, drain_timeout, share = json.loads(order)
+        command, drain_timeout, cpus, share = json.loads(order)
+        os.sched_setaffinity(0, cpus)
         notice.post(*share)
         parent, over = os.getpid(), threading.Event()
         daemon = subprocess.Popen(
@@ -132,4 +146,5 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # even if the rank ignores it
     if os.fork():
         os._exit(0)
-    sys.exit(keeper.run_kept(functools.partial(_keep, Notice())))
+    _notice = Notice()
+    sys.exit(keeper.run_kept(lambda folder, _: _keep(_notice, folder)))
