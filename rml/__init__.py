@@ -141,6 +141,6 @@ def _face_of(requests: list[Any]) -> Any:
 
 def __getattr__(name: str) -> Any:
     """`import rml` is enough for these, but they load only when used."""
-    if name in ("asyncio", "futures", "trio", "testing", "torch"):
+    if name in ("asyncio", "futures", "mpi", "trio", "testing", "torch"):
         return importlib.import_module(f"rml.{name}")
     raise AttributeError(f"module 'rml' has no attribute {name!r}")

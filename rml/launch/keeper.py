@@ -158,8 +158,10 @@ def _job_folder() -> Iterator[Path]:
     folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
     try:
         with open(folder / "lock.new", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            os.rename(lock.name, folder / "lock")
+            # Where there are no locks, it keeps its name, so no later job removes the folder.
+            with contextlib.suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                os.rename(lock.name, folder / "lock")
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)

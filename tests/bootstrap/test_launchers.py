@@ -4,11 +4,13 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 from unittest import mock
 
 import psutil
 import pytest
 
+import rml
 from rml.bootstrap import open_launcher, patience, pmix
 from rml.bootstrap.ports import reserve_port
 from rml.errors import SetupError
@@ -151,3 +153,20 @@ def test_an_earlier_job_s_address_file_is_not_believed_and_a_job_leaves_none(env
         assert (done.returncode, done.stderr) == (0, "")
         assert first.communicate("", timeout=60) == ("", "")
     assert not path.exists()
+
+
+@pytest.mark.slow
+def test_a_job_needs_no_flock(env, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import fcntl\ndef flock(*_): raise OSError(38, 'no locks')\nfcntl.flock = flock"
+    )
+    env["PYTHONPATH"] = os.pathsep.join([str(tmp_path), *sys.path])
+    done = finish([*RUN, "echo", "ran"], env=env)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "ran\n", "")
+    assert files_left(env) == []
+
+
+def test_a_rank_with_no_daemon_is_told_both_ways(monkeypatch, tmp_path):
+    monkeypatch.setenv("PMI_RANK", "0")
+    with pytest.raises(rml.DaemonUnavailable, match=r"rml-cli run or rml\.mpi\.connect"):
+        rml.connect(socket=tmp_path / "none")

@@ -62,10 +62,10 @@ class Attachment:
         except BlockingIOError:
             return str(self._unavailable("is not taking in clients; try again"))
         except OSError as error:
-            absence = (
-                f"no daemon at {self.path} ({error.strerror or error}); "
-                "start rmld, or name its socket in $RML_SOCKET"
-            )
+            remedy = "start rmld, or name its socket in $RML_SOCKET"
+            if any(name in os.environ for name in ("PMI_RANK", "PMIX_RANK", "SLURM_STEP_ID")):
+                remedy += "; under a launcher, use rml-cli run or rml.mpi.connect(comm)"
+            absence = f"no daemon at {self.path} ({error.strerror or error}); {remedy}"
             if isinstance(error, FileNotFoundError | ConnectionRefusedError):
                 return absence
             raise errors.DaemonUnavailable(absence) from None

@@ -88,7 +88,9 @@ class Door:
         """Two daemons that start together must not both find the socket stale."""
         folder = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
+            # Lustre and NFS may have no such lock. It only guards a race over a stale socket.
+            with contextlib.suppress(OSError):
+                fcntl.flock(folder, fcntl.LOCK_EX)
             yield
         finally:
             os.close(folder)
