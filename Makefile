@@ -29,7 +29,7 @@ test-slow: ## The tests that take minutes: packaging, huge messages
 	@scripts/setup test
 	$(BIN)/python -m pytest -m slow $(PARALLEL) $(ARGS)
 
-test-matrix: ## Other libfabrics and Pythons; ARGS picks from latest mixed 2.0 mpi psm3 conda verbs
+test-matrix: ## Other libfabrics and Pythons; ARGS picks from latest mixed 2.0 mpi pmix psm3 conda verbs
 	@scripts/setup test
 	scripts/test-matrix $(ARGS)
 

@@ -98,6 +98,7 @@ LOG_RETRY = 1.0  # seconds after a failed write
 LOG_FAREWELL = 1.0  # seconds at exit for the backlog, and then again for the last of it
 LOG_TAIL = 4 * KIB  # that last of it
 FOREIGN_LINE = 64 * KIB  # a library's longer line goes out in pieces
+MPI_TIMEOUT = 1800.0  # seconds for the slowest rank to call `rml.mpi.connect`
 PMI_LINE = 64 * KIB
 PMI_PARTING = 2.0  # seconds for the questions asked after a time-out, and for finalize
 FOLDER_PARTING = 10.0  # seconds that rank 0 leaves its last answer for the others to read

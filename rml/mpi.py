@@ -9,13 +9,13 @@ from rml.bootstrap import patience
 from rml.client.core import arguments
 from rml.errors import SetupError
 from rml.launch import embedded
+from rml.limits import MPI_TIMEOUT
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 __all__ = ["connect"]
 
-_TIMEOUT = 1800.0  # seconds for the slowest rank to call `connect`
 _STEPS = 32  # of a barrier, at most
 
 _started: dict[str, embedded.Daemons] = {}  # by job; held until this process ends
@@ -23,7 +23,7 @@ os.register_at_fork(after_in_child=_started.clear)
 
 
 def connect(
-    comm: "MPI.Intracomm", name: str | None = None, *, timeout: float = _TIMEOUT
+    comm: "MPI.Intracomm", name: str | None = None, *, timeout: float = MPI_TIMEOUT
 ) -> rml.Client:
     """A client whose `world()` has the ranks of `comm`, all of which must call this.
 

@@ -37,6 +37,7 @@ cdef class Caller:
 
     @cython.locals(calling=Calling, route=Route)
     cpdef Calling call(self, to, data)
+    cdef reuse(self, Calling calling)
     @cython.locals(route=Route)
     cdef _send(self, Calling calling, Send send)
     @cython.locals(route=Route)

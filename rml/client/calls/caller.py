@@ -46,10 +46,12 @@ class Calling(Operation):
         except errors.Closed as error:
             self.fail(unattached(error))
             return
-        if answer.data.startswith(_FAILED):
-            self.fail(self.agenda.guard.shielded(failures.decode, answer.data, answer.source))
-        else:
-            self.finish(answer)
+        data: bytes = answer.data
+        if data.startswith(_FAILED):
+            self.fail(self.agenda.guard.shielded(failures.decode, data, answer.source))
+        elif not self.finished:
+            self.result = answer
+            self._conclude()
 
     def _conclude(self) -> None:
         self.data = None
@@ -90,6 +92,12 @@ class Caller:
             self._session.agenda.cut_short(type(error).__name__)
             raise
         return calling
+
+    def reuse(self, calling: Calling) -> None:
+        """One whose answer its caller has, so that the next call allocates less."""
+        if calling.send.finished:
+            self._sender.reuse(calling.send)
+        self._lane.reuse(calling.receive)
 
     def _send(self, calling: Calling, send: Send) -> None:
         self._sender.start(send)

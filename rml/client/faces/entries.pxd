@@ -1,5 +1,6 @@
 cimport cython
 
+from rml.client.calls.caller cimport Caller
 from rml.client.channels.line cimport Line
 from rml.client.faces.waiter cimport BaseWaiter
 from rml.client.mail.sending cimport Outlet
@@ -40,3 +41,14 @@ cdef class Hearing:
 cdef class Publishing:
     cdef BaseWaiter _waiter
     cdef Publisher _publisher
+
+
+@cython.final
+cdef class MakingCalls:
+    cdef BaseWaiter _waiter
+    cdef Caller _caller
+
+
+@cython.final
+cdef class TakingCalls:
+    cdef BaseWaiter _waiter

@@ -1,5 +1,6 @@
 from typing import Any
 
+from rml.client.calls.caller import Caller
 from rml.client.channels.line import Line
 from rml.client.core.hints import Data, Seconds
 from rml.client.faces.waiter import BaseWaiter
@@ -36,4 +37,12 @@ class Hearing:
 
 class Publishing:
     def __init__(self, waiter: BaseWaiter, publisher: Publisher) -> None: ...
+    def __getitem__(self, arguments: tuple[Any, ...]) -> Any: ...
+
+class MakingCalls:
+    def __init__(self, waiter: BaseWaiter, caller: Caller) -> None: ...
+    def __getitem__(self, arguments: tuple[Any, ...]) -> Any: ...
+
+class TakingCalls:
+    def __init__(self, waiter: BaseWaiter) -> None: ...
     def __getitem__(self, arguments: tuple[Any, ...]) -> Any: ...

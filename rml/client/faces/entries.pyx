@@ -141,3 +141,30 @@ cdef class Publishing:
             <object>PyTuple_GetItem(given, 2),
             <object>PyTuple_GetItem(given, 3),
         )
+
+
+@cython.final
+cdef class MakingCalls:
+    def __init__(self, BaseWaiter waiter not None, Caller caller not None):
+        self._waiter, self._caller = waiter, caller
+
+    def __getitem__(self, given):
+        return self._waiter.make_call(
+            self._caller,
+            <object>PyTuple_GetItem(given, 0),
+            <object>PyTuple_GetItem(given, 1),
+            <object>PyTuple_GetItem(given, 2),
+        )
+
+
+@cython.final
+cdef class TakingCalls:
+    def __init__(self, BaseWaiter waiter not None):
+        self._waiter = waiter
+
+    def __getitem__(self, given):
+        return self._waiter.take_call(
+            <object>PyTuple_GetItem(given, 0),
+            <object>PyTuple_GetItem(given, 1),
+            <object>PyTuple_GetItem(given, 2),
+        )

@@ -12,15 +12,21 @@ from typing import Any
 
 from rml.client.core.operation import Operation
 from rml.client.faces import last_words
-from rml.client.faces.entries import Hearing, Publishing, Receiving, WithSend
-from rml.client.faces.request import Holder
+from rml.client.faces.entries import (
+    Hearing,
+    MakingCalls,
+    Publishing,
+    Receiving,
+    TakingCalls,
+    WithSend,
+)
+from rml.client.faces.request import Holder, Taken
 from rml.client.faces.waiter import BaseWaiter
 from rml.client.mail.destination import Providers
 from rml.client.regions.exposed import Exposed
 from rml.client.topics.cursor import Publication
 from rml.client.topics.subscriptions import Feed
-from rml.formats import records
-from rml.ipc._native import Message
+from rml.formats import objects, records
 
 
 def ends_well(error: BaseException | None) -> bool:
@@ -63,12 +69,12 @@ class BaseOutlet(WithSend):
 
 
 class BaseClient(BaseOutlet):
-    __slots__ = "_answers", "_call", "_irecv", "_publish", "_receive"
+    __slots__ = "_answers", "_call", "_irecv", "_publish", "_receive", "_take_call"
 
     def __init__(self, waiter: BaseWaiter) -> None:
         super().__init__(waiter, None)
         self._receive, self._irecv = Receiving(waiter), waiter.irecv
-        self._call = self._engine.caller.call
+        self._call, self._take_call = MakingCalls(waiter, self._engine.caller), TakingCalls(waiter)
         self._publish = Publishing(waiter, self._engine.publisher)
         self._answers = WithSend(waiter, self._engine.sender.outlet(None, records.ANSWER))
         self.node = self._session.node
@@ -119,20 +125,16 @@ class BaseRequest(Holder):
         return cancelled
 
 
-class BaseCall:
+class BaseCall(Taken):
     """One that this client has taken, and owes an answer."""
 
-    __slots__ = "_answered", "_client", "_message", "source"
-
-    def __init__(self, client: BaseClient, message: Message) -> None:
-        self._client, self._message, self._answered = client, message, False
-        self.source = message.source
+    __slots__ = ()
 
     def __repr__(self) -> str:
         return f"<rml call from {self.source}>"
 
     def obj(self, into: object = None) -> Any:
-        return self._message.obj(into)
+        return objects.decode(self._message.data, into)
 
 
 class BaseSubscription:

@@ -7,3 +7,8 @@ from rml.client.core.operation cimport Operation
 cdef class Holder:
     cdef readonly object _client, _waiter
     cdef readonly Operation _operation
+
+
+cdef class Taken:
+    cdef readonly object _client, _message, source
+    cdef public bint _answered

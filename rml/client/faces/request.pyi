@@ -6,3 +6,9 @@ class Holder:
     _client: object
     _waiter: Any
     _operation: Operation
+
+class Taken:
+    _client: Any
+    _message: Any
+    _answered: bool
+    source: str

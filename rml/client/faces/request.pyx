@@ -8,3 +8,7 @@ cdef class Holder:
     def __dealloc__(self):
         if self._operation is not None:
             self._operation.dropped()
+
+
+cdef class Taken:
+    """Likewise, what a server has of a call."""

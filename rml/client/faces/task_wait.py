@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any, Protocol
 
 from rml import limits
+from rml.client.calls.caller import Caller
 from rml.client.channels.line import Line
 from rml.client.core import arguments
 from rml.client.core.attachment import Attachment, Path
@@ -118,6 +119,16 @@ class Waiter(BaseWaiter):
 
     def hear(self, feed: Feed, timeout: Seconds) -> Any:
         return self._run(timeout, _next_of, feed)
+
+    def make_call(self, caller: Caller, to: object, data: object, timeout: Seconds) -> Any:
+        return self._run(timeout, _call, caller, to, data)
+
+    def take_call(self, kind: Any, client: object, timeout: Seconds) -> Any:
+        return self._take_call(kind, client, timeout)
+
+    async def _take_call(self, kind: Any, client: object, timeout: Seconds) -> Any:
+        message = await self._run(timeout, self._engine.receiver.next_call)
+        return self._call_of(kind, client, message)
 
     def send_on(self, line: Line, tag: object, data: object, timeout: Seconds) -> Any:
         return self._run(timeout, line.isend, tag, data)
@@ -250,6 +261,10 @@ class Waiter(BaseWaiter):
 
 def _publish(publisher: Publisher, topic: object, data: object, retain: object) -> Operation:
     return publisher.publish(topic, data, retain)
+
+
+def _call(caller: Caller, to: object, data: object) -> Operation:
+    return caller.call(to, data)
 
 
 def _next_of(feed: Feed) -> Operation:

@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 
+from rml.client.calls.caller cimport Caller, Calling
 from rml.client.channels.line cimport Line
 from rml.client.core.operation cimport Operation
 from rml.client.faces cimport sleeping
@@ -34,6 +35,8 @@ cdef class Waiter(BaseWaiter):
     cdef receive(self, tag, source, into, bint copy, timeout)
     cdef publish(self, Publisher publisher, topic, data, retain, timeout)
     cdef hear(self, Feed feed, timeout)
+    cdef make_call(self, Caller caller, to, data, timeout)
+    cdef take_call(self, kind, client, timeout)
     cdef send_on(self, Line line, tag, data, timeout)
     cdef receive_on(self, Line line, tag, into, bint copy, timeout)
     @cython.final

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from rml import limits
+from rml.client.calls.caller import Caller
 from rml.client.channels.line import Line
 from rml.client.core import arguments
 from rml.client.core.attachment import Attachment, Path
@@ -131,6 +132,30 @@ class Waiter(BaseWaiter):
             self.engine.admit()
             taken = feed.take()
             return self._see_through(feed.next(), seconds) if taken is None else taken
+        finally:
+            self.leave()
+
+    def make_call(self, caller: Caller, to: object, data: object, timeout: Seconds) -> Any:
+        seconds = self.checks.seconds(timeout)
+        self.engine.enter()
+        try:
+            self.engine.admit()
+            calling = caller.call(to, data)
+            answer = self._see_through(calling, seconds)
+            caller.reuse(calling)
+            return answer
+        finally:
+            self.leave()
+
+    def take_call(self, kind: Any, client: object, timeout: Seconds) -> Any:
+        seconds = self.checks.seconds(timeout)
+        self.engine.enter()
+        try:
+            self.engine.admit()
+            receive = self.engine.receiver.next_call()
+            message = self._see_through(receive, seconds)
+            receive.lane.reuse(receive)
+            return self._call_of(kind, client, message)
         finally:
             self.leave()
 

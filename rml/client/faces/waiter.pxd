@@ -1,12 +1,13 @@
 cimport cython
 
+from rml.client.calls.caller cimport Caller
 from rml.client.channels.line cimport Line
 from rml.client.core.arguments cimport Checks
 from rml.client.core.guard cimport Guard
 from rml.client.core.operation cimport Operation
 from rml.client.core.port cimport Port
 from rml.client.engine cimport Engine
-from rml.client.faces.request cimport Holder
+from rml.client.faces.request cimport Holder, Taken
 from rml.client.mail.lane cimport Receive
 from rml.client.mail.route cimport Send
 from rml.client.mail.sending cimport Outlet
@@ -34,6 +35,8 @@ cdef class BaseWaiter:
     cdef receive(self, tag, source, into, bint copy, timeout)
     cdef publish(self, Publisher publisher, topic, data, retain, timeout)
     cdef hear(self, Feed feed, timeout)
+    cdef make_call(self, Caller caller, to, data, timeout)
+    cdef take_call(self, kind, client, timeout)
     cdef send_on(self, Line line, tag, data, timeout)
     cdef receive_on(self, Line line, tag, into, bint copy, timeout)
     @cython.final
@@ -41,6 +44,9 @@ cdef class BaseWaiter:
     @cython.final
     @cython.locals(request=Holder)
     cdef Holder _request(self, kind, client, Operation operation)
+    @cython.final
+    @cython.locals(call=Taken)
+    cdef Taken _call_of(self, kind, client, message)
     @cython.final
     cdef arm(self)
     @cython.final

@@ -10,6 +10,7 @@ from itertools import count
 from typing import Any, TypeVar
 
 from rml import errors, limits
+from rml.client.calls.caller import Caller
 from rml.client.channels.line import Line
 from rml.client.core.arguments import Checks
 from rml.client.core.attachment import Attachment
@@ -17,7 +18,7 @@ from rml.client.core.hints import Inspect, Seconds
 from rml.client.core.operation import Operation, unattached
 from rml.client.engine import Engine
 from rml.client.faces import last_words
-from rml.client.faces.request import Holder
+from rml.client.faces.request import Holder, Taken
 from rml.client.mail.events import NextEvent
 from rml.client.mail.lane import Receive
 from rml.client.mail.sending import Outlet
@@ -76,6 +77,12 @@ class BaseWaiter:
         raise NotImplementedError
 
     def hear(self, feed: Feed, timeout: Seconds) -> Any:
+        raise NotImplementedError
+
+    def make_call(self, caller: Caller, to: object, data: object, timeout: Seconds) -> Any:
+        raise NotImplementedError
+
+    def take_call(self, kind: Any, client: object, timeout: Seconds) -> Any:
         raise NotImplementedError
 
     def send_on(self, line: Line, tag: object, data: object, timeout: Seconds) -> Any:
@@ -167,6 +174,11 @@ class BaseWaiter:
         request: Holder = kind()
         request._client, request._waiter, request._operation = client, self, operation
         return request
+
+    def _call_of(self, kind: Any, client: object, message: Any) -> Taken:
+        call: Taken = kind()
+        call._client, call._message, call.source = client, message, message.source
+        return call
 
     def test(self, operation: Operation) -> bool:
         return self._test(operation)

@@ -41,6 +41,7 @@ cdef class Receiver:
     @cython.locals(mail=Mail)
     cdef Mail _head(self)
     cpdef post(self, Receive receive)
+    cpdef Receive next_call(self)
     cdef bint waits(self) noexcept
     cdef int _hungry(self) noexcept
     @cython.locals(hungry=int)

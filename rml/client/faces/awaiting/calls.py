@@ -34,4 +34,4 @@ class Call(face.BaseCall):
 
 class Answer(Request[Any]):
     async def wait(self, timeout: Seconds = None) -> Any:
-        return (await super().wait(timeout)).obj()
+        return objects.decode((await self._waiter.result[self._operation, timeout]).data)

@@ -148,16 +148,15 @@ class Client(_Outlet, face.BaseClient):
 
     async def call(self, address: str, obj: object = None, timeout: Seconds = None) -> Any:
         """Returns the answer. The call is served at most once."""
-        return (await self._run[timeout, self._call, address, objects.encode(obj)]).obj()
+        return objects.decode((await self._call[address, objects.encode(obj), timeout]).data)
 
     def icall(self, address: str, obj: object = None) -> Request[Any]:
-        return self._hold[Answer, self, self._call, address, objects.encode(obj)]
+        return self._hold[Answer, self, self._engine.caller.call, address, objects.encode(obj)]
 
     def calls(self, timeout: Seconds = None) -> AsyncIterator[Call]:
         """The calls that others make to this client. The time-out is for each."""
         arguments.seconds(timeout)
-        make, next_call = self._waiter.make, self._engine.receiver.next_call
-        return Repeating(lambda: make[Call, self, timeout, next_call])
+        return Repeating(lambda: self._take_call[Call, self, timeout])
 
     async def offer(self, service: str, info: object = None, timeout: Seconds = None) -> None:
         """Lists this client under a name. Returns when `find` would see that on every node."""
@@ -352,7 +351,7 @@ class Client(_Outlet, face.BaseClient):
         return await enter(self, timeout, self._engine.groups.join_late, name)
 
     async def world(self, timeout: Seconds = None, *, direct: bool = False) -> Group:
-        """The group of the copies that `rml-cli run` started."""
+        """The group of the copies that `rml-cli run` started, or of `rml.mpi.connect`'s ranks."""
         return await enter(self, timeout, self._engine.groups.world, direct)
 
     async def close(self, timeout: Seconds = limits.CLOSE_TIMEOUT) -> None:

@@ -34,4 +34,4 @@ class Call(face.BaseCall):
 
 class Answer(Request[Any]):
     def wait(self, timeout: Seconds = None) -> Any:
-        return (super().wait(timeout)).obj()
+        return objects.decode((self._waiter.result[self._operation, timeout]).data)

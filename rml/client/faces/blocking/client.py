@@ -132,16 +132,15 @@ class Client(_Outlet, face.BaseClient):
 
     def call(self, address: str, obj: object = None, timeout: Seconds = None) -> Any:
         """Returns the answer. The call is served at most once."""
-        return (self._run[timeout, self._call, address, objects.encode(obj)]).obj()
+        return objects.decode((self._call[address, objects.encode(obj), timeout]).data)
 
     def icall(self, address: str, obj: object = None) -> Request[Any]:
-        return self._hold[Answer, self, self._call, address, objects.encode(obj)]
+        return self._hold[Answer, self, self._engine.caller.call, address, objects.encode(obj)]
 
     def calls(self, timeout: Seconds = None) -> Iterator[Call]:
         """The calls that others make to this client. The time-out is for each."""
         arguments.seconds(timeout)
-        make, next_call = self._waiter.make, self._engine.receiver.next_call
-        return iter(lambda: make[Call, self, timeout, next_call], None)
+        return iter(lambda: self._take_call[Call, self, timeout], None)
 
     def offer(self, service: str, info: object = None, timeout: Seconds = None) -> None:
         """Lists this client under a name. Returns when `find` would see that on every node."""
@@ -325,7 +324,7 @@ class Client(_Outlet, face.BaseClient):
         return enter(self, timeout, self._engine.groups.join_late, name)
 
     def world(self, timeout: Seconds = None, *, direct: bool = False) -> Group:
-        """The group of the copies that `rml-cli run` started."""
+        """The group of the copies that `rml-cli run` started, or of `rml.mpi.connect`'s ranks."""
         return enter(self, timeout, self._engine.groups.world, direct)
 
     def close(self, timeout: Seconds = limits.CLOSE_TIMEOUT) -> None:
