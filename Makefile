@@ -64,7 +64,7 @@ format: ## Let ruff lay out the Python, and generate the blocking client
 	$(BIN)/ruff format .
 	$(BIN)/python scripts/unasync.py
 
-bench: ## Mail, channels and groups, beside ZeroMQ, NATS, MPI, gloo and others; about sixteen minutes
+bench: ## Beside ZeroMQ, NATS, MPI, gloo, gRPC, Ray and others; about eighteen minutes
 	@scripts/setup bench
 	$(BIN)/python -m bench $(ARGS)
 
