@@ -1,6 +1,7 @@
 """What a task returned or raised: pickled by a worker, loaded only by the executor that asked."""
 
 import contextlib
+import io
 import pickle
 import traceback
 from concurrent.futures import Future
@@ -55,6 +56,34 @@ def _attempt(obj: object) -> bytes:
         return b""
 
 
+class _Unpickler(pickle.Unpickler):
+    """cloudpickle would overwrite a class that comes back with the worker's copy of it."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(io.BytesIO(data))
+        self._ours: set[int] = set()
+
+    def find_class(self, module: str, name: str) -> Any:
+        found, ours = super().find_class(module, name), self._ours
+
+        def skeleton(*args: Any) -> Any:
+            known = cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.get(args[-2])
+            if known is None:
+                return found(*args)
+            ours.add(id(known))
+            return known
+
+        if module.startswith("cloudpickle") and name.startswith("_make_skeleton_"):
+            return skeleton
+        if module.startswith("cloudpickle") and name == "_class_setstate":
+            return lambda kind, state: kind if id(kind) in ours else found(kind, state)
+        return found
+
+
+def _loads(data: bytes) -> Any:
+    return _Unpickler(data).load() if b"_class_setstate" in data else pickle.loads(data)
+
+
 def settle(future: Future[Any], outcome: Outcome, worker: str) -> None:
     if not isinstance(outcome, bytes):
         whole, parts, kind, text, trace = outcome
@@ -67,7 +96,7 @@ def settle(future: Future[Any], outcome: Outcome, worker: str) -> None:
         future.set_exception(error)
         return
     try:
-        result = pickle.loads(outcome)
+        result = _loads(outcome)
     except BaseException as failure:
         failure.add_note(f"The task has run in {worker}, but its result could not be unpickled.")
         future.set_exception(failure)
@@ -82,10 +111,10 @@ def remote_traceback(trace: str, worker: str) -> RemoteTraceback:
 def _rebuilt(whole: bytes, parts: bytes) -> BaseException | None:
     """Many exceptions do not survive pickle, as their `__init__` does not take their `args`."""
     with contextlib.suppress(BaseException):
-        if isinstance(error := pickle.loads(whole), BaseException):
+        if isinstance(error := _loads(whole), BaseException):
             return error
     with contextlib.suppress(BaseException):
-        kind, args, attributes = pickle.loads(parts)
+        kind, args, attributes = _loads(parts)
         made: BaseException = kind.__new__(kind, *args)
         vars(made).update(attributes)
         BaseException.__setattr__(made, "args", args)

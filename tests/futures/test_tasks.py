@@ -225,3 +225,19 @@ def test_a_client_that_is_no_worker_gets_no_tasks(nodes, executor, unique, caplo
         next(stranger.calls(PATIENCE)).reply("what?")
         until(lambda: f"{stranger.address} gets no tasks" in caplog.text)
         assert future.cancel()
+
+
+def test_a_class_that_comes_back_is_left_as_it_is(pool):
+    main = as_in_main(
+        "RATE = 1\n"
+        "class Account(Exception):\n"
+        "    made = 0\n"
+        "    def rate(self): return RATE\n"
+        "def fail(): raise Account\n"
+    )
+    kind = main["Account"]
+    returned, raised = pool.submit(kind), pool.submit(main["fail"])
+    kind.made = 5
+    assert type(returned.result(PATIENCE)) is type(raised.exception(PATIENCE)) is kind
+    main["RATE"] = 2
+    assert (kind().rate(), kind.made) == (2, 5)

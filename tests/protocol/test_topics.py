@@ -175,3 +175,17 @@ SEEDS = [
 @pytest.mark.parametrize("seed", SEEDS)
 def test_seeded_faults(seed):
     assert any(reading.got for reading in Topics(seed).play().readings)
+
+
+def test_those_who_wait_for_a_retained_value_get_it_although_its_publisher_ends():
+    stage = Stage("abc", readers="a")
+    (weights,) = stage.publish(1, 6 * MIB, retain=True)
+    stage.until_got(weights, "a")
+    stage.send_time = 0.05
+    stage.readings |= {node: stage.subscribe(node) for node in "bc"}
+    (after,) = stage.publish(1)
+    stage.until_got(after, "a")
+    assert not stage.readings["c"].got
+    stage.publisher.close()
+    stage.until_got(after, "bc")
+    assert [stage.readings[node].got for node in "bc"] == 2 * [[weights, after]]

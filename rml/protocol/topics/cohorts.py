@@ -78,6 +78,9 @@ class Cohort:
         self._small -= item.cost - item.size
         self._room.release(item, BEHIND if self.parked else MOVING)
 
+    def weight(self) -> int:
+        return self.backlog
+
     def shed(self) -> None:
         self.fresh.add(self.audience.pattern)
         self._let_go(self._unsent.popleft())

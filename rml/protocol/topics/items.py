@@ -24,6 +24,9 @@ class Value(Protocol):
 class Backlog(Protocol):
     backlog: int  # bytes
 
+    def weight(self) -> int:
+        """Its backlog, less what dropping would not free."""
+
     def shed(self) -> None:
         """Drops its oldest item."""
 
@@ -107,7 +110,7 @@ class Room:
 
     def _shed_to(self, most: int) -> None:
         while self.used > most:
-            max(self.backlogs, key=_backlog).shed()
+            max(self.backlogs, key=_weight).shed()
 
     def _serve(self) -> None:
         waiting, self.waiting = self.waiting, {}
@@ -115,5 +118,5 @@ class Room:
             again()
 
 
-def _backlog(holder: Backlog) -> int:
-    return holder.backlog
+def _weight(holder: Backlog) -> int:
+    return holder.weight()

@@ -217,11 +217,19 @@ class Publisher:
         origin.publishers -= 1
         origin.orphaned += self._small + self._large
         self.unreserve()
-        audiences: dict[Audience, None] = {}
+        audiences: dict[Audience, list[Item]] = {}
+        for topic, item in self._retained.items():
+            for audience in origin.matches.of(topic):
+                audiences.setdefault(audience, []).append(item)
+        for audience, items in audiences.items():
+            for cohort in audience.cohorts:
+                if cohort.fresh and not cohort.parked:  # it subscribed in time, and awaits its turn
+                    owed = [
+                        i for i in items if any(topics.matches(p, i.topic) for p in cohort.fresh)
+                    ]
+                    cohort.reset(in_order([*cohort.items(), *owed]), 0, parked=False)
         while self._retained:
-            topic, item = self._retained.popitem()
-            origin.forget(item)
-            audiences |= dict.fromkeys(origin.matches.of(topic))
+            origin.forget(self._retained.popitem()[1])
         for audience in audiences:
             mark = origin.mark(audience.pattern)
             for cohort in audience.cohorts:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from rml.formats.topics import FLOOR, HEAD, label
 from rml.limits import RETAINED_COPIES
-from rml.protocol.topics.items import BEHIND, RETAINED, Item, Room, Value
+from rml.protocol.topics.items import BEHIND, MOVING, RETAINED, Item, Room, Value
 
 Entry = tuple[int, int, Item]  # the index of its first message, and how many were lost before it
 
@@ -71,6 +71,12 @@ class Subscription:
             subscriber.unshown.pop(self, None)
         # Last, so that a reader which keeps up never finds all that it has been shown dropped.
         subscriber.words[FLOOR], subscriber.words[HEAD] = self._floor, self.head
+
+    def weight(self) -> int:
+        latest = self._latest
+        if latest is not None and (latest.holds[MOVING] or latest.holds[RETAINED]):
+            return self.backlog - latest.size
+        return self.backlog
 
     def shed(self) -> None:
         entries = self._values or self._unshown

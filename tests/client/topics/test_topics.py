@@ -335,3 +335,15 @@ def test_the_learner_reaches_its_actors():
     assert result.returncode == 0, result.stderr
     assert "3 actors have the weights of step 60" in result.stdout
     assert float(result.stdout.split()[9]) < 0.01
+
+
+@pytest.mark.slow
+def test_nobody_loses_a_value_whose_loss_would_free_no_room():
+    settings = {"daemon_limit": "16MiB", "mailbox_limit": "16MiB"}
+    with rml.testing.cluster(1, **settings) as (node,), node.connect() as client:
+        client.publish("weights", payload(10 * MIB), retain=True)
+        weights, frames = client.subscribe("weights", keep=1), client.subscribe("frames")
+        for index in range(10):
+            client.publish("frames", number(index, MIB))
+        assert weights.recv(timeout=PATIENCE).data == payload(10 * MIB)
+        account_for(frames, 10)
