@@ -67,6 +67,9 @@ def test_services_and_call_keep_users_text_as_text(nodes, unique):
         server.offer(unique, {"note": NASTY})
         shown = on_terminal(nodes[0], "services", columns=300).decode()
         assert server.address in shown and "\x1b[2J" not in shown and "\x9b" not in shown
+        with server.subscribe("[bold]\u202e/*"):
+            row = cli(nodes[1], "status").decode().partition("subscriber")[2]
+        assert "[bold]" in row and "\u202e" not in row
         serving = in_background(serve)
         answer = cli(nodes[0], "call", server.address, "-1")
         assert json.loads(answer) == {"got": -1, "[1, 2]": "/w==", "text": NASTY}

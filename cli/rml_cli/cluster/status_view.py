@@ -28,6 +28,7 @@ def node_view(status: Status) -> RenderableType:
         *_peers(status["peers"], live=False),
         *_mailboxes(status, status["mailboxes"]),
         *_channels(status, status["channels"]),
+        *_subscriptions(status["topics"]),
         *_problems(status),
     )
 
@@ -138,6 +139,13 @@ def _channels(status: Status, shown: Sequence[Entry]) -> list[RenderableType]:
     rows = [[channel[key] for key in keys] for channel in shown]
     columns = ("channel of", "to", *keys[2:])
     return _section(columns, rows) + _omitted(status["channel_count"] - len(rows), "channels")
+
+
+def _subscriptions(topics: Entry) -> list[RenderableType]:
+    keys = ("client", "topic", "keep", "arrived", "lost")
+    rows = [[each[key] for key in keys] for each in topics["subscriptions"]]
+    omitted = _omitted(topics["subscription_count"] - len(rows), "subscriptions")
+    return _section(("subscriber", *keys[1:]), rows) + omitted
 
 
 def _problems(status: Status) -> Iterable[RenderableType]:

@@ -251,8 +251,9 @@ class BaseWaiter:
             except BaseException as interrupt:
                 operation.abandon(interrupt)
                 raise
-        if operation.error is None:
-            return operation.collect()
+        return operation.collect() if operation.error is None else self._fail_caller(operation)
+
+    def _fail_caller(self, operation: Operation) -> Any:
         try:
             return operation.collect()
         except errors.Error as error:
@@ -274,11 +275,7 @@ class BaseWaiter:
         self.look_for_signals()
         if operation.error is None or not self.engine.agenda.ranks:
             return operation.collect()
-        try:
-            return operation.collect()
-        except errors.Error as error:
-            failure = self._for_caller(error)
-        raise failure
+        return self._fail_caller(operation)
 
     def last_chances(self, operation: Operation, seconds: float) -> Iterator[Operation]:
         """Once time is up: what to wait for, each for limits.GRACE, as long as that may help."""
