@@ -21,6 +21,8 @@ from rml.ipc._native import Ring
 from rml.protocol.flows.reassembly import Reassembly
 from rml.protocol.mailboxes.mail import Entry, Ledger, Parcel
 from rml.protocol.mailboxes.mailbox import Mailbox
+from rml.protocol.mailboxes.store import Bounds, Store
+from rml.protocol.timers import Timers
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 words = st.integers(0, 2**64 - 1)
@@ -106,7 +108,7 @@ def test_small_newcomers_go_before_bulk_and_do_not_starve_it():
 def test_fragments_reassemble(frames, odd):
     size = frames * limits.FRAME_PAYLOAD + odd
     data = (bytes(range(251)) * (size // 251 + 1))[:size]
-    assembly = Reassembly(1, Parcel(0, size), Mailbox(None, "x"))
+    assembly = Reassembly(1, Parcel(0, size), Mailbox(Store(Timers(0), Bounds()), "x"))
     assembly.allowed = size
     pieces = []
     for start in range(0, size, limits.PIECE):

@@ -6,7 +6,7 @@ from tests.simulation import membership, membership_scale
 from tests.support.marks import slow_after
 
 
-@pytest.mark.parametrize("seed", slow_after(6, membership.seeds()))
+@pytest.mark.parametrize("seed", slow_after(6, membership.seeds(), in_ci=None))
 def test_faults(seed):
     membership.simulate(seed)
 

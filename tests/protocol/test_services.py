@@ -11,7 +11,7 @@ from tests.simulation.calls import Calls
 from tests.simulation.exchange import Exchange
 from tests.support.marks import lengthy, slow_after
 
-SEEDS = slow_after(1, range(int(os.environ.get("RML_SEEDS", 150)) // 4))
+SEEDS = slow_after(1, range(int(os.environ.get("RML_SEEDS", 150)) // 4), in_ci=None)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

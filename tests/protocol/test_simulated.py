@@ -14,22 +14,22 @@ QUICK, ALL = 4, int(os.environ.get("RML_SEEDS", 150))
 OTHERS = ALL * 2 // 5  # seeds for each of the scenarios that ride on the same links
 
 
-@pytest.mark.parametrize("seed", slow_after(QUICK, range(ALL)))
+@pytest.mark.parametrize("seed", slow_after(QUICK, range(ALL), in_ci=None))
 def test_mail(seed):
     assert any(letter.fate == "taken" for letter in Mail(seed).play().letters)
 
 
-@pytest.mark.parametrize("seed", slow_after(1, range(OTHERS)))
+@pytest.mark.parametrize("seed", slow_after(1, range(OTHERS), in_ci=None))
 def test_regions(seed):
     assert any(errand.answers == [None] for errand in Regions(seed).play().errands)
 
 
-@pytest.mark.parametrize("seed", slow_after(1, range(OTHERS)))
+@pytest.mark.parametrize("seed", slow_after(1, range(OTHERS), in_ci=None))
 def test_watches(seed):
     assert any("left" in watcher.kinds for watcher in Watches(seed).play().watchers)
 
 
-@pytest.mark.parametrize("seed", slow_after(1, range(OTHERS)))
+@pytest.mark.parametrize("seed", slow_after(1, range(OTHERS), in_ci=None))
 def test_groups(seed):
     assert any(member.formed and not member.broken for member in Groups(seed).play().members())
 
