@@ -61,6 +61,7 @@ def test_a_setting_that_rmld_would_refuse_is_a_problem(tmp_path):
     assert "no Unix group" in by_subject(result)["settings"]["text"]
 
 
+@pytest.mark.slow
 def test_it_takes_the_daemon_s_flags_over_its_variables(tmp_path):
     flags = ["--provider", "tcp;ofi_rxm", "--socket-group", "no-such-group"]
     findings = by_subject(doctor(tmp_path, "--json", *flags, RML_PROVIDER="tcp"))

@@ -51,6 +51,7 @@ def test_each_rank_has_files_of_its_own_and_a_script_needs_no_interpreter_line(t
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_the_grace_is_the_time_until_the_kill():
     script = 'trap "" TERM; echo ready; sleep 100'
     with started([*RUN, "--grace", "0", "sh", "-c", script], os.environ) as job:

@@ -36,7 +36,7 @@ def test_resets_loss_and_a_short_partition_cost_no_message(lan, only, encrypt):
 
 
 @slow
-@each_provider
+@pytest.mark.parametrize("only", slow_after(0, BOTH))
 def test_a_partition_of_half_the_timeout_costs_no_message(lan, only):
     with cluster(providers=[only], peer_timeout=15, encrypt=False) as nodes:
         a, b = lan.start(nodes, "ab")
@@ -46,7 +46,9 @@ def test_a_partition_of_half_the_timeout_costs_no_message(lan, only):
 
 
 @slow
-@pytest.mark.parametrize(("only", "encrypt"), [("tcp", None), ("tcp", False), (BOTH[1], False)])
+@pytest.mark.parametrize(
+    ("only", "encrypt"), slow_after(0, [("tcp", None), ("tcp", False), (BOTH[1], False)])
+)
 def test_a_long_partition_is_told_spares_the_rest_and_heals(lan, only, encrypt):
     with cluster(providers=[only], peer_timeout=4, encrypt=encrypt) as nodes:
         a, b, c = lan.start(nodes, "abc")
@@ -119,7 +121,7 @@ def test_a_closed_fabric_port_is_named_before_any_mail_and_forgiven(lan):
 
 
 @slow
-@pytest.mark.parametrize("encrypt", [False, None])
+@pytest.mark.parametrize("encrypt", slow_after(0, [False, None]))
 def test_nodes_that_cannot_reach_each_other_outlive_their_relay(lan, encrypt):
     with cluster(providers=["tcp"], peer_timeout=8, encrypt=encrypt) as nodes:
         *_, a, b = lan.start(nodes, "rsab")

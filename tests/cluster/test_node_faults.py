@@ -23,6 +23,7 @@ from tests.support.waiting import until
 slow = pytest.mark.slow
 
 
+@pytest.mark.slow
 def test_a_killed_seed_is_lost_and_the_cluster_goes_on():
     with cluster(3, peer_timeout=4) as nodes:
         a, b, c = nodes

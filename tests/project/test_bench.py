@@ -40,6 +40,7 @@ def test_a_goal_with_a_side_left_out_is_not_judged(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_sealed_figures_stand_beside_the_clear_ones(tmp_path):
     case = bench(tmp_path, "--only", "sealed-regions")["sealed-regions"]
     assert list(case["medians"]) == ["rml", "rml sealed"]
@@ -76,6 +77,7 @@ def test_every_case_of_speed(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.lengthy
 def test_the_loads_of_excess_in_small():
     loads = [
         ("tenfold:measure", {"load": load, "count": 20})

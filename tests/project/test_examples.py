@@ -29,5 +29,6 @@ def test_the_work_queue_does_each_task_once():
     assert "100 tasks" in output
 
 
+@pytest.mark.slow
 def test_the_jacobi_solver_matches_one_process():
     assert "steps on 4 ranks, as on one" in run("jacobi.py")

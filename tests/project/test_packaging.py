@@ -63,9 +63,23 @@ def sources(tmp_path_factory):
     author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
     for step in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "Snapshot"]):
         run("git", *step, cwd=clone)
-    run(sys.executable, "-m", "build", "--outdir", folder, clone, cwd=folder)
-    (sdist,), (wheel,) = folder.glob("*.tar.gz"), folder.glob("*.whl")
+    run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, clone, cwd=folder)
+    (sdist,) = folder.glob("*.tar.gz")
+    run("tar", "--extract", "--no-same-owner", "--file", sdist, cwd=folder)
+    unpacked = folder / sdist.name.removesuffix(".tar.gz")
+    assert sources_in(unpacked) == sources_in(clone)
+    # Cython takes minutes, and would write the same C again. The git URL's test lets it.
+    shutil.copytree(ROOT / "build/cython", unpacked / "build/cython")
+    run(
+        "find", unpacked / "build/cython", "-exec", "touch", "-d", "tomorrow", "{}", "+", cwd=folder
+    )
+    run(sys.executable, "-m", "build", "--wheel", "--outdir", folder, unpacked, cwd=folder)
+    (wheel,) = folder.glob("*.whl")
     return {"git": f"git+file://{clone}", "sdist": sdist, "wheel": wheel}
+
+
+def sources_in(tree):
+    return {path.relative_to(tree) for path in tree.glob("rml/**/*") if path.is_file()}
 
 
 def install(folder, source, python=sys.executable, **options):

@@ -28,6 +28,8 @@ SEAMS = [
 ]
 SIZES = [0, 1, *(seam + step for seam in SEAMS for step in (-1, 0, 1))]
 
+QUICK_PROVIDERS = ["tcp", "tcp;ofi_rxm", "shm"]
+
 
 @pytest.fixture
 def pair(fabric):

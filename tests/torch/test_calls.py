@@ -23,7 +23,7 @@ CHECKS = [
 ]
 WAYS = [
     pytest.param(way, marks=[pytest.mark.xdist_group(f"torch-{way}"), *marks])
-    for way, marks in (("daemons", []), ("direct", lengthy))
+    for way, marks in (("daemons", [pytest.mark.slow]), ("direct", lengthy))
 ]
 
 

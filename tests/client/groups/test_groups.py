@@ -230,6 +230,7 @@ def next_kind(client):
     return next(client.events(PATIENCE)).kind
 
 
+@pytest.mark.slow
 def test_nodes_that_leave_or_die(unique):
     with rml.testing.cluster(4, providers=["tcp"], peer_timeout=3) as cluster:
         root = cluster[cluster[0].status()["root"]]

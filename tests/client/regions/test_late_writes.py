@@ -298,8 +298,10 @@ def test_a_get_that_is_cut_in_half_is_repeated_and_does_not_go_on_later(lan):
 
 
 @slow
-@pytest.mark.parametrize("encrypt", [False, True])
-@pytest.mark.parametrize("owners_patience", [4, 60])
+@pytest.mark.parametrize(
+    ("owners_patience", "encrypt"),
+    slow_after(0, [(4, False), (60, True), (4, True), (60, False)], 2),
+)
 def test_flush_says_that_it_cannot_be_sure_until_a_lost_node_is_back(lan, owners_patience, encrypt):
     with cluster(providers=["tcp"], encrypt=encrypt) as nodes:
         (a,) = lan.start(nodes, "a", peer_timeout=4)
