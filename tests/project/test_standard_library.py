@@ -1,7 +1,7 @@
 """A Python built on an old system lacks some calls. scripts/test-matrix runs this on one."""
 
 import ast
-import importlib
+import importlib.util
 import sys
 from pathlib import Path
 
@@ -22,6 +22,13 @@ def names_used(source):
                 yield module, name
 
 
+def has(module, name):
+    """A submodule is an attribute only once somebody has imported it."""
+    found = importlib.import_module(module)
+    is_package = hasattr(found, "__path__")
+    return hasattr(found, name) or (is_package and importlib.util.find_spec(f"{module}.{name}"))
+
+
 def test_this_python_has_all_that_rml_and_its_tests_use():
     folders = [*(Path(package.__file__).parent for package in (rml, rml_cli)), ROOT / "tests"]
     lacking = [
@@ -29,6 +36,6 @@ def test_this_python_has_all_that_rml_and_its_tests_use():
         for folder in folders
         for path in folder.rglob("*.py")
         for module, name in names_used(path.read_text())
-        if module in sys.stdlib_module_names and not hasattr(importlib.import_module(module), name)
+        if module in sys.stdlib_module_names and not has(module, name)
     ]
     assert lacking == []
