@@ -98,7 +98,7 @@ def test_errors_in_a_job_name_the_rank():
                 if timeout == 0:
                     client.send(other, 0, b"")
     """
-    assert cli(None, "run", "-n", 2, "--", sys.executable, "-c", source).decode().splitlines() == [
-        "waited 0 s for a message with tag 7 from rank 1 (ADDRESS)",
-        "rank 1 (ADDRESS) is lost",
-    ]
+    late, gone = cli(None, "run", "-n", 2, "--", sys.executable, "-c", source).decode().splitlines()
+    assert late == "waited 0 s for a message with tag 7 from rank 1 (ADDRESS)"
+    # How a generated name has ended is known only to a receive that was waiting then.
+    assert gone in ("rank 1 (ADDRESS) is lost", "rank 1 (ADDRESS) has left")
