@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from bench import contenders, isolation, pairs, topics
+from bench import cards, contenders, isolation, pairs, topics
 from bench.calls import cases as calls
 from bench.contenders import Contender
 from bench.goals import Case, at_most, no_cliff, ratio
@@ -281,5 +281,6 @@ CASES = {
         [ratio(figure, "rml://", "tcp://") for figure in ("transpose-sum ms", "tasks/s")],
         rounds=1,
     ),
+    **cards.CASES,
     **isolation.CASES,
 }

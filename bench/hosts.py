@@ -5,6 +5,7 @@ No namespace has a name. Each is held by a process, and nothing touches the mach
 
 import contextlib
 import fcntl
+import ipaddress
 import os
 import select
 import struct
@@ -33,10 +34,12 @@ class Host(NamedTuple):
     def run(self, program: str, arguments: str) -> None:
         _run([*self.prefix, need_program(program, "iproute2"), *arguments.split()])
 
-    def bring_up(self) -> None:
+    def bring_up(self, device: str = DEVICE, card: int = 0) -> None:
         self.run("ip", "link set lo up")
-        self.run("ip", f"address add {self.address}/24 dev {DEVICE}")
-        self.run("ip", f"link set {DEVICE} up")
+        self.run(
+            "ip", f"address add {ipaddress.ip_address(self.address) + 256 * card}/24 dev {device}"
+        )
+        self.run("ip", f"link set {device} up")
 
 
 def _run(command: list[str]) -> None:
@@ -65,13 +68,20 @@ def _namespaces() -> Iterator[tuple[Host, Host]]:
         yield Host(near.pid, "10.77.0.1"), Host(far.pid, "10.77.0.2")
 
 
+def devices(count: int) -> list[str]:
+    return [f"{DEVICE}{card or ''}" for card in range(count)]
+
+
 @contextlib.contextmanager
-def narrow(rate: str) -> Iterator[tuple[Host, Host]]:
+def narrow(*rates: str) -> Iterator[tuple[Host, Host]]:
+    """With a card for each rate."""
     with _namespaces() as (near, far):
-        near.run("ip", f"link add name {DEVICE} type veth peer name {DEVICE} netns {far.pid}")
-        for host in near, far:
-            host.bring_up()
-            host.run("tc", f"qdisc add dev {DEVICE} root tbf rate {rate} burst 128k latency 50ms")
+        for card, (device, rate) in enumerate(zip(devices(len(rates)), rates, strict=True)):
+            near.run("ip", f"link add name {device} type veth peer name {device} netns {far.pid}")
+            for host in near, far:
+                host.bring_up(device, card)
+                limit = f"tbf rate {rate} burst 128k latency 50ms"
+                host.run("tc", f"qdisc add dev {device} root {limit}")
         yield near, far
 
 

@@ -8,7 +8,7 @@ MIB = 1 << 20
 GIB = 1 << 30
 
 # Formats. A change to one that an older reader would misread needs a new number.
-WIRE_VERSION = 3  # frames and the control plane
+WIRE_VERSION = 4  # frames and the control plane
 RING_VERSION = 3  # the attach handshake and the shared segment
 KEY_VERSION = 1  # region keys
 
@@ -291,7 +291,7 @@ GROUP_SMALL = 64 * KIB  # a smaller array, or part of an allgather, travels whol
 GROUP_EARLY = 256 * MIB  # of unreceived messages by rank, that a client takes out of that room
 SIDE_POOL = 256 * MIB  # a daemon's room for collectives and notes
 MOST_CREDIT = 16 * MIB  # that one sender holds in advance
-ROUTE_WINDOW = 4 * MIB  # a client's bytes under way to one destination
+ROUTE_WINDOW = 4 * MIB  # a client's bytes under way to one destination, for each card
 OPENING_WINDOW = 16 * KIB  # of those, before its daemon has answered
 STREAM_WINDOW = 4 * MIB
 SPARE_ROOM = 2 * ROUTE_WINDOW  # at least, for mail before a message that a receive waits for
@@ -307,8 +307,8 @@ KEY_LIFE = 64 * GIB  # bytes that a node seals before all its keys are replaced
 FIRST_KEY_LIFE = MIB  # short, so that replacing keys is no rare event that fails unseen
 LINK_WINDOW = 2 * MIB  # in flight, unless the path is long
 WIDEST_WINDOW = 16 * MIB  # to which that and ROUTE_WINDOW grow if it is
-READ_WINDOW = 4 * MIB  # of mail that a node reads from another by RMA
-REORDER_BYTES = 4 * LINK_WINDOW
+READ_WINDOW = 4 * MIB  # of mail that a node reads from another by RMA, for each card
+REORDER_BYTES = WIDEST_WINDOW + LINK_WINDOW  # a whole window may overtake on other cards
 CALL_SIZE = 512 * MIB  # also for all of a link's unfinished calls together
 PARTIAL_CALLS = 16  # long ones, of which a link has brought only the first parts
 FLOW_POSITION = 1 << 60  # bytes, or messages, in the life of a flow

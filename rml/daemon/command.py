@@ -91,7 +91,7 @@ def check_what_they_name(settings: Settings) -> None:
         if not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
             raise SetupError(f"cannot write in {folder}", "give --address-file another path")
     if settings.fabric_interface:
-        settings.fabric_request("").source_address()
+        settings.fabric_request("").source_addresses()
     if settings.providers or settings.trusted_providers or settings.fabric_domain:
         from rml.providers import discovery  # this loads libfabric
 

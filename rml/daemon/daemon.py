@@ -27,10 +27,11 @@ from rml.daemon.sessions.listener import Door
 from rml.daemon.site import Site
 from rml.protocol.links.network import NetworkSettings
 from rml.protocol.mailboxes.store import Bounds
-from rml.protocol.membership.member import Member
+from rml.protocol.membership.member import Member, card_names
 from rml.protocol.membership.table import Membership
 from rml.protocol.node import Node
 from rml.protocol.timers import Timers
+from rml.providers.endpoint import Endpoint
 from rml.providers.pyfabric import library
 from rml.providers.quirks import known_names, quirks_of
 
@@ -94,10 +95,16 @@ class Daemon:
         self._allocator = Allocator(node)
 
     def _providers(self) -> list[list[object]]:
+        """Each with its first card."""
         return [
             [each.name, each.domain, each.where, each.transport, self._node.network.uses_rma(each)]
-            for each in self._site.endpoints
+            for card, each in self._cards().items()
+            if card == each.name
         ]
+
+    def _cards(self) -> dict[str, Endpoint]:
+        endpoints = self._site.endpoints
+        return dict(zip(card_names(each.name for each in endpoints), endpoints, strict=True))
 
     def _met_at(self, host: str) -> None:
         """The first peer has shown the address by which this node is really reached."""
@@ -140,8 +147,8 @@ class Daemon:
             "socket": self._settings.socket,
             "libfabric": library.version(),
             "providers": [
-                each.describe() | {"rma": self._node.network.uses_rma(each)}
-                for each in self._site.endpoints
+                each.describe() | {"card": card, "rma": self._node.network.uses_rma(each)}
+                for card, each in self._cards().items()
             ],
             "control": self._control.stats(),
         }

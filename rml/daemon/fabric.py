@@ -42,7 +42,7 @@ class Fabric:
             if endpoint.wait_fd is not None:
                 progress.remove(endpoint.wait_fd)
         self.endpoints = endpoints
-        self._network.contacts.carriers = {endpoint.name: endpoint for endpoint in endpoints}
+        self._network.contacts.use(endpoints)
         progress.poll_interval = min((each.longest_sleep for each in endpoints), default=inf)
         for endpoint in endpoints:
             endpoint.deliver_to(Inlet(self._node.plane, endpoint))

@@ -42,7 +42,7 @@ def check_interface(settings: Settings) -> tuple[str, Finding]:
         name = settings.node or default_node_name(os.environ)
         host, _ = listen_address(settings, name, listed_hosts(settings))
         host = interface.choose(host, settings.advertise, settings.join).address
-        host = settings.fabric_request(host).source_address()
+        host = settings.fabric_request(host).source_addresses()[0]
     except SetupError as error:
         return LOOPBACK, from_error("interface", error)
     if ipaddress.ip_address(host).is_loopback:

@@ -31,6 +31,7 @@ class Trip(NamedTuple):
 
 
 def look(request: FabricRequest) -> Look:
+    from rml.providers import discovery
     from rml.providers.inventory import survey
     from rml.providers.offers import Unusable, choose_site, usable_offers, why_not_by_default
     from rml.providers.pyfabric import library
@@ -41,7 +42,8 @@ def look(request: FabricRequest) -> Look:
         try:
             if named and name not in named:
                 raise Unusable("the providers setting does not name it")
-            choose_site(offers, request.host, request.domain, named=bool(named), trusted=trusted)
+            host, domain = discovery.places(offers, [request.host], request.domains)[0]
+            choose_site(offers, host, domain, named=bool(named), trusted=trusted)
         except Unusable as reason:
             unused[name] = str(reason)
         if not named and why_not_by_default(name, trusted) and not why_not_by_default(name, True):
@@ -57,6 +59,7 @@ def look(request: FabricRequest) -> Look:
 def round_trip(name: str, request: FabricRequest) -> Trip:
     """Sends frames from an endpoint to itself, so that nothing leaves this machine."""
     from rml.fragment.codec import Sink
+    from rml.providers.discovery import places
     from rml.providers.endpoint import Endpoint
     from rml.providers.offers import choose_site, usable_offers
 
@@ -65,8 +68,8 @@ def round_trip(name: str, request: FabricRequest) -> Trip:
         hosts = [offer.host for offer in offers if offer.host]
         host = hosts[0] if hosts and request.host not in hosts else request.host
     else:
-        host, request = "127.0.0.1", replace(request, domain=None)
-    site = choose_site(offers, host, request.domain, named=True)
+        host, request = "127.0.0.1", replace(request, domains=())
+    site = choose_site(offers, *places(offers, [host], request.domains)[0], named=True)
     patience = limits.DOCTOR_TRIAL_TIMEOUT
     deadline = time.monotonic() + patience
     arrived: list[bytes] = []

@@ -12,6 +12,8 @@ ACK = 1
 PROBE = 2  # asks for an ANSWER on the path by which it came
 ANSWER = 3
 ENVELOPE = 4  # the destination's ident and a whole frame; its sequence number counts the hops
+QUESTION = 5  # asks for a RECEIPT by the same card, as does a frame of data with a ticket
+RECEIPT = 6
 PINNED = 0x80  # added to the kind on the link that keeps to the provider it arrives on
 
 # Kinds of chunk, with their subject and argument. From 10 on they are calls: the flow, if the

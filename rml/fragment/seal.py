@@ -72,8 +72,8 @@ class Direction:
     ) -> None:
         """The header stays readable. It is authenticated, and so is `way`.
 
-        That is the provider, or RELAYED. Each provider can have a link that numbers its frames
-        from 0, and would take a copy of another's for new.
+        That is the receiving card, or RELAYED. Each provider can have a link that numbers its
+        frames from 0, and would take a copy of another's for new.
         """
         header.tail = len(tail)
         reading = odometer.advance(len(body) + header.tail)

@@ -2,12 +2,15 @@
 each of the other's fate. No message comes this way.
 
 - The end with the lower address is the host. The other, its guest, knocks at the host's daemon,
-  which pairs them in the order of coming and names the provider.
+  which pairs them in the order of coming and names the cards: of those that work, the pair
+  that is nearest to the two clients' cores.
 - The guest's number for its end is the ticket by which both daemons know the channel.
-- A channel ends with its conversation, and with the link that is pinned to its provider.
+- A channel ends with its conversation, with the link that is pinned to its provider, and with its
+  card.
 """
 
-from dataclasses import dataclass
+import random
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from typing import Any, Protocol
@@ -16,13 +19,19 @@ from rml import address, errors, limits
 from rml.fragment.frame import MalformedFrame
 from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
+from rml.protocol.links.failover import GIVE_UP
 from rml.protocol.links.network import Network
+from rml.protocol.links.paths import Path
 from rml.protocol.shapes import Failure, Natural
+from rml.protocol.timers import Alarm
 from rml.protocol.watches import Watch, Watches
 
 # The messages that an end has sent, those that have reached it, and how it has left.
 Tally = tuple[Natural, Natural, Natural]
 _Pair = tuple[str, str, str, int]  # an end's name, its peer's node and name, and their group
+Nearness = dict[str, float]  # by card: the share of a client's cores that are near it
+
+_FIRST_LOOK = 0.001  # seconds, at cards that have been asked whether they work
 
 
 class Owner(Protocol):
@@ -35,6 +44,7 @@ class Owner(Protocol):
     def asked(self) -> None: ...
     def ended(self, error: Exception, tally: Tally | None) -> None: ...
     def is_stopped(self) -> bool: ...
+    def nearness(self) -> Nearness: ...
 
 
 @dataclass(eq=False)
@@ -49,7 +59,8 @@ class End:
     ticket: int | None = None
     watch: Watch | None = None  # on the peer, until they are introduced
     introduced: bool = False
-    provider: str | None = None  # None within a node
+    guest_nearness: Nearness = field(default_factory=dict)
+    card: str | None = None  # None within a node
     sealed: bool = False
     pinned: Conversation | None = None
     asked: bool = False  # for a sign of life, and has not given it
@@ -72,7 +83,7 @@ class Channels:
         self._tickets = count(1)
         self._early: dict[str, dict[End, None]] = {}  # by the node that has yet to join
         self._hosts: dict[_Pair, dict[End, None]] = {}  # that have no guest
-        self._knocks: dict[_Pair, dict[int, None]] = {}  # the tickets that have no host
+        self._knocks: dict[_Pair, dict[int, Nearness]] = {}  # the tickets that have no host
         self._knocked: dict[tuple[Conversation, int], _Pair] = {}
         self._by_ticket: dict[tuple[Conversation, int, bool], End] = {}  # and whether it hosts
 
@@ -101,7 +112,8 @@ class Channels:
         else:
             end.ticket = next(self._tickets)
             self._by_ticket[conversation, end.ticket, False] = end
-            conversation.call(Call.KNOCK, end.ticket, end.name, end.peer, end.group)
+            nearness = end.owner.nearness()
+            conversation.call(Call.KNOCK, end.ticket, end.name, end.peer, end.group, nearness)
 
     def say(self, end: End, words: bytes) -> None:
         end.asked = False
@@ -132,12 +144,18 @@ class Channels:
             self._fail(end, errors.PeerLost(f"the client {target} {fate}", target))
 
     def knock(
-        self, conversation: Conversation, ticket: Natural, guest: str, host: str, group: Natural
+        self,
+        conversation: Conversation,
+        ticket: Natural,
+        guest: str,
+        host: str,
+        group: Natural,
+        nearness: Nearness,
     ) -> None:
         if (conversation, ticket) in self._knocked or self._end(conversation, ticket, True):
             raise MalformedFrame("a channel was opened twice")
         pair = self._knocked[conversation, ticket] = host, conversation.node, guest, group
-        self._knocks.setdefault(pair, {})[ticket] = None
+        self._knocks.setdefault(pair, {})[ticket] = nearness
         conversation.parties[self, ticket] = lambda _: self._forget_knock(conversation, ticket)
         self._match(conversation, pair)
 
@@ -148,6 +166,7 @@ class Channels:
     def _match(self, conversation: Conversation, pair: _Pair) -> None:
         if pair in self._hosts and pair in self._knocks:
             end, ticket = next(iter(self._hosts[pair])), next(iter(self._knocks[pair]))
+            end.guest_nearness = self._knocks[pair][ticket]
             _discard(self._hosts, pair, end)
             self._forget_knock(conversation, ticket)
             end.ticket, self._by_ticket[conversation, ticket, True] = ticket, end
@@ -165,40 +184,81 @@ class Channels:
             )
             self._fail(end, errors.DeliveryError(text, end.peer_address))
         elif path is not None:
-            self._introduce(end, path.carrier.name, None)
+            self._network.ask_cards(end.node)
+            self._choose_card(end, conversation, self._network.timers.now)
         elif guest := self._end(conversation, ticket, False):  # or its last word is under way
             self._introduce(end, None, guest.owner)
 
-    def introduced(self, conversation: Conversation, ticket: Natural, provider: str | None) -> None:
-        if end := self._end(conversation, ticket, False):
-            if end.introduced or (provider is None) != (conversation is self._network.loopback):
-                raise MalformedFrame("a channel was introduced wrongly")
-            self._introduce(end, provider, None)
+    def _choose_card(self, end: End, conversation: Conversation, asked_at: float) -> None:
+        """Once each has answered or failed."""
+        if end not in self.ends or conversation.path is None:
+            return
+        timers = self._network.timers
+        rails = conversation.spread.rails if conversation.spread else []
+        if any(rail.heard_at < asked_at and not rail.failed for rail in rails):
+            again = partial(self._choose_card, end, conversation, asked_at)
+            Alarm(timers, again).within(max((timers.now - asked_at) / 4, _FIRST_LOOK))
+            return
+        own = end.owner.nearness()
 
-    def _introduce(self, end: End, provider: str | None, guest: Owner | None) -> None:
+        def merit(path: Path) -> tuple[float, int]:
+            """Among equals a client keeps to one card, and so to one endpoint."""
+            near = own.get(path.card, 0) + end.guest_nearness.get(path.far_card, 0)
+            return near, random.Random(f"{end.name} {path.card}").getrandbits(32)
+
+        path = max((rail.path for rail in rails if rail.up), key=merit, default=conversation.path)
+        self._introduce(end, path.card, None)
+
+    def introduced(self, conversation: Conversation, ticket: Natural, card: str | None) -> None:
+        if end := self._end(conversation, ticket, False):
+            local = conversation is self._network.loopback
+            cards = [None] if local else self._network.contacts.peer(end.node).cards
+            if end.introduced or card not in cards:
+                raise MalformedFrame("a channel was introduced wrongly")
+            self._introduce(end, card, None)
+
+    def _introduce(self, end: End, card: str | None, guest: Owner | None) -> None:
         self._unwatch(end)
-        end.introduced, end.provider = True, provider
+        end.introduced, end.card = True, card
         try:
-            if provider is not None:
-                self._pin(end, provider)
+            far_card = None if card is None else self._pin(end, card)
             end.owner.introduced(end, guest)
         except errors.Error as error:
             self._fail(end, error)
             return
         if end.hosts and end.conversation is not None:
-            end.conversation.call(Call.INTRODUCED, end.ticket, provider)
+            end.conversation.call(Call.INTRODUCED, end.ticket, far_card)
 
-    def _pin(self, end: End, provider: str) -> None:
-        """The daemons go on trying the channel's provider, also if mail moves to another."""
+    def _pin(self, end: End, card: str) -> str:
+        """The daemons go on trying the channel's provider, also if mail moves to another.
+
+        Gives the card at the other end."""
+        contacts = self._network.contacts
+        provider, peer = contacts.carriers[card].name, contacts.peer(end.node)
         end.pinned = self._network.conversation(end.node, [provider])
-        end.sealed = provider not in self._network.contacts.peer(end.node).clear_on
+        end.sealed = provider not in peer.clear_on
         end.pinned.parties[end] = partial(self._path_broke, end)
-        end.pinned.request(lambda _: None, Call.PING)
+        end.pinned.request(partial(self._mind_card, end), Call.PING)
+        return peer.cards[card]
+
+    def _mind_card(self, end: End, answer: object = None) -> None:
+        """Its link outlives a card, if there are others. The channel does not."""
+        if end not in self.ends or end.pinned is None or end.pinned.spread is None:
+            return
+        timers, timeout = self._network.timers, self._network.peer_timeout
+        for rail in end.pinned.spread.rails:
+            if rail.path.card == end.card:
+                left = rail.heard_at + timeout * GIVE_UP - timers.now
+                if rail.failed and left <= 0:
+                    text = f"node {end.node} no longer answers over {rail.path}, the channel's card"
+                    self._fail(end, errors.DeliveryError(text, end.peer_address))
+                else:
+                    Alarm(timers, partial(self._mind_card, end)).within(max(left, timeout / 20))
 
     def _path_broke(self, end: End, error: Exception) -> None:
         link = self._network.contacts.default_link(end.node)
         if link is not None and link.problem is None and self._network.state(end.node) == "up":
-            text = f"{end.provider} no longer joins nodes {self._network.name} and {end.node}"
+            text = f"{end.card} no longer joins nodes {self._network.name} and {end.node}"
             error = errors.DeliveryError(text, end.peer_address)
         self._fail(end, error)
 
@@ -215,7 +275,7 @@ class Channels:
         if end.seen_stopped >= limits.CHANNEL_CHECKS:
             own = f"{self._network.name}/{end.name}"
             self._fail(end, errors.PeerLost(f"the client {own} was stopped for too long", own))
-        elif end.provider is not None and not end.asked:
+        elif end.card is not None and not end.asked:
             end.asked = True
             end.owner.asked()
 
@@ -269,7 +329,7 @@ class Channels:
             self._watches.remove(watch)
 
 
-def _discard(groups: dict[Any, dict[Any, None]], key: object, member: object) -> None:
+def _discard(groups: dict[Any, dict[Any, Any]], key: object, member: object) -> None:
     if key in groups:
         groups[key].pop(member, None)
         if not groups[key]:

@@ -7,7 +7,7 @@ from rml.protocol.links.intake cimport Intake
 from rml.protocol.links.link cimport Shared
 from rml.protocol.links.scheduler cimport Scheduler
 
-cdef long SMALLEST_TAIL, _LOOPBACK_TURN
+cdef long RECEIPT, SMALLEST_TAIL, _LOOPBACK_TURN
 
 
 @cython.final

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rml import limits
 from rml.fragment.codec import Sink, Span
-from rml.fragment.frame import SMALLEST_TAIL
+from rml.fragment.frame import RECEIPT, SMALLEST_TAIL
 from rml.protocol.dispatch import Dispatcher
 from rml.protocol.links.carrier import Carrier
 from rml.protocol.links.network import Network
@@ -38,6 +38,8 @@ class DataPlane:
         try:
             self._dispatcher.dispatch(link.conversation, link.receive(header.number, data))
             link.heard(header.acknowledged, header.window, data.size)  # last: somebody waits
+            if header.probe and link.arrival is not None:  # it has a ticket
+                link.signal(link.arrival, RECEIPT, header.probe)
         except Exception as error:
             self._intake.refuse(link, error)
 

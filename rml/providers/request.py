@@ -14,8 +14,8 @@ from rml.limits import MIB
 class FabricRequest:
     host: str
     providers: tuple[str, ...] = ()
-    interface: str | None = None  # an address or an interface's name; it overrides `host`
-    domain: str | None = None
+    interfaces: tuple[str, ...] = ()  # addresses or interfaces' names; they override `host`
+    domains: tuple[str, ...] = ()
     ports: tuple[int, int] | None = None  # first and last
     trusted: tuple[str, ...] = ()
     receive_buffers: int = 8
@@ -25,11 +25,13 @@ class FabricRequest:
     def trusts(self, provider: str) -> bool:
         return provider in map(provider_name, self.trusted)
 
-    def source_address(self) -> str:
-        """The numeric address that endpoints are to be opened on."""
-        wanted = self.interface or self.host
+    def source_addresses(self) -> list[str]:
+        """The numeric addresses that endpoints are to be opened on."""
+        return list(dict.fromkeys(map(self._address, self.interfaces or [self.host])))
+
+    def _address(self, wanted: str) -> str:
         names = [name for _, name in socket.if_nameindex()]
-        if self.interface in names:
+        if self.interfaces and wanted in names:
             return _address_of_interface(wanted, prefer_ipv6=":" in self.host)
         try:
             found = socket.getaddrinfo(wanted.strip("[]"), None, type=socket.SOCK_STREAM)

@@ -96,7 +96,7 @@ def test_a_daemon_that_only_names_whom_to_join_listens_on_the_way_there(lan):
 def test_the_fabric_s_interface_need_not_have_its_link_yet(lan):
     lan["a"].ip("link add late type veth peer name idle", "address add 10.9.9.1/24 dev late")
     lan["a"].ip("link set late up")
-    assert lan["a"].call(FabricRequest("", interface="late").source_address) == "10.9.9.1"
+    assert lan["a"].call(FabricRequest("", interfaces=["late"]).source_addresses) == ["10.9.9.1"]
 
 
 @pytest.mark.parametrize(

@@ -50,8 +50,10 @@ def test_named_providers_open_once_in_the_order_given():
 
 
 def test_an_interface_overrides_the_host():
-    assert opened("127.0.0.2", interface="lo", providers=("tcp",))["tcp"].startswith("127.0.0.1:")
-    assert opened(interface="127.0.0.3", providers=("tcp",))["tcp"].startswith("127.0.0.3:")
+    assert opened("127.0.0.2", interfaces=["lo"], providers=("tcp",))["tcp"].startswith(
+        "127.0.0.1:"
+    )
+    assert opened(interfaces=["127.0.0.3"], providers=("tcp",))["tcp"].startswith("127.0.0.3:")
 
 
 def test_ipv6_has_a_scope_of_its_own():
@@ -85,9 +87,9 @@ def test_endpoints_keep_to_the_port_range(caplog):
         ({"providers": ("tpc",)}, "unknown provider 'tpc'.*did you mean tcp"),
         ({"trusted": ("vrebs",)}, "unknown provider 'vrebs'"),
         ({"providers": ("udp",)}, "no libfabric provider opens.*FI_EP_RDM.*doctor"),
-        ({"domain": "nowhere0"}, "no provider has the domain 'nowhere0'.* lo"),
-        ({"interface": "0.0.0.0"}, "one address"),
-        ({"interface": "a..b"}, "neither an address nor an interface.* lo"),
+        ({"domains": ["lo", "nowhere0"]}, "no provider has the domain 'nowhere0'.* lo"),
+        ({"interfaces": ["0.0.0.0"]}, "one address"),
+        ({"interfaces": ["lo", "a..b"]}, "neither an address nor an interface.* lo"),
     ],
 )
 def test_a_wrong_request_is_one_line_with_a_remedy(options, words):

@@ -8,6 +8,7 @@ import sys
 
 from . import membership, services
 from .calls import Calls
+from .cards import MailOnCards, RegionsOnCards
 from .groups import Groups
 from .mail import Mail
 from .regions import Regions
@@ -17,7 +18,8 @@ from .watches import Watches
 
 logging.getLogger("rml").addHandler(logging.NullHandler())
 chosen = [int(seed) for seed in sys.argv[1:]] or membership.seeds()
-for scenario in (Mail, Regions, Watches, Groups, Regroups, Calls, services.Offers, Topics):
+scenarios = Mail, Regions, Watches, Groups, Regroups, Calls, services.Offers, Topics
+for scenario in (*scenarios, MailOnCards, RegionsOnCards):
     for seed in chosen:
         scenario(seed).play()
     print(f"{scenario.__name__}: {len(chosen)} seeds passed")

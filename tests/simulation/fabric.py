@@ -13,7 +13,7 @@ from rml import limits
 from rml.fragment.codec import Draft, Span
 from rml.protocol.links.network import NetworkSettings
 from rml.protocol.mailboxes.store import Bounds
-from rml.protocol.membership.member import Advert
+from rml.protocol.membership.member import Advert, card_names
 from rml.protocol.node import Node
 from rml.protocol.timers import Timers
 
@@ -79,7 +79,9 @@ class Transfer:
         else:
             remote = to.registrations[self.key].view[self.address :][: len(self.local)]
             if not world.happens(world.weather.loss):
-                world.after(world.transfer_time, self._end, remote)
+                source = self.carrier if self.write else to
+                delay = source._leaves_in(len(remote)) + world.transfer_time
+                world.after(delay, self._end, remote)
             elif self.write:
                 self.tell("the connection was reset")
                 self._again(self._end, remote)
@@ -91,7 +93,7 @@ class Transfer:
         if not to.host.running or not (self.write or host.running):
             self._over()
         elif (host.daemon.paused_at is not None and host.running) or not self.world.passes(
-            to.host.name, host.name, to.name
+            to.host.name, host.name, to
         ):
             self._again(self._end, remote)
         elif self.cut:
@@ -110,8 +112,9 @@ class Carrier:
     max_transfer = limits.GIB
     receive_space = 8 * limits.MIB
 
-    def __init__(self, host, name):
+    def __init__(self, host, name, card):
         self.host, self.name, self.world = host, name, host.world
+        self.domain = card
         self.rma = name.startswith("rma")
         self.address = f"{host.name} {name} {next(self.world.serials)}".encode()
         self.pins = False
@@ -122,6 +125,7 @@ class Carrier:
         self._after_reopening = []
         self.lookups = 0
         self.refusing = False
+        self.rate, self._busy_until = math.inf, 0  # bytes a second
         self._sending = [0] * host.settings.transmit_slots
         self.world.carriers[self.address] = self
 
@@ -166,7 +170,7 @@ class Carrier:
         self._sending[slot] -= 1
 
     def reaches(self, to):
-        return to.host.running and self.world.passes(self.host.name, to.host.name, self.name)
+        return to.host.running and self.world.passes(self.host.name, to.host.name, self)
 
     def _transmit(self, to, frame):
         world, weather = self.world, self.world.weather
@@ -177,8 +181,13 @@ class Carrier:
             for _ in range(1 + world.happens(weather.duplication)):
                 serial = next(world.serials)
                 self._on_their_way.setdefault(to, {})[serial] = frame
-                world.after(world.travel_time(), to.host.run, self._arrive, to, serial)
+                delay = self._leaves_in(sum(map(len, frame))) + world.travel_time()
+                world.after(delay, to.host.run, self._arrive, to, serial)
         return True
+
+    def _leaves_in(self, size):
+        self._busy_until = max(self._busy_until, self.world.now) + size / self.rate
+        return self._busy_until - self.world.now
 
     def _arrive(self, to, serial):
         """A tail is read only now, as from a socket that was full. A dead sender's is cut off."""
@@ -232,7 +241,9 @@ class Host:
         self.name = self.host = name
         self.settings = world.settings
         self.daemon = world.start(name, name, 7000 + next(world.serials), next(world.serials))
-        self.carriers = [Carrier(self, provider) for provider in providers]
+        self.carriers = [
+            Carrier(self, *each) for each in zip(providers, card_names(providers), strict=True)
+        ]
         table = self.daemon.table
         table.advertise(Advert(c.name, c.scope, c.address, name) for c in self.carriers)
         self.timers = Timers(self.daemon.now)
@@ -307,7 +318,7 @@ class World(Network):
         self.send_time = self.transfer_time = 5 * LATENCY
         self.hosts = {}
         self.carriers = {}
-        self.blocked = set()  # (from, to, provider), on the fabric alone
+        self.blocked = set()  # (from, to, card), on the fabric alone
         self.on_frame = lambda sender, receiver, frame: None
         self.serials = itertools.count(1)
 
@@ -332,8 +343,9 @@ class World(Network):
             assert self.now < deadline, failure
             self.run_for(0.02)
 
-    def passes(self, sender, receiver, provider):
-        return not ((sender, receiver) in self.cut or (sender, receiver, provider) in self.blocked)
+    def passes(self, sender, receiver, carrier):
+        way = sender, receiver, carrier.domain
+        return not ((sender, receiver) in self.cut or way in self.blocked)
 
     def happens(self, chance):
         return chance > 0 and self.random.random() < chance

@@ -3,6 +3,8 @@
 import itertools
 import logging
 
+from rml.protocol.membership.member import card_names
+
 from .fabric import Weather, World
 
 LAYOUTS = [
@@ -12,6 +14,10 @@ LAYOUTS = [
     {"a": ("rma", "plain"), "b": ("plain", "rma"), "c": ("rma", "plain")},
     # a and b share no provider, so c or d relays.
     {"a": ("rma",), "b": ("plain",), "c": ("rma", "plain"), "d": ("rma", "plain")},
+]
+WITH_CARDS = [
+    {"a": ("plain",) * 2, "b": ("plain",) * 2},
+    {"a": ("rma",) * 3, "b": ("rma", "rma", "plain"), "c": ("plain", "rma", "rma", "rma")},
 ]
 
 
@@ -135,20 +141,21 @@ def short_pause(scenario, host):
     host.resume()
 
 
-def _block(scenario, host, others, providers, both_ways=True):
-    for other, provider in itertools.product(others, providers):
-        scenario.world.blocked.add((host.name, other.name, provider))
+def _block(scenario, host, others, cards, both_ways=True):
+    for other, card in itertools.product(others, cards):
+        scenario.world.blocked.add((host.name, other.name, card))
         if both_ways:
-            scenario.world.blocked.add((other.name, host.name, provider))
+            scenario.world.blocked.add((other.name, host.name, card))
 
 
 def provider_stops(scenario, host):
-    """The default conduit moves to the other provider."""
+    """Or one of its cards does. The default conduit moves to the other provider."""
     others = [other for other in scenario.others(host) if len(other.providers) > 1]
     if len(host.providers) > 1:
-        provider = scenario.random.choice(host.providers)
-        scenario.excuses.add((provider,))
-        _block(scenario, host, others, [provider])
+        card = scenario.random.choice(card_names(host.providers))
+        if host.providers.count(card) == 1:
+            scenario.excuses.add((card,))
+        _block(scenario, host, others, [card])
     scenario.wait(1.2)
 
 
@@ -171,7 +178,7 @@ def long_partition(scenario, host):
 def one_sided_partition(scenario, host):
     """The host hears the others on the fabric, but they do not hear it."""
     scenario.excuses.add(host.name)
-    _block(scenario, host, scenario.others(host), host.providers, both_ways=False)
+    _block(scenario, host, scenario.others(host), card_names(host.providers), both_ways=False)
     scenario.wait(scenario.random.uniform(0.7, 1.5))
 
 

@@ -141,13 +141,25 @@ class Host(Namespace):
             f"link set {device}-end up",
         )
 
+    def add_card(self, number):
+        """eth1, say, on a network that only the other hosts' eth1 are on."""
+        port, own = f"{self._port}-{number}", self.address.rpartition(".")[2]
+        self._switch.ip(
+            f"link add name {port} type veth peer name eth{number} netns {self._holder.pid}",
+            f"link set {port} master switch up",
+        )
+        self.ip(f"address add 10.77.{number}.{own}/24 dev eth{number}", f"link set eth{number} up")
+        # No card answers for another.
+        self.run("tee", "/proc/sys/net/ipv4/conf/all/arp_ignore", text="1")
+
     @contextlib.contextmanager
-    def unplugged(self):
-        self._switch.ip(f"link set {self._port} down")
+    def unplugged(self, card=0):
+        port = f"{self._port}-{card}" if card else self._port
+        self._switch.ip(f"link set {port} down")
         try:
             yield
         finally:
-            self._switch.ip(f"link set {self._port} up")
+            self._switch.ip(f"link set {port} up")
 
     @contextlib.contextmanager
     def filtering(self, *rules):

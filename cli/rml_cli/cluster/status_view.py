@@ -13,7 +13,7 @@ from rml_cli.output import format_bytes, format_seconds, plural, table
 
 Entry = dict[str, Any]
 
-STATE_STYLES = {"up": "green", "suspect": "yellow", "lost": "red"}
+STATE_STYLES = {"up": "green", "suspect": "yellow", "lost": "red", "down": "red"}
 _SEALING = {
     None: "sealed unless on loopback or trusted",
     True: "always sealed",
@@ -26,6 +26,7 @@ def node_view(status: Status) -> RenderableType:
         *_summary(status),
         *_providers(status),
         *_peers(status["peers"], live=False),
+        *_cards(status["peers"]),
         *_mailboxes(status, status["mailboxes"]),
         *_channels(status, status["channels"]),
         *_subscriptions(status["topics"]),
@@ -61,7 +62,7 @@ def cluster_view(answers: Sequence[Status], unanswered: Sequence[Unanswered]) ->
             status["node"],
             status["address"],
             format_seconds(status["uptime"]),
-            ", ".join(provider["provider"] for provider in status["providers"]),
+            ", ".join(endpoint["card"] for endpoint in status["providers"]),
             f"{sum(peer['state'] == 'up' for peer in status['peers'])}/{len(status['peers'])}",
             status["clients"],
             format_bytes(status["memory"]["mail"]),
@@ -96,15 +97,28 @@ def _summary(status: Status) -> list[RenderableType]:
 
 
 def _providers(status: Status) -> list[RenderableType]:
-    keys = ("provider", "domain", "address", "transport", "rma")
-    return _section(keys, [[entry[key] for key in keys] for entry in status["providers"]])
+    keys = ("card", "domain", "address", "transport", "rma")
+    rows = [[entry[key] for key in keys] for entry in status["providers"]]
+    return _section(("provider", *keys[1:]), rows)
+
+
+def _cards(peers: Sequence[Entry]) -> list[RenderableType]:
+    rows = [
+        (peer["node"], card["card"], card["to"], _state(card), format_bytes(card["bytes"]))
+        for peer in peers
+        for card in peer["cards"]
+    ]
+    return _section(("peer", "card", "to", "state", "carried"), rows)
+
+
+def _state(entry: Entry) -> Text:
+    return _line(entry["state"], STATE_STYLES.get(entry["state"], ""))
 
 
 def _peers(peers: Sequence[Entry], *, live: bool) -> list[RenderableType]:
     def row(peer: Entry) -> tuple[object, ...]:
-        state = _line(peer["state"], STATE_STYLES.get(peer["state"], ""))
         path = f"via {peer['via']}" if peer["via"] else peer["provider"] and "direct"
-        route = peer["node"], state, peer["provider"], path, peer["sealed"]
+        route = peer["node"], _state(peer), peer["provider"], path, peer["sealed"]
         counts, unit = (peer["rates"], "/s") if live else (peer, "")
         traffic = (format_bytes(counts[key]) + unit for key in PEER_BYTES)
         return *route, *traffic, format_bytes(peer["queued"]), peer["replays"]
@@ -135,9 +149,17 @@ def _mailboxes(status: Status, shown: Sequence[Entry]) -> list[RenderableType]:
 
 
 def _channels(status: Status, shown: Sequence[Entry]) -> list[RenderableType]:
-    keys = ("client", "peer", "state", "provider", "sealed")
-    rows = [[channel[key] for key in keys] for channel in shown]
-    columns = ("channel of", "to", *keys[2:])
+    rows = [
+        (
+            each["client"],
+            each["peer"],
+            each["state"],
+            each["card"] or each["provider"],
+            each["sealed"],
+        )
+        for each in shown
+    ]
+    columns = ("channel of", "to", "state", "provider", "sealed")
     return _section(columns, rows) + _omitted(status["channel_count"] - len(rows), "channels")
 
 
@@ -153,6 +175,9 @@ def _problems(status: Status) -> Iterable[RenderableType]:
     for peer in status["peers"]:
         if peer["problem"]:
             yield _line(f"{node} to {peer['node']}: {peer['problem']}", "yellow")
+        for card in peer["cards"]:
+            if card["state"] == "down":
+                yield _line(f"{node} to {peer['node']}: no answer at {card['to']}", "yellow")
     for box in status["mailboxes"]:
         if box["stalled"]:
             yield _line(

@@ -82,11 +82,11 @@ class Settings:
         "frames are not sealed, and RMA is used even if its keys can be guessed.",
         item="trusted_provider",
     )
-    fabric_interface: str | None = _setting(
-        None, values.word("NAME"), "The fabric's interface or address, if not the one listened on."
+    fabric_interface: tuple[str, ...] = _setting(
+        (), values.NAMES, "The interface or address of each card, if not the one listened on."
     )
-    fabric_domain: str | None = _setting(
-        None, values.word("NAME"), "The libfabric domain to open, such as mlx5_0."
+    fabric_domain: tuple[str, ...] = _setting(
+        (), values.NAMES, "The libfabric domain of each card, such as mlx5_0."
     )
     fabric_ports: tuple[int, int] | None = _setting(
         None, values.PORTS, "Keep the fabric's endpoints to these ports."
@@ -115,7 +115,7 @@ class Settings:
         limits.DAEMON_LIMIT, values.size(2 * MIB), "The mail that all mailboxes hold together."
     )
     max_clients: int = _setting(4096, values.count(1, 1 << 20), "Clients attached at one time.")
-    receive_buffers: int = _setting(8, values.count(4, 1024), "Receive buffers of each provider.")
+    receive_buffers: int = _setting(8, values.count(4, 1024), "Receive buffers of each endpoint.")
     receive_buffer_size: int = _setting(MIB, values.size(MIB, GIB), "The size of each of them.")
     transmit_slots: int = _setting(8, values.count(1, 1024), "Peers being sent to at one time.")
     transmit_quota: int = _setting(
@@ -137,8 +137,8 @@ class Settings:
         return FabricRequest(
             host,
             providers=self.providers,
-            interface=self.fabric_interface,
-            domain=self.fabric_domain,
+            interfaces=self.fabric_interface,
+            domains=self.fabric_domain,
             ports=self.fabric_ports,
             trusted=self.trusted_providers,
             receive_buffers=self.receive_buffers,

@@ -2,6 +2,7 @@
 
 import heapq
 from collections import Counter
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
@@ -10,8 +11,10 @@ from rml.limits import LISTED_CHANNELS, LISTED_MAILBOXES, METRICS_MAILBOXES
 from rml.protocol.channels import End
 from rml.protocol.links.contacts import ALIVE
 from rml.protocol.links.conversation import Traffic
+from rml.protocol.links.link import Link
 from rml.protocol.links.network import Network
-from rml.protocol.links.paths import shared_providers
+from rml.protocol.links.pairing import shared_providers
+from rml.protocol.links.spread import Rail
 from rml.protocol.mailboxes.mailbox import Mailbox
 from rml.protocol.membership.sealing import is_sealed
 from rml.protocol.node import Node
@@ -42,7 +45,7 @@ def report(node: Node, sessions: Sessions) -> dict[str, Any]:
             _mailbox(mailbox, sessions) for mailbox in sorted(listed, key=lambda each: each.name)
         ],
         "mailbox_count": len(mailboxes),
-        "channels": [_channel(end) for end in islice(node.channels.ends, LISTED_CHANNELS)],
+        "channels": [_channel(network, end) for end in islice(node.channels.ends, LISTED_CHANNELS)],
         "channel_count": len(node.channels.ends),
         "memory": {
             "mail": store.pool.used,
@@ -85,12 +88,14 @@ def _mailbox(mailbox: Mailbox, sessions: Sessions) -> dict[str, Any]:
     }
 
 
-def _channel(end: End) -> dict[str, Any]:
+def _channel(network: Network, end: End) -> dict[str, Any]:
+    provider = network.contacts.carriers[end.card].name if end.card else "memory"
     return {
         "client": end.name,
         "peer": end.peer_address,
         "state": "open" if end.introduced else "waiting",
-        "provider": end.provider or "memory" if end.introduced else None,
+        "provider": provider if end.introduced else None,
+        "card": end.card,
         "sealed": end.sealed,
     }
 
@@ -113,9 +118,32 @@ def _peer(network: Network, name: str) -> dict[str, Any]:
         "via": path and path.via,
         "sealed": path.sealed if path else _would_seal(network, name, provider),
         "problem": next(problems, None),
+        "cards": _cards(links.values()),
         "queued": 0,
         **totals,
     }
+
+
+def _cards(links: Iterable[Link]) -> list[dict[str, Any]]:
+    """Those over which a link spreads. The latest news of a card holds."""
+    spreads = filter(None, (link.conversation.spread for link in links))
+    by_card: dict[str, list[Rail]] = {}
+    for rail in (rail for spread in spreads for rail in spread.rails):
+        by_card.setdefault(rail.path.card, []).append(rail)
+    return [
+        {
+            "card": card,
+            "to": rails[0].path.where,
+            "state": _card_state(rails),
+            "bytes": sum(rail.carried for rail in rails),
+        }
+        for card, rails in by_card.items()
+    ]
+
+
+def _card_state(rails: list[Rail]) -> str:
+    latest = max(rails, key=lambda rail: rail.failed_at if rail.failed else rail.heard_at)
+    return "up" if latest.up else "down" if latest.failed else "untried"
 
 
 def _would_seal(network: Network, name: str, provider: str | None) -> bool | None:
@@ -128,4 +156,4 @@ def _first_choice(network: Network, name: str, state: str | None) -> str | None:
     """The provider on which a link would open."""
     member = network.membership.get(name)
     shared = shared_providers(network.membership.me, member) if member and state in ALIVE else []
-    return shared[0].provider if shared else None
+    return shared[0][0] if shared else None

@@ -1,5 +1,6 @@
 """A client as the owner of a channel's end: what it is told, and how it meets a neighbour."""
 
+import os
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Any
 from rml import errors
 from rml.formats.notes import Notice
 from rml.ipc import handshake
-from rml.protocol.channels import End, Tally
+from rml.protocol.channels import End, Nearness, Tally
 from rml.protocol.links.network import Network
+from rml.providers import locality
 
 
 class ChannelOwner:
@@ -30,8 +32,8 @@ class ChannelOwner:
 
     def introduced(self, end: End, guest: "ChannelOwner | None") -> None:
         site = None
-        if end.provider is not None:
-            carrier: Any = self._network.contacts.carriers[end.provider]
+        if end.card is not None:
+            carrier: Any = self._network.contacts.carriers[end.card]
             site = carrier.for_clients()
         elif guest is not None:
             self._hand_hatch_to(guest)
@@ -64,6 +66,16 @@ class ChannelOwner:
         except OSError:  # it has ended, or is hidden from us
             return False
         return stat.rpartition(b")")[2].split()[0] == b"T"
+
+    def nearness(self) -> Nearness:
+        carriers = self._network.contacts.carriers
+        if len({each.name for each in carriers.values()}) == len(carriers):
+            return {}  # there is no choice
+        try:
+            cores = os.sched_getaffinity(self._pid)
+        except ProcessLookupError:  # its end follows
+            return {}
+        return {card: locality.nearness(each.domain, cores) for card, each in carriers.items()}
 
     def close(self) -> None:
         hatch, self._hatch = self._hatch, None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from rml.fragment.frame import RECEIPT
 from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
 from rml.protocol.links.rma import Operation, Rma
@@ -27,15 +28,19 @@ class Fetch(Operation):
         self.piece = piece
         self._mailbox = mailbox
         self._place = place
+        self._senders_ticket = 0
         self._began = rma.timers.now
         self._fetched: Callable[[], None] | None = None
 
-    def take_up(self, provider: int, key: int, base: int, fetched: Callable[[], None]) -> None:
+    def take_up(self, way: int, key: int, base: int, fetched: Callable[[], None]) -> None:
+        """`way` holds the sender's card, and above that its ticket."""
         self._fetched = fetched
-        path = self.conversation.path
-        if path is not None and path.rma and path.provider_id == provider:
+        path, spread, card = self.conversation.path, self.conversation.spread, way & 0xFFFFFFFF
+        if spread is not None and (rail := spread.reading_from(card)) is not None:
+            path, self._senders_ticket = rail.path, way >> 32 & 0xFFFF
+        if path is not None and path.rma and path.far_card_id == card:
             self._being_read = self.piece.hold()
-            self.start(self.piece.view, key, base, False)
+            self.start(path, self.piece.view, key, base, False)
         else:
             self._ask_for_frames()
 
@@ -48,6 +53,8 @@ class Fetch(Operation):
         self._being_read.release()
         if self.stranded:
             return
+        if ok and self._senders_ticket and self._rail is not None:
+            self._rail.signal(self.path, RECEIPT, self._senders_ticket)
         if not ok:
             self._ask_for_frames()
         elif self.rma.timers.now - self._began < SLOW_READ:

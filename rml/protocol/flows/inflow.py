@@ -266,13 +266,13 @@ class Inflow:
             self._make_way(arriving, piece.size)
             self._store_piece(arriving, piece, not arriving.left)
 
-    def offer(self, size: int, provider: int, key: int, base: int) -> None:
+    def offer(self, size: int, way: int, key: int, base: int) -> None:
         arriving = self._arriving()
         fetch = self._fetch(arriving.next_piece(size))
         step = self._expect(arriving, size, fetch)
-        fetch.take_up(provider, key, base, partial(self._ready, step))
+        fetch.take_up(way, key, base, partial(self._ready, step))
 
-    def whole(self, size: int, tag: int, provider: int, key: int, base: int) -> None:
+    def whole(self, size: int, tag: int, way: int, key: int, base: int) -> None:
         """`begin` and `offer` at once, for a message of one piece whose sender had the credit."""
         if self._room.arriving is not None or not 0 < size <= PIECE:
             raise MalformedFrame("a message began out of turn")
@@ -283,7 +283,7 @@ class Inflow:
         self._announced += size
         step = _Step(partial(self._store_whole, fetch, tag, size, cost), False, fetch)
         self._steps.append(step)
-        fetch.take_up(provider, key, base, partial(self._ready, step))
+        fetch.take_up(way, key, base, partial(self._ready, step))
 
     def _store_whole(self, fetch: Fetch, tag: int, size: int, cost: int) -> None:
         parcel = Parcel(tag, size)

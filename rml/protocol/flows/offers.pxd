@@ -1,9 +1,10 @@
 cimport cython
 
 from rml.fragment.codec cimport Span
-from rml.protocol.links.conversation cimport Traffic
+from rml.protocol.links.conversation cimport Conversation, Traffic
 from rml.protocol.links.paths cimport Path
 from rml.protocol.links.rma cimport Rma
+from rml.protocol.links.spread cimport Rail
 
 cdef long _SMALLEST_OFFER
 cdef double _PROMPT
@@ -32,7 +33,8 @@ cdef class Offers:
     cdef object _pieces
     cdef bint _prompt
 
-    cdef tuple offer(self, Path path, long position, Staged piece)
+    @cython.locals(path=Path, rail=Rail, ticket=long)
+    cdef tuple offer(self, Conversation conversation, long position, Staged piece)
     cdef keep(self, long position, Staged piece)
     @cython.locals(piece=Staged)
     cdef settle(self, long stored, Traffic traffic)

@@ -8,8 +8,7 @@ from rml.formats.records import Bytes
 from rml.fragment.codec import Span
 from rml.fragment.frame import MalformedFrame
 from rml.protocol.links.carrier import Registration
-from rml.protocol.links.conversation import Traffic
-from rml.protocol.links.paths import Path
+from rml.protocol.links.conversation import Conversation, Traffic
 from rml.protocol.links.rma import Rma
 
 _SMALLEST_OFFER = 64 * limits.KIB
@@ -60,8 +59,11 @@ class Offers:
         self._pieces: deque[Staged] = deque()
         self._prompt = False  # the latest piece was
 
-    def offer(self, path: Path | None, position: int, piece: Staged) -> tuple[int, int, int] | None:
-        """The provider, key and address by which the receiver can read the piece, if it should."""
+    def offer(
+        self, conversation: Conversation, position: int, piece: Staged
+    ) -> tuple[int, int, int] | None:
+        """The card, key and address by which the receiver can read the piece, if it should."""
+        path = conversation.quickest(piece.size)
         if path is None or not path.rma or piece.size < _SMALLEST_OFFER:
             return None
         # Beside frames that are sent in place, a read spares only a copy, and costs a round trip.
@@ -72,7 +74,9 @@ class Offers:
         if offer is None:
             return None
         self.keep(position, piece)
-        return path.provider_id, offer.key, offer.base
+        rail = conversation.rail(path)
+        ticket = 0 if rail is None else rail.load(piece.size)
+        return path.card_id | ticket << 32, offer.key, offer.base
 
     def keep(self, position: int, piece: Staged) -> None:
         piece.position, piece.sent_at = position, self._rma.timers.now

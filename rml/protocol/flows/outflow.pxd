@@ -6,7 +6,6 @@ from rml.protocol.flows.offers cimport Offers, Staged
 from rml.protocol.flows.queue cimport Abort, Batch, Begin, Item, Part, Totals
 from rml.protocol.links.conversation cimport Conversation
 from rml.protocol.links.link cimport Link
-from rml.protocol.links.paths cimport Path
 from rml.protocol.timers cimport Alarm
 
 cdef long BATCH_OVERHEAD, FLOW_POSITION, FRAGMENT, FRAME_PAYLOAD, PARCEL_OVERHEAD, RECORDS
@@ -38,7 +37,6 @@ cdef class Outflow:
     cpdef send(self, long count, bytes data)
     cpdef begin(self, tag, long size)
     cpdef piece(self, Staged piece)
-    @cython.locals(path=Path)
     cdef whole(self, tag, Staged piece)
     cpdef want(self, long size)
     cdef _enqueue(self, Item item)

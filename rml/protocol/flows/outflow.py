@@ -118,8 +118,11 @@ class Outflow:
 
     def window(self) -> int:
         """How much should be under way. The mailbox's report lags behind the link's."""
-        volume = 0 if self._link is None else self._link.sending.volume
-        return min(max(4 * volume, ROUTE_WINDOW), WIDEST_WINDOW)
+        link = self._link
+        if link is None:
+            return ROUTE_WINDOW
+        least = ROUTE_WINDOW * link.conversation.cards()
+        return min(max(4 * link.sending.volume, least), WIDEST_WINDOW)
 
     @property
     def on_link(self) -> bool:
@@ -163,8 +166,9 @@ class Outflow:
         size, conversation = piece.size, self._conversation
         cost = size + PARCEL_OVERHEAD
         clear = cost <= self._credit and not (self._queue or self._asked)
-        path = conversation.path if conversation is not None and clear else None
-        offer = self.offers.offer(path, self.dispatched, piece)
+        offer = None
+        if clear and conversation is not None:
+            offer = self.offers.offer(conversation, self.dispatched, piece)
         if offer is None:
             self.begin(tag, size)
             self.piece(piece)
@@ -289,7 +293,7 @@ class Outflow:
         if size > self._allowed or conversation is None:
             return False
         self._allowed -= size
-        if offer := self.offers.offer(conversation.path, self.dispatched, piece):
+        if offer := self.offers.offer(conversation, self.dispatched, piece):
             self._tell(_OFFER, (size, *offer))
             return True
         self.offers.keep(self.dispatched, piece)

@@ -36,8 +36,8 @@ LAYOUTS: dict[int, struct.Struct] = {
     Call.FOUND: struct.Struct("<qqq"),  # round, the room needed before the message, and at once
     Call.CLOSE: struct.Struct("<"),
     Call.BEGIN: struct.Struct("<qQqqq"),  # serial number, tag, size, paid, the credit returned
-    Call.OFFER: struct.Struct("<qQQQ"),  # size, provider, key, address
-    Call.WHOLE: struct.Struct("<qQQQQ"),  # size, tag, provider, key, address
+    Call.OFFER: struct.Struct("<qQQQ"),  # size, card and ticket, key, address
+    Call.WHOLE: struct.Struct("<qQQQQ"),  # size, tag, card and ticket, key, address
     Call.ABORT: struct.Struct("<q"),  # bytes that never left
     Call.GRANT: struct.Struct("<q"),  # credit
     Call.RECALL: struct.Struct("<"),
@@ -45,7 +45,7 @@ LAYOUTS: dict[int, struct.Struct] = {
     Call.ALLOW: struct.Struct("<qq"),  # the message's serial number, bytes
 }
 
-Keys = dict[str, tuple[Natural, Natural]]  # by provider: its key, and the address of a region
+Keys = dict[str, tuple[Natural, Natural]]  # by card: its key, and the address of a region
 
 # The calls that are requests, with the type of what answers them.
 RESULTS: dict[int, Any] = {

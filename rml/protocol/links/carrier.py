@@ -20,6 +20,7 @@ class Carrier(Protocol):
 
     name: str
     scope: str
+    domain: str
     rma: bool
     pins: bool
     pushes: bool  # large messages go in frames, whose tails it sends from where they lie

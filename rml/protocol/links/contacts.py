@@ -10,8 +10,8 @@ from rml.fragment.frame import IDENT_SIZE
 from rml.fragment.seal import Odometer
 from rml.protocol.links.carrier import Carrier
 from rml.protocol.links.link import Link, Shared
-from rml.protocol.links.paths import Path, Peer, shared_providers
-from rml.protocol.membership.member import Advert
+from rml.protocol.links.paths import Path, Peer
+from rml.protocol.membership.member import Advert, card_names
 from rml.protocol.membership.relays import Relays
 from rml.protocol.membership.table import Membership
 from rml.protocol.timers import nothing
@@ -35,7 +35,7 @@ class Contacts(dict[str, Contact]):
         self, membership: Membership, carriers: Sequence[Carrier], shared: Shared, secret: bytes
     ) -> None:
         self.membership = membership
-        self.carriers = {carrier.name: carrier for carrier in carriers}
+        self.use(carriers)
         self.shared = shared
         self.by_token: dict[bytes, Contact] = {}
         self.links_in_use: set[Link] = set()
@@ -48,6 +48,11 @@ class Contacts(dict[str, Contact]):
         self._secret = secret
         self._odometer = Odometer()
         self._first_epoch = 0  # of a new link
+
+    def use(self, carriers: Sequence[Carrier]) -> None:
+        """In the order in which they are advertised."""
+        self.carriers = dict(zip(card_names(c.name for c in carriers), carriers, strict=True))
+        self.cards = {carrier: card for card, carrier in self.carriers.items()}
 
     def state(self, node: str) -> str | None:
         """As the membership has it, but a node that the fabric cannot reach is lost to us."""
@@ -102,21 +107,17 @@ class Contacts(dict[str, Contact]):
     # Paths.
 
     def path(self, peer: Peer, hop: Peer, carrier: Carrier) -> Path | None:
-        paths = self[peer.name].paths
-        if (hop, carrier) not in paths:
-            for advert in hop.member.endpoints:
-                if (advert.provider, advert.scope) == (carrier.name, carrier.scope):
-                    paths[hop, carrier] = Path(peer, hop, carrier, advert)
-                    self._reached_by.setdefault(hop, set()).add(peer.name)
-                    self._hops_at.setdefault(advert, set()).add(hop)
+        paths, card = self[peer.name].paths, self.cards[carrier]
+        if (hop, carrier) not in paths and card in hop.cards:
+            paths[hop, carrier] = Path(peer, hop, carrier, card)
+            self._reached_by.setdefault(hop, set()).add(peer.name)
+            self._hops_at.setdefault(hop.member.cards[hop.cards[card]], set()).add(hop)
         return paths.get((hop, carrier))
 
     def direct_paths(self, peer: Peer, provider: str | None) -> list[Path]:
-        paths = (
-            self.path(peer, peer, self.carriers[advert.provider])
-            for advert in shared_providers(self.membership.me, peer.member)
-            if provider in (None, advert.provider)
-        )
+        """The best provider's first."""
+        carriers = (self.carriers[card] for card in peer.cards)
+        paths = (self.path(peer, peer, each) for each in carriers if provider in (None, each.name))
         return [path for path in paths if path is not None]
 
     def relayed_paths(self, peer: Peer, round_: int) -> list[Path]:
@@ -152,7 +153,7 @@ class Contacts(dict[str, Contact]):
             hops = self._hops_at.pop(advert, set()) - {hop}
             if hops:
                 self._hops_at[advert] = hops
-            elif advert.provider in self.carriers and not (
-                successor and advert in successor.endpoints
-            ):
-                self.carriers[advert.provider].forget(advert.address)
+            elif not (successor and advert in successor.endpoints):
+                for carrier in self.cards:
+                    if carrier.name == advert.provider:
+                        carrier.forget(advert.address)

@@ -21,6 +21,7 @@ from rml.limits import CALL_SIZE, FRAME_PAYLOAD, PARTIAL_CALLS
 from rml.protocol.links import calls
 from rml.protocol.links.calls import LAYOUTS, Call
 from rml.protocol.links.paths import Path
+from rml.protocol.links.spread import Rail, Spread
 from rml.protocol.shapes import Failure, decoder
 
 log = logging.getLogger(__name__)
@@ -53,12 +54,13 @@ class Conversation:
     def __init__(self, node: str, outgoing: Multiplexer, traffic: Traffic) -> None:
         self.node = node
         self.path: Path | None = None  # None within a node, and until one is found
+        self.spread: Spread | None = None  # if that path's provider has several cards
         self.outgoing = outgoing
         self.traffic = traffic
         self.fate: errors.DeliveryError | None = None  # once it has ended
         # Whatever waits on it, and so keeps its link under watch, with what the end means to that.
         self.parties: dict[object, Respond] = {}
-        # Whatever cannot follow it to another path, with what a move means to that.
+        # Whatever cannot follow it to another path, with what to call when its paths change.
         self.on_path: dict[object, Callable[[], None]] = {}
         self.outflows: dict[int, Any] = {}
         self.inflows: dict[int, Any] = {}
@@ -71,6 +73,24 @@ class Conversation:
     @property
     def in_use(self) -> bool:
         return bool(self.parties or self._awaited or self.outgoing.queued)
+
+    def cards(self) -> int:
+        return 1 if self.spread is None else len(self.spread.rails)
+
+    def quickest(self, size: int) -> Path | None:
+        """The path for a transfer of that size."""
+        if self.spread is None or self.path is None:
+            return self.path
+        return self.spread.quickest(size, self.path)
+
+    def rail(self, path: Path) -> Rail | None:
+        return None if self.spread is None else self.spread.on(path)
+
+    def uses(self, path: Path) -> bool:
+        rail = self.rail(path)
+        if rail is not None:
+            return rail.path.key == path.key and not rail.failed
+        return self.path is not None and self.path.key == path.key
 
     def call(self, call: Call, *fields: Any) -> None:
         """It goes before all data."""

@@ -12,6 +12,7 @@ from rml import limits
 from rml.errors import DeliveryError, PeerLost
 from rml.fragment import frame
 from rml.protocol.links.calls import Call
+from rml.protocol.links.card_watch import CardWatch
 from rml.protocol.links.contacts import Contacts
 from rml.protocol.links.link import Link
 from rml.protocol.links.paths import Path
@@ -38,6 +39,7 @@ class Failover:
         self._contacts = contacts
         self._timers = contacts.shared.timers
         self._timeout = peer_timeout
+        self.cards = CardWatch(link, contacts, peer_timeout)
         self._watching = False
         self._alarm = Alarm(self._timers, self._check)
         self._probes: dict[int, tuple[Path, int, int]] = {}  # with the frames sent and acknowledged
@@ -121,6 +123,7 @@ class Failover:
             self._watching = False
             self._contacts.set_in_use(link, False)
             return
+        self._mind_cards(urgent and now - self._proved_at >= self._pace())
         silence = now - self._proved_at
         if self._fallback and now >= self._fallback[1]:
             self._settle_on(self._fallback[0])
@@ -131,6 +134,16 @@ class Failover:
         self._look_for_better()
         calm = link.given_up or not (urgent or link.problem or self._fallback)
         self._alarm.within(self._timeout * SLOWEST_PROBES if calm else self._pace())
+
+    def _mind_cards(self, in_doubt: bool) -> None:
+        if path := self.cards.look(in_doubt):
+            self._proved()  # another card has answered
+            self._use(path)
+
+    def _use(self, path: Path) -> None:
+        self._probes.clear()  # their answers would only ask for the same replay
+        self.cards.arrange(path)
+        self._link.use(path)
 
     def _needed(self) -> bool:
         """A watcher has to hear of a cut that only the other node's mail runs into."""
@@ -158,7 +171,8 @@ class Failover:
         self._probed_at = now
         self._round += 1
         direct = self._contacts.direct_paths(link.peer, link.provider)
-        paths = [link.path] if link.path else direct[:1]
+        best = [path for path in direct if path.carrier.name == direct[0].carrier.name]
+        paths = [link.path] if link.path else best
         if now >= self._reopen_at:
             # TCP backs off for as long as the partition lasted. A new connection does not wait.
             self._reopen_at = inf
@@ -199,7 +213,7 @@ class Failover:
         if link.path is not None and now - self._compared_at >= self._timeout * BETTER_PATHS:
             self._compared_at = now
             for path in self._contacts.direct_paths(link.peer, link.provider):
-                if path.key == link.path.key:
+                if path.carrier.name == link.path.carrier.name and not link.path.via:
                     break
                 self._probe(path)
 
@@ -227,9 +241,10 @@ class Failover:
         link = self._link
         if link.path is not None and path.key == link.path.key:
             lost = link.sending.acknowledged == acknowledged < sent and not link.sending.unsent
+            # A probe does not travel behind the frames on other cards.
+            lost = lost and not any(rail.carries_frames for rail in self.cards.rails)
             if lost or path is not link.path:
-                self._probes.clear()  # their answers would only ask for the same replay
-                link.use(path)
+                self._use(path)
             self._proved()
         elif self._rank(path) < (self._rank(link.path) if link.path else 1):
             self._settle_on(path)
@@ -240,12 +255,15 @@ class Failover:
             self._fallback = (path, self._fallback[1])
 
     def _rank(self, path: Path) -> int:
-        keys = [each.key for each in self._contacts.direct_paths(path.peer, self._link.provider)]
-        return keys.index(path.key) if path.key in keys else len(keys)
+        """One provider's cards are equals."""
+        direct = self._contacts.direct_paths(path.peer, self._link.provider)
+        providers = [each.carrier.name for each in direct]
+        known = any(each.key == path.key for each in direct)
+        return providers.index(path.carrier.name) if known else len(direct)
 
     def follow(self, path: Path) -> None:
         """The peer has left its path for this one, which spares us finding out for ourselves."""
-        if self._link.path is not None and self._link.path.key != path.key:
+        if self._link.path is not None and not self._link.conversation.uses(path):
             self._probe(path)
             self._proved_at = min(
                 self._proved_at, self._timers.now - self._timeout * OTHER_PROVIDERS
@@ -258,10 +276,9 @@ class Failover:
             link.conversation.call(Call.MOVED)
         elif link.problem or path.via:
             log.info("reached node %s over %s", link.peer.name, path)
-        self._probes.clear()
         self._compared_at = self._timers.now
         self._proved()
-        link.use(path)
+        self._use(path)
         if link.given_up:
             link.given_up = False
             self._contacts.changed.append(link.peer.name)

@@ -3,8 +3,9 @@ cimport cython
 from rml.fragment.codec cimport Draft, Header, Span
 from rml.protocol.links.link cimport Link
 from rml.protocol.links.paths cimport Path, Peer
+from rml.protocol.links.spread cimport Rail
 
-cdef long ANSWER, DATA, ENVELOPE, PINNED, PROBE, WIRE_VERSION
+cdef long ANSWER, DATA, ENVELOPE, PINNED, PROBE, QUESTION, RECEIPT, WIRE_VERSION
 cdef bytes INTACT
 cdef Draft _opened, _opened_within
 
@@ -35,6 +36,7 @@ cdef class Intake:
     cdef Link _link(self, _Entrance entrance, bint pinned)
     @cython.locals(into=Draft)
     cdef bint _uncover(self, _Entrance entrance, Span data) except -1
+    @cython.locals(rail=Rail)
     cdef _take_signal(self, Link link, Path arrival, int kind)
     @cython.locals(link=Link)
     cdef Link _open_envelope(self, carrier, Peer hop)

@@ -6,7 +6,17 @@ from collections.abc import Callable
 from rml import errors, limits
 from rml.fragment import frame
 from rml.fragment.codec import Draft, Header, Span
-from rml.fragment.frame import ANSWER, DATA, ENVELOPE, INTACT, PINNED, PROBE, MalformedFrame
+from rml.fragment.frame import (
+    ANSWER,
+    DATA,
+    ENVELOPE,
+    INTACT,
+    PINNED,
+    PROBE,
+    QUESTION,
+    RECEIPT,
+    MalformedFrame,
+)
 from rml.fragment.seal import RELAYED
 from rml.limits import WIRE_VERSION
 from rml.protocol.links.carrier import Carrier
@@ -26,14 +36,16 @@ _opened_within = Draft(bytearray(limits.MAX_FRAME))
 class _Entrance:
     """What the frames have in common that come with one token, and by one way."""
 
-    def __init__(self, contact: Contact, token: bytes, carrier: Carrier, hop: Peer | None) -> None:
+    def __init__(
+        self, contact: Contact, token: bytes, carrier: Carrier, card: str, hop: Peer | None
+    ) -> None:
         self.peer = peer = contact.peer
         self.carrier = carrier
         self.hop = hop
         self.path: Path | None = None
         self.sealed = token != peer.inward.token
         self.may_be_clear = (carrier.name if hop is None else None) in peer.clear_on
-        self.way = carrier.name.encode() if hop is None else RELAYED
+        self.way = card.encode() if hop is None else RELAYED
         self.unpinned: Link | None = None
         self.pinned: Link | None = None
 
@@ -91,7 +103,7 @@ class Intake:
         if contact is None:
             self._reject(carrier, _NO_SECRET)
         elif contact.state in ALIVE:
-            entrance = _Entrance(contact, token, carrier, hop)
+            entrance = _Entrance(contact, token, carrier, self._contacts.cards[carrier], hop)
             self._entrances.setdefault(token, []).append(entrance)
             return entrance
         return None
@@ -135,6 +147,10 @@ class Intake:
                 self._failover(link).probed(arrival, self.header.probe)
             elif kind == ANSWER:
                 self._failover(link).answered(self.header.probe)
+            elif kind == QUESTION:
+                link.signal(arrival, RECEIPT, self.header.probe)
+            elif kind == RECEIPT and (rail := link.conversation.rail(arrival)) is not None:
+                rail.receipt(self.header.probe)
         except Exception as error:
             self.refuse(link, error)
 

@@ -7,9 +7,10 @@ from rml.protocol.links.conversation cimport Conversation, Traffic
 from rml.protocol.links.paths cimport Path, Peer
 from rml.protocol.links.relay cimport RelayQueue, RelayTotals
 from rml.protocol.links.signals cimport Signals
+from rml.protocol.links.spread cimport Rail, Spread
 from rml.protocol.timers cimport Alarm, Timers
 
-cdef long ACK_BYTES, DATA, HEADER_SIZE, MAX_FRAME, SMALL_CAPACITY
+cdef long ACK_BYTES, DATA, FRAME_PAYLOAD, HEADER_SIZE, MAX_FRAME, SMALL_CAPACITY, SMALLEST_TAIL
 
 
 @cython.final
@@ -42,7 +43,9 @@ cdef class Link(Sleeper):
     cdef Header _header
     cdef dict _sent_in_place
 
-    @cython.locals(sent=bint)
+    @cython.locals(size=long)
+    cdef Path next_path(self, Path path)
+    @cython.locals(sent=bint, bulk=bint, rail=Rail)
     cdef long transmit(self, Path path, slot) except -1
     cdef Header _head(self, Path path, int kind, int probe, long number)
     cpdef signal(self, Path path, int kind, int probe=*)

@@ -11,10 +11,10 @@ from rml import limits
 from rml.errors import DeliveryError
 from rml.fragment import frame
 from rml.fragment.codec import Chunk, Header, Span
-from rml.fragment.frame import DATA, HEADER_SIZE, SMALL_CAPACITY
+from rml.fragment.frame import DATA, HEADER_SIZE, SMALL_CAPACITY, SMALLEST_TAIL
 from rml.fragment.multiplexer import Multiplexer, Sleeper
 from rml.fragment.sequence import Receiving, Sending
-from rml.limits import MAX_FRAME
+from rml.limits import FRAME_PAYLOAD, MAX_FRAME
 from rml.protocol.links.conversation import Conversation, Traffic
 from rml.protocol.links.paths import Path, Peer
 from rml.protocol.links.relay import RelayQueue, RelayTotals
@@ -82,14 +82,24 @@ class Link(Sleeper):
         self.wake()
         if moved:
             self.sending.change_path(path.via is None)
-            self.conversation.move(path)
+        self.conversation.move(path)
 
     # Sending.
+
+    def next_path(self, path: Path) -> Path:
+        """For the next frame, if the link is on `path`. Small ones and others' keep to that."""
+        spread, queued = self.conversation.spread, self.conversation.outgoing.queued
+        if spread is None or self.forwarded.size:
+            return path
+        size = self.sending.next_unsent().size if self.sending.unsent else queued
+        return spread.quickest(min(size, FRAME_PAYLOAD), path) if size >= SMALLEST_TAIL else path
 
     def transmit(self, path: Path, slot: int | None) -> int:
         """Sends the next frame that is due, and gives its size; or 0 if the carrier refuses."""
         numbered = self.sending.next_unsent()
-        header = self._head(path, DATA, 0, numbered.number)
+        bulk = numbered.size >= SMALLEST_TAIL or path is not self.path
+        rail = self.conversation.rail(path) if bulk else None
+        header = self._head(path, DATA, 0 if rail is None else rail.next_ticket(), numbered.number)
         if slot is None or numbered.size <= SMALL_CAPACITY:
             sent = path.send_small(path.small_frame(header, numbered.chunks))
         else:
@@ -97,7 +107,11 @@ class Link(Sleeper):
             if header.tail and path.in_place:
                 self._sent_in_place[path] = None
         if not sent:
+            if rail is not None:
+                rail.refuse(numbered.size)
             return 0
+        if rail is not None:
+            rail.load_frame(numbered.size)
         self.sending.unsent -= 1
         self.receiving.owed = 0
         self.traffic.frames_sent += 1

@@ -11,7 +11,7 @@ from rml.protocol.links.conversation import Conversation, Traffic
 from rml.protocol.links.failover import Failover
 from rml.protocol.links.intake import Intake
 from rml.protocol.links.link import Link, Shared
-from rml.protocol.links.paths import shared_providers
+from rml.protocol.links.pairing import shared_providers
 from rml.protocol.links.rma import Rma
 from rml.protocol.links.scheduler import Scheduler
 from rml.protocol.membership import sealing
@@ -82,10 +82,10 @@ class Network:
         if providers is None:
             return self.contacts.link(node)
         member = self.contacts.peer(node).member
-        for advert in shared_providers(self.membership.me, member):
-            if advert.provider in providers:
-                return self.contacts.link(node, advert.provider)
-        offered = ", ".join(advert.provider for advert in member.endpoints)
+        for provider, _ in shared_providers(self.membership.me, member):
+            if provider in providers:
+                return self.contacts.link(node, provider)
+        offered = ", ".join(dict.fromkeys(advert.provider for advert in member.endpoints))
         raise errors.DeliveryError(
             f"node {node} cannot be reached over {' or '.join(providers)}: it has {offered}", node
         )
@@ -98,6 +98,12 @@ class Network:
         if link not in self._failovers:
             self._failovers[link] = Failover(link, self.contacts, self.peer_timeout)
         return self._failovers[link]
+
+    def ask_cards(self, node: str) -> None:
+        """Whether they still lead to that node. Their rails will show it."""
+        failover = self.failover(self.contacts.link(node))
+        failover.cards.ask_all()
+        failover.watch()
 
     def uses_rma(self, carrier: Carrier, node: str | None = None) -> bool:
         """Whether `node`, or else any node, may reach our memory over it. RMA cannot be sealed."""

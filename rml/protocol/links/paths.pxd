@@ -12,6 +12,7 @@ cdef class Peer:
     cdef readonly object name, member
     cdef readonly Direction outward, inward
     cdef readonly set clear_on
+    cdef readonly dict cards
     cdef Odometer _odometer
 
     cpdef bytes token(self, bint sealed)
@@ -21,7 +22,8 @@ cdef class Peer:
 @cython.final
 cdef class Path:
     cdef readonly Peer peer, hop
-    cdef readonly object carrier, provider_id, where, destination, via, key
+    cdef readonly object carrier, card, far_card, card_id, far_card_id
+    cdef readonly object where, destination, via, key
     cdef readonly bint sealed, plain, rma, in_place
     cdef readonly bytes token
     cdef bytes _way

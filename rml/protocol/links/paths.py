@@ -1,4 +1,4 @@
-"""The ways to one peer: a provider that both have, or a relay."""
+"""The ways to one peer: a pair of cards, or a relay."""
 
 import zlib
 from typing import Any
@@ -9,7 +9,8 @@ from rml.fragment.codec import Chunk, Draft, Header
 from rml.fragment.frame import ENVELOPE, FRAGMENT, INTACT, SMALLEST_TAIL
 from rml.fragment.seal import RELAYED, Direction, Odometer
 from rml.protocol.links.carrier import Carrier
-from rml.protocol.membership.member import Advert, Member
+from rml.protocol.links.pairing import pair_cards
+from rml.protocol.membership.member import Member
 from rml.protocol.membership.sealing import is_sealed
 
 # Each is free again once a frame is written, and so stays in the cache.
@@ -30,6 +31,7 @@ class Peer:
 
     def update(self, me: Member, member: Member) -> None:
         self.member = member
+        self.cards = pair_cards(me, member)  # its card, by ours
         ways = [None, *(advert.provider for advert in member.endpoints)]
         # The providers on which frames go in the clear, and None if they do through relays.
         self.clear_on = {way for way in ways if not is_sealed(me, member, way)}
@@ -44,22 +46,26 @@ class Peer:
 class Path:
     """Frames for `peer` go to `hop`, which is the peer itself or a relay."""
 
-    def __init__(self, peer: Peer, hop: Peer, carrier: Carrier, advert: Advert) -> None:
+    def __init__(self, peer: Peer, hop: Peer, carrier: Carrier, card: str) -> None:
         self.peer = peer
         self.hop = hop
         self.carrier = carrier
-        self.provider_id = zlib.crc32(carrier.name.encode())  # as a fixed layout names it
+        self.card, self.far_card = card, hop.cards[card]
+        # As a fixed layout names them.
+        self.card_id = zlib.crc32(card.encode())
+        self.far_card_id = zlib.crc32(self.far_card.encode())
+        advert = hop.member.cards[self.far_card]
         self.where = advert.where
         self.destination: Any = carrier.destination(advert.address)
         self.via = None if hop is peer else hop.name
-        self.key = (carrier.name, self.via, advert.address)
+        self.key = (card, self.via, advert.address)
         self.sealed = (carrier.name if hop is peer else None) not in peer.clear_on
         self.token = peer.token(self.sealed)
         self.plain = hop is peer and not self.sealed  # frames go as they are
         self.rma = self.plain and carrier.rma
         self.in_place = self.plain and carrier.pushes
         self._send_small = carrier.send_small
-        self._way = carrier.name.encode()
+        self._way = self.far_card.encode()
         self._sealed_envelopes = carrier.name not in hop.clear_on
 
     def small_frame(self, header: Header, chunks: list[Chunk]) -> bytes:
@@ -124,14 +130,3 @@ class Path:
     def __str__(self) -> str:
         relay = f"the relay {self.via}, on " if self.via else ""
         return f"{relay}{self.carrier.name} at {self.where}"
-
-
-def shared_providers(ours: Member, theirs: Member) -> list[Advert]:
-    """Their endpoints that we can use, best first. Both nodes arrive at the same order."""
-    ranks = {(own.provider, own.scope): rank for rank, own in enumerate(ours.endpoints)}
-    scored = [
-        (ranks[advert.provider, advert.scope] + rank, advert.provider, advert)
-        for rank, advert in enumerate(theirs.endpoints)
-        if (advert.provider, advert.scope) in ranks
-    ]
-    return [advert for _, _, advert in sorted(scored)]

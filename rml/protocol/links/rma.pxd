@@ -3,6 +3,7 @@ cimport cython
 from rml.protocol.links.conversation cimport Conversation
 from rml.protocol.links.paths cimport Path
 from rml.protocol.links.signals cimport Signals
+from rml.protocol.links.spread cimport Rail
 from rml.protocol.timers cimport Alarm, Timers
 
 cdef long READ_WINDOW
@@ -16,7 +17,8 @@ cdef class Operation:
     cdef readonly bint stranded, _started
     cdef public double patience
     cdef bint rationed, _finished, _write
-    cdef long _size
+    cdef Rail _rail
+    cdef long _size, _ticket
     cdef object _local, _key, _address
 
     cdef bint attempt(self) except -1

@@ -33,12 +33,13 @@ class Operation:
         self.rationed = False  # it waits while its conversation has READ_WINDOW of such under way
         self.patience = 0.0  # seconds in which it may still finish on a path that its link has left
 
-    def start(self, local: memoryview, key: int, address: int, write: bool) -> None:
+    def start(self, path: Path, local: memoryview, key: int, address: int, write: bool) -> None:
         """`local` has to stay valid until `done`."""
         conversation = self.conversation
-        assert conversation.path is not None
-        self.path = conversation.path
+        self.path, self._rail = path, conversation.rail(path)
         self._local, self._size = local, len(local)
+        if self._rail is not None:
+            self._ticket = self._rail.load(self._size)
         self._key, self._address = key, address
         self._write = write
         conversation.parties[self] = self._ended
@@ -55,7 +56,7 @@ class Operation:
 
     def attempt(self) -> bool:
         """False if the provider cannot take it now."""
-        if self.rationed and self.conversation.reading >= READ_WINDOW:
+        if self.rationed and self.conversation.reading >= READ_WINDOW * self.conversation.cards():
             return self._finished
         if not self._finished:
             carrier, to = self.path.carrier, self.path.destination
@@ -80,6 +81,8 @@ class Operation:
         self.rma.made_room()
         if error is None:
             self.conversation.traffic.rma_bytes += self._size
+            if self._rail is not None:
+                self._rail.receipt(self._ticket)
         else:
             log.warning("RMA with node %s failed: %s", self.conversation.node, error)
         self.done(error is None)
@@ -88,6 +91,8 @@ class Operation:
         self._strand()
 
     def _moved(self) -> None:
+        if self.conversation.uses(self.path):
+            return
         if self._started and self.patience:
             self.strand_within(self.patience)
         else:
@@ -166,10 +171,10 @@ class Rma:
         if len(self._buried) > limits.BURIED_MAPPINGS:
             self.timers.soon(self._reopen)
 
-    def cut_off(self, providers: Iterable[str], then: Callable[[], None]) -> None:
-        """Ends every operation on those providers, also those that peers have begun."""
+    def cut_off(self, cards: Iterable[str], then: Callable[[], None]) -> None:
+        """Ends every operation on those cards, also those that peers have begun."""
         carriers = self._contacts.carriers
-        waiting = [name for name in providers if name in carriers]
+        waiting = [name for name in cards if name in carriers]
 
         def reopened(name: str) -> None:
             waiting.remove(name)

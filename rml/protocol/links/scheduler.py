@@ -81,8 +81,12 @@ class Scheduler:
 
     def _pump_in_bulk(self, link: Link, path: Path) -> None:
         sending, outgoing = link.sending, link.conversation.outgoing
-        while self._has_frames(link) and (tenancy := self._tenancy(link, path.carrier)):
-            size = self._send_one(link, path, tenancy.slot)
+        while self._has_frames(link):
+            chosen = link.next_path(path)
+            tenancy = self._tenancy(link, chosen.carrier)
+            if tenancy is None:
+                break
+            size = self._send_one(link, chosen, tenancy.slot)
             if not size:
                 self._refuse(link)
                 return

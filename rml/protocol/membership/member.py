@@ -1,6 +1,7 @@
 """What a daemon says about itself, and what every other daemon keeps about it."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Annotated, NamedTuple
@@ -27,6 +28,19 @@ class Advert(NamedTuple):
     where: Annotated[str, _SHORT]  # the address as people read it
     loopback: bool = False  # what it sends stays on its machine
     trusted: bool = False  # named by --trusted-provider
+
+    @property
+    def host(self) -> str:
+        return self.where.rpartition(":")[0].strip("[]")
+
+
+def card_names(providers: Iterable[str]) -> list[str]:
+    """What one node's endpoints are called between daemons: tcp, tcp#2, and so on."""
+    seen, names = Counter[str](), []
+    for provider in providers:
+        seen[provider] += 1
+        names.append(provider if seen[provider] == 1 else f"{provider}#{seen[provider]}")
+    return names
 
 
 class Member(Struct, frozen=True, dict=True, array_like=True, forbid_unknown_fields=True):
@@ -67,6 +81,11 @@ class Member(Struct, frozen=True, dict=True, array_like=True, forbid_unknown_fie
     def where(self) -> str:
         """The control address as HOST:PORT."""
         return format_host_port(*self.control)
+
+    @cached_property
+    def cards(self) -> dict[str, Advert]:
+        names = card_names(each.provider for each in self.endpoints)
+        return dict(zip(names, self.endpoints, strict=True))
 
     @cached_property
     def edition(self) -> tuple[int, bytes, int]:

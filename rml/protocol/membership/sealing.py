@@ -22,10 +22,11 @@ def is_sealed(one: Member, other: Member, provider: str | None) -> bool:
     """For frames that go directly over `provider`, or with None through a relay."""
     if one.encrypt is not None or other.encrypt is not None:
         return not (one.encrypt is False and other.encrypt is False)
-    here, there = _advert(one, provider), _advert(other, provider)
-    if here is None or there is None:
+    here, there = _adverts(one, provider), _adverts(other, provider)
+    if not (here and there):
         return True
-    return not ((here.loopback and there.loopback) or (here.trusted and there.trusted))
+    both = here + there
+    return not (all(each.loopback for each in both) or all(each.trusted for each in both))
 
 
 def always_sealed(member: Member, provider: str) -> bool:
@@ -33,5 +34,5 @@ def always_sealed(member: Member, provider: str) -> bool:
     return is_sealed(member, member, provider)
 
 
-def _advert(member: Member, provider: str | None) -> Advert | None:
-    return next((each for each in member.endpoints if each.provider == provider), None)
+def _adverts(member: Member, provider: str | None) -> list[Advert]:
+    return [each for each in member.endpoints if each.provider == provider]

@@ -82,7 +82,7 @@ class Leases:
         self._pumping = False
 
     def _step(self, transfer: Transfer, lease: Lease) -> None:
-        path = self._conversation.path
+        path = self._conversation.quickest(min(transfer.size - transfer.started, limits.PIECE))
         longest = min(path.carrier.max_transfer, limits.PIECE) if path else limits.PIECE
         size = min(transfer.size - transfer.started, longest)
         step = Step(self._network, self._conversation, transfer, lease, size, self._stepped)
@@ -91,7 +91,7 @@ class Leases:
         self._bytes += size
         self._steps += 1
         rested = size and step.began >= lease.rests_until
-        if rested and path and path.rma and path.carrier.name in lease.keys:
+        if rested and path and path.rma and path.far_card in lease.keys:
             step.by_rma(path)
         else:
             step.in_frames()

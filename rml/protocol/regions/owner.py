@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 _WORD = struct.Struct("=Q")
 
-Registrations = dict[str, Registration]  # by provider
+Registrations = dict[str, Registration]  # by card
 
 
 class Window(Protocol):
@@ -163,7 +163,9 @@ class Regions:
         registrations: Registrations = {}
         try:
             for carrier in self._carriers(memory):
-                registrations[carrier.name] = carrier.register(memory, access)
+                registrations[self._network.contacts.cards[carrier]] = carrier.register(
+                    memory, access
+                )
         except errors.Error:
             _close(registrations)
             raise

@@ -87,8 +87,8 @@ class Step(Operation):
         if (part := self._memory()) is not None:
             self.keys = self.lease.keys
             self.pinned = self._window is not None and path.carrier.pins
-            key, base = self.keys[path.carrier.name]
-            self.start(part, key, base + self._offset, self.transfer.write)
+            key, base = self.keys[path.far_card]
+            self.start(path, part, key, base + self._offset, self.transfer.write)
 
     def done(self, ok: bool) -> None:
         pinned, self.pinned = self.pinned, False
