@@ -51,7 +51,9 @@ def many_peers(count):
     rig = Rig("a")
     host, members = rig.hosts["a"], []
     for name in (f"n{number}" for number in range(count)):
-        carrier = Carrier(SimpleNamespace(world=rig, name=name, settings=rig.settings), "plain")
+        carrier = Carrier(
+            SimpleNamespace(world=rig, name=name, settings=rig.settings), "plain", "plain"
+        )
         advert = Advert(carrier.name, carrier.scope, carrier.address, name)
         members.append(Member.new(name, 100, (name, 1), [advert], rig.random.randbytes, False))
     host.daemon.table.merge(News(up=members), host.daemon.now)
