@@ -1,6 +1,7 @@
 """Builds the `_fabric` extension. Run as a script, it builds in place.
 
-libfabric is taken from $LIBFABRIC_PREFIX, else from pkg-config, else from the compiler's own paths.
+The headers come from $LIBFABRIC_PREFIX, else from pkg-config, else from the compiler's own paths.
+The library is not linked: its folder is only recorded, as a place for `loading` to look.
 """
 
 import os
@@ -27,6 +28,7 @@ libfabric-devel (Fedora, RHEL, SUSE, conda), or set LIBFABRIC_PREFIX to its pref
 #error "libfabric 1.17 or later is needed: install one and set LIBFABRIC_PREFIX to its prefix"
 #endif
 #include <rdma/fi_cm.h>
+#include "loader.c"
 #include "shim.c"
 """
 
@@ -64,8 +66,7 @@ def _make_builder() -> FFI:
         "rml.providers.pyfabric._fabric",
         PREAMBLE,
         include_dirs=[str(HERE), *includes],
-        libraries=["fabric"],
-        library_dirs=libraries,
+        libraries=["dl"],
         runtime_library_dirs=libraries,
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         py_limited_api=True,

@@ -1,4 +1,4 @@
-"""The shim's calls for every frame. They come by address, so only `_fabric` links to libfabric."""
+"""The shim's calls for every frame. They come by address, so only `_fabric` needs the headers."""
 
 cimport cython
 

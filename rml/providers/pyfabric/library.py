@@ -4,10 +4,12 @@ import atexit
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-from rml.errors import Error, SetupError
+from rml.errors import Error
+from rml.providers.pyfabric import loading
+from rml.providers.pyfabric._fabric import ffi as ffi
+from rml.providers.pyfabric._fabric import lib as lib
 
 _NO_HANDLERS = "IPATH_NO_BACKTRACE", "HFI_NO_BACKTRACE"
 # Their destructors look again, and would then let an ignored signal kill the process.
@@ -26,20 +28,13 @@ def signals_spared() -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-try:
-    with signals_spared():
-        from rml.providers.pyfabric._fabric import ffi as ffi
-        from rml.providers.pyfabric._fabric import lib as lib
-except ImportError as error:
-    raise SetupError(
-        f"cannot load libfabric ({error}): install libfabric 1.17 or later, or add its folder "
-        "to LD_LIBRARY_PATH, and reinstall rml-ofi if that does not help"
-    ) from None
+with signals_spared():
+    LOADED = loading.load()
 
 CData = Any
 
-# Never newer than the headers: the library would expect larger structs than ours.
-API_VERSION: int = min(lib.fi_version(), lib.FI_MAJOR_VERSION << 16 | lib.FI_MINOR_VERSION)
+# The oldest, so that rml behaves alike whichever headers built it, and no provider is too old.
+API_VERSION = loading.OLDEST[0] << 16 | loading.OLDEST[1]
 AGAIN: int = -lib.FI_EAGAIN
 KEY_IN_USE: int = lib.FI_ENOKEY
 
@@ -67,11 +62,8 @@ def text(pointer: CData) -> str:
 
 
 def version() -> str:
-    major, minor = divmod(lib.fi_version(), 1 << 16)
-    return f"{major}.{minor}"
+    return LOADED.version
 
 
-def path() -> str | None:
-    """The file that the dynamic linker chose."""
-    lines = Path("/proc/self/maps").read_text(errors="replace").splitlines()
-    return next((line[line.index("/") :] for line in lines if "/libfabric.so" in line), None)
+def path() -> str:
+    return LOADED.path
