@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from rml.daemon.command import check_what_they_name
 from rml.daemon.config import sources
 from rml.daemon.config.settings import Settings
-from rml.doctor import fabric, machine
+from rml.doctor import cards, fabric, machine
 from rml.doctor.child import Child
 from rml.doctor.finding import Finding, from_error
 from rml.errors import SetupError
@@ -48,7 +48,7 @@ def _findings(settings: Settings) -> Iterator[Finding]:
     working = yield from fabric.check(settings.fabric_request(host))
     if socket.level != "ok":  # a daemon that runs holds its ports
         yield from machine.check_ports(settings, host, len(working))
-    yield machine.check_memlock(needed=bool(machine.rdma_devices()))
+    yield machine.check_memlock(needed=bool(cards.present()))
     yield machine.check_descriptors(settings)
     yield machine.check_key_file(settings)
     yield socket

@@ -5,7 +5,7 @@ from collections.abc import Generator
 from functools import partial
 
 from rml.address import provider_name
-from rml.doctor import machine, trials
+from rml.doctor import cards, trials
 from rml.doctor.child import Child
 from rml.doctor.finding import Finding
 from rml.errors import SetupError
@@ -19,9 +19,10 @@ def check(request: FabricRequest) -> Generator[Finding, None, list[str]]:
     """Returns the providers that rmld would use."""
     seen = Child(partial(trials.look, request)).answer()
     if isinstance(seen, SetupError):
-        yield Finding("problem", "libfabric", str(seen), f"reinstall it, or {_SEE_LOG}")
+        remedy = seen.remedy or f"reinstall it, or {_SEE_LOG}"
+        yield Finding("problem", "libfabric", seen.cause, remedy)
         return []
-    yield Finding("ok", "libfabric", seen.library)
+    yield Finding("ok", "libfabric", str(seen.library))
     yield _check_variables(request, seen)
 
     usable, named = seen.usable, [provider_name(name) for name in request.providers]
@@ -43,7 +44,7 @@ def check(request: FabricRequest) -> Generator[Finding, None, list[str]]:
         remedy = "mend one of the providers above, or choose another with --provider"
         text = f"none works on {request.host}, so rmld cannot start"
         yield Finding("problem", "providers", text, remedy)
-    yield check_hardware(machine.rdma_devices(), working, usable)
+    yield from cards.check(cards.present(), seen.library, working, usable)
     return working
 
 
@@ -51,28 +52,6 @@ def _shy(name: str) -> bool:
     """A trial would open it on a card, where it may listen to the network."""
     quirks = quirks_of(name)
     return quirks.hardware and bool(quirks.only_when_named)
-
-
-def check_hardware(devices: list[machine.Device], working: list[str], usable: list[str]) -> Finding:
-    """RDMA devices that are present while traffic would fall back to TCP."""
-    if not devices:
-        return Finding("ok", "RDMA hardware", "none is present")
-    names = ", ".join(device.name for device in devices)
-    if fast := [name for name in working if quirks_of(name).hardware]:
-        return Finding("ok", "RDMA hardware", f"{names}, used through {fast[0]}")
-    if not any(device.active for device in devices):
-        remedy = "no port is active: check the cable and the subnet manager (`rdma link`)"
-    elif idle := [name for name in usable if quirks_of(name).hardware]:
-        remedy = (
-            f"see the finding on {idle[0]}; --fabric-interface or --fabric-domain points rmld "
-            "at the device"
-        )
-    else:
-        remedy = (
-            "install the device's user-space driver (Debian: ibverbs-providers) and a libfabric "
-            "built for it, give its interface an IP address, and check access to /dev/infiniband"
-        )
-    return Finding("warning", "RDMA hardware", f"{names} present, but traffic uses TCP", remedy)
 
 
 def _judge_usable(

@@ -7,7 +7,6 @@ import stat
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import rml
 from rml.bootstrap import default_node_name
@@ -21,19 +20,6 @@ from rml.limits import DOCTOR_ANSWER_TIMEOUT, MIB
 
 LOOPBACK = "127.0.0.1"
 DESCRIPTORS_FOR_PEERS = 512
-
-
-class Device(NamedTuple):
-    name: str
-    active: bool
-
-
-def rdma_devices(classes: Path = Path("/sys/class")) -> list[Device]:
-    devices = [Device(path.name, True) for path in sorted(classes.glob("cxi/*"))]
-    for path in sorted(classes.glob("infiniband/*")):
-        states = [state.read_text() for state in path.glob("ports/*/state")]
-        devices.append(Device(path.name, any("ACTIVE" in state for state in states)))
-    return devices
 
 
 def check_interface(settings: Settings) -> tuple[str, Finding]:

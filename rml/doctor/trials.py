@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rml import limits
 from rml.address import provider_name
 from rml.errors import Error
+from rml.providers.pyfabric.loading import Library
 from rml.providers.quirks import quirks_of
 from rml.providers.request import FabricRequest
 
@@ -17,7 +18,7 @@ ROUNDS = 21
 
 
 class Look(NamedTuple):
-    library: str  # its version and path
+    library: Library
     usable: list[str]  # best first
     places: set[str]  # each of those on each of its domains
     unusable: dict[str, str | None]  # with the reasons
@@ -50,8 +51,7 @@ def look(request: FabricRequest) -> Look:
     usable = list(dict.fromkeys(each.provider for each in entries if each.usable))
     places = {f"{each.provider} on {each.domain}" for each in entries if each.usable}
     unusable = {each.provider: each.reason for each in entries if each.provider not in usable}
-    found = f"version {library.version()}, {library.path()}"
-    return Look(found, usable, places, unusable, unused, untrusted)
+    return Look(library.LOADED, usable, places, unusable, unused, untrusted)
 
 
 def round_trip(name: str, request: FabricRequest) -> Trip:

@@ -2,20 +2,23 @@
 
 import json
 import os
+import re
 import resource
 import signal
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 from rml import limits
 from rml.daemon.config import keyfile
 from rml.daemon.config.settings import Settings
-from rml.doctor import fabric, machine
+from rml.doctor import cards, machine
 from rml.doctor.child import Child
 from rml.errors import SetupError
+from rml.providers.pyfabric.loading import Library
 
 # Stands in for a provider's crash, in the one child that tries shm.
 CRASH = """
@@ -49,7 +52,7 @@ def test_a_healthy_machine_passes_and_is_left_unchanged(tmp_path):
     result = doctor(tmp_path, "--json")
     findings = by_subject(result)
     assert result.returncode == 0, result.stdout
-    assert "libfabric.so" in findings["libfabric"]["text"]
+    assert re.match(r"version \d+\.\d+, /.*libfabric.* \(.+\)", findings["libfabric"]["text"])
     assert findings["provider tcp"]["text"].startswith("used, round trip")
     assert "only when named" in findings["provider shm"]["text"]
     assert not list(tmp_path.iterdir())
@@ -124,21 +127,56 @@ def test_a_child_that_hangs_is_given_up_on(monkeypatch):
     assert "hung" in Child(signal.pause).answer().cause
 
 
-def test_hardware_that_carries_no_traffic_is_a_warning(tmp_path):
-    port = tmp_path / "infiniband/mlx5_0/ports/1"
-    port.mkdir(parents=True)
+SITE = Library("2.1", "/opt/lib/libfabric.so.1", "site")
 
-    def finding(state, working, usable):
-        (port / "state").write_text(state)
-        only = fabric.check_hardware(machine.rdma_devices(tmp_path), working, usable)
+
+def plug_in(classes, name, driver, state="4: ACTIVE"):
+    card = classes / "infiniband" / name
+    (card / "ports/1").mkdir(parents=True)
+    (card / "ports/1/state").write_text(state)
+    (card / "device").mkdir()
+    (card / "device/driver").symlink_to(f"../../bus/pci/drivers/{driver}")
+
+
+def test_hardware_that_carries_no_traffic_is_a_warning(tmp_path):
+    plug_in(tmp_path, "mlx5_0", "mlx5_core")
+
+    def finding(state, working, usable, library=SITE):
+        (tmp_path / "infiniband/mlx5_0/ports/1/state").write_text(state)
+        (only,) = cards.check(cards.present(tmp_path), library, working, usable)
         assert "mlx5_0" in only.text
+        assert only.level == ("warning" if working == ["tcp"] else "ok")
         return only
 
     both = ["verbs;ofi_rxm", "tcp"]
     assert "cable" in finding("1: DOWN\n", ["tcp"], ["tcp"]).remedy
-    assert "driver" in finding("4: ACTIVE\n", ["tcp"], ["tcp"]).remedy
+    unreached = finding("4: ACTIVE\n", ["tcp"], ["tcp"])
+    assert f"{SITE.path} cannot reach" in unreached.text and "driver" in unreached.remedy
+    unreached = finding("4: ACTIVE\n", ["tcp"], ["tcp"], replace(SITE, origin="bundled"))
+    assert "bundled libfabric cannot reach" in unreached.text
+    assert "RML_LIBFABRIC" in unreached.remedy
     assert "--fabric-interface" in finding("4: ACTIVE\n", ["tcp"], both).remedy
-    assert finding("4: ACTIVE\n", both, both).level == "ok"
+    assert "used through verbs" in finding("4: ACTIVE\n", both, both).text
+
+
+def test_one_card_in_use_does_not_hide_another_that_is_out_of_reach(tmp_path):
+    (tmp_path / "cxi/cxi0").mkdir(parents=True)
+    plug_in(tmp_path, "mlx5_0", "mlx5_core")
+    plug_in(tmp_path, "rdmap0s6", "efa")
+    working = ["verbs;ofi_rxm", "tcp"]
+    cxi, verbs, efa = cards.check(cards.present(tmp_path), SITE, working, working)
+    assert [cxi.level, verbs.level, efa.level] == ["warning", "ok", "warning"]
+    assert "cxi0" in cxi.text and "the cxi provider" in cxi.remedy
+    assert "rdmap0s6" in efa.text and "the efa provider" in efa.remedy
+
+
+def test_a_libfabric_that_does_not_load_is_a_problem_with_its_own_remedy(tmp_path):
+    (tmp_path / "libfabric.so.1").write_text("cut short")
+    result = doctor(tmp_path, "--json", LD_LIBRARY_PATH=str(tmp_path), RML_LIBFABRIC="")
+    finding = by_subject(result)["libfabric"]
+    assert (result.returncode, finding["level"]) == (1, "problem")
+    assert f"{tmp_path}/libfabric.so.1" in finding["text"]
+    assert "RML_LIBFABRIC" in finding["remedy"]
 
 
 def test_a_socket_path_that_cannot_be_made_is_a_problem(tmp_path):

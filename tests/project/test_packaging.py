@@ -103,7 +103,8 @@ def test_it_installs_and_runs(sources, tmp_path, version):
     python = find_python(version) or pytest.skip(f"no Python {version} on PATH or in pyenv")
     install(tmp_path, sources["wheel"], python)
     run_main_job(tmp_path)
-    assert "tcp" in run("env/bin/rml-cli", "providers", cwd=tmp_path)
+    report = run("env/bin/rml-cli", "providers", cwd=tmp_path)
+    assert "tcp" in report and "(the site's)" in report
     assert "peer_timeout" in run("env/bin/rmld", "--check", cwd=tmp_path)
 
 

@@ -11,12 +11,16 @@ from rml_cli.output import console, print_json, print_table
 @click.option("-v", "--verbose", is_flag=True, help="Show capabilities and limits too.")
 @options.json
 def providers(verbose: bool, as_json: bool) -> None:
-    """List libfabric's providers, and why any is not usable. Needs no daemon."""
+    """List libfabric's providers, and why any is not usable. Needs no daemon.
+
+    The line below the table says which libfabric was loaded.
+    """
     from rml.providers.inventory import survey  # loads libfabric, which `--help` should not
+    from rml.providers.pyfabric.library import LOADED
 
     entries = survey()
     if as_json:
-        print_json([asdict(entry) for entry in entries])
+        print_json([asdict(entry) | {"libfabric": asdict(LOADED)} for entry in entries])
         return
     print_table(
         ["provider", "domain", "addresses", "usable", "remark"],
@@ -25,6 +29,7 @@ def providers(verbose: bool, as_json: bool) -> None:
             for e in entries
         ],
     )
+    console().print("\n" + printable(f"libfabric: {LOADED}"))
     for entry in entries:
         if verbose and entry.details:
             title = " on ".join(filter(None, [entry.provider, entry.domain]))
