@@ -1,6 +1,7 @@
 """The extensions and the package list. All other metadata is in pyproject.toml."""
 
 import os
+import sys
 from glob import glob
 from pathlib import Path
 
@@ -76,10 +77,12 @@ def build_in_place(modules: list[Extension]) -> None:
 
 
 if __name__ == "__main__":
+    if "t" in sys.abiflags:
+        sys.exit("rml does not run on free-threaded Python: use a Python that has the GIL")
     setup(
         packages=[*find_packages(include=["rml", "rml.*"]), *find_packages("cli")],
         package_dir={"rml": "rml", "rml_cli": "cli/rml_cli"},
-        package_data={"": ["py.typed", "*.pyi"]},
+        package_data={"": ["py.typed", "*.pyi", "bundled/*"]},  # scripts/wheel fills that folder
         include_package_data=False,
         ext_modules=[rings(), *compiled(cython_sources())],
         cffi_modules=["rml/providers/pyfabric/build.py:ffibuilder"],

@@ -5,8 +5,12 @@
 
 import importlib
 import os
+import sys
 from collections.abc import Coroutine, Generator, Iterable
 from typing import TYPE_CHECKING, Any, overload
+
+if "t" in sys.abiflags:  # before any extension: such a Python would try them, and misread them
+    raise ImportError("rml does not run on free-threaded Python: use a Python that has the GIL")
 
 from rml import limits
 from rml.address import NOBODY
