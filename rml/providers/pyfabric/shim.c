@@ -45,8 +45,10 @@ static void complete(struct rml_port *port, const struct fi_cq_data_entry *done,
         entry.operation = operation - port->operations;
     } else if (operation) {
         entry.operation = operation - port->operations;
-        entry.start = done->buf ? (char *)done->buf - operation->buffer : 0;
-        entry.length = (int64_t)done->len;
+        if (done->flags & FI_RECV) { /* on opx, a release has the length that was left unused */
+            entry.start = done->buf ? (char *)done->buf - operation->buffer : 0;
+            entry.length = (int64_t)done->len;
+        }
         if (done->flags & FI_MULTI_RECV)
             entry.status |= RML_RELEASED;
     }
