@@ -15,6 +15,7 @@ from rml.providers.operations import Operations
 from rml.providers.pyfabric.library import AGAIN, FabricError
 from rml.providers.pyfabric.objects import AddressVector
 from rml.providers.pyfabric.port import OVERRUN, Port, count_ready
+from rml.providers.quirks import Quirks
 from rml.providers.receive import Nudger, ReceivePool
 from rml.providers.request import FabricRequest
 from rml.providers.transfers import Done, Transfers
@@ -36,15 +37,16 @@ class Conveyor:
         self.poll_hook = self._port.hook
 
     def _equip(
-        self, vector: AddressVector, registrar: Registrar, request: FabricRequest, nudge: bool
+        self, vector: AddressVector, registrar: Registrar, request: FabricRequest, quirks: Quirks
     ) -> None:
         self._destinations = Destinations(vector)
         self._registrar = registrar
         shared = self._operations, self._registrar
         self._transmit = TransmitPool(*shared, request.transmit_slots)
         self._transfers = Transfers(*shared)
-        self._receive = ReceivePool(*shared, request.receive_buffers, request.receive_buffer_size)
-        self._nudger = Nudger(*shared, self._receive) if nudge else None
+        count, size = request.receive_buffers, request.receive_buffer_size
+        self._receive = ReceivePool(*shared, count, size, quirks)
+        self._nudger = Nudger(*shared, self._receive) if quirks.wakes_one_sender else None
 
     # Frames
 

@@ -81,6 +81,14 @@ class Destinations:
         for address in candidates.difference(self._current, (d.address for d in self._forgotten)):
             self._vector.remove(self._handles.pop(address))
 
+    def move_to(self, vector: AddressVector) -> None:
+        """A new one takes the place of the vector. Nothing may be in flight."""
+        handles = {address: vector.insert(address) for address in self._current}
+        self._vector, self._handles, self._forgotten = vector, handles, []
+        self.insertions += len(handles)
+        for address, destination in self._current.items():
+            destination.handle = destination.peer.address = handles[address]
+
     def reset(self) -> None:
         """The endpoint has closed, so nothing is in flight."""
         for destination in *self._current.values(), *self._forgotten:

@@ -3,6 +3,7 @@
 import errno
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self
 
@@ -23,6 +24,7 @@ from rml.providers.opening import (
 from rml.providers.pyfabric.info import MemoryMode, parse_sockaddr
 from rml.providers.pyfabric.library import FabricError
 from rml.providers.pyfabric.objects import Access, AddressVector, Domain, Fabric
+from rml.providers.quirks import registrations_cached
 from rml.providers.request import FabricRequest
 from rml.providers.transfers import Done
 
@@ -43,7 +45,7 @@ class Endpoint(Conveyor):
         self.longest_sleep = site.quirks.longest_sleep
         self.max_transfer = min(info.max_message, limits.GIB)
         self.receive_space = request.receive_buffers * (
-            request.receive_buffer_size - limits.MAX_FRAME
+            request.receive_buffer_size - limits.MAX_FRAME - site.quirks.padding
         )
         self._site = site
         self._after_reopening: list[Callable[[], None]] = []
@@ -59,13 +61,26 @@ class Endpoint(Conveyor):
             self._fabric.close()
             raise
         self.trusted = request.trusts(self.name)
-        self.rma = info.has_rma and (self._registrar.secret_keys or self.trusted)
+        self.rma = info.has_rma and self._may_use_rma()
+
+    def _may_use_rma(self) -> bool:
+        quirks = self._site.quirks
+        if quirks.rma_crawls or not (self._registrar.secret_keys or self.trusted):
+            return False
+        if quirks.cache_keeps_keys and registrations_cached():
+            log.warning(
+                "%s carries no RMA: libfabric's cache of registrations is on, and would keep "
+                "a closed region's key alive",
+                self.name,
+            )
+            return False
+        return True
 
     def _build(self, domain: Domain, request: FabricRequest) -> None:
         """The parts that outlive a reopening."""
         self._domain = domain
         self._vector = AddressVector(domain)
-        self._equip(self._vector, Registrar(domain), request, self._site.quirks.wakes_one_sender)
+        self._equip(self._vector, Registrar(domain), request, self._site.quirks)
         self._small: Buffer | None = None
 
     def _open(self, ports: Iterable[int]) -> None:
@@ -120,7 +135,7 @@ class Endpoint(Conveyor):
         except FabricError as error:
             self._counters["errors"] += 1
             log.warning("a lost peer's address stays in use: %s", error)
-        return any(
+        stuck = any(
             [
                 self._receive.maintain(now),
                 self._transmit.maintain(now),
@@ -130,6 +145,7 @@ class Endpoint(Conveyor):
                 self._broken,
             ]
         )
+        return stuck and not self._site.quirks.aborts
 
     # Lifetime
 
@@ -144,10 +160,15 @@ class Endpoint(Conveyor):
         """
         if self._domain.closed:
             raise Closed(f"the {self.name} endpoint is closed")
+        if self._site.quirks.aborts:
+            log.info("the %s endpoint stays open after all, or its peers would abort", self.name)
+            return
         self._counters["reopens"] += 1
         interrupted = self._shut()
         actions, self._after_reopening = self._after_reopening, []
         try:
+            if self._site.quirks.vector_serves_once:
+                self._renew_vector()
             self._open([self._bound[1] if self._bound else 0, *self._ports])
         except BaseException:
             self._shut()
@@ -157,6 +178,14 @@ class Endpoint(Conveyor):
                 done(f"the {self.name} endpoint was reopened")
             for action in actions:
                 action()
+
+    def _renew_vector(self) -> None:
+        with ExitStack() as closing:
+            fresh = closing.enter_context(AddressVector(self._domain))
+            self._destinations.move_to(fresh)
+            closing.pop_all()
+        used, self._vector = self._vector, fresh
+        used.close()
 
     def _shut(self) -> list[Done]:
         if self._site.quirks.quiet_before_close and not self._queue.closed:

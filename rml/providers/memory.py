@@ -120,6 +120,7 @@ class Registration:
         registrar.live.add(self)
 
     def open(self, key: int | None) -> None:
+        self.suspend()  # one made while there was no endpoint is bound to none
         self._region = self._registrar.open_region(self._pointer, self._access, key)
         self.key: int = lib.fi_mr_key(self._region)
         if self._registrar.registers_local:
@@ -146,10 +147,9 @@ class Buffer:
     """Memory of our own for frames. It takes no space until it is written to."""
 
     def __init__(
-        self, registrar: Registrar, size: int, access: Access, forks: bool = False
+        self, registrar: Registrar, size: int, access: Access, shared: bool = False
     ) -> None:
-        """If the process `forks`, a write must not move a page from under the card."""
-        shared = forks and registrar.registers_local
+        """After a fork, a write moves a page from under the card, unless it is `shared`."""
         self._map = mmap.mmap(-1, size, flags=mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE)
         self.view = memoryview(self._map)
         self.pointer = ffi.from_buffer(self.view)

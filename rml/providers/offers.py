@@ -11,7 +11,7 @@ from rml.errors import Error
 from rml.limits import MAX_FRAME
 from rml.providers.pyfabric import library
 from rml.providers.pyfabric.info import Capability, Hints, Info, MemoryMode, get_info
-from rml.providers.quirks import ENVIRONMENT, Quirks, quirks_of
+from rml.providers.quirks import Quirks, quirks_of, set_environment
 from rml.providers.request import interface_of
 
 REQUIRED = Hints(
@@ -30,8 +30,7 @@ class Unusable(Error):
 
 def ask(hints: Hints, source: str | None = None, port: int | None = None) -> list[Info]:
     """The offers of exactly the named provider: libfabric also returns layers on top of it."""
-    for variable, value in ENVIRONMENT.items():  # libfabric reads them at the first question
-        os.environ.setdefault(variable, value)
+    set_environment()
     offers = get_info(hints, source, port)
     return [offer for offer in offers if hints.provider in (None, offer.provider)]
 
@@ -97,6 +96,15 @@ class Site:
         return info.address_format()
 
 
+def _memory_modes(quirks: Quirks) -> int:
+    modes = set(MemoryMode)
+    if not quirks.safe_virtual_addresses:
+        modes.remove(MemoryMode.VIRT_ADDR)
+    if quirks.takes_our_keys:
+        modes.remove(MemoryMode.PROV_KEY)
+    return sum(modes)
+
+
 def choose_site(
     offers: list[Info], host: str, domain: str | None, *, named: bool, trusted: bool = False
 ) -> Site:
@@ -107,9 +115,7 @@ def choose_site(
     if not named and (reason := why_not_by_default(provider, trusted)):
         raise Unusable(reason)
 
-    hints = replace(REQUIRED, provider=provider)
-    if not quirks.safe_virtual_addresses:
-        hints = replace(hints, memory_modes=sum(MemoryMode) - MemoryMode.VIRT_ADDR)
+    hints = replace(REQUIRED, provider=provider, memory_modes=_memory_modes(quirks))
     in_domain = [offer for offer in offers if offer.domain == domain]
     site = Site(hints, quirks, domain if in_domain else None)
     if hosts := [offer.host for offer in in_domain if offer.host]:

@@ -4,8 +4,8 @@ import errno
 import os
 import socket
 import time
-from collections.abc import Callable, Container, Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar
 
 from rml import limits
@@ -13,6 +13,7 @@ from rml.providers.offers import Site, Unusable, version
 from rml.providers.pyfabric.library import FabricError
 from rml.providers.pyfabric.objects import AddressVector, CompletionQueue, Domain, RawEndpoint
 from rml.providers.pyfabric.port import Port, count_ready
+from rml.providers.quirks import Quirks
 from rml.providers.sockets import plain
 
 T = TypeVar("T")
@@ -34,11 +35,29 @@ def open_on_first_free(host: str | None, ports: Iterable[int], open_at: Callable
     raise Unusable("every port of --fabric-ports is in use: widen the range")
 
 
+@contextmanager
+def card_may_be_full(quirks: Quirks) -> Iterator[None]:
+    """No error number says that a card has run out of endpoints, so any failure names that."""
+    try:
+        yield
+    except FabricError as error:
+        if quirks.endpoints_a_card is None:
+            raise
+        raise Unusable(
+            f"{error}: the card may have no endpoint left, of about {quirks.endpoints_a_card}; "
+            "each daemon, MPI rank and client with channels to other nodes takes one"
+        ) from None
+
+
 def idle_readiness(port: Port, queue: CompletionQueue, wait_fd: int | None) -> int:
     """Some providers never clear their CQ's signal: set it now, and see whether it stays."""
     if wait_fd is None:
         return 0
-    queue.signal()
+    try:
+        queue.signal()
+    except FabricError as error:
+        if error.code != errno.ENOSYS:  # cxi has no signal, so none can stay
+            raise
     for _ in range(3):  # each of the provider's layers may need a turn
         port.poll()
         port.may_sleep()
@@ -90,16 +109,18 @@ def open_for_frames(
     info = site.offer(port)
     if info is None:
         raise Unusable(f"it is no longer available on {site.host or domain.info.domain}")
-    early = version() >= site.quirks.minimum_before_enable
-    with ExitStack() as undo:
+    early_from = site.quirks.minimum_before_enable
+    early = early_from is not None and version() >= early_from
+    minimum = limits.MAX_FRAME + site.quirks.padding
+    with card_may_be_full(site.quirks), ExitStack() as undo:
         queue = CompletionQueue(domain, limits.COMPLETIONS, waitable=site.quirks.waitable)
         undo.enter_context(queue)
         endpoint = undo.enter_context(RawEndpoint(domain, info))
         endpoint.bind(vector, queue)
         if early:
-            endpoint.set_min_multi_receive(limits.MAX_FRAME)
+            endpoint.set_min_multi_receive(minimum)
         endpoint.enable()
         if not early:
-            endpoint.set_min_multi_receive(limits.MAX_FRAME)
+            endpoint.set_min_multi_receive(minimum)
         undo.pop_all()
     return endpoint, queue

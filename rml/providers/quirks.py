@@ -1,6 +1,8 @@
 """What differs between providers, as data. Importing this does not load libfabric."""
 
+import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from rml.address import provider_name
@@ -16,14 +18,28 @@ ENVIRONMENT = {
     # rxm's size must be the same on every node.
     "FI_OFI_RXM_BUFFER_SIZE": "4096",
     "FI_TCP_MAX_RX_SIZE": "1024",
-    # A cached registration keeps its key alive after it is closed, with every kind of access.
-    "FI_MR_CACHE_MAX_COUNT": "0",
     # Their name servers listen on every address, and rml's addresses travel under TLS.
     "FI_PSM3_NAME_SERVER": "0",
     "FI_PSM2_NAME_SERVER": "0",
     # Over Ethernet, psm3 binds its datagram sockets to no address. This keeps them to its card.
     "PSM3_UDP_BINDTODEVICE": "1",
 }
+_CACHE = "FI_MR_CACHE_MAX_COUNT"
+
+
+def set_environment() -> None:
+    """Before the first question to libfabric, which reads its variables once."""
+    for variable, value in ENVIRONMENT.items():
+        os.environ.setdefault(variable, value)
+    # cxi needs the cache of registrations. There is one switch for all providers, and no way to
+    # ask libfabric for the cards before it is thrown.
+    if not any(Path("/sys/class/cxi").glob("*")):
+        os.environ.setdefault(_CACHE, "0")
+
+
+def registrations_cached() -> bool:
+    """Whether a provider may hold on to pages that rml has finished with."""
+    return os.environ.get(_CACHE) != "0"
 
 
 @dataclass(frozen=True)
@@ -37,7 +53,11 @@ class Quirks:
     # The first library version in which a message longer than the buffer is written past its end.
     # Whoever reaches the port can send one, and no guard page helps: the next lands further on.
     overruns_from: tuple[int, int] | None = None
-    aborts: bool = False  # the process, on a send to a dead peer
+    # A send to a dead peer aborts the process. A reopening looks like a death, so there is none.
+    aborts: bool = False
+    # Its RMA is a long exchange of messages that make no completions. So the target takes itself
+    # for idle and polls ever more slowly, and frames wait behind them.
+    rma_crawls: bool = False
     # It never opens in a client, for the reason in `only_when_named`.
     daemon_only: bool = False
     never: str = ""  # why it is not opened even then
@@ -46,9 +66,21 @@ class Quirks:
     one_host: bool = False  # addressed by a name that means something on this machine only
     # Whether keys and bounds are still checked if it may use virtual addresses.
     safe_virtual_addresses: bool = True
+    # Its regions close with the endpoint, and only keys of rml's choosing survive a reopening.
+    takes_our_keys: bool = False
+    # A cached registration keeps its key alive after it is closed, with every kind of access.
+    cache_keeps_keys: bool = False
     # The first library version that wants FI_OPT_MIN_MULTI_RECV before fi_enable, not after.
     # Too early crashes. Too late is ignored, and then frames overrun their buffer.
-    minimum_before_enable: tuple[int, int] = (0, 0)
+    minimum_before_enable: tuple[int, int] | None = (0, 0)
+    # It takes turns among the posted buffers, so a frame in a later one says nothing of the first.
+    rotates: bool = False
+    # The most bytes that it takes for itself beside each message in a receive buffer. It does not
+    # count them towards the minimum. It releases a buffer only when all has landed.
+    padding: int = 0
+    # An address vector can be bound to one endpoint, ever.
+    vector_serves_once: bool = False
+    endpoints_a_card: int | None = None  # roughly, and for all the node's programs together
     # An RMA read is only a request and a reply, and a send reads any memory, once and in order.
     # So large messages go in frames, straight from their sender's pages.
     pushes: bool = False
@@ -76,16 +108,26 @@ _TCP = Quirks(
 _RXM_ORDER = (2, 0)  # shm's and efa's too
 _RXM_OVERRUNS = (2, 0)
 _TCP_RXM = replace(_TCP, rank=71, minimum_before_enable=_RXM_ORDER, overruns_from=_RXM_OVERRUNS)
-_ABORTS = "a send to a dead peer aborts the process"
+_PSM = Quirks(
+    30,
+    only_when_named="a send to a dead peer aborts the process",
+    aborts=True,
+    rma_crawls=True,
+    daemon_only=True,
+    rotates=True,
+)
 
 # By the name that libfabric reports.
 _TABLE = {
-    "cxi": Quirks(10, waitable=True),
-    "efa": Quirks(11, minimum_before_enable=_RXM_ORDER),
+    "cxi": Quirks(10, waitable=True, takes_our_keys=True, endpoints_a_card=511),
+    # It has a descriptor only with its path through shared memory off.
+    "efa": Quirks(11, minimum_before_enable=_RXM_ORDER, vector_serves_once=True),
     "opx": Quirks(
         12,
-        only_when_named="rml has not been fitted to its buffers, and may crash on it",
-        daemon_only=True,
+        only_when_named="it aborts the process on faults, and rml has only met a stand-in for it",
+        minimum_before_enable=None,
+        padding=512,
+        endpoints_a_card=160,
     ),
     "verbs;ofi_rxm": Quirks(
         20,
@@ -93,11 +135,12 @@ _TABLE = {
         longest_sleep=0.1,
         minimum_before_enable=_RXM_ORDER,
         overruns_from=_RXM_OVERRUNS,
+        cache_keeps_keys=True,
         never_reconnects=True,
         quiet_before_close=True,
     ),
-    "psm3": Quirks(30, only_when_named=_ABORTS, aborts=True, daemon_only=True),
-    "psm2": Quirks(31, only_when_named=_ABORTS, aborts=True, daemon_only=True),
+    "psm3": _PSM,
+    "psm2": replace(_PSM, rank=31),
     "shm": Quirks(
         60,
         hardware=False,
@@ -138,8 +181,8 @@ _RXD = Quirks(
     only_when_named="one stray datagram crashes it",
     daemon_only=True,
 )
-# Nobody has seen where it listens, or what a dead peer does to it.
-_UNKNOWN = Quirks(only_when_named="rml has not been tried on it")
+# Nobody has seen where it listens, what a dead peer does to it, or how it fills buffers.
+_UNKNOWN = Quirks(only_when_named="rml has not been tried on it", rotates=True)
 _LAYERED = replace(_UNKNOWN, rank=95, hardware=False)
 _UNTRIED_SOFTWARE = {"lnx", "ofi_mrail", "udp"}
 

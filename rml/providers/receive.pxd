@@ -24,6 +24,7 @@ cdef class ReceivePool:
     cdef readonly long last_start, posts, stuck
     cdef readonly list posted
     cdef readonly bint untidy
+    cdef bint _in_order, _padded
     cdef Sink sink
     cdef Calls _calls
     cdef object _operations, _registrar
@@ -34,7 +35,7 @@ cdef class ReceivePool:
 
     @cython.locals(buffer=ReceiveBuffer)
     cdef fill(self)
-    @cython.locals(buffer=ReceiveBuffer, full=bint)
+    @cython.locals(buffer=ReceiveBuffer, overtaken=bint)
     cpdef settle(self)
     cdef deliver(self, Span frame)
     @cython.locals(buffer=ReceiveBuffer)

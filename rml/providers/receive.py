@@ -1,10 +1,12 @@
 """The pool of multi-receive buffers.
 
-A buffer is *posted* until it is *spent*: released, left with less than a frame, or overtaken by
-a later one. A spare is then posted at once. Providers can release a buffer while an earlier
-message is still landing in it, so a spent one becomes a *spare* only when it is released,
-covered by completions with no gap, and too full for another frame to be landing at its end.
-A sender that died in mid-message leaves it spent until the endpoint closes.
+A buffer is *posted* until it is *spent*: released, or too full for another frame. Where a provider
+fills them in order, a frame in a later one shows that too. A spare is then posted at once.
+
+Providers can release a buffer while an earlier message is still landing in it, so a spent one
+becomes a *spare* only when it is released, covered by completions with no gap, and too full for
+another frame to be landing at its end. A sender that died in mid-message leaves it spent until the
+endpoint closes. A provider that pads always leaves gaps, and its release is taken at its word.
 """
 
 from collections.abc import Sized
@@ -18,6 +20,7 @@ from rml.providers.pyfabric.calls import Calls
 from rml.providers.pyfabric.library import AGAIN, FabricError
 from rml.providers.pyfabric.objects import Access
 from rml.providers.pyfabric.port import RELEASED
+from rml.providers.quirks import Quirks
 
 _UNKNOWN_SENDERS = 4  # those that we have not sent to yet
 
@@ -40,7 +43,9 @@ class ReceiveBuffer(Buffer):
 
 
 class ReceivePool:
-    def __init__(self, operations: Operations, registrar: Registrar, count: int, size: int) -> None:
+    def __init__(
+        self, operations: Operations, registrar: Registrar, count: int, size: int, quirks: Quirks
+    ) -> None:
         self._operations = operations
         self._calls = operations.port.calls
         self._registrar = registrar
@@ -48,8 +53,9 @@ class ReceivePool:
         self._by_operation: dict[int, ReceiveBuffer] = {}
         self._count = count
         self._size = size
-        self.last_start = size - MAX_FRAME  # a buffer filled beyond this takes no more
-        self.posted: list[ReceiveBuffer] = []  # in the order in which the provider fills them
+        self._in_order, self._padded = not quirks.rotates, quirks.padding > 0
+        self.last_start = size - MAX_FRAME - quirks.padding  # filled beyond this, it takes no more
+        self.posted: list[ReceiveBuffer] = []  # the oldest first
         self._spent: list[ReceiveBuffer] = []
         self._spares: list[ReceiveBuffer] = []
         self.untidy = True  # `settle` has work to do
@@ -76,17 +82,16 @@ class ReceivePool:
 
     def settle(self) -> None:
         """Recycles and replaces buffers. No frame in them may still be in use."""
-        posted = self.posted
+        posted, overtaken = self.posted, False
         for index in range(len(posted) - 1, -1, -1):
             buffer = posted[index]
+            if overtaken or buffer.released or buffer.end > self.last_start:
+                self._spent.append(posted.pop(index))
             if buffer.end or buffer.released:
-                full = buffer.released or buffer.end > self.last_start
-                for _ in range(index + full):
-                    self._spent.append(posted.pop(0))
-                break
+                overtaken = self._in_order
         for index in range(len(self._spent) - 1, -1, -1):
             buffer = self._spent[index]
-            if buffer.released and buffer.covered == buffer.end > self.last_start:
+            if buffer.released and (self._padded or buffer.covered == buffer.end > self.last_start):
                 buffer.clear()
                 self._spares.append(self._spent.pop(index))
         self.fill()
@@ -144,9 +149,9 @@ class ReceivePool:
             buffer = self._by_operation.get(operation)
         if buffer is None:
             return False
-        if status or start != buffer.end or start + length > self.last_start:
+        if status or buffer.released or start + length > self.last_start:
             self.untidy = True
-        elif not self.untidy:
+        elif self._in_order and not self.untidy:
             self.untidy = buffer is not self.posted[0]
         if status & RELEASED:
             buffer.released = True

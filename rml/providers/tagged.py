@@ -13,7 +13,7 @@ from rml.errors import Error
 from rml.providers import sockets
 from rml.providers.memory import Buffer, Registrar
 from rml.providers.offers import REQUIRED, Unusable
-from rml.providers.opening import idle_readiness, open_on_first_free
+from rml.providers.opening import card_may_be_full, idle_readiness, open_on_first_free
 from rml.providers.pyfabric import library
 from rml.providers.pyfabric.info import Capability, Info, get_info, parse_sockaddr
 from rml.providers.pyfabric.library import FabricError
@@ -76,14 +76,16 @@ class TaggedEndpoint:
         with ExitStack() as undo:
             size = limits.CHANNEL_BUFFERS
             queue = undo.enter_context(CompletionQueue(domain, size, waitable=self.quirks.waitable))
-            endpoint = undo.enter_context(RawEndpoint(domain, self._offer(port)))
-            endpoint.bind(self._vector, queue)
-            endpoint.enable()
+            with card_may_be_full(self.quirks):
+                endpoint = undo.enter_context(RawEndpoint(domain, self._offer(port)))
+                endpoint.bind(self._vector, queue)
+                endpoint.enable()
             undo.pop_all()
         return endpoint, queue
 
     def buffer(self, size: int, receives: bool) -> Buffer:
-        return Buffer(self._registrar, size, Access.RECEIVE if receives else Access.SEND, True)
+        access = Access.RECEIVE if receives else Access.SEND
+        return Buffer(self._registrar, size, access, shared=self.quirks.hardware)
 
     def insert(self, address: bytes) -> int:
         if address not in self._handles:
@@ -112,9 +114,11 @@ class TaggedEndpoint:
 
     def _on_sockets(self, action: Callable[..., T], address: bytes) -> T | None:
         """None if they cannot be reached, as for want of descriptors. Nothing depends on them."""
+        if self.quirks.hardware or self.wait_fd is None:
+            return None
         own, peer = parse_sockaddr(self.address), parse_sockaddr(address)
         with suppress(OSError):
-            if self.wait_fd is not None and own and peer and not self.quirks.hardware:
+            if own and peer:
                 return action(self.wait_fd, own, peer)
         return None
 

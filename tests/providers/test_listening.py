@@ -8,16 +8,20 @@ import json
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from rml.daemon.config.keyfile import generate
+from rml.limits import EAGER_LIMIT, RECEIVE_PATIENCE
 from rml.providers.quirks import quirks_of
+from tests.providers.test_conformance import SIZES, check_sizes
 from tests.support.launching import RUN, finish
-from tests.support.netns import cluttered
-from tests.support.traffic import both_ways, cluster, peer
+from tests.support.netns import apart, cluttered
+from tests.support.regions_rig import ROUND_TRIP_BYTES, round_trip
+from tests.support.traffic import both_ways, cluster, counters, peer, until_state
 
 # psm3 finds its cards in /sys, which shows those of the namespace that mounted it.
 OWN_SYSFS = ["unshare", "--mount", "sh", "-c", 'mount -t sysfs sysfs /sys && exec "$@"', "sh"]
@@ -140,6 +144,36 @@ def test_psm3_works_when_named_on_the_right_card_and_with_no_name_server(lan, ps
             assert (peer(a, "b")["provider"], peer(a, "b")["sealed"]) == ("psm3", True)
             assert listening(lan["a"]) == [lan["a"].address] * 2
             assert "*%eth0" in listening(lan["a"], "--udp")
+
+
+def test_psm3_is_not_reopened_by_bursts_of_mail_with_pauses(lan, psm3):
+    """It takes turns among its buffers, so in a pause all of them stand half full."""
+    with cluster(providers=["psm3"]) as nodes:
+        a, b = start(lan, nodes, psm3)
+        with a.connect() as sender, b.connect() as receiver:
+            for count in 50, 300, 20, 300:
+                check_sizes(sender, receiver, [64, EAGER_LIMIT // 2] * count)
+                time.sleep(RECEIVE_PATIENCE + 1)  # the pause is the stimulus
+                for node in a, b:
+                    assert counters(node)["reopens"] == counters(node)["receive_buffers_stuck"] == 0
+        assert counters(b)["receive_buffers_posted"] > 16
+
+
+def test_psm3_carries_every_size_and_regions_in_frames(lan, psm3):
+    with cluster(providers=["psm3"], trusted_providers=["psm3"]) as nodes:
+        a, b = start(lan, nodes, psm3)
+        with a.connect() as one, b.connect() as other:
+            assert round_trip(one, other) == (0, ROUND_TRIP_BYTES)
+            check_sizes(one, other, SIZES)
+
+
+def test_daemons_on_psm3_survive_a_partition_and_go_on(lan, psm3):
+    with cluster(providers=["psm3"], peer_timeout=6) as nodes:
+        a, b = start(lan, nodes, psm3)
+        with both_ways(a, b, breakable=True) as (out, _), apart(lan, "a", "b"):
+            out.breaks()
+            until_state(b, "a", "lost")
+        assert counters(a)["reopens"] == counters(b)["reopens"] == 0
 
 
 @pytest.mark.parametrize("name", ["psm2", "psm3", "opx", "psm3;ofi_rxm", "ucx", "not-invented-yet"])

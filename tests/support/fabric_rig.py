@@ -13,10 +13,10 @@ from pathlib import Path
 from rml.fragment.codec import Sink
 from rml.limits import MAX_FRAME
 from rml.providers.discovery import FabricRequest, open_endpoints
-from rml.providers.quirks import ENVIRONMENT
+from rml.providers.quirks import set_environment
 
 # Now, as libfabric reads them once, and a channel in an earlier test would load it without them.
-os.environ.update(ENVIRONMENT | dict(os.environ))
+set_environment()
 
 # Inside scripts/soft-roce the same tests run on real verbs, and everything is slow.
 GUEST_ADDRESS = os.environ.get("SOFT_ROCE_ADDRESS")

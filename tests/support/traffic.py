@@ -37,6 +37,11 @@ def peer(node, name):
     return next((each for each in node.status()["peers"] if each["node"] == name), {})
 
 
+def counters(node):
+    """Those of its best provider."""
+    return node.status()["providers"][0]["counters"]
+
+
 def fabric_port(node, provider):
     (where,) = (
         each["address"] for each in node.status()["providers"] if each["provider"] == provider
