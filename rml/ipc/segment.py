@@ -27,6 +27,7 @@ MORE = 8  # mail waits that the ring has no room for
 STALLED = 9  # senders wait for room, so the daemon wants to hear of what was taken
 WITHDRAWALS = 10  # how often it has taken back mail that it had shown
 STOPPING = 11  # it is about to read the outbound ring for the last time
+PINNED = 12  # a card may still know the staging area's pages, so the client must not replace them
 
 _RINGS = (limits.OUTBOUND_RING, limits.MAIL_RING, limits.NOTICE_RING, limits.TAKEN_RING)
 _RING_STARTS = list(accumulate((_CURSORS + size for size in _RINGS), initial=4 * _BELL))

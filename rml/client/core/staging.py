@@ -6,7 +6,7 @@ from collections.abc import Callable
 from rml import limits
 from rml.client.core.session import Session
 from rml.formats.extents import Extents
-from rml.ipc.segment import STAGING_START
+from rml.ipc.segment import PINNED, STAGING_START
 
 _KEPT_WARM = 2 * limits.TRANSFER_WINDOW
 
@@ -90,7 +90,11 @@ class Staging:
 
     def release(self, offset: int) -> None:
         self._extents.release(offset, self._sizes.pop(offset))
-        if not self._sizes and self._session.life.state.attached:
+        if (
+            not self._sizes
+            and self._session.life.state.attached
+            and not self._session.words[PINNED]
+        ):
             for start, size in self._extents.trim(_KEPT_WARM):
                 self._session.segment.mapping.discard(STAGING_START + start, size)
 

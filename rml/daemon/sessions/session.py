@@ -24,6 +24,7 @@ from rml.ipc._native import Mapping
 from rml.ipc.notes import NoteReader
 from rml.limits import FRAME_PAYLOAD, NOTE_SIZE
 from rml.protocol.node import Node
+from rml.providers.quirks import registrations_cached
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +59,7 @@ class Session:
         self._connection = Connection(connected)
         self.pid = self._connection.pid
         self._segment = shared = segment.Segment(mapping, connected.fileno(), daemon=True)
+        shared.words[segment.PINNED] = registrations_cached()
         self._take_batches = partial(shared.outbound.drain, FRAME_PAYLOAD)
         self._pending = shared.outbound.pending
         self._notes = NoteReader(2 * NOTE_SIZE)
