@@ -8,6 +8,7 @@ from itertools import accumulate
 from rml import limits
 from rml.formats import tallies
 from rml.formats.extents import whole_pages
+from rml.formats.words import Words
 from rml.ipc import _native
 
 _BELL = 128
@@ -72,7 +73,7 @@ class Segment:
         to_daemon = _native.Bell(memory[:_BELL], socket_fd)
         to_client = _native.Bell(memory[_BELL : 2 * _BELL], socket_fd)
         self.own_bell, self.peer_bell = (to_daemon, to_client) if daemon else (to_client, to_daemon)
-        self.words = memory[2 * _BELL : 4 * _BELL].cast("Q")
+        self.words = Words(memory[2 * _BELL : 4 * _BELL])
         outbound, mail, notices, taken = (
             memory[start : start + _CURSORS + size]
             for start, size in zip(_RING_STARTS, _RINGS, strict=False)
@@ -85,10 +86,10 @@ class Segment:
         self.staging = memory[STAGING_START:ARENA_START]
         self.arena = memory[ARENA_START:]
 
-    def tally(self, slot: int) -> memoryview:
+    def tally(self, slot: int) -> Words:
         if slot >= limits.GROUPS:
             raise ValueError("there is no such tally")
-        return self._tallies[slot * _TALLY : (slot + 1) * _TALLY].cast("Q")
+        return Words(self._tallies[slot * _TALLY : (slot + 1) * _TALLY])
 
     def discard_rings(self) -> None:
         """Once the other side has hung up. Mail may keep the rest of the segment alive."""

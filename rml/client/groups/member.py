@@ -45,7 +45,7 @@ class Member:
 
     def counts(self) -> list[int]:
         attached = self._session.life.state.attached
-        return self.tally.tolist() if attached else [0] * tallies.WORDS
+        return list(self.tally) if attached else [0] * tallies.WORDS
 
     def leave(self) -> None:
         self._left = True

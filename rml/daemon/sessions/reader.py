@@ -8,6 +8,7 @@ from rml import limits
 from rml.formats.extents import whole_pages
 from rml.formats.notes import Notice
 from rml.formats.records import TAKEN
+from rml.formats.words import Words
 from rml.ipc import segment
 from rml.ipc._native import Bell, Mapping
 from rml.ipc.notes import NoteWriter
@@ -48,7 +49,7 @@ class Reader:
     def stopping(self) -> bool:
         return bool(self._words[segment.STOPPING])
 
-    def tally(self, slot: int) -> memoryview:
+    def tally(self, slot: int) -> Words:
         return self._segment.tally(slot)
 
     def take_backs(self) -> int:

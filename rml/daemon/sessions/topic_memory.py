@@ -8,6 +8,7 @@ from functools import partial
 
 from rml import errors
 from rml.formats import topics
+from rml.formats.words import Words
 from rml.ipc import handshake, values
 from rml.ipc._native import Bell, Ring
 from rml.protocol.topics.subscriptions import Subscription
@@ -53,7 +54,7 @@ class Subscriber:
         self, name: str, memory: memoryview, bell: Bell, unshown: dict[Subscription, None]
     ) -> None:
         self.name, self.unshown = name, unshown
-        self.words = memory[: topics.RING_START].cast("Q")
+        self.words = Words(memory[: topics.RING_START])
         self.write = Ring(memory[topics.RING_START :], bell).write
 
     def blank(self) -> SharedValue:

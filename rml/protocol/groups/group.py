@@ -8,6 +8,7 @@ from typing import Any
 from rml import errors
 from rml.formats import tallies
 from rml.formats.notes import Notice
+from rml.formats.words import Words
 from rml.protocol.groups.roster import Departure, Roster, Terms
 from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation, Respond
@@ -27,7 +28,7 @@ class Seat:
     objection: str | None = None  # it only calls the group off, and its size is 0
     unseated: bool = True  # a roster may still take it
     groups: tuple["Group", ...] = ()  # the whole group and its part on this node, once formed
-    tally: "list[int] | memoryview" = field(default_factory=lambda: [0] * tallies.WORDS)
+    tally: list[int] | Words = field(default_factory=lambda: [0] * tallies.WORDS)
     reminder: Alarm | None = None
     followers: dict[str, list[Respond]] = field(default_factory=dict)  # by address
     cut_off: dict[str, str] = field(default_factory=dict)  # members that lack its mail, and why

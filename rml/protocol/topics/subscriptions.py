@@ -4,6 +4,7 @@ from collections import deque
 from typing import Protocol
 
 from rml.formats.topics import FLOOR, HEAD, label
+from rml.formats.words import Words
 from rml.limits import RETAINED_COPIES
 from rml.protocol.topics.items import BEHIND, MOVING, RETAINED, Item, Room, Value
 
@@ -14,7 +15,7 @@ class Subscriber(Protocol):
     """A subscription's end in its client."""
 
     name: str
-    words: memoryview
+    words: Words
     unshown: "dict[Subscription, None]"  # the client's that wait for room in their rings
 
     def write(self, large: bool, index: int, label: bytes, batch: bytes, /) -> bool: ...

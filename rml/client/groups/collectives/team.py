@@ -18,6 +18,7 @@ from rml.client.groups.links import Link, MailLink
 from rml.client.groups.post import Post
 from rml.formats import tallies
 from rml.formats.notes import Command
+from rml.formats.words import Words
 
 _BEGUN, _FINISHED = tallies.BEGUN, tallies.FINISHED
 _SHOWN_RANKS = 8
@@ -33,7 +34,7 @@ class Seated(Protocol):
     """What a team needs of its member."""
 
     post: Post
-    tally: memoryview
+    tally: Words
 
     def remind(self) -> None: ...
     def broke(self) -> None: ...
