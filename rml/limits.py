@@ -148,6 +148,11 @@ DTYPE_FIELDS = 4096  # of one record
 DTYPE_DEPTH = 16  # records and subarrays within each other
 OBJECT_DEPTH = 64  # containers within each other, where arrays are filled in place
 
+# Pinned memory, for each GPU that a process uses: up to so many pipelines of so many slots.
+GPU_PIPELINES = 8
+GPU_SLOTS = 8
+GPU_SLOT = 512 * KIB
+
 # While large messages or transfers move, polling goes on for this many hot windows.
 BULK_PATIENCE = 5
 
