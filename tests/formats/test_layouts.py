@@ -114,7 +114,7 @@ def test_what_dlpack_cannot_give_is_refused():
     with pytest.raises(TypeError, match="read-only"):
         arguments.span(OnlyDLPack(np.frombuffer(b"data", "u1")))
     with pytest.raises(TypeError, match=r"GPU memory.*copy it to the host"):
-        arguments.flat(OnlyDLPack(np.zeros(1), device=2))
+        arguments.flat(OnlyDLPack(np.zeros(1), device=10))  # AMD's
     with pytest.raises(TypeError, match="gives no buffer"):
         arguments.flat(OnlyDLPack(np.zeros(1, "M8[s]")))
 

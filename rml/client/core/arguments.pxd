@@ -27,15 +27,17 @@ cdef class Buffer:
     cdef int _hold_next(self, part) except -1
     cpdef void release(self) noexcept
     cpdef size_t address(self) noexcept
-    cdef void read(self, char *target, Py_ssize_t size) noexcept
-    cdef void _read(self, char *target, Py_ssize_t size) noexcept nogil
+    cdef int read(self, char *target, Py_ssize_t size) except -1
+    cdef int _read(self, char *target, Py_ssize_t size) except -1 nogil
     cdef char *pass_over(self, Py_ssize_t size) noexcept
     cdef bytes allocate(self, Py_ssize_t size)
     cdef int fill_at(self, Py_ssize_t offset, Buffer source) except -1
     cdef int fill(self, Buffer source, Py_ssize_t size) except -1
     cpdef int write(self, Py_ssize_t offset, data) except -1
-    cdef void store(self, Py_ssize_t offset, const char *source, Py_ssize_t size) noexcept
-    cdef void scatter(self, Py_ssize_t offset, const char *source, Py_ssize_t size) noexcept nogil
+    cpdef int write_part(self, Py_ssize_t offset, data) except -1
+    cpdef int settle(self) except -1
+    cdef int store(self, Py_ssize_t offset, const char *source, Py_ssize_t size) except -1
+    cdef int scatter(self, Py_ssize_t offset, const char *source, Py_ssize_t size) except -1 nogil
     cpdef bytes copy(self, Py_ssize_t size)
     cpdef bytes detach(self)
 

@@ -97,7 +97,8 @@ def one_for_each(parts, members):
 cdef class Buffer:
     """The bytes of one message, in one buffer or several. `start` is null unless they are in one piece.
 
-    A part that is not in one piece has no `buf`, and its `obj` is a Layout."""
+    A part that is not in one piece, or is in GPU memory, has no `buf`, and its `obj` is a Layout.
+    Only a copy to or from a GPU can fail."""
 
     def __dealloc__(self):
         self.release()
@@ -126,8 +127,8 @@ cdef class Buffer:
     cpdef int hold_writable(self, buffer) except -1:
         self._hold_next(buffer)
         if self._only.readonly or self.start == NULL:
+            layout = layout_of(buffer if self.start or not self.size else <object>self._only.obj)
             self.release()
-            layout = layout_of(buffer)
             layout.check_writable()
             self._hold_next(layout)
         return 0
@@ -160,7 +161,7 @@ cdef class Buffer:
     cpdef size_t address(self) noexcept:
         return <size_t>self.start
 
-    cdef void read(self, char *target, Py_ssize_t size) noexcept:
+    cdef int read(self, char *target, Py_ssize_t size) except -1:
         """Copies out its next bytes."""
         if self.start:
             copy_bytes(target, self.start + self._offset, size)
@@ -170,10 +171,11 @@ cdef class Buffer:
                 self._read(target, size)
         else:
             self._read(target, size)
+        return 0
 
     @cython.nonecheck(False)
     @cython.overflowcheck(False)
-    cdef void _read(self, char *target, Py_ssize_t size) noexcept nogil:
+    cdef int _read(self, char *target, Py_ssize_t size) except -1 nogil:
         cdef Py_buffer *part
         cdef Py_ssize_t step, index = self._part, offset = self._offset
         while size:
@@ -189,13 +191,16 @@ cdef class Buffer:
             if offset == part.len:
                 index, offset = index + 1, 0
         self._part, self._offset = index, offset
+        return 0
 
     def read_into(self, target):
         """Fills a flat buffer with its next bytes, of which there have to be enough."""
         cdef Py_buffer view
         PyObject_GetBuffer(target, &view, PyBUF_WRITABLE)
-        self.read(<char *>view.buf, view.len)
-        PyBuffer_Release(&view)
+        try:
+            self.read(<char *>view.buf, view.len)
+        finally:
+            PyBuffer_Release(&view)
 
     cdef char *pass_over(self, Py_ssize_t size) noexcept:
         """Where its next bytes lie, for one that is in one piece."""
@@ -209,6 +214,7 @@ cdef class Buffer:
         return data
 
     cdef int fill_at(self, Py_ssize_t offset, Buffer source) except -1:
+        """As `write_part`."""
         if source.size > self.size - offset:
             raise ValueError("a message is longer than it said")
         self.store(offset, source.start, source.size)
@@ -218,6 +224,7 @@ cdef class Buffer:
         """With the first bytes of `source`. Both are that long."""
         if source.start:
             self.store(0, source.start, size)
+            self.settle()
         elif self.start:
             source._part = source._offset = 0
             source.read(self.start, size)
@@ -226,16 +233,27 @@ cdef class Buffer:
         return 0
 
     cpdef int write(self, Py_ssize_t offset, data) except -1:
+        self.write_part(offset, data)
+        return self.settle()
+
+    cpdef int settle(self) except -1:
+        """Waits until a kernel would see all that was written."""
+        return 0 if self.start or not self.size else (<Layout>self._only.obj).settle()
+
+    cpdef int write_part(self, Py_ssize_t offset, data) except -1:
+        """To a GPU, the bytes may be on their way until `settle`."""
         cdef Py_buffer view
         PyObject_GetBuffer(data, &view, 0)
         cdef bint fits = view.len <= self.size - offset
-        self.store(offset, <char *>view.buf, view.len if fits else 0)
-        PyBuffer_Release(&view)
+        try:
+            self.store(offset, <char *>view.buf, view.len if fits else 0)
+        finally:
+            PyBuffer_Release(&view)
         if not fits:
             raise ValueError("corrupt ring: a message is longer than it said")
         return 0
 
-    cdef void store(self, Py_ssize_t offset, const char *source, Py_ssize_t size) noexcept:
+    cdef int store(self, Py_ssize_t offset, const char *source, Py_ssize_t size) except -1:
         if self.start:
             copy_bytes(self.start + offset, source, size)
         elif size > BRIEF_COPY:
@@ -243,11 +261,11 @@ cdef class Buffer:
                 self.scatter(offset, source, size)
         else:
             self.scatter(offset, source, size)
+        return 0
 
-    cdef void scatter(self, Py_ssize_t offset, const char *source, Py_ssize_t size) noexcept nogil:
+    cdef int scatter(self, Py_ssize_t offset, const char *source, Py_ssize_t size) except -1 nogil:
         """For a writable one that is not in one piece."""
-        if size:
-            (<Layout>self._only.obj).write(offset, source, size)
+        return (<Layout>self._only.obj).write(offset, source, size) if size else 0
 
     cpdef bytes copy(self, Py_ssize_t size):
         """Of its first bytes."""

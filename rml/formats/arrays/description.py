@@ -9,7 +9,8 @@ import msgpack
 
 from rml import limits
 from rml.formats.arrays import dtypes
-from rml.formats.arrays.exporters import layout_of
+from rml.formats.arrays.cuda_array import CudaArray
+from rml.formats.arrays.exporters import in_cuda_memory, layout_of
 
 ARRAY, SCALAR, TENSOR = "array", "scalar", "tensor"
 
@@ -22,7 +23,9 @@ def kind_of(obj: object) -> str | None:
         if isinstance(obj, numpy.generic):
             return SCALAR
     torch = sys.modules.get("torch")
-    return TENSOR if isinstance(obj, getattr(torch, "Tensor", ())) else None
+    if isinstance(obj, getattr(torch, "Tensor", ())):
+        return TENSOR
+    return ARRAY if in_cuda_memory(obj) else None
 
 
 class Description(NamedTuple):
@@ -38,8 +41,10 @@ class Description(NamedTuple):
     @classmethod
     def of(cls, kind: str, array: Any) -> "Description":
         if kind == ARRAY:
-            plain = sys.modules["numpy"].ndarray
-            if type(array).__array_ufunc__ is not plain.__array_ufunc__:  # as one with units does
+            plain: Any = getattr(sys.modules.get("numpy"), "ndarray", ())
+            if not isinstance(array, plain):
+                array = CudaArray(array)
+            elif type(array).__array_ufunc__ is not plain.__array_ufunc__:  # as one with units does
                 raise TypeError(
                     f"a {type(array).__name__} is more than its numbers; "
                     "use numpy.asarray(it), and send the rest beside it"

@@ -2,6 +2,7 @@
 """Finds the layout of a buffer, a NumPy array, a torch tensor or whatever has DLPack.
 
 It refuses what is more than its bytes. It loads no library: whoever has an array has done that.
+For one in CUDA memory, it waits for the work that is queued on it.
 """
 
 from cpython.buffer cimport (
@@ -13,7 +14,9 @@ from cpython.buffer cimport (
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
+import importlib
 import sys
+from functools import partial
 
 cdef struct DLTensor:
     char *data
@@ -32,11 +35,14 @@ cdef struct DLManagedTensorVersioned:
     DLTensor tensor
 
 cdef enum:
-    DLPACK_HANDLE = 3  # a code
+    DLPACK_HANDLE = 3  # codes
+    DLPACK_BOOL = 6
     DLPACK_READ_ONLY = 1  # flags
     DLPACK_COPIED = 2
 
 cdef tuple DLPACK_HOST_DEVICES = (1, 3, 11)  # plain memory, and that pinned by CUDA or ROCm
+cdef tuple DLPACK_CUDA_DEVICES = (2, 13)  # its own memory, and managed memory
+cdef dict DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 cdef bint LITTLE_ENDIAN = sys.byteorder == "little"
 cdef dict modules = sys.modules
 
@@ -50,7 +56,7 @@ cpdef Layout layout_of(given):
         return of_buffer(given)
     tensor_type = getattr(modules.get("torch"), "Tensor", None)
     if tensor_type is not None and isinstance(given, tensor_type):
-        return of_tensor(given, tensor_type)
+        return of_tensor(given, tensor_type, True)
     return of_dlpack(given, None)
 
 
@@ -59,7 +65,21 @@ cdef refusal(str text, given):
 
 
 cdef on_a_device(given):
-    return refusal("this {} is in GPU memory, which rml cannot use; copy it to the host", given)
+    return refusal(
+        "this {} is in GPU memory, which rml can use only if it is CUDA's and has DLPack; "
+        "copy it to the host",
+        given,
+    )
+
+
+cdef gpu_numbered(number):
+    return importlib.import_module("rml.formats.arrays.cuda.driver").gpu_numbered(number)
+
+
+cdef Layout through(gpu, Layout layout):
+    if not layout.size:
+        return layout
+    return importlib.import_module("rml.formats.arrays.cuda.memory").through(gpu, layout)
 
 
 cdef of_pointers():
@@ -83,6 +103,8 @@ cdef Layout of_buffer(given):
         if given.dtype.hasobject:
             raise of_pointers()
         flags = PyBUF_STRIDED_RO  # no format: datetime64 and others have none
+    elif "cupy" in modules and in_cuda_memory(given):  # its buffer would wait for no kernel
+        return of_dlpack(given, None)
     try:
         PyObject_GetBuffer(given, view, flags)
     except (TypeError, ValueError, BufferError) as error:
@@ -96,11 +118,17 @@ cdef Layout of_buffer(given):
     return layout
 
 
-cdef check_tensor(tensor, tensor_type):
+def check_tensor(tensor):
+    """Raises what `layout_of` would, and waits for no kernel."""
+    of_tensor(tensor, modules["torch"].Tensor, False)
+
+
+cdef check_kind(tensor, tensor_type):
     if not tensor.is_cpu:
         if tensor.is_meta:
             raise TypeError("a meta tensor has no data; use one on the CPU")
-        raise on_a_device(tensor)
+        if not tensor.is_cuda or modules["torch"].version.hip:  # it calls AMD's devices that too
+            raise on_a_device(tensor)
     if tensor.is_nested:
         raise TypeError("a nested tensor is several; use those of tensor.unbind()")
     if tensor.layout is not modules["torch"].strided:
@@ -117,9 +145,9 @@ cdef check_tensor(tensor, tensor_type):
         raise refusal("a {} is more than its memory; use the plain tensors that it wraps", tensor)
 
 
-cdef Layout of_tensor(tensor, tensor_type):
+cdef Layout of_tensor(tensor, tensor_type, bint waits):
     """Not by DLPack, which refuses gradients and some dtypes, and misses the negative bit."""
-    check_tensor(tensor, tensor_type)
+    check_kind(tensor, tensor_type)
     cdef Layout layout = Layout.__new__(Layout)
     cdef size_t first, start
     cdef Py_ssize_t axis, item = tensor.element_size()
@@ -134,6 +162,10 @@ cdef Layout of_tensor(tensor, tensor_type):
         layout.repeat(shape[axis], item * <Py_ssize_t>strides[axis])
     if layout.size and (not start or layout.bounds()[1] > start + <size_t>storage.nbytes()):
         raise refusal("this {}'s storage has been freed or cut short; use a whole one", tensor)
+    if not tensor.is_cpu:
+        layout = through(gpu_numbered(tensor.device.index), layout)
+        if waits:
+            modules["torch"].cuda.current_stream(tensor.device).synchronize()
     if tensor.is_conj() or tensor.is_neg():
         invert_signs(layout, tensor, item)
     return layout
@@ -151,9 +183,30 @@ cdef invert_signs(Layout layout, tensor, Py_ssize_t item):
         layout.invert_signs(sign if tensor.is_neg() else part + sign, item)
 
 
+def in_cuda_memory(given):
+    """Of what is no torch tensor."""
+    has_dlpack = hasattr(type(given), "__dlpack_device__")
+    return has_dlpack and given.__dlpack_device__()[0] in DLPACK_CUDA_DEVICES
+
+
+def items_of(given):
+    """Of such an array: its dtype, as NumPy would name it, and its shape."""
+    capsule = gpu_numbered(given.__dlpack_device__()[1]).after_queued_work(partial(export, given))
+    cdef DLTensor *tensor = tensor_in(capsule, given)
+    kind = DLPACK_KINDS.get(tensor.code) if tensor.lanes == 1 else None
+    name = f"{kind}{tensor.bits}" if kind else f"DLPack's type {tensor.code}"
+    shape = tuple([tensor.shape[axis] for axis in range(tensor.ndim)])
+    return "bool" if tensor.code == DLPACK_BOOL else name, shape
+
+
 cdef Layout of_dlpack(given, buffer_error):
     if hasattr(given, "__dlpack_device__"):
-        if given.__dlpack_device__()[0] not in DLPACK_HOST_DEVICES:
+        kind, number = given.__dlpack_device__()
+        if kind in DLPACK_CUDA_DEVICES and hasattr(given, "__dlpack__"):
+            gpu = gpu_numbered(number)
+            capsule = gpu.after_queued_work(partial(export, given))
+            return through(gpu, of_capsule(capsule, given, DLPACK_CUDA_DEVICES))
+        if kind not in DLPACK_HOST_DEVICES:
             raise on_a_device(given)
     elif hasattr(given, "__cuda_array_interface__"):
         raise on_a_device(given)
@@ -161,33 +214,45 @@ cdef Layout of_dlpack(given, buffer_error):
         if buffer_error is None or isinstance(buffer_error, TypeError):
             raise refusal("expected a buffer, not {} (such as bytes or an array)", given)
         raise ValueError(f"this {type(given).__name__} gives no buffer: {buffer_error}")
+    return of_capsule(export(given, None), given, DLPACK_HOST_DEVICES)
+
+
+def export(given, stream):
+    """The array's library makes that CUDA stream wait for the work that it has queued."""
+    keywords = {} if stream is None else {"stream": stream}
     try:
         try:
-            capsule = given.__dlpack__(max_version=(1, 0))
+            return given.__dlpack__(max_version=(1, 0), **keywords)
         except TypeError:  # it is older than that
-            capsule = given.__dlpack__()
+            return given.__dlpack__(**keywords)
     except BufferError as error:
         raise TypeError(f"this {type(given).__name__} gives no buffer: {error}") from None
-    return of_capsule(capsule, given)
 
 
-cdef Layout of_capsule(capsule, given):
+cdef DLManagedTensorVersioned *versioned(capsule) noexcept:
+    if not PyCapsule_IsValid(capsule, b"dltensor_versioned"):
+        return NULL
+    return <DLManagedTensorVersioned *>PyCapsule_GetPointer(capsule, b"dltensor_versioned")
+
+
+cdef DLTensor *tensor_in(capsule, given) except NULL:
+    cdef DLManagedTensorVersioned *managed = versioned(capsule)
+    if managed and managed.major == 1:
+        return &managed.tensor
+    if PyCapsule_IsValid(capsule, b"dltensor"):
+        return <DLTensor *>PyCapsule_GetPointer(capsule, b"dltensor")
+    raise refusal("this {} gives no capsule of DLPack 1 or older; convert it to an array", given)
+
+
+cdef Layout of_capsule(capsule, given, tuple devices):
     """The capsule is left unconsumed, so it frees the tensor when it goes."""
     cdef Layout layout = Layout.__new__(Layout)
-    cdef DLManagedTensorVersioned *managed
-    cdef DLTensor *tensor = NULL
+    cdef DLTensor *tensor = tensor_in(capsule, given)
+    cdef DLManagedTensorVersioned *managed = versioned(capsule)
     cdef int axis
     layout.owner = capsule, given
-    if PyCapsule_IsValid(capsule, b"dltensor"):
-        tensor = <DLTensor *>PyCapsule_GetPointer(capsule, b"dltensor")
-    elif PyCapsule_IsValid(capsule, b"dltensor_versioned"):
-        managed = <DLManagedTensorVersioned *>PyCapsule_GetPointer(capsule, b"dltensor_versioned")
-        if managed.major == 1:
-            tensor = &managed.tensor
-            layout.readonly = managed.flags & (DLPACK_READ_ONLY | DLPACK_COPIED) != 0
-    if tensor == NULL:
-        raise refusal("this {} gives no capsule of DLPack 1 or older; convert it to an array", given)
-    if tensor.device_type not in DLPACK_HOST_DEVICES:
+    layout.readonly = managed != NULL and managed.flags & (DLPACK_READ_ONLY | DLPACK_COPIED) != 0
+    if tensor.device_type not in devices:
         raise on_a_device(given)
     if tensor.code == DLPACK_HANDLE:
         raise of_pointers()

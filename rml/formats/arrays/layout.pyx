@@ -2,7 +2,7 @@
 """Where the bytes of an array lie, and copying any stretch of them in C order."""
 
 cimport cython
-from cpython.buffer cimport PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_FillInfo, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.stdlib cimport labs
@@ -43,12 +43,31 @@ cdef void copy_runs(char *target, Py_ssize_t target_step, const char *source,
             copy_long(target + index * target_step, source + index * source_step, size)
 
 
+@cython.no_gc
+cdef class Device:
+    """The way to an `array` that the host cannot reach. `start` is zero unless it is in one piece."""
+
+    cdef int read(self, Py_ssize_t offset, char *target, Py_ssize_t size) except -1:
+        raise NotImplementedError
+
+    cdef int write(self, Py_ssize_t offset, const char *source, Py_ssize_t size) except -1:
+        """The bytes may be on their way until `settle`."""
+        raise NotImplementedError
+
+    cdef int settle(self) except -1:
+        raise NotImplementedError
+
+
+cdef int move_on(Layout layout, Py_ssize_t offset, char *flat, Py_ssize_t size, bint writes) except -1 with gil:
+    return layout.device.write(offset, flat, size) if writes else layout.device.read(offset, flat, size)
+
+
 @cython.final
 @cython.no_gc
 cdef class Layout:
     """Runs of adjacent bytes, repeated along axes. It holds their memory, by `view` or `owner`.
 
-    If it is in one piece, it is a flat buffer of bytes."""
+    If it is in one piece, it is a flat buffer of bytes. One with a `device` never is."""
 
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
@@ -90,7 +109,12 @@ cdef class Layout:
     # What follows from that.
 
     cdef bint in_one_piece(self) noexcept:
-        return not (self.size and (self._depth or self._sign_period))
+        return not (self.size and (self._depth or self._sign_period or self.device is not None))
+
+    @property
+    def start_on_device(self):
+        """Zero unless it lies there in one piece."""
+        return 0 if self.device is None or self._sign_period else self.device.start
 
     cdef (size_t, size_t) bounds(self) noexcept:
         """Its lowest address, and the one after its highest."""
@@ -108,6 +132,8 @@ cdef class Layout:
         cdef int axis, other
         if self.readonly:
             raise TypeError("the buffer is read-only; use a bytearray or an array")
+        if self.device is not None:
+            return self.device.array.check_writable()
         for axis in range(self._depth if self.size else 0):
             spanned, stride = self._run, labs(self._strides[axis])
             for other in range(self._depth):
@@ -122,46 +148,63 @@ cdef class Layout:
 
     # Copying. The stretch has to lie within `size`.
 
-    def fill(self, data):
-        """Its start, with contiguous bytes, which may lie in its own memory."""
+    def fill(self, data, Py_ssize_t offset=0):
+        """With contiguous bytes, which may lie in its own memory."""
         cdef Py_buffer given
         self.check_writable()
         PyObject_GetBuffer(data, &given, 0)
         cdef const char *source = <char *>given.buf
         try:
-            if given.len > self.size:
-                raise ValueError(f"the buffer holds {self.size} bytes, and there are {given.len}")
-            if source == self.first and self.in_one_piece():
+            if not 0 <= offset <= self.size - given.len:
+                raise ValueError(f"the buffer holds {self.size - offset} bytes, and there are {given.len}")
+            if source == self.first + offset and self.in_one_piece():
                 return
             low, high = self.bounds()
-            if low < <size_t>source + given.len and <size_t>source < high:
+            if self.device is None and low < <size_t>source + given.len and <size_t>source < high:
                 apart = PyBytes_FromStringAndSize(source, given.len)
                 source = apart
             if given.len > BRIEF_COPY:
                 with nogil:
-                    self.write(0, source, given.len)
+                    self.write(offset, source, given.len)
             else:
-                self.write(0, source, given.len)
+                self.write(offset, source, given.len)
+            self.settle()
         finally:
             PyBuffer_Release(&given)
 
-    cdef void read(self, Py_ssize_t offset, char *target, Py_ssize_t size) noexcept nogil:
+    def read_into(self, target, Py_ssize_t offset):
+        """Fills a flat buffer."""
+        cdef Py_buffer given
+        PyObject_GetBuffer(target, &given, PyBUF_WRITABLE)
+        try:
+            if not 0 <= offset <= self.size - given.len:
+                raise ValueError("the array ends before the buffer is full")
+            self.read(offset, <char *>given.buf, given.len)
+        finally:
+            PyBuffer_Release(&given)
+
+    cdef int read(self, Py_ssize_t offset, char *target, Py_ssize_t size) except -1 nogil:
         self._move(offset, target, size, False)
         if self._sign_period:
             self._invert(offset, target, size)
+        return 0
 
-    cdef void write(self, Py_ssize_t offset, const char *source, Py_ssize_t size) noexcept nogil:
+    cdef int write(self, Py_ssize_t offset, const char *source, Py_ssize_t size) except -1 nogil:
         cdef char[SCRATCH] scratch
         cdef Py_ssize_t step, done = 0
         if not self._sign_period:
-            self._move(offset, <char *>source, size, True)
-            return
+            return self._move(offset, <char *>source, size, True)
         while done < size:
             step = min(size - done, <Py_ssize_t>SCRATCH)
             memcpy(scratch, source + done, step)
             self._invert(offset + done, scratch, step)
             self._move(offset + done, scratch, step, True)
             done += step
+        return 0
+
+    cdef int settle(self) except -1:
+        """Waits until all that was written is in place."""
+        return 0 if self.device is None else self.device.settle()
 
     cdef void _invert(self, Py_ssize_t offset, char *flat, Py_ssize_t size) noexcept nogil:
         cdef Py_ssize_t period = self._sign_period
@@ -170,13 +213,20 @@ cdef class Layout:
             flat[at] ^= <char>0x80
             at += period
 
-    cdef void _move(self, Py_ssize_t offset, char *flat, Py_ssize_t size, bint writes) noexcept nogil:
+    cdef int _move(self, Py_ssize_t offset, char *flat, Py_ssize_t size, bint writes) except -1 nogil:
         if not size:
-            return
+            return 0
+        if self.device is not None:
+            return move_on(self, offset, flat, size, writes)
+        return self.walk(offset, flat, size, writes, NULL, NULL)
+
+    cdef int walk(self, Py_ssize_t offset, char *flat, Py_ssize_t size, bint writes, CopyRuns copy,
+                  void *context) noexcept nogil:
+        """Over a stretch that is not empty. Without `copy`, the host does the copying."""
         cdef Py_ssize_t[AXES] index
         cdef Py_ssize_t run = self._run, within = offset % run, rest = offset // run, runs, length
         cdef char *place = self.first
-        cdef int axis
+        cdef int axis, failure
         index[0] = 0
         for axis in range(self._depth):
             index[axis], rest = rest % self._counts[axis], rest // self._counts[axis]
@@ -187,13 +237,17 @@ cdef class Layout:
                 runs, length = 1, min(run - within, size)
             elif runs * run > size:
                 runs = size // run
-            if writes:
+            if copy:
+                failure = copy(context, place + within, self._strides[0], flat, runs, length)
+                if failure:
+                    return failure
+            elif writes:
                 copy_runs(place + within, self._strides[0], flat, run, runs, length)
             else:
                 copy_runs(flat, run, place + within, self._strides[0], runs, length)
             flat, size, within = flat + runs * length, size - runs * length, 0
             if not size:
-                return
+                return 0
             index[0] += runs
             place += runs * self._strides[0]
             axis = 0
