@@ -378,6 +378,8 @@ class Inbox:
 
     def _arrived(self, arrival: Arrival) -> None:
         mail, receive = arrival.mail, arrival.receive
+        if receive is not None and receive.into is not None:
+            receive.into.settle()
         del self._arrivals[mail.number]
         self.whole += 1
         if receive is not None:

@@ -53,8 +53,8 @@ cdef class Port:
     cdef uint64_t notices_waiting(self) noexcept
     cdef bint is_quiet(self) except -1
 
-    cpdef bint put(self, uint32_t route, uint64_t tag, Buffer data) noexcept
-    cdef void stage(self, Py_ssize_t offset, Buffer data, Py_ssize_t size) noexcept
+    cpdef bint put(self, uint32_t route, uint64_t tag, Buffer data) except -1
+    cdef int stage(self, Py_ssize_t offset, Buffer data, Py_ssize_t size) except -1
     cdef bint tell_now(self, uint64_t command, size_t count, uint64_t a, uint64_t b, uint64_t c,
                        uint64_t d) except -1
 

@@ -97,7 +97,7 @@ cdef class Port:
 
     # Sending. False means that the ring has no room.
 
-    cpdef bint put(self, uint32_t route, uint64_t tag, Buffer data) noexcept:
+    cpdef bint put(self, uint32_t route, uint64_t tag, Buffer data) except -1:
         cdef char *place = ring_reserve(self._outbound, Record(data.size, route, tag))
         if place == NULL:
             return False
@@ -106,9 +106,10 @@ cdef class Port:
         self.bytes_sent += footprint(data.size)
         return True
 
-    cdef void stage(self, Py_ssize_t offset, Buffer data, Py_ssize_t size) noexcept:
+    cdef int stage(self, Py_ssize_t offset, Buffer data, Py_ssize_t size) except -1:
         data.read(self._staging.start + offset, size)
         self.bytes_sent += size
+        return 0
 
     cdef bint tell_now(self, uint64_t command, size_t count, uint64_t a, uint64_t b, uint64_t c,
                        uint64_t d) except -1:
@@ -188,6 +189,8 @@ cdef class Port:
             fence()  # what is read from here on tells whether the pages were ours throughout
         if filled != size:
             raise ValueError("corrupt ring: a large message lacks pieces")
+        if into is not None:
+            into.settle()
         return data
 
     cpdef bint take(self, uint64_t number) noexcept:

@@ -44,7 +44,7 @@ class Stream:
             self.own.seek(self.copied)
             self.own.write(piece)
         elif self._into is not None:
-            self._into.write(self.copied, piece)
+            self._into.write_part(self.copied, piece)
         self.shown.popleft()
         self.copied += size
         if self.copied < self.mail.size:  # the last piece is consumed once the mail is taken
@@ -55,5 +55,7 @@ class Stream:
         data = None if self.own is None else self.own.getvalue()
         if data is not None and self._into is not None:
             self._into.write(0, data)
+        elif self._into is not None:
+            self._into.settle()
         self._into = None
         return data

@@ -258,13 +258,15 @@ class Get(Transfer):
             self._gathered.seek(position)
             self._gathered.write(staged)
         else:
-            self._local.write(position, staged)
+            self._local.write_part(position, staged)
 
     def _all_moved(self) -> None:
         data = self._gathered.getvalue()
         self._gathered.close()
         if self._filled_last is not None:
             self._filled_last.write(0, data)
+        elif self._local is not None:
+            self._local.settle()
         self.finish(data if self._into is None else self._into)
 
     def _conclude(self) -> None:

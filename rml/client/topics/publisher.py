@@ -87,11 +87,13 @@ class Publisher:
         name, data = self._spelt if topic is self._spelling else self._check(topic), self._data
         retained = bool(retain)
         data.hold(given)
-        if (
-            data.size <= EAGER_LIMIT
-            and not (retained or self._queue)
-            and self._write(name, data, MESSAGE)
-        ):
+        try:
+            at_once = data.size <= EAGER_LIMIT and not (retained or self._queue)
+            written = at_once and self._write(name, data, MESSAGE)
+        except BaseException:  # as a copy from a GPU can
+            data.release()
+            raise
+        if written:
             data.release()
             if self._port.daemon_stops():
                 raise errors.DaemonUnavailable(self._session.gone)
