@@ -19,6 +19,10 @@ cdef class NumPy(Library):
     cpdef tuple shape(self, given)
 
 
+cdef class CuPy(NumPy):
+    cdef object _cupy
+
+
 cdef class Torch(Library):
     cdef object _torch
 

@@ -1,4 +1,4 @@
-"""What a reduction takes and gives: the arrays of NumPy, of torch and of the standard library."""
+"""What a reduction takes and gives: the arrays of NumPy, CuPy, torch and the standard library."""
 
 import array
 import importlib
@@ -10,6 +10,8 @@ from typing import Any
 from rml.client.core import arguments
 from rml.client.groups.collectives.arithmetic import Arithmetic
 from rml.client.groups.collectives.calls import ELEMENTS, OPS, sign
+from rml.formats.arrays.cuda_array import CudaArray
+from rml.formats.arrays.exporters import in_cuda_memory
 
 _OP_CODES = {op: code for code, op in enumerate(OPS)}
 _BITWISE = ("and", "or", "xor")
@@ -90,6 +92,20 @@ class NumPy(Library):
         return made[()] if isinstance(like, self._numpy.generic) else made
 
 
+class CuPy(NumPy):
+    def __init__(self, numpy: Any, cupy: Any) -> None:
+        super().__init__(numpy)
+        self._cupy = cupy
+
+    def empty(self, like: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
+        with like.device:
+            return self._cupy.empty(shape, dtype)
+
+    def convert(self, given: Any, dtype: Any) -> Any:
+        with given.device:
+            return given.astype(dtype)
+
+
 class Torch(Library):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
@@ -107,6 +123,8 @@ class Torch(Library):
         return getattr(self._torch, name)
 
     def empty(self, like: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
+        if like.is_cuda:
+            return like.new_empty(shape, dtype=dtype)
         return self._torch.empty(shape, dtype=dtype, device="cpu")
 
     def convert(self, given: Any, dtype: Any) -> Any:
@@ -117,14 +135,20 @@ _libraries: dict[type, Library] = {}
 _plans: dict[tuple[Any, ...], "Plan"] = {}
 
 
+def _is_cupy(given: object) -> bool:
+    return isinstance(given, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
 def library_of(given: object) -> Library | None:
     """None for a number of Python's."""
     kind = type(given)
     if (library := _libraries.get(kind)) is not None:
         return library
     numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
-    if numpy is not None and isinstance(given, (numpy.ndarray, numpy.generic)):
+    if numpy is not None and isinstance(given, (numpy.ndarray, numpy.generic, CudaArray)):
         library = NumPy(numpy)
+    elif _is_cupy(given):
+        library = CuPy(numpy, sys.modules["cupy"])
     elif torch is not None and isinstance(given, torch.Tensor):
         library = Torch(torch)
     elif isinstance(given, (int, float, complex)):
@@ -144,7 +168,9 @@ def known(given: Any) -> Any:
     if type(given) in _libraries or not hasattr(given, "__dlpack__") or hasattr(given, "detach"):
         return given
     numpy = importlib.import_module("numpy")
-    return given if isinstance(given, numpy.ndarray) else numpy.from_dlpack(given)
+    if isinstance(given, numpy.ndarray) or _is_cupy(given):
+        return given
+    return CudaArray(given) if in_cuda_memory(given) else numpy.from_dlpack(given)
 
 
 def count_of(shape: tuple[int, ...]) -> int:

@@ -6,6 +6,7 @@ from rml.client.groups.collectives cimport operands
 from rml.client.groups.collectives.exchange cimport Exchange
 from rml.client.groups.collectives.moving cimport Work
 from rml.client.groups.collectives.operands cimport Library, Plan
+from rml.client.groups.collectives.staged cimport Staged
 
 cdef int _MEAN, _NUMBER, _REDUCE, _REDUCE_SCATTER, _GREET, _SEND, _HEAR, _TAKE, _PUT_BEFORE
 cdef Py_ssize_t _SEGMENT, _SEGMENTS_IN_FLIGHT, _LEAST_CHUNK, _SMALL
@@ -16,6 +17,7 @@ cdef class Reduction(Work):
     cdef object _layout, _given, _out, _made
     cdef readonly object _source
     cdef object _work
+    cdef readonly Staged _staged
     cdef Library _library
     cdef Plan _plan
     cdef Buffer _target

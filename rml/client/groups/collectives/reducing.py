@@ -20,6 +20,8 @@ from rml.client.groups.collectives.arithmetic import Blank
 from rml.client.groups.collectives.exchange import Exchange
 from rml.client.groups.collectives.layout import Layout
 from rml.client.groups.collectives.moving import Work
+from rml.client.groups.collectives.staged import Staged
+from rml.formats.arrays.exporters import layout_of
 
 _MEAN = calls.OPS.index("mean")
 _NUMBER, _REDUCE, _REDUCE_SCATTER = calls.NUMBER, calls.REDUCE, calls.REDUCE_SCATTER
@@ -46,7 +48,8 @@ class Reduction(Work):
         self._library = library = operands.library_of(given)
         self._source: memoryview | None = None  # of a large one, which is not copied
         self._work: memoryview | None = None
-        self._made: Any = None  # the array that `_work` is of
+        self._staged: Staged | None = None  # of a large one on a GPU; its memory is both of those
+        self._made: Any = None  # the array that `_work` is of, or is stored in
         self._moves: tuple[tuple[int, int], ...] | None = None
         self._moved = 0
         self._shape = () if library is None else library.shape(given)
@@ -76,8 +79,10 @@ class Reduction(Work):
         if self._size < _SMALL or not self._is_large():
             self.data = held.copy(held.size)
             self.plain = out is not None and not plan.converts_back
+        elif (array := layout_of(given)).device is not None:
+            self._stage(Staged(array))
         else:
-            self._source = arguments.flat(given)
+            self._source = arguments.flat(array)
             self._make_room(self._source)
 
     def _is_large(self) -> bool:
@@ -100,6 +105,13 @@ class Reduction(Work):
             raise TypeError(f"`out` holds {dtype}, and the result {plan.final}")
         if shape != self._shape:
             raise ValueError(f"`out` has the shape {shape}, and the result {self._shape}")
+
+    def _stage(self, staged: Staged) -> None:
+        self._staged, self._source, self._work = staged, staged.memory, staged.memory
+        if self._kind != _REDUCE_SCATTER and self._keeps:
+            direct = self._out is not None and not self._plan.converts_back
+            self._made = self._out if direct else self._empty(self._shape)
+            staged.store_in(self._made)
 
     def _make_room(self, source: memoryview) -> None:
         """For the result of a large one: in `out` if that can be."""
@@ -125,12 +137,15 @@ class Reduction(Work):
     def set_aside(self) -> list[memoryview]:
         if self._source is None or self._work is None:
             return []
+        if self._staged is not None:
+            self.data = self._staged.set_aside()
+            return []
         self.data = arguments.joined(self._source)
         return [self._source, self._work] if self._made is self._out is not None else [self._source]
 
     def is_repeated_by(self, other: Any) -> bool:
-        theirs = other.data if other._source is None else arguments.joined(other._source)
-        return bool(self.data == theirs)
+        source = other._source if other._staged is None else other._staged.source
+        return bool(self.data == (other.data if source is None else arguments.joined(source)))
 
     # The result.
 
@@ -150,10 +165,12 @@ class Reduction(Work):
             result, shape = memoryview(result)[shares[rank] : shares[rank + 1]], (rows, *shape[1:])
         if made is None:
             made = self._empty(shape)
-        if arithmetic.address(result) != arithmetic.address(made):
+        stored = self._staged is not None and self._staged.all_stored()
+        if not stored and arithmetic.address(result) != arithmetic.address(made):
             arguments.fill(made, result)
         if self._plan.converts_back:
             made = library.convert(made, self._plan.final)
+            layout_of(made)  # which waits for a GPU to have done that
         if self._out is None:
             return library.result(self._given, made)
         if made is not self._out:
@@ -220,6 +237,8 @@ class Reduction(Work):
             yield from exchange.receive(rank)
         for start in starts:
             ours, result = source[start : start + _SEGMENT], work[start : start + _SEGMENT]
+            if self._staged is not None and (layout.below or layout.above is not None):
+                self._staged.fetch(slice(start, start + _SEGMENT))
             for rank in layout.below:
                 yield from self._absorb(exchange, rank, ours, result)
                 ours = result
@@ -241,6 +260,8 @@ class Reduction(Work):
             for rank in layout.below:
                 yield from exchange.settle(2 * _SEGMENTS_IN_FLIGHT)
                 exchange.pour(rank, work[start : start + _SEGMENT])
+            if self._staged is not None and layout.above is not None:
+                self._staged.store(slice(start, start + _SEGMENT))
         return work
 
     def _ring(
@@ -262,14 +283,16 @@ class Reduction(Work):
             exchange.review([following])  # which may have said that it waits
         exchange.send(following, b"")
         for lap in range(min(laps, _SEGMENTS_IN_FLIGHT)):
-            exchange.pour(following, source[_segment(chunks[place - 1], lap)])
+            exchange.pour(following, self._ours(source, _segment(chunks[place - 1], lap)))
             due.append((lap, 0))
         yield from exchange.receive(before)
         while due:
             lap, step = due.popleft()
             segment = _segment(chunks[(place - 2 - step) % size], lap)
             if step < size - 1:
-                yield from self._absorb(exchange, before, source[segment], work[segment])
+                yield from self._absorb(
+                    exchange, before, self._ours(source, segment), work[segment]
+                )
             else:
                 yield from exchange.take(before, work[segment])
             if step == size - 2 and self._op == _MEAN:
@@ -278,8 +301,16 @@ class Reduction(Work):
                 exchange.pour(following, work[segment])
                 due.append((lap, step + 1))
             elif (lap := lap + _SEGMENTS_IN_FLIGHT) < laps:
-                exchange.pour(following, source[_segment(chunks[place - 1], lap)])
+                exchange.pour(following, self._ours(source, _segment(chunks[place - 1], lap)))
                 due.append((lap, 0))
+            if self._staged is not None and step >= size - 2:
+                self._staged.store(segment)
+
+    def _ours(self, source: memoryview, segment: slice) -> memoryview:
+        """For the ring, before which a node's tree may have fetched it."""
+        if self._staged is not None and (self._kind == _REDUCE_SCATTER or not self._layout.below):
+            self._staged.fetch(segment)
+        return source[segment]
 
     def _absorb(
         self, exchange: Exchange, rank: int, ours: memoryview, result: memoryview
