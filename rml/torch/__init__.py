@@ -18,6 +18,8 @@ from rml.torch.group import ProcessGroup
 
 __all__ = ["Options", "ProcessGroup", "process_group"]
 
+# CUDA tensors reach the group all the same. If CUDA were listed, torch would expect every rank to
+# have a GPU.
 torch.distributed.Backend.register_backend(
     "rml", backend.create, extended_api=True, devices=["cpu"]
 )

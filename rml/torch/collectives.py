@@ -89,7 +89,7 @@ class Collectives:
             torch.cat(indices, 1), torch.cat(values), mine.shape, check_invariants=True
         )
         with torch.inference_mode(tensor.is_inference()), torch.no_grad():
-            tensor.copy_(total.coalesce())
+            tensor.copy_(total.coalesce().to(tensor.device))
 
     def reduce(
         self, tensor: Tensor, into: Tensor, how: Reduction, root: int, left: TimeLeft

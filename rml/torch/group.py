@@ -13,6 +13,7 @@ import rml
 from rml.torch import errors
 from rml.torch.collectives import Collectives, Reduction
 from rml.torch.sequence import Sequence, Steps, TimeLeft
+from rml.torch.streams import Streams
 from rml.torch.tensors import plain
 from rml.torch.transfers import Transfers
 from rml.torch.work import Work
@@ -40,6 +41,7 @@ class ProcessGroup(dist.ProcessGroup):
         # Leaving tells the others at once, where they would else wait until their time is up.
         self._sequence = Sequence(group.leave if on_end else lambda: None)
         self._transfers = Transfers(group)
+        self._streams = Streams()
         self.set_timeout(timeout)
 
     # What torch asks of any group.
@@ -64,6 +66,7 @@ class ProcessGroup(dist.ProcessGroup):
 
     @property
     def _device_types(self) -> list[torch.device]:
+        """Where torch puts objects. If CUDA were here, it would look for NCCL's parts in us."""
         return [torch.device("cpu")]
 
     def set_timeout(self, timeout: timedelta) -> None:
@@ -107,7 +110,7 @@ class ProcessGroup(dist.ProcessGroup):
 
     def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> Work:
         tensor, op = _sole(tensors), _op(opts)
-        if tensor.is_sparse and tensor.is_cpu:
+        if tensor.is_sparse and (tensor.is_cpu or tensor.is_cuda):
             if op != dist.ReduceOp.SUM:
                 raise TypeError(f"sparse tensors can only be summed, not {op.op.name}")
             steps = partial(self._collectives.allreduce_sparse, tensor)
@@ -258,10 +261,11 @@ class ProcessGroup(dist.ProcessGroup):
             for step in steps:
                 step(left)
 
+        whole = self._streams.after_queued_work(in_turn, [getattr(s, "args", ()) for s in steps])
         own = opts if isinstance(opts, timedelta) else getattr(opts, "timeout", timedelta())
         seconds = own.total_seconds() if own > timedelta() else self._timeout  # unset is negative
         work = Work(what, outputs)
-        self._sequence.add(work, in_turn, seconds, awaited=not getattr(opts, "asyncOp", True))
+        self._sequence.add(work, whole, seconds, awaited=not getattr(opts, "asyncOp", True))
         return work
 
     def _rank_of(self, given: Any) -> int:

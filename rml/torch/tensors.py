@@ -6,19 +6,19 @@ import torch
 from torch import Tensor
 
 from rml import errors
-from rml.formats.arrays.exporters import layout_of
+from rml.formats.arrays.exporters import check_tensor, layout_of
 
 
 def plain(tensor: Tensor) -> Tensor:
     """The same memory, apart from autograd. Refuses now what rml would refuse later."""
     if type(tensor).__name__ == "AsyncCollectiveTensor":  # a functional collective's result
         tensor = tensor.wait()
-    if not tensor.is_cpu:
+    if not (tensor.is_cpu or tensor.is_cuda):
         raise TypeError(
-            f"rml takes only CPU tensors so far, and this one is on {tensor.device}: move it with "
-            '.cpu(), or give such tensors a group of their own, as new_group(backend="nccl") does'
+            f"rml takes only CPU and CUDA tensors, and this one is on {tensor.device}: "
+            "move it with .cpu(), or give such tensors a group with another backend"
         )
-    layout_of(tensor)
+    check_tensor(tensor)
     return tensor.detach()
 
 

@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 
 from rml.torch import errors
+from rml.torch.streams import gpus_of
 
 
 class Work(dist.Work):
@@ -61,7 +62,7 @@ class Work(dist.Work):
     def get_future(self) -> Any:
         with self._lock:
             if self._future is None:
-                self._promise = torch.futures.Future()
+                self._promise = torch.futures.Future(devices=gpus_of(self._outputs))
                 # Only a callback can fail a future in a way that DDP's C++ sees.
                 self._future = self._promise.then(lambda _: self.result())
                 if self._done.is_set():

@@ -278,8 +278,8 @@ def check_refusals_name_the_cause_and_harm_nothing(rank, size):
     world, freed = dist.group.WORLD, torch.ones(4)
     freed.untyped_storage().resize_(0)
     for kind, text, call in [
-        (TypeError, "only CPU tensors", lambda: dist.all_reduce(torch.ones(1, device="meta"))),
-        (TypeError, "only CPU tensors", lambda: dist.isend(torch.ones(1, device="meta"), 0)),
+        (TypeError, "CPU and CUDA", lambda: dist.all_reduce(torch.ones(1, device="meta"))),
+        (TypeError, "CPU and CUDA", lambda: dist.isend(torch.ones(1, device="meta"), 0)),
         (TypeError, "freed", lambda: world.broadcast(freed, 0)),
         (TypeError, "sparse", lambda: dist.broadcast(torch.ones(1).to_sparse(), 0)),
         (TypeError, "BAND", lambda: dist.all_reduce(torch.ones(1), ReduceOp.BAND)),
