@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from bench import contenders, isolation, pairs, topics
+from bench import contenders, gpu, isolation, pairs, topics
 from bench.calls import cases as calls
 from bench.contenders import Contender
 from bench.goals import Case, at_most, no_cliff, ratio
@@ -269,6 +269,7 @@ CASES = {
     **groups.CASES,
     **calls.CASES,
     **topics.CASES,
+    **gpu.CASES,
     "fairness": Case(
         "16 busy peers on 4 transmit slots",
         {RML: contenders.shares(peers=16, slots=4)},
