@@ -17,7 +17,7 @@ COMMANDS = {
     **dict.fromkeys(("providers", "doctor", "keygen", "hosts", "run", "worker"), "setup"),
     **dict.fromkeys(("wait", "status", "top", "waits", "services", "ping"), "cluster"),
     **dict.fromkeys(("send", "recv", "peek", "purge", "call"), "mail"),
-    **dict.fromkeys(("jobs", "bench"), "cluster"),
+    **dict.fromkeys(("jobs", "bench", "selftest"), "cluster"),
     "completion": "setup",
 }
 

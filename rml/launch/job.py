@@ -7,7 +7,6 @@ import math
 import os
 import resource
 import signal
-import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
@@ -26,10 +25,9 @@ from rml.launch.layout import Layout
 from rml.launch.listing import Notice
 from rml.launch.output import Output
 from rml.launch.peers import Peers
-from rml.launch.plan import Plan, planned
+from rml.launch.plan import Plan, meet, planned
 from rml.launch.processes import Child, Processes, all_ended
 from rml.launch.suspension import Suspension
-from rml.stdio import printable
 
 _POLL = 0.02
 
@@ -38,19 +36,15 @@ def run(program: Program, settings: Settings, layout: Layout) -> int:
     """Run the job and return its exit status. This forks, so call it before starting threads."""
 
     def in_keeper(folder: Path, suspension: Suspension) -> int:
-        try:
-            patience.stand_still_with(os.getppid())
-            _allow_descriptors(layout.daemons, 0)
-            with planned(settings, layout, folder) as plan:
-                _allow_descriptors(layout.daemons, len(plan.slots()))
-                sockets = (daemon.socket for daemon in plan.daemons)
-                notice.post(plan.world, plan.launcher.rank, program.command, sockets)
-                return trio.run(
-                    _Job(plan, program, suspension).run, signals.hold(keeper.heeded_stops())
-                )
-        except (Error, OSError) as error:
-            print(f"rml-cli: {printable(str(error))}", file=sys.stderr, flush=True)
-            return 1
+        patience.stand_still_with(os.getppid())
+        _allow_descriptors(layout.daemons, 0)
+        with meet(settings) as launcher, planned(settings, launcher, layout, folder) as plan:
+            _allow_descriptors(layout.daemons, len(plan.slots()))
+            sockets = (daemon.socket for daemon in plan.daemons)
+            notice.post(plan.world, plan.launcher.rank, program.command, sockets)
+            return trio.run(
+                _Job(plan, program, suspension).run, signals.hold(keeper.heeded_stops())
+            )
 
     with contextlib.closing(Notice()) as notice:
         return keeper.run_kept(in_keeper)

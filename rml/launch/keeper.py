@@ -21,7 +21,9 @@ from typing import NoReturn
 
 from rml.daemon import signals
 from rml.daemon.sessions.listener import folder_for_sockets
+from rml.errors import Error
 from rml.launch.suspension import Suspension, suspend_front
+from rml.stdio import printable
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU)  # of batch systems
@@ -137,6 +139,8 @@ def _be_keeper(
         status = job(folder, suspension)
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else 1
+    except (Error, OSError) as error:
+        print(f"rml-cli: {printable(str(error))}", file=sys.stderr, flush=True)
     except BaseException:
         traceback.print_exc()
     finally:

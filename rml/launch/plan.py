@@ -89,16 +89,20 @@ def job_settings(flags: Mapping[str, Any], config: str | None) -> Settings:
     return settings
 
 
-@contextlib.contextmanager
-def planned(settings: Settings, layout: Layout, folder: Path) -> Iterator[Plan]:
-    """Meet the other ranks and plan the daemons of this one. Ports are held meanwhile."""
-    count = layout.daemons
+def meet(settings: Settings) -> contextlib.AbstractContextManager[Launcher]:
     _await_address_file(settings)
+    return contextlib.closing(open_launcher(settings.bootstrap or "auto", settings.join_timeout))
+
+
+@contextlib.contextmanager
+def planned(settings: Settings, launcher: Launcher, layout: Layout, folder: Path) -> Iterator[Plan]:
+    """Plan this rank's daemons with the other ranks. Ports are held meanwhile."""
+    count = layout.daemons
     with contextlib.ExitStack() as stack:
-        launcher = open_launcher(settings.bootstrap or "auto", settings.join_timeout)
-        stack.callback(launcher.close)
         settings, token, copies = _agree(settings, launcher, layout, folder)
         asked, settings = settings, place(settings, launcher)
+        if not asked.socket:
+            settings = dataclasses.replace(settings, socket=str(folder / "rmld.sock"))
         assert settings.node and settings.listen
         (host, reachable), port = listening_hosts(asked, settings, launcher), settings.listen[1]
         holders = [stack.enter_context(reserve_port(host, 0 if n else port)) for n in range(count)]
@@ -166,7 +170,6 @@ def _agree(
     agreed = dataclasses.replace(
         settings,
         node=node,
-        socket=settings.socket or str(folder / "rmld.sock"),
         key_file=keys[0] if private else settings.key_file,
     )
     return agreed, tokens[0], copies

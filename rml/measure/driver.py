@@ -92,11 +92,11 @@ def measure(client: rml.Client, address: str, trial: Trial, seconds: float) -> R
     if trial.operation in ("put", "get"):
         with client.expose(max(trial.size * trial.in_flight, 1)) as region:
             batch = _transfers(client, answer.data, region.buffer, trial)
-            result = _time(batch, trial, seconds)
+            result = time_batches(batch, trial, seconds)
     elif trial.operation == "send":
-        result = _time(_sends(client, address, trial), trial, seconds)
+        result = time_batches(_sends(client, address, trial), trial, seconds)
     else:
-        result = _time(_round_trips(client, address, trial.size), trial, seconds)
+        result = time_batches(_round_trips(client, address, trial.size), trial, seconds)
     client.send(address, END, b"")
     return result
 
@@ -150,7 +150,9 @@ def _pipeline(start: Callable[[int], rml.Request[Any]], count: int, depth: int) 
         request.wait()
 
 
-def _time(batch: Batch, trial: Trial, seconds: float) -> Result:
+def time_batches(batch: Batch, trial: Trial, seconds: float) -> Result:
+    """For about `seconds`, after a warm-up."""
+
     def timed(count: int) -> float:
         start = time.perf_counter()
         batch(count)

@@ -20,12 +20,12 @@ def serve(client: rml.Client) -> None:
             with contextlib.suppress(rml.DeliveryError, rml.Timeout):
                 client.watch(request.source)
                 try:
-                    _serve_trial(client, request)
+                    serve_trial(client, request)
                 finally:
                     client.unwatch(request.source)
 
 
-def _serve_trial(client: rml.Client, request: rml.Message) -> None:
+def serve_trial(client: rml.Client, request: rml.Message) -> None:
     driver = request.source
     try:
         operation, size, in_flight = request.obj()
@@ -63,7 +63,7 @@ def _serve_one(driver: str) -> None:
         if client.ievent().wait(BENCH_TIMEOUT).kind == "up":
             client.send(driver, READY, b"")
             while True:
-                _serve_trial(client, client.recv(BEGIN, driver))
+                serve_trial(client, client.recv(BEGIN, driver))
 
 
 if __name__ == "__main__":
