@@ -1,11 +1,13 @@
 """What the ranks of one launch agree on before their daemons can talk."""
 
+import contextlib
 import hashlib
+import json
 import os
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from rml import address, limits
 from rml.bootstrap.folder import FolderChannel
@@ -16,7 +18,8 @@ from rml.bootstrap.tree import TreeChannel
 from rml.errors import SetupError
 from rml.formats import radix
 
-_Summary = TypeVar("_Summary")  # made of what JSON has
+_OWN_HOST = "\0"  # stands for the name of a rank's host, which all know after the first round
+_SAME = "="
 
 
 class Roster(NamedTuple):
@@ -25,10 +28,10 @@ class Roster(NamedTuple):
 
 
 class Channel(Protocol):
-    def share(self, value: str, summarize: Callable[[list[str]], Any]) -> Any:
-        """A round: what `summarize` makes, on one rank or on each, of all their values."""
+    def allgather(self, value: str, aside: str) -> list[str]:
+        """A round: the values of all ranks. What does not fold, such as an address, goes aside."""
 
-    def value_of(self, rank: int) -> str:
+    def aside_of(self, rank: int) -> str:
         """In the last round."""
 
     def close(self, *, complete: bool) -> None: ...
@@ -45,14 +48,15 @@ class Gathering:
 
     def __init__(self, gatherer: Gatherer) -> None:
         self._gatherer = gatherer
-        self._values: list[str] = []
+        self._asides: list[str] = []
 
-    def share(self, value: str, summarize: Callable[[list[str]], Any]) -> Any:
-        self._values = self._gatherer.allgather(value)
-        return summarize(self._values)
+    def allgather(self, value: str, aside: str) -> list[str]:
+        pairs = list(map(json.loads, self._gatherer.allgather(json.dumps([value, aside]))))
+        self._asides = [pair[1] for pair in pairs]
+        return [pair[0] for pair in pairs]
 
-    def value_of(self, rank: int) -> str:
-        return self._values[rank]
+    def aside_of(self, rank: int) -> str:
+        return self._asides[rank]
 
     def close(self, *, complete: bool) -> None:
         self._gatherer.close(complete=complete)
@@ -86,33 +90,59 @@ class Launcher:
     def __init__(self, channel: Channel, place: Place, host: str) -> None:
         self.rank, self.size = place.rank, place.size
         self._channel = channel
-        self.machine = _digest(socket.gethostname(), _boot_id())
+        hostname = socket.gethostname()
+        self.machine = _digest(hostname, _boot_id())
         # Containers on one machine may each have a loopback of their own.
         self.network = _digest(self.machine, os.readlink("/proc/self/ns/net"))
-        hosts = self._share(f"{self.network} {host}", _two_hosts)
-        others = [name for network, name in hosts.items() if network != self.network]
-        self.one_host = not others
-        self.peer_hint = others[0] if others else None
+        with self._giving_up():
+            lines = channel.allgather(f"{host} {hostname.replace(host, _OWN_HOST)}", self.network)
+            self._hosts = [line.partition(" ")[0] for line in lines]
+            hostnames = self._with_hosts([line.partition(" ")[2] for line in lines])
+            self._first_namesake = hostnames.index(hostname)
+            self._has_namesakes = len(set(hostnames)) < self.size  # anywhere in the job
+            apart = [each != hostname for each in hostnames]
+            if not any(apart):
+                kinds = self.allgather(str(channel.aside_of(0) == self.network))
+                apart = [kind != kinds[self.rank] for kind in kinds]
+        self.one_host = not any(apart)
+        self.peer_hint = None if self.one_host else self._hosts[apart.index(True)]
 
-    def allgather(self, value: str) -> list[str]:
-        """Each rank's short text, by rank. It is cheap if the texts are much alike."""
-        return self._share(value, list)
+    def allgather(self, value: str, aside: str = "") -> list[str]:
+        """Each rank's short text, by rank. Cheap if they differ only by host or by counting."""
+        with self._giving_up():
+            general = value.replace(self._hosts[self.rank], _OWN_HOST)
+            return self._with_hosts(self._channel.allgather(general, aside))
 
     def broadcast(self, value: str) -> str:
         """Rank 0's text."""
-        return self._share("" if self.rank else value, lambda values: values[0])
+        return self.allgather("" if self.rank else value)[0]
 
-    def firsts(self, *claims: object) -> list[bool]:
-        """For each claim, whether no lower rank makes it too."""
-        return self._share(" ".join(map(_digest, claims)), _firsts)[self.rank]
+    def firsts(self, *claims: object, here: Sequence[object] = ()) -> list[bool]:
+        """For each claim, whether no lower rank makes it too; then so for each on this host."""
+        digests = [_digest(socket.gethostname(), claim) for claim in here]
+        lines = self.allgather(json.dumps(list(map(ascii, claims))), " ".join(digests))
+        firsts = _firsts(list(map(json.loads, lines[: self.rank + 1])))
+        if not self._has_namesakes:
+            return firsts + [True] * len(here)
+        # Digests do not fold, so only those are told that differ from the host's first rank's.
+        with self._giving_up():
+            theirs = self._channel.aside_of(self._first_namesake).split()
+        told = [_SAME if own == other else own for own, other in zip(digests, theirs, strict=True)]
+        lines = self.allgather(" ".join(told))
+        news = _firsts([line.split() for line in lines[: self.rank + 1]])
+        leads = self.rank == self._first_namesake
+        return firsts + [leads or (new and x != _SAME) for new, x in zip(news, told, strict=True)]
 
-    def _share(self, value: str, summarize: Callable[[list[str]], _Summary]) -> _Summary:
+    def _with_hosts(self, texts: list[str]) -> list[str]:
+        return [x.replace(_OWN_HOST, host) for x, host in zip(texts, self._hosts, strict=True)]
+
+    @contextlib.contextmanager
+    def _giving_up(self) -> Iterator[None]:
         try:
-            summary: _Summary = self._channel.share(value, summarize)
+            yield
         except BaseException:
             self.close()
             raise
-        return summary
 
     def exchange(self, node: str, address: str) -> Roster:
         """`roster`, as the last call."""
@@ -121,9 +151,8 @@ class Launcher:
         return roster
 
     def roster(self, node: str, address: str) -> Roster:
-        nodes = self._share(f"{node} {address}", lambda lines: [x.split()[0] for x in lines])
-        parent = parent_rank(self.rank)
-        return Roster([] if parent is None else self._channel.value_of(parent).split()[1:], nodes)
+        nodes, parent = self.allgather(node, address), parent_rank(self.rank)
+        return Roster([] if parent is None else [self._channel.aside_of(parent)], nodes)
 
     def finish(self) -> None:
         """Tell the launcher that this rank has done its part."""
@@ -197,21 +226,9 @@ def default_node_name(env: Mapping[str, str]) -> str:
         raise SetupError(f"this host has a {error}", "choose a name with --node") from None
 
 
-def _two_hosts(lines: list[str]) -> dict[str, str]:
-    """By network. Two are enough to show each rank one that is not its own."""
-    hosts: dict[str, str] = {}
-    for network, host in map(str.split, lines):
-        if len(hosts) < 2:
-            hosts.setdefault(network, host)
-    return hosts
-
-
-def _firsts(lines: list[str]) -> list[list[bool]]:
-    lowest: dict[tuple[int, str], int] = {}
-    return [
-        [lowest.setdefault(claim, rank) == rank for claim in enumerate(line.split())]
-        for rank, line in enumerate(lines)
-    ]
+def _firsts(rows: list[list[str]]) -> list[bool]:
+    """For each claim in the last row, whether it is the first in its column."""
+    return [column[-1] not in column[:-1] for column in zip(*rows, strict=True)]
 
 
 def _boot_id() -> str:

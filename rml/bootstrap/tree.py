@@ -1,14 +1,14 @@
 """Rounds through a launcher's key-value store, in which no rank reads every other's entry.
 
-Values go up a tree, a level for each barrier. Rank 0 sums them up, and all read its summary.
+Values go up a tree, folded, a level for each barrier. Then all read rank 0's list of them.
 """
 
 import base64
 import json
 import zlib
-from collections.abc import Callable
 from typing import Any, Protocol
 
+from rml.bootstrap.folding import fold, unfold
 from rml.bootstrap.ranks import Place
 from rml.errors import SetupError
 from rml.formats import radix
@@ -36,28 +36,25 @@ class TreeChannel:
         self._store = store
         self._round = 0
 
-    def share(self, value: str, summarize: Callable[[list[str]], Any]) -> Any:
+    def allgather(self, value: str, aside: str) -> list[str]:
         rank, size, _ = self._store.place
         self._round += 1
-        self._put("own", value)
-        values = {str(rank): value}
+        self._put("own", [value, aside])
+        values = {rank: value}
         for depth in reversed(range(max(1, _depth(size - 1)))):
             self._barrier()
             if depth == _depth(rank) and (children := radix.children(rank, size, RANK_RADIX)):
                 for child in children:
-                    if radix.children(child, size, RANK_RADIX):
-                        values |= self._get(child, "below")
+                    if len(ranks := _subtree(child, size)) > 1:
+                        values |= zip(ranks, unfold(self._get(child, "below")), strict=True)
                     else:
-                        values[str(child)] = self.value_of(child)
-                if rank:
-                    self._put("below", values)
-        if rank == 0:
-            self._put("all", summarize([values[str(each)] for each in range(size)]))
+                        values[child] = self._get(child, "own")[0]
+                self._put("below", fold(values[each] for each in sorted(values)))
         self._barrier()
-        return self._get(0, "all")
+        return unfold(self._get(0, "below")) if rank else [values[each] for each in range(size)]
 
-    def value_of(self, rank: int) -> str:
-        return str(self._get(rank, "own"))
+    def aside_of(self, rank: int) -> str:
+        return str(self._get(rank, "own")[1])
 
     def close(self, *, complete: bool) -> None:
         self._store.close(complete=complete)
@@ -87,6 +84,14 @@ class TreeChannel:
             raise SetupError(
                 f"rank {rank}'s entry is not rml's", "start every rank with the same command"
             ) from None
+
+
+def _subtree(rank: int, size: int) -> list[int]:
+    """In ascending order."""
+    ranks = [rank]
+    for each in ranks:
+        ranks += radix.children(each, size, RANK_RADIX)
+    return ranks
 
 
 def _depth(rank: int) -> int:
