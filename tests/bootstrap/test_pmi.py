@@ -1,5 +1,7 @@
 """PMI-1 and the rounds through a launcher's store, against servers that the test plays."""
 
+import json
+import random
 import socket
 import threading
 from collections import Counter
@@ -8,10 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rml.bootstrap import Launcher
+from rml.bootstrap.folding import fold, unfold
 from rml.bootstrap.pmi import PmiStore
 from rml.bootstrap.ranks import Place
 from rml.bootstrap.tree import TreeChannel
+from rml.daemon.config.settings import Settings
 from rml.errors import SetupError
+from rml.launch.layout import Layout
+from rml.launch.plan import planned
+from tests.support.marks import lengthy
 
 GREETING = [
     "cmd=response_to_init rc=0 pmi_version=1 novel=yes",
@@ -86,48 +93,88 @@ def test_nothing_is_asked_while_an_answer_is_owed(against):
     assert len(heard) <= len(GREETING) + 1
 
 
-def meet(size, longest):
-    """Each rank's roster and claims, and how many values it has read."""
-    shown, hidden, reads = {}, {}, Counter()
-    everyone = threading.Barrier(size, lambda: shown.update(hidden), timeout=50)
+@pytest.fixture
+def meet(monkeypatch):
+    """What `act` gives on ranks that have these host names, and how many values each has read."""
+    own = threading.local()
+    monkeypatch.setattr(socket, "gethostname", lambda: own.host)
 
-    class Store:
-        def __init__(self, rank):
-            self.place, self.longest = Place(rank, size, ""), longest
+    def meet(hosts, act, longest=768):
+        shown, hidden, reads = {}, {}, Counter()
+        everyone = threading.Barrier(len(hosts), lambda: shown.update(hidden), timeout=100)
 
-        def put(self, key, value):
-            assert len(value) <= longest and not {" ", "="} & set(value)
-            assert hidden.setdefault((self.place.rank, key), value) is value
+        class Store:
+            def __init__(self, rank):
+                self.place, self.longest = Place(rank, len(hosts), ""), longest
 
-        def barrier(self, key):
-            everyone.wait()
+            def put(self, key, value):
+                assert len(value) <= longest and not {" ", "="} & set(value)
+                assert hidden.setdefault((self.place.rank, key), value) is value
 
-        def get(self, rank, key):
-            reads[self.place.rank] += 1
-            return shown[rank, key]
+            def barrier(self, key):
+                everyone.wait()
 
-        def close(self, complete):
-            pass
+            def get(self, rank, key):
+                reads[self.place.rank] += 1
+                return shown[rank, key]
 
-    def rank_main(rank):
-        store = Store(rank)
-        launcher = Launcher(TreeChannel(store), store.place, f"n{rank}")
-        return launcher.firsts(rank // 2, "same"), launcher.exchange(f"n{rank}", f"h:{rank}")
+            def close(self, complete):
+                pass
 
-    with ThreadPoolExecutor(size) as pool:
-        for rank, (firsts, roster) in enumerate(pool.map(rank_main, range(size))):
-            assert firsts == [rank % 2 == 0, rank == 0]
-            assert roster.nodes == [f"n{each}" for each in range(size)]
-            assert roster.join == [f"h:{(rank - 1) // 8}"] * bool(rank)
-    return reads
+        def rank_main(rank):
+            store, own.host = Store(rank), hosts[rank]
+            try:
+                return act(Launcher(TreeChannel(store), store.place, own.host))
+            except BaseException:
+                everyone.abort()
+                raise
 
+        with ThreadPoolExecutor(len(hosts)) as pool:
+            return list(pool.map(rank_main, range(len(hosts)))), reads
 
-def test_what_a_rank_reads_does_not_grow_with_the_job():
-    few, many = meet(17, 768), meet(150, 768)
-    assert few[16] == many[149] == 4
-    assert max(few.values()) == max(many.values()) == 28
+    return meet
 
 
-@pytest.mark.parametrize("size", [1, 10])
-def test_long_values_go_in_pieces(size):
-    meet(size, 16)
+@pytest.mark.parametrize("each", [1, 4])
+@pytest.mark.parametrize("size", [120, pytest.param(1000, marks=lengthy)])
+def test_what_a_rank_of_a_job_reads_does_not_grow_with_the_job(meet, tmp_path, size, each):
+    settings = Settings(socket="", listen=("127.0.0.1", 0), key_file="key")
+
+    def start(launcher):
+        with planned(settings, launcher, Layout(1, 2, 0), tmp_path / str(launcher.rank)) as plan:
+            assert plan.all_started(True)
+            return plan.nodes
+
+    def reads(size):
+        hosts = [f"gpu{rank // each:04}" for rank in range(size)]
+        # Pieces are short, so that an entry which grows shows in a job that is quick to start.
+        nodes, counts = meet(hosts, start, longest=200)
+        names = [host + f".{rank}" * bool(rank % each) for rank, host in enumerate(hosts)]
+        assert nodes == [names] * size
+        return counts[0], counts[size - 1], max(counts.values())
+
+    assert reads(size) == reads(20)
+
+
+@pytest.mark.parametrize("longest", [16, 768])
+@pytest.mark.parametrize("hosts", ["a", "aaaa", "abcd", "abcabcabcabcxaa"])
+def test_ranks_agree_wherever_they_are_and_however_long_a_value_is(meet, hosts, longest):
+    def act(launcher):
+        rank = launcher.rank
+        firsts = launcher.firsts(rank // 2, "same", here=[rank % 2, "same"])
+        return firsts, launcher.peer_hint, launcher.exchange(f"n{rank}", f"h:{rank}")
+
+    for rank, (firsts, hint, roster) in enumerate(meet(hosts, act, longest)[0]):
+        host, before = hosts[rank], hosts[:rank]
+        here = [host not in before[rank % 2 :: 2], host not in before]
+        assert firsts == [rank % 2 == 0, rank == 0, *here]
+        assert hint == next((other for other in hosts if other != host), None)
+        assert roster.nodes == [f"n{each}" for each in range(len(hosts))]
+        assert roster.join == [f"h:{(rank - 1) // 8}"] * bool(rank)
+
+
+def test_any_texts_unfold_as_they_were():
+    choose = random.Random(1)
+    texts = ["".join(choose.choices("0019n.٣", k=choose.randrange(6))) for _ in range(2000)]
+    texts += ["9" * 50, "0" * 50]
+    assert unfold(json.loads(json.dumps(fold(texts)))) == texts

@@ -48,12 +48,14 @@ def place(settings: Settings, launcher: Launcher) -> Settings:
     """
     node = settings.node or default_node_name(os.environ)
     host, port = settings.listen or (_towards_ranks(settings, launcher), 0)
-    has_node, has_socket, has_port, writes_address, serves_metrics = launcher.firsts(
+    has_node, writes_address, has_socket, has_port, serves_metrics = launcher.firsts(
         node,
-        (launcher.machine, os.path.abspath(settings.socket)),
-        (launcher.network, host, port),
         settings.address_file,
-        (launcher.network, settings.metrics),
+        here=[
+            (launcher.machine, os.path.abspath(settings.socket)),
+            (launcher.network, host, port),
+            (launcher.network, settings.metrics),
+        ],
     )
     stem, extension = os.path.splitext(settings.socket)
     return dataclasses.replace(
