@@ -117,7 +117,7 @@ class Daemon:
         self._membership.advertise(site.adverts(), site.host)
         self._welcome["providers"] = self._providers()
         log.info("peers will reach this node at %s: the first one met it at %s", site.host, host)
-        site.publish()
+        site.publish(self._membership.me.ident)
 
     def _take_news(self) -> None:
         self._progress.stir()
@@ -126,8 +126,8 @@ class Daemon:
     def join(self, target: str, *, persistent: bool) -> None:
         self._control.join(target, persistent)
 
-    def expect(self, names: Sequence[str]) -> None:
-        self._membership.expect(names, self._clock.now() + self._settings.join_timeout)
+    def expect(self, names: Sequence[str], *, hosts: bool = False) -> None:
+        self._membership.expect(names, self._clock.now() + self._settings.join_timeout, hosts=hosts)
         self._take_news()
 
     def status(self) -> dict[str, Any]:
@@ -151,7 +151,7 @@ class Daemon:
     ) -> None:
         """Serves until a signal comes, unless one has come already."""
         self._allocator.tune()
-        self._site.publish()
+        self._site.publish(self._membership.me.ident)
         with signals.ignored_afterwards(), _first_signal() as arriving:
             async with trio.open_nursery() as core:
                 fabric, idle = self._fabric, self._allocator.give_back

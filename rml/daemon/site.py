@@ -3,12 +3,11 @@
 import contextlib
 import ipaddress
 import logging
-import os
 import socket
-import tempfile
 from collections.abc import Sequence
 
 from rml.address import format_host_port
+from rml.bootstrap import address_file
 from rml.daemon.config import interface
 from rml.daemon.config.settings import Settings
 from rml.errors import SetupError
@@ -16,7 +15,6 @@ from rml.protocol.membership.member import Advert
 from rml.providers.discovery import open_endpoints
 from rml.providers.endpoint import Endpoint
 from rml.providers.quirks import quirks_of
-from rml.stdio import is_stream
 
 log = logging.getLogger(__name__)
 
@@ -74,31 +72,13 @@ class Site:
         ]
         self.host: str = host
 
-    def publish(self) -> None:
+    def publish(self, ident: bytes) -> None:
         path = self._settings.address_file
         if path is None:
             return
         try:
-            _write_line(path, format_host_port(*self.control))
+            address_file.write(path, format_host_port(*self.control), address_file.life_name(ident))
         except OSError as error:
             raise SetupError(
                 f"cannot write {path}: {error.strerror}; give --address-file another path"
             ) from None
-
-
-def _write_line(path: str, line: str) -> None:
-    """A file is replaced, so that a reader sees all of the line or nothing."""
-    if is_stream(path):
-        with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK), "w") as stream:
-            print(line, file=stream)
-        return
-    path = os.path.realpath(path)
-    descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(path), prefix=".rml-")
-    try:
-        with os.fdopen(descriptor, "w") as file:
-            os.fchmod(descriptor, 0o644)
-            print(line, file=file)
-        os.replace(draft, path)
-    except OSError:
-        os.unlink(draft)
-        raise

@@ -76,7 +76,7 @@ def _serve(
         for target in roster.join:
             daemon.join(target, persistent=False)
         daemon.expect(roster.nodes)
-    daemon.expect(node_names(listed, own, name))
+    daemon.expect(node_names(listed, own, name), hosts=True)
     trio.run(daemon.run, door, metrics_listener, signals.hold())
 
 

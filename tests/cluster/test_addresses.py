@@ -133,11 +133,23 @@ def test_a_host_list_makes_only_real_nodes_however_it_names_them(lan, tmp_path, 
                 assert client.trace(other, timeout=PATIENCE).via is None
 
 
+def test_a_node_that_joins_with_a_domain_more_or_less_leaves_no_phantom(tmp_path):
+    (tmp_path / "list").write_text("n1\nn1.site\nn2.site\nn3\nn4\nn4.site\n")
+    with cluster() as nodes:
+        first = nodes.add("n1", hostfile=tmp_path / "list", join=[f"@{tmp_path}/nobody"])
+        nodes.add("n2", wait=False)
+        nodes.add("n3.site")
+        states = {peer["node"]: peer["state"] for peer in first.status()["peers"]}
+        assert states == {"n2": "up", "n3.site": "up", "n4": "expected"}
+
+
 @pytest.mark.parametrize(
     ("hosts", "name", "expected"),
     [
         ("n1 n2 n3.far 10.0.0.4 localhost", "n1", "n1 n2 n3.far"),
         ("n1.site n2.site n3.far", "n1", "n1 n2"),
+        ("n1 n1.site n2.site n2 n3.site", "n1", "n1 n2 n3.site"),
+        ("n1 n1.site n2.site n2 n3", "n1.site", "n1.site n2.site n3"),
         ("n1 n2", "n1.site", "n1.site n2.site"),
         ("10.0.0.1 10.0.0.2", "n1", ""),
         ("10.0.0.1 10.0.0.2", "10.0.0.1", "10.0.0.1 10.0.0.2"),

@@ -29,11 +29,20 @@ def node_names(hosts: Sequence[str], own: str | None, name: str) -> list[str]:
         return [host for host in hosts if ip_version(host)]
     names = [host for host in hosts if not ip_version(host) and host != "localhost"]
     if own is None or own == name:
-        return names
+        return _once_each(names, name)
     if _stem(own) != _stem(name):
         return []
     theirs, ours = (text.removeprefix(_stem(name)) for text in (own, name))  # the domains
     return [_stem(host) + ours for host in names if host == _stem(host) + theirs]
+
+
+def _once_each(names: list[str], name: str) -> list[str]:
+    """Of a host that is listed by its short name and its long one, the kind that ours is."""
+    short = {host for host in names if "." not in host}
+    if "." not in name:
+        return [host for host in names if host in short or _stem(host) not in short]
+    twice = {_stem(host) for host in names if host not in short}
+    return [host for host in names if host not in twice]
 
 
 def _stem(host: str) -> str:

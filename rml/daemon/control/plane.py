@@ -4,6 +4,7 @@ import contextlib
 import errno
 import logging
 import socket
+import ssl
 from collections.abc import Callable
 from functools import partial
 
@@ -11,6 +12,7 @@ import trio
 
 from rml import limits
 from rml.address import format_host_port
+from rml.bootstrap import address_file
 from rml.daemon.config.interface import read_target, resolve_listen_host
 from rml.daemon.config.keyfile import ClusterKey
 from rml.daemon.control.detour import Detours
@@ -52,6 +54,17 @@ def listen(host: str, port: int, flag: str = "--listen") -> socket.socket:
     # The kernel keeps connections that say nothing, and they cost this process no descriptor.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, int(limits.HANDSHAKE_TIMEOUT))
     return listener
+
+
+async def _shake_hands_with(stream: TlsStream, life: str | None) -> None:
+    """With the daemon that wrote an address file, if `life` says which that is."""
+    try:
+        await stream.handshake()
+    except ssl.SSLCertVerificationError:
+        if life in (None, stream.protocol()):
+            raise
+    if life not in (None, stream.protocol()):
+        raise OSError(address_file.OUT_OF_DATE)
 
 
 class _Channel:
@@ -102,6 +115,8 @@ class ControlPlane:
         self._take_news = take_news
         self._met_at = met_at
         self._server_context, self._client_context = key.server_context(), key.client_context()
+        self._server_context.set_alpn_protocols([address_file.life_name(membership.me.ident)])
+        self._key = key
         self._listener = listener
         self._clock = clock
         self._channels: dict[int, _Channel] = {}
@@ -250,14 +265,18 @@ class ControlPlane:
     async def _dial(self, number: int, address: str, nursery: trio.Nursery) -> None:
         try:
             with self._channels[number].scope:
+                context, life = self._client_context, await self._writer(address)
+                if life:
+                    context = self._key.client_context()
+                    context.set_alpn_protocols([life])
                 if self._detours and address.startswith(OVER_THE_FABRIC):
                     node = address.removeprefix(OVER_THE_FABRIC)
                     connected = await self._detours.dial(node, nursery)
                 else:
                     connected = await self._connect(address)
                 self._overlay.reached(number, self._clock())
-                with contextlib.closing(TlsStream(connected, self._client_context)) as stream:
-                    await stream.handshake()
+                with contextlib.closing(TlsStream(connected, context)) as stream:
+                    await _shake_hands_with(stream, life)
                     self._note_contact(stream)
                     self._overlay.secured(number)
                     await self._converse(number, stream)
@@ -265,6 +284,13 @@ class ControlPlane:
             self._end(number, explain(error))
         finally:
             del self._channels[number]
+
+    async def _writer(self, address: str) -> str | None:
+        if not address.startswith("@"):
+            return None
+        return await trio.to_thread.run_sync(
+            address_file.writer, address[1:], abandon_on_cancel=True, limiter=self._lookups
+        )
 
     async def _connect(self, address: str) -> socket.socket:
         try:

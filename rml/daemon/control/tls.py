@@ -43,6 +43,10 @@ class TlsStream:
     async def handshake(self) -> None:
         await self._retry(self._socket.do_handshake)
 
+    def protocol(self) -> str | None:
+        """The one that the server chose. It is known even if its key was then refused."""
+        return self._socket.selected_alpn_protocol()
+
     def outward_address(self) -> str | None:
         """This end's address, unless it is of no use to other hosts."""
         if self._socket.family == socket.AF_UNIX:

@@ -67,6 +67,7 @@ class Membership:
         self._dead: dict[str, _Dead] = {}  # oldest first
         self._ended: dict[str, _Ended] = {}  # suspect or lost, in the edition that is held
         self._unseen: dict[str, str] = {}  # listed, but never joined: expected or lost
+        self._spellings: dict[str, list[str]] = {}  # of the listed hosts, by their short names
         self._heard: dict[str, float] = {}
         self._verdicts: list[tuple[float, str, float]] = []  # heap of (due, name, since)
         self._join_deadlines: list[tuple[float, str]] = []  # heap
@@ -125,11 +126,15 @@ class Membership:
             self.doubts[name] = max(since, self.last_heard(name))
             self._wake()
 
-    def expect(self, names: Iterable[str], deadline: float) -> None:
-        """List nodes that are to join. Those that have not by `deadline` are lost."""
+    def expect(self, names: Iterable[str], deadline: float, *, hosts: bool = False) -> None:
+        """List nodes that are to join. Those that have not by `deadline` are lost.
+
+        The nodes of `hosts` may come with a domain more or less."""
         for name in map(str.lower, names):
             if self.state(name) is None:
                 self._unseen[name] = EXPECTED
+                if hosts:
+                    self._spellings.setdefault(name.partition(".")[0], []).append(name)
                 heapq.heappush(self._join_deadlines, (deadline, name))
                 self.changed.append(name)
         self._wake()
@@ -338,7 +343,8 @@ class Membership:
         held = self._members.get(name)
         placed = False
         if held is None:
-            self._unseen.pop(name, None)
+            if self._unseen.pop(name, None) is None:
+                self._forget_other_spellings(name)
         else:
             self._suspects.pop(name, None)
             self.last_calls.pop(name, None)
@@ -360,6 +366,15 @@ class Membership:
             if not placed:
                 self.tree.add(member)
                 self.reshapes += 1
+
+    def _forget_other_spellings(self, name: str) -> None:
+        short, _, domain = name.partition(".")
+        if domain.rpartition(".")[2].isdecimal():  # one of a job's nodes, and no host
+            return
+        for other in self._spellings.get(short, ()):
+            if short in (name, other) and other in self._unseen:
+                del self._unseen[other]
+                self.changed.append(other)
 
     def _announce(self, member: Member, held: Member | None, new_state: bool) -> None:
         if (
