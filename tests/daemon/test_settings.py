@@ -133,6 +133,8 @@ def test_paths_in_a_file_start_from_its_folder(config, tmp_path, monkeypatch):
         ('node = "a\\u001b[2Jb"', ["node", "control character"]),
         (f'socket = "/{"x" * 200}"', ["socket", "107"]),
         ('\nsocket = "$UNSET/rmld.sock"', ["line 2", "$UNSET is not set"]),
+        ('socket = "${TMPDIR:-/tmp}/s"', ["line 1", "no shell reads this file"]),
+        ('key_file = "$(pwd)/key"', ["line 1", "no shell reads this file"]),
         ('listen = "all"', ["listen", "0.0.0.0"]),
         ('listen = "any:7437"', ["listen", "0.0.0.0"]),
         ("metrics = true", ["metrics", "HOST[:PORT]"]),

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
-_VARIABLE = re.compile(r"\$\$|\$\{(\w+)\}|\$([A-Za-z_]\w*)", re.ASCII)
+_VARIABLE = re.compile(r"\$\$|\$\{(\w+)\}|\$([A-Za-z_]\w*)|\$[{(]|`.*`", re.ASCII)
 
 
 def expand(raw: object, env: Mapping[str, str]) -> object:
@@ -12,6 +12,8 @@ def expand(raw: object, env: Mapping[str, str]) -> object:
 
     def value_of(found: re.Match[str]) -> str:
         name = found[1] or found[2]
+        if name is None and found[0] != "$$":
+            raise ValueError("no shell reads this file: write the value itself, $NAME or ${NAME}")
         if name is None or env.get(name):
             return env[name] if name else "$"
         if found[2] and found.string[: found.start()][-1:].isalnum():
@@ -25,6 +27,6 @@ def expand(raw: object, env: Mapping[str, str]) -> object:
 
 def refuse_unexpanded(path: str) -> None:
     """In a flag or a variable, where quotes have kept it from the shell."""
-    for found in re.finditer(r"(?:^|/)(\$[{A-Za-z_][^/]*)", path):
+    for found in re.finditer(r"(?:^|/)(\$[{(A-Za-z_][^/]*)", path):
         if not os.path.lexists(path[: found.end()]):
             raise ValueError(f"no shell has expanded {found[1]}: write the path itself")
