@@ -143,4 +143,8 @@ def __getattr__(name: str) -> Any:
     """`import rml` is enough for these, but they load only when used."""
     if name in ("asyncio", "futures", "mpi", "trio", "testing", "torch"):
         return importlib.import_module(f"rml.{name}")
-    raise AttributeError(f"module 'rml' has no attribute {name!r}")
+    hint = (
+        ": world() is a call on a client. Under rml-cli run take that from rml.connect(), "
+        "and under mpiexec or srun from rml.mpi.connect(comm)"
+    )
+    raise AttributeError(f"module 'rml' has no attribute {name!r}{hint * (name == 'world')}")
