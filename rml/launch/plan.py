@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import os
 import socket
+import ssl
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rml.address import format_host_port
-from rml.bootstrap import Launcher, default_node_name, open_launcher, patience
+from rml.bootstrap import Launcher, address_file, default_node_name, open_launcher, patience
 from rml.bootstrap.launcher import numbered_node, parent_rank
 from rml.bootstrap.ports import reserve_port
 from rml.daemon.config import interface, keyfile, sources
@@ -180,10 +181,11 @@ def _await_address_file(settings: Settings) -> None:
     files = [target for target in settings.join if target[0] == "@" and not is_stream(target[1:])]
     if not files or len(files) < len(settings.join):
         return
+    key = keyfile.load(settings.key_file)
     knocked = 0.0  # `polls` would take a slow knock for a suspension
     for _ in patience.polls(settings.join_timeout):
         began = time.monotonic()
-        faults = [_fault_of(target) for target in files]
+        faults = [_fault_of(target, key) for target in files]
         if not all(faults):
             return
         knocked += min(time.monotonic() - began, _KNOCK * len(faults))
@@ -195,26 +197,39 @@ def _await_address_file(settings: Settings) -> None:
     )
 
 
-def _fault_of(target: str) -> str | None:
+def _fault_of(target: str, key: keyfile.ClusterKey) -> str | None:
     """A job that was killed has left its file, and the next may run on another host."""
+    life = address_file.writer(target[1:])
     try:
         address = interface.read_target(target)
     except FileNotFoundError:
         return f"there is no {target[1:]}"
     except (OSError, ValueError) as error:
         return f"{target[1:]} cannot be read ({error})"
+    where, stale = format_host_port(*address), f"so {target[1:]} is out of date"
     try:
-        socket.create_connection(address, _KNOCK).close()
+        with socket.create_connection(address, _KNOCK) as connection:
+            if life and not _lives(connection, key, life):
+                return f"another process answers at {where}, {stale}"
     except OSError:
-        return f"nothing answers at {format_host_port(*address)}, so {target[1:]} is out of date"
+        return f"nothing answers at {where}, {stale}"
     return None
+
+
+def _lives(connection: socket.socket, key: keyfile.ClusterKey, life: str) -> bool:
+    context = key.client_context()
+    context.set_alpn_protocols([life])
+    with context.wrap_socket(connection, do_handshake_on_connect=False) as stream:
+        with contextlib.suppress(ssl.SSLError):  # a wrong key is for the daemon to explain
+            stream.do_handshake()
+        return stream.selected_alpn_protocol() == life
 
 
 def _withdraw_address(path: str, address: str) -> None:
     """Unless a later job has taken the file. Its port may soon be another daemon's."""
     with contextlib.suppress(OSError, ValueError):
         if not is_stream(path) and format_host_port(*interface.read_target(f"@{path}")) == address:
-            os.unlink(os.path.realpath(path))
+            address_file.remove(path)
 
 
 def _further(settings: Settings, index: int) -> Settings:

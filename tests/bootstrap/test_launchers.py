@@ -20,6 +20,7 @@ from tests.cli.test_run import REPORT, check_world, files_left, reports
 from tests.support.launching import RUN, finish, launcher, python, started
 from tests.support.marks import lengthy
 from tests.support.netns import cluttered
+from tests.support.traffic import cluster
 from tests.support.waiting import until
 
 PMIX = {"PMIX_RANK": "0", "PMIX_NAMESPACE": "job"}
@@ -152,7 +153,22 @@ def test_an_earlier_job_s_address_file_is_not_believed_and_a_job_leaves_none(env
         done = finish([*RUN, f"--join=@{path}", "true"], env=env)
         assert (done.returncode, done.stderr) == (0, "")
         assert first.communicate("", timeout=60) == ("", "")
-    assert not path.exists()
+    assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.slow
+def test_a_job_does_not_join_whoever_has_taken_the_port_in_an_old_file(env, tmp_path):
+    path = tmp_path / "address"
+    with cluster(address_file=path) as old, cluster(key_file=old.key_file) as new:
+        first = old.add()
+        address = first.address
+        first.kill()
+        other = new.add("other", listen=address)
+        command = [*RUN, f"--key-file={old.key_file}", f"--join=@{path}", "--join-timeout=2"]
+        done = finish([*command, "true"], env=env)
+        assert done.returncode == 1
+        assert f"another process answers at {address}, so {path} is out of date" in done.stderr
+        assert other.status()["peers"] == []
 
 
 @pytest.mark.slow
@@ -170,3 +186,5 @@ def test_a_rank_with_no_daemon_is_told_both_ways(monkeypatch, tmp_path):
     monkeypatch.setenv("PMI_RANK", "0")
     with pytest.raises(rml.DaemonUnavailable, match=r"rml-cli run or rml\.mpi\.connect"):
         rml.connect(socket=tmp_path / "none")
+    with pytest.raises(AttributeError, match=r"rml-cli run.*rml\.mpi\.connect"):
+        rml.world()
