@@ -17,7 +17,9 @@ _NAME = re.compile(rf"[a-z0-9_][a-z0-9._-]{{0,{limits.NAME_LENGTH - 1}}}")
 _ENTRY = re.compile(r"(?:\[[^\[\]]*\]|[^\s,])+")  # commas and spaces separate, except in brackets
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _NUMBER = re.compile(r"[0-9]{1,18}")
-_SPELT_OUT = re.compile(r"([a-z][a-z_-]*)([0-9]{1,18})(?:-\1|\.{2,3}\1?)([0-9]{1,18})")
+_SPELT_OUT = re.compile(
+    r"((?:[a-z][a-z0-9_-]{0,60})?[a-z_-])([0-9]{1,18})(?:-\1|\.{2,3}\1?)([0-9]{1,18})"
+)
 _GRID_ENGINE = re.compile(r"(\S+\s+[0-9]+)\s+\S+@\S+(?:\s+\S+)?\s*")  # then queue and cores
 _COMMENT = re.compile(r"(?:#|//).*|/\*(?s:.*?)(?:\*/|\Z)")  # Open MPI has C's too
 _SPREADSHEET = str.maketrans({";": ",", '"': None})
@@ -39,7 +41,7 @@ def read_hostfile(path: str | os.PathLike[str]) -> list[Host]:
 def parse_hosts(text: str, origin: str) -> list[Host]:
     """Hosts in the order of first mention. A repeat adds its slots."""
     slots: dict[str, int] = {}
-    mentions = 0
+    mentions, begun = 0, False
     lines = _COMMENT.sub(_blank, text).split("\n")
     alone = sum(bool(line.strip()) for line in lines) == 1
     headings = columns.Headings(alone)
@@ -51,6 +53,9 @@ def parse_hosts(text: str, origin: str) -> list[Host]:
                 mentions += 1
                 if len(slots) > limits.HOSTS or mentions > limits.HOST_MENTIONS:
                     raise ValueError(f"the list is too long: the limit is {limits.HOSTS} hosts")
+            if slots and not begun:
+                begun = True
+                columns.check_is_no_table([x.translate(_SPREADSHEET) for x in lines[number - 1 :]])
         except ValueError as error:
             raise SetupError(
                 f"{origin}, line {number}: {line.strip()!r:.120}", str(error)
@@ -67,7 +72,8 @@ def batch_hosts(env: Mapping[str, str]) -> list[Host]:
             return _with_slurm_slots(parse_hosts(env[variable], variable), env)
     for variable in ("LSB_MCPU_HOSTS", "LSB_HOSTS"):
         if env.get(variable):
-            return parse_hosts(env[variable], variable)
+            # With commas no host passes for a column, whatever its name.
+            return parse_hosts(",".join(env[variable].split()), variable)
     for variable in ("PBS_NODEFILE", "LSB_DJOB_HOSTFILE", "PE_HOSTFILE"):
         if env.get(variable):
             return read_hostfile(env[variable])
@@ -124,7 +130,7 @@ def _parse_line(line: str, alone: bool) -> Iterator[tuple[str, int]]:
         spaced = "," not in _BRACKETS.sub("", text)
         columns.check_all_are_hosts([pattern for pattern, _ in split], spaced, alone)
     for (pattern, after_colon), details in zip(split, said, strict=True):
-        if after_colon == [str(limits.CONTROL_PORT)]:
+        if [count.lstrip("0") for count in after_colon] == [str(limits.CONTROL_PORT)]:
             raise ValueError(
                 "a number after the colon is a slot count, and this one is rml's port: "
                 "remove it, as all hosts use the port of --listen"

@@ -36,6 +36,9 @@ def brief(hosts):
         ("NODELIST CPUS\nn[1-2] 8", "n1=8 n2=8"),
         ("Host name,Slots\nn1,4\nn2,2,", "n1=4 n2=2"),
         ('"Host";"Slots"\n"n1";4', "n1=4"),
+        ("FQDN\nn1.site", "n1.site=1"),
+        ("Computer\nn1", "n1=1"),
+        ("n1,n2\nn3,n4", "n1=1 n2=1 n3=1 n4=1"),
         ("host", "host=1"),
         ("node slots=1\nhost", "node=1 host=1"),
         ("head n1 n1", "head=1 n1=2"),
@@ -84,6 +87,7 @@ def test_a_file_from_any_editor(tmp_path, encoding, end):
         ("n1,10.0.0.1", "no slot count"),
         ("n01..n03", r"as n\[01-03\]"),
         ("n01-n03", r"as n\[01-03\]"),
+        ("r1n01-r1n03", r"as r1n\[01-03\]"),
         ("a..b", "two dots"),
         ("10.0.0.1-2", "no IPv4"),
         ("10.0.0.256", "no IPv4"),
@@ -111,6 +115,12 @@ def test_a_bad_line_is_refused_by_its_number(line, cause):
             "other col",
         ),
         ("host,rack\nn1,r1", "other columns"),
+        ("n1 planned", "is a state"),
+        ("n1 gpu", "no slot count"),
+        ("n1 64G", "no slot count"),
+        ("n01 to n03", "no slot count"),
+        ("n1,gpu\nn2,gpu", "no slot count"),
+        ("n1;rack1\nn2;rack2\n", "no slot count"),
         ("10.0.0.1 n1", "no slot count"),
     ],
 )
@@ -140,6 +150,7 @@ def test_batch_systems(tmp_path):
     assert brief(batch_hosts(slurm | {"SLURM_TASKS_PER_NODE": "4(x2),1"})) == "n1=4 n2=4 n3=1"
     assert brief(batch_hosts(slurm | {"SLURM_TASKS_PER_NODE": "1"})) == "n1=8 n2=8 n3=8"
     assert brief(batch_hosts({"LSB_MCPU_HOSTS": "b 1 a 16 "})) == "b=1 a=16"
+    assert brief(batch_hosts({"LSB_HOSTS": "n1 head head"})) == "n1=1 head=2"
     (tmp_path / "nodes").write_text("a\na\nb\n")
     assert brief(batch_hosts({"PBS_NODEFILE": str(tmp_path / "nodes")})) == "a=2 b=1"
     with pytest.raises(SetupError, match="name a host file"):
