@@ -11,7 +11,7 @@ _leaders: list[psutil.Process] = []
 
 
 def stand_still_with(pid: int) -> None:
-    """For a process in a session of its own, which runs on when the job's is stopped."""
+    """For a process in a process group of its own, which runs on when the job's is stopped."""
     _leaders.append(psutil.Process(pid))
 
 

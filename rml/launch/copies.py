@@ -15,6 +15,7 @@ from rml.client.groups.world import bystander_tag, waiting_tag
 from rml.errors import DaemonUnavailable, SetupError
 from rml.launch import scripts
 from rml.launch.environment import environment
+from rml.launch.keeper import STOPPING
 from rml.launch.peers import Activity, Peers
 from rml.launch.plan import Plan, Slot
 from rml.launch.processes import Child, Processes, all_ended
@@ -82,7 +83,7 @@ class Copies:
 
     def signal(self, number: int) -> None:
         for copy in self._latest.values():
-            copy.signal(number)
+            copy.signal(number, passed_on=True)
 
     def note_failure(self) -> None:
         self._blamed.set()
@@ -151,6 +152,8 @@ class Copies:
     async def _mind(self, slot: Slot, copy: Child) -> None:
         await copy.ended.wait()
         for restart in range(1, self._program.restarts + 1):
+            if copy.status - 128 in STOPPING:  # a terminal's signal reaches copy 0 before us
+                await trio.sleep(_IN_TRANSIT)
             if not copy.status or self.stopping:
                 break
             self._say(f"{copy.fate()}; restart {restart} of {self._program.restarts}")

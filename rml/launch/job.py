@@ -28,12 +28,14 @@ from rml.launch.peers import Peers
 from rml.launch.plan import Plan, meet, planned
 from rml.launch.processes import Child, Processes, all_ended
 from rml.launch.suspension import Suspension
+from rml.launch.terminal import Terminal
 
 _POLL = 0.02
 
 
 def run(program: Program, settings: Settings, layout: Layout) -> int:
     """Run the job and return its exit status. This forks, so call it before starting threads."""
+    terminal = Terminal.find()
 
     def in_keeper(folder: Path, suspension: Suspension) -> int:
         patience.stand_still_with(os.getppid())
@@ -43,11 +45,11 @@ def run(program: Program, settings: Settings, layout: Layout) -> int:
             sockets = (daemon.socket for daemon in plan.daemons)
             notice.post(plan.world, plan.launcher.rank, program.command, sockets)
             return trio.run(
-                _Job(plan, program, suspension).run, signals.hold(keeper.heeded_stops())
+                _Job(plan, program, suspension, terminal).run, signals.hold(keeper.heeded_stops())
             )
 
     with contextlib.closing(Notice()) as notice:
-        return keeper.run_kept(in_keeper)
+        return keeper.run_kept(in_keeper, terminal)
 
 
 class _Job:
@@ -56,7 +58,10 @@ class _Job:
     _tasks: trio.Nursery
     _writers: trio.Nursery  # those of output, which the job waits for
 
-    def __init__(self, plan: Plan, program: Program, suspension: Suspension) -> None:
+    def __init__(
+        self, plan: Plan, program: Program, suspension: Suspension, terminal: Terminal | None
+    ) -> None:
+        self._terminal = terminal
         self._suspension = suspension
         self._plan = plan
         self._program = program
@@ -86,7 +91,7 @@ class _Job:
                 signal.raise_signal(number)
             async with trio.open_nursery() as self._tasks:
                 async with trio.open_nursery() as self._writers:
-                    self._processes = Processes(self._output, self._writers)
+                    self._processes = Processes(self._output, self._writers, self._terminal)
                     self._copies = Copies(
                         self._plan,
                         self._program,

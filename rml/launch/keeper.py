@@ -1,7 +1,7 @@
 """Leaving nothing behind, whichever process is killed.
 
 `run` is two processes. The front is the one that the user or the launcher sees; it only passes
-signals on. The keeper, in a session of its own, runs the job. Both adopt orphans, so whichever
+signals on. The keeper, out of reach of its terminal, runs the job. Both adopt orphans, so whichever
 outlives the other finds every descendant, kills it and removes the job's folder. If both are
 killed at once, the kernel kills the keeper's children, and a later job removes the folder.
 """
@@ -22,7 +22,8 @@ from typing import NoReturn
 from rml.daemon import signals
 from rml.daemon.sessions.listener import folder_for_sockets
 from rml.errors import Error
-from rml.launch.suspension import Suspension, suspend_front
+from rml.launch.suspension import Suspension
+from rml.launch.terminal import SUSPENDING, Terminal
 from rml.stdio import printable
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -34,21 +35,22 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
 
 
-def run_kept(job: Callable[[Path, Suspension], int]) -> int:
+def run_kept(job: Callable[[Path, Suspension], int], terminal: Terminal | None = None) -> int:
     """Run `job`, given a private folder, in the keeper. Returns its exit status."""
     sys.stdout.flush()
     passed_on = heeded(PASSED_ON)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    awaited = [*passed_on, *heeded([signal.SIGTSTP]), signal.SIGCHLD]
+    suspending = heeded(SUSPENDING if terminal else [signal.SIGTSTP])
+    awaited = [*passed_on, *suspending, signal.SIGCHLD]
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     with _job_folder() as folder:
         _set(_PR_SET_CHILD_SUBREAPER, 1)
-        front = os.getpid()
+        front, suspension = os.getpid(), Suspension()
         keeper = os.fork()
         if keeper == 0:
-            _be_keeper(job, folder, front, passed_on)
+            _be_keeper(job, folder, front, passed_on, suspension, terminal)
         try:
-            status, interrupted = _be_front(keeper, awaited)
+            status, interrupted = _be_front(keeper, awaited, suspension, terminal)
         finally:
             kill_descendants()
     if interrupted and status == 128 + signal.SIGINT:  # a shell ends its loop only for such a death
@@ -106,14 +108,19 @@ def _kill(pid: int) -> bool:
     return True
 
 
-def _be_front(keeper: int, awaited: list[signal.Signals]) -> tuple[int, bool]:
+def _be_front(
+    keeper: int, awaited: list[signal.Signals], suspension: Suspension, terminal: Terminal | None
+) -> tuple[int, bool]:
     """The job's status, and whether SIGINT has come."""
     interrupted = False
     while True:
-        number = signal.sigwait(awaited)
+        arrived = signal.sigwaitinfo(awaited)
+        number = arrived.si_signo
+        if terminal:
+            terminal.note(arrived)
         interrupted |= number == signal.SIGINT
-        if number == signal.SIGTSTP:
-            suspend_front(keeper)
+        if number in SUSPENDING:
+            suspension.suspend_front(keeper, number)
         elif number != signal.SIGCHLD:
             os.kill(keeper, number)
         elif (ended := os.waitpid(keeper, os.WNOHANG))[0]:
@@ -125,16 +132,21 @@ def _be_keeper(
     folder: Path,
     front: int,
     passed_on: list[signal.Signals],
+    suspension: Suspension,
+    terminal: Terminal | None,
 ) -> NoReturn:
     status = 1
     try:
-        os.setsid()
+        if terminal:
+            terminal.step_aside()
+        else:
+            os.setsid()
         _set(_PR_SET_CHILD_SUBREAPER, 1)
         for number in heeded(WARNINGS):
             signal.signal(number, lambda number, frame: None)  # there is no copy to warn yet
         signals.exit_at_once(heeded_stops(), lambda number: 128 + number)
         die_with(front, FRONT_DIED)
-        suspension = Suspension()
+        suspension.follow_front()
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         status = job(folder, suspension)
     except SystemExit as stop:

@@ -11,21 +11,39 @@ import trio
 
 from rml.launch import keeper
 from rml.launch.output import STDERR, STDOUT, Output
+from rml.launch.terminal import Terminal
 
 
 class Child:
-    def __init__(self, label: str, process: subprocess.Popen[bytes]) -> None:
+    def __init__(
+        self, label: str, process: subprocess.Popen[bytes], terminal: Terminal | None
+    ) -> None:
+        """With a `terminal`, it shares the front's process group."""
+        self._terminal = terminal
         self.label = label
         self.process = process
         self.status = 0
         self.ended = trio.Event()
         self.group_ended = trio.Event()  # and so have all that it left in its process group
 
-    def signal(self, number: int) -> None:
-        """Signal its whole process group, as a terminal would."""
-        if not self.group_ended.is_set():
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, number)
+    def signal(self, number: int, *, passed_on: bool = False) -> None:
+        """Signal its whole process group, as a terminal would. `passed_on` is by the front."""
+        if self.group_ended.is_set():
+            return
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, number)
+        if self._terminal and not (passed_on and self._terminal.has_sent(number)):
+            for pid in self._terminal.readers():
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, number)
+
+    def is_outlived(self) -> bool:
+        """By others in its process group."""
+        try:
+            os.killpg(self.process.pid, 0)
+        except (ProcessLookupError, PermissionError):
+            return bool(self._terminal and self._terminal.readers())
+        return True
 
     def fate(self) -> str:
         code = self.process.returncode
@@ -35,11 +53,12 @@ class Child:
 
 
 class Processes:
-    def __init__(self, output: Output, forwarders: trio.Nursery) -> None:
+    def __init__(self, output: Output, forwarders: trio.Nursery, terminal: Terminal | None) -> None:
+        self._terminal = terminal
         self._output = output
         self._forwarders = forwarders
         self._running: dict[int, Child] = {}
-        self._outlived: set[Child] = set()  # by others in their process groups
+        self._outlived: set[Child] = set()
 
     def start(
         self,
@@ -54,10 +73,12 @@ class Processes:
         prefix: bytes = b"",
     ) -> Child:
         """Its output goes to the two `files`, or else to ours with `prefix` before each line."""
-        parent = os.getpid()
+        parent, terminal = os.getpid(), self._terminal if stdin else None
 
         def prepare() -> None:
             keeper.die_with(parent)
+            if self._terminal:
+                self._terminal.prepare_child(reads=stdin)
             for number in ignoring:
                 signal.signal(number, signal.SIG_IGN)
 
@@ -68,10 +89,10 @@ class Processes:
             stderr=files[1] if files else subprocess.PIPE,
             env=env,
             close_fds=not descriptors,
-            process_group=0,
+            process_group=terminal.group if terminal else 0,
             preexec_fn=prepare,
         )
-        child = self._running[process.pid] = Child(label, process)
+        child = self._running[process.pid] = Child(label, process, terminal)
         for pipe, target in ((process.stdout, STDOUT), (process.stderr, STDERR)):
             if pipe is not None:
                 with pipe:
@@ -87,17 +108,9 @@ class Processes:
                     child.status = keeper.exit_status(ended[1])
                     child.ended.set()
                     self._outlived.add(child)
-        for child in [child for child in self._outlived if not _has_members(child.process.pid)]:
+        for child in [child for child in self._outlived if not child.is_outlived()]:
             self._outlived.remove(child)
             child.group_ended.set()
-
-
-def _has_members(group: int) -> bool:
-    try:
-        os.killpg(group, 0)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True
 
 
 async def all_ended(children: Sequence[Child]) -> None:
