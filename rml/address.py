@@ -121,10 +121,15 @@ def format_host_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def default_socket() -> str:
-    """Where this user's daemon listens unless told otherwise.
+def private_folder() -> str:
+    """This user's, on this host.
 
     It does not depend on XDG_RUNTIME_DIR, which a batch job often lacks or inherits from
     another host: the daemon and its clients must agree however each was started.
     """
-    return f"/tmp/rml-{os.geteuid()}/rmld.sock"
+    return f"/tmp/rml-{os.geteuid()}"
+
+
+def default_socket() -> str:
+    """Where this user's daemon listens unless told otherwise."""
+    return f"{private_folder()}/rmld.sock"

@@ -9,7 +9,7 @@ GIB = 1 << 30
 
 # Formats. A change to one that an older reader would misread needs a new number.
 WIRE_VERSION = 3  # frames and the control plane
-RING_VERSION = 3  # the attach handshake and the shared segment
+RING_VERSION = 4  # the attach handshake and the shared segment
 KEY_VERSION = 1  # region keys
 
 NAME_LENGTH = 255
@@ -82,6 +82,10 @@ METRICS_MAILBOXES = 100  # the fullest ones get series of their own
 CONTROL_PORT = 7437
 METRICS_PORT = 9437
 SOCKET_PATH = 107  # bytes; the kernel's limit
+SOCKET_CHECK = 1.0  # seconds between looks at whether its file is still there
+DAEMON_DESCRIPTORS = 64  # that a daemon must be able to open
+DAEMON_SPACE = 256 * MIB  # likewise, of address space
+THREAD_STACK = 2 * MIB  # in a daemon
 TEXT_FILE = 32 * MIB  # a settings file or a host list
 ADDRESS_FILE_SIZE = 1 * KIB
 ROUTE_HINTS = 8  # hosts looked up to choose this node's address; each may cost a DNS time-out
@@ -140,7 +144,7 @@ DASK_SHARD = 64 * MIB  # Dask cuts larger buffers up, so that each fits into a m
 EAGER_LIMIT = 120 * KIB
 PIECE = 1 * MIB
 SPOOL_IN_MEMORY = 64 * MIB  # more than this of a pipe's message waits in a temporary file
-PAGE = 4 * KIB
+PAGE = 4 * KIB  # by which shared memory is handed out and charged; the system's may be larger
 
 # Objects with arrays.
 ARRAY_AXES = 64
@@ -159,6 +163,7 @@ TAKEN_RING = 1 * MIB
 STAGING_AREA = 256 * MIB  # pieces of large sends, and puts and gets outside a region
 TRANSFER_STAGING = STAGING_AREA // 2  # of that, for all puts and gets
 NODE_STAGING = 32 * MIB  # and for those with one node
+SEGMENT_FILES = 253  # as many descriptors as the kernel passes at once
 CONTROL_RECORD = 32 * KIB  # a longer request or notice travels in parts
 
 # Attaching, and the ends of a client's calls.

@@ -1,5 +1,6 @@
 """Standard streams, and paths that stand for streams."""
 
+import fcntl
 import os
 import re
 import select
@@ -16,6 +17,11 @@ def printable(text: str | bytes) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def encodable(text: str) -> str:
+    """For UTF-8: a path's bytes that are none become escapes."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def write_some(fd: int, data: bytes | memoryview) -> int:
@@ -49,6 +55,15 @@ def plug_closed_streams() -> None:
             os.dup2(os.open(os.devnull, flags), fd)
             os.set_inheritable(fd, True)
             setattr(sys, name, os.fdopen(fd, mode, closefd=False))
+
+
+def hold_closed_descriptors() -> None:
+    """Likewise in a process that is not ours. They go on failing, and children find them closed."""
+    for fd in range(3):
+        try:
+            fcntl.fcntl(fd, fcntl.F_GETFD)
+        except OSError:
+            os.open(os.devnull, os.O_PATH)  # takes the lowest free number
 
 
 def drop_unwritable_output() -> None:

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, overload
 
 import rml
-from rml import limits
+from rml import limits, stdio
 from rml.address import check_node, format_host_port
 from rml.bootstrap.ports import reserve_port
 from rml.daemon.config import keyfile, sources
@@ -177,6 +177,7 @@ class Cluster(Sequence[Node]):
     def __init__(
         self, options: Sequence[str], env: Mapping[str, str], settings: dict[str, Any]
     ) -> None:
+        stdio.hold_closed_descriptors()
         self.nodes: list[Node] = []
         self.folder = Path(tempfile.mkdtemp(prefix="rml-test-", dir=folder_for_sockets()))
         self.key_file = str(settings.get("key_file") or self.folder / "key.pem")

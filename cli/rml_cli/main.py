@@ -8,6 +8,7 @@ from typing import NoReturn
 import click
 
 from rml.errors import Error
+from rml.ipc import shortage
 from rml.stdio import drop_unwritable_output, plug_closed_streams
 from rml_cli import options
 from rml_cli.output import complain
@@ -64,7 +65,8 @@ def cli(context: click.Context) -> None:
 def main() -> NoReturn:
     plug_closed_streams()
     try:
-        status = cli.main(prog_name="rml-cli", standalone_mode=False)
+        with shortage.explained():
+            status = cli.main(prog_name="rml-cli", standalone_mode=False)
         sys.stdout.flush()
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "rml-cli"

@@ -303,8 +303,6 @@ class Engine:
         session, stops = self.session, self.port.daemon_stops()
         self._post_unsent()
         session.mailbox_stays &= not self.life.state.before_parting
-        if not stops:  # or it may still be reading them
-            session.segment.discard_rings()
         change = Change.DAEMON_STOPS if stops else Change.DAEMON_VANISHES
         self._hang_up(change, errors.DaemonUnavailable, session.gone)
 
@@ -323,7 +321,7 @@ class Engine:
         self.receiver.takings.clear()
         self.regions.clear()
         self.subscriptions.clear()
-        self.session.segment.detach(self.receiver.takings.loans.values())
+        self.session.segment.detach()
 
     def forked(self) -> None:
         """In the child. Nothing that the parent can see is touched."""
@@ -331,7 +329,7 @@ class Engine:
         self.guard.forked()
         if self.life.move(Change.FORK, text):
             self.session.segment.forget_socket()
-            self.session.segment.detach(self.receiver.takings.loans.values())
+            self.session.segment.detach()
             for operation in self.agenda.pending():
                 operation.drop(errors.Closed(text))
             self.agenda.callbacks.clear()

@@ -11,6 +11,7 @@ from typing import Any
 import trio
 
 import rml
+from rml import stdio
 from rml.daemon import signals, systemd
 from rml.daemon.allocator import Allocator
 from rml.daemon.clock import PatientClock
@@ -137,7 +138,7 @@ class Daemon:
             "pid": os.getpid(),
             "version": rml.__version__,
             "uptime": time.monotonic() - self._started_at,
-            "socket": self._settings.socket,
+            "socket": stdio.encodable(self._settings.socket),
             "libfabric": library.version(),
             "providers": [
                 each.describe() | {"rma": self._node.network.uses_rma(each)}
@@ -160,9 +161,9 @@ class Daemon:
                 core.start_soon(_feed_watchdog)
                 if metrics_listener is not None:
                     core.start_soon(metrics.serve, metrics_listener, self.status)
-                with door.open() as listener:
+                with door.open():
                     async with trio.open_nursery() as serving:
-                        serving.start_soon(self._clients.serve, door, listener)
+                        serving.start_soon(self._clients.serve, door)
                         self._say_ready()
                         number = held_signals[0] if held_signals else await arriving.receive()
                         serving.cancel_scope.cancel()

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import resource
 import socket
 from collections.abc import Sequence
 from pathlib import Path
@@ -42,7 +41,6 @@ def _serve(
 ) -> None:
     name = settings.node or default_node_name(os.environ)
     logs.configure(settings, name)
-    _raise_descriptor_limit()
     _keep_memory_out_of_core_dumps()
     door = Door(settings.socket, settings.socket_group)
     key = keyfile.load(settings.key_file)
@@ -116,8 +114,3 @@ def _keep_memory_out_of_core_dumps() -> None:
         Path("/proc/self/coredump_filter").write_text("0")
     except OSError as error:
         log.warning("a core dump would hold the key and the mail: %s", error)
-
-
-def _raise_descriptor_limit() -> None:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

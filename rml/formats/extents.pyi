@@ -5,7 +5,8 @@ class Extents:
 
     def __init__(self, size: int) -> None: ...
     @property
-    def touched(self) -> bool: ...
+    def touched(self) -> int:
+        """No page above this is in use, or has been since it was trimmed."""
     def allocate(self, size: int) -> int | None:
         """The offset of `size` contiguous bytes."""
     def longest(self) -> int: ...

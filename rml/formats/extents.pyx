@@ -41,7 +41,7 @@ cdef class Extents:
 
     @property
     def touched(self):
-        return self._touched > 0
+        return self._touched
 
     cpdef allocate(self, long size):
         size = whole_pages(size)

@@ -15,12 +15,14 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any, ParamSpec, TypeVar
 
 import rml
+from rml import stdio
 from rml.address import check_name
 from rml.client.core.arguments import integer
 from rml.futures import private
 from rml.futures.backlog import Backlog, Task
 from rml.futures.dispatcher import Dispatcher
 from rml.futures.pickling import Dumper, Pickled
+from rml.ipc import shortage
 from rml.limits import TASK_SIZE, WORKERS
 
 _ENVELOPE = 64  # bytes of a call beside its pickles
@@ -166,7 +168,8 @@ class _Threads:
         self.pid = os.getpid()
         self._interrupted = False
         self._ended = threading.Event()
-        with contextlib.ExitStack() as on_failure:
+        stdio.hold_closed_descriptors()
+        with shortage.explained(), contextlib.ExitStack() as on_failure:
             self._pool = private.Pool(count) if service is None else None
             if self._pool:
                 on_failure.callback(self._pool.stop, at_once=True)

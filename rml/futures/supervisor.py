@@ -19,8 +19,10 @@ from rml.bootstrap.ranks import without_pmi
 from rml.daemon.config import keyfile
 from rml.daemon.config.settings import daemon_command
 from rml.daemon.config.sources import without_settings
+from rml.errors import SetupError
 from rml.futures import private
 from rml.futures.worker import Order
+from rml.ipc import shortage
 from rml.launch import keeper
 from rml.launch.suspension import Suspension
 
@@ -141,4 +143,8 @@ if __name__ == "__main__":
     keeper.die_with(_parent)
     for _number in (signal.SIGINT, signal.SIGTERM):  # even if the program ignores them
         signal.signal(_number, signal.SIG_DFL)
-    os._exit(keeper.run_kept(partial(_serve_privately, *_order)))
+    try:
+        with shortage.explained():
+            os._exit(keeper.run_kept(partial(_serve_privately, *_order)))
+    except SetupError as _error:
+        sys.exit(f"rml.futures: {_error}")

@@ -57,7 +57,8 @@ class Worker:
         """A signal's handler. It raises nothing, so that a call that was taken is also served."""
         if not self._stopping:
             self._stopping = True
-            threading.Thread(target=self._wake, daemon=True).start()
+            with contextlib.suppress(RuntimeError):  # with no thread to be had, it is killed later
+                threading.Thread(target=self._wake, daemon=True).start()
 
     def _wake(self) -> None:
         with contextlib.suppress(rml.Error):

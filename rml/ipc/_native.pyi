@@ -14,9 +14,14 @@ def memory_file(name: str, /) -> int: ...
 class Mapping:
     def __new__(cls, fd: int, size: int, read_only: bool = ..., /) -> Mapping: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
+    @classmethod
+    def again(cls, source: WriteableBuffer, size: int, /) -> Mapping:
+        """`size` bytes of the shared file behind `source`, from the page at which that starts."""
+    def overlay(self, offset: int, source: WriteableBuffer, size: int, /) -> None:
+        """Likewise, in the place of some of its own pages."""
     def discard(self, offset: int, size: int, /) -> None:
-        """Gives the pages back to the system. They read as zeros afterwards."""
-    def detach(self, offset: int = ..., size: int = ..., /) -> None:
+        """Gives whole pages back to the system. They read as zeros afterwards."""
+    def detach(self) -> None:
         """Lets go of the shared pages, and leaves private zeros at the same addresses."""
 
 @final

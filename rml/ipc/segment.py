@@ -1,14 +1,21 @@
-"""The shared memory between one client and its daemon. Pages that nobody touches cost nothing."""
+"""The shared memory between one client and its daemon: the rings, the staging area and the arena.
 
+Each has files of its own. Pages that nobody touches cost nothing.
+"""
+
+import errno
 import fcntl
+import mmap
 import os
-from collections.abc import Iterable
+import resource
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from rml import limits
 from rml.formats import tallies
 from rml.formats.extents import whole_pages
-from rml.ipc import _native
+from rml.ipc import _native, shortage
+from rml.ipc.area import Area
 
 _BELL = 128
 _CURSORS = 256
@@ -31,15 +38,33 @@ STOPPING = 11  # it is about to read the outbound ring for the last time
 _RINGS = (limits.OUTBOUND_RING, limits.MAIL_RING, limits.NOTICE_RING, limits.TAKEN_RING)
 _RING_STARTS = list(accumulate((_CURSORS + size for size in _RINGS), initial=4 * _BELL))
 _TALLY = 8 * tallies.WORDS
-STAGING_START = whole_pages(_RING_STARTS[-1] + limits.GROUPS * _TALLY)
-ARENA_START = STAGING_START + limits.STAGING_AREA
+RINGS_SIZE = _RING_STARTS[-1] + limits.GROUPS * _TALLY
 
 
-def size_for(mailbox_limit: int) -> int:
+def arena_for(mailbox_limit: int) -> int:
     streams = limits.STREAMS * limits.STREAM_WINDOW
     # Calls have a mailbox's worth. An answer, like an awaited message, only passes through.
     most = limits.overdrawn(mailbox_limit) + mailbox_limit
-    return ARENA_START + whole_pages(most) + limits.GROUP_LANE + 2 * streams
+    return whole_pages(most) + limits.GROUP_LANE + 2 * streams
+
+
+def file_sizes(arena: int) -> list[int]:
+    """Of a segment's files. An area has several if this process may not make one so large."""
+    most = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    if most == resource.RLIM_INFINITY:
+        return [RINGS_SIZE, limits.STAGING_AREA, arena]
+    if most >= RINGS_SIZE:
+        sizes = [RINGS_SIZE]
+        for size in limits.STAGING_AREA, arena:
+            each = min(size, most - most % mmap.PAGESIZE)
+            sizes += [each] * _files_in(size, each)
+        if len(sizes) <= limits.SEGMENT_FILES:
+            return sizes
+    raise shortage.of(errno.EFBIG)
+
+
+def _files_in(size: int, each: int) -> int:
+    return (size + each - 1) // each
 
 
 def create(name: str, size: int) -> int:
@@ -64,10 +89,20 @@ def view_of(mapping: _native.Mapping) -> memoryview:
     return memoryview(mapping)
 
 
+def _area(files: Iterator[int], size: int) -> Area:
+    first = next(files)
+    each = os.fstat(first).st_size
+    own = [first, *[next(files) for _ in range(1, _files_in(size, each))]]
+    return Area([map_sealed(fd, 1) for fd in own], each, size)
+
+
 class Segment:
-    def __init__(self, mapping: _native.Mapping, socket_fd: int, *, daemon: bool) -> None:
-        memory = view_of(mapping)
-        self.mapping = mapping
+    def __init__(self, files: Sequence[int], arena: int, socket_fd: int, *, daemon: bool) -> None:
+        """The descriptors stay the caller's, and may be closed at once."""
+        rest = iter(files)
+        self.rings = map_sealed(next(rest), RINGS_SIZE)
+        self.staging, self.arena = _area(rest, limits.STAGING_AREA), _area(rest, arena)
+        memory = view_of(self.rings)
         to_daemon = _native.Bell(memory[:_BELL], socket_fd)
         to_client = _native.Bell(memory[_BELL : 2 * _BELL], socket_fd)
         self.own_bell, self.peer_bell = (to_daemon, to_client) if daemon else (to_client, to_daemon)
@@ -80,26 +115,18 @@ class Segment:
         self.mail = _native.Ring(mail, self.peer_bell)
         self.notices = _native.Ring(notices, self.peer_bell)
         self.taken = _native.Ring(taken)  # rings no bell: the daemon looks when it needs room
-        self._tallies = memory[_RING_STARTS[-1] : STAGING_START]
-        self.staging = memory[STAGING_START:ARENA_START]
-        self.arena = memory[ARENA_START:]
+        self._tallies = memory[_RING_STARTS[-1] :]
 
     def tally(self, slot: int) -> memoryview:
         if slot >= limits.GROUPS:
             raise ValueError("there is no such tally")
         return self._tallies[slot * _TALLY : (slot + 1) * _TALLY].cast("Q")
 
-    def discard_rings(self) -> None:
-        """Once the other side has hung up. Mail may keep the rest of the segment alive."""
-        self.mapping.discard(0, STAGING_START)
-
-    def detach(self, kept: Iterable[tuple[int, int]]) -> None:
-        """Lets go of the shared pages, but for the arena's at these offsets and of these sizes."""
-        start = 0
-        for offset, size in [*sorted(kept), (len(self.arena), 0)]:
-            if start < ARENA_START + offset:
-                self.mapping.detach(start, ARENA_START + offset - start)
-            start = ARENA_START + offset + whole_pages(size)
+    def detach(self) -> None:
+        """Lets go of the shared pages. Mail that a caller still reads keeps the arena mapped."""
+        self.rings.detach()
+        self.staging.close()
+        self.arena.close()
 
     def forget_socket(self) -> None:
         """Must come before the socket is closed, as its number will be used again."""

@@ -20,6 +20,7 @@ from rml.daemon import signals
 from rml.daemon.config.settings import Settings, daemon_command
 from rml.daemon.config.sources import without_settings
 from rml.errors import DaemonUnavailable, Error, SetupError, Timeout
+from rml.ipc import shortage
 from rml.launch import keeper
 from rml.launch.copies import Copies, Program
 from rml.launch.layout import Layout
@@ -105,7 +106,7 @@ class _Job:
                     try:
                         await self._start_and_finish()
                     except (Error, OSError) as error:
-                        self._fail(1, str(error))
+                        self._fail(1, shortage.explain(error) or str(error))
                     await self._stop_daemons()
                     keeper.kill_descendants()  # which ends the pipes that they held open
                     if self._stopping:

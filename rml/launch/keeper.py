@@ -21,7 +21,10 @@ from typing import NoReturn
 
 from rml.daemon import signals
 from rml.daemon.sessions.listener import folder_for_sockets
+from rml.errors import Error
+from rml.ipc import shortage
 from rml.launch.suspension import Suspension, suspend_front
+from rml.stdio import printable
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU)  # of batch systems
@@ -134,9 +137,12 @@ def _be_keeper(
         die_with(front, FRONT_DIED)
         suspension = Suspension()
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        status = job(folder, suspension)
+        with shortage.explained():
+            status = job(folder, suspension)
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else 1
+    except (Error, OSError) as error:
+        print(f"rml-cli: {printable(str(error))}", file=sys.stderr, flush=True)
     except BaseException:
         traceback.print_exc()
     finally:

@@ -6,6 +6,8 @@ import os
 import shutil
 from collections.abc import Sequence
 
+from rml.ipc import shortage
+
 _FIRST_LINE = 256  # bytes, of which the kernel reads no more
 
 
@@ -41,4 +43,4 @@ def explain(program: str, error: OSError) -> str:
         if line.startswith(b"#!") and (words := line[2:].split()):
             return f"its #! line names the interpreter {os.fsdecode(words[0])}, which is not there"
         return "the dynamic loader that it was linked for is not there"
-    return error.strerror or str(error)
+    return shortage.explain(error) or error.strerror or str(error)

@@ -24,6 +24,7 @@ from rml.daemon.config.settings import Settings, daemon_command
 from rml.daemon.config.sources import without_settings
 from rml.daemon.sessions.listener import folder_for_sockets
 from rml.errors import SetupError
+from rml.ipc import shortage
 from rml.launch import keeper
 from rml.launch.listing import Notice
 
@@ -64,6 +65,7 @@ class Warden:
     """As the rank that starts it sees it. If that closes it before `run`, it ends."""
 
     def __init__(self) -> None:
+        stdio.hold_closed_descriptors()
         env = without_pmi(without_settings(os.environ))
         env.pop("NOTIFY_SOCKET", None)  # a job's daemons are no service
         env["TMPDIR"] = folder_for_holds()
@@ -144,7 +146,11 @@ if __name__ == "__main__":
     for _number in (*keeper.WARNINGS, signal.SIGHUP):
         signal.signal(_number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # even if the rank ignores it
-    if os.fork():
-        os._exit(0)
-    _notice = Notice()
-    sys.exit(keeper.run_kept(lambda folder, _: _keep(_notice, folder)))
+    try:
+        with shortage.explained():
+            if os.fork():
+                os._exit(0)
+            _notice = Notice()
+            sys.exit(keeper.run_kept(lambda folder, _: _keep(_notice, folder)))
+    except SetupError as _error:
+        sys.exit(f"rml: {_error}")

@@ -37,11 +37,12 @@ class Connection:
 
 class Rig:
     def __init__(self):
-        size = segment.size_for(limits.MIB)
-        fd = segment.create("rml:test", size)
-        self.daemon = segment.Segment(segment.map_sealed(fd, size), -1, daemon=True)
-        shared = segment.Segment(segment.map_sealed(fd, size), -1, daemon=False)
-        os.close(fd)
+        arena = segment.arena_for(limits.MIB)
+        files = [segment.create("rml:test", size) for size in segment.file_sizes(arena)]
+        self.daemon = segment.Segment(files, arena, -1, daemon=True)
+        shared = segment.Segment(files, arena, -1, daemon=False)
+        for fd in files:
+            os.close(fd)
         self.connection = Connection()
         self.engine = Engine(Session(self.connection, shared, WELCOME, "nowhere", keep=True))
 

@@ -227,8 +227,8 @@ def test_shortages_are_refusals_from_which_the_daemon_recovers(attach):
         highest = max(int(entry.name) for entry in Path(f"/proc/{node.pid}/fd").iterdir())
         with limited(resource.RLIMIT_NOFILE, highest + 5):
             refused_after_some("ulimit -n")
-        with limited(resource.RLIMIT_AS, process.memory_info().vms + 2000 * MIB):
-            refused_after_some("memory")
+        with limited(resource.RLIMIT_AS, process.memory_info().vms + 20 * MIB):
+            refused_after_some("ulimit -v")
         assert not bugs_logged(node)
 
 

@@ -44,7 +44,6 @@ def mistakes(running, folder, port):
         "address file": ({"address_file": folder / "no" / "file"}, "--address-file"),
         "host list": ({"hostfile": folder / "hosts"}, "line 1"),
         "group": ({"socket_group": "no-such-group"}, "--socket-group"),
-        "descriptors": ({"prefix": ["prlimit", "--nofile=12"]}, "Too many open files"),
     }
 
 
@@ -56,7 +55,7 @@ def mistakes(running, folder, port):
             pytest.param(each, marks=slow)
             for each in (
                 *("no key", "no socket", "provider", "metrics port", "fabric port"),
-                *("address file", "host list", "group", "descriptors"),
+                *("address file", "host list", "group"),
             )
         ),
     ],

@@ -28,7 +28,7 @@ from tests.support.waiting import until
 pytestmark = pytest.mark.xdist_group("sessions")
 
 SIZES = [0, 100, 100 * KIB, 300 * KIB, 900 * KIB, 3000 * KIB]
-IDLE = (2, 0, 0)  # the listening socket, and a copy of it in reserve
+IDLE = (1, 0, 0)  # the listener
 
 
 @pytest.fixture(scope="module")
@@ -220,7 +220,7 @@ def test_noise_over_the_shared_memory(pair):
                     sender.send(raw.name, 0, bytes(size))
                 sender.flush()
                 if chance.random() < 0.3:
-                    raw.memory[: segment.STAGING_START] = payload(segment.STAGING_START)
+                    raw.memory[:] = payload(segment.RINGS_SIZE)
                 for _ in range(chance.randrange(40)):
                     word = chance.choice([0, 8, 24, 2**16 + 3, 2**64 - 1, chance.getrandbits(64)])
                     struct.pack_into("<Q", raw.memory, 8 * chance.randrange(128), word)

@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from rml.daemon import command
-from rml.daemon.config import sources
+from rml.daemon.config import memory, sources
 from rml.daemon.config.settings import OPTIONS, Settings, to_flags
 from tests.support import ROOT
 
@@ -16,6 +16,7 @@ from tests.support import ROOT
 def clean_environment(monkeypatch):
     for name in [name for name in os.environ if name.startswith("RML_")]:
         monkeypatch.delenv(name)
+    monkeypatch.setattr(memory, "allowance", lambda: None)
 
 
 @pytest.fixture

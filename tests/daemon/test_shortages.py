@@ -1,8 +1,6 @@
 """What is refused, and what is told, when memory or room runs short."""
 
-import os
 import resource
-import socket
 
 import psutil
 import pytest
@@ -10,7 +8,6 @@ import pytest
 import rml
 import rml.testing
 from rml import limits
-from rml.ipc import handshake, segment
 from rml.limits import MIB
 from tests.support.client_rig import PATIENCE, fill
 from tests.support.waiting import until
@@ -50,17 +47,10 @@ def test_notes_that_nobody_receives_are_bounded():
             putter.abort()
 
 
-def test_a_descriptor_whose_request_never_came_does_not_become_a_region(nodes, monkeypatch):
-    send_fds = socket.send_fds
-
-    def after_a_stray(connection, *rest):
-        stray = segment.create("stray", 8)
-        send_fds(connection, [handshake.DESCRIPTOR], [stray])
-        os.close(stray)
-        return send_fds(connection, *rest)
-
-    monkeypatch.setattr(socket, "send_fds", after_a_stray)
-    with nodes[0].connect() as client, client.expose(8) as region:
+def test_a_descriptor_whose_request_never_came_does_not_become_a_region(nodes):
+    with nodes[0].connect() as client:
+        client._session.share("stray", 8)
+        region = client.expose(8)
         client.put(region.key, b"12345678")
         assert region.buffer == b"12345678"
 

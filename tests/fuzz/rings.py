@@ -11,7 +11,9 @@ from types import SimpleNamespace
 from rml.client.core.arguments import Buffer
 from rml.client.core.port import Port
 from rml.formats import batches, records
+from rml.ipc import segment
 from rml.ipc._native import Bell, Ring
+from rml.ipc.area import Area
 from rml.ipc.notes import NoteWriter
 
 from .choices import Choices
@@ -29,7 +31,9 @@ def _allocate(size):
 
 
 _RINGS = [_allocate(CURSORS + CAPACITY) for _ in range(4)]
-_BELL, _MARKS, _AREA = _allocate(128), _allocate(96), _allocate(512)
+_BELL, _MARKS = _allocate(128), _allocate(96)
+with open(segment.create("rml:fuzz", 512), "rb") as _file:
+    _AREA = Area([segment.map_sealed(_file.fileno(), 1)], 512, 512)
 _SOCKETS = socket.socketpair()
 
 
@@ -74,7 +78,7 @@ def fuzz(data):
         if port.peek():
             data = port.payload.copy(port.payload.size)
             port.skip()
-            assert len(data) < CAPACITY and len(port.gather(data, None)) <= len(_AREA)
+            assert len(data) < CAPACITY and len(port.gather(data, None)) <= _AREA.size
 
     def take():
         port.take(choose.number())

@@ -32,4 +32,4 @@ def test_systemd_accepts_the_unit(scope, tmp_path):
 def test_the_system_unit_s_variables_are_settings():
     text = (CONF / "systemd/system/rmld.service").read_text()
     env = dict(re.findall(r"(RML_\w+)=(\S+)", text))
-    assert set(sources.load({}, env).origins.values()) == {*env, sources.DEFAULT}
+    assert env and set(sources.load({}, env).origins.values()) > {*env}

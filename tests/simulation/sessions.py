@@ -9,11 +9,10 @@ import socket
 from functools import partial
 from types import SimpleNamespace
 
-from rml import limits
 from rml.client.core.session import Session
 from rml.client.engine import Engine
 from rml.daemon.sessions.clients import Clients
-from rml.ipc import handshake, segment
+from tests.support.raw_client import welcomed
 
 
 class _Socket(socket.socket):
@@ -50,14 +49,10 @@ class Sessions:
         ours.setblocking(False)
         theirs.setblocking(False)
         self._host.run(self._clients.attach, theirs, name, True)
-        data, (descriptor,), _, _ = socket.recv_fds(ours, limits.GREETING, 1)
-        welcome = handshake.decode(data)
-        with open(descriptor, "rb"):
-            mapping = segment.map_sealed(descriptor, welcome["size"])
+        welcome, shared = welcomed(ours)
         self._arenas.append(self.by_name[welcome["name"]].reader.arena)
         self._stagings.append(self.by_name[welcome["name"]]._requests._staging)
         self._sleep_on(ours.fileno(), wake)
-        shared = segment.Segment(mapping, ours.fileno(), daemon=False)
         return Engine(Session(ours, shared, welcome, "a simulated socket", True))
 
     def holdings(self):

@@ -4,9 +4,20 @@ import contextlib
 import os
 import socket
 
+from rml import limits
 from rml.ipc import handshake, segment
 from rml.ipc.notes import NoteWriter
 from tests.support.client_rig import PATIENCE
+
+
+def welcomed(connection):
+    """The daemon's greeting, and the segment that comes with it."""
+    data, files, _, _ = socket.recv_fds(connection, limits.GREETING, limits.SEGMENT_FILES)
+    welcome = handshake.decode(data)
+    shared = segment.Segment(files, welcome["arena"], connection.fileno(), daemon=False)
+    for descriptor in files:
+        os.close(descriptor)
+    return welcome, shared
 
 
 class RawClient:
@@ -16,13 +27,10 @@ class RawClient:
         self.connection = socket.socket(socket.AF_UNIX)
         self.connection.connect(node.socket)
         self.connection.sendall(handshake.encode({"name": name, "keep": False}))
-        data, (descriptor,), _, _ = socket.recv_fds(self.connection, 65536, 1)
+        welcome, self.shared = welcomed(self.connection)
         self.connection.settimeout(PATIENCE)
-        mapping = segment.map_sealed(descriptor, handshake.decode(data)["size"])
-        os.close(descriptor)
-        self.name = handshake.decode(data)["name"]
-        self.memory = segment.view_of(mapping)
-        self.shared = segment.Segment(mapping, self.connection.fileno(), daemon=False)
+        self.name = welcome["name"]
+        self.memory = segment.view_of(self.shared.rings)
         self.notes = NoteWriter(self.shared.outbound)
 
     def close(self):

@@ -20,6 +20,7 @@ from rml.client.core.session import Session
 from rml.client.mail.queues import Source
 from rml.formats import channel_frames, notes
 from rml.formats.notes import Command
+from rml.ipc import shortage
 
 _ALIVE, _READY = b"", b"ready"  # what ends say, besides a card
 _LAST_LOOKS = 4
@@ -127,6 +128,10 @@ class End:
         if self.fate.error is None:
             try:
                 step(*arguments)
+            except OSError as error:
+                self._broke(
+                    errors.Error(shortage.reason(error)) if shortage.remedy(error.errno) else error
+                )
             except Exception as error:
                 self._broke(error)
 

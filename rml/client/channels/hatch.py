@@ -6,16 +6,12 @@ guest's. The host has put the memory into it. `_socket` is used because `socket`
 
 import _socket
 import os
-import struct
 
-from rml import errors
 from rml.client.channels import memory
 from rml.client.channels.memory import MemoryWire
 from rml.client.channels.poller import Poller
 from rml.client.core.session import Session
-from rml.ipc import handshake, segment
-
-_DESCRIPTOR = struct.Struct("i")
+from rml.ipc import descriptors, segment
 
 
 class Hatch:
@@ -25,8 +21,7 @@ class Hatch:
         self._socket, theirs = _socket.socketpair()
         try:
             self._socket.setblocking(False)
-            self.inode: int = session.shielded(os.fstat, theirs.fileno()).st_ino
-            session.pass_descriptor(theirs.fileno())
+            self.inode = session.pass_descriptor(theirs.fileno())
         except BaseException:
             self.close()
             raise
@@ -36,8 +31,7 @@ class Hatch:
     def host(self, poller: Poller) -> MemoryWire:
         descriptor = segment.create("rml:channel", memory.SIZE)
         try:
-            rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, _DESCRIPTOR.pack(descriptor)
-            self._socket.sendmsg([handshake.DESCRIPTOR], [rights], _socket.MSG_NOSIGNAL)
+            descriptors.send(self._socket, descriptor)
         except ConnectionError:
             pass  # the guest has gone, and the daemon is about to say so
         except BaseException:
@@ -47,19 +41,11 @@ class Hatch:
 
     def guest(self, poller: Poller) -> MemoryWire:
         """Once the host has said that it is ready."""
-        shared = _socket.socket(fileno=self._receive())
+        shared = _socket.socket(fileno=descriptors.receive(self._socket))
         self.close()
         self._socket = shared
         shared.setblocking(False)
-        return self._wire(poller, self._receive(), False)
-
-    def _receive(self) -> int:
-        space = _socket.CMSG_LEN(_DESCRIPTOR.size)
-        attached = self._socket.recvmsg(1, space, _socket.MSG_CMSG_CLOEXEC)[1]
-        if not attached or not attached[0][2]:
-            raise errors.Error("this process is out of descriptors; raise its limit with ulimit -n")
-        descriptor: int = _DESCRIPTOR.unpack(attached[0][2])[0]
-        return descriptor
+        return self._wire(poller, descriptors.receive(shared), False)
 
     def _wire(self, poller: Poller, descriptor: int, hosts: bool) -> MemoryWire:
         try:

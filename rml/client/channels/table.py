@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
-from rml import errors, limits
+from rml import errors, limits, stdio
 from rml.client.channels.end import End
 from rml.client.channels.hatch import Hatch
 from rml.client.channels.line import CLOSED, Line
@@ -14,6 +14,7 @@ from rml.client.core.operation import Operation, Steps
 from rml.client.core.session import Session
 from rml.client.mail.queues import Source
 from rml.formats.notes import Command
+from rml.ipc import shortage
 
 _TOO_MANY = f"a client may have {limits.CHANNELS} channels; close some"
 _NO_ANSWER = "this node's daemon does not answer, and so could not tell of the peer's death"
@@ -38,12 +39,13 @@ class Channels:
             raise errors.Error(_TOO_MANY)
         if (node, name) == (session.node, session.name):
             raise ValueError(f"a channel joins two clients, and {session.address} is this one")
+        session.shielded(stdio.hold_closed_descriptors)
         try:
             if self.poller is None:
                 self.poller = Poller(session.port, session.agenda.guard)
             hatch = Hatch(session, single_copy) if node == session.node else None
         except OSError as error:
-            raise errors.Error(f"cannot open a channel: {error.strerror}") from None
+            raise errors.Error(f"cannot open a channel: {shortage.reason(error)}") from None
         end = End(session, self.poller, number, Source(node, name), hatch)
         self.ends[number], end.of_group = end, group != 0
         session.tell(

@@ -1,14 +1,15 @@
 """Attaching to the daemon, in steps, so that each face can wait between them in its own way."""
 
+import errno
 import os
 import socket
 from collections.abc import Iterator
 from time import monotonic
 from typing import Any
 
-from rml import address, errors, limits
+from rml import address, errors, limits, stdio
 from rml.client.core.session import Session
-from rml.ipc import handshake, segment
+from rml.ipc import handshake, segment, shortage
 
 Path = str | os.PathLike[str] | None
 
@@ -21,7 +22,11 @@ class Attachment:
             raise ValueError(f"bad name {name!r}: only the daemon gives out names of that form")
         self.path = os.fspath(path or os.environ.get("RML_SOCKET") or address.default_socket())
         self.keep = bool(keep) and name is not None
-        self.connection = socket.socket(socket.AF_UNIX)
+        try:
+            stdio.hold_closed_descriptors()
+            self.connection = socket.socket(socket.AF_UNIX)
+        except OSError as error:
+            raise _short_of(error) from None
         self.welcome: dict[str, Any] = {}
         self._received = b""
         self._descriptors: list[int] = []
@@ -29,10 +34,13 @@ class Attachment:
 
     def abandon(self) -> None:
         try:
-            while self._descriptors:
-                os.close(self._descriptors.pop())
+            self._close_files()
         finally:
             os.close(self.connection.detach())
+
+    def _close_files(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.pop())
 
     def waits(self, seconds: float, at_least: float, patient: bool) -> Iterator[tuple[bool, float]]:
         """Until the welcome has come: whether to wait on the socket, and for how long at most."""
@@ -87,13 +95,17 @@ class Attachment:
     def _read(self) -> bool:
         """True once the daemon has welcomed the client."""
         try:
-            # The welcome comes with a descriptor, so the read ends before any doorbell.
-            data, descriptors, _, _ = socket.recv_fds(self.connection, limits.GREETING, 1)
+            # The welcome comes with descriptors, so the read ends before any doorbell.
+            data, descriptors, flags, _ = socket.recv_fds(
+                self.connection, limits.GREETING, limits.SEGMENT_FILES
+            )
         except BlockingIOError:
             return False
         except ConnectionError:
-            data, descriptors = b"", []
+            data, descriptors, flags = b"", [], 0
         self._descriptors += descriptors
+        if flags & socket.MSG_CTRUNC:
+            raise _short_of(shortage.of(errno.EMFILE))
         if not data:
             raise self._unavailable("closed the connection; its log may say why")
         self._received += data
@@ -111,17 +123,14 @@ class Attachment:
         return bool(self.welcome)
 
     def session(self) -> Session:
-        if not self._descriptors:
-            raise errors.Error("this process is out of descriptors; raise its limit with ulimit -n")
-        descriptor = self._descriptors.pop()
+        arena, fd = self.welcome["arena"], self.connection.fileno()
         try:
-            mapping = segment.map_sealed(descriptor, self.welcome["size"])
+            shared = segment.Segment(self._descriptors, arena, fd, daemon=False)
         except OSError as error:
-            size = self.welcome["size"] // limits.MIB
-            raise errors.Error(
-                f"cannot map {size} MiB of address space: {error.strerror}; see ulimit -v"
-            ) from None
-        finally:
-            os.close(descriptor)
-        shared = segment.Segment(mapping, self.connection.fileno(), daemon=False)
+            raise _short_of(error) from None
+        self._close_files()
         return Session(self.connection, shared, self.welcome, self.path, self.keep)
+
+
+def _short_of(error: OSError) -> errors.Error:
+    return errors.Error(f"this process cannot have another client: {shortage.reason(error)}")

@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from rml.client.core.arguments cimport Buffer
 from rml.ipc._native cimport Bell, Ring
+from rml.ipc.area cimport Area
 from rml.ipc.notes cimport NoteWriter
 
 cdef extern from "words.h" nogil:
@@ -22,7 +23,8 @@ cdef class Port:
     cdef Bell _bell
     cdef NoteWriter _notes
     cdef object _owed_notes
-    cdef Buffer _word_memory, _staging, _arena
+    cdef Buffer _word_memory
+    cdef Area _staging, _arena
     cdef uint64_t *_words
     cdef uint64_t *_stopping
     cdef uint64_t _run, _seen

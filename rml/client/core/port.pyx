@@ -70,7 +70,7 @@ cdef class Port:
         self._word_memory = held(shared.words)
         self._words = <uint64_t *>self._word_memory.start
         self._stopping = self._words + STOPPING
-        self._staging, self._arena = held(shared.staging), held(shared.arena)
+        self._staging, self._arena = shared.staging, shared.arena
         self.payload = Buffer()
         self.source = ""
 
@@ -171,14 +171,19 @@ cdef class Port:
         cdef uint64_t[2] extent
         if size > room or (into is not None and size > <uint64_t>into.size):
             raise ValueError("corrupt ring: a large message has no such size")
-        cdef bytes data = fresh_bytes(size) if into is None else None
-        cdef char *target = PyBytes_AsString(data) if into is None else into.start
         cdef const char *words = description
         cdef Py_ssize_t at, length = len(description)
+        for at in range(8, length, 16):
+            memcpy(extent, words + at, 16)
+            if extent[0] > room or extent[1] > room - extent[0]:
+                raise ValueError("corrupt ring: a large message lies outside the arena")
+            self._arena.reach(extent[0] + extent[1])
+        cdef bytes data = fresh_bytes(size) if into is None else None
+        cdef char *target = PyBytes_AsString(data) if into is None else into.start
         with nogil:
             for at in range(8, length, 16):
                 memcpy(extent, words + at, 16)
-                if extent[0] > room or extent[1] > room - extent[0] or extent[1] > size - filled:
+                if extent[1] > size - filled:
                     break
                 if target:
                     copy_in_turns(target + filled, self._arena.start + extent[0], extent[1])

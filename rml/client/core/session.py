@@ -1,8 +1,8 @@
 # cython: nonecheck=False, overflowcheck=False
 """A client's end of its session with the daemon: the shared memory, and notes and their answers."""
 
+import os
 import socket
-import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +12,7 @@ from rml.client.core.port import Port
 from rml.client.core.results import ProviderInfo
 from rml.client.core.state import Life
 from rml.formats.notes import Command
-from rml.ipc import handshake, segment
+from rml.ipc import descriptors, segment
 from rml.ipc.notes import NoteWriter
 from rml.ipc.segment import Segment
 
@@ -91,9 +91,20 @@ class Session:
     def on_answer(self, serial: int, error: list[str] | None, result: Any) -> None:
         self._asked.pop(serial)(self.shielded(errors.from_wire, error) if error else None, result)
 
-    def pass_descriptor(self, descriptor: int) -> None:
-        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor)
-        self.connection.sendmsg([handshake.DESCRIPTOR], [rights])
+    def pass_descriptor(self, descriptor: int) -> int:
+        """Gives its inode, by which a request names it."""
+        inode: int = self.shielded(os.fstat, descriptor).st_ino
+        descriptors.send(self.connection, descriptor)
+        return inode
+
+    def share(self, name: str, size: int) -> tuple[memoryview, int]:
+        """New memory whose descriptor the daemon gets, and its inode."""
+        descriptor = segment.create(name, size)
+        try:
+            memory = segment.view_of(self.shielded(segment.map_sealed, descriptor, size))
+            return memory, self.pass_descriptor(descriptor)
+        finally:
+            os.close(descriptor)
 
     def shut_down(self) -> None:
         """That wakes a thread that sleeps on the socket, and tells the daemon even if a child that

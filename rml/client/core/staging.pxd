@@ -2,6 +2,7 @@ cimport cython
 
 from rml.client.core.session cimport Session
 from rml.formats.extents cimport Extents
+from rml.ipc.area cimport Area
 
 
 @cython.final
@@ -16,7 +17,7 @@ cdef class Turns:
 
 @cython.final
 cdef class Staging:
-    cdef readonly object view
+    cdef readonly Area area
     cdef readonly Turns for_ring, for_pages
     cdef Turns _for_share
     cdef Session _session

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from rml import limits
 from rml.client.core.session import Session
 from rml.formats.extents import Extents
-from rml.ipc.segment import STAGING_START
 
 _KEPT_WARM = 2 * limits.TRANSFER_WINDOW
 
@@ -40,20 +39,26 @@ class Turns:
 
 class Staging:
     def __init__(self, session: Session) -> None:
-        self.view = session.segment.staging
+        self.area = session.segment.staging
         self.for_ring = Turns()  # the outbound one
         self.for_pages = Turns()
         self._for_share = Turns()
         self._for_node: dict[str, Turns] = {}
         self._session = session
-        self._extents = Extents(len(self.view))
+        self._extents = Extents(self.area.size)
         self._sizes: dict[int, int] = {}
         self._shares: dict[str, int] = {}  # by node: bytes of transfers under way
         self._shared = 0  # their sum
 
     def allocate(self, size: int) -> int | None:
+        """None if it has to wait for pages; MemoryError if those cannot be mapped."""
         offset = self._extents.allocate(size)
         if offset is not None:
+            try:
+                self.area.reach(offset + size)
+            except MemoryError:
+                self._extents.release(offset, size)
+                raise
             self._sizes[offset] = size
         return offset
 
@@ -91,8 +96,9 @@ class Staging:
     def release(self, offset: int) -> None:
         self._extents.release(offset, self._sizes.pop(offset))
         if not self._sizes and self._session.life.state.attached:
-            for start, size in self._extents.trim(_KEPT_WARM):
-                self._session.segment.mapping.discard(STAGING_START + start, size)
+            for start, size in self._extents.trim(_KEPT_WARM):  # one stretch at most
+                self.area.discard(start, size)
+                self.area.shrink(_KEPT_WARM)
 
     def blocked(self) -> bool:
         return self.for_ring.taken or self.for_pages.taken or self._for_share.taken

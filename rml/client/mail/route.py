@@ -8,7 +8,7 @@ from typing import Any
 from rml import errors, limits
 from rml.client.core.arguments import Buffer
 from rml.client.core.hints import Inspect
-from rml.client.core.operation import Operation, Subject
+from rml.client.core.operation import Operation, Subject, unattached
 from rml.client.core.session import Session
 from rml.client.core.staging import Staging
 from rml.client.mail.destination import Destination
@@ -210,12 +210,17 @@ class Route:
             if not self._has_window(size):
                 return False
             if send.piece is None:
-                send.piece = offset = staging.allocate(size)
+                try:
+                    send.piece = offset = staging.allocate(size)
+                except MemoryError as error:
+                    self._undo(send)
+                    send.fail(unattached(error))
+                    return False
                 if offset is None:
                     staging.for_pages.add(self.resume)
                     return False
                 port.stage(offset, send.data, size)
-                if send.inspect and not self._passes(send, staging.view[offset : offset + size]):
+                if send.inspect and not self._passes(send, staging.area.part(offset, size)):
                     return False
             assert send.piece is not None
             if send.begun:

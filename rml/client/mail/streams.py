@@ -39,7 +39,7 @@ class Stream:
 
     def copy_next(self) -> None:
         offset, size = self.shown[0]
-        piece = self._session.segment.arena[offset : offset + size]
+        piece = self._session.segment.arena.part(offset, size)
         if self.own is not None:
             self.own.seek(self.copied)
             self.own.write(piece)

@@ -6,7 +6,6 @@ from rml.client.core.session cimport Session
 from rml.client.mail.mail cimport Mail
 
 cdef int ONLY_COPIES, STALLED, WITHDRAWALS, KEEP, LET_GO
-cdef long ARENA_START
 cdef uint64_t _RUNS_BETWEEN_REMINDERS
 
 
@@ -14,7 +13,8 @@ cdef uint64_t _RUNS_BETWEEN_REMINDERS
 cdef class Takings:
     cdef readonly long uncollected
     cdef readonly long long marks
-    cdef readonly dict untaken, only_copies, loans
+    cdef readonly dict untaken, only_copies
+    cdef set _loans
     cdef readonly bint owes
     cdef object _owed_marks, _ended_loans
     cdef uint64_t _remind_at

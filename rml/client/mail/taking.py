@@ -17,7 +17,7 @@ from rml.formats.returns import Return
 from rml.ipc import segment
 
 ONLY_COPIES, STALLED, WITHDRAWALS = segment.ONLY_COPIES, segment.STALLED, segment.WITHDRAWALS
-ARENA_START, KEEP, LET_GO = segment.ARENA_START, records.KEEP, records.LET_GO
+KEEP, LET_GO = records.KEEP, records.LET_GO
 _RUNS_BETWEEN_REMINDERS = 4096
 
 
@@ -26,7 +26,7 @@ class Takings:
         self.uncollected = 0  # messages of requests that are done
         self.untaken: dict[int, Mail] = {}  # of those, what still fills the mailbox, by number
         self.only_copies: dict[Mail, None] = {}  # taken, and with no caller yet
-        self.loans: dict[int, tuple[int, int]] = {}  # by number: offset in the arena, and size
+        self._loans: set[int] = set()  # the numbers of messages that are read in the arena
         self.marks = 0
         self.owes = False  # marks for which the daemon has yet to make room, or the end of a loan
         self._owed_marks: deque[int] = deque()
@@ -106,11 +106,11 @@ class Takings:
         _, offset, *sizes = memoryview(mail.description).cast("Q")
         if sizes != [mail.size]:
             return False
-        memory = self._session.segment.arena[offset : offset + mail.size]
+        memory = self._session.segment.arena.part(offset, mail.size)
         view = memoryview(Loan(memory, mail.number, self._end_loan))
         if len(view) != mail.size or not self._port.mark(KEEP, mail.number):
             return False
-        self.loans[mail.number] = offset, mail.size
+        self._loans.add(mail.number)
         mail.keep(view)
         mail.taken = True
         self.marks += 1
@@ -121,11 +121,9 @@ class Takings:
     def _end_loan(self, number: int) -> None:
         """Any thread may call this, at any moment."""
         session = self._session
-        if (extent := self.loans.pop(number, None)) is None:
+        if number not in self._loans or session.life.state.hung_up:
             return
-        if session.life.state.hung_up:
-            session.segment.mapping.detach(ARENA_START + extent[0], extent[1])
-            return
+        self._loans.remove(number)
         self._ended_loans.append(number)
         self.owes = True
         if session.life.state.attached and session.agenda.guard.take_if_free():
@@ -141,7 +139,7 @@ class Takings:
 
     def revoke(self, mail: Mail) -> None:
         """It was withdrawn while it waited for a receive."""
-        self.loans.pop(mail.number, None)
+        self._loans.discard(mail.number)
         self.only_copies.pop(mail, None)
         self._port.set_word(ONLY_COPIES, len(self.only_copies))
 
@@ -163,8 +161,7 @@ class Takings:
                     rest = memoryview(part)
                     while rest:
                         rest = rest[os.write(descriptor, rest) :]
-                self._session.pass_descriptor(descriptor)
-                inode = self._session.shielded(os.fstat, descriptor).st_ino
+                inode = self._session.pass_descriptor(descriptor)
                 self._session.tell(Command.HAND_BACK, inode, size)
             finally:
                 os.close(descriptor)

@@ -1,6 +1,5 @@
 """The regions that this client exposes."""
 
-import os
 from bisect import bisect_right, insort
 from itertools import count
 from operator import attrgetter
@@ -10,7 +9,7 @@ from rml.client.core import arguments
 from rml.client.core.operation import Operation, Steps, Task, outcome
 from rml.client.core.session import Session
 from rml.formats.notes import Command
-from rml.ipc import segment
+from rml.ipc import shortage
 from rml.ipc._native import address_of
 
 _START = attrgetter("start")
@@ -55,17 +54,10 @@ class Regions:
         return _Exposing(self, self._expose(length, address.plain_text(access, "access")))
 
     def _expose(self, size: int, access: str) -> Steps[Exposed]:
-        shielded = self._session.shielded
         try:
-            descriptor = segment.create("rml:region", size)
-            try:
-                buffer = segment.view_of(shielded(segment.map_sealed, descriptor, size))
-                inode = shielded(os.fstat, descriptor).st_ino
-                self._session.pass_descriptor(descriptor)
-            finally:
-                os.close(descriptor)
+            buffer, inode = self._session.share("rml:region", size)
         except OSError as error:
-            text = shielded(_CANNOT_MAKE.format, size, error.strerror)
+            text = self._session.shielded(_CANNOT_MAKE.format, size, shortage.reason(error))
             raise errors.Error(text) from None
         exposed = Exposed(next(self._numbers), buffer, access)
         insort(self._exposed, exposed, key=_START)

@@ -8,7 +8,7 @@ from typing import Any
 from rml import address, errors, limits
 from rml.client.core import arguments
 from rml.client.core.arguments import Buffer
-from rml.client.core.operation import Operation
+from rml.client.core.operation import Operation, unattached
 from rml.client.core.session import Answered, Session
 from rml.client.core.staging import Staging
 from rml.client.regions.exposed import Regions
@@ -108,18 +108,22 @@ class Transfer(Operation):
         staging = self._transfers.staging
         while not self.finished and self._parts < _STAGED_PARTS and self._started < self._size:
             size = min(self._size - self._started, limits.PIECE)
-            start = staging.allocate_for(self.node, size, self._stage_parts)
+            try:
+                start = staging.allocate_for(self.node, size, self._stage_parts)
+            except MemoryError as error:
+                self.fail(unattached(error))
+                return
             if start is None:
                 return
-            self._before(self._started, staging.view[start : start + size])
+            self._before(self._started, staging.area.part(start, size))
             self._request(self._started, size, 0, start)
 
     def _request(self, position: int, size: int, region: int, start: int) -> None:
-        staged = None if region else self._transfers.staging.view[start : start + size]
+        staged = None if region or not size else start
         answered = partial(self._answered, position, size, staged)
         name, *rest = self._verb(size)
         remote, local = (self._key, self._offset + position), (region, start, size)
-        if not self._call(answered, size, name, *remote, *local, *rest) and staged:
+        if not self._call(answered, size, name, *remote, *local, *rest) and staged is not None:
             self._transfers.staging.release(start)
             self._transfers.staging.end_share(self.node, size)
 
@@ -134,14 +138,14 @@ class Transfer(Operation):
         return True
 
     def _answered(
-        self, position: int, size: int, staged: memoryview | None, error: Exception | None, _: Any
+        self, position: int, size: int, staged: int | None, error: Exception | None, _: Any
     ) -> None:
-        if staged:
+        if staged is not None:
             self._transfers.staging.end_share(self.node, size)
         if not self._part_ended(error):
             return
         if staged is not None:
-            self._after(position, staged)
+            self._after(position, self._transfers.staging.area.part(staged, size))
         self.transferred += size
         if self.transferred < self._size:
             self._stage_parts()

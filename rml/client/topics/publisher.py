@@ -17,7 +17,7 @@ from rml.client.core.staging import Staging
 from rml.formats import records, topics
 from rml.formats.notes import Command
 from rml.formats.topics import MESSAGE, PUBLISHING, RETAINED, TOPIC
-from rml.ipc import values
+from rml.ipc import shortage, values
 
 EAGER_LIMIT, _RECORD_HEAD = limits.EAGER_LIMIT, records.RECORD.size
 
@@ -191,12 +191,11 @@ class Publisher:
             try:
                 _fill(descriptor, publish.data)
                 self._session.shielded(values.freeze, descriptor)
-                inode = self._session.shielded(os.fstat, descriptor).st_ino
-                self._session.pass_descriptor(descriptor)
+                inode = self._session.pass_descriptor(descriptor)
             finally:
                 os.close(descriptor)
         except OSError as error:
-            raise errors.Error(f"cannot publish a large value: {error.strerror}") from None
+            raise errors.Error(f"cannot publish a large value: {shortage.reason(error)}") from None
         self._session.call(publish.taken, Command.VALUE, inode)
         publish.committed = True
         del self._queue[publish]

@@ -7,7 +7,6 @@ one copy. Until then the daemon can drop it, even if this process is stopped.
 
 import _socket
 import os
-import struct
 from itertools import count
 from typing import Any
 
@@ -18,11 +17,10 @@ from rml.client.core.session import Session
 from rml.client.topics.cursor import Cursor, Publication
 from rml.formats import topics
 from rml.formats.notes import Command
-from rml.ipc import segment, values
+from rml.ipc import descriptors, shortage, values
 
 _CLOSED = "the subscription is closed"
 _TOO_MANY = f"a client may have {limits.SUBSCRIPTIONS} subscriptions; close some"
-_NO_DESCRIPTOR = "this process is out of descriptors; raise its limit with ulimit -n"
 
 
 class _Next(Operation):
@@ -66,24 +64,13 @@ class Feed:
         self._hatch: Any = None  # the socket on which a value's descriptor is to come
 
     def open(self) -> Operation:
-        session, size = self._session, topics.SUBSCRIPTION_SIZE
+        session = self._session
         try:
-            descriptor = segment.create("rml:subscription", size)
-            try:
-                memory = segment.view_of(session.shielded(segment.map_sealed, descriptor, size))
-                inode = self._pass(descriptor)
-            finally:
-                os.close(descriptor)
+            memory, inode = session.share("rml:subscription", topics.SUBSCRIPTION_SIZE)
         except OSError as error:
-            raise errors.Error(f"cannot subscribe: {error.strerror}") from None
+            raise errors.Error(f"cannot subscribe: {shortage.reason(error)}") from None
         self.cursor = Cursor(memory, session.segment.peer_bell)
         return session.ask(Command.SUBSCRIBE, self.number, inode, self.pattern, self.keep)
-
-    def _pass(self, descriptor: int) -> Any:
-        """Gives its inode, by which the request names it."""
-        inode = self._session.shielded(os.fstat, descriptor).st_ino
-        self._session.pass_descriptor(descriptor)
-        return inode
 
     def close(self) -> None:
         self.cursor = None
@@ -139,7 +126,7 @@ class Feed:
         try:
             ours, theirs = _socket.socketpair()
             try:
-                inode = self._pass(theirs.fileno())
+                inode = self._session.pass_descriptor(theirs.fileno())
                 self._session.call(self._fetched, Command.FETCH, self.number, index, inode)
             except BaseException:
                 ours.close()
@@ -147,7 +134,7 @@ class Feed:
             finally:
                 theirs.close()
         except OSError as error:
-            raise errors.Error(f"cannot ask for a large value: {error.strerror}") from None
+            raise errors.Error(f"cannot ask for a large value: {shortage.reason(error)}") from None
         self._hatch = ours
 
     def _fetched(self, error: Exception | None, size: Any) -> None:
@@ -159,7 +146,7 @@ class Feed:
         try:
             value = None if size is None else self._map(hatch, size)
         except OSError as cause:
-            error = errors.Error(f"cannot map a large value: {cause.strerror}")
+            error = errors.Error(f"cannot map a large value: {shortage.reason(cause)}")
         finally:
             hatch.close()
         waiter = next(iter(self.waiters), None)
@@ -173,11 +160,7 @@ class Feed:
             waiter.finish(cursor.take(value))
 
     def _map(self, hatch: Any, size: int) -> Any:
-        flags = _socket.MSG_DONTWAIT | _socket.MSG_CMSG_CLOEXEC
-        attached = hatch.recvmsg(1, _socket.CMSG_LEN(4), flags)[1]
-        if not attached or not attached[0][2]:
-            raise OSError(0, _NO_DESCRIPTOR)
-        (descriptor,) = struct.unpack("i", attached[0][2])
+        descriptor = descriptors.receive(hatch)
         try:
             return self._session.shielded(values.view, descriptor, size)
         finally:

@@ -6,6 +6,7 @@ a member.
 
 import contextlib
 import datetime
+import logging
 import os
 import ssl
 import stat
@@ -19,8 +20,11 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from rml import limits
+from rml.address import private_folder
 from rml.errors import SetupError
 from rml.ipc._native import memory_file
+
+log = logging.getLogger(__name__)
 
 _PEM = serialization.Encoding.PEM
 _REMEDY = "copy the cluster's key file there, or make a new one with `rml-cli keygen PATH`"
@@ -54,10 +58,19 @@ class ClusterKey:
 
 
 def default_path() -> str:
+    return _path_at_home() or os.path.join(private_folder(), "cluster.key")
+
+
+def _path_at_home() -> str | None:
+    """None if the user has no home in which it is, or can be made."""
     folder = os.environ.get("XDG_CONFIG_HOME", "")
-    if not os.path.isabs(folder):
-        folder = os.path.expanduser("~/.config")
-    return os.path.join(folder, "rml", "cluster.key")
+    if os.path.isabs(folder):
+        return os.path.join(folder, "rml", "cluster.key")
+    home = os.path.expanduser("~")
+    path = os.path.join(home, ".config", "rml", "cluster.key")
+    places = home, os.path.join(home, ".config"), os.path.dirname(path)
+    usable = os.path.lexists(path) or any(os.access(each, os.W_OK) for each in places)
+    return path if os.path.isabs(home) and usable else None
 
 
 def generate(path: str | os.PathLike[str]) -> None:
@@ -70,6 +83,8 @@ def load(path: str | os.PathLike[str] | None) -> ClusterKey:
     """Read a key file. None is the default one, which is made on first use."""
     if path is None:
         path = default_path()
+        if path != _path_at_home():
+            _claim_folder(path)
         if not os.path.lexists(path):
             _create(path)  # if another daemon wins the race, its file is the one
     lines = (line.strip() for line in _read(path).removeprefix(b"\xef\xbb\xbf").splitlines())
@@ -81,6 +96,15 @@ def load(path: str | os.PathLike[str] | None) -> ClusterKey:
     except (ValueError, TypeError, UnsupportedAlgorithm, ssl.SSLError):
         raise SetupError(f"{path} is not an rml key file", _REMEDY) from None
     return key
+
+
+def _claim_folder(path: str) -> None:
+    """Anyone can make it first."""
+    folder = os.path.dirname(path)
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    if os.lstat(folder).st_uid != os.geteuid():
+        raise SetupError(f"{folder} is another user's, and this one has no home", "give --key-file")
+    log.warning("with no home to write in, the key is %s: other hosts need a copy of it", path)
 
 
 def _read(path: str | os.PathLike[str]) -> bytes:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from rml.bootstrap.textfile import read_text
-from rml.daemon.config import variables
+from rml.daemon.config import memory, values, variables
 from rml.daemon.config.settings import OPTIONS, Option, Settings, check_relations
 from rml.errors import SetupError
 
@@ -38,6 +38,9 @@ def load(flags: Mapping[str, object], env: Mapping[str, str], config: str | None
     for given in (*(_from_file(config) if config else ()), *_from_env(env), *_from_flags(flags)):
         chosen[given.option.key] = _read(given, env)
         origins[given.option.key] = given.origin
+    if (allowed := memory.allowance()) is not None:
+        for key, size in memory.lowered_defaults(chosen, allowed).items():
+            chosen[key], origins[key] = size, f"{DEFAULT} in {values.show_size(allowed)} of memory"
     settings = Settings(**chosen)
     check_relations(settings, origins)
     return Loaded(settings, origins)

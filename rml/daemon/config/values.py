@@ -132,7 +132,10 @@ def _switch(raw: object) -> bool | None:
 
 
 def _path(raw: object) -> str:
-    return os.path.expanduser(_text(raw))
+    path = os.path.expanduser(_text(raw))
+    if path.split("/")[0] == "~":
+        raise ValueError("this user has no home folder: write the whole path")
+    return path
 
 
 def endpoint(default_port: int) -> Kind:

@@ -16,6 +16,7 @@ from rml.daemon.config.keyfile import ClusterKey
 from rml.daemon.control.detour import Detours
 from rml.daemon.control.tls import TlsStream, explain
 from rml.errors import SetupError
+from rml.ipc import shortage
 from rml.protocol.membership.admission import Cause, Failure
 from rml.protocol.membership.connector import Action, Close, Dial, Send
 from rml.protocol.membership.dialer import OVER_THE_FABRIC
@@ -263,6 +264,10 @@ class ControlPlane:
                     await self._converse(number, stream)
         except OSError as error:
             self._end(number, explain(error))
+        except RuntimeError as error:  # a name or a file is looked up in a thread
+            if not (text := shortage.explain(error)):
+                raise
+            self._end(number, explain(OSError(text)))
         finally:
             del self._channels[number]
 

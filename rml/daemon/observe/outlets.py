@@ -14,7 +14,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from rml import errors, limits, stdio
+from rml import limits, stdio
 from rml.ipc._native import uncapture_on_crash
 
 _OVERHEAD = 100  # bytes that it costs to keep a line
@@ -28,10 +28,6 @@ def start_thread(work: Callable[[], None]) -> None:
     try:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         threading.Thread(target=work, daemon=True).start()
-    except RuntimeError:
-        raise errors.SetupError(
-            "cannot start a thread for the log; raise the limit with ulimit -u"
-        ) from None
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from rml import errors
 from rml.formats.notes import Notice
-from rml.ipc import handshake
+from rml.ipc import descriptors, shortage
 from rml.protocol.channels import End, Tally
 from rml.protocol.links.network import Network
 
@@ -41,11 +41,12 @@ class ChannelOwner:
     def _hand_hatch_to(self, guest: "ChannelOwner") -> None:
         assert self._hatch is not None and guest._hatch is not None
         try:
-            socket.send_fds(guest._hatch, [handshake.DESCRIPTOR], [self._hatch.fileno()])
+            descriptors.send(guest._hatch, self._hatch.fileno())
         except BrokenPipeError:
             return  # the guest has gone, and its end follows
         except OSError as error:
-            raise errors.Error(f"the daemon cannot join two clients: {error.strerror}") from None
+            text = f"the daemon cannot join two clients: {shortage.reason(error)}"
+            raise errors.Error(text) from None
 
     def told(self, words: bytes) -> None:
         self._notify(Notice.SAID, self._number, words)

@@ -1,6 +1,7 @@
 """Takes in the clients that come to the socket, and knows those that are attached."""
 
 import contextlib
+import logging
 import os
 import socket
 from itertools import count
@@ -8,7 +9,7 @@ from typing import Any
 
 import trio
 
-from rml import address, errors
+from rml import address, errors, limits
 from rml.daemon.clock import PatientClock
 from rml.daemon.progress import Progress
 from rml.daemon.sessions.greeters import Greeters
@@ -16,6 +17,8 @@ from rml.daemon.sessions.listener import Door
 from rml.daemon.sessions.session import Session, Sessions
 from rml.ipc import handshake, segment
 from rml.protocol.node import Node
+
+log = logging.getLogger(__name__)
 
 
 class Clients:
@@ -34,15 +37,33 @@ class Clients:
         self._clock = clock
         self.sessions = Sessions()
         self._most = most
-        self._segment_size = segment.size_for(mailbox_limit)
+        self._arena = segment.arena_for(mailbox_limit)
+        self._file_sizes = segment.file_sizes(self._arena)
         self._welcome = welcome
         self._serials = count(1)
+        self._obstacle = ""  # to binding the socket again, that the log has told of
 
-    async def serve(self, door: Door, listener: socket.socket) -> None:
+    async def serve(self, door: Door) -> None:
         self._progress.stir()
-        greeters = Greeters(door, listener, self._progress, self._node.timers, self.attach)
+        greeters = Greeters(door, self._progress, self._node.timers, self.attach)
         with contextlib.closing(greeters):
-            await trio.sleep_forever()
+            while True:
+                await trio.sleep(limits.SOCKET_CHECK)
+                if not door.is_there():
+                    self._open_again(door, greeters)
+
+    def _open_again(self, door: Door, greeters: Greeters) -> None:
+        self._progress.stir()
+        try:
+            with door.open_again():
+                greeters.follow_door()
+        except errors.SetupError as error:
+            if self._obstacle != str(error):
+                log.warning("no new client can come, as the socket's file has gone: %s", error)
+            self._obstacle = str(error)
+        else:
+            self._obstacle = ""
+            log.warning("the socket %s had been removed, and is there again", door.path)
 
     def attach(self, connection: socket.socket, name: object, keep: bool) -> None:
         if name is None:
@@ -54,29 +75,32 @@ class Clients:
             raise ValueError("names of that form are only given out by the daemon")
         assert isinstance(name, str)
         self._make_room_for(name)
-        descriptor = segment.create(f"rml:{name[:200]}", self._segment_size)
+        files: list[int] = []
         try:
-            mapping = segment.map_sealed(descriptor, self._segment_size)
+            for size in self._file_sizes:
+                files.append(segment.create(f"rml:{name[:200]}", size))
+            shared = segment.Segment(files, self._arena, connection.fileno(), daemon=True)
             # The session comes first, so that the client's very first look finds waiting mail.
             session = Session(
                 self._node,
                 self._progress,
                 self.sessions,
                 connection,
-                mapping,
+                shared,
                 name,
                 keep,
                 self._clock.now,
             )
-            welcome = {**self._welcome, "name": name, "size": self._segment_size}
+            welcome = {**self._welcome, "name": name, "arena": self._arena}
             welcome["tight"] = not self._node.office.flows.totals.allowance()
             try:
-                socket.send_fds(connection, [handshake.encode(welcome)], [descriptor])
+                socket.send_fds(connection, [handshake.encode(welcome)], files)
             except OSError:
                 session.mailbox.keep = True  # its client has given up, and never had the mailbox
                 session.finish()
         finally:
-            os.close(descriptor)
+            for descriptor in files:
+                os.close(descriptor)
 
     def _make_room_for(self, name: str) -> None:
         # The end of a client that has only just gone may not have been noticed yet.

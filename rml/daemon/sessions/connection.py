@@ -5,7 +5,7 @@ import select
 import socket
 
 from rml import errors, limits
-from rml.ipc import handshake, segment
+from rml.ipc import handshake, segment, shortage
 
 _ONE_DESCRIPTOR = socket.CMSG_LEN(4)
 _MOST_DESCRIPTORS = limits.REGIONS + limits.CHANNELS
@@ -49,7 +49,7 @@ class Connection:
         try:
             return segment.view_of(segment.map_sealed(descriptor, max(size, 1)))[:size]
         except OSError as error:
-            raise errors.Error(f"the daemon cannot map {what}: {error.strerror}") from None
+            raise errors.Error(f"the daemon cannot map {what}: {shortage.reason(error)}") from None
         finally:
             os.close(descriptor)
 

@@ -15,7 +15,7 @@ from functools import partial
 from rml import errors, limits
 from rml.daemon.progress import Progress
 from rml.daemon.sessions.listener import Door
-from rml.ipc import handshake
+from rml.ipc import handshake, shortage
 from rml.protocol.timers import Alarm, Timers
 
 log = logging.getLogger(__name__)
@@ -35,13 +35,12 @@ class Greeters:
     def __init__(
         self,
         door: Door,
-        listener: socket.socket,
         progress: Progress,
         timers: Timers,
         attach: Attach,
     ) -> None:
         self._door = door
-        self._listener = listener
+        self._listener = door.listener
         self._progress = progress
         self._timers = timers
         self._attach = attach
@@ -49,7 +48,7 @@ class Greeters:
         self._expiry = Alarm(timers, self._drop_overdue)
         self._pause = Alarm(timers, self._listen)
         # Given up when descriptors run out, so that the client can still be told why.
-        self._spare: int | None = os.dup(listener.fileno())
+        self._spare: int | None = os.open(os.devnull, os.O_PATH)
         self._listen()
 
     def close(self) -> None:
@@ -62,6 +61,14 @@ class Greeters:
         if self._spare is not None:
             os.close(self._spare)
 
+    def follow_door(self) -> None:
+        """It has a new listener."""
+        if self._listening:
+            self._progress.remove(self._listener.fileno())
+        self._listener = self._door.listener
+        if self._listening:
+            self._listen()
+
     def _listen(self) -> None:
         self._listening = True
         self._progress.add(self._listener.fileno(), self._accept)
@@ -69,7 +76,7 @@ class Greeters:
     def _accept(self) -> None:
         if self._spare is None:
             with contextlib.suppress(OSError):
-                self._spare = os.dup(self._listener.fileno())
+                self._spare = os.open(os.devnull, os.O_PATH)
         try:
             connection = self._listener.accept()[0]
         except BlockingIOError:
@@ -107,7 +114,7 @@ class Greeters:
         except OSError as error:
             _refuse(connection, _shortage(error))
         except MemoryError:
-            _refuse(connection, _shortage(OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))))
+            _refuse(connection, _shortage(shortage.of(errno.ENOMEM)))
         self._drop(connection)
 
     def _admit(self, connection: socket.socket) -> None:
@@ -150,8 +157,7 @@ class Greeters:
 
 
 def _shortage(error: OSError) -> errors.Error:
-    out_of_descriptors = error.errno in (errno.EMFILE, errno.ENFILE)
-    remedy = "close some, or raise its limit with ulimit -n" if out_of_descriptors else "try later"
+    remedy = shortage.remedy(error.errno) or "close some, or try later"
     text = f"the daemon cannot take another client: {error.strerror}; {remedy}"
     log.warning("%s", text)
     return errors.DaemonUnavailable(text)

@@ -1,7 +1,6 @@
 cimport cython
 
 from rml.daemon.sessions.staging cimport Staging
-from rml.protocol.flows.offers cimport Staged
 from rml.protocol.flows.route cimport Route
 
 cdef dict _HANDLERS, _UNPACKERS

@@ -6,7 +6,6 @@ from rml.daemon.sessions.reader import Reader
 from rml.daemon.sessions.staging import Staging
 from rml.formats.notes import LAYOUTS, Command
 from rml.protocol.flows.copier import Copies
-from rml.protocol.flows.offers import Staged
 from rml.protocol.flows.route import Route
 from rml.protocol.timers import Timers
 
@@ -34,10 +33,10 @@ class LargeMessages:
         self._route(route).begin(tag, size)
 
     def do_piece(self, route: int, offset: int, size: int) -> None:
-        self._route(route).piece(Staged(self._staging, offset, size))
+        self._route(route).piece(self._staging.piece(offset, size))
 
     def do_whole(self, route: int, tag: int, offset: int, size: int) -> None:
-        self._route(route).whole(tag, Staged(self._staging, offset, size))
+        self._route(route).whole(tag, self._staging.piece(offset, size))
 
     def do_want(self, route: int, size: int) -> None:
         self._route(route).want(size)

@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from rml import limits
 from rml.address import default_socket
 from rml.errors import SetupError
+from rml.ipc import shortage
+from rml.stdio import encodable
 
 
 class Door:
@@ -26,19 +28,24 @@ class Door:
                 f"the socket path {path} is longer than {limits.SOCKET_PATH} bytes; "
                 "give --socket a shorter one"
             )
+        self._made: os.stat_result | None = None  # the socket's file
         with self._explained():
-            os.makedirs(self._folder, 0o700 if self._group is None else 0o755, exist_ok=True)
-            if path == default_socket() and os.lstat(self._folder).st_uid != os.geteuid():
-                raise SetupError(f"{self._folder} is another user's; give --socket another path")
+            self._make_folder()
             self._is_stale()
+
+    def _make_folder(self) -> None:
+        os.makedirs(self._folder, 0o700 if self._group is None else 0o755, exist_ok=True)
+        if self.path == default_socket() and os.lstat(self._folder).st_uid != os.geteuid():
+            raise SetupError(f"{self._folder} is another user's; give --socket another path")
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
+            remedy = shortage.remedy(error.errno) or "give --socket another path"
             raise SetupError(
-                f"cannot make the socket {self.path}: {error.strerror}; give --socket another path"
+                f"cannot make the socket {self.path}: {error.strerror}; {remedy}"
             ) from None
 
     def _is_stale(self) -> bool:
@@ -62,35 +69,62 @@ class Door:
         )
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[socket.socket]:
-        with socket.socket(socket.AF_UNIX) as listener:
-            with self._explained(), self._folder_locked():
+    def open(self) -> Iterator[None]:
+        """Meanwhile `listener` is its socket."""
+        self.listener = self._bind(fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            self._close(self.listener)
+
+    def is_there(self) -> bool:
+        """Whether the path still leads here: a cleaner of /tmp may have removed the file."""
+        try:
+            return self._made is not None and os.path.samestat(self._made, os.lstat(self.path))
+        except OSError:
+            return False
+
+    def open_again(self) -> socket.socket:
+        """Gives the former listener, to be closed. It does not wait, as mail would."""
+        former, self.listener = self.listener, self._bind(fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return former
+
+    def _bind(self, lock: int) -> socket.socket:
+        with self._explained(), contextlib.ExitStack() as undo:
+            self._make_folder()
+            listener = socket.socket(socket.AF_UNIX)
+            undo.callback(self._close, listener)
+            with self._folder_locked(lock):
                 if self._is_stale():
                     os.unlink(self.path)
                 os.fchmod(listener.fileno(), 0o600)  # the file is made with this mode
                 listener.bind(self.path)
                 listener.listen(socket.SOMAXCONN)
-                made = os.lstat(self.path)
+                self._made = os.lstat(self.path)
             listener.setblocking(False)
-            try:
-                if self._group is not None:
-                    with self._explained():
-                        os.chown(self.path, -1, self._group.gr_gid)
-                        os.chmod(self.path, 0o660)
-                yield listener
-            finally:
-                with contextlib.suppress(OSError):
-                    if os.path.samestat(made, os.lstat(self.path)):
-                        os.unlink(self.path)
+            if self._group is not None:
+                os.chown(self.path, -1, self._group.gr_gid)
+                os.chmod(self.path, 0o660)
+            undo.pop_all()
+        return listener
+
+    def _close(self, listener: socket.socket) -> None:
+        with listener, contextlib.suppress(OSError):
+            if self.is_there():
+                os.unlink(self.path)
+        self._made = None  # another's file may get its number
 
     @contextlib.contextmanager
-    def _folder_locked(self) -> Iterator[None]:
+    def _folder_locked(self, lock: int) -> Iterator[None]:
         """Two daemons that start together must not both find the socket stale."""
         folder = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            # Lustre and NFS may have no such lock. It only guards a race over a stale socket.
-            with contextlib.suppress(OSError):
-                fcntl.flock(folder, fcntl.LOCK_EX)
+            try:
+                fcntl.flock(folder, lock)
+            except BlockingIOError:
+                raise
+            except OSError:
+                pass  # Lustre and NFS may have no such lock, and it only guards a rare race
             yield
         finally:
             os.close(folder)
@@ -106,13 +140,13 @@ class Door:
         except KeyError:
             user = str(os.geteuid())
         others = f"and the group {self._group.gr_name}" if self._group else "(see --socket-group)"
-        return f"the daemon at {self.path} admits only the user {user} {others}"
+        return encodable(f"the daemon at {self.path} admits only the user {user} {others}")
 
 
 def folder_for_sockets() -> str:
     """The temporary folder, unless its path is too long, as batch systems make it."""
     folder = tempfile.gettempdir()
-    return folder if len(folder) < limits.SOCKET_PATH // 2 else "/tmp"
+    return folder if len(os.fsencode(folder)) < limits.SOCKET_PATH // 2 else "/tmp"
 
 
 def find_group(name: str) -> grp.struct_group:

@@ -1,15 +1,13 @@
 """An attached client as its mailbox sees it: what it is shown and told, and what it has taken."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from rml import limits
-from rml.formats.extents import whole_pages
 from rml.formats.notes import Notice
 from rml.formats.records import TAKEN
 from rml.ipc import segment
-from rml.ipc._native import Bell, Mapping
+from rml.ipc._native import Bell
 from rml.ipc.notes import NoteWriter
 from rml.ipc.segment import HUNGRY, RUN
 from rml.limits import NOTICES
@@ -26,7 +24,7 @@ class Reader:
         self, shared: segment.Segment, mailbox: Mailbox, misbehaved: Callable[[Exception], None]
     ) -> None:
         self.show = shared.mail.write
-        self.arena = Arena(shared.arena, partial(_discard_arena, shared.mapping))
+        self.arena = Arena(shared.arena)
         self.notices = NoteWriter(shared.notices)
         self.more = False  # mail waits for room in the ring
         self.ended = False  # of its own accord, or by its death
@@ -144,7 +142,3 @@ class Reader:
         gone: Any = None
         self._segment = self._words = self._read_mark = self.notices = self.show = self.arena = gone
         self._misbehaved = gone
-
-
-def _discard_arena(mapping: Mapping, offset: int, size: int) -> None:
-    mapping.discard(segment.ARENA_START + offset, whole_pages(size))

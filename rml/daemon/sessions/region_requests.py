@@ -72,7 +72,10 @@ class RegionRequests:
     def locate(self, region: int, offset: int, size: int) -> memoryview:
         """Memory in one of the client's regions, or with region 0 in its staging area."""
         if not region:
-            return self._staging.part(offset, size)
+            try:
+                return self._staging.part(offset, size)
+            except MemoryError as error:
+                raise errors.Error(f"the daemon {error}") from None
         owner = self._regions.get(region)
         if owner is None:
             raise errors.AccessDenied("the region that holds the local buffer has been closed")

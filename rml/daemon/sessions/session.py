@@ -19,8 +19,7 @@ from rml.daemon.sessions.reader import Reader
 from rml.daemon.sessions.requests import Requests
 from rml.daemon.sessions.staging import Staging
 from rml.formats.topics import PUBLISHING
-from rml.ipc import segment
-from rml.ipc._native import Mapping
+from rml.ipc import segment, shortage
 from rml.ipc.notes import NoteReader
 from rml.limits import FRAME_PAYLOAD, NOTE_SIZE
 from rml.protocol.node import Node
@@ -45,7 +44,7 @@ class Session:
         progress: Progress,
         sessions: Sessions,
         connected: socket.socket,
-        mapping: Mapping,
+        shared: segment.Segment,
         name: str,
         keep: bool,
         clock: Callable[[], float],
@@ -57,14 +56,14 @@ class Session:
         self._sessions = sessions
         self._connection = Connection(connected)
         self.pid = self._connection.pid
-        self._segment = shared = segment.Segment(mapping, connected.fileno(), daemon=True)
+        self._segment = shared
         self._take_batches = partial(shared.outbound.drain, FRAME_PAYLOAD)
         self._pending = shared.outbound.pending
         self._notes = NoteReader(2 * NOTE_SIZE)
         self._source = Source(shared.own_bell, self._work, self._arm)
         self.mailbox = node.mailboxes.open(name)
         self.reader = Reader(shared, self.mailbox, self._drop_soon)
-        staging = Staging(shared)
+        staging = Staging(shared.staging, node.timers)
         self._requests = Requests(node, self.reader, self._connection, staging, clock)
         self._large = LargeMessages(self.reader, staging, self._requests.locate, node.timers)
         self._routes = self.reader.routes
@@ -129,18 +128,13 @@ class Session:
             self._segment.own_bell.seen = self._segment.own_bell.count()
             self._work()
         else:
-            self._finish_after_client()
+            self.finish()
 
     # The end.
 
     def finish_if_gone(self) -> None:
         if self._connection.hung_up():
-            self._finish_after_client()
-
-    def _finish_after_client(self) -> None:
-        shared = self._segment
-        self.finish()
-        shared.discard_rings()
+            self.finish()
 
     def finish(self) -> None:
         """Takes what the client had written, and detaches it."""
@@ -157,7 +151,11 @@ class Session:
 
     def _drop(self, error: Exception) -> None:
         if not self.closed:
-            reason = str(error) if isinstance(error, ValueError) else repr(error)
+            reason = (
+                str(error)
+                if isinstance(error, ValueError)
+                else shortage.explain(error) or repr(error)
+            )
             log.warning("dropped the client %s (process %d): %s", self.name, self.pid, reason)
             log.debug("this is where", exc_info=error)
             self._sessions.dropped += 1

@@ -8,7 +8,7 @@ from functools import partial
 
 from rml import errors
 from rml.formats import topics
-from rml.ipc import handshake, values
+from rml.ipc import descriptors, shortage, values
 from rml.ipc._native import Bell, Ring
 from rml.protocol.topics.subscriptions import Subscription
 
@@ -29,7 +29,9 @@ class SharedValue:
             value.view = values.view(descriptor, size)
         except OSError as error:
             value.close()
-            raise errors.Error(f"the daemon cannot map the value: {error.strerror}") from None
+            raise errors.Error(
+                f"the daemon cannot map the value: {shortage.reason(error)}"
+            ) from None
         except BaseException:
             value.close()
             raise
@@ -39,7 +41,7 @@ class SharedValue:
         values.freeze(self._descriptor)
 
     def hand_over(self, hatch: socket.socket) -> None:
-        socket.send_fds(hatch, [handshake.DESCRIPTOR], [self._descriptor])
+        descriptors.send(hatch, self._descriptor)
 
     def close(self) -> None:
         self.view = memoryview(b"")

@@ -10,6 +10,7 @@ from rml.daemon.sessions.staging import Staging
 from rml.daemon.sessions.topic_memory import SharedValue, Subscriber
 from rml.formats import topics
 from rml.formats.notes import Notice
+from rml.ipc import shortage
 from rml.protocol.links.conversation import Respond
 from rml.protocol.node import Node
 from rml.protocol.shapes import Natural
@@ -96,7 +97,7 @@ class TopicRequests(ServiceRequests):
         except errors.Error as error:
             respond(error)
         except OSError as error:
-            respond(errors.Error(f"the daemon cannot hand over a value: {error.strerror}"))
+            respond(errors.Error(f"the daemon cannot hand over a value: {shortage.reason(error)}"))
         else:
             respond(item and item.size)
         subscription.pass_values(index + 1)

@@ -15,6 +15,22 @@ typedef struct {
     int read_only;
 } Mapping;
 
+static PyObject *wrap(PyTypeObject *type, char *start, Py_ssize_t size, int read_only) {
+    if (start == MAP_FAILED)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    Mapping *self = (Mapping *)PyType_GenericAlloc(type, 0);
+    if (!self) {
+        munmap(start, size);
+        return NULL;
+    }
+    /* A core dump would otherwise fill in every page of a mostly empty file. */
+    madvise(start, size, MADV_DONTDUMP);
+    self->start = start;
+    self->size = size;
+    self->read_only = read_only;
+    return (PyObject *)self;
+}
+
 static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     int fd, read_only = 0;
     Py_ssize_t size;
@@ -23,19 +39,18 @@ static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
     /* Before Linux 6.7 a file that is sealed against writing has no shared mappings at all. */
     char *start = read_only ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0)
                             : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (start == MAP_FAILED)
-        return PyErr_SetFromErrno(PyExc_OSError);
-    Mapping *self = (Mapping *)PyType_GenericAlloc(type, 0);
-    if (!self) {
-        munmap(start, size);
+    return wrap(type, start, size, read_only);
+}
+
+/* With an old size of 0, mremap maps the same file once more, and needs no descriptor for it. */
+static PyObject *mapping_again(PyTypeObject *type, PyObject *args) {
+    Py_buffer source;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "w*n", &source, &size))
         return NULL;
-    }
-    /* A core dump would otherwise fill in every page of a mostly empty segment. */
-    madvise(start, size, MADV_DONTDUMP);
-    self->start = start;
-    self->size = size;
-    self->read_only = read_only;
-    return (PyObject *)self;
+    PyObject *mapping = wrap(type, mremap(source.buf, 0, size, MREMAP_MAYMOVE), size, 0);
+    PyBuffer_Release(&source);
+    return mapping;
 }
 
 static void mapping_dealloc(Mapping *self) {
@@ -47,25 +62,37 @@ static int mapping_get_buffer(Mapping *self, Py_buffer *view, int flags) {
     return PyBuffer_FillInfo(view, (PyObject *)self, self->start, self->size, self->read_only, flags);
 }
 
+static bool check_range(Mapping *self, Py_ssize_t offset, Py_ssize_t size) {
+    bool inside = offset >= 0 && size >= 0 && size <= self->size - offset;
+    if (!inside)
+        PyErr_SetString(PyExc_ValueError, "the range lies outside the mapping");
+    return inside;
+}
+
+static PyObject *mapping_overlay(Mapping *self, PyObject *args) {
+    Py_buffer source;
+    Py_ssize_t offset, size;
+    if (!PyArg_ParseTuple(args, "nw*n", &offset, &source, &size))
+        return NULL;
+    if (check_range(self, offset, size) &&
+        mremap(source.buf, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, self->start + offset) == MAP_FAILED)
+        PyErr_SetFromErrno(PyExc_OSError);
+    PyBuffer_Release(&source);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *mapping_discard(Mapping *self, PyObject *args) {
     Py_ssize_t offset, size;
-    if (!PyArg_ParseTuple(args, "nn", &offset, &size))
+    if (!PyArg_ParseTuple(args, "nn", &offset, &size) || !check_range(self, offset, size))
         return NULL;
-    if (offset < 0 || size < 0 || size > self->size - offset)
-        return PyErr_Format(PyExc_ValueError, "the range lies outside the mapping");
     if (madvise(self->start + offset, size, MADV_REMOVE) < 0)
         return PyErr_SetFromErrno(PyExc_OSError);
     Py_RETURN_NONE;
 }
 
-static PyObject *mapping_detach(Mapping *self, PyObject *args) {
+static PyObject *mapping_detach(Mapping *self, PyObject *Py_UNUSED(args)) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
-    Py_ssize_t offset = 0, size = self->size;
-    if (!PyArg_ParseTuple(args, "|nn", &offset, &size))
-        return NULL;
-    if (offset < 0 || size < 0 || size > self->size - offset)
-        return PyErr_Format(PyExc_ValueError, "the range lies outside the mapping");
-    if (mmap(self->start + offset, size, PROT_READ | PROT_WRITE, flags, -1, 0) == MAP_FAILED)
+    if (mmap(self->start, self->size, PROT_READ | PROT_WRITE, flags, -1, 0) == MAP_FAILED)
         return PyErr_SetFromErrno(PyExc_OSError);
     Py_RETURN_NONE;
 }
@@ -125,8 +152,10 @@ PyObject *uncapture_on_crash(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyMethodDef methods[] = {{"discard", METHOD(mapping_discard), METH_VARARGS, NULL},
-                                {"detach", METHOD(mapping_detach), METH_VARARGS, NULL},
+static PyMethodDef methods[] = {{"again", METHOD(mapping_again), METH_VARARGS | METH_CLASS, NULL},
+                                {"overlay", METHOD(mapping_overlay), METH_VARARGS, NULL},
+                                {"discard", METHOD(mapping_discard), METH_VARARGS, NULL},
+                                {"detach", METHOD(mapping_detach), METH_NOARGS, NULL},
                                 {0}};
 
 static PyType_Slot slots[] = {{Py_tp_new, mapping_new},

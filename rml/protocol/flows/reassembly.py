@@ -76,7 +76,7 @@ class Reassembly:
         self._filled += fragment.size
         if self._filled > piece.size:
             raise MalformedFrame("a fragment is longer than its piece")
-        piece.memory.write(piece.offset + start, fragment)
+        piece.write(start, fragment)
         if self._filled < piece.size:
             return None
         self._piece = None

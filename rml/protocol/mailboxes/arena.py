@@ -1,11 +1,26 @@
 """Where the pieces of large messages wait: in memory that the mailbox's client can read."""
 
-from collections.abc import Callable, MutableSequence
+import logging
+from collections.abc import MutableSequence
+from typing import Protocol
 
-from rml.formats.extents import Extents
+from rml.formats.extents import Extents, whole_pages
 from rml.formats.records import Bytes
-from rml.fragment.codec import Span
+from rml.fragment.codec import Chunk, Span
 from rml.limits import PAGE
+
+log = logging.getLogger(__name__)
+
+
+class Shared(Protocol):
+    """The memory of an arena, which is mapped as far as it is needed."""
+
+    size: int
+    view: memoryview
+
+    def reach(self, end: int) -> None: ...
+    def shrink(self, needed: int) -> None: ...
+    def discard(self, offset: int, size: int) -> None: ...
 
 
 class Piece:
@@ -16,8 +31,8 @@ class Piece:
         whole = Span(memory)
         self._place(whole, None, 0, whole.size)
 
-    def _place(self, memory: Span, arena: "Arena | None", offset: int, size: int) -> "Piece":
-        self.memory = memory
+    def _place(self, own: Span | None, arena: "Arena | None", offset: int, size: int) -> "Piece":
+        self._own = own
         self.arena = arena
         self.offset = offset
         self.size = size
@@ -28,9 +43,18 @@ class Piece:
     def private(size: int) -> "Piece":
         return Piece(bytearray(size))
 
+    def _memory(self) -> Span:
+        """An arena's moves as it grows and shrinks."""
+        memory = self._own if self.arena is None else self.arena.memory
+        assert memory is not None
+        return memory
+
     @property
     def view(self) -> memoryview:
-        return self.memory.view(self.offset, self.offset + self.size)
+        return self._memory().view(self.offset, self.offset + self.size)
+
+    def write(self, start: int, chunk: Chunk) -> None:
+        self._memory().write(self.offset + start, chunk)
 
     def hold(self) -> "Piece":
         assert self._holds
@@ -47,7 +71,7 @@ class Piece:
         """Its client has gone, but may still be reading it. The pages end with their mappings."""
         if self.arena is not None:
             self.arena.held -= self.size
-        self.arena = None
+        self._own, self.arena = self._memory(), None
 
     def can_cut(self, size: int) -> bool:
         return size == self.size or (size < self.size and not size % PAGE)
@@ -56,7 +80,7 @@ class Piece:
         """Its first bytes become a piece of their own."""
         assert self._holds == 1 and size < self.size
         first = Piece.__new__(Piece)
-        first._place(self.memory, self.arena, self.offset, size)
+        first._place(self._own, self.arena, self.offset, size)
         self.offset, self.size = self.offset + size, self.size - size
         return first
 
@@ -70,21 +94,21 @@ class Piece:
 
 
 class Arena:
-    def __init__(self, memory: memoryview, discard: Callable[[int, int], None]) -> None:
+    def __init__(self, shared: Shared) -> None:
         self.held = 0  # bytes
-        self._memory = Span(memory)
-        self._discard = discard
-        self._extents = Extents(len(memory))
+        self.memory = Span(shared.view)
+        self._shared = shared
+        self._extents = Extents(shared.size)
         self._retired = False
 
     @property
     def touched(self) -> bool:
-        return self._extents.touched
+        return self._extents.touched > 0
 
     def give_back(self, offset: int, size: int) -> None:
         self.held -= size
         if self._retired:
-            self._discard(offset, size)
+            self._shared.discard(offset, whole_pages(size))
         else:
             self._extents.release(offset, size)
 
@@ -92,9 +116,22 @@ class Arena:
         offset = self._extents.allocate(size)
         if offset is None:
             return None
+        start = offset
+        if start + size > self.memory.size and not self._reach(start + whole_pages(size)):
+            self._extents.release(start, size)
+            return None
         self.held += size
         piece = Piece.__new__(Piece)
-        return piece._place(self._memory, self, offset, size)
+        return piece._place(None, self, start, size)
+
+    def _reach(self, end: int) -> bool:
+        try:
+            self._shared.reach(end)
+        except MemoryError as error:
+            log.warning("mail is held up, as the daemon %s", error)
+            return False
+        self.memory = Span(self._shared.view)
+        return True
 
     def adopt(self, pieces: list[Piece]) -> list[Piece] | None:
         """The same bytes, all in this arena, split further where its free pages are scattered.
@@ -138,7 +175,9 @@ class Arena:
 
     def trim(self, keep: int | None = None) -> None:
         for offset, size in self._extents.trim(keep):
-            self._discard(offset, size)
+            self._shared.discard(offset, size)
+        self._shared.shrink(self._extents.touched)
+        self.memory = Span(self._shared.view)
 
     def retire(self) -> None:
         """The client has gone. Only the pages of mail that it left stay in memory."""
