@@ -22,6 +22,7 @@ from typing import NoReturn
 from rml.daemon import signals
 from rml.daemon.sessions.listener import folder_for_sockets
 from rml.errors import Error
+from rml.ipc import shortage
 from rml.launch.suspension import Suspension
 from rml.launch.terminal import SUSPENDING, Terminal
 from rml.stdio import printable
@@ -148,7 +149,8 @@ def _be_keeper(
         die_with(front, FRONT_DIED)
         suspension.follow_front()
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        status = job(folder, suspension)
+        with shortage.explained():
+            status = job(folder, suspension)
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else 1
     except (Error, OSError) as error:
