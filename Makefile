@@ -10,7 +10,7 @@ export PATH := $(CURDIR)/$(BIN):/usr/lib/ccache:$(PATH)
 export CCACHE_DIR ?= $(CURDIR)/.cache/ccache
 
 .NOTPARALLEL:
-.PHONY: help setup demo test test-slow test-matrix simulate fuzz soak scale lint format bench clean
+.PHONY: help setup demo test test-slow test-matrix wheel simulate fuzz soak scale lint format bench clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -29,9 +29,13 @@ test-slow: ## The tests that take minutes: packaging, huge messages
 	@scripts/setup test
 	$(BIN)/python -m pytest -m slow $(PARALLEL) $(ARGS)
 
-test-matrix: ## Other libfabrics and Pythons; ARGS picks from latest mixed 2.0 mpi pmix psm3 conda verbs
+test-matrix: ## Other libfabrics, providers and Pythons; ARGS picks parts, which CONTRIBUTING.md lists
 	@scripts/setup test
 	scripts/test-matrix $(ARGS)
+
+wheel: ## The manylinux wheel, in dist/, and its tests
+	@scripts/setup test
+	scripts/wheel $(ARGS)
 
 simulate: ## Seeded faults against the protocol; SEEDS=N
 	@scripts/setup test

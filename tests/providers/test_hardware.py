@@ -48,6 +48,6 @@ def test_a_client_replaces_no_page_that_its_daemon_s_cache_may_hold(cached, kept
     ):
         staging, before = client._engine.staging, shared_memory()
         offset = staging.allocate(size)
-        staging.view[offset : offset + size] = bytes(size)
+        staging.area.part(offset, size)[:] = bytes(size)
         staging.release(offset)
         assert (shared_memory() - before > 3 * size // 4) == kept
