@@ -284,7 +284,8 @@ def test_a_dropped_channel_ends_and_leaves_the_status(nodes, clients):
 
     ours, theirs = join(*clients)
     entry = {"client": clients[0].name, "peer": ours.peer, "provider": ours.provider}
-    assert listed() == [{**entry, "state": "open", "sealed": False}]
+    card = None if ours.provider == "memory" else ours.provider
+    assert listed() == [{**entry, "card": card, "state": "open", "sealed": False}]
     del ours
     with pytest.raises(rml.PeerLost, match="has aborted the channel"):
         theirs.recv(timeout=PATIENCE)
