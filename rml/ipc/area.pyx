@@ -9,6 +9,7 @@ from rml.ipc import shortage
 from rml.ipc._native import Mapping, address_of
 
 _NOTHING = memoryview(b"")
+cdef char _NOWHERE  # even an empty copy may not name a null pointer
 
 
 @cython.final
@@ -42,7 +43,7 @@ cdef class Area:
     cdef _map(self, Py_ssize_t size):
         cdef Py_ssize_t index, step = self._file_size
         if not size:
-            self.view, self.start, self.mapped = _NOTHING, NULL, 0
+            self.view, self.start, self.mapped = _NOTHING, &_NOWHERE, 0
             return
         mapping = Mapping.again(self._anchors[0], size)
         for index in range(1, (size + step - 1) // step):
