@@ -12,6 +12,7 @@ from rml.ipc.segment import HUNGRY
 from rml.limits import KIB, MIB
 from rml.protocol.mailboxes.credit import REVIEW_INTERVAL, Account
 from rml.protocol.mailboxes.store import Bounds
+from tests.simulation import fabric
 from tests.simulation.regions import Errand
 from tests.simulation.rig import Rig
 
@@ -72,6 +73,22 @@ def test_a_read_that_outlasts_its_sender_s_patience_is_not_delivered():
     rig.hosts["b"].resume()
     rig.run_for(2)
     assert letter.fate is None and not rig.hosts["b"].mailboxes["x"].holds_mail
+
+
+@pytest.mark.parametrize("kind", ["mail", "get", "put"])
+def test_rma_that_vanishes_from_a_working_path_is_repeated_in_frames(monkeypatch, kind):
+    rig = Rig(providers=["rma"], bounds=ROOMY)
+    a, b = rig.hosts.values()
+    monkeypatch.setattr(fabric.Transfer, "_begin", lambda transfer: None)
+    if kind == "mail":
+        sender, _ = rig.client("a"), rig.client("b", reading=True)
+        rig.until_taken(sender.send("b", "x", 3 * MIB), seconds=rig.peer_timeout)
+    else:
+        errand = Errand(a, b, b"data", write=kind == "put")
+        a.run(errand.start)
+        rig.until(lambda: errand.answers, seconds=rig.peer_timeout)
+        assert errand.answers == [None]
+    assert a.carriers[0].transfers
 
 
 def test_waiting_mail_does_not_skip_to_a_restarted_node():

@@ -61,7 +61,7 @@ class Conversation:
         # Whatever waits on it, and so keeps its link under watch, with what the end means to that.
         self.parties: dict[object, Respond] = {}
         # Whatever cannot follow it to another path, with what to call when its paths change.
-        self.on_path: dict[object, Callable[[], None]] = {}
+        self.on_path: dict[Any, Callable[[], None]] = {}
         self.outflows: dict[int, Any] = {}
         self.inflows: dict[int, Any] = {}
         self.reading = 0  # bytes of mail, by RMA

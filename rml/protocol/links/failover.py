@@ -3,6 +3,7 @@
 While something waits on the link, silence leads from one step to the next: a probe on the
 present path, probes on the other providers, probes through relays, giving up. A probe travels
 behind the data, so when its answer acknowledges nothing new, frames were lost and are replayed.
+RMA has no such probe, and can vanish from a path that works, as when the peer reopens its endpoint.
 """
 
 import logging
@@ -30,6 +31,7 @@ RELAYS = 1 / 4
 SECOND_THOUGHTS = 1 / 30  # a worse path has answered: the better ones get this long to follow
 REOPEN = 1 / 8
 BETTER_PATHS = 1 / 2
+LOST_RMA = 1 / 2
 GIVE_UP = 0.9
 
 
@@ -132,6 +134,7 @@ class Failover:
         elif urgent or silence >= self._timeout * KEEPALIVE:
             self._probe_in_turn(silence)
         self._look_for_better()
+        self._mind_rma()
         calm = link.given_up or not (urgent or link.problem or self._fallback)
         self._alarm.within(self._timeout * SLOWEST_PROBES if calm else self._pace())
 
@@ -139,6 +142,19 @@ class Failover:
         if path := self.cards.look(in_doubt):
             self._proved()  # another card has answered
             self._use(path)
+
+    def _mind_rma(self) -> None:
+        """Only the oldest operation is timed, as the others may just be waiting behind it."""
+        operations, now = list(self._link.conversation.on_path), self._timers.now
+        if not operations:
+            return
+        oldest = operations[0]
+        if oldest.first_since is None or self.stalled:
+            oldest.first_since = now
+        elif now - oldest.first_since >= self._timeout * LOST_RMA:
+            log.warning("RMA with node %s does not end, and goes in frames", self._link.peer.name)
+            for operation in operations:
+                operation.strand_within(0)
 
     def _use(self, path: Path) -> None:
         self._probes.clear()  # their answers would only ask for the same replay

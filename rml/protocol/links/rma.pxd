@@ -16,6 +16,7 @@ cdef class Operation:
     cdef readonly Path path
     cdef readonly bint stranded, _started
     cdef public double patience
+    cdef public object first_since
     cdef bint rationed, _finished, _write
     cdef Rail _rail
     cdef long _size, _ticket

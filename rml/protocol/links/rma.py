@@ -32,6 +32,7 @@ class Operation:
         self.stranded = self._started = self._finished = False
         self.rationed = False  # it waits while its conversation has READ_WINDOW of such under way
         self.patience = 0.0  # seconds in which it may still finish on a path that its link has left
+        self.first_since: float | None = None  # among those of its conversation
 
     def start(self, path: Path, local: memoryview, key: int, address: int, write: bool) -> None:
         """`local` has to stay valid until `done`."""
