@@ -110,6 +110,16 @@ def test_a_card_fails_in_mid_transfer_and_returns(provider, main):
     assert rig.transfer(40) > 1.6 * RATE
 
 
+def test_small_puts_do_not_make_a_card_seem_slow():
+    rig = Cards("rma", RATE, RATE)
+    rail = rig.rails[0]
+    for _ in range(100):
+        ticket = rail.load(1)
+        rig.run_for(0.001)
+        rig.hosts["a"].run(rail.receipt, ticket)
+    assert rig.transfer(40) > 1.6 * RATE
+
+
 def test_a_paused_peer_costs_no_card():
     rig = Cards("plain", RATE, RATE)
     letters = rig.begin(10)

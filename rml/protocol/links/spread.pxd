@@ -4,7 +4,7 @@ from rml.fragment.fifo cimport Fifo
 from rml.protocol.links.paths cimport Path
 from rml.protocol.timers cimport Timers
 
-cdef long _TICKETS
+cdef long SMALLEST_TAIL, _TICKETS
 cdef double _MEMORY, _TRIAL, inf
 
 

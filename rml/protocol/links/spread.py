@@ -9,6 +9,7 @@ from collections.abc import Callable
 from math import inf
 
 from rml.fragment.fifo import Fifo
+from rml.fragment.frame import SMALLEST_TAIL
 from rml.protocol.links.paths import Path
 from rml.protocol.timers import Timers
 
@@ -74,10 +75,10 @@ class Rail:
         if count > self._loads.length:  # a later receipt has stood for it
             return
         size = self._unload(count)
-        if size:
+        self.carried += size
+        if size >= SMALLEST_TAIL:  # the time of fewer bytes is only the path's latency
             self._seconds = self._seconds * _MEMORY + max(now - self.waiting_since, 0)
             self._bytes = self._bytes * _MEMORY + size
-            self.carried += size
             self._unloaded_at = now
         self.heard_at, self._refused = now, 0
         self.waiting_since = now if self._loads.length else inf
