@@ -91,6 +91,18 @@ def test_rma_that_vanishes_from_a_working_path_is_repeated_in_frames(monkeypatch
     assert a.carriers[0].transfers
 
 
+@pytest.mark.parametrize("provider", ["plain", "rma"])
+def test_the_last_piece_of_a_sender_that_has_gone_can_wait_for_long(provider):
+    rig = Rig(providers=[provider])
+    letters, sender = fill(rig, rig.client("a", "first")), rig.client("a")
+    letters.append(sender.send("b", "x", 900 * KIB))
+    rig.run_for(0.5)
+    sender.die()
+    rig.run_for(4)
+    rig.client("b", reading=True)
+    rig.until_taken(*letters)
+
+
 def test_waiting_mail_does_not_skip_to_a_restarted_node():
     rig = Rig()
     letters = fill(rig, rig.client("a"))

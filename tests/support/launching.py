@@ -59,7 +59,11 @@ printf '127.0.0.1 localhost\\n192.0.2.10 h0\\n192.0.2.11 h1\\n' > /run/hosts
 mount --bind /run/hosts /etc/hosts
 exec "$@"
 """
-    enter = 'exec ip netns exec h$PMI_RANK env SLURMD_NODENAME=h$PMI_RANK "$@"'
+    # The kernel takes up to a second to show that a link runs.
+    enter = """
+while ip -n h$PMI_RANK -brief link show type veth | grep -qv ' UP '; do sleep 0.02; done
+exec ip netns exec h$PMI_RANK env SLURMD_NODENAME=h$PMI_RANK "$@"
+"""
     start = mpiexec.index("mpiexec.mpich")
     return [*mpiexec[:start], "sh", "-c", hosts, "-", *mpiexec[start:], "sh", "-c", enter, "-"]
 

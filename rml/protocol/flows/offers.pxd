@@ -20,6 +20,7 @@ cdef class Pages:
 
 @cython.final
 cdef class Staged:
+    cdef Span memory
     cdef readonly Pages pages
     cdef readonly long offset, size
     cdef long position

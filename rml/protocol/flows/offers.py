@@ -42,6 +42,7 @@ class Staged:
         if offset + size > pages.memory.size:
             raise ValueError("it names memory outside its staging area")
         self.pages = pages
+        self.memory = pages.memory  # which stays mapped for it, though the pages be mapped anew
         self.offset = offset
         self.size = size
         self.position = 0  # in its flow, once it is on its way
@@ -50,7 +51,7 @@ class Staged:
 
     @property
     def view(self) -> memoryview:
-        return self.pages.memory.view(self.offset, self.offset + self.size)
+        return self.memory.view(self.offset, self.offset + self.size)
 
 
 class Offers:

@@ -297,7 +297,7 @@ class Outflow:
             self._tell(_OFFER, (size, *offer))
             return True
         self.offers.keep(self.dispatched, piece)
-        start, end, memory = piece.offset, piece.offset + size, piece.pages.memory
+        start, end, memory = piece.offset, piece.offset + size, piece.memory
         while start < end:
             part = min(end - start, FRAME_PAYLOAD)
             chunk = Chunk.within(FRAGMENT, self._id, size, memory, start, part)
