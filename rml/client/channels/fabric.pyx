@@ -500,6 +500,8 @@ cdef class FabricWire(Wire):
 
     cdef bint peek(self) except -1:
         cdef Record record
+        if self._shown is not None:
+            return True
         self._shown = self._inbound.pop()
         if self._shown is None:
             return False

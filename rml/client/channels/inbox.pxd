@@ -33,6 +33,10 @@ cdef class Receive(Asking):
     cdef Arrival arrival
     cdef bint peek, borrows, roams
 
+    @cython.final
+    cdef bint has_tag(self, uint64_t tag) noexcept
+    @cython.final
+    cdef bint fits(self, Py_ssize_t size) noexcept
     cpdef hold(self)
     @cython.final
     cdef void let_go(self) noexcept
@@ -51,6 +55,7 @@ cdef class Inbox:
     cdef Posted _posted
     cdef Receipts _receipts
     cdef Receive _spare
+    cdef Mail _spare_mail
     cdef dict _arrivals
     cdef Py_ssize_t _gathering
     cdef Crowd _crowd
@@ -60,8 +65,11 @@ cdef class Inbox:
 
     cdef Py_ssize_t wanted(self) noexcept
     @cython.locals(receive=Receive)
-    cdef Receive post(self, bint by_tag, uint64_t tag, into, bint copy, bint peek)
+    cdef Receive prepare(self, bint by_tag, uint64_t tag, into, bint copy, bint peek)
     cdef void reuse(self, Receive receive) noexcept
+    cdef bint is_idle(self) noexcept
+    @cython.locals(mail=Mail)
+    cdef hand_over(self, Receive receive, uint64_t tag, Buffer payload)
     cdef search(self, Receive receive)
     @cython.locals(receive=Receive)
     cdef _offer(self, Mail mail)
@@ -75,13 +83,15 @@ cdef class Inbox:
     cdef _fill(self, Receive receive, Mail mail)
     cdef _complete(self, Receive receive, Mail mail)
     cdef _finish(self, Receive receive, Mail mail)
+    cdef _receipt(self, Receive receive, Mail mail)
     cpdef put_back(self, Mail mail, Receive receive)
     cpdef unpost(self, Receive receive)
     @cython.locals(mail=Mail)
     cdef Mail _admit(self, uint64_t tag, Py_ssize_t size)
+    cdef Mail _admit_whole(self, uint64_t tag, Buffer payload)
     cdef _give_credit(self, Mail mail)
     cdef bint is_full(self) noexcept
-    cdef _report(self)
+    cdef report(self)
     cdef on_message(self, uint64_t tag, Buffer payload)
     @cython.locals(arrival=Arrival, mail=Mail)
     cdef on_begin(self, uint64_t tag, Py_ssize_t size, uint64_t address)

@@ -70,6 +70,12 @@ class Receive(Asking):
         tag = self.tag if self.shape & BY_TAG else None
         return "channel.recv", tag, None if self.roams else self.source.address
 
+    def has_tag(self, tag: int) -> bool:
+        return not self.shape & BY_TAG or self.tag == tag
+
+    def fits(self, size: int) -> bool:
+        return self.into is None or size <= self.into.size
+
     def hold(self) -> None:
         self.set_held()
         if self.finished:
@@ -119,13 +125,14 @@ class Inbox:
         self._crowd: Crowd | None = None
         self._charged = self._taken = self._reported = 0  # of the window
         self._spare: Receive | None = None
+        self._spare_mail: Mail | None = None
         self._ended = False
 
     def wanted(self) -> int:
         wanted = self._posted.count + self._gathering
         return wanted if self._crowd is None else wanted + self._crowd.posted.count
 
-    def post(self, by_tag: bool, tag: int, into: object, copy: bool, peek: bool) -> Receive:
+    def prepare(self, by_tag: bool, tag: int, into: object, copy: bool, peek: bool) -> Receive:
         global _turns
         receive, self._spare = self._spare, None
         if receive is None:
@@ -145,6 +152,25 @@ class Inbox:
         """One whose call has collected it, so that the next call allocates nothing."""
         receive.result = None
         self._spare = None if self._ended else receive
+
+    def is_idle(self) -> bool:
+        """Nothing waits here, so the next message is for the next receive if they match."""
+        return not (self._backlog.count or self.wanted() or self._ended)
+
+    def hand_over(self, receive: Receive, tag: int, payload: Buffer) -> object:
+        """Admits, matches and collects a small message in one. None if it is not for that one.
+
+        The caller has to `report`, once the message is safe from an error of the wire."""
+        if not (receive.has_tag(tag) and receive.fits(payload.size)):
+            return None
+        mail = self._admit_whole(tag, payload)
+        self._fill(receive, mail)
+        receipt = self._receipt(receive, mail)
+        self._taken += self.fate.cost(mail.size)
+        receive.let_go()
+        mail.keep(None)
+        self._spare_mail = mail
+        return receipt
 
     def search(self, receive: Receive) -> None:
         if receive.roams and self._crowd is not None:
@@ -194,8 +220,8 @@ class Inbox:
             receive.fail(self.fate.copy())
         elif receive.peek:
             self._finish(receive, mail)
-        elif receive.into is not None and mail.size > receive.into.size:
-            text = self._agenda.guard.shielded(_TOO_SMALL.format, receive.into.size, mail.size)
+        elif not receive.fits(mail.size):
+            text = self._agenda.guard.shielded(_TOO_SMALL.format, receive.buffer.size, mail.size)
             receive.fail(ValueError(text))
         elif arrival is not None:
             return self._bind(receive, arrival)
@@ -225,17 +251,18 @@ class Inbox:
         self._give_credit(mail)
 
     def _finish(self, receive: Receive, mail: Mail) -> None:
+        receive.result = self._receipt(receive, mail)
+        receive._conclude()
+
+    def _receipt(self, receive: Receive, mail: Mail) -> object:
         source, data = self._peer.address, None
         if receive.into is None and not receive.peek:
             data = memoryview(mail.data) if receive.borrows else mail.data  # type: ignore[arg-type]
         if self._crowd is not None:
-            ranks = self._crowd.ranks
-            receive.result = self._receipts.from_member(ranks, source, mail.tag, mail.size, data)
-        elif data is None:
-            receive.result = self._receipts.envelope(source, mail.tag, mail.size, 0)
-        else:
-            receive.result = self._receipts.message(source, mail.tag, data, 0)
-        receive._conclude()
+            return self._receipts.from_member(self._crowd.ranks, source, mail.tag, mail.size, data)
+        if data is None:
+            return self._receipts.envelope(source, mail.tag, mail.size, 0)
+        return self._receipts.message(source, mail.tag, data, 0)
 
     def put_back(self, mail: Mail, receive: Receive) -> None:
         mail.own()
@@ -255,25 +282,34 @@ class Inbox:
     # The window.
 
     def _admit(self, tag: int, size: int) -> Mail:
-        mail = Mail.__new__(Mail)
+        mail, self._spare_mail = self._spare_mail, None
+        if mail is None:
+            mail = Mail.__new__(Mail)
+            mail.source = self._peer
         mail.number = self._numbers = self._numbers + 1
-        mail.tag, mail.size, mail.source = tag, size, self._peer
+        mail.tag, mail.size = tag, size
         self._charged += self.fate.cost(size)
         if self._charged - self._reported > WINDOW:
             raise ValueError("it sent more than the window allows")
+        return mail
+
+    def _admit_whole(self, tag: int, payload: Buffer) -> Mail:
+        mail = self._admit(tag, payload.size)
+        mail.lent = payload
+        self.whole += 1
         return mail
 
     def _give_credit(self, mail: Mail) -> None:
         if not mail.taken:
             mail.taken = True
             self._taken += self.fate.cost(mail.size)
-            self._report()
+            self.report()
 
     def is_full(self) -> bool:
         """So that the sender may be waiting for room."""
         return self._charged + self.fate.cost(UNASKED) - self._reported > WINDOW
 
-    def _report(self) -> None:
+    def report(self) -> None:
         if self._taken - self._reported >= (1 if self.is_full() else WINDOW // 4):
             self._reported = self._taken
             self._wire.tell(CREDIT, self._taken)
@@ -281,11 +317,8 @@ class Inbox:
     # What the sender says.
 
     def on_message(self, tag: int, payload: Buffer) -> None:
-        mail = self._admit(tag, payload.size)
-        mail.lent = payload
-        self.whole += 1
-        self._offer(mail)
-        self._report()
+        self._offer(self._admit_whole(tag, payload))
+        self.report()
 
     def on_begin(self, tag: int, size: int, address: int) -> None:
         arrival = Arrival.__new__(Arrival)
@@ -296,7 +329,7 @@ class Inbox:
         if arrival.address and size <= UNASKED:  # so that its sender need not wait for a receive
             arrival.target = self._allocate(mail)
             self._fetch(arrival)
-        self._report()
+        self.report()
 
     def on_piece(self, number: int, payload: Buffer) -> None:
         arrival = self._arrivals.get(number)
@@ -450,7 +483,7 @@ class Crowd:
 
     def receive(self, tag: int | None, into: object, copy: bool, roams: bool) -> Receive:
         """From anyone if it roams, or else from this member itself."""
-        receive = self._own.post(tag is not None, tag or 0, into, copy, False)
+        receive = self._own.prepare(tag is not None, tag or 0, into, copy, False)
         receive.roams = roams
         receive.enlist()
         self._agenda.whole(_search, self._own, receive)

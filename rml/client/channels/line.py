@@ -75,10 +75,32 @@ class Line:
         return self._fate.tell()
 
     def receive(self, tag: object, into: object, copy: bool, peek: bool) -> Receive:
+        return self.post(self.prepare(tag, into, copy, peek))
+
+    def prepare(self, tag: object, into: object, copy: bool, peek: bool) -> Receive:
         checked = 0 if tag is None else self._checks.tag(tag)
         if self.closed:
             raise errors.Closed(CLOSED)
-        receive = self.inbox.post(tag is not None, checked, into, copy, peek)
+        return self.inbox.prepare(tag is not None, checked, into, copy, peek)
+
+    def take(self, receive: Receive) -> object:
+        """Spares a call its wait if the next frame is a small message for it. Otherwise None."""
+        wire, receipt = self.wire, None
+        if self.after_step is not None or not self.inbox.is_idle() or self._sends():
+            return None
+        try:
+            if wire.peek() and wire.kind == MESSAGE:
+                receipt = self.inbox.hand_over(receive, wire.word, wire.payload)
+            if receipt is not None:
+                self._pass_frame(wire)
+                self.exhausted, self._poller.unread = False, True
+                wire.pay_debts()
+                self.inbox.report()
+        except Exception as error:
+            self._break(error)
+        return receipt
+
+    def post(self, receive: Receive) -> Receive:
         if self._broke is not None:
             self._poller.heat(self.wire)
         self._step(receive)
@@ -139,12 +161,15 @@ class Line:
             if self.exhausted:
                 return
             self._dispatch(wire)
-            wire.skip()
-            self.heard += 1
-            self._poller.heat(wire)
+            self._pass_frame(wire)
             if wanted and not self.inbox.wanted():
                 break
         self._poller.unread = True
+
+    def _pass_frame(self, wire: Wire) -> None:
+        wire.skip()
+        self.heard += 1
+        self._poller.heat(wire)
 
     def _dispatch(self, wire: Wire) -> None:
         kind, word = wire.kind, wire.word
@@ -188,7 +213,10 @@ class Line:
         self._poller.retry_later()
 
     def waits(self) -> bool:
-        return bool(self.inbox.wanted() or self.outbox.unfinished or self.outbox.flushes)
+        return self.inbox.wanted() > 0 or self._sends()
+
+    def _sends(self) -> bool:
+        return self.outbox.unfinished > 0 or self.outbox.flushes
 
     def ping(self) -> None:
         try:

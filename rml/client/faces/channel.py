@@ -4,14 +4,14 @@ import weakref
 
 from rml import address, errors
 from rml.client.channels.end import End
-from rml.client.faces.entries import ReceivingOn, SendingOn
+from rml.client.faces.entries import ReceivingOn, WithSendOn
 from rml.client.faces.face import BaseClient
 
 
-class BaseChannel:
+class BaseChannel(WithSendOn):
     """A direct way to one other client. One that is dropped ends, so its requests hold it."""
 
-    __slots__ = "__dict__", "__weakref__", "_receive", "_send"
+    __slots__ = ("_receive",)
 
     def __init__(self, client: BaseClient, peer: str) -> None:
         self._place = address.split(peer, client.node)
@@ -31,7 +31,8 @@ class BaseChannel:
     def _opened(self) -> None:
         line = self._end.line
         assert line is not None
-        self._send, self._receive = SendingOn(self._waiter, line), ReceivingOn(self._waiter, line)
+        self._send_over(self._waiter, line)
+        self._receive = ReceivingOn(self._waiter, line)
         self._isend, self._irecv, self._probe = line.isend, line.irecv, line.probe
         self.provider: str = "memory" if self._end.site is None else self._end.site[0]
         self.sealed = self._end.sealed

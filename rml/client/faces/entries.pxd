@@ -18,9 +18,8 @@ cdef class Receiving:
     cdef BaseWaiter _waiter
 
 
-@cython.final
 cdef class SendingOn:
-    cdef BaseWaiter _waiter
+    cdef BaseWaiter _sender
     cdef Line _line
 
 

@@ -31,17 +31,28 @@ def send(Sending self, address, tag, data, timeout=None):
     return self._waiter.send(self._outlet, address, tag, data, timeout)
 
 
-cdef send_quickly(Sending self, PyObject **given, Py_ssize_t count, PyObject *keywords):
+cdef inline Py_ssize_t in_order(Py_ssize_t needed, Py_ssize_t count, PyObject *keywords) except -1:
+    """How many are given, if they are the needed ones and perhaps a time-out. Otherwise zero."""
+    if keywords == NULL:
+        return count if needed <= count <= needed + 1 else 0
+    cdef tuple names = <tuple>keywords
+    return count + 1 if count == needed and len(names) == 1 and <str>names[0] == "timeout" else 0
+
+
+cdef call_slowly(function, self, PyObject **given, Py_ssize_t count, PyObject *keywords):
     cdef tuple names = () if keywords == NULL else <tuple>keywords
-    cdef Py_ssize_t total = count if keywords == NULL else count + len(names)
-    cdef bint in_order = keywords == NULL or (total == 4 and <str>names[0] == "timeout")
-    if in_order and 3 <= count and total <= 4 and self._waiter is not None:
-        timeout = <object>given[3] if total == 4 else None
-        return self._waiter.send(
-            self._outlet, <object>given[0], <object>given[1], <object>given[2], timeout
-        )
-    values = [<object>given[index] for index in range(total)]
-    return send(self, *values[:count], **dict(zip(names, values[count:])))
+    values = [<object>given[index] for index in range(count + len(names))]
+    return function(self, *values[:count], **dict(zip(names, values[count:])))
+
+
+cdef send_quickly(Sending self, PyObject **given, Py_ssize_t count, PyObject *keywords):
+    cdef Py_ssize_t total = in_order(3, count, keywords)
+    if not total or self._waiter is None:
+        return call_slowly(send, self, given, count, keywords)
+    timeout = <object>given[3] if total == 4 else None
+    return self._waiter.send(
+        self._outlet, <object>given[0], <object>given[1], <object>given[2], timeout
+    )
 
 
 cdef PyMethodDef send_method = PyMethodDef(
@@ -74,20 +85,37 @@ cdef class Receiving:
         )
 
 
-@cython.final
 cdef class SendingOn:
-    """The same for a channel's `send`."""
+    """The same for a channel."""
 
-    def __init__(self, BaseWaiter waiter not None, Line line not None):
-        self._waiter, self._line = waiter, line
+    def _send_over(self, BaseWaiter waiter not None, Line line not None):
+        self._sender, self._line = waiter, line
 
-    def __getitem__(self, given):
-        return self._waiter.send_on(
-            self._line,
-            <object>PyTuple_GetItem(given, 0),
-            <object>PyTuple_GetItem(given, 1),
-            <object>PyTuple_GetItem(given, 2),
-        )
+    def send(self, tag, data, timeout=None):
+        if self._line is None:
+            raise TypeError("this channel was not opened by a client")
+        return self._sender.send_on(self._line, tag, data, timeout)
+
+
+cdef send_on_quickly(SendingOn self, PyObject **given, Py_ssize_t count, PyObject *keywords):
+    cdef Py_ssize_t total = in_order(2, count, keywords)
+    if not total or self._line is None:
+        return call_slowly(SendingOn.send, self, given, count, keywords)
+    timeout = <object>given[2] if total == 3 else None
+    return self._sender.send_on(self._line, <object>given[0], <object>given[1], timeout)
+
+
+cdef PyMethodDef send_on_method = PyMethodDef(
+    b"send",
+    <void *>send_on_quickly,
+    METH_FASTCALL | METH_KEYWORDS,
+    b"send($self, /, tag, data, timeout=None)\n--\n\n"
+    b"Returns when the buffer is free. A large message may wait for its receive.",
+)
+
+
+class WithSendOn(SendingOn):
+    send = _send = PyDescr_NewMethod(<void *>SendingOn, &send_on_method)
 
 
 @cython.final

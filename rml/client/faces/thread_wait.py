@@ -165,7 +165,8 @@ class Waiter(BaseWaiter):
         try:
             self.engine.admit()
             send = line.send(tag, data)
-            self._see_through(send, seconds)
+            if not send.finished or send.error is not None:
+                self._see_through(send, seconds)
             line.outbox.reuse(send)
         finally:
             self.leave()
@@ -177,8 +178,10 @@ class Waiter(BaseWaiter):
         self.engine.enter()
         try:
             self.engine.admit()
-            receive = line.receive(tag, into, copy, False)
-            received = self._see_through(receive, seconds)
+            receive = line.prepare(tag, into, copy, False)
+            received = line.take(receive)
+            if received is None:
+                received = self._see_through(line.post(receive), seconds)
             line.inbox.reuse(receive)
             return received
         finally:

@@ -17,9 +17,11 @@ from rml.ipc._native import Message
 
 
 class Channel(BaseChannel):
-    async def send(self, tag: int, data: Data, timeout: Seconds = None) -> None:
+    async def send(  # type: ignore[override]  # async only
+        self, tag: int, data: Data, timeout: Seconds = None
+    ) -> None:
         """Returns when the buffer is free. A large message may wait for its receive."""
-        await self._send[tag, data, timeout]
+        await self._send(tag, data, timeout)
 
     async def send_obj(self, tag: int, obj: object, timeout: Seconds = None) -> None:
         await self.send(tag, objects.encode(obj), timeout)

@@ -17,10 +17,6 @@ from rml.ipc._native import Message
 
 
 class Channel(BaseChannel):
-    def send(self, tag: int, data: Data, timeout: Seconds = None) -> None:
-        """Returns when the buffer is free. A large message may wait for its receive."""
-        self._send[tag, data, timeout]
-
     def send_obj(self, tag: int, obj: object, timeout: Seconds = None) -> None:
         self.send(tag, objects.encode(obj), timeout)
 
