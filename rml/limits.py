@@ -8,8 +8,8 @@ MIB = 1 << 20
 GIB = 1 << 30
 
 # Formats. A change to one that an older reader would misread needs a new number.
-WIRE_VERSION = 4  # frames and the control plane
-RING_VERSION = 4  # the attach handshake and the shared segment
+WIRE_VERSION = 5  # frames and the control plane
+RING_VERSION = 5  # the attach handshake and the shared segment
 KEY_VERSION = 1  # region keys
 
 NAME_LENGTH = 255

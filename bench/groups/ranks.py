@@ -19,7 +19,8 @@ class Rank(NamedTuple):
 
 
 def of_rml(group: Any) -> Rank:
-    return Rank(group.rank, group.size, lambda array: partial(group.allreduce, array, out=array))
+    # A partial with a keyword, unlike the others' without, would build a dictionary for each call.
+    return Rank(group.rank, group.size, lambda array: lambda: group.allreduce(array, out=array))
 
 
 @contextlib.contextmanager

@@ -7,7 +7,9 @@ HELLO = 1  # the word and two more are the wire's own
 READY = 2  # the word answers that
 PING = 3
 MESSAGE = 4  # a small one. The word is its tag
-BEGIN = 5  # a large one: its tag; its size, and its address if the receiver may copy it from there
+# A large one: its tag; its size, and its address if the receiver may copy it from there. The first
+# piece comes with it, if that need not wait.
+BEGIN = 5
 PIECE = 6
 END = 7  # only this makes the pieces count: until then their sender may give up
 VOID = 8  # it has

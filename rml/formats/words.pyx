@@ -19,8 +19,6 @@ cdef extern from "words.h":
 
 @cython.final
 cdef class Words:
-    cdef Py_buffer _memory
-
     def __cinit__(self, memory):
         PyObject_GetBuffer(memory, &self._memory, PyBUF_WRITABLE)
         if <uintptr_t>self._memory.buf % 8 or self._memory.len % 8:
@@ -43,8 +41,12 @@ cdef class Words:
         return load_word(word)
 
     def __setitem__(self, Py_ssize_t index, uint64_t value):
+        self.store(index, value)
+
+    cdef int store(self, Py_ssize_t index, uint64_t value) except -1:
         store_word(self._at(index), value)
         atomic_thread_fence(memory_order_release)  # before later stores
+        return 0
 
     def __iter__(self):
         return iter([self[index] for index in range(self._memory.len // 8)])

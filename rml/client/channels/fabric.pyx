@@ -41,7 +41,7 @@ cdef enum:
     REST_AFTER_BULK_NS = 20000
     STEPS_BEFORE_MUTING = 32
 
-cdef uint32_t HELLO = channel_frames.HELLO, PIECE = channel_frames.PIECE
+cdef uint32_t HELLO = channel_frames.HELLO
 cdef long AGAIN = library.AGAIN
 cdef size_t SEAL = TAG_SIZE, HEADS = sizeof(Head) + sizeof(Record)
 cdef size_t LARGE_SLOT = limits.CHANNEL_PIECE + SMALL_SLOT
@@ -116,6 +116,7 @@ cdef class Exchange(Polled):
     cdef Calls _calls
     cdef object _shielded
     cdef dict _wires  # by token
+    cdef FabricWire _latest  # of those, to have had a frame
     cdef list _slots  # by operation
     cdef Slots _small, _large, _receiving  # those that are free
     cdef long _receives  # slots that are posted, or hold a frame
@@ -157,6 +158,7 @@ cdef class Exchange(Polled):
 
     cdef _remove(self, FabricWire wire, bint cleanly):
         del self._wires[wire._token]
+        self._latest = None
         self._casualties += not cleanly
         if not self._wires:
             self._listen()
@@ -283,12 +285,18 @@ cdef class Exchange(Polled):
             slot.posted, slot.size = False, size
             memcpy(&head, slot.memory.start, sizeof(Head))
             if not status and HEADS <= size <= LARGE_SLOT:
-                wire = self._wires.get(head.token)
+                wire = self._wire_for(head.token)
             if wire is None:
                 self._recycle(slot)
             else:
                 self._earn_rest(size)
                 wire._came(slot, head.number)
+
+    cdef FabricWire _wire_for(self, uint64_t token):
+        """Or None."""
+        if self._latest is None or self._latest._token != token:
+            self._latest = self._wires.get(token)
+        return self._latest
 
     cdef bint woken(self) except -1:
         self.collect()  # also with no wires, so that the connections of former peers end
@@ -403,23 +411,26 @@ cdef class FabricWire(Wire):
             return NULL
         return self._begin(record)
 
-    cdef bint put_piece(self, uint64_t number, Buffer data, Py_ssize_t size) except -1:
+    cdef bint put_piece(self, uint32_t kind, uint64_t word, Buffer data, Py_ssize_t size) except -1:
         cdef bint lends = self._exchange._lends and self._sealer is None and data.start != NULL
-        if not (self._lend(number, data, size) if lends else self.put(PIECE, number, data, size)):
+        if lends and not self._lend(kind, word, data, size):
+            return False
+        if not (lends or Wire.put_piece(self, kind, word, data, size)):
             return False
         self._pieces += 1
         if self._pieces == BULK_PIECES:
             self._ask_sockets(self._exchange.endpoint.prepare_for_bulk)
         return True
 
-    cdef bint _lend(self, uint64_t number, Buffer data, Py_ssize_t size) except -1:
-        if self.mute or self.lent >= LARGE_FRAMES or not self._take_slot(False, False):
+    cdef bint _lend(self, uint32_t kind, uint64_t word, Buffer data, Py_ssize_t size) except -1:
+        if not self._is_clear() or self.lent >= LARGE_FRAMES or not self._take_slot(False, False):
             return False
         cdef Slot slot = self._writing
-        self._begin(Record(size, PIECE, number))
+        cdef size_t fields = self._fields_of(kind)
+        self._put_size(self._begin(Record(fields + size, kind, word)), fields, data)
         slot.lent, slot.tail, slot.tail_size = data, data.pass_over(size), size
         self.lent += 1
-        self.commit(0)
+        self.commit(fields)
         return True
 
     cdef int commit(self, size_t size) except -1:

@@ -94,7 +94,7 @@ cdef class Inbox:
     cdef report(self)
     cdef on_message(self, uint64_t tag, Buffer payload)
     @cython.locals(arrival=Arrival, mail=Mail)
-    cdef on_begin(self, uint64_t tag, Py_ssize_t size, uint64_t address)
+    cdef uint64_t on_begin(self, uint64_t tag, Py_ssize_t size, uint64_t address) except 0
     @cython.locals(arrival=Arrival)
     cdef on_piece(self, uint64_t number, Buffer payload)
     @cython.locals(arrival=Arrival)

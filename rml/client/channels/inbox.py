@@ -168,7 +168,7 @@ class Inbox:
         receipt = self._receipt(receive, mail)
         self._taken += self.fate.cost(mail.size)
         receive.let_go()
-        mail.keep(None)
+        mail.keep(b"")
         self._spare_mail = mail
         return receipt
 
@@ -320,7 +320,8 @@ class Inbox:
         self._offer(self._admit_whole(tag, payload))
         self.report()
 
-    def on_begin(self, tag: int, size: int, address: int) -> None:
+    def on_begin(self, tag: int, size: int, address: int) -> int:
+        """Gives the message's number."""
         arrival = Arrival.__new__(Arrival)
         arrival.mail = mail = self._admit(tag, size)
         arrival.address, arrival.flows = address, size <= UNASKED and not address
@@ -330,6 +331,7 @@ class Inbox:
             arrival.target = self._allocate(mail)
             self._fetch(arrival)
         self.report()
+        return mail.number
 
     def on_piece(self, number: int, payload: Buffer) -> None:
         arrival = self._arrivals.get(number)

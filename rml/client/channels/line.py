@@ -178,7 +178,9 @@ class Line:
         elif kind == PIECE:
             self.inbox.on_piece(word, wire.payload)
         elif kind == BEGIN and wire.field(0) <= _LARGEST:
-            self.inbox.on_begin(word, wire.field(0), wire.field(1))
+            number = self.inbox.on_begin(word, wire.field(0), wire.field(1))
+            if wire.beyond_fields().size:
+                self.inbox.on_piece(number, wire.payload)
         elif kind == END:
             self.inbox.on_end(word)
         elif kind == VOID:

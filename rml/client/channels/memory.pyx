@@ -46,7 +46,7 @@ cdef enum:
     URGENT_ROOM = 4096
     LONGEST_READ = 1 << 30
 
-cdef uint32_t HELLO = channel_frames.HELLO, PIECE = channel_frames.PIECE
+cdef uint32_t HELLO = channel_frames.HELLO
 cdef uint64_t CELLS = limits.CHANNEL_OFFERS
 HALF = BELL + 8 * CELLS + CURSORS + limits.CHANNEL_RING  # what one end writes to
 SIZE = 2 * HALF
@@ -105,9 +105,6 @@ cdef class MemoryWire(Wire):
         ring_commit(self._outbound, size)
         self.sent = self.departed = self.sent + 1
         return 0
-
-    cdef bint put_piece(self, uint64_t number, Buffer data, Py_ssize_t size) except -1:
-        return self.put(PIECE, number, data, size)
 
     cdef bint peek(self) except -1:
         cdef Record record

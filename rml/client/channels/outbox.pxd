@@ -6,7 +6,7 @@ from rml.client.channels.wire cimport Wire
 from rml.client.core.arguments cimport Buffer
 from rml.client.core.operation cimport Agenda, Operation
 
-cdef uint32_t MESSAGE, BEGIN, END, VOID, SYNC
+cdef uint32_t MESSAGE, BEGIN, PIECE, END, VOID, SYNC
 cdef Py_ssize_t SMALL, UNASKED, WINDOW, OVERHEAD, _FRAMES_A_STEP
 
 
@@ -60,8 +60,9 @@ cdef class Outbox:
     cdef bint _begin(self, Send send) except -1
     cdef bint _announce(self, Send send, uint64_t number, uint64_t address) except -1
     cdef _let_flow(self, Send send)
-    @cython.locals(size=Py_ssize_t)
     cdef bint _flow(self, Send send) except -1
+    @cython.locals(size=Py_ssize_t)
+    cdef bint _put_piece(self, uint32_t kind, uint64_t word, Send send) except -1
     cdef _handed_over(self, Send send)
     cpdef bint withdraw(self, Send send) except -1
     cdef on_credit(self, uint64_t taken)

@@ -16,7 +16,8 @@ from rml.client.core.arguments import Buffer
 from rml.client.core.operation import Agenda, Operation, Steps, Subject, outcome, unattached
 from rml.formats import channel_frames as frames
 
-MESSAGE, BEGIN, END, VOID, SYNC = frames.MESSAGE, frames.BEGIN, frames.END, frames.VOID, frames.SYNC
+MESSAGE, BEGIN, PIECE, END = frames.MESSAGE, frames.BEGIN, frames.PIECE, frames.END
+VOID, SYNC = frames.VOID, frames.SYNC
 SMALL, UNASKED, WINDOW = limits.CHANNEL_SMALL, limits.CHANNEL_UNASKED, limits.CHANNEL_WINDOW
 OVERHEAD = limits.CHANNEL_OVERHEAD
 _FRAMES_A_STEP = 64
@@ -174,11 +175,17 @@ class Outbox:
         return True
 
     def _announce(self, send: Send, number: int, address: int) -> bool:
-        if not self._wire.put_words(BEGIN, send.tag, send.size, address):
+        send.flows = send.size <= UNASKED and not address
+        if send.flows:
+            announced = self._put_piece(BEGIN, send.tag, send)
+        else:
+            announced = self._wire.put_words(BEGIN, send.tag, send.size, address)
+        if not announced:
+            send.flows = False
             self._wire.retract(number)
             return False
         send.number, send.offered, self._begun[number] = number, address != 0, send
-        if send.size <= UNASKED and not send.offered:
+        if send.flows:
             self._let_flow(send)
         return True
 
@@ -187,16 +194,19 @@ class Outbox:
         self._flowing.append(send)
 
     def _flow(self, send: Send) -> bool:
-        wire, size = self._wire, min(send.size - send.transferred, self._wire.piece)
-        if size:
-            if send.data is None or not wire.put_piece(send.number, send.data, size):
-                return False
-            send.transferred += size
-        elif wire.lent or not wire.put(END, send.number, None, 0):
+        if send.transferred < send.size:
+            return self._put_piece(PIECE, send.number, send)
+        if self._wire.lent or not self._wire.put(END, send.number, None, 0):
             return False
-        else:
-            del self._begun[self._flowing.popleft().number]
-            self._handed_over(send)
+        del self._begun[self._flowing.popleft().number]
+        self._handed_over(send)
+        return True
+
+    def _put_piece(self, kind: int, word: int, send: Send) -> bool:
+        size = min(send.size - send.transferred, self._wire.piece)
+        if send.data is None or not self._wire.put_piece(kind, word, send.data, size):
+            return False
+        send.transferred += size
         return True
 
     def _handed_over(self, send: Send) -> None:

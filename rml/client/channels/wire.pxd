@@ -29,7 +29,7 @@ cdef class Wire(Polled):
     cdef int commit(self, size_t size) except -1
     cdef bint peek(self) except -1
     cdef skip(self)
-    cdef bint put_piece(self, uint64_t number, Buffer data, Py_ssize_t size) except -1
+    cdef bint put_piece(self, uint32_t kind, uint64_t word, Buffer data, Py_ssize_t size) except -1
     cdef uint64_t offer(self, uint64_t number, Buffer data) noexcept
     cdef bint retract(self, uint64_t number) noexcept
     cdef bint copy(self, uint64_t number, uint64_t address, Buffer into, size_t size) noexcept
@@ -40,11 +40,19 @@ cdef class Wire(Polled):
     @cython.final
     cdef char *_place(self, Record record) except? NULL
     @cython.final
+    cdef bint _is_clear(self) except -1
+    @cython.final
+    cdef size_t _fields_of(self, uint32_t kind) noexcept
+    @cython.final
+    cdef void _put_size(self, char *place, size_t fields, Buffer data) noexcept
+    @cython.final
     cdef bint put(self, uint32_t kind, uint64_t word, Buffer data, Py_ssize_t size) except -1
     @cython.final
     cdef bint put_words(self, uint32_t kind, uint64_t word, uint64_t a, uint64_t b) except -1
     @cython.final
     cdef uint64_t field(self, int index) except? 0
+    @cython.final
+    cdef Buffer beyond_fields(self)
     @cython.final
     cdef tell(self, uint32_t kind, uint64_t word)
     @cython.final

@@ -4,6 +4,13 @@
 cimport cython
 from libc.string cimport memcpy
 
+from rml.formats import channel_frames
+
+cdef enum:
+    FIELDS = 16  # two words
+
+cdef uint32_t BEGIN = channel_frames.BEGIN
+
 
 cdef class Polled:
     cdef bint news(self) noexcept nogil:
@@ -42,9 +49,16 @@ cdef class Wire(Polled):
     cdef skip(self):
         raise NotImplementedError
 
-    cdef bint put_piece(self, uint64_t number, Buffer data, Py_ssize_t size) except -1:
+    cdef bint put_piece(self, uint32_t kind, uint64_t word, Buffer data, Py_ssize_t size) except -1:
         """It may go on reading `data` for as long as `lent` is not zero."""
-        raise NotImplementedError
+        cdef size_t fields = self._fields_of(kind)
+        cdef char *place = self._place(Record(fields + size, kind, word))
+        if place == NULL:
+            return False
+        self._put_size(place, fields, data)
+        data.read(place + fields, size)
+        self.commit(fields + size)
+        return True
 
     cdef uint64_t offer(self, uint64_t number, Buffer data) noexcept:
         """The address from which the other end may copy a message for itself; or zero."""
@@ -80,9 +94,24 @@ cdef class Wire(Polled):
 
     @cython.final
     cdef char *_place(self, Record record) except? NULL:
+        return self.reserve(record, False) if self._is_clear() else NULL
+
+    @cython.final
+    cdef bint _is_clear(self) except -1:
         """No message passes a debt, which may take back an earlier one."""
-        self.pay_debts()
-        return NULL if self.mute or len(self._debts) else self.reserve(record, False)
+        if len(self._debts):
+            self.pay_debts()
+        return not (self.mute or len(self._debts))
+
+    @cython.final
+    cdef size_t _fields_of(self, uint32_t kind) noexcept:
+        """Their bytes, in a frame that has a piece."""
+        return FIELDS if kind == BEGIN else 0
+
+    @cython.final
+    cdef void _put_size(self, char *place, size_t fields, Buffer data) noexcept:
+        cdef uint64_t[2] words = [data.size, 0]
+        memcpy(place, words, fields)
 
     @cython.final
     cdef bint put(self, uint32_t kind, uint64_t word, Buffer data, Py_ssize_t size) except -1:
@@ -98,21 +127,28 @@ cdef class Wire(Polled):
     @cython.final
     cdef bint put_words(self, uint32_t kind, uint64_t word, uint64_t a, uint64_t b) except -1:
         cdef uint64_t[2] words = [a, b]
-        cdef char *place = self._place(Record(16, kind, word))
+        cdef char *place = self._place(Record(FIELDS, kind, word))
         if place == NULL:
             return False
-        memcpy(place, words, 16)
-        self.commit(16)
+        memcpy(place, words, FIELDS)
+        self.commit(FIELDS)
         return True
 
     @cython.final
     cdef uint64_t field(self, int index) except? 0:
         """One of those two words, in the frame that is being shown."""
         cdef uint64_t word
-        if self.payload.size != 16:
+        if self.payload.size < FIELDS:
             raise ValueError("a frame lacks its fields")
         memcpy(&word, self.payload.start + 8 * index, 8)
         return word
+
+    @cython.final
+    cdef Buffer beyond_fields(self):
+        """The payload from there on. The frame has to be skipped next."""
+        self.payload.start += <size_t>FIELDS
+        self.payload.size -= FIELDS
+        return self.payload
 
     @cython.final
     cdef tell(self, uint32_t kind, uint64_t word):

@@ -40,6 +40,8 @@ cdef class Waiter(BaseWaiter):
     cdef send_on(self, Line line, tag, data, timeout)
     cdef receive_on(self, Line line, tag, into, bint copy, timeout)
     @cython.final
+    cdef _perform(self, kind, client, timeout, start, tuple given)
+    @cython.final
     cdef _see_through(self, Operation operation, double seconds)
     @cython.final
     cdef _wait(self, Operation operation, double seconds)

@@ -188,9 +188,14 @@ class Waiter(BaseWaiter):
             self.leave()
 
     def _run(self, timeout: Seconds, start: Start, *given: Any) -> Any:
-        return self._make(None, None, timeout, start, *given)
+        return self._perform(None, None, timeout, start, given)
 
     def _make(self, kind: Any, client: object, timeout: Seconds, start: Start, *given: Any) -> Any:
+        return self._perform(kind, client, timeout, start, given)
+
+    def _perform(
+        self, kind: Any, client: object, timeout: Seconds, start: Start, given: tuple[Any, ...]
+    ) -> Any:
         """Begins an operation and waits. Gives `kind(client, its result)`, or that result."""
         seconds = self.checks.seconds(timeout)
         self.engine.enter()

@@ -10,6 +10,7 @@ import numpy
 import pytest
 
 import rml
+import rml.testing
 from rml import limits
 from rml.limits import KIB, MIB
 from tests.support.channel_rig import far_end, join
@@ -85,6 +86,58 @@ def test_wrong_arguments_send_and_lose_nothing(clients, ends):
             theirs.recv_into(bytearray(9), timeout=PATIENCE)
         assert theirs.recv(timeout=PATIENCE).data == payload(size)
         sent.result(PATIENCE)
+
+
+def test_send_takes_its_arguments_however_they_are_spelt(ends):
+    ours, theirs = ends
+    ours.send(1, b"a", PATIENCE)
+    ours.send(2, b"b", timeout=PATIENCE)
+    ours.send(3, data=b"c")
+    ours.send(timeout=PATIENCE, data=b"d", tag=4)
+    for given, named in ((5,), {"timeout": 1}), ((5, b"", 1, 1), {}), ((5, b""), {"wait": 1}):
+        with pytest.raises(TypeError):
+            ours.send(*given, **named)
+    got = [theirs.recv(timeout=PATIENCE) for _ in range(4)]
+    assert [(each.tag, each.data) for each in got] == [(1, b"a"), (2, b"b"), (3, b"c"), (4, b"d")]
+    assert theirs.probe() is None
+
+
+def test_sizes_on_either_side_of_every_seam_arrive_whole(ends):
+    ours, theirs = ends
+    seams = limits.CHANNEL_SMALL, limits.CHANNEL_RING_PIECE, limits.CHANNEL_PIECE, ASKED_FOR - 1
+    for size in [seam + step for seam in seams for step in (-16, -1, 0, 1)]:
+        data = payload(size, size)
+        for given in data, [data[:5], data[5:]]:
+            sent = in_background(ours.send, 1, given, PATIENCE)
+            assert theirs.recv(timeout=PATIENCE).data == data
+            sent.result(PATIENCE)
+
+
+def test_a_frame_that_was_not_for_one_receive_is_unsealed_only_once():
+    with (
+        rml.testing.cluster(2, encrypt=True) as nodes,
+        nodes[0].connect() as one,
+        nodes[1].connect() as other,
+    ):
+        ours, theirs = join(one, other)
+        assert ours.sealed
+        for tag in range(6):
+            ours.send(tag, payload(100, tag))
+        ours.flush(PATIENCE)
+        for tag in 0, 2, 1, 3:
+            assert theirs.recv(tag, PATIENCE).data == payload(100, tag)
+        with pytest.raises(ValueError, match="stays in the channel"):
+            theirs.recv_into(bytearray(99), timeout=PATIENCE)
+        assert [theirs.recv(timeout=PATIENCE).tag for _ in range(2)] == [4, 5]
+
+
+def test_messages_that_never_made_a_receive_wait_give_their_room_back(nodes):
+    with nodes[0].connect() as one, nodes[0].connect() as other:
+        ours, theirs = join(one, other)
+        buffer = bytearray(limits.CHANNEL_SMALL)
+        for tag in range(3 * limits.CHANNEL_WINDOW // len(buffer)):
+            ours.send(tag, buffer, PATIENCE)
+            assert theirs.recv_into(buffer, timeout=0).tag == tag
 
 
 def test_small_messages_and_close_need_nothing_of_the_peer(clients, ends):
@@ -408,7 +461,7 @@ def test_steady_traffic_runs_no_bytecode_but_the_call_s_own_line(ends, size):
     finally:
         sys.setprofile(None)
     echoing.result(PATIENCE)
-    assert entered - {"buffer", "outcome"} == {"exchange", "send", "recv_into"}
+    assert entered - {"buffer", "outcome"} == {"exchange", "recv_into"}
 
 
 def test_the_process_is_left_as_it_was(nodes):

@@ -4,6 +4,7 @@ from rml.client.core.arguments cimport Buffer
 from rml.client.core.operation cimport Operation
 from rml.client.groups.collectives cimport operands
 from rml.client.groups.collectives.exchange cimport Exchange
+from rml.client.groups.collectives.layout cimport Layout
 from rml.client.groups.collectives.moving cimport Work
 from rml.client.groups.collectives.operands cimport Library, Plan
 from rml.client.groups.collectives.staged cimport Staged
@@ -14,7 +15,8 @@ cdef object _sign
 
 
 cdef class Reduction(Work):
-    cdef object _layout, _given, _out, _made
+    cdef Layout _layout
+    cdef object _given, _out, _made
     cdef readonly object _source
     cdef object _work
     cdef readonly Staged _staged
@@ -26,6 +28,7 @@ cdef class Reduction(Work):
     cdef bint _keeps
     cdef Py_ssize_t _count, _size, _moved
 
+    cdef prepare(self, Layout layout, int kind, given, op, out, root)
     cdef bint _is_large(self) except -1
     cdef _check_out(self, out)
     cdef _make_room(self, source)

@@ -38,9 +38,10 @@ def _bounds(count: int, shares: int, unit: int) -> list[int]:
 
 
 class Reduction(Work):
-    def __init__(
+    def prepare(
         self, layout: Layout, kind: int, given: Any, op: object, out: Any, root: object
     ) -> None:
+        """In place of a constructor, whose arguments would have to be packed and parsed."""
         self._layout, self._kind, self._op, self._out = layout, kind, operands.check_op(op), out
         place = arguments.integer(root, "root", 0, layout.size - 1) if kind == _REDUCE else 0
         self._keeps = kind != _REDUCE or place == layout.rank

@@ -20,7 +20,7 @@ from rml.formats import tallies
 from rml.formats.notes import Command
 from rml.formats.words import Words
 
-_BEGUN, _FINISHED = tallies.BEGUN, tallies.FINISHED
+_BEGUN, _FINISHED, _ALLREDUCE = tallies.BEGUN, tallies.FINISHED, calls.ALLREDUCE
 _SHOWN_RANKS = 8
 
 
@@ -56,13 +56,17 @@ class Collective(Operation):
     team: "Team"
     _roll: Query | None
 
+    def __call__(self) -> None:
+        """As a callback, which spares it a bound method."""
+        self.resume()
+
     def resume(self) -> None:
         if self.finished:
             return
         try:
             while (awaited := self.team.advance(self)) is not None:
                 if not awaited.finished:
-                    awaited.when_done(self.resume)
+                    awaited.when_done(self)
                     return
             if not self.blocking:
                 self.result = self._deliver(self.work, self.work.result)
@@ -228,13 +232,18 @@ class Team:
         return None if split is None or split.attended else split.work.result
 
     def allreduce(self, blocking: bool, array: object, op: object, out: object) -> Collective:
-        return self._begin(Reduction(self._layout, calls.ALLREDUCE, array, op, out, 0), blocking)
+        return self._begin(self._reduction(_ALLREDUCE, array, op, out, 0), blocking)
 
     def reduce(self, array: object, op: object, root: object) -> Collective:
-        return self._begin(Reduction(self._layout, calls.REDUCE, array, op, None, root), True)
+        return self._begin(self._reduction(calls.REDUCE, array, op, None, root), True)
 
     def reduce_scatter(self, array: object, op: object) -> Collective:
-        return self._begin(Reduction(self._layout, calls.REDUCE_SCATTER, array, op, None, 0), True)
+        return self._begin(self._reduction(calls.REDUCE_SCATTER, array, op, None, 0), True)
+
+    def _reduction(self, kind: int, array: object, op: object, out: object, root: object) -> Work:
+        reduction: Reduction = Reduction.__new__(Reduction)
+        reduction.prepare(self._layout, kind, array, op, out, root)
+        return reduction
 
     def _begin(self, work: Work, blocking: bool) -> Collective:
         running = self.running
@@ -243,14 +252,19 @@ class Team:
         if running is not None:
             running.pick_up(work, blocking)
             return running
-        self._tally[_BEGUN + self.local] = self._begun = self._begun + 1
+        self._begun += 1
+        self._tally.store(_BEGUN + self.local, self._begun)
         collective = Collective.__new__(Collective)
         collective.agenda, collective.team = self.session.agenda, self
         collective.call, collective.work, collective.callers_work = work.call, work, work
         collective.serial, collective.blocking = self._begun - 1, blocking
         collective.attended, collective.after = True, self._queue[-1] if self._queue else None
         collective.enlist()
-        self.session.agenda.whole(collective.resume)
+        try:
+            collective.resume()
+        except BaseException as error:
+            self.session.agenda.cut_short(type(error).__name__)
+            raise
         if blocking:
             self.running = collective
         if not collective.finished:
@@ -283,7 +297,8 @@ class Team:
         exchange.finish(work.one_way)
         if self._queue:
             self._queue.popleft()
-        self._tally[_FINISHED + self.local] = self._finished = self._finished + 1
+        self._finished += 1
+        self._tally.store(_FINISHED + self.local, self._finished)
         self._mark_if_broken()  # this may have been the last that it allows
         return None
 
