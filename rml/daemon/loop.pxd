@@ -10,7 +10,7 @@ from rml.protocol.timers cimport Timers
 cdef class Source:
     cdef readonly object work, arm
     cdef public object polled
-    cdef public bint always_hot, active
+    cdef public bint always_hot, active, just_cooled
 
 
 cdef class Loop:

@@ -25,6 +25,7 @@ class Source:
         self.arm = arm  # asks to be woken; False if there is work already
         self.always_hot = False  # it has no descriptor by which to wake us
         self.active = True  # since the sources were last cooled
+        self.just_cooled = False  # and not heard from since
 
 
 class Loop:
@@ -53,6 +54,9 @@ class Loop:
         """The descriptor of a completion queue, which may stay readable for good."""
 
         def woken() -> None:
+            doubted, endpoint.just_cooled = endpoint.just_cooled, False
+            if doubted and endpoint.arm():  # listening again makes an edge of its own
+                return
             self.heat(endpoint)
             if poll():
                 endpoint.work()
@@ -67,7 +71,7 @@ class Loop:
         self._epoll.unregister(fd)
 
     def heat(self, source: Source) -> None:
-        source.active = True
+        source.active, source.just_cooled = True, False
         if source not in self._hot:
             self._hot[source] = None
             self._hot_changed = True
@@ -169,6 +173,7 @@ class Loop:
         for source in list(self._hot):
             if not (source.active or source.always_hot) and source.arm():
                 self.drop(source)
+                source.just_cooled = True
             source.active = False
 
     def _watch_hot(self) -> None:
