@@ -5,6 +5,8 @@ from rml.daemon.pacing cimport Pacing
 from rml.protocol.plane cimport DataPlane
 from rml.protocol.timers cimport Timers
 
+cdef double _IMMINENT
+
 
 @cython.final
 cdef class Source:
@@ -26,10 +28,10 @@ cdef class Loop:
     cdef Source _descriptors
     cdef bint _hot_changed
 
-    @cython.locals(now=double, source=Source, ready=list, polling=bint)
+    @cython.locals(now=double, source=Source, ready=list, polling=bint, seconds=double)
     cpdef bint _take_turn(self, tend, in_bulk) except -1
     @cython.locals(ready=list)
     cdef list _poll(self, double seconds)
     cdef bint _handle_descriptors(self, double timeout) except -1
     @cython.locals(source=Source)
-    cdef bint _arm(self) except -1
+    cdef bint _may_sleep(self, double now) except -1

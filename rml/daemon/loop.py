@@ -12,6 +12,7 @@ from rml.limits import DESCRIPTORS_A_STEP
 from rml.protocol.node import Node
 
 _EDGE = select.EPOLLIN | select.EPOLLET
+_IMMINENT = 1e-5  # seconds. An alarm for the next turn must not wait out epoll's millisecond
 
 
 class Source:
@@ -114,8 +115,9 @@ class Loop:
             if now >= pacing.review_at and pacing.review(now, in_bulk()):
                 self._listen(False)
             # Arming looks at every source too, so while resting there is no need to look first.
-            if more or not (pacing.slept and self._spinner.resting() and self._arm()):
-                ready = self._poll(0.0 if more else pacing.poll_time(now))
+            if more or not (pacing.slept and self._spinner.resting() and self._may_sleep(now)):
+                seconds = min(pacing.poll_time(now), timers.deadline - now)
+                ready = self._poll(0.0 if more else seconds)
                 now = timers.now = self._clock.now()
                 if ready or more:
                     pacing.worked_at = now
@@ -124,7 +126,7 @@ class Loop:
                         source.work()
                     continue
                 polling = pacing.poll_time(now) > 0 and not self._spinner.resting()
-                if polling or now >= pacing.turn_ends or now >= timers.deadline or not self._arm():
+                if polling or now >= pacing.turn_ends or not self._may_sleep(now):
                     continue
             nap = pacing.nap_time(timers.now, timers.deadline, self.poll_interval)
             if nap is None:
@@ -152,7 +154,10 @@ class Loop:
                 handler()
         return bool(events)
 
-    def _arm(self) -> bool:
+    def _may_sleep(self, now: float) -> bool:
+        """If so, every source has been asked to wake us."""
+        if self._timers.deadline - now < _IMMINENT:
+            return False
         if self._muted:
             self._listen(True)
         for source in self._hot:  # noqa: SIM110 - a C method can have no generator
