@@ -248,6 +248,7 @@ cdef class Port:
 
     cdef void expect(self, uint64_t seen, bint for_mail) noexcept:
         self._seen, self._for_mail = seen, for_mail
+        bell_note_core(self._bell)
 
     cdef bint has_news(self) noexcept nogil:
         """Mail shows a little sooner in its ring than on the bell."""

@@ -19,4 +19,6 @@ PyObject *exit_on_bus_error(PyObject *module, PyObject *line);
 PyObject *uncapture_on_crash(PyObject *module, PyObject *args);
 PyObject *memory_file(PyObject *module, PyObject *args);
 
+void note_reader(Bell *bell);
+
 #endif

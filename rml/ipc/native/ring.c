@@ -51,6 +51,8 @@ static PyObject *ring_write(Ring *self, PyObject *const *args, Py_ssize_t count)
     memcpy(place, head, head_size);
     memcpy(place + head_size, body, body_size);
     ring_commit(self, record.size);
+    if (self->peer)
+        note_reader(self->peer);
     Py_RETURN_TRUE;
 }
 

@@ -4,6 +4,15 @@
 
 #define DESCRIPTOR_INTERVAL_NS 30000
 #define SHORT_LOOKS 2
+#define ANSWER_NS 3000 /* about what it costs to yield a core and get it back */
+
+/* Where the readers are that have been written to since the last wait. */
+static bool reader_here, reader_elsewhere;
+
+void note_reader(Bell *bell) {
+    uint32_t core = atomic_load_explicit(&bell->shared->core, memory_order_relaxed);
+    *(core && core != this_core() ? &reader_elsewhere : &reader_here) = true;
+}
 
 /* Spinner: the daemon's hot window, over bells, providers' hooks and one descriptor. */
 
@@ -98,9 +107,24 @@ static PyObject *keys_if(Spinner *self, bool any) {
     return keys;
 }
 
+/* A reader on another core may answer before a yield would return, and needs none to do so. */
+static bool answered(Spinner *self) {
+    bool expected = reader_elsewhere && !reader_here && !spin_is_resting();
+    reader_here = reader_elsewhere = false;
+    for (int64_t end = expected ? clock_ns(CLOCK_MONOTONIC) + ANSWER_NS : 0; expected;) {
+        if (look(self))
+            return true;
+        expected = clock_ns(CLOCK_MONOTONIC) < end;
+    }
+    return false;
+}
+
 static PyObject *spinner_wait(Spinner *self, PyObject *seconds) {
     int64_t nanoseconds = (int64_t)(PyFloat_AsDouble(seconds) * 1e9);
-    return PyErr_Occurred() ? NULL : keys_if(self, spin_until(look, self, nanoseconds));
+    if (PyErr_Occurred())
+        return NULL;
+    bool news = nanoseconds > ANSWER_NS && answered(self);
+    return keys_if(self, news || spin_until(look, self, nanoseconds));
 }
 
 static PyObject *spinner_look(Spinner *self, PyObject *Py_UNUSED(unused)) {

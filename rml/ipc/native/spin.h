@@ -16,6 +16,8 @@ static inline int64_t clock_ns(clockid_t clock) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
+static inline uint32_t this_core(void) { return sched_getcpu() + 1; }
+
 /* A yield that takes this long gave a whole time slice to a process that only computes.
  * Sleeping is then faster, as the scheduler lets a waking process run first. */
 #define LOST_SLICE_NS 1000000
