@@ -5,7 +5,7 @@ Each direction numbers its messages from 1. A frame's word is that number, unles
 
 HELLO = 1  # the word and two more are the wire's own
 READY = 2  # the word answers that
-PING = 3
+PING = 3  # its payload is padding
 MESSAGE = 4  # a small one. The word is its tag
 # A large one: its tag; its size, and its address if the receiver may copy it from there. The first
 # piece comes with it, if that need not wait.

@@ -84,6 +84,8 @@ class Quirks:
     # An RMA read is only a request and a reply, and a send reads any memory, once and in order.
     # So large messages go in frames, straight from their sender's pages.
     pushes: bool = False
+    # The most bytes that it reports as sent, and keeps for a later call, when a socket is full.
+    holds_back: int = 0
     # Posting a buffer wakes one of the senders that wait for space, not all of them.
     wakes_one_sender: bool = False
     # After an error a connection fails every send, and only a new endpoint connects again.
@@ -102,6 +104,7 @@ _TCP = Quirks(
     hardware=False,
     waitable=True,
     longest_sleep=0.5,
+    holds_back=9000,
     quiet_before_close=True,
     hang_up_before_close=True,
 )

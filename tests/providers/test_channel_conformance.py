@@ -1,5 +1,8 @@
 """Mail's conformance suite, on a channel over every provider that opens in a client."""
 
+import random
+import time
+
 import pytest
 
 import rml
@@ -48,3 +51,20 @@ def pair(fabric, provider):
 
 def test_sizes_around_a_channel_s_seams(pair):
     check_sizes(*pair, [*(seam + step for seam in SEAMS for step in (-1, 0, 1)), 9 * limits.MIB])
+
+
+@pytest.mark.slow
+def test_a_send_that_is_done_needs_no_further_call_of_its_sender(fabric, provider):
+    """A receiver that dawdles keeps the socket full, and `tcp` then holds small frames back."""
+    choose, data = random.Random(0), memoryview(bytes(4 * limits.MIB))
+    with fabric[0].connect() as one, fabric[1].connect() as other:
+        ours, theirs = join(one, other)
+        buffer = bytearray(len(data))
+        for _ in range(500):
+            size = choose.randrange(3 * limits.MIB, len(data))
+            sent = in_background(ours.send, 0, data[:size], PATIENCE)
+            got = theirs.irecv(into=buffer)
+            while not (got.test() or sent.done()):
+                time.sleep(0.0005)
+            sent.result(PATIENCE)
+            assert got.wait(PATIENCE).size == size

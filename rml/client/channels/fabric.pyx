@@ -4,13 +4,18 @@
 A frame is a tagged message. Its tag is the receiving endpoint's secret, so a stranger's matches no
 buffer. It begins with the token of its channel and its own number; the record follows, and may be
 sealed. It always lands in a buffer of ours: a provider cannot be made to let go of a caller's.
+
+When its socket is full, `tcp` may *hold back* the last few kilobytes, report them as sent, and write
+them only in a later call, which a client that computes never makes. Only `errno` shows that. Such a
+frame has departed once a longer one has completed behind it, so the wire sends one of padding.
 """
 
 cimport cython
 from cpython.buffer cimport PyBUF_WRITE
 from cpython.memoryview cimport PyMemoryView_FromMemory
+from libc.errno cimport EAGAIN, errno
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 from posix.time cimport CLOCK_MONOTONIC
 
 from rml.client.channels.poller cimport Poller
@@ -41,7 +46,7 @@ cdef enum:
     REST_AFTER_BULK_NS = 20000
     STEPS_BEFORE_MUTING = 32
 
-cdef uint32_t HELLO = channel_frames.HELLO
+cdef uint32_t HELLO = channel_frames.HELLO, PING = channel_frames.PING
 cdef long AGAIN = library.AGAIN
 cdef size_t SEAL = TAG_SIZE, HEADS = sizeof(Head) + sizeof(Record)
 cdef size_t LARGE_SLOT = limits.CHANNEL_PIECE + SMALL_SLOT
@@ -124,7 +129,9 @@ cdef class Exchange(Polled):
     cdef long _steps  # since it was last armed
     cdef long _streak  # frames that have come since then, with no message sent
     cdef int64_t _rest, _rest_until  # after the next look that finds nothing; and the present one
+    cdef size_t _most_held_back
     cdef bint _lends, _on_sockets, _begun
+    cdef bint _met_full_socket  # a call has, whose completions may not all be collected
     cdef Slot _to_seal, _opened
 
     def __init__(self, site, Poller poller, shielded):
@@ -136,6 +143,7 @@ cdef class Exchange(Polled):
         self.endpoint = tagged.TaggedEndpoint(*site)
         self._calls, self._lends = self.endpoint.port.calls, self.endpoint.lends
         self._on_sockets = not self.endpoint.quirks.hardware
+        self._most_held_back = self.endpoint.quirks.holds_back
 
     def close_if_spare(self):
         """Another thread's may have come first, or the channel ended."""
@@ -227,14 +235,31 @@ cdef class Exchange(Polled):
 
     # Progress.
 
+    cdef bint _look(self) noexcept nogil:
+        global errno
+        errno = 0
+        cdef bint news = self._calls.look()
+        self._met_full_socket = news and (self._met_full_socket or errno == EAGAIN)
+        return news
+
+    cdef long _send(self, Slot slot, uint64_t handle, uint64_t tag) noexcept:
+        global errno
+        errno = 0
+        cdef long result = self._calls.send_tagged(
+            slot.operation, handle, tag, slot.memory.start, slot.size, slot.descriptor, slot.tail,
+            slot.tail_size,
+        )
+        self._met_full_socket |= errno == EAGAIN
+        return result
+
     cdef bint news(self) noexcept nogil:
         """A look at a socket holds up its writer, so a stream is left to gather between looks."""
         if self._streak < STREAM:
-            return self._calls.look()
+            return self._look()
         cdef int64_t now = clock_ns(CLOCK_MONOTONIC)
         if now < self._rest_until:
             return False
-        if self._calls.look():
+        if self._look():
             return True
         self._rest_until, self._rest = now + self._rest, 0
         return False
@@ -266,7 +291,7 @@ cdef class Exchange(Polled):
     cdef collect(self):
         cdef Calls calls = self._calls
         cdef long index = 0
-        if not calls.poll():
+        if not self._look():
             return
         while calls.read(index):
             index += 1
@@ -274,6 +299,8 @@ cdef class Exchange(Polled):
                 self._complete(self._slots[calls.operation], calls.length, calls.status)
         calls.clear()
         self._poller.unread = True
+        if self._met_full_socket:
+            self._look()  # which ends that, if nothing is left
 
     cdef _complete(self, Slot slot, size_t size, long status):
         """rxm can report one failure twice."""
@@ -308,7 +335,7 @@ cdef class Exchange(Polled):
         self._post_receives()
         fd = self.endpoint.wait_fd
         for _ in range(LOOKS_BEFORE_SLEEP):
-            if self._calls.poll():
+            if self._look():
                 return False
             if fd is None:
                 return True
@@ -322,6 +349,8 @@ cdef class Exchange(Polled):
 cdef class FabricWire(Wire):
     cdef Exchange _exchange
     cdef long _pieces  # that it has sent
+    cdef uint64_t _completed, _padding  # counts of frames: those that have, and up to the latest such
+    cdef bint _held_back  # the end of those may be
     cdef uint64_t _token, _expected, _their_token, _their_tag, _handle
     cdef object _address, _secret, _sealer, _opener
     cdef Slots _inbound, _refused
@@ -450,10 +479,7 @@ cdef class FabricWire(Wire):
 
     cdef bint _post(self, Slot slot) except -1:
         """False means not now, as while the provider connects."""
-        cdef long result = self._exchange._calls.send_tagged(
-            slot.operation, self._handle, self._their_tag, slot.memory.start, slot.size,
-            slot.descriptor, slot.tail, slot.tail_size,
-        )
+        cdef long result = self._exchange._send(slot, self._handle, self._their_tag)
         if result and result != AGAIN:
             self._departed(slot, result)
         return result != AGAIN
@@ -467,12 +493,33 @@ cdef class FabricWire(Wire):
                 self._exchange._poller.retry_later()
                 return
             self._exchange.collect()
+        if self.departed < self._completed == self.sent and not self.mute:
+            self._pad(self._exchange._most_held_back)
+
+    cdef _pad(self, size_t size):
+        cdef char *place = self.reserve(Record(size, PING, 0), True)
+        if place == NULL:
+            self._exchange._poller.heat(self)
+            return
+        memset(place, 0, size)
+        self._padding = self.sent + 1
+        self.commit(size)
+
+    cdef void _count_completion(self, size_t size) noexcept:
+        cdef size_t most = self._exchange._most_held_back
+        if size > most:
+            self.departed, self._held_back = self._completed, False
+        self._completed += 1
+        self._held_back |= most and self._exchange._met_full_socket
+        if not self._held_back or self._completed == self._padding:
+            self.departed = self._completed
 
     cdef _departed(self, Slot slot, long status):
         cdef Exchange exchange = self._exchange
+        cdef size_t size = slot.size + slot.tail_size
         self._free(slot)
         if not status:
-            self.departed += 1
+            self._count_completion(size)
         elif self.problem is None:
             self.mute, name = True, exchange.endpoint.name
             self.problem = exchange._shielded(library.describe_failure, "a send", name, status)
@@ -510,6 +557,7 @@ cdef class FabricWire(Wire):
         self._exchange._recycle(slot)
 
     cdef bint peek(self) except -1:
+        """It can be repeated, as long as no other wire of the exchange opens a seal in between."""
         cdef Record record
         if self._shown is not None:
             return True
