@@ -9,6 +9,7 @@ from tests.support.waiting import until
 
 
 @pytest.mark.parametrize("same_key", slow_after(1, [True, False]))
+@pytest.mark.slow
 def test_a_daemon_waits_for_a_new_file_though_another_has_the_old_port(tmp_path, same_key):
     path = tmp_path / "address"
     with cluster() as nodes, cluster(key_file=(same_key and nodes.key_file) or None) as others:

@@ -80,6 +80,7 @@ def test_a_wrong_setting_leaves_the_other_flags_in_force(tmp_path):
     assert str(tmp_path / "chosen") in findings["socket"]["text"]
 
 
+@pytest.mark.slow
 def test_each_fault_is_found_with_its_remedy(tmp_path):
     keyfile.generate(tmp_path / "key")
     (tmp_path / "key").chmod(0o644)

@@ -151,6 +151,7 @@ def test_a_flood_of_signals_ends_a_job_cleanly(env, gap):
 
 
 @pytest.mark.parametrize("victim", ["run's process group", "keeper", "daemon"])
+@pytest.mark.slow
 def test_nothing_is_left_after_sigkill(env, victim):
     with started([*RUN, *python(STUBBORN)], env) as job:
         hidden = psutil.Process(int(job.stdout.readline()))
@@ -204,6 +205,7 @@ def test_one_rank_of_a_launch_can_run_a_job_alone(env):
 
 
 @pytest.mark.parametrize("name", ["mpich", "openmpi"])
+@pytest.mark.slow
 def test_a_world_under_a_launcher_needs_only_loopback(env, name):
     done = finish([*launcher(name, 2), *RUN, "--per-node", "2", *python(REPORT)], env=env)
     check_world(reports(done), nodes=2, per_node=2)

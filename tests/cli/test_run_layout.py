@@ -81,6 +81,7 @@ def test_n_conflicts_with_per_node(env):
     assert "-n and --per-node" in done.stderr
 
 
+@pytest.mark.slow
 def test_copies_learn_their_places_and_not_those_of_an_outer_job(env):
     env |= {"RANK": "7", "MASTER_PORT": "1", "TORCHELASTIC_USE_AGENT_STORE": "True"}
     done = finish([*RUN, "--node=n", "-n3", "--local-daemons=2", *python(PLACE)], env=env)

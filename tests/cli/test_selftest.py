@@ -26,6 +26,7 @@ def faults(case, name):
     return next(step["faults"] for step in case["steps"] if step["name"] == name)
 
 
+@pytest.mark.slow
 def test_by_itself_it_checks_two_daemons_and_shows_no_key(env, tmp_path):
     key = tmp_path / "key"
     finish([*CLI, "keygen", key], check=True)

@@ -133,6 +133,7 @@ def test_a_host_list_makes_only_real_nodes_however_it_names_them(lan, tmp_path, 
                 assert client.trace(other, timeout=PATIENCE).via is None
 
 
+@pytest.mark.slow
 def test_a_node_that_joins_with_a_domain_more_or_less_leaves_no_phantom(tmp_path):
     (tmp_path / "list").write_text("n1\nn1.site\nn2.site\nn3\nn4\nn4.site\n")
     with cluster() as nodes:

@@ -151,6 +151,7 @@ def test_a_relay_is_left_once_the_direct_way_is_open(lan):
 @pytest.mark.parametrize(
     ("how", "encrypt"), slow_after(1, [("drop", None), ("reject with tcp reset", False)])
 )
+@pytest.mark.slow
 def test_a_node_cut_off_from_the_control_network_alone_is_not_lost(lan, how, encrypt):
     with cluster(providers=["tcp"], peer_timeout=4, encrypt=encrypt) as nodes:
         a, b, c = lan.start(nodes, "abc")
@@ -191,6 +192,7 @@ def test_a_death_does_not_take_along_a_node_whose_control_port_rejects(lan):
 
 
 @pytest.mark.parametrize("target", ["a", "*"])
+@pytest.mark.slow
 def test_both_sides_watchers_hear_of_a_cut_that_only_one_side_sends_into(lan, target):
     with cluster(providers=["tcp"], peer_timeout=2) as nodes:
         a, b = lan.start(nodes, "ab")

@@ -69,6 +69,7 @@ def readable(host, a, b, device="eth0"):
         ],
     ),
 )
+@pytest.mark.slow
 def test_a_capture_between_two_hosts(lan, first, second, sealed):
     with cluster() as nodes:
         (a,), (b,) = lan.start(nodes, "a", **first), lan.start(nodes, "b", **second)

@@ -16,6 +16,7 @@ from tests.support import ROOT
 from tests.support.fabric_rig import Rig
 
 
+@pytest.mark.slow
 def test_real_daemons_work_on_the_stand_ins(tmp_path):
     """`make test-matrix` runs the other cases, and the conformance tests."""
     cases = Path(stand_ins.__file__).with_name("cases.py")

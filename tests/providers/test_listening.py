@@ -81,6 +81,7 @@ def entries(lan, me):
 
 
 @pytest.mark.parametrize("how", ["host list", "launcher", "own name"])
+@pytest.mark.slow
 def test_no_port_is_opened_on_an_interface_that_no_peer_dials(lan, tmp_path, how):
     (tmp_path / "list").write_text("a\nb\n")
     with cluster() as nodes:

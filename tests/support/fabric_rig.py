@@ -24,8 +24,8 @@ HOST = GUEST_ADDRESS or "127.0.0.1"
 PATIENCE = 40 if GUEST_ADDRESS else 20
 DEFAULT_PROVIDERS = ["verbs;ofi_rxm"] if GUEST_ADDRESS else ["tcp", "tcp;ofi_rxm"]
 ALL_PROVIDERS = DEFAULT_PROVIDERS + ([] if GUEST_ADDRESS else ["shm", "sockets", "udp;ofi_rxd"])
-if os.environ.get("RML_LIBFABRIC") == "bundled":
-    ALL_PROVIDERS = [*DEFAULT_PROVIDERS, "shm"]
+if _named := os.environ.get("RML_TEST_PROVIDERS"):
+    ALL_PROVIDERS = [each for each in ALL_PROVIDERS if each in _named.split(",")]
 
 
 def numbered_frame(number, size=MAX_FRAME):

@@ -61,7 +61,11 @@ exec "$@"
 """
     # The kernel takes up to a second to show that a link runs.
     enter = """
-while ip -n h$PMI_RANK -brief link show type veth | grep -qv ' UP '; do sleep 0.02; done
+looks=0
+while ip -n h$PMI_RANK -brief link show type veth | grep -qv ' UP '; do
+    [ $((looks += 1)) -lt 1500 ] || { echo "the link of h$PMI_RANK stays down" >&2; exit 1; }
+    sleep 0.02
+done
 exec ip netns exec h$PMI_RANK env SLURMD_NODENAME=h$PMI_RANK "$@"
 """
     start = mpiexec.index("mpiexec.mpich")

@@ -145,10 +145,10 @@ class Failover:
 
     def _mind_rma(self) -> None:
         """Only the oldest operation is timed, as the others may just be waiting behind it."""
-        operations, now = list(self._link.conversation.on_path), self._timers.now
+        operations, now = self._link.conversation.on_path, self._timers.now
         if not operations:
             return
-        oldest = operations[0]
+        oldest = next(iter(operations))
         if oldest.first_since is None or self.stalled:
             oldest.first_since = now
         elif now - oldest.first_since >= self._timeout * LOST_RMA:

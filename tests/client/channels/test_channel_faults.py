@@ -184,6 +184,7 @@ def test_the_peer_is_killed_while_closing(nodes, way):
 
 
 @hasty_group
+@pytest.mark.slow
 def test_a_stopped_peer_is_lost_and_one_that_computes_is_not(hasty):
     with contextlib.ExitStack() as stack:
         client = stack.enter_context(hasty[0].connect())
@@ -330,6 +331,7 @@ def test_a_provider_that_may_harm_a_process_never_opens_in_a_client():
             assert " ".join(each.result(PATIENCE)).startswith("False a channel cannot use sockets")
 
 
+@pytest.mark.slow
 def test_frames_between_hosts_are_sealed_as_the_nodes_say(lan):
     source = """
     for size in (1, 200_000):
@@ -395,6 +397,7 @@ def test_a_neighbour_that_writes_garbage_harms_only_its_channel(nodes, seed):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("count", [300, pytest.param(10_000, marks=lengthy)])
 @pytest.mark.parametrize("place", [0, 1])
+@pytest.mark.slow
 def test_openings_leak_nothing(nodes, place, count):
     source = """
         import gc

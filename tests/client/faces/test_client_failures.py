@@ -167,6 +167,7 @@ def test_calls_in_flight_name_the_node_that_is_lost():
         assert told(client.ping, "b") == ("b", 0)
 
 
+@pytest.mark.slow
 def test_a_conduit_s_failure_is_told_by_the_next_send_on_any():
     with rml.testing.cluster(2) as (a, b), a.connect() as client:
         client.send("b/x", 0, b"")

@@ -216,6 +216,7 @@ def test_a_later_put_of_the_same_client_stands(lan, attach, face, encrypt):
 
 
 @pytest.mark.parametrize("encrypt", [False, pytest.param(True, marks=slow)])
+@pytest.mark.slow
 def test_puts_that_timed_out_in_a_socket_overwrite_nothing(lan, encrypt):
     with cluster(providers=BOTH, peer_timeout=4, encrypt=encrypt) as nodes:
         a, b, c = lan.start(nodes, "abc")
