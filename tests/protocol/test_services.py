@@ -34,6 +34,22 @@ def test_the_cost_to_a_daemon_does_not_grow(nodes):
     assert services.cost(nodes) == services.cost(64)
 
 
+def test_an_offer_reaches_a_node_that_only_its_neighbour_has_lost():
+    world = Exchange(0, "abc", kind=services.Lister)
+    root, cut_off, origin = (world.hosts[name] for name in "abc")
+    root.state = lambda node: "lost" if node == "b" else "up"  # as when their link has given up
+    cut_off.state = lambda node: "lost" if node == "a" else "up"
+    seen = []
+
+    def done():
+        seen.append(dict(cut_off.node.directory.listed(0).get("s", {})))
+
+    for info in b"first", b"second":
+        origin.run(origin.node.services.offer, "x", "s", info, done)
+        world.run_for(world.peer_timeout)
+    assert seen == [{"c/x": b"first"}, {"c/x": b"second"}]
+
+
 def test_an_empty_directory_says_nothing():
     world = Exchange(0, "abcdefg", kind=services.Lister)
     world.kill("a")

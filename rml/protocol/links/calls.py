@@ -69,7 +69,7 @@ RESULTS: dict[int, Any] = {
     Call.RECRUIT: list[Joiner],
     Call.TUNNEL_OPEN: None,
     Call.TUNNEL_DATA: None,
-    Call.SPREAD: bool,
+    Call.SPREAD: list[str] | None,
     Call.COMPARE: dict[bytes, Natural] | None,
     Call.EXCHANGE: list[Copy],
 }

@@ -38,20 +38,24 @@ class Neighbours:
         self._waiting: list[Callable[[], None]] = []
         self._tending = Alarm(network.timers, self._tend)
 
-    def names(self) -> list[str]:
-        """With those behind any that is suspect, or that the fabric does not reach."""
-        membership, found = self._network.membership, []
+    def names(self) -> tuple[list[str], list[str]]:
+        """Those that the fabric reaches, and those that it does not.
+
+        With the nodes behind the latter, and behind any that is suspect."""
+        membership = self._network.membership
+        found: list[str] = []
+        cut_off: list[str] = []
         passed, seen = [membership.me], {self._network.name}
         for member in passed:
             for name in membership.tree.neighbours(member):
                 if name in seen:
                     continue
                 seen.add(name)
-                if (state := self._network.state(name)) in ALIVE:
-                    found.append(name)
+                state = self._network.state(name)
+                (found if state in ALIVE else cut_off).append(name)
                 if state != "up" and (other := membership.get(name)) is not None:
                     passed.append(other)
-        return found
+        return found, cut_off
 
     def _elder(self) -> str | None:
         """The nearest of those above us. It is older, so waiting for it makes no circle."""
@@ -82,7 +86,7 @@ class Neighbours:
 
     def _tend(self) -> None:
         elder = self._elder()
-        names = self.names() if self._table.digest or self._learnt else []
+        names = self.names()[0] if self._table.digest or self._learnt else []
         if elder and (self._waiting or elder in self._edges):
             names.append(elder)
         former, self._edges = self._edges, {}
