@@ -30,6 +30,7 @@ class Market:
         self.offers = {}  # (host, holder, service): the latest info, or None
         self.unanswered = {}  # what has been asked, with the host
         self.watchers = []
+        self._offering = set()  # any other's withdrawal is no change, and waits for nobody
         self.checked = 0
         self._serials = itertools.count()
 
@@ -43,9 +44,12 @@ class Market:
         def done():
             del self.unanswered[serial]
             other = self.random.choice(list(self.hosts.values()))
-            other.world.after(0, self._find, other, key, version)
+            if changes:
+                other.world.after(0, self._find, other, key, version)
 
-        serial = next(self._serials)
+        if info is not None:
+            self._offering.add(key[0])
+        serial, changes = next(self._serials), key[0] in self._offering
         version = self.offers[key] = serial, info
         self.unanswered[serial] = key[0]
         key[0].run(call, *key[1:], *arguments, done)
