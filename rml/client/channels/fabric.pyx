@@ -442,9 +442,7 @@ cdef class FabricWire(Wire):
 
     cdef bint put_piece(self, uint32_t kind, uint64_t word, Buffer data, Py_ssize_t size) except -1:
         cdef bint lends = self._exchange._lends and self._sealer is None and data.start != NULL
-        if lends and not self._lend(kind, word, data, size):
-            return False
-        if not (lends or Wire.put_piece(self, kind, word, data, size)):
+        if not (self._lend(kind, word, data, size) if lends else self.put(kind, word, data, size)):
             return False
         self._pieces += 1
         if self._pieces == BULK_PIECES:

@@ -34,8 +34,6 @@ cdef class Receive(Asking):
     cdef bint peek, borrows, roams
 
     @cython.final
-    cdef bint has_tag(self, uint64_t tag) noexcept
-    @cython.final
     cdef bint fits(self, Py_ssize_t size) noexcept
     cpdef hold(self)
     @cython.final

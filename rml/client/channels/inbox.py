@@ -70,9 +70,6 @@ class Receive(Asking):
         tag = self.tag if self.shape & BY_TAG else None
         return "channel.recv", tag, None if self.roams else self.source.address
 
-    def has_tag(self, tag: int) -> bool:
-        return not self.shape & BY_TAG or self.tag == tag
-
     def fits(self, size: int) -> bool:
         return self.into is None or size <= self.into.size
 

@@ -51,14 +51,7 @@ cdef class Wire(Polled):
 
     cdef bint put_piece(self, uint32_t kind, uint64_t word, Buffer data, Py_ssize_t size) except -1:
         """It may go on reading `data` for as long as `lent` is not zero."""
-        cdef size_t fields = self._fields_of(kind)
-        cdef char *place = self._place(Record(fields + size, kind, word))
-        if place == NULL:
-            return False
-        self._put_size(place, fields, data)
-        data.read(place + fields, size)
-        self.commit(fields + size)
-        return True
+        return self.put(kind, word, data, size)
 
     cdef uint64_t offer(self, uint64_t number, Buffer data) noexcept:
         """The address from which the other end may copy a message for itself; or zero."""
@@ -116,12 +109,15 @@ cdef class Wire(Polled):
     @cython.final
     cdef bint put(self, uint32_t kind, uint64_t word, Buffer data, Py_ssize_t size) except -1:
         """With the next bytes of `data`."""
-        cdef char *place = self._place(Record(size, kind, word))
+        cdef size_t fields = self._fields_of(kind)
+        cdef char *place = self._place(Record(fields + size, kind, word))
         if place == NULL:
             return False
+        if fields:
+            self._put_size(place, fields, data)
         if size:
-            data.read(place, size)
-        self.commit(size)
+            data.read(place + fields, size)
+        self.commit(fields + size)
         return True
 
     @cython.final

@@ -17,6 +17,8 @@ cdef class Asking(Operation):
     cdef int place
 
     @cython.final
+    cdef bint has_tag(self, uint64_t tag) noexcept
+    @cython.final
     cdef bint matches(self, Mail mail) noexcept
 
 

@@ -26,10 +26,11 @@ class Asking(Operation):
     turn: int
     place: int
 
+    def has_tag(self, tag: int) -> bool:
+        return not self.shape & BY_TAG or self.tag == tag
+
     def matches(self, mail: Mail) -> bool:
-        if self.shape & BY_TAG and self.tag != mail.tag:
-            return False
-        return self.source.agrees(mail.source, self.shape)
+        return self.has_tag(mail.tag) and self.source.agrees(mail.source, self.shape)
 
     def subject(self) -> Subject:
         return "recv", self.tag if self.shape & BY_TAG else None, _spell(self.source)
