@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import partial
 from math import inf
 
-from rml.daemon.loop import Source
 from rml.daemon.progress import Progress
 from rml.daemon.site import Site
+from rml.daemon.spinner import Source
 from rml.errors import Error
 from rml.limits import REOPEN_PAUSE
 from rml.protocol.links.carrier import Carrier

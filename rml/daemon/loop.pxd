@@ -2,17 +2,11 @@ cimport cython
 
 from rml.daemon.clock cimport PatientClock
 from rml.daemon.pacing cimport Pacing
+from rml.daemon.spinner cimport Source, Spinner
 from rml.protocol.plane cimport DataPlane
 from rml.protocol.timers cimport Timers
 
 cdef double _IMMINENT
-
-
-@cython.final
-cdef class Source:
-    cdef readonly object work, arm
-    cdef public object polled
-    cdef public bint always_hot, active, just_cooled
 
 
 cdef class Loop:
@@ -24,14 +18,13 @@ cdef class Loop:
     cdef DataPlane _plane
     cdef dict _handlers, _edges, _hot
     cdef set _muted
-    cdef object _spinner, _wait, _look, _more_came
-    cdef Source _descriptors
+    cdef Spinner _spinner
+    cdef object _more_came
     cdef bint _hot_changed
 
-    @cython.locals(now=double, source=Source, ready=list, polling=bint, seconds=double)
+    @cython.locals(now=double, source=Source, ready=bint, polling=bint, seconds=double)
     cpdef bint _take_turn(self, tend, in_bulk) except -1
-    @cython.locals(ready=list)
-    cdef list _poll(self, double seconds)
+    cdef bint _poll(self, double seconds) noexcept
     cdef bint _handle_descriptors(self, double timeout) except -1
     @cython.locals(source=Source)
     cdef bint _may_sleep(self, double now) except -1

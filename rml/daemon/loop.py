@@ -7,26 +7,12 @@ from math import inf
 
 from rml.daemon.clock import PatientClock
 from rml.daemon.pacing import FEW_SOURCES, GATHERING, Pacing
-from rml.ipc._native import Bell, Spinner
+from rml.daemon.spinner import Source, Spinner
 from rml.limits import DESCRIPTORS_A_STEP
 from rml.protocol.node import Node
 
 _EDGE = select.EPOLLIN | select.EPOLLET
 _IMMINENT = 1e-5  # seconds. An alarm for the next turn must not wait out epoll's millisecond
-
-
-class Source:
-    """A client or an endpoint."""
-
-    def __init__(
-        self, polled: Bell | tuple[int, int], work: Callable[[], object], arm: Callable[[], bool]
-    ) -> None:
-        self.polled = polled  # what the spinner looks at
-        self.work = work
-        self.arm = arm  # asks to be woken; False if there is work already
-        self.always_hot = False  # it has no descriptor by which to wake us
-        self.active = True  # since the sources were last cooled
-        self.just_cooled = False  # and not heard from since
 
 
 class Loop:
@@ -40,9 +26,7 @@ class Loop:
         self._handlers: dict[int, Callable[[], None]] = {}
         self._edges: dict[int, Source] = {}  # the endpoints' descriptors
         self._muted: set[int] = set()
-        self._spinner: Spinner[Source] = Spinner()
-        self._wait, self._look = self._spinner.wait, self._spinner.look
-        self._descriptors = Source((0, 0), self.look_at_descriptors, lambda: True)
+        self._spinner = Spinner(self._epoll.fileno(), self.look_at_descriptors)
         self._hot: dict[Source, None] = {}
         self._hot_changed = True
         self._more_came: Callable[[], object] | None = None
@@ -121,7 +105,7 @@ class Loop:
                 now = timers.now = self._clock.now()
                 if ready or more:
                     pacing.worked_at = now
-                    for source in ready:
+                    while (source := self._spinner.next_ready()) is not None:
                         source.active = True
                         source.work()
                     continue
@@ -135,11 +119,9 @@ class Loop:
                 pacing.woken(timers.now)
             now = timers.now
 
-    def _poll(self, seconds: float) -> list[Source]:
+    def _poll(self, seconds: float) -> bool:
         """In a stream of large frames, yielding before each would cost two switches for nothing."""
-        if self._plane.in_bulk and (ready := self._look()):
-            return ready
-        return self._wait(seconds)
+        return (self._plane.in_bulk and self._spinner.look()) or self._spinner.wait(seconds)
 
     def look_at_descriptors(self) -> None:
         self._handle_descriptors(0)
@@ -183,5 +165,4 @@ class Loop:
 
     def _watch_hot(self) -> None:
         self._hot_changed = False
-        sources = [(source, source.polled) for source in self._hot]
-        self._spinner.watch([*sources, (self._descriptors, self._epoll.fileno())])
+        self._spinner.watch(self._hot)

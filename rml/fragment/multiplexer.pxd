@@ -11,7 +11,7 @@ cdef bint _ends_in_a_tail(list chunks) except -1
 
 cdef class Sleeper:
     cdef bint is_awake
-    cdef list _awake
+    cdef Fifo _awake
 
     cdef wake(self)
 

@@ -17,14 +17,14 @@ _SMALL = 16 * 1024
 class Sleeper:
     """It joins those that are `awake` when there may be something to send."""
 
-    def __init__(self, awake: list[Any]) -> None:
+    def __init__(self, awake: "Fifo[Any]") -> None:
         self.is_awake = False
         self._awake = awake
 
     def wake(self) -> None:
         if not self.is_awake:
             self.is_awake = True
-            self._awake.append(self)
+            self._awake.push(self)
 
 
 class Multiplexer:

@@ -30,6 +30,12 @@ cdef extern from "ring.h" nogil:
     void ring_release(Ring ring)
 
 cdef extern from "spin.h" nogil:
+    ctypedef struct Habits:
+        pass
+    ctypedef bint (*Ready)(void *argument) noexcept nogil
+
     int64_t clock_ns(int clock)
     bint spin_is_resting()
-    bint spin_until(bint (*ready)(void *) noexcept nogil, void *argument, int64_t nanoseconds)
+    void give_way()
+    bint spin_with(Habits *habits, Ready ready, void *argument, int64_t nanoseconds)
+    bint spin_until(Ready ready, void *argument, int64_t nanoseconds)

@@ -1,9 +1,6 @@
-from collections.abc import Iterable
-from typing import Any, Generic, TypeVar, final
+from typing import Any, final
 
 from _typeshed import ReadableBuffer, WriteableBuffer
-
-_Key = TypeVar("_Key")
 
 def exit_on_bus_error(line: bytes, /) -> None: ...
 def uncapture_on_crash(captured: int, real: int, /) -> None: ...
@@ -33,7 +30,6 @@ class Bell:
     def count(self) -> int: ...
     def arm(self, seen: int, /) -> bool:
         """Asks for a byte on the socket at the next ring. False if it has rung since `seen`."""
-    def spin(self, seen: int, seconds: float, /) -> bool: ...
 
 @final
 class Ring:
@@ -44,16 +40,6 @@ class Ring:
     def drain(self, limit: int, /) -> list[tuple[int, int, bytes]]:
         """Up to `limit` bytes, as (channel, count, records). Channel 0 gives single payloads."""
     def pending(self) -> int: ...
-
-@final
-class Spinner(Generic[_Key]):
-    def watch(self, pairs: Iterable[tuple[_Key, Bell | int | tuple[int, int]]], /) -> None:
-        """Each source is a bell, a descriptor, or the addresses of a C hook and its argument."""
-    def wait(self, seconds: float, /) -> list[_Key]: ...
-    def look(self) -> list[_Key]:
-        """Once, and with no yield before it."""
-    def resting(self) -> bool:
-        """Whether polling has backed off, because other processes want the core."""
 
 @final
 class Message:

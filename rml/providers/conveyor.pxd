@@ -17,10 +17,9 @@ cdef class Conveyor:
     cdef readonly Operations _operations
     cdef readonly Registrar _registrar
     cdef readonly Transfers _transfers
-    cdef readonly TransmitPool _transmit
+    cdef readonly TransmitPool transmitter
     cdef readonly Nudger _nudger
     cdef readonly ReceivePool _receive
     cdef Calls _calls
 
-    cdef bint _send_small(self, Destination dest, bytes frame) except -1
     cdef _complete(self, long operation, long start, long length, long status)

@@ -8,11 +8,11 @@ import logging
 from collections import Counter
 
 from rml import limits
-from rml.fragment.codec import Chunk, Draft, Sink
+from rml.fragment.codec import Sink
 from rml.providers.destinations import Destination, Destinations
 from rml.providers.memory import Registrar, Registration
 from rml.providers.operations import Operations
-from rml.providers.pyfabric.library import AGAIN, FabricError
+from rml.providers.pyfabric.library import FabricError
 from rml.providers.pyfabric.objects import AddressVector
 from rml.providers.pyfabric.port import OVERRUN, Port, count_ready
 from rml.providers.quirks import Quirks
@@ -42,7 +42,7 @@ class Conveyor:
         self._destinations = Destinations(vector)
         self._registrar = registrar
         shared = self._operations, self._registrar
-        self._transmit = TransmitPool(*shared, request.transmit_slots)
+        self.transmitter = TransmitPool(*shared, request.transmit_slots)
         self._transfers = Transfers(*shared)
         count, size = request.receive_buffers, request.receive_buffer_size
         self._receive = ReceivePool(*shared, count, size, quirks)
@@ -52,42 +52,24 @@ class Conveyor:
 
     def send_small(self, dest: Destination, frame: bytes) -> bool:
         """False means not now: poll, and try again."""
-        return self._send_small(dest, frame)
-
-    def _send_small(self, dest: Destination, frame: bytes) -> bool:
-        result = self._calls.send_small(dest.peer_address, frame)
-        if not result:
-            return True
-        if len(frame) > limits.SMALL_FRAME:
-            raise ValueError(f"a small frame holds at most {limits.SMALL_FRAME} bytes")
-        if result != AGAIN:
-            self._operations.failed("fi_send", result, dest)
-        return False
-
-    def draft(self, slot: int, dest: Destination) -> Draft | None:
-        """Where to write the next frame. None means not now: poll, dispatch, and try again."""
-        return self._transmit.draft(slot, dest)
-
-    def send_draft(self, slot: int, dest: Destination, tail: Chunk | None, tail_at: int) -> bool:
-        """With `tail` put in, which is read for as long as the send takes. False means not now."""
-        return self._transmit.send(slot, dest, tail, tail_at)
+        return self.transmitter.send_small(dest, frame)
 
     def send(self, slot: int, dest: Destination, frame: bytes) -> bool:
-        """Both of those, for a frame that is ready."""
-        draft = self._transmit.draft(slot, dest)
+        """Likewise, for a large frame that is ready."""
+        draft = self.transmitter.draft(slot, dest)
         if draft is not None:
             draft.put(frame)
-        return draft is not None and self.send_draft(slot, dest, None, 0)
+        return draft is not None and self.transmitter.send_draft(slot, dest, None, 0)
 
     def void_tails(self, dest: Destination) -> None:
         """Their memory may change from now on, so their frames must not count."""
-        self._transmit.void_tails(dest)
+        self.transmitter.void_tails(dest)
 
     def slot_ready(self, slot: int) -> bool:
-        return self._transmit.ready(slot)
+        return self.transmitter.slot_ready(slot)
 
     def slot_idle(self, slot: int) -> bool:
-        return not self._transmit.in_flight[slot]
+        return not self.transmitter.in_flight[slot]
 
     # RMA
 
@@ -111,11 +93,10 @@ class Conveyor:
     @property
     def busy(self) -> bool:
         """Whether sends or transfers are in flight, not counting sends that were given up."""
-        return bool(
-            self._transfers
-            or any(self._transmit.in_flight)
-            or self._port.small_in_flight > self._destinations.abandoned_small_sends()
-        )
+        if self.transmitter.sending or self._transfers:
+            return True
+        small: int = self._port.raw.small_in_flight
+        return small > 0 and small > self._destinations.abandoned_small_sends()
 
     def poll(self) -> bool:
         """Makes progress. True if there is something to dispatch."""
@@ -150,7 +131,7 @@ class Conveyor:
     def _complete(self, operation: int, start: int, length: int, status: int) -> None:
         if self._receive.completed(operation, start, length, status):
             return
-        if self._transmit.completed(operation, status):
+        if self.transmitter.completed(operation, status):
             return
         if self._transfers.completed(operation, status):
             return

@@ -138,7 +138,7 @@ class Endpoint(Conveyor):
         stuck = any(
             [
                 self._receive.maintain(now),
-                self._transmit.maintain(now),
+                self.transmitter.maintain(now),
                 self._transfers.only_abandoned(),
                 self._destinations.abandoned_small_sends() > limits.SMALL_BUFFERS // 2,
                 self._site.quirks.never_reconnects and self._destinations.any_keeps_failing(now),
@@ -198,7 +198,7 @@ class Endpoint(Conveyor):
         self._queue.close()
         self.wait_fd = None
         interrupted = self._transfers.take_all()
-        for part in self._receive, self._transmit, self._destinations, self._nudger:
+        for part in self._receive, self.transmitter, self._destinations, self._nudger:
             if part is not None:
                 part.reset()
         return interrupted
@@ -232,7 +232,7 @@ class Endpoint(Conveyor):
                 "address_insertions": self._destinations.insertions,
                 "receive_buffers_posted": self._receive.posts,
                 "receive_buffers_stuck": self._receive.stuck,
-                "transmit_buffers_set_aside": self._transmit.set_aside,
+                "transmit_buffers_set_aside": self.transmitter.set_aside,
                 "transfers_in_flight": len(self._transfers),
             },
         }

@@ -34,4 +34,5 @@ cdef class Buffer:
     cdef object _map
     cdef Registration _registration
 
-    cpdef uintptr_t descriptor(self) noexcept
+    @cython.final
+    cdef uintptr_t _descriptor(self) noexcept

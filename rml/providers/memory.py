@@ -158,6 +158,9 @@ class Buffer:
             self._registration = Registration(registrar, self.view, access)
 
     def descriptor(self) -> int:
+        return self._descriptor()
+
+    def _descriptor(self) -> int:
         return 0 if self._registration is None else self._registration.descriptor
 
     def close(self) -> None:

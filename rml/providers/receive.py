@@ -33,7 +33,7 @@ class ReceiveBuffer(Buffer):
         self.clear()
 
     def post(self, calls: Calls, multi: bool) -> int:
-        return calls.receive(self.operation, self.span, self.descriptor(), multi)
+        return calls.receive(self.operation, self.span, self._descriptor(), multi)
 
     def clear(self) -> None:
         self.covered = 0  # bytes in completed messages

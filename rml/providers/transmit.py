@@ -2,12 +2,14 @@
 
 from rml.fragment.codec import Chunk, Draft
 from rml.fragment.frame import INTACT
+from rml.fragment.transmitter import NO_SLOT, Transmitter
 from rml.limits import (
     BUFFERS_PER_SLOT,
     IDLE_BUFFER_TIME,
     MAX_FRAME,
     SEND_PATIENCE,
     SET_ASIDE_BUFFERS,
+    SMALL_FRAME,
 )
 from rml.providers.destinations import Destination
 from rml.providers.memory import Buffer, Registrar
@@ -20,20 +22,21 @@ class TransmitBuffer(Buffer):
     def __init__(self, registrar: Registrar) -> None:
         super().__init__(registrar, MAX_FRAME, Access.SEND)
         self.operation = -1
-        self.slot: int | None = None  # None once it is set aside
+        self.slot = NO_SLOT  # so also once it is set aside
         self.noticed: float | None = None  # when `maintain` first saw this send
         self.draft = Draft(self.view)
         self.destination: Destination | None = None  # while it is being sent
         self.tail: Chunk | None = None  # keeps it mapped while the provider reads it
 
 
-class TransmitPool:
+class TransmitPool(Transmitter):
     """A slot is a right to BUFFERS_PER_SLOT buffers, which are made on demand and reused warm."""
 
     def __init__(self, operations: Operations, registrar: Registrar, slots: int) -> None:
         self._operations = operations
         self._registrar = registrar
         self.in_flight = [0] * slots
+        self.sending = 0  # the sum of those
         self._free: list[TransmitBuffer] = []
         self._calls = operations.port.calls
         self._buffers: dict[int, TransmitBuffer] = {}  # by operation
@@ -44,29 +47,41 @@ class TransmitPool:
 
     @property
     def set_aside(self) -> int:
-        return len(self._buffers) - len(self._free) - sum(self.in_flight)
+        return len(self._buffers) - len(self._free) - self.sending
 
     def _sending(self) -> list[tuple[TransmitBuffer, Destination]]:
         return [(each, each.destination) for each in self._buffers.values() if each.destination]
 
-    def ready(self, slot: int) -> bool:
+    def send_small(self, to: Destination, frame: bytes) -> bool:
+        destination = to
+        result = self._calls.send_small(destination.peer_address, frame)
+        if not result:
+            return True
+        if len(frame) > SMALL_FRAME:
+            raise ValueError(f"a small frame holds at most {SMALL_FRAME} bytes")
+        if result != AGAIN:
+            self._operations.failed("fi_send", result, destination)
+        return False
+
+    def slot_ready(self, slot: int) -> bool:
         busy = self.in_flight[slot]
         return busy < BUFFERS_PER_SLOT
 
-    def draft(self, slot: int, destination: Destination) -> Draft | None:
-        if not self.ready(slot) or destination.blocked or destination.forgotten:
+    def draft(self, slot: int, to: Destination) -> Draft | None:
+        destination = to
+        if not self.slot_ready(slot) or destination.blocked or destination.forgotten:
             return None
         if not self._free and not self._add_buffer(destination):
             return None
         buffer = self._free[-1]
         return buffer.draft.clear()
 
-    def send(self, slot: int, destination: Destination, tail: Chunk | None, tail_at: int) -> bool:
-        buffer = self._free[-1]
+    def send_draft(self, slot: int, to: Destination, tail: Chunk | None, tail_at: int) -> bool:
+        destination, buffer = to, self._free[-1]
         draft, peer = buffer.draft, destination.peer_address
         if tail is not None and not 0 <= tail_at <= draft.size <= MAX_FRAME - tail.size:
             raise ValueError(f"a frame holds at most {MAX_FRAME} bytes, its tail included")
-        descriptor = buffer.descriptor()
+        descriptor = buffer._descriptor()
         result = self._calls.send(buffer.operation, peer, draft, descriptor, tail, tail_at)
         if result:
             if result != AGAIN:
@@ -75,10 +90,15 @@ class TransmitPool:
         self._free.pop()
         buffer.slot, buffer.noticed = slot, None
         buffer.destination, buffer.tail = destination, tail
-        self.in_flight[slot] += 1
+        self._count(slot, 1)
         destination.operations += 1
         self._active = True
         return True
+
+    def _count(self, slot: int, change: int) -> None:
+        busy = self.in_flight[slot]
+        self.in_flight[slot] = busy + change
+        self.sending += change
 
     def void_tails(self, destination: Destination) -> None:
         for buffer, to in self._sending():
@@ -90,9 +110,9 @@ class TransmitPool:
         for buffer, destination in self._sending():
             if buffer.noticed is None:
                 buffer.noticed = now
-            elif buffer.slot is not None and now - buffer.noticed >= SEND_PATIENCE:
-                self.in_flight[buffer.slot] -= 1
-                buffer.slot = None
+            elif buffer.slot != NO_SLOT and now - buffer.noticed >= SEND_PATIENCE:
+                self._count(buffer.slot, -1)
+                buffer.slot = NO_SLOT
                 self._block(destination, now)
 
         # rxm never completes a send that was cut off, even if the peer comes back. So a blocked
@@ -115,7 +135,7 @@ class TransmitPool:
             self._quarantine.append(buffer)
             self._free.append(buffer)
         self._blocked.clear()
-        self.in_flight[:] = [0] * len(self.in_flight)
+        self.in_flight[:], self.sending = [0] * len(self.in_flight), 0
         self._discard_free()
 
     def _block(self, destination: Destination, now: float) -> None:
@@ -161,8 +181,8 @@ class TransmitPool:
             return True
         destination.operations -= 1
         buffer.tail = None
-        if buffer.slot is not None:
-            self.in_flight[buffer.slot] -= 1
+        if buffer.slot != NO_SLOT:
+            self._count(buffer.slot, -1)
         else:
             destination.set_aside -= 1
             if not destination.set_aside:

@@ -5,7 +5,8 @@ import os
 import pytest
 
 from rml.daemon.clock import PatientClock
-from rml.daemon.loop import Loop, Source
+from rml.daemon.loop import Loop
+from rml.daemon.spinner import Source
 from rml.protocol.timers import Alarm
 from tests.simulation.fabric import World
 

@@ -65,7 +65,7 @@ def test_a_frame_cut_short_gives_whole_chunks_or_an_error(sent):
     st.lists(st.tuples(st.integers(0, 5), st.sampled_from([0, 9, 20_000, 200_000])), max_size=40)
 )
 def test_the_multiplexer_keeps_each_sender_s_order_and_every_frame_s_bound(posted):
-    outgoing, outboxes = Multiplexer(Sleeper([])), [Fifo() for _ in range(5)]
+    outgoing, outboxes = Multiplexer(Sleeper(Fifo())), [Fifo() for _ in range(5)]
     outboxes.append(outgoing.control)
     for number, (sender, size) in enumerate(posted):
         outgoing.post(outboxes[sender], codec.Chunk(0, sender, number, bytes(size)))
@@ -93,7 +93,7 @@ def test_the_fifo_is_a_queue(steps):
 
 
 def test_small_newcomers_go_before_bulk_and_do_not_starve_it():
-    outgoing = Multiplexer(Sleeper([]))
+    outgoing = Multiplexer(Sleeper(Fifo()))
     for _ in range(48):
         outgoing.post(Fifo(), codec.Chunk(frame.FRAGMENT, 0, 0, bytes(limits.FRAME_PAYLOAD)))
     kinds = []

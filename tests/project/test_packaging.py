@@ -158,6 +158,6 @@ def test_make_demo_sets_up_a_fresh_clone_and_rebuilds_after_a_change(sources, tm
     run("git", "clone", sources["git"].removeprefix("git+"), ".", cwd=tmp_path)
     assert "every message arrived intact" in run("make", "demo", cwd=tmp_path)
     assert run("make", "--silent", "setup", cwd=tmp_path) == ""
-    with (tmp_path / "rml/daemon/clock.py").open("a") as source:
+    with (tmp_path / "rml/daemon/pacing.py").open("a") as source:
         source.write("this_change_was_compiled\n")
     assert "this_change_was_compiled" in run("make", "setup", cwd=tmp_path, check=False)

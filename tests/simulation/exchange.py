@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 from rml import errors, limits
 from rml.fragment import frame
+from rml.fragment.fifo import Fifo
 from rml.fragment.multiplexer import Multiplexer, Sleeper
 from rml.protocol.flows.table import FlowTable
 from rml.protocol.groups.rendezvous import Rendezvous
@@ -76,7 +77,9 @@ class Daemon:
 
     def _with(self, peer):
         if peer not in self.conversations:
-            self.conversations[peer] = Conversation(peer.name, Multiplexer(Sleeper([])), Traffic())
+            self.conversations[peer] = Conversation(
+                peer.name, Multiplexer(Sleeper(Fifo())), Traffic()
+            )
         return self.conversations[peer]
 
     def conversations_in_use(self):

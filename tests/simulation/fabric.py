@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from rml import limits
 from rml.fragment.codec import Draft, Span
+from rml.fragment.transmitter import Transmitter
 from rml.protocol.links.network import NetworkSettings
 from rml.protocol.mailboxes.store import Bounds
 from rml.protocol.membership.member import Advert, card_names
@@ -113,6 +114,7 @@ class Carrier:
     receive_space = 8 * limits.MIB
 
     def __init__(self, host, name, card):
+        self.transmitter = Transmitter(self)
         self.host, self.name, self.world = host, name, host.world
         self.domain = card
         self.rma = name.startswith("rma")

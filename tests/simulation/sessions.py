@@ -69,7 +69,7 @@ class Sessions:
             if source.arm():
                 del self._hot[source]
             else:
-                source.polled.seen = source.polled.count()
+                source.bell.seen = source.bell.count()
                 source.work()
 
     def look(self):

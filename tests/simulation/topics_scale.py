@@ -11,6 +11,7 @@ from collections import deque
 from rml import limits
 from rml.formats import records, topics
 from rml.fragment import frame
+from rml.fragment.fifo import Fifo
 from rml.fragment.multiplexer import Multiplexer, Sleeper
 from rml.protocol.dispatch import FIELDS
 from rml.protocol.links.calls import Call
@@ -47,7 +48,7 @@ class Daemon:
 
     def conversation(self, node):
         if node not in self.conversations:
-            self.conversations[node] = Conversation(node, Multiplexer(Sleeper([])), Traffic())
+            self.conversations[node] = Conversation(node, Multiplexer(Sleeper(Fifo())), Traffic())
         return self.conversations[node]
 
     def put(self, key, info):

@@ -508,7 +508,7 @@ cdef class FabricWire(Wire):
         if size > most:
             self.departed, self._held_back = self._completed, False
         self._completed += 1
-        self._held_back |= most and self._exchange._met_full_socket
+        self._held_back |= most > 0 and self._exchange._met_full_socket
         if not self._held_back or self._completed == self._padding:
             self.departed = self._completed
 

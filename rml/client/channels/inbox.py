@@ -140,7 +140,8 @@ class Inbox:
             receive.buffer.hold_writable(into)
             receive.into = receive.buffer
         receive.shape, receive.tag, receive.source = BY_TAG if by_tag else 0, tag, self._peer
-        receive.borrows, receive.peek, receive.moved = not copy, peek, False
+        receive.borrows, receive.peek = not copy, peek
+        receive.moved = receive.polled_in_vain = False
         receive.finished = receive.transferred = 0
         receive.turn = _turns = _turns + 1
         return receive

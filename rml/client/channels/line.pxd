@@ -37,10 +37,14 @@ cdef class Line:
     cdef Receive prepare(self, tag, into, bint copy, bint peek)
     @cython.locals(wire=Wire, receipt=object)
     cdef take(self, Receive receive)
+    cdef bint _is_idle(self) noexcept
+    cdef bint awaits_frame(self) except -1
+    cdef bint has_frame(self) except -1
     cdef Receive post(self, Receive receive)
     cpdef advance(self)
-    @cython.locals(endpoint=Polled)
     cdef _look(self)
+    @cython.locals(endpoint=Polled)
+    cdef _refresh_endpoints(self)
     cdef _step(self, Receive new)
     cdef _read(self)
     cdef _pass_frame(self, Wire wire)

@@ -86,7 +86,7 @@ class Line:
     def take(self, receive: Receive) -> object:
         """Spares a call its wait if the next frame is a small message for it. Otherwise None."""
         wire, receipt = self.wire, None
-        if self.after_step is not None or not self.inbox.is_idle() or self._sends():
+        if not self._is_idle():
             return None
         try:
             if wire.peek() and wire.kind == MESSAGE:
@@ -99,6 +99,27 @@ class Line:
         except Exception as error:
             self._break(error)
         return receipt
+
+    def _is_idle(self) -> bool:
+        return self.after_step is None and self.inbox.is_idle() and not self._sends()
+
+    def awaits_frame(self) -> bool:
+        """Whether `take` may get the next. Once a tick it may not, so that all channels move."""
+        if self._poller.tick_is_due() or not self._is_idle():
+            return False
+        self._poller.heat(self.wire)
+        return True
+
+    def has_frame(self) -> bool:
+        """True also if it has ended."""
+        if self.closed:
+            raise errors.Closed(CLOSED)
+        try:
+            self._refresh_endpoints()
+            return self._broke is None or self.wire.peek()
+        except Exception as error:
+            self._break(error)
+        return True
 
     def post(self, receive: Receive) -> Receive:
         if self._broke is not None:
@@ -127,11 +148,14 @@ class Line:
     def _look(self) -> None:
         """Also at the endpoint, which a call leaves to its wait."""
         try:
-            for endpoint in self._poller.endpoints:
-                endpoint.refresh()
+            self._refresh_endpoints()
         except Exception as error:
             self._break(error)
         self.advance()
+
+    def _refresh_endpoints(self) -> None:
+        for endpoint in self._poller.endpoints:
+            endpoint.refresh()
 
     def _step(self, new: Receive | None) -> None:
         try:

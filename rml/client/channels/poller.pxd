@@ -31,6 +31,7 @@ cdef class Poller:
     cdef int _heat(self, Wire wire) except -1
     cpdef double now(self) noexcept
     cdef bint ticked(self) noexcept
+    cdef bint tick_is_due(self) noexcept
     cdef void tick_again(self) noexcept
     cdef look_at_descriptors(self)
     cdef cool(self)

@@ -106,6 +106,9 @@ cdef class Poller:
         self._tick = kernel_tick()
         return self._tick != former
 
+    cdef bint tick_is_due(self) noexcept:
+        return self._tick != kernel_tick()
+
     cdef void tick_again(self) noexcept:
         self._tick = 0
 
@@ -160,10 +163,8 @@ cdef class Poller:
     cdef bint spin(self, uint64_t seen, bint for_mail, double seconds) except -1:
         """As the port's, but within the engine, as a look at an endpoint changes it.
 
-        So it gives up when another thread wants in."""
+        So it gives up when another thread wants in. What is `unread` is no news to it."""
         cdef bint news
-        if self.unread:
-            return True
         if self._changed:
             self._list_watched()
         self._port.expect(seen, for_mail)

@@ -30,7 +30,7 @@ cdef class Operation:
     cdef public bint moved, held, flushed, returnable
     cdef public object error, result
     cdef list _callbacks
-    cdef bint _listed
+    cdef bint _listed, polled_in_vain
     cdef Operation _earlier, _later
 
     @cython.final

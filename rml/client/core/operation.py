@@ -69,6 +69,7 @@ class Operation:
     finished: int  # its place in the order of finishing, once it has
     transferred: int
     moved: bool  # a stream has, since it began
+    polled_in_vain: bool  # its caller has had its hot window, before it began
     held: bool  # by a request of the user's, and not by a call that is waiting for it
     flushed: bool  # `close` lets it finish, if it is held
     returnable: bool  # `abandon` can put its result back

@@ -12,7 +12,6 @@ cdef extern from "words.h" nogil:
     bint clear_word(uint64_t *word, uint64_t expected)
     void fence()
     void bell_disarm(Bell bell)
-    void bell_note_core(Bell bell)
     int64_t kernel_tick()
     bint has_hung_up(int socket)
     bint read_doorbells(int socket)

@@ -11,6 +11,7 @@ from rml.ipc._native cimport (
     bell_arm,
     bell_count,
     footprint,
+    give_way,
     padded,
     ring_commit,
     ring_has_data,
@@ -46,17 +47,13 @@ cdef bint has_news(void *port) noexcept nogil:
     return (<Port>port).has_news()
 
 
-cdef bint at_once(void *nothing) noexcept nogil:
-    return True
-
-
 cdef void copy_in_turns(char *target, const char *source, size_t size) noexcept nogil:
     """A daemon that shares our core has the next message to bring meanwhile."""
     while size > COPIED_IN_A_TURN:
         copy_long(target, source, COPIED_IN_A_TURN)
         target, source = target + COPIED_IN_A_TURN, source + COPIED_IN_A_TURN
         size -= COPIED_IN_A_TURN
-        spin_until(at_once, NULL, 1)
+        give_way()
     copy_long(target, source, size)
 
 
@@ -248,7 +245,6 @@ cdef class Port:
 
     cdef void expect(self, uint64_t seen, bint for_mail) noexcept:
         self._seen, self._for_mail = seen, for_mail
-        bell_note_core(self._bell)
 
     cdef bint has_news(self) noexcept nogil:
         """Mail shows a little sooner in its ring than on the bell."""

@@ -57,6 +57,7 @@ class Loop(Protocol):
 class Waiter(BaseWaiter):
     def __init__(self, attached: Attachment, loop: Loop) -> None:
         super().__init__(attached, self)
+        self.run, self.result = Uninterrupted(self._run), Uninterrupted(self._result)
         self._engine = self.engine  # without its C type, whose methods cannot be passed around
         self.loop = loop
         self.checkpoint = loop.checkpoint
@@ -248,7 +249,7 @@ class Waiter(BaseWaiter):
     def _spin(self, seen: int, for_mail: bool, seconds: float) -> bool:
         poller = self.engine.channels.poller
         if poller is not None and self.engine.channels.ends:
-            return poller.spin(seen, for_mail, seconds)
+            return poller.unread or poller.spin(seen, for_mail, seconds)
         return self.port.spin(seen, for_mail, seconds)
 
     async def _wait(self, operation: Operation, seconds: float) -> None:

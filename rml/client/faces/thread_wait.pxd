@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 
 from rml.client.calls.caller cimport Caller, Calling
+from rml.client.channels.inbox cimport Receive as ChannelReceive
 from rml.client.channels.line cimport Line
 from rml.client.core.operation cimport Operation
 from rml.client.faces cimport sleeping
@@ -42,6 +43,16 @@ cdef class Waiter(BaseWaiter):
     @cython.final
     cdef _perform(self, kind, client, timeout, start, tuple given)
     @cython.final
+    cdef _result(self, Operation operation, timeout)
+    @cython.final
+    cdef bint _may_linger(self, double seconds) noexcept
+    @cython.final
+    cdef _linger(self, Receive receive)
+    @cython.final
+    cdef _linger_on(self, Line line, ChannelReceive receive)
+    @cython.final
+    cdef bint _poll_before(self, Operation operation, bint for_mail) except -1
+    @cython.final
     cdef _see_through(self, Operation operation, double seconds)
     @cython.final
     cdef _wait(self, Operation operation, double seconds)
@@ -52,7 +63,9 @@ cdef class Waiter(BaseWaiter):
     @cython.final
     cdef double _window(self, Operation operation) except -1
     @cython.final
-    cdef bint _spin(self, uint64_t seen, double seconds) except -1
+    cdef bint _poll(self, uint64_t seen, double seconds) except -1
+    @cython.final
+    cdef bint _spin(self, uint64_t seen, bint for_mail, double seconds) except -1
     @cython.locals(sleeper=Sleeper)
     @cython.final
     cdef _sleep(self, list operations, uint64_t seen, double deadline)
@@ -64,3 +77,13 @@ cdef class Waiter(BaseWaiter):
     cdef _forget(self, list operations, wake)
     @cython.final
     cdef list _lie_down(self, list operations)
+
+
+@cython.final
+cdef class _Running:
+    cdef Waiter _waiter
+
+
+@cython.final
+cdef class _Awaiting:
+    cdef Waiter _waiter

@@ -10,6 +10,7 @@ from typing import Any
 
 from rml import limits
 from rml.client.calls.caller import Caller
+from rml.client.channels.inbox import Receive as ChannelReceive
 from rml.client.channels.line import Line
 from rml.client.core import arguments
 from rml.client.core.attachment import Attachment, Path
@@ -18,6 +19,7 @@ from rml.client.core.operation import Operation
 from rml.client.faces import queries, sleeping
 from rml.client.faces.sleeping import Sleeper
 from rml.client.faces.waiter import BaseWaiter, Choice, Shown, Uninterrupted, hide, show
+from rml.client.mail.lane import Receive
 from rml.client.mail.sending import Outlet
 from rml.client.topics.publisher import Publisher
 from rml.client.topics.subscriptions import Feed
@@ -34,6 +36,7 @@ Start = Callable[..., Operation]
 class Waiter(BaseWaiter):
     def __init__(self, attached: Attachment) -> None:
         super().__init__(attached, self)
+        self.run, self.result = _Running(self), _Awaiting(self)
         self.wakings = 0  # of threads that slept
         self._hot_window = self.engine.session.hot_window
         self._bulk_window = self._hot_window * limits.BULK_PATIENCE
@@ -105,6 +108,8 @@ class Waiter(BaseWaiter):
         try:
             receive = self.engine.prepare(tag, source, into, not copy)
             received = self.engine.receiver.take(receive)
+            if received is None and self._may_linger(seconds):
+                received = self._linger(receive)
             if received is None:
                 received = self._see_through(self.engine.post(receive), seconds)
             receive.lane.reuse(receive)
@@ -180,15 +185,14 @@ class Waiter(BaseWaiter):
             self.engine.admit()
             receive = line.prepare(tag, into, copy, False)
             received = line.take(receive)
+            if received is None and self._may_linger(seconds):
+                received = self._linger_on(line, receive)
             if received is None:
                 received = self._see_through(line.post(receive), seconds)
             line.inbox.reuse(receive)
             return received
         finally:
             self.leave()
-
-    def _run(self, timeout: Seconds, start: Start, *given: Any) -> Any:
-        return self._perform(None, None, timeout, start, given)
 
     def _make(self, kind: Any, client: object, timeout: Seconds, start: Start, *given: Any) -> Any:
         return self._perform(kind, client, timeout, start, given)
@@ -237,6 +241,37 @@ class Waiter(BaseWaiter):
 
     # Waiting, within the engine but for the time spent polling or asleep.
 
+    def _may_linger(self, seconds: float) -> bool:
+        """To take a message costs half of what it does to be matched with it. So a receive that has
+        the client to itself polls before it is posted, which is as if it were called later."""
+        return seconds > self._hot_window and not (self._waiting or self.engine.agenda.unfinished)
+
+    def _linger(self, receive: Receive) -> object:
+        if self.engine.receiver.awaits_small_mail() and self._poll_before(receive, True):
+            return self.engine.receiver.take(receive)
+        return None
+
+    def _linger_on(self, line: Line, receive: ChannelReceive) -> object:
+        if not line.awaits_frame():
+            return None
+        if not line.has_frame():
+            self._poll_before(receive, False)
+            if not line.has_frame():
+                return None
+        return line.take(receive)
+
+    def _poll_before(self, operation: Operation, for_mail: bool) -> bool:
+        seen = self.port.rings()
+        if not self.port.is_quiet():
+            return False
+        self._waiting += 1
+        try:
+            operation.polled_in_vain = not self._spin(seen, for_mail, self._hot_window)
+        finally:
+            self._waiting -= 1
+        self.engine.admit()
+        return not operation.polled_in_vain
+
     def _see_through(self, operation: Operation, seconds: float) -> Any:
         if not operation.finished:
             try:
@@ -269,8 +304,9 @@ class Waiter(BaseWaiter):
                     wake_at, shown = deadline, self.engine.board.show(operations)
                 elif self._waiting == 1 or moved != first.transferred:  # the news was not another's
                     moved, hot_until = first.transferred, now + self._window(first)
-                hot = now < hot_until and not self._spinning
-                if not (hot and self._spin(seen, min(hot_until, deadline) - now)):
+                hot = now < hot_until and not (self._spinning or first.polled_in_vain)
+                first.polled_in_vain = False
+                if not (hot and self._poll(seen, min(hot_until, deadline) - now)):
                     self._sleep(operations, seen, wake_at)
                 self.engine.advance()
                 if self.any_finished(operations):
@@ -285,12 +321,18 @@ class Waiter(BaseWaiter):
         bulk = operation.transferred or self.port.kind & _LARGE
         return self._bulk_window if bulk else self._hot_window
 
-    def _spin(self, seen: int, seconds: float) -> bool:
+    def _poll(self, seen: int, seconds: float) -> bool:
         """True if there is news."""
+        poller = self.engine.channels.poller
+        if poller is not None and poller.unread and self.engine.channels.ends:
+            self.look_for_signals()
+            return True
+        return self._spin(seen, self.engine.receiver.waits(), seconds)
+
+    def _spin(self, seen: int, for_mail: bool, seconds: float) -> bool:
         if self._on_socket and not self._rung:
             self._disarmed = True
             self.port.disarm()
-        for_mail = self.engine.receiver.waits()
         self._spinning = True
         poller = self.engine.channels.poller
         try:
@@ -397,6 +439,28 @@ class Waiter(BaseWaiter):
             return _SHARED_SLEEP
         lying[self] = self._lie_down(operations)
         return _LONGEST_SLEEP if self.engine.arm(seen) else 0
+
+
+class _Running:
+    """As `Uninterrupted`, for a time-out, what begins the operation, and the arguments of that."""
+
+    def __init__(self, waiter: Waiter) -> None:
+        self._waiter = waiter
+
+    def __getitem__(self, arguments: tuple[Any, ...]) -> Any:
+        given = tuple(arguments)
+        return self._waiter._perform(None, None, given[0], given[1], given[2:])
+
+
+class _Awaiting:
+    """Likewise for an operation and a time-out."""
+
+    def __init__(self, waiter: Waiter) -> None:
+        self._waiter = waiter
+
+    def __getitem__(self, arguments: tuple[Operation, Seconds]) -> Any:
+        operation, timeout = arguments
+        return self._waiter._result(operation, timeout)
 
 
 def _wait_for_any(kind: Any, requests: Iterable[Any], timeout: Seconds) -> Any:

@@ -40,6 +40,8 @@ cdef class BaseWaiter:
     cdef send_on(self, Line line, tag, data, timeout)
     cdef receive_on(self, Line line, tag, into, bint copy, timeout)
     @cython.final
+    cdef _isend(self, kind, client, Outlet outlet, to, tag, data, inspect)
+    @cython.final
     cdef bint _test(self, Operation operation) except -1
     @cython.final
     @cython.locals(request=Holder)
@@ -58,6 +60,11 @@ cdef class BaseWaiter:
     cdef conclude(self, Operation operation, double seconds)
     @cython.final
     cdef collect(self, Operation operation, double seconds)
+
+
+@cython.final
+cdef class _StartingSend:
+    cdef BaseWaiter _waiter
 
 
 @cython.final

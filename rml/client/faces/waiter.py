@@ -50,13 +50,15 @@ class Uninterrupted:
 class BaseWaiter:
     """It drives one engine, and owns that engine's socket."""
 
+    run: Any  # a subclass sets these two, which are also called with square brackets
+    result: Any
+
     def __init__(self, attached: Attachment, subclass: Any) -> None:
         self.socket = attached.connection
         self.engine = Engine(attached.session())
         self.guard, self.port, self.checks = self.engine.guard, self.engine.port, Checks()
-        self.run, self.make = Uninterrupted(subclass._run), Uninterrupted(subclass._make)
-        self.result, self.close = Uninterrupted(subclass._result), Uninterrupted(subclass._close)
-        self.isend, self.irecv = Uninterrupted(self._isend), Uninterrupted(self._irecv)
+        self.make, self.close = Uninterrupted(subclass._make), Uninterrupted(subclass._close)
+        self.isend, self.irecv = _StartingSend(self), Uninterrupted(self._irecv)
         self.hold, self.call = Uninterrupted(self._hold), Uninterrupted(self.within)
 
     def leave(self) -> None:
@@ -318,6 +320,17 @@ class BaseWaiter:
                 return session.ask(Command.ECHO, True)
         engine.advance()  # the daemon may have caught up since the last look
         return None
+
+
+class _StartingSend:
+    """As `Uninterrupted`, without the cost of a call by name."""
+
+    def __init__(self, waiter: BaseWaiter) -> None:
+        self._waiter = waiter
+
+    def __getitem__(self, arguments: tuple[Any, ...]) -> Any:
+        kind, client, outlet, to, tag, data, inspect = arguments
+        return self._waiter._isend(kind, client, outlet, to, tag, data, inspect)
 
 
 class Choice:

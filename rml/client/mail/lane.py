@@ -169,7 +169,7 @@ class Lane:
         receive.shape = source.shape | (BY_TAG if by_tag else 0)
         receive.tag, receive.source = tag, source
         receive.peek = receive.borrows = receive.moved = receive.postponed = False
-        receive.taken_on_sight = True
+        receive.taken_on_sight, receive.polled_in_vain = True, False
         self._turns += 1
         receive.turn = self._turns
         receive.finished = receive.transferred = 0

@@ -40,6 +40,7 @@ cdef class Queues:
     cpdef list all(self, int shape, uint64_t tag, Source source, Py_ssize_t most=*)
     cpdef list of_shapes(self, long shapes)
     cdef int *_find(self, int shape, uint64_t tag, Source source, uint64_t hash) noexcept
+    cdef int _put(self, int place, item) except -1
     cdef void _unlink(self, int place) noexcept
     cdef int _grow(self) except -1
     cdef int _reset(self) except -1

@@ -5,7 +5,9 @@ A queue's key is a tag and a source, and a shape: the bits that say which parts 
 """
 
 cimport cython
+from cpython.list cimport PyList_SetItem
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
+from cpython.ref cimport Py_INCREF
 
 cdef enum:
     TAG = 1
@@ -98,7 +100,7 @@ cdef class Queues:
         cdef int place = self._free
         if place:
             self._free = self._places[place].sibling
-            self._items[place] = item
+            self._put(place, item)
         else:
             place = len(self._items)
             if place == self._capacity:
@@ -132,11 +134,15 @@ cdef class Queues:
             self._unlink(place)
             sibling = self._places[place].sibling
             self._places[place].sibling, self._free = self._free, place
-            self._items[place] = None
+            self._put(place, None)
             place = sibling
         if not self._used and self._capacity > KEPT_PLACES:
             self._reset()
         return 0
+
+    cdef int _put(self, int place, item) except -1:
+        Py_INCREF(item)
+        return PyList_SetItem(self._items, place, item)
 
     cdef void _unlink(self, int place) noexcept:
         cdef Place *gone = self._places + place

@@ -40,6 +40,7 @@ cdef class Receiver:
     cpdef take(self, Receive receive)
     @cython.locals(mail=Mail)
     cdef Mail _head(self)
+    cdef bint awaits_small_mail(self) except -1
     cpdef post(self, Receive receive)
     cpdef Receive next_call(self)
     cdef bint waits(self) noexcept

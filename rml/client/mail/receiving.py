@@ -54,9 +54,11 @@ class Receiver:
             return self._anyone
         if spelling is not self._spelling:
             text = self._checks.text(spelling, "source")
-            if text not in self._sources:
-                self._remember(text, Source(*address.pattern(text, self._session.node)))
-            self._named, self._spelling = self._sources[text], spelling
+            source = self._sources.get(text)
+            if source is None:
+                source = Source(*address.pattern(text, self._session.node))
+                self._remember(text, source)
+            self._named, self._spelling = source, spelling
         return self._named
 
     def _source_of_batch(self) -> Source:
@@ -98,6 +100,12 @@ class Receiver:
             self._port.skip()
         self._spare = mail
         return receipt
+
+    def awaits_small_mail(self) -> bool:
+        """None waits here or in the daemon, and the latest was such as `take` takes."""
+        port, lane = self._port, self.mail
+        waiting = lane.backlog.count or lane.slow.count or port.word(MORE) or port.word(STALLED)
+        return not (waiting or port.kind or self._session.paused())
 
     def post(self, receive: Receive) -> None:
         receive.enlist()

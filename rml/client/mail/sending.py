@@ -85,7 +85,7 @@ class Sender:
         if send is None:
             send = Send.__new__(Send)
             send.agenda = self._agenda
-            send.data, send.told, send.flushed = Buffer(), self._told, True
+            send.data, send.told, send.flushed = Buffer.__new__(Buffer), self._told, True
         send.data.hold(data)
         if send.data.size > self._session.message_limit:
             raise _too_large(send.data.size, self._session.message_limit)

@@ -1,14 +1,15 @@
 cimport cython
 
-from rml.daemon.loop cimport Source
 from rml.daemon.sessions.large cimport LargeMessages
 from rml.daemon.sessions.reader cimport Reader
+from rml.daemon.spinner cimport Source
 from rml.ipc.notes cimport NoteReader
 from rml.protocol.flows.route cimport Route
 from rml.protocol.mailboxes.mailbox cimport Mailbox
 
 cdef long FRAME_PAYLOAD, NOTE_SIZE, _DRAINS_OF_A_RING, _STREAMING
-cdef object PUBLISHING
+cdef object _BATCH_LIMIT
+cdef long PUBLISHING
 cdef dict _LARGE
 
 
@@ -16,6 +17,7 @@ cdef dict _LARGE
 cdef class Session:
     cdef readonly object name, pid, _requests
     cdef readonly bint closed
+    cdef bint _leaving
     cdef readonly Mailbox mailbox
     cdef readonly Reader reader
     cdef object _node, _progress, _sessions, _connection, _segment
@@ -25,5 +27,5 @@ cdef class Session:
     cdef LargeMessages _large
     cdef dict _routes, _unshown
 
-    @cython.locals(route=Route, count=long, data=bytes)
+    @cython.locals(route=Route, batches=list, batch=tuple, number=long, count=long, data=bytes)
     cdef _drain(self)

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 from rml import limits
-from rml.daemon.loop import Source
 from rml.daemon.progress import Progress
 from rml.daemon.sessions import large
 from rml.daemon.sessions.connection import Connection
@@ -18,6 +17,7 @@ from rml.daemon.sessions.large import LargeMessages
 from rml.daemon.sessions.reader import Reader
 from rml.daemon.sessions.requests import Requests
 from rml.daemon.sessions.staging import Staging
+from rml.daemon.spinner import Source
 from rml.formats.topics import PUBLISHING
 from rml.ipc import segment, shortage
 from rml.ipc.notes import NoteReader
@@ -28,6 +28,7 @@ from rml.providers.quirks import registrations_cached
 log = logging.getLogger(__name__)
 
 _LARGE = large.HANDLERS
+_BATCH_LIMIT = limits.FRAME_PAYLOAD  # as an object
 _STREAMING = 16  # so many messages in one batch show a client that is in full flow
 _DRAINS_OF_A_RING = limits.OUTBOUND_RING // 16 // 256 + 1  # the most that a full one can take
 
@@ -51,7 +52,7 @@ class Session:
         clock: Callable[[], float],
     ) -> None:
         self.name = name
-        self.closed = False
+        self.closed = self._leaving = False
         self._node = node
         self._progress = progress
         self._sessions = sessions
@@ -59,7 +60,7 @@ class Session:
         self.pid = self._connection.pid
         self._segment = shared
         shared.words[segment.PINNED] = registrations_cached()
-        self._take_batches = partial(shared.outbound.drain, FRAME_PAYLOAD)
+        self._take_batches = shared.outbound.drain
         self._pending = shared.outbound.pending
         self._notes = NoteReader(2 * NOTE_SIZE)
         self._source = Source(shared.own_bell, self._work, self._arm)
@@ -87,11 +88,11 @@ class Session:
             return
         try:
             self._drain()
-            if self._requests.said_goodbye:
+            if self._leaving:
                 self._close()
                 return
             if self._pending():
-                self._segment.own_bell.seen ^= 1 << 63  # so that it looks rung, after the others
+                self._source.come_again()
             if self.reader.more:
                 self.mailbox.show_waiting()
             if self._unshown:
@@ -103,7 +104,9 @@ class Session:
             self._drop(error)
 
     def _drain(self) -> None:
-        for number, count, data in self._take_batches():
+        batches = self._take_batches(_BATCH_LIMIT)
+        for batch in batches:
+            number, count, data = batch
             if number:
                 if number == PUBLISHING and self._requests.publisher is not None:
                     self._requests.publisher.take(data)
@@ -118,6 +121,7 @@ class Session:
                     self._large.handle(command, body)
                 else:
                     self._requests.handle(command, body)
+                    self._leaving = self._requests.said_goodbye
 
     def _read_socket(self) -> None:
         try:
@@ -186,7 +190,7 @@ class Session:
         # The mapping goes with its last reference, which must not wait for the collector.
         gone: Any = None
         self._segment = self._take_batches = self._pending = gone
-        self._source.polled = gone  # the loop may hold the source for the rest of its turn
+        self._source.let_go()
         self._source = self._requests = self._large = gone
 
     def _log_undone(self) -> None:

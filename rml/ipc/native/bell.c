@@ -30,28 +30,6 @@ static PyObject *bell_arm_method(Bell *self, PyObject *seen) {
     return PyErr_Occurred() ? NULL : PyBool_FromLong(bell_arm(self, count));
 }
 
-typedef struct {
-    SharedBell *shared;
-    uint64_t seen;
-} Listening;
-
-static int has_rung(void *argument) {
-    Listening *listening = argument;
-    return atomic_load_explicit(&listening->shared->count, memory_order_acquire) != listening->seen;
-}
-
-static PyObject *bell_spin(Bell *self, PyObject *args) {
-    unsigned long long seen;
-    double seconds;
-    if (!PyArg_ParseTuple(args, "Kd", &seen, &seconds))
-        return NULL;
-    Listening listening = {self->shared, seen};
-    PyThreadState *thread = PyEval_SaveThread();
-    bool rung = spin_until(has_rung, &listening, (int64_t)(seconds * 1e9));
-    PyEval_RestoreThread(thread);
-    return PyBool_FromLong(rung);
-}
-
 static PyObject *bell_ring_method(Bell *self, PyObject *Py_UNUSED(unused)) {
     bell_ring(self);
     Py_RETURN_NONE;
@@ -60,7 +38,6 @@ static PyObject *bell_ring_method(Bell *self, PyObject *Py_UNUSED(unused)) {
 static PyMethodDef methods[] = {{"ring", METHOD(bell_ring_method), METH_NOARGS, NULL},
                                 {"count", METHOD(bell_count_method), METH_NOARGS, NULL},
                                 {"arm", METHOD(bell_arm_method), METH_O, NULL},
-                                {"spin", METHOD(bell_spin), METH_VARARGS, NULL},
                                 {0}};
 
 static PyMemberDef members[] = {{"seen", T_ULONGLONG, offsetof(Bell, seen), 0, NULL},

@@ -35,7 +35,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && add_type(module, &mapping_spec, NULL) &&
         add_type(module, &bell_spec, &bell_type) && add_type(module, &ring_spec, &ring_type) &&
-        add_type(module, &spinner_spec, NULL) && add_type(module, &message_spec, NULL))
+        add_type(module, &message_spec, NULL))
         return module;
     Py_XDECREF(module);
     return NULL;

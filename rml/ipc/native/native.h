@@ -3,13 +3,12 @@
 #define RML_NATIVE_H
 
 #include "ring.h"
-#include "spin.h"
 
 #include <structmember.h>
 
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
-extern PyType_Spec mapping_spec, bell_spec, ring_spec, spinner_spec, message_spec;
+extern PyType_Spec mapping_spec, bell_spec, ring_spec, message_spec;
 extern PyTypeObject *bell_type, *ring_type;
 
 void free_instance(PyObject *self);
@@ -18,7 +17,5 @@ PyObject *address_of(PyObject *module, PyObject *buffer);
 PyObject *exit_on_bus_error(PyObject *module, PyObject *line);
 PyObject *uncapture_on_crash(PyObject *module, PyObject *args);
 PyObject *memory_file(PyObject *module, PyObject *args);
-
-void note_reader(Bell *bell);
 
 #endif

@@ -16,8 +16,11 @@ static inline void count_down_surely(PyObject *object) { Py_DECREF(object); }
 #define _Py_IncRef count_up_surely
 #define _Py_DecRef count_down_surely
 
-/* It imports `inspect` for these, which would add a quarter to the time of `import rml`. */
+/* Every path of an error calls this. So those paths move away, and the rest fills fewer lines. */
 #pragma GCC diagnostic ignored "-Wunused-function"
+static void __Pyx_AddTraceback() __attribute__((cold));
+
+/* It imports `inspect` for these, which would add a quarter to the time of `import rml`. */
 #define CO_OPTIMIZED 0x1
 #define CO_NEWLOCALS 0x2
 #define CO_VARARGS 0x4

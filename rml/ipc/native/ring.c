@@ -51,8 +51,6 @@ static PyObject *ring_write(Ring *self, PyObject *const *args, Py_ssize_t count)
     memcpy(place, head, head_size);
     memcpy(place + head_size, body, body_size);
     ring_commit(self, record.size);
-    if (self->peer)
-        note_reader(self->peer);
     Py_RETURN_TRUE;
 }
 
@@ -108,8 +106,12 @@ static bool stage(Record record, const char *payload) {
 /* Appends (channel, count, bytes) to the list, and returns where the bytes are to be written. */
 static char *append_batch(PyObject *list, uint32_t channel, uint32_t count, uint64_t size) {
     PyObject *data = PyBytes_FromStringAndSize(NULL, size);
-    PyObject *batch = data ? Py_BuildValue("IIN", channel, count, data) : NULL;
+    PyObject *number = PyLong_FromUnsignedLong(channel), *many = PyLong_FromUnsignedLong(count);
+    PyObject *batch = data && number && many ? PyTuple_Pack(3, number, many, data) : NULL;
     bool appended = batch && PyList_Append(list, batch) == 0;
+    Py_XDECREF(number);
+    Py_XDECREF(many);
+    Py_XDECREF(data);
     Py_XDECREF(batch);
     return appended ? PyBytes_AsString(data) : NULL;
 }

@@ -30,7 +30,6 @@
 typedef struct {
     _Alignas(CACHE_LINE) _Atomic uint64_t count;
     _Alignas(CACHE_LINE) _Atomic uint32_t sleeping;
-    _Atomic uint32_t core; /* on which the watcher last polled, from 1. Only a hint */
 } SharedBell;
 
 typedef struct {

@@ -7,7 +7,6 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
-#include <sys/resource.h>
 #include <time.h>
 
 static inline int64_t clock_ns(clockid_t clock) {
@@ -15,8 +14,6 @@ static inline int64_t clock_ns(clockid_t clock) {
     clock_gettime(clock, &now);
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
-
-static inline uint32_t this_core(void) { return sched_getcpu() + 1; }
 
 /* A yield that takes this long gave a whole time slice to a process that only computes.
  * Sleeping is then faster, as the scheduler lets a waking process run first. */
@@ -37,53 +34,83 @@ static inline void back_off(int64_t now) {
 
 static inline bool spin_is_resting(void) { return clock_ns(CLOCK_MONOTONIC) < resting_until; }
 
-/* While no other process takes the core, a yield only delays the next look. */
-#define LONELY_LOOKING_NS 20000
-#define YIELDS_A_COUNT 16
+static _Thread_local int64_t back_at; /* from the latest yield */
 
-static _Thread_local struct {
-    int64_t yield_at;
-    long switches;
-    int yields; /* since those were counted */
-    bool alone;
-} core;
-
-static inline void count_switches(void) {
-    struct rusage usage;
-    getrusage(RUSAGE_THREAD, &usage);
-    core.alone = usage.ru_nivcsw == core.switches;
-    core.switches = usage.ru_nivcsw;
-    core.yields = 0;
+/* False if that has begun a rest. */
+static inline bool yield_at(int64_t now) {
+    sched_yield();
+    back_at = clock_ns(CLOCK_MONOTONIC);
+    bool quick = back_at - now <= LOST_SLICE_NS;
+    if (!quick)
+        back_off(back_at);
+    else if (quick_yields < QUICK_YIELDS)
+        quick_yields++;
+    return quick;
 }
 
-/* Yields the core until ready(argument) or the time is up. Runs without the GIL. */
-static inline bool spin_until(int (*ready)(void *), void *argument, int64_t nanoseconds) {
+static inline void give_way(void) {
+    int64_t now = clock_ns(CLOCK_MONOTONIC);
+    if (now >= resting_until)
+        yield_at(now);
+}
+
+/* News that comes from another core needs no yield, and would only wait for us to be back. Whether
+ * it does depends on where the scheduler has put everyone. So a wait tries *holding* the core, and
+ * after each failure goes without for longer. */
+#define HOLD_NS 100000
+#define LEAST_ABSTENTION 8
+#define MOST_ABSTENTION 2048
+
+typedef struct {
+    int abstention, left; /* in waits */
+} Habit;
+
+/* For one kind of wait: before its first yield, and after it. */
+typedef struct {
+    Habit at_once, once_back;
+} Habits;
+
+static inline bool hold(Habit *habit, int (*ready)(void *), void *argument, int64_t *now,
+                        int64_t end) {
+    if (habit->left) {
+        habit->left--;
+        return false;
+    }
+    for (int64_t failed_at = *now + HOLD_NS; *now < failed_at; *now = clock_ns(CLOCK_MONOTONIC)) {
+        if (*now >= end)
+            return false;
+        if (ready(argument)) {
+            habit->abstention -= (habit->abstention + 7) / 8;
+            return true;
+        }
+    }
+    int next = 2 * habit->abstention + LEAST_ABSTENTION;
+    habit->left = habit->abstention = next < MOST_ABSTENTION ? next : MOST_ABSTENTION;
+    return false;
+}
+
+/* Polls until ready(argument) or the time is up. Runs without the GIL. */
+static inline bool spin_with(Habits *habits, int (*ready)(void *), void *argument,
+                             int64_t nanoseconds) {
     int64_t now = clock_ns(CLOCK_MONOTONIC), end = now + nanoseconds;
     if (now < resting_until || nanoseconds <= 0)
         return ready(argument);
-    do {
-        int64_t before = now;
-        if (core.alone && now < core.yield_at) {
-            if (ready(argument))
-                return true;
-            now = clock_ns(CLOCK_MONOTONIC);
-            continue;
-        }
-        sched_yield();
-        if (core.alone || ++core.yields == YIELDS_A_COUNT)
-            count_switches();
-        now = clock_ns(CLOCK_MONOTONIC);
-        if (now - before > LOST_SLICE_NS) {
-            back_off(now);
+    if (now - back_at < HOLD_NS && hold(&habits->at_once, ready, argument, &now, end))
+        return true;
+    for (bool first = true;; first = false) {
+        if (!yield_at(now))
             return ready(argument);
-        }
-        core.yield_at = now + LONELY_LOOKING_NS;
-        if (quick_yields < QUICK_YIELDS)
-            quick_yields++;
-        if (ready(argument))
+        now = back_at;
+        if (ready(argument) || (first && hold(&habits->once_back, ready, argument, &now, end)))
             return true;
-    } while (now < end);
-    return false;
+        if (now >= end)
+            return false;
+    }
+}
+
+static inline bool spin_until(int (*ready)(void *), void *argument, int64_t nanoseconds) {
+    static _Thread_local Habits habits;
+    return spin_with(&habits, ready, argument, nanoseconds);
 }
 
 #endif

@@ -25,12 +25,6 @@ static inline void fence(void) { atomic_thread_fence(memory_order_seq_cst); }
 
 static inline void bell_disarm(Bell *bell) { atomic_store(&bell->shared->sleeping, 0); }
 
-static inline void bell_note_core(Bell *bell) {
-    uint32_t here = this_core();
-    if (atomic_load_explicit(&bell->shared->core, memory_order_relaxed) != here)
-        atomic_store_explicit(&bell->shared->core, here, memory_order_relaxed);
-}
-
 static inline int64_t kernel_tick(void) { return clock_ns(CLOCK_MONOTONIC_COARSE); }
 
 static inline bool has_hung_up(int socket) {

@@ -1,6 +1,7 @@
 cimport cython
 
 from rml.fragment.codec cimport Chunk, Header, Span
+from rml.fragment.fifo cimport Fifo
 from rml.fragment.multiplexer cimport Multiplexer, Sleeper
 from rml.fragment.sequence cimport Frame, Receiving, Sending
 from rml.protocol.links.conversation cimport Conversation, Traffic
@@ -10,7 +11,9 @@ from rml.protocol.links.signals cimport Signals
 from rml.protocol.links.spread cimport Rail, Spread
 from rml.protocol.timers cimport Alarm, Timers
 
-cdef long ACK_BYTES, DATA, FRAME_PAYLOAD, HEADER_SIZE, MAX_FRAME, SMALL_CAPACITY, SMALLEST_TAIL
+cdef long ACK_BYTES, DATA, FRAME_PAYLOAD, HEADER_SIZE, MAX_FRAME, NO_SLOT, SMALL_CAPACITY
+cdef long SMALLEST_TAIL
+cdef double ACK_DELAY
 
 
 @cython.final
@@ -19,7 +22,7 @@ cdef class Shared:
     cdef readonly Signals signals
     cdef readonly RelayTotals relayed
     cdef public long window
-    cdef readonly list awake
+    cdef readonly Fifo awake
     cdef readonly dict stirred
 
 
@@ -46,7 +49,7 @@ cdef class Link(Sleeper):
     @cython.locals(size=long)
     cdef Path next_path(self, Path path)
     @cython.locals(sent=bint, bulk=bint, rail=Rail)
-    cdef long transmit(self, Path path, slot) except -1
+    cdef long transmit(self, Path path, long slot) except -1
     cdef Header _head(self, Path path, int kind, int probe, long number)
     cpdef signal(self, Path path, int kind, int probe=*)
     cdef list receive(self, long number, Span data)

@@ -11,9 +11,11 @@ from rml import limits
 from rml.errors import DeliveryError
 from rml.fragment import frame
 from rml.fragment.codec import Chunk, Header, Span
+from rml.fragment.fifo import Fifo
 from rml.fragment.frame import DATA, HEADER_SIZE, SMALL_CAPACITY, SMALLEST_TAIL
 from rml.fragment.multiplexer import Multiplexer, Sleeper
 from rml.fragment.sequence import Receiving, Sending
+from rml.fragment.transmitter import NO_SLOT
 from rml.limits import FRAME_PAYLOAD, MAX_FRAME
 from rml.protocol.links.conversation import Conversation, Traffic
 from rml.protocol.links.paths import Path, Peer
@@ -34,7 +36,7 @@ class Shared:
         self.signals = Signals(timers)
         self.relayed = RelayTotals()
         self.window = MAX_FRAME  # that each peer is given
-        self.awake: list[Link] = []  # these may have something to send
+        self.awake: Fifo[Link] = Fifo()  # these may have something to send
         self.stirred: dict[Link, None] = {}  # these have traffic, and are not being watched closely
 
 
@@ -94,13 +96,13 @@ class Link(Sleeper):
         size = self.sending.next_unsent().size if self.sending.unsent else queued
         return spread.quickest(min(size, FRAME_PAYLOAD), path) if size >= SMALLEST_TAIL else path
 
-    def transmit(self, path: Path, slot: int | None) -> int:
+    def transmit(self, path: Path, slot: int) -> int:
         """Sends the next frame that is due, and gives its size; or 0 if the carrier refuses."""
         numbered = self.sending.next_unsent()
         bulk = numbered.size >= SMALLEST_TAIL or path is not self.path
         rail = self.conversation.rail(path) if bulk else None
         header = self._head(path, DATA, 0 if rail is None else rail.next_ticket(), numbered.number)
-        if slot is None or numbered.size <= SMALL_CAPACITY:
+        if slot == NO_SLOT or numbered.size <= SMALL_CAPACITY:
             sent = path.send_small(path.small_frame(header, numbered.chunks))
         else:
             sent = path.send(slot, header, numbered.chunks)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rml import errors, limits
+from rml.fragment.fifo import Fifo
 from rml.fragment.multiplexer import Multiplexer, Sleeper
 from rml.protocol.links.carrier import Carrier
 from rml.protocol.links.contacts import ALIVE, Contact, Contacts
@@ -42,7 +43,7 @@ class Network:
         self.shared = Shared(timers)
         self.contacts = Contacts(membership, carriers, self.shared, settings.secret)
         self.rma = Rma(self.contacts)
-        self.loopback = Conversation(self.name, Multiplexer(Sleeper([])), Traffic())
+        self.loopback = Conversation(self.name, Multiplexer(Sleeper(Fifo())), Traffic())
         self.intake = Intake(self.contacts, self.failover)
         self.scheduler = Scheduler(self.shared, settings.transmit_slots, settings.transmit_quota)
         self._failovers: dict[Link, Failover] = {}

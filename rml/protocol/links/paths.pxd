@@ -2,8 +2,10 @@ cimport cython
 
 from rml.fragment.codec cimport Chunk, Draft, Header
 from rml.fragment.seal cimport Direction, Odometer
+from rml.fragment.transmitter cimport Transmitter
 
 cdef long FRAGMENT, SMALLEST_TAIL
+cdef bytes INTACT
 cdef Draft _small, _unsealed, _enclosed
 
 
@@ -27,16 +29,16 @@ cdef class Path:
     cdef readonly bint sealed, plain, rma, in_place
     cdef readonly bytes token
     cdef bytes _way
-    cdef object _send_small
+    cdef Transmitter transmitter
     cdef bint _sealed_envelopes
 
     cdef bytes small_frame(self, Header header, list chunks)
     cpdef bint send_small(self, bytes data) except -1
     @cython.locals(last=Chunk, draft=Draft)
-    cdef bint send(self, slot, Header header, list chunks) except -1
+    cdef bint send(self, long slot, Header header, list chunks) except -1
     @cython.locals(last=Chunk)
     cdef _write(self, Header header, list chunks, Draft into)
     cdef _envelop(self, enclosed, long hops, Draft into)
     cdef bint forward_small(self, data, long hops) except -1
     @cython.locals(draft=Draft)
-    cdef bint forward(self, slot, data, long hops) except -1
+    cdef bint forward(self, long slot, data, long hops) except -1

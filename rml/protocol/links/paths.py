@@ -49,7 +49,7 @@ class Path:
     def __init__(self, peer: Peer, hop: Peer, carrier: Carrier, card: str) -> None:
         self.peer = peer
         self.hop = hop
-        self.carrier = carrier
+        self.carrier, self.transmitter = carrier, carrier.transmitter
         self.card, self.far_card = card, hop.cards[card]
         # As a fixed layout names them.
         self.card_id = zlib.crc32(card.encode())
@@ -64,7 +64,6 @@ class Path:
         self.plain = hop is peer and not self.sealed  # frames go as they are
         self.rma = self.plain and carrier.rma
         self.in_place = self.plain and carrier.pushes
-        self._send_small = carrier.send_small
         self._way = self.far_card.encode()
         self._sealed_envelopes = carrier.name not in hop.clear_on
 
@@ -73,23 +72,23 @@ class Path:
         return _small.copy(0)
 
     def send_small(self, data: bytes) -> bool:
-        return self._send_small(self.destination, data)
+        return self.transmitter.send_small(self.destination, data)
 
     def send(self, slot: int, header: Header, chunks: list[Chunk]) -> bool:
-        draft, last = self.carrier.draft(slot, self.destination), chunks[-1]
+        draft, last = self.transmitter.draft(slot, self.destination), chunks[-1]
         if draft is None:
             return False
         # Only mail's own memory is known to stay as it is until the link says otherwise.
         if not (self.in_place and last.size >= SMALLEST_TAIL and last.kind <= FRAGMENT):
             self._write(header, chunks, draft)
-            return self.carrier.send_draft(slot, self.destination, None, 0)
+            return self.transmitter.send_draft(slot, self.destination, None, 0)
         header.tail = last.size
         draft.put_header(header)
         draft.put_chunks(chunks, True)
         tail_at = draft.size
         draft.pad(last.size)
         draft.put(INTACT)
-        return self.carrier.send_draft(slot, self.destination, last, tail_at)
+        return self.transmitter.send_draft(slot, self.destination, last, tail_at)
 
     def _write(self, header: Header, chunks: list[Chunk], into: Draft) -> None:
         own = into if self.via is None else _enclosed.clear()
@@ -121,11 +120,11 @@ class Path:
         return self.send_small(_small.copy(0))
 
     def forward(self, slot: int, data: Bytes, hops: int) -> bool:
-        draft = self.carrier.draft(slot, self.destination)
+        draft = self.transmitter.draft(slot, self.destination)
         if draft is None:
             return False
         self._envelop(data, hops, draft)
-        return self.carrier.send_draft(slot, self.destination, None, 0)
+        return self.transmitter.send_draft(slot, self.destination, None, 0)
 
     def __str__(self) -> str:
         relay = f"the relay {self.via}, on " if self.via else ""

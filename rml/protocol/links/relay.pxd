@@ -17,5 +17,5 @@ cdef class RelayQueue:
 
     cdef accept(self, Path path, data, long hops)
     cdef bint _pass_at_once(self, Path path, data, long hops) except -1
-    cdef long forward_one(self, Path path, slot) except -1
+    cdef long forward_one(self, Path path, long slot) except -1
     cdef _count(self, long size)

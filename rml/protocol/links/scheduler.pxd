@@ -1,31 +1,32 @@
 cimport cython
 
+from rml.fragment.fifo cimport Fifo
 from rml.protocol.links.link cimport Link, Shared
 from rml.protocol.links.paths cimport Path
 from rml.protocol.timers cimport Alarm, Timers
 
-cdef long FRAME_CAPACITY, SMALL_CAPACITY
+cdef long FRAME_CAPACITY, NO_SLOT, SMALL_CAPACITY
 
 
 @cython.final
 cdef class _Tenancy:
-    cdef object slot, carrier
+    cdef object carrier
     cdef double active_at
-    cdef long used
+    cdef long slot, used
 
 
 @cython.final
 cdef class Scheduler:
     cdef readonly dict blocked
     cdef Shared _shared
-    cdef list _awake
+    cdef Fifo _awake
     cdef dict _tenants, _waiting, _refused
     cdef Timers _timers
     cdef long _quota
     cdef list _free
     cdef Alarm _retry
 
-    @cython.locals(link=Link, at=Py_ssize_t)
+    @cython.locals(link=Link)
     cdef flush(self)
     @cython.locals(link=Link)
     cdef _wake_blocked(self)
@@ -37,9 +38,9 @@ cdef class Scheduler:
     cdef _send_small(self, Link link, Path path, list chunks)
     cdef bint _has_frames(self, Link link) except -1
     @cython.locals(size=long)
-    cdef long _send_one(self, Link link, Path path, slot) except -1
+    cdef long _send_one(self, Link link, Path path, long slot) except -1
     @cython.locals(tenancy=_Tenancy)
-    cdef _Tenancy _tenancy(self, Link link, carrier)
+    cdef _Tenancy _tenancy(self, Link link, Path path)
     @cython.locals(tenancy=_Tenancy)
     cdef _reclaim(self)
     @cython.locals(tenancy=_Tenancy)

@@ -7,6 +7,7 @@ at the moment they can go, so whatever piled up meanwhile shares one.
 
 from rml.fragment.codec import Chunk
 from rml.fragment.frame import FRAME_CAPACITY, SMALL_CAPACITY
+from rml.fragment.transmitter import NO_SLOT
 from rml.protocol.links.carrier import Carrier
 from rml.protocol.links.link import Link, Shared
 from rml.protocol.links.paths import Path
@@ -41,13 +42,10 @@ class Scheduler:
         if self.blocked:
             self._wake_blocked()
             self.blocked.clear()
-        awake, at = self._awake, 0
-        while at < len(awake):
-            link = awake[at]
-            link.is_awake, at = False, at + 1
+        while self._awake.length:
+            link = self._awake.pop()
+            link.is_awake = False
             self._pump(link)
-        if at:
-            del awake[:]
 
     def _wake_blocked(self) -> None:
         for link in self.blocked:
@@ -83,7 +81,7 @@ class Scheduler:
         sending, outgoing = link.sending, link.conversation.outgoing
         while self._has_frames(link):
             chosen = link.next_path(path)
-            tenancy = self._tenancy(link, chosen.carrier)
+            tenancy = self._tenancy(link, chosen)
             if tenancy is None:
                 break
             size = self._send_one(link, chosen, tenancy.slot)
@@ -103,7 +101,7 @@ class Scheduler:
 
     def _send_small(self, link: Link, path: Path, chunks: list[Chunk]) -> None:
         link.sending.add(chunks, self._timers.now)
-        if not link.transmit(path, None):
+        if not link.transmit(path, NO_SLOT):
             self._refuse(link)
 
     def _has_frames(self, link: Link) -> bool:
@@ -121,11 +119,11 @@ class Scheduler:
             return 0
         if link.forwarded.size:
             size += link.forwarded.forward_one(path, slot)
-        if size:
+        if size and self._refused:
             self._refused.pop(link, None)
         return size
 
-    def _tenancy(self, link: Link, carrier: Carrier) -> _Tenancy | None:
+    def _tenancy(self, link: Link, path: Path) -> _Tenancy | None:
         """The link's slot, if it has or can get one with a free buffer."""
         tenancy = self._tenants.get(link)
         if tenancy and tenancy.used >= self._quota and self._waiting:
@@ -138,11 +136,13 @@ class Scheduler:
             if not self._free or next(iter(self._waiting)) is not link:
                 return None
             del self._waiting[link]
-            tenancy = self._tenants[link] = _Tenancy(self._free.pop(), carrier, self._timers.now)
+            tenancy = self._tenants[link] = _Tenancy(
+                self._free.pop(), path.carrier, self._timers.now
+            )
             if self._waiting and self._free:
                 self._wake_next_in_turn()
-        tenancy.carrier = carrier
-        return tenancy if carrier.slot_ready(tenancy.slot) else None
+        tenancy.carrier = path.carrier
+        return tenancy if path.transmitter.slot_ready(tenancy.slot) else None
 
     def _reclaim(self) -> None:
         for link, tenancy in list(self._tenants.items()):

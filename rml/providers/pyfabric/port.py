@@ -57,10 +57,6 @@ class Port:
         self.calls = Calls(memory, address_of(self.raw), address_of(self._stash), functions)
         self.poll, self.may_sleep = self.calls.poll, self.calls.may_sleep
 
-    @property
-    def small_in_flight(self) -> int:
-        return int(self.raw.small_in_flight)
-
     def attach(self, endpoint: RawEndpoint, queue: CompletionQueue) -> None:
         self._endpoint = endpoint
         self.raw.endpoint, self.raw.queue = endpoint.raw, queue.raw

@@ -33,10 +33,11 @@ cdef class Exchange:
     cdef Py_ssize_t _lead, _step, _inline
     cdef bytes _call
     cdef Operation _receive
-    cdef Edge _awaited
+    cdef Edge _awaited, _latest_edge
     cdef int _wanted
     cdef long _reminders
 
+    @cython.locals(edge=Edge)
     cdef Edge edge(self, rank)
     cdef end(self)
     cdef begin(self, bytes call, Copies copies)

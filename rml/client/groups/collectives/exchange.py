@@ -61,6 +61,7 @@ class Exchange:
         self._session, self._link_to = session, link_to
         self._me = f"rank {layout.rank} ({session.address})"
         self._edges: dict[int, Edge] = {}
+        self._latest_edge: Edge | None = None
         self._lead = limits.GROUP_LEAD // (1 + layout.fan)
         self._step = min(
             limits.GROUP_PART, session.message_limit // _WIDEST_ELEMENT * _WIDEST_ELEMENT
@@ -82,10 +83,14 @@ class Exchange:
         self._reminders = 0  # during this call
 
     def edge(self, rank: int) -> Edge:
+        edge = self._latest_edge
+        if edge is not None and edge.rank is rank:
+            return edge
         edge = self._edges.get(rank)
         if edge is None:
             below = self.layout.parents[rank] == self.layout.rank
             edge = self._edges[rank] = Edge(rank, self._link_to(rank), below)
+        self._latest_edge = edge
         return edge
 
     def begin(self, call: bytes, copies: Copies | None) -> None:

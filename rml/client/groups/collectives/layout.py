@@ -11,6 +11,11 @@ from rml.formats import radix
 GREET, SEND, HEAR, TAKE, PUT_BEFORE, PUT_AFTER = range(6)
 
 
+class Move:
+    def __init__(self, kind: int, rank: int) -> None:
+        self.kind, self.rank = kind, rank
+
+
 class Layout:
     def __init__(self, members: list[str], rank: int) -> None:
         self.rank, self.size = rank, len(members)
@@ -48,8 +53,8 @@ class Layout:
         self.leader_place = self.leaders.index(here[0])
 
         # After a broadcast, these find a second root.
-        self.greeting = tuple((move, each) for move in (GREET, HEAR) for each in self.neighbours)
-        self.doubling = tuple(self._doubling())
+        self.greeting = [Move(kind, each) for kind in (GREET, HEAR) for each in self.neighbours]
+        self.doubling = [Move(*move) for move in self._doubling()]
 
     def _doubling(self) -> list[tuple[int, int]]:
         """It takes a power of two. The leaders beyond that join in as followers."""

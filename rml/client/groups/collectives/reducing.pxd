@@ -4,12 +4,12 @@ from rml.client.core.arguments cimport Buffer
 from rml.client.core.operation cimport Operation
 from rml.client.groups.collectives cimport operands
 from rml.client.groups.collectives.exchange cimport Exchange
-from rml.client.groups.collectives.layout cimport Layout
+from rml.client.groups.collectives.layout cimport Layout, Move
 from rml.client.groups.collectives.moving cimport Work
 from rml.client.groups.collectives.operands cimport Library, Plan
 from rml.client.groups.collectives.staged cimport Staged
 
-cdef int _MEAN, _NUMBER, _REDUCE, _REDUCE_SCATTER, _GREET, _SEND, _HEAR, _TAKE, _PUT_BEFORE
+cdef int _MEAN, _NUMBER, _REDUCE, _REDUCE_SCATTER, _SEND, _HEAR, _TAKE, _PUT_BEFORE
 cdef Py_ssize_t _SEGMENT, _SEGMENTS_IN_FLIGHT, _LEAST_CHUNK, _SMALL
 cdef object _sign
 
@@ -23,17 +23,19 @@ cdef class Reduction(Work):
     cdef Library _library
     cdef Plan _plan
     cdef Buffer _target
-    cdef tuple _shape, _moves
+    cdef tuple _shape
+    cdef list _moves
     cdef int _kind, _op
     cdef bint _keeps
     cdef Py_ssize_t _count, _size, _moved
 
+    @cython.locals(held=Buffer)
     cdef prepare(self, Layout layout, int kind, given, op, out, root)
     cdef bint _is_large(self) except -1
     cdef _check_out(self, out)
     cdef _make_room(self, source)
     cpdef deliver(self, result)
-    @cython.locals(move=int)
+    @cython.locals(move=Move)
     cdef Operation advance(self, Exchange exchange)
     cdef _put(self, int move, bytes theirs)
     cdef bytes _combined(self, bytes left, bytes right)

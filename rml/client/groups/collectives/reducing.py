@@ -18,14 +18,14 @@ from rml.client.groups.collectives import arithmetic, calls, operands
 from rml.client.groups.collectives import layout as moves
 from rml.client.groups.collectives.arithmetic import Blank
 from rml.client.groups.collectives.exchange import Exchange
-from rml.client.groups.collectives.layout import Layout
+from rml.client.groups.collectives.layout import Layout, Move
 from rml.client.groups.collectives.moving import Work
 from rml.client.groups.collectives.staged import Staged
 from rml.formats.arrays.exporters import layout_of
 
 _MEAN = calls.OPS.index("mean")
 _NUMBER, _REDUCE, _REDUCE_SCATTER = calls.NUMBER, calls.REDUCE, calls.REDUCE_SCATTER
-_GREET, _SEND, _HEAR, _TAKE = moves.GREET, moves.SEND, moves.HEAR, moves.TAKE
+_SEND, _HEAR, _TAKE = moves.SEND, moves.HEAR, moves.TAKE
 _PUT_BEFORE, _SMALL, _sign = moves.PUT_BEFORE, limits.GROUP_SMALL, calls.sign
 _SEGMENT, _SEGMENTS_IN_FLIGHT = limits.GROUP_PART, 4
 _LEAST_CHUNK = 8 * limits.KIB  # below it, a ring's many steps cost more than they save
@@ -51,7 +51,7 @@ class Reduction(Work):
         self._work: memoryview | None = None
         self._staged: Staged | None = None  # of a large one on a GPU; its memory is both of those
         self._made: Any = None  # the array that `_work` is of, or is stored in
-        self._moves: tuple[tuple[int, int], ...] | None = None
+        self._moves: list[Move] | None = None
         self._moved = 0
         self._shape = () if library is None else library.shape(given)
         self._count = operands.count_of(self._shape)
@@ -189,18 +189,18 @@ class Reduction(Work):
         if self._moves is None:
             self.result, self._moves = (
                 self.data,
-                () if self._work is not None else self._layout.doubling,
+                [] if self._work is not None else self._layout.doubling,
             )
             if exchange.after_broadcast:
                 self._moves = self._layout.greeting + self._moves
         while self._moved < len(self._moves):
-            move, rank = self._moves[self._moved]
-            if move == _GREET or move == _SEND:  # noqa: SIM109 - as C compares them
-                exchange.send(rank, self.result if move == _SEND else b"")
-            elif (awaited := exchange.fetch(rank, None)) is not None:
+            move = self._moves[self._moved]
+            if move.kind <= _SEND:
+                exchange.send(move.rank, self.result if move.kind == _SEND else b"")
+            elif (awaited := exchange.fetch(move.rank, None)) is not None:
                 return awaited
             else:
-                self._put(move, exchange.fetched())
+                self._put(move.kind, exchange.fetched())
             self._moved += 1
         if self._work is not None:
             return Work.advance(self, exchange)
