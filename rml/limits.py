@@ -8,8 +8,8 @@ MIB = 1 << 20
 GIB = 1 << 30
 
 # Formats. A change to one that an older reader would misread needs a new number.
-WIRE_VERSION = 5  # frames and the control plane
-RING_VERSION = 5  # the attach handshake and the shared segment
+WIRE_VERSION = 6  # frames and the control plane
+RING_VERSION = 6  # the attach handshake and the shared segment
 KEY_VERSION = 1  # region keys
 
 NAME_LENGTH = 255
@@ -276,8 +276,8 @@ CHANNEL_OVERHEAD = 256  # what each counts for beyond its size
 CHANNEL_RING = 1 * MIB  # each way, within a node
 CHANNEL_RING_PIECE = 128 * KIB
 CHANNEL_OFFERS = 512  # messages that a neighbour may copy for itself; further ones go by the ring
-CHANNEL_PIECE = 512 * KIB  # between nodes
-CHANNEL_BULK_PIECES = 16  # after so many, TCP holds no more unsent bytes than the next
+CHANNEL_PIECE = 1 * MIB  # between nodes
+CHANNEL_BULK_PIECES = 8  # after so many, TCP holds no more unsent bytes than the next
 CHANNEL_UNSENT = 64 * KIB
 CHANNEL_LARGE_FRAMES = 4  # that a provider holds for one channel
 CHANNEL_FRAMES = 32  # likewise, of any size

@@ -37,12 +37,14 @@ cdef class Engine:
     cdef readonly dict handlers
     cdef public Operation last_flush
     cdef bint _in_step
+    cdef uint64_t _rings
     cdef NoteReader _notices
     cdef object _event_waiters
     cdef dict _unanswered_watches, _unanswered_services, _awaited_feeds
 
     cpdef enter(self)
     cpdef admit(self)
+    cdef bint _has_news(self) except -1
     cdef refuse(self)
     @cython.locals(send=Send)
     cpdef Send send(self, Outlet outlet, to, tag, data, inspect)

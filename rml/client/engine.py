@@ -66,6 +66,7 @@ class Engine:
         self._awaited_feeds = self.subscriptions.awaited
         self.board = Board(session)
         self.last_flush: Operation | None = None  # that of `close`
+        self._rings = 0
         self._in_step = False  # so an error that leaves it set has cut one short
         self._notices = NoteReader(limits.CALL_SIZE)
         self._event_waiters = self.events.waiters
@@ -109,16 +110,18 @@ class Engine:
     def admit(self) -> None:
         """Advances, and raises if no new call can be made."""
         takings = self.receiver.takings
-        if (
-            self.agenda.unfinished
-            or takings.uncollected
-            or takings.owes
-            or not self.port.is_quiet()
-        ):
+        if takings.uncollected or takings.owes or not self.port.is_quiet() or self._has_news():
             self._advance(False)  # a channel's next message may yet find its receive
-        elif self.life.state is OPEN:
+        elif self.life.state is OPEN and self.agenda.unfinished < REQUESTS:
             return
         self.refuse()
+
+    def _has_news(self) -> bool:
+        """For what is unfinished, since the last time."""
+        if not self.agenda.unfinished:
+            return False
+        seen, self._rings = self._rings, self.port.rings()
+        return seen != self._rings or self.staging.blocked() or len(self.agenda.callbacks) > 0
 
     def refuse(self) -> None:
         if self.life.state.refusal is not None:

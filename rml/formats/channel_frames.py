@@ -10,9 +10,8 @@ MESSAGE = 4  # a small one. The word is its tag
 # A large one: its tag; its size, and its address if the receiver may copy it from there. The first
 # piece comes with it, if that need not wait.
 BEGIN = 5
-PIECE = 6
-END = 7  # only this makes the pieces count: until then their sender may give up
-VOID = 8  # it has
+PIECE = 6  # the last makes the message whole, unless its sender has recalled it
+VOID = 8  # its sender has given up
 ASK = 9  # from the receiver, for the pieces
 TAKEN = 10  # from the receiver, which has copied the message
 CREDIT = 11  # the word is the cost of all that has been taken

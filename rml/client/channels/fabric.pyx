@@ -5,6 +5,9 @@ A frame is a tagged message. Its tag is the receiving endpoint's secret, so a st
 buffer. It begins with the token of its channel and its own number; the record follows, and may be
 sealed. It always lands in a buffer of ours: a provider cannot be made to let go of a caller's.
 
+A piece that is sent from the caller's buffer ends with one byte of ours, which is read last. A sender
+that gives up clears it, so what is read of the buffer from then on does not count.
+
 When its socket is full, `tcp` may *hold back* the last few kilobytes, report them as sent, and write
 them only in a later call, which a client that computes never makes. Only `errno` shows that. Such a
 frame has departed once a longer one has completed behind it, so the wire sends one of padding.
@@ -39,6 +42,7 @@ cdef struct Head:
 
 cdef enum:
     SMALL_SLOT = 4096
+    BULK = 128 << 10
     LOOKS_BEFORE_SLEEP = 3
     STREAM = 32  # frames in a row
     REST_A_SMALL_FRAME_NS = 15000  # so the rest grows only while they come faster than that
@@ -126,6 +130,7 @@ cdef class Exchange(Polled):
     cdef Slots _small, _large, _receiving  # those that are free
     cdef long _receives  # slots that are posted, or hold a frame
     cdef long _casualties  # wires that may have left frames half received
+    cdef long _bulk_for  # so many more small frames
     cdef long _steps  # since it was last armed
     cdef long _streak  # frames that have come since then, with no message sent
     cdef int64_t _rest, _rest_until  # after the next look that finds nothing; and the present one
@@ -211,8 +216,11 @@ cdef class Exchange(Polled):
         return slot
 
     cdef _post_receives(self):
-        """Enough that peers which stand still in the middle of frames cannot hold them all."""
-        cdef long wanted = min(LARGE_FRAMES * (1 + len(self._wires) + self._casualties), RECEIVES)
+        """Enough that peers which stand still in the middle of frames cannot hold them all.
+
+        They are filled in turn, so among large frames every further one costs room in the cache."""
+        cdef long each = 1 if self._lends and self._bulk_for else LARGE_FRAMES
+        cdef long wanted = min(each * (1 + len(self._wires) + self._casualties), RECEIVES)
         cdef Slot slot
         while self._receives < wanted:
             slot = self._slot(self._receiving)
@@ -247,7 +255,7 @@ cdef class Exchange(Polled):
         errno = 0
         cdef long result = self._calls.send_tagged(
             slot.operation, handle, tag, slot.memory.start, slot.size, slot.descriptor, slot.tail,
-            slot.tail_size,
+            slot.tail_size, slot.size - 1,
         )
         self._met_full_socket |= errno == EAGAIN
         return result
@@ -317,6 +325,7 @@ cdef class Exchange(Polled):
                 self._recycle(slot)
             else:
                 self._earn_rest(size)
+                self._bulk_for = STREAM if size > BULK else max(self._bulk_for - 1, 0)
                 wire._came(slot, head.number)
 
     cdef FabricWire _wire_for(self, uint64_t token):
@@ -356,7 +365,7 @@ cdef class FabricWire(Wire):
     cdef Slots _inbound, _refused
     cdef dict _early  # frames that have overtaken others, by number
     cdef long _early_size, _small_out, _large_out
-    cdef Slot _writing, _shown
+    cdef Slot _writing, _shown, _latest_lent
 
     def __init__(self, Exchange exchange, bint sealed):
         self._exchange, self._token = exchange, random_word(8)
@@ -444,6 +453,8 @@ cdef class FabricWire(Wire):
         cdef bint lends = self._exchange._lends and self._sealer is None and data.start != NULL
         if not (self._lend(kind, word, data, size) if lends else self.put(kind, word, data, size)):
             return False
+        if not lends:
+            self._latest_lent = None
         self._pieces += 1
         if self._pieces == BULK_PIECES:
             self._ask_sockets(self._exchange.endpoint.prepare_for_bulk)
@@ -454,10 +465,22 @@ cdef class FabricWire(Wire):
             return False
         cdef Slot slot = self._writing
         cdef size_t fields = self._fields_of(kind)
-        self._put_size(self._begin(Record(fields + size, kind, word)), fields, data)
+        cdef char *place = self._begin(Record(fields + size, kind, word))
+        self._put_size(place, fields, data)
+        place[fields] = True
         slot.lent, slot.tail, slot.tail_size = data, data.pass_over(size), size
-        self.lent += 1
-        self.commit(fields)
+        self.lent, self._latest_lent = self.lent + 1, slot
+        self.commit(fields + 1)
+        return True
+
+    cdef bint recall(self) except -1:
+        cdef long batches = limits.CHANNEL_BUFFERS  # a completion may lie behind all others
+        while self._latest_lent is not None and batches and self._exchange._look():
+            self._exchange.collect()
+            batches -= 1
+        if self._latest_lent is None:
+            return False
+        self._latest_lent.memory.start[self._latest_lent.size - 1] = False
         return True
 
     cdef int commit(self, size_t size) except -1:
@@ -525,6 +548,8 @@ cdef class FabricWire(Wire):
             exchange._poller.heat(self)
 
     cdef _free(self, Slot slot):
+        if slot is self._latest_lent:
+            self._latest_lent = None
         self.lent -= slot.lent is not None
         self._small_out -= slot.pool is self._exchange._small
         self._large_out -= slot.pool is self._exchange._large
@@ -569,8 +594,10 @@ cdef class FabricWire(Wire):
             start = self._exchange._opened.memory.start
             self._opener.open(sealed, view(start, size))
         memcpy(&record, start, sizeof(Record))
-        if sizeof(Record) + record.size != size:
+        cdef size_t end = sizeof(Record) + record.size
+        if not end <= size <= end + 1:
             raise ValueError("a frame is not as long as it says")
+        self.recalled = end < size and not start[end]
         self.kind, self.word = record.channel, record.tag
         self.payload.start, self.payload.size = start + sizeof(Record), record.size
         return True

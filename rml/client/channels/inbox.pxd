@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from rml.client.channels.outbox cimport Fate
 from rml.client.channels.wire cimport Wire
-from rml.client.core.arguments cimport Buffer
+from rml.client.core.arguments cimport Buffer, Sink
 from rml.client.core.operation cimport Agenda
 from rml.client.mail.mail cimport Mail
 from rml.client.mail.matching cimport Asking, Backlog, Posted
@@ -29,6 +29,7 @@ cdef class Arrival:
 cdef class Receive(Asking):
     cdef Inbox inbox
     cdef Buffer buffer, into
+    cdef Sink sink
     cdef Mail mail
     cdef Arrival arrival
     cdef bint peek, borrows, roams
@@ -94,9 +95,7 @@ cdef class Inbox:
     @cython.locals(arrival=Arrival, mail=Mail)
     cdef uint64_t on_begin(self, uint64_t tag, Py_ssize_t size, uint64_t address) except 0
     @cython.locals(arrival=Arrival)
-    cdef on_piece(self, uint64_t number, Buffer payload)
-    @cython.locals(arrival=Arrival)
-    cdef on_end(self, uint64_t number)
+    cdef on_piece(self, uint64_t number, Buffer payload, bint recalled)
     @cython.locals(arrival=Arrival)
     cdef on_void(self, uint64_t number)
     cdef Buffer _allocate(self, Mail mail)

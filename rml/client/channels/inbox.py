@@ -11,7 +11,7 @@ from typing import Any
 from rml import errors, limits
 from rml.client.channels.outbox import Fate
 from rml.client.channels.wire import Wire
-from rml.client.core.arguments import Buffer
+from rml.client.core.arguments import Buffer, Sink
 from rml.client.core.operation import Agenda, Subject, unattached
 from rml.client.mail import queues
 from rml.client.mail.mail import Mail
@@ -46,6 +46,7 @@ class Receive(Asking):
     inbox: "Inbox"
     buffer: Buffer
     into: Buffer | None  # that one, while it holds the caller's
+    sink: Sink | None  # which a message goes to instead, if it comes in one frame
     mail: Mail | None  # that it can put back
     arrival: Arrival | None
     peek: bool
@@ -79,7 +80,7 @@ class Receive(Asking):
             self.let_go()
 
     def let_go(self) -> None:
-        self.mail = None
+        self.mail = self.sink = None
         if self.into is not None:
             self.into.release()
             self.into = None
@@ -239,6 +240,8 @@ class Inbox:
             mail.own()
         elif mail.lent is None:
             receive.into.write(0, mail.data)
+        elif receive.sink is not None:
+            receive.sink.take(mail.lent)
         else:
             receive.into.fill(mail.lent, mail.size)
             mail.lent = receive.into
@@ -331,7 +334,7 @@ class Inbox:
         self.report()
         return mail.number
 
-    def on_piece(self, number: int, payload: Buffer) -> None:
+    def on_piece(self, number: int, payload: Buffer, recalled: bool) -> None:
         arrival = self._arrivals.get(number)
         if (
             arrival is None
@@ -345,12 +348,8 @@ class Inbox:
         arrival.filled += payload.size
         if arrival.receive is not None:
             arrival.receive.transferred, arrival.receive.moved = arrival.filled, True
-
-    def on_end(self, number: int) -> None:
-        arrival = self._arrivals.get(number)
-        if arrival is None or arrival.filled != arrival.mail.size:
-            raise ValueError("a message lacks pieces")
-        self._arrived(arrival)
+        if arrival.filled == arrival.mail.size and not recalled:
+            self._arrived(arrival)
 
     def on_void(self, number: int) -> None:
         arrival = self._arrivals.pop(number, None)

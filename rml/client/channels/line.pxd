@@ -8,7 +8,7 @@ from rml.client.channels.wire cimport Polled, Wire
 from rml.client.core.arguments cimport Checks
 from rml.client.core.session cimport Session
 
-cdef uint32_t HELLO, READY, PING, MESSAGE, BEGIN, PIECE, END, VOID, ASK, TAKEN, CREDIT, SYNC, ARRIVED
+cdef uint32_t HELLO, READY, PING, MESSAGE, BEGIN, PIECE, VOID, ASK, TAKEN, CREDIT, SYNC, ARRIVED
 cdef int _FRAMES_A_STEP
 cdef uint64_t _LARGEST
 
@@ -50,4 +50,5 @@ cdef class Line:
     cdef _pass_frame(self, Wire wire)
     cdef bint _sends(self) noexcept
     cdef _dispatch(self, Wire wire)
+    cdef _begin(self, Wire wire, Py_ssize_t size, uint64_t address)
     cdef _await_confirmation(self)

@@ -14,7 +14,7 @@ from rml.client.mail.queues import Source
 from rml.formats import channel_frames as frames
 
 HELLO, READY, PING, MESSAGE = frames.HELLO, frames.READY, frames.PING, frames.MESSAGE
-BEGIN, PIECE, END, VOID = frames.BEGIN, frames.PIECE, frames.END, frames.VOID
+BEGIN, PIECE, VOID = frames.BEGIN, frames.PIECE, frames.VOID
 ASK, TAKEN, CREDIT = frames.ASK, frames.TAKEN, frames.CREDIT
 SYNC, ARRIVED = frames.SYNC, frames.ARRIVED
 
@@ -200,13 +200,9 @@ class Line:
         if kind == MESSAGE:
             self.inbox.on_message(word, wire.payload)
         elif kind == PIECE:
-            self.inbox.on_piece(word, wire.payload)
+            self.inbox.on_piece(word, wire.payload, wire.recalled)
         elif kind == BEGIN and wire.field(0) <= _LARGEST:
-            number = self.inbox.on_begin(word, wire.field(0), wire.field(1))
-            if wire.beyond_fields().size:
-                self.inbox.on_piece(number, wire.payload)
-        elif kind == END:
-            self.inbox.on_end(word)
+            self._begin(wire, wire.field(0), wire.field(1))
         elif kind == VOID:
             self.inbox.on_void(word)
         elif kind == CREDIT:
@@ -226,6 +222,15 @@ class Line:
             wire.agreed(word)
         elif kind != PING:
             raise ValueError("a frame makes no sense")
+
+    def _begin(self, wire: Wire, size: int, address: int) -> None:
+        first = wire.beyond_fields()
+        if first.size == size and not wire.recalled:
+            self.inbox.on_message(wire.word, first)
+            return
+        number = self.inbox.on_begin(wire.word, size, address)
+        if first.size:
+            self.inbox.on_piece(number, first, wire.recalled)
 
     def _await_confirmation(self) -> None:
         if self._retries != self._poller.retries:

@@ -6,7 +6,7 @@ from rml.client.channels.wire cimport Wire
 from rml.client.core.arguments cimport Buffer
 from rml.client.core.operation cimport Agenda, Operation
 
-cdef uint32_t MESSAGE, BEGIN, PIECE, END, VOID, SYNC
+cdef uint32_t MESSAGE, BEGIN, PIECE, VOID, SYNC
 cdef Py_ssize_t SMALL, UNASKED, WINDOW, OVERHEAD, _FRAMES_A_STEP
 
 
@@ -61,6 +61,9 @@ cdef class Outbox:
     cdef bint _announce(self, Send send, uint64_t number, uint64_t address) except -1
     cdef _let_flow(self, Send send)
     cdef bint _flow(self, Send send) except -1
+    @cython.locals(send=Send)
+    cdef _end_flow(self)
+    cdef _recall(self, Send send)
     @cython.locals(size=Py_ssize_t)
     cdef bint _put_piece(self, uint32_t kind, uint64_t word, Send send) except -1
     cdef _handed_over(self, Send send)

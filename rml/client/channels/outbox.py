@@ -3,6 +3,7 @@
 
 - Messages begin in the order of their calls, each once the receiver's window has room for its cost.
 - The pieces of a large one follow at once, unless the receiver has to ask or may copy for itself.
+- The last piece makes a message count. Until the wire has read that, its sender may give up.
 - A send is done when its last frame needs no further call of ours.
 """
 
@@ -16,7 +17,7 @@ from rml.client.core.arguments import Buffer
 from rml.client.core.operation import Agenda, Operation, Steps, Subject, outcome, unattached
 from rml.formats import channel_frames as frames
 
-MESSAGE, BEGIN, PIECE, END = frames.MESSAGE, frames.BEGIN, frames.PIECE, frames.END
+MESSAGE, BEGIN, PIECE = frames.MESSAGE, frames.BEGIN, frames.PIECE
 VOID, SYNC = frames.VOID, frames.SYNC
 SMALL, UNASKED, WINDOW = limits.CHANNEL_SMALL, limits.CHANNEL_UNASKED, limits.CHANNEL_WINDOW
 OVERHEAD = limits.CHANNEL_OVERHEAD
@@ -196,11 +197,20 @@ class Outbox:
     def _flow(self, send: Send) -> bool:
         if send.transferred < send.size:
             return self._put_piece(PIECE, send.number, send)
-        if self._wire.lent or not self._wire.put(END, send.number, None, 0):
+        if self._wire.lent:
             return False
-        del self._begun[self._flowing.popleft().number]
-        self._handed_over(send)
+        self._end_flow()
         return True
+
+    def _end_flow(self) -> None:
+        send = self._flowing.popleft()
+        del self._begun[send.number]
+        self._handed_over(send)
+
+    def _recall(self, send: Send) -> None:
+        """Keeps its last piece from counting, or finds that it is too late and hands it over."""
+        if send.transferred == send.size and not self._wire.recall():
+            self._end_flow()
 
     def _put_piece(self, kind: int, word: int, send: Send) -> bool:
         size = min(send.size - send.transferred, self._wire.piece)
@@ -219,6 +229,8 @@ class Outbox:
             send.queued = True
 
     def withdraw(self, send: Send) -> bool:
+        if self._flowing and self._flowing[0] is send:
+            self._recall(send)
         if send.frames or (send.offered and not self._wire.retract(send.number)):
             return False
         if send.number:
@@ -285,6 +297,8 @@ class Outbox:
 
     def end(self, arrived: int) -> None:
         """So many messages are known to have."""
+        if self._flowing:
+            self._recall(self._flowing[0])
         for send in list(self._begun.values()):
             if send.offered and not self._wire.retract(send.number):
                 self.on_taken(send.number)

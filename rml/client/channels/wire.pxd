@@ -18,7 +18,7 @@ cdef class Wire(Polled):
     cdef readonly Buffer payload
     cdef readonly Py_ssize_t piece
     cdef readonly long lent
-    cdef readonly bint single_copy, immediate
+    cdef readonly bint single_copy, immediate, recalled
     cdef readonly object problem
     cdef public bint mute
     cdef public object owner
@@ -30,6 +30,7 @@ cdef class Wire(Polled):
     cdef bint peek(self) except -1
     cdef skip(self)
     cdef bint put_piece(self, uint32_t kind, uint64_t word, Buffer data, Py_ssize_t size) except -1
+    cdef bint recall(self) except -1
     cdef uint64_t offer(self, uint64_t number, Buffer data) noexcept
     cdef bint retract(self, uint64_t number) noexcept
     cdef bint copy(self, uint64_t number, uint64_t address, Buffer into, size_t size) noexcept

@@ -53,6 +53,10 @@ cdef class Wire(Polled):
         """It may go on reading `data` for as long as `lent` is not zero."""
         return self.put(kind, word, data, size)
 
+    cdef bint recall(self) except -1:
+        """Has the latest piece arrive as `recalled`. False if all of it has been read."""
+        return False
+
     cdef uint64_t offer(self, uint64_t number, Buffer data) noexcept:
         """The address from which the other end may copy a message for itself; or zero."""
         return 0

@@ -50,3 +50,7 @@ cdef class Checks:
     cdef double _seconds(self, timeout) except -1
     cdef uint64_t tag(self, tag) except? 0xBAD7A6
     cdef str text(self, text, what)
+
+
+cdef class Sink:
+    cdef take(self, Buffer message)

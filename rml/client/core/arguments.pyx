@@ -16,6 +16,7 @@ from cpython.long cimport PyLong_AsDouble
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.pyport cimport PY_SSIZE_T_MAX
+from cpython.sequence cimport PySequence_GetItem
 
 from rml.formats.arrays.exporters cimport holds_pointers, layout_of
 from rml.formats.arrays.layout cimport Layout
@@ -112,16 +113,17 @@ cdef class Buffer:
         return self._hold_next(data)
 
     cdef int _hold_parts(self, data) except -1:
-        parts = tuple(data)
-        self._parts = <Py_buffer *>PyMem_Calloc(len(parts), sizeof(Py_buffer))
+        cdef Py_ssize_t index, count = len(data)
+        self._parts = <Py_buffer *>PyMem_Calloc(count, sizeof(Py_buffer))
         if self._parts == NULL:
             raise MemoryError
         try:
-            for part in parts:
-                self._hold_next(part)
-        except BaseException:
-            self.release()
-            raise
+            for index in range(count):
+                self._hold_next(PySequence_GetItem(data, index))
+            count = -1
+        finally:
+            if count >= 0:
+                self.release()
         return 0
 
     cpdef int hold_writable(self, buffer) except -1:
@@ -280,6 +282,11 @@ cdef class Buffer:
         self.release()
         self.hold(data)
         return data
+
+
+cdef class Sink:
+    cdef take(self, Buffer message):
+        raise NotImplementedError
 
 
 cdef bint get_plain_buffer(given, Py_buffer *view) except -1:

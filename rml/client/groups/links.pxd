@@ -1,6 +1,7 @@
 from libc.stdint cimport uint64_t
 
 from rml.client.channels.line cimport Line
+from rml.client.core.arguments cimport Sink
 from rml.client.core.operation cimport Operation
 from rml.client.groups.post cimport Post
 from rml.client.mail.mail cimport Mail
@@ -13,6 +14,8 @@ cdef class Link:
 
     cdef Operation send(self, tag, data)
     cdef Operation receive(self, tag, into, bint copy)
+    cdef bytes take(self, tag)
+    cdef Operation receive_part(self, tag, into, Sink sink)
     cdef reuse_send(self, send)
     cdef reuse_receive(self, receive)
     cdef Mail oldest(self, uint64_t tag)
@@ -37,6 +40,8 @@ cdef class ChannelLink(Link):
 
     cdef Operation send(self, tag, data)
     cdef Operation receive(self, tag, into, bint copy)
+    cdef bytes take(self, tag)
+    cdef Operation receive_part(self, tag, into, Sink sink)
     cdef reuse_send(self, send)
     cdef reuse_receive(self, receive)
     cdef Mail oldest(self, uint64_t tag)

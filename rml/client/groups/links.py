@@ -4,6 +4,7 @@ from typing import Any
 
 from rml import errors
 from rml.client.channels.end import End
+from rml.client.core.arguments import Sink
 from rml.client.core.operation import Operation, unattached
 from rml.client.groups.post import Post
 from rml.client.mail.destination import Destination
@@ -22,6 +23,14 @@ class Link:
 
     def receive(self, tag: int | None, into: object, copy: bool) -> Operation:
         raise NotImplementedError
+
+    def take(self, tag: int) -> bytes | None:
+        """A small message, if this kind of link can give one without a receive."""
+        return None
+
+    def receive_part(self, tag: int, into: object, sink: Sink | None) -> Operation:
+        """It borrows, if there is no buffer. The sink is only an offer."""
+        return self.receive(tag, into, into is not None)
 
     def reuse_send(self, send: Any) -> None:
         """One that has succeeded, and to which nothing else refers. Likewise for a receive."""
@@ -81,6 +90,17 @@ class ChannelLink(Link):
 
     def receive(self, tag: int | None, into: object, copy: bool) -> Operation:
         return self._line.receive(tag, into, copy, False)
+
+    def take(self, tag: int) -> bytes | None:
+        receive = self._line.prepare(tag, None, True, False)
+        message: Any = self._line.take(receive)
+        self._line.inbox.reuse(receive)
+        return None if message is None else message.data
+
+    def receive_part(self, tag: int, into: object, sink: Sink | None) -> Operation:
+        receive = self._line.prepare(tag, into, True, False)
+        receive.sink = sink
+        return self._line.post(receive)
 
     def reuse_send(self, send: Any) -> None:
         self._line.outbox.reuse(send)

@@ -95,7 +95,7 @@ cdef Layout of_buffer(given):
     cdef int axis, flags = PyBUF_RECORDS_RO
     numpy = modules.get("numpy")
     if numpy is not None and isinstance(given, (numpy.ndarray, numpy.generic)):
-        if hasattr(type(given), "mask"):
+        if type(given) is not numpy.ndarray and hasattr(type(given), "mask"):
             raise TypeError(
                 "a masked array would lose its mask; use array.filled(value), or array.data and "
                 "numpy.ma.getmaskarray(array) as two buffers"

@@ -23,7 +23,8 @@ cdef class Calls:
     cdef long transfer(self, int operation, uintptr_t peer, Span memory, uintptr_t descriptor,
                        uint64_t key, uint64_t remote, bint writing) noexcept
     cdef long send_tagged(self, int operation, uint64_t peer, uint64_t tag, char *buffer,
-                          size_t length, uintptr_t descriptor, char *tail, size_t rest) noexcept
+                          size_t length, uintptr_t descriptor, char *tail, size_t rest,
+                          size_t tail_at) noexcept
     cdef long receive_tagged(self, int operation, uint64_t tag, char *buffer, size_t length,
                              uintptr_t descriptor) noexcept
     cdef bint read(self, long index) noexcept

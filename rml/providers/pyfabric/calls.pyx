@@ -11,7 +11,8 @@ ctypedef long (*Receive)(void *port, int operation, void *buffer, size_t length,
 ctypedef long (*Transfer)(void *port, int operation, void *peer, void *buffer, size_t length,
                           void *descriptor, uint64_t key, uint64_t remote, int writing) noexcept
 ctypedef long (*SendTagged)(void *port, int operation, uint64_t peer, uint64_t tag, void *buffer,
-                            size_t length, void *descriptor, void *tail, size_t tail_length) noexcept
+                            size_t length, void *descriptor, void *tail, size_t tail_length,
+                            size_t tail_at) noexcept
 ctypedef long (*ReceiveTagged)(void *port, int operation, uint64_t tag, void *buffer, size_t length,
                                void *descriptor) noexcept
 
@@ -57,9 +58,10 @@ cdef class Calls:
         )
 
     cdef long send_tagged(self, int operation, uint64_t peer, uint64_t tag, char *buffer,
-                          size_t length, uintptr_t descriptor, char *tail, size_t rest) noexcept:
+                          size_t length, uintptr_t descriptor, char *tail, size_t rest,
+                          size_t tail_at) noexcept:
         return (<SendTagged>self._send_tagged)(
-            self._port, operation, peer, tag, buffer, length, <void *>descriptor, tail, rest
+            self._port, operation, peer, tag, buffer, length, <void *>descriptor, tail, rest, tail_at
         )
 
     cdef long receive_tagged(self, int operation, uint64_t tag, char *buffer, size_t length,

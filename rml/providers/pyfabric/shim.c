@@ -150,10 +150,10 @@ ssize_t rml_transfer(struct rml_port *port, int operation, struct rml_peer *peer
     return fi_readmsg(port->endpoint, &message, FI_COMPLETION);
 }
 
-/* As in rml_send, a tail has no descriptor. */
+/* With a tail as in rml_send. */
 ssize_t rml_send_tagged(struct rml_port *port, int operation, fi_addr_t peer, uint64_t tag,
                         void *buffer, size_t length, void *descriptor, void *tail,
-                        size_t tail_length)
+                        size_t tail_length, size_t tail_at)
 {
     void *context = &port->operations[operation];
 
@@ -161,8 +161,9 @@ ssize_t rml_send_tagged(struct rml_port *port, int operation, fi_addr_t peer, ui
         return -FI_EOPBADSTATE;
     if (!tail_length)
         return fi_tsend(port->endpoint, buffer, length, descriptor, peer, tag, context);
-    struct iovec parts[] = {{buffer, length}, {tail, tail_length}};
-    return fi_tsendv(port->endpoint, parts, NULL, 2, peer, tag, context);
+    struct iovec parts[] = {
+        {buffer, tail_at}, {tail, tail_length}, {(char *)buffer + tail_at, length - tail_at}};
+    return fi_tsendv(port->endpoint, parts, NULL, 3, peer, tag, context);
 }
 
 ssize_t rml_receive_tagged(struct rml_port *port, int operation, uint64_t tag, void *buffer,

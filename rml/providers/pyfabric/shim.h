@@ -57,7 +57,7 @@ ssize_t rml_transfer(struct rml_port *port, int operation, struct rml_peer *peer
                      size_t length, void *descriptor, uint64_t key, uint64_t remote, int writing);
 ssize_t rml_send_tagged(struct rml_port *port, int operation, fi_addr_t peer, uint64_t tag,
                         void *buffer, size_t length, void *descriptor, void *tail,
-                        size_t tail_length);
+                        size_t tail_length, size_t tail_at);
 ssize_t rml_receive_tagged(struct rml_port *port, int operation, uint64_t tag, void *buffer,
                            size_t length, void *descriptor);
 int rml_may_sleep(struct rml_port *port);

@@ -1,3 +1,4 @@
+from rml.client.core.arguments import Sink
 from rml.formats.records import Bytes
 
 class Arithmetic:
@@ -12,6 +13,12 @@ class Blank:
     data: bytes
     def __init__(self, size: int) -> None: ...
     def __buffer__(self, flags: int) -> memoryview: ...
+
+class Combiner(Sink):
+    """Combines a part where it has landed, which spares a copy."""
+
+    has_combined: bool
+    def aim(self, arithmetic: Arithmetic, out: memoryview, right: memoryview) -> None: ...
 
 class Copies:
     def add(self, original: memoryview) -> None: ...

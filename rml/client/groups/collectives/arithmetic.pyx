@@ -4,7 +4,7 @@ cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.bytes cimport PyBytes_AsString
 
-from rml.client.core.arguments cimport Buffer, fresh_bytes
+from rml.client.core.arguments cimport fresh_bytes
 
 cdef extern from "arithmetic.h" nogil:
     ctypedef struct Kernels:
@@ -61,6 +61,19 @@ cdef class Arithmetic:
         with nogil:
             kernels[element].divide(buffer.start, buffer.size, by)
         return 0
+
+
+cdef class Combiner(Sink):
+    cdef aim(self, Arithmetic arithmetic, out, right):
+        self._arithmetic, self._out, self._right, self.has_combined = arithmetic, out, right, False
+
+    cdef take(self, Buffer left):
+        cdef Buffer out = held(self._out), right = held(self._right)
+        cdef int element = self._arithmetic._element, op = self._arithmetic._op
+        if not left.size <= out.size == right.size:
+            raise ValueError(WRONG_SIZE)
+        _combine(element, op, out.start, left.start, right.start, left.size)
+        self.has_combined = True
 
 
 def address(data):

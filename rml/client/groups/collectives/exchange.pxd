@@ -5,6 +5,7 @@ from rml.client.core.operation cimport Operation
 from rml.client.core.session cimport Session
 from rml.client.groups.collectives.arithmetic cimport Copies
 from rml.client.groups.collectives.head cimport Head
+from rml.client.groups.collectives.layout cimport Layout
 from rml.client.groups.links cimport Link
 
 cdef int _HEADS, _PARTS, _DATA, _QUERY, _KNOCK, _ANSWER, _WAITING
@@ -20,7 +21,7 @@ cdef class Edge:
 
 @cython.final
 cdef class Exchange:
-    cdef readonly object layout
+    cdef readonly Layout layout
     cdef readonly int64_t serial
     cdef public bint after_broadcast
     cdef Session _session
@@ -47,14 +48,18 @@ cdef class Exchange:
     cpdef send(self, rank, payload)
     cdef _send(self, Edge edge, int word, payload)
     cdef Operation _send_head(self, Edge edge, int word, Py_ssize_t size, bytes payload)
+    @cython.locals(start=Py_ssize_t)
     cpdef pour(self, rank, data)
     cdef _keep(self, Link link, Operation send, part=*)
     cdef _remark(self, Edge edge, int word)
     @cython.locals(send=Operation)
     cdef Operation unsettled(self, Py_ssize_t spared)
+    cdef scratch(self, Py_ssize_t size)
+    @cython.locals(heard=bint)
     cdef Operation fetch(self, rank, into)
     cdef fetched(self)
     cdef int _offer(self, Edge edge, payload) except -1
     cdef int _word_for(self, Edge edge, Py_ssize_t size) except -1
     cdef Operation _listen(self, Edge edge, int wanted)
     cdef bint _heard(self, Edge edge, int wanted) except -1
+    cdef bint _is_wanted(self, Edge edge, bytes message, int wanted) except -1

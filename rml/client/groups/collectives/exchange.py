@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from rml import errors, limits
+from rml.client.core.arguments import Sink
 from rml.client.core.operation import Operation, Steps
 from rml.client.core.session import Session
 from rml.client.groups.collectives import calls, head
@@ -157,9 +158,10 @@ class Exchange:
 
     def pour(self, rank: int, data: memoryview) -> None:
         """Bare bytes, for a member that knows of the call and of their size."""
-        link = self.edge(rank).link
-        for start in range(0, len(data), self._step):
-            self._pour_part(link, data[start : start + self._step])
+        link, start, size = self.edge(rank).link, 0, len(data)
+        while start < size:
+            self._pour_part(link, data if size <= self._step else data[start : start + self._step])
+            start += self._step
 
     def _pour_part(self, link: Link, part: memoryview) -> None:
         self._keep(link, link.send(_PARTS, self.own(part)), part)
@@ -238,8 +240,12 @@ class Exchange:
         """Gives what to wait for before the same call is made again, until a payload has come."""
         if self._rest is None:
             edge = self.edge(rank)
-            if self._receive is None or not self._heard(edge, _DATA):
-                return self._listen(edge, _DATA)
+            heard = self._receive is not None and self._heard(edge, _DATA)
+            while not heard:
+                message = edge.link.take(_HEADS)
+                if message is None:
+                    return self._listen(edge, _DATA)
+                heard = self._is_wanted(edge, message, _DATA)
             edge.outward = edge.turned = False
             size, self._payload = self._head.size, self._head.payload()
             if into is not None and len(into) != size:
@@ -266,18 +272,20 @@ class Exchange:
     def take(self, rank: int, into: memoryview) -> Steps[None]:
         """What that member pours."""
         while into:
-            into = into[len((yield from self.part(rank, into, False))) :]
+            into = into[len((yield from self.part(rank, into, None))) :]
 
     def scratch(self, size: int) -> memoryview:
         if len(self._scratch) < size:
             self._scratch = memoryview(Blank(size))
         return self._scratch[:size]
 
-    def part(self, rank: int, room: memoryview, may_borrow: bool) -> Steps[Bytes]:
-        """Its next part: at the start of `room`, or else where it lies. It may be empty."""
+    def part(self, rank: int, room: memoryview, sink: Sink | None) -> Steps[Bytes]:
+        """Its next part, which may be empty, at the start of `room`.
+
+        With a sink it may stay where it lies, or go to that sink and leave `room` as it was."""
         link, copies, room = self.edge(rank).link, self._copies, self.own(room)
-        into = None if may_borrow and link.lends else room
-        receive = self._receive = link.receive(_PARTS, into, into is not None)
+        into = None if sink is not None and link.lends else room
+        receive = self._receive = link.receive_part(_PARTS, into, sink)
         self._fills = into is not None
         yield receive
         self._receive, self._fills = None, False
@@ -301,12 +309,16 @@ class Exchange:
         return receive
 
     def _heard(self, edge: Edge, wanted: int) -> bool:
-        """Whether the head that came is a payload's; or with `_KNOCK` or `_QUERY`, the answer."""
         receive, self._receive, self._awaited = self._receive, None, None
         assert receive is not None
-        theirs = self._head
-        theirs.read(receive.collect().data)
+        message = receive.collect().data
         edge.link.reuse_receive(receive)
+        return self._is_wanted(edge, message, wanted)
+
+    def _is_wanted(self, edge: Edge, message: bytes, wanted: int) -> bool:
+        """Whether that head is a payload's; or with `_KNOCK` or `_QUERY`, the answer."""
+        theirs = self._head
+        theirs.read(message)
         if theirs.serial != self.serial or not theirs.names(self._call):
             self._check(edge, theirs.serial, theirs.call())
             return False

@@ -7,10 +7,11 @@ from rml.client.groups.collectives.exchange cimport Exchange
 from rml.client.groups.collectives.layout cimport Layout, Move
 from rml.client.groups.collectives.moving cimport Work
 from rml.client.groups.collectives.operands cimport Library, Plan
+from rml.client.groups.collectives.pipeline cimport Pipeline, Shares
 from rml.client.groups.collectives.staged cimport Staged
 
 cdef int _MEAN, _NUMBER, _REDUCE, _REDUCE_SCATTER, _SEND, _HEAR, _TAKE, _PUT_BEFORE
-cdef Py_ssize_t _SEGMENT, _SEGMENTS_IN_FLIGHT, _LEAST_CHUNK, _SMALL
+cdef Py_ssize_t _LEAST_CHUNK, _SMALL
 cdef object _sign
 
 
@@ -34,6 +35,11 @@ cdef class Reduction(Work):
     cdef bint _is_large(self) except -1
     cdef _check_out(self, out)
     cdef _make_room(self, source)
+    @cython.locals(pipeline=Pipeline, shares=Shares)
+    cdef _pipeline(self, Exchange exchange)
+    @cython.locals(shares=Shares)
+    cdef Shares _shares(self)
+    @cython.locals(shares=Shares)
     cpdef deliver(self, result)
     @cython.locals(move=Move)
     cdef Operation advance(self, Exchange exchange)

@@ -1,13 +1,10 @@
 """Reductions. Each element is combined in an order that only the layout and the size decide, and
 every member gets the same bits.
 
-- A small array goes up a tree on each node, round the leaders by recursive doubling, and down.
-- A large one takes those trees in segments. Between them it goes twice round a ring of the leaders:
-  once so that each has one chunk's result, and once to share those.
+A small array goes up a tree on each node, round the leaders by recursive doubling, and down. A large
+one takes a `Pipeline`.
 """
 
-from collections import deque
-from itertools import accumulate
 from typing import Any
 
 from rml import limits
@@ -20,6 +17,7 @@ from rml.client.groups.collectives.arithmetic import Blank
 from rml.client.groups.collectives.exchange import Exchange
 from rml.client.groups.collectives.layout import Layout, Move
 from rml.client.groups.collectives.moving import Work
+from rml.client.groups.collectives.pipeline import Pipeline, Shares
 from rml.client.groups.collectives.staged import Staged
 from rml.formats.arrays.exporters import layout_of
 
@@ -27,14 +25,7 @@ _MEAN = calls.OPS.index("mean")
 _NUMBER, _REDUCE, _REDUCE_SCATTER = calls.NUMBER, calls.REDUCE, calls.REDUCE_SCATTER
 _SEND, _HEAR, _TAKE = moves.SEND, moves.HEAR, moves.TAKE
 _PUT_BEFORE, _SMALL, _sign = moves.PUT_BEFORE, limits.GROUP_SMALL, calls.sign
-_SEGMENT, _SEGMENTS_IN_FLIGHT = limits.GROUP_PART, 4
 _LEAST_CHUNK = 8 * limits.KIB  # below it, a ring's many steps cost more than they save
-
-
-def _bounds(count: int, shares: int, unit: int) -> list[int]:
-    """In bytes. The first shares are the longer ones, as with `numpy.array_split`."""
-    sizes = [(count // shares + (share < count % shares)) * unit for share in range(shares)]
-    return list(accumulate(sizes, initial=0))
 
 
 class Reduction(Work):
@@ -84,7 +75,10 @@ class Reduction(Work):
             self._stage(Staged(array))
         else:
             self._source = arguments.flat(array)
-            self._make_room(self._source)
+            if out is given and held.address() and not plan.converts:
+                self._work, self._made = self._source, out
+            else:
+                self._make_room(self._source)
 
     def _is_large(self) -> bool:
         layout = self._layout
@@ -154,6 +148,8 @@ class Reduction(Work):
         if self.plain:
             self._target.write(0, result)
             return self._out
+        if result is self._work and self._made is self._out is not None and self._staged is None:
+            return self._out
         library, shape, made = self._library, self._shape, self._made
         if not self._keeps:
             return None
@@ -161,9 +157,11 @@ class Reduction(Work):
             number = operands.unpack_number(result)
             return number / self._layout.size if self._op == _MEAN else number
         if self._kind == _REDUCE_SCATTER:
-            rank, shares = self._layout.rank, self._shares()
+            rank = self._layout.rank
+            shares = self._shares()
             rows = shape[0] // self._layout.size + (rank < shape[0] % self._layout.size)
-            result, shape = memoryview(result)[shares[rank] : shares[rank + 1]], (rows, *shape[1:])
+            result = memoryview(result)[shares.start(rank) : shares.start(rank + 1)]
+            shape = (rows, *shape[1:])
         if made is None:
             made = self._empty(shape)
         stored = self._staged is not None and self._staged.all_stored()
@@ -178,9 +176,10 @@ class Reduction(Work):
             arguments.fill(self._out, made)
         return self._out
 
-    def _shares(self) -> list[int]:
-        rows = self._shape[0]
-        return _bounds(rows, self._layout.size, self._size // max(rows, 1))
+    def _shares(self) -> Shares:
+        shares = Shares.__new__(Shares)
+        shares.divide(self._shape[0], self._layout.size, self._size // max(self._shape[0], 1))
+        return shares
 
     # The algorithms.
 
@@ -223,108 +222,17 @@ class Reduction(Work):
         return self._plan.arithmetic.combined(left, right)
 
     def steps(self, exchange: Exchange) -> Steps[memoryview]:
-        """Of a large one."""
-        layout, source, work = self._layout, self._source, self._work
-        assert source is not None and work is not None
+        return self._pipeline(exchange)
+
+    def _pipeline(self, exchange: Exchange) -> Steps[memoryview]:
+        assert self._source is not None and self._work is not None
+        divides = self._op == _MEAN
+        pipeline = Pipeline.__new__(Pipeline)
+        pipeline.prepare(
+            exchange, self._plan.arithmetic, self._source, self._work, self._staged, divides
+        )
         if self._kind == _REDUCE_SCATTER:
-            shares = self._shares()
-            chunks = [(shares[rank], shares[rank + 1]) for rank in layout.ring]
-            yield from self._ring(exchange, layout.ring, layout.ring_place, chunks, source, work)
-            return work
-        starts = range(0, self._size, _SEGMENT)
-        if layout.above is not None:
-            exchange.send(layout.above, b"")
-        for rank in layout.below:
-            yield from exchange.receive(rank)
-        for start in starts:
-            ours, result = source[start : start + _SEGMENT], work[start : start + _SEGMENT]
-            if self._staged is not None and (layout.below or layout.above is not None):
-                self._staged.fetch(slice(start, start + _SEGMENT))
-            for rank in layout.below:
-                yield from self._absorb(exchange, rank, ours, result)
-                ours = result
-            if layout.above is not None:
-                yield from exchange.settle(_SEGMENTS_IN_FLIGHT)
-                exchange.pour(layout.above, ours)
-        if layout.above is None:
-            bounds = _bounds(self._count, len(layout.leaders), self._size // self._count)
-            chunks = list(zip(bounds, bounds[1:], strict=False))  # noqa: RUF007
-            ours = work if layout.below else source
-            yield from self._ring(exchange, layout.leaders, layout.leader_place, chunks, ours, work)
-        for rank in layout.below:
-            exchange.send(rank, b"")
-        if layout.above is not None:
-            yield from exchange.receive(layout.above)
-        for start in starts:
-            if layout.above is not None:
-                yield from exchange.take(layout.above, work[start : start + _SEGMENT])
-            for rank in layout.below:
-                yield from exchange.settle(2 * _SEGMENTS_IN_FLIGHT)
-                exchange.pour(rank, work[start : start + _SEGMENT])
-            if self._staged is not None and layout.above is not None:
-                self._staged.store(slice(start, start + _SEGMENT))
-        return work
-
-    def _ring(
-        self,
-        exchange: Exchange,
-        ring: list[int],
-        place: int,
-        chunks: list[tuple[int, int]],
-        source: memoryview,
-        work: memoryview,
-    ) -> Steps[None]:
-        """A lap takes one segment of each chunk round. A few laps are under way at a time."""
-        size = len(ring)
-        before, following = ring[place - 1], ring[(place + 1) % size]
-        steps = size - 1 if self._kind == _REDUCE_SCATTER else 2 * size - 2
-        laps = -(-max([end - start for start, end in chunks]) // _SEGMENT)
-        due: deque[tuple[int, int]] = deque()
-        if following != before:
-            exchange.review([following])  # which may have said that it waits
-        exchange.send(following, b"")
-        for lap in range(min(laps, _SEGMENTS_IN_FLIGHT)):
-            exchange.pour(following, self._ours(source, _segment(chunks[place - 1], lap)))
-            due.append((lap, 0))
-        yield from exchange.receive(before)
-        while due:
-            lap, step = due.popleft()
-            segment = _segment(chunks[(place - 2 - step) % size], lap)
-            if step < size - 1:
-                yield from self._absorb(
-                    exchange, before, self._ours(source, segment), work[segment]
-                )
-            else:
-                yield from exchange.take(before, work[segment])
-            if step == size - 2 and self._op == _MEAN:
-                self._plan.arithmetic.divide(exchange.own(work[segment]), self._layout.size)
-            if step + 1 < steps:
-                exchange.pour(following, work[segment])
-                due.append((lap, step + 1))
-            elif (lap := lap + _SEGMENTS_IN_FLIGHT) < laps:
-                exchange.pour(following, self._ours(source, _segment(chunks[place - 1], lap)))
-                due.append((lap, 0))
-            if self._staged is not None and step >= size - 2:
-                self._staged.store(segment)
-
-    def _ours(self, source: memoryview, segment: slice) -> memoryview:
-        """For the ring, before which a node's tree may have fetched it."""
-        if self._staged is not None and (self._kind == _REDUCE_SCATTER or not self._layout.below):
-            self._staged.fetch(segment)
-        return source[segment]
-
-    def _absorb(
-        self, exchange: Exchange, rank: int, ours: memoryview, result: memoryview
-    ) -> Steps[None]:
-        while ours:
-            theirs = yield from exchange.part(rank, exchange.scratch(len(ours)), True)
-            size = len(theirs)
-            self._plan.arithmetic.combine(
-                exchange.own(result[:size]), theirs, exchange.own(ours[:size])
-            )
-            ours, result = ours[size:], result[size:]
-
-
-def _segment(chunk: tuple[int, int], lap: int) -> slice:
-    start = chunk[0] + lap * _SEGMENT
-    return slice(start, max(start, min(start + _SEGMENT, chunk[1])))
+            return pipeline.reduce_scatter(self._shares())
+        shares = Shares.__new__(Shares)
+        shares.divide(self._count, len(self._layout.leaders), self._size // self._count)
+        return pipeline.reduce(shares)
