@@ -130,7 +130,8 @@ cdef class Exchange(Polled):
     cdef Slots _small, _large, _receiving  # those that are free
     cdef long _receives  # slots that are posted, or hold a frame
     cdef long _casualties  # wires that may have left frames half received
-    cdef long _bulk_for  # so many more small frames
+    cdef long _bulk_in_batch  # large frames, among the completions of one look
+    cdef long _bulk_for, _backlog_for  # so many more frames, once there was one of those, or several
     cdef long _steps  # since it was last armed
     cdef long _streak  # frames that have come since then, with no message sent
     cdef int64_t _rest, _rest_until  # after the next look that finds nothing; and the present one
@@ -218,8 +219,9 @@ cdef class Exchange(Polled):
     cdef _post_receives(self):
         """Enough that peers which stand still in the middle of frames cannot hold them all.
 
-        They are filled in turn, so among large frames every further one costs room in the cache."""
-        cdef long each = 1 if self._lends and self._bulk_for else LARGE_FRAMES
+        They are filled in turn, so among large frames every further one costs room in the cache. But
+        `tcp` copies a frame that finds none."""
+        cdef long each = 1 if self._lends and self._bulk_for and not self._backlog_for else LARGE_FRAMES
         cdef long wanted = min(each * (1 + len(self._wires) + self._casualties), RECEIVES)
         cdef Slot slot
         while self._receives < wanted:
@@ -301,6 +303,7 @@ cdef class Exchange(Polled):
         cdef long index = 0
         if not self._look():
             return
+        self._bulk_in_batch = 0
         while calls.read(index):
             index += 1
             if 0 <= calls.operation < len(self._slots):
@@ -325,8 +328,13 @@ cdef class Exchange(Polled):
                 self._recycle(slot)
             else:
                 self._earn_rest(size)
-                self._bulk_for = STREAM if size > BULK else max(self._bulk_for - 1, 0)
+                self._count_bulk(size > BULK)
                 wire._came(slot, head.number)
+
+    cdef void _count_bulk(self, bint bulk) noexcept:
+        self._bulk_in_batch += bulk
+        self._bulk_for = STREAM if bulk else max(self._bulk_for - 1, 0)
+        self._backlog_for = STREAM if self._bulk_in_batch > 1 else max(self._backlog_for - 1, 0)
 
     cdef FabricWire _wire_for(self, uint64_t token):
         """Or None."""

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from rml import limits
+from rml.daemon.sessions.marks import Marks
 from rml.formats.notes import Notice
-from rml.formats.records import TAKEN
 from rml.formats.words import Words
 from rml.ipc import segment
 from rml.ipc._native import Bell
@@ -15,9 +14,6 @@ from rml.limits import NOTICES
 from rml.protocol.flows.route import Route
 from rml.protocol.mailboxes.arena import Arena
 from rml.protocol.mailboxes.mailbox import Mailbox
-
-_RUN_NUMBERS = 1 << 48  # a run holds only the low bits of a message's number
-_A_RINGFUL = limits.TAKEN_RING // 16
 
 
 class Reader:
@@ -34,8 +30,7 @@ class Reader:
         self._words = shared.words
         self.mailbox = mailbox
         self._misbehaved = misbehaved
-        self._read_mark = shared.taken.read
-        self._open_run = self._known_start = self._known_end = 0
+        self._read_marks = Marks(shared.taken, misbehaved).read
         self._deferred = 0  # notices that wait behind mail
         self._closed = False
 
@@ -66,31 +61,8 @@ class Reader:
         return self.ended and not self._words[segment.OWED_MARKS]
 
     def marks(self, shown: int) -> list[tuple[int, int, int]]:
-        """What it has marked since the last time: the kind, and from and to which message."""
         # The open run is read first: if the client closes it meanwhile, it is in the ring.
-        open_run, marks = self._words[RUN], []
-        try:
-            for _ in range(_A_RINGFUL):
-                if (record := self._read_mark()) is None:
-                    break
-                kind, number = record[0], record[1]
-                marks.append(self._news_in(number, shown) if kind == TAKEN else (kind, number, 0))
-        except ValueError as error:
-            self._misbehaved(error)
-        if open_run != self._open_run:
-            marks.append(self._news_in(open_run, shown))
-            self._open_run = open_run
-            self._known_start, self._known_end = self._start_of(open_run, shown), marks[-1][2]
-        return marks
-
-    def _start_of(self, run: int, shown: int) -> int:
-        low_bits = run >> 16
-        return shown - (shown - low_bits) % _RUN_NUMBERS
-
-    def _news_in(self, run: int, shown: int) -> tuple[int, int, int]:
-        start, count = self._start_of(run, shown), run & 0xFFFF
-        end = min(start + count, shown)
-        return TAKEN, min(self._known_end, end) if start == self._known_start else start, end
+        return self._read_marks(self._words[RUN], shown)
 
     def notify(self, notice: Notice, *fields: Any) -> None:
         if not self._closed:
@@ -141,5 +113,7 @@ class Reader:
         """Once detached. The mapping goes with its last reference, not with the collector."""
         self.arena.retire()
         gone: Any = None
-        self._segment = self._words = self._read_mark = self.notices = self.show = self.arena = gone
+        self._segment = self._words = self._read_marks = self.notices = self.show = self.arena = (
+            gone
+        )
         self._misbehaved = gone
