@@ -8,8 +8,6 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 
-import psutil
-
 from rml import limits
 from rml.bootstrap import patience
 from rml.bootstrap.ranks import Place, timed_out
@@ -158,6 +156,8 @@ def _load() -> ctypes.CDLL:
 
 def _libraries() -> Iterator[str]:
     """First the launcher's own, which is sure to fit, and is seldom on the loader's path."""
+    import psutil  # a megabyte, which most daemons never need
+
     for ancestor in psutil.Process().parents():
         with contextlib.suppress(psutil.Error, OSError):
             paths = [each.path for each in ancestor.memory_maps()]

@@ -64,6 +64,8 @@ cdef class Draft:
     cdef object _memory
     cdef Py_buffer _buffer
     cdef Span _span
+    cdef object _reserved  # the latest such view, as frames are so often alike
+    cdef Py_ssize_t _reserved_end
 
     cpdef Span span(self)
     cpdef Draft clear(self)

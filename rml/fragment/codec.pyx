@@ -280,7 +280,9 @@ cdef class Draft:
 
     cpdef reserve(self, Py_ssize_t size):
         self._claim(size)
-        return self._memory[self.size - size : self.size]
+        if self._reserved is None or self._reserved_end != self.size or len(self._reserved) != size:
+            self._reserved, self._reserved_end = self._memory[self.size - size : self.size], self.size
+        return self._reserved
 
     cpdef view(self):
         return self._memory[: self.size]

@@ -7,6 +7,7 @@ cdef long HEADER_SIZE, SEAL_SIZE, TAG_SIZE, COUNTER_SIZE, _FOR_BODY, _FOR_TAIL, 
 cdef Draft _scratch
 
 cdef bytes _nonce(uint64_t reading, uint64_t part)
+cdef bytes _vouched(Header header, bytes way)
 
 
 @cython.final
@@ -20,7 +21,7 @@ cdef class Odometer:
 cdef class Direction:
     cdef readonly bytes token, sealed_token
     cdef bytes _secret, _pair
-    cdef uint64_t _key_number
+    cdef uint64_t _key_number, _key_life
     cdef object _seal, _unseal
 
     @cython.locals(reading=uint64_t, number=uint64_t)
@@ -35,6 +36,7 @@ cdef class OrderedSeal:
     cdef object _shielded, _key
     cdef Odometer _odometer
     cdef long _key_number
+    cdef uint64_t _key_life
 
     @cython.locals(reading=uint64_t, number=long)
     cdef bytes _next_nonce(self, uint64_t size)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from rml import limits
 from rml.formats.records import Bytes
 from rml.fragment.codec import Draft, Header, Span
 from rml.fragment.frame import COUNTER_SIZE, HEADER_SIZE, SEAL_SIZE, TAG_SIZE, MalformedFrame
@@ -16,13 +17,19 @@ RELAYED = b""  # the way of a frame inside an envelope
 _SECRET_SIZE = 16
 _FOR_BODY, _FOR_TAIL = 0, 1
 _NONCE_SIZE = 12
-_scratch = Draft(bytearray(16))
+_scratch = Draft(bytearray(limits.SMALL_FRAME))
 
 
 def _nonce(reading: int, part: int) -> bytes:
     _scratch.clear().put_word(reading)
     _scratch.put_word(part)
     return _scratch.span().copy(0, _NONCE_SIZE)
+
+
+def _vouched(header: Header, way: bytes) -> bytes:
+    _scratch.clear().put_header(header)
+    _scratch.put(way)
+    return _scratch.copy(0)
 
 
 def _cipher(secret: bytes, number: int, pair: bytes) -> AESGCM:
@@ -51,7 +58,7 @@ class Direction:
 
     def __init__(self, secret: bytes, ident: bytes, sender: bytes, receiver: bytes) -> None:
         self._secret = secret
-        self._pair = sender + receiver
+        self._pair, self._key_life = sender + receiver, KEY_LIFE
         # A sealed frame shows its token to the network, so that one must not pass for a clear one.
         self.token = ident + self._derive(b"rml token")[:_SECRET_SIZE]
         self.sealed_token = ident + self._derive(b"rml sealed token")[:_SECRET_SIZE]
@@ -77,11 +84,10 @@ class Direction:
         """
         header.tail = len(tail)
         reading = odometer.advance(len(body) + header.tail)
-        if (number := reading // KEY_LIFE) != self._key_number:
+        if (number := reading // self._key_life) != self._key_number:
             self._use(number, self._key(number))
-        start, seal = into.size, self._seal
+        seal, vouched = self._seal, _vouched(header, way)
         into.put_header(header)
-        vouched = into.copy(start) + way
         into.put_word(reading)
         seal(_nonce(reading, _FOR_BODY), body, vouched, into.reserve(len(body) + TAG_SIZE))
         if header.tail:
@@ -95,10 +101,10 @@ class Direction:
         if tail_start < HEADER_SIZE + SEAL_SIZE:
             raise MalformedFrame("it is too short to have a seal")
         reading = frame.word(HEADER_SIZE)
-        number = reading // KEY_LIFE
+        number = reading // self._key_life
         other = None if number == self._key_number else self._key(number)
         into.put_header(header)
-        vouched, body = into.copy(0) + way, frame.part(HEADER_SIZE + COUNTER_SIZE, tail_start)
+        vouched, body = _vouched(header, way), frame.part(HEADER_SIZE + COUNTER_SIZE, tail_start)
         unseal = self._unseal if other is None else other.decrypt_into
         try:
             unseal(_nonce(reading, _FOR_BODY), body, vouched, into.reserve(len(body) - TAG_SIZE))
@@ -119,11 +125,11 @@ class OrderedSeal:
         self._secret = secret
         self._shielded = shielded  # makes a call that runs bytecode
         self._odometer = Odometer()
-        self._key_number = -1
+        self._key_number, self._key_life = -1, KEY_LIFE
 
     def _next_nonce(self, size: int) -> bytes:
         reading = self._odometer.advance(size)
-        if (number := reading // KEY_LIFE) != self._key_number:
+        if (number := reading // self._key_life) != self._key_number:
             self._key = self._shielded(_cipher, self._secret, number, b"")
             self._key_number = number
         return _nonce(reading, _FOR_BODY)

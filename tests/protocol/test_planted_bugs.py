@@ -105,11 +105,7 @@ PLANTED = {
     ),
     "a session reads only the latest marks": (
         MAIL,
-        Bug(
-            "daemon/sessions/reader.py",
-            "if (record := self._read_mark()) is None:",
-            "if (record := None) is None:",
-        ),
+        Bug("daemon/sessions/marks.pyx", "self._read_ring(marks, shown)", "pass"),
     ),
     "a frame outlives the pages that it is sent from": (
         REUSED_PAGES,

@@ -162,6 +162,8 @@ class End:
             return False
         if self.opening.finished and not (line is not None and line.waits()):
             return False
+        if line is not None:
+            line.wire.starved()
         if self.introduction.finished:
             self._session.tell(Command.CHECK, self.number)
         return True

@@ -77,7 +77,7 @@ cdef class Slot:
     cdef Slots pool  # where it goes back to; None for a copy
     cdef uintptr_t descriptor
     cdef int operation
-    cdef bint posted
+    cdef bint posted, held
     cdef size_t size
     cdef FabricWire sender
     cdef Buffer lent  # keeps the tail alive
@@ -129,7 +129,9 @@ cdef class Exchange(Polled):
     cdef list _slots  # by operation
     cdef Slots _small, _large, _receiving  # those that are free
     cdef long _receives  # slots that are posted, or hold a frame
-    cdef long _casualties  # wires that may have left frames half received
+    cdef Slots _posted  # in the order in which they are filled, but for those that are held
+    cdef long _held  # slots that seem to have a frame whose sender stands still
+    cdef long _formers, _casualties  # wires that have ended; and those whose peers may have died
     cdef long _bulk_in_batch  # large frames, among the completions of one look
     cdef long _bulk_for, _backlog_for  # so many more frames, once there was one of those, or several
     cdef long _steps  # since it was last armed
@@ -145,6 +147,7 @@ cdef class Exchange(Polled):
         self._poller, self._shielded = poller, shielded
         self._wires, self._slots = {}, []
         self._small, self._large, self._receiving = Slots(), Slots(), Slots()
+        self._posted = Slots()
         self.tag = random_word(6)  # the most that every provider has
         self.endpoint = tagged.TaggedEndpoint(*site)
         self._calls, self._lends = self.endpoint.port.calls, self.endpoint.lends
@@ -173,6 +176,7 @@ cdef class Exchange(Polled):
     cdef _remove(self, FabricWire wire, bint cleanly):
         del self._wires[wire._token]
         self._latest = None
+        self._formers += 1
         self._casualties += not cleanly
         if not self._wires:
             self._listen()
@@ -195,6 +199,7 @@ cdef class Exchange(Polled):
         for slot in self._slots:
             slot.next = slot.pool = slot.sender = slot.lent = None
         self._slots, self._small, self._large, self._receiving = [], None, None, None
+        self._posted = Slots()
 
     cdef _attempt(self, function, tuple arguments):
         result, error = self._shielded(tagged.outcome, function, *arguments)
@@ -222,7 +227,7 @@ cdef class Exchange(Polled):
         They are filled in turn, so among large frames every further one costs room in the cache. But
         `tcp` copies a frame that finds none."""
         cdef long each = 1 if self._lends and self._bulk_for and not self._backlog_for else LARGE_FRAMES
-        cdef long wanted = min(each * (1 + len(self._wires) + self._casualties), RECEIVES)
+        cdef long wanted = min(each * (1 + len(self._wires)) + self._held, RECEIVES)
         cdef Slot slot
         while self._receives < wanted:
             slot = self._slot(self._receiving)
@@ -235,7 +240,21 @@ cdef class Exchange(Polled):
                 self._poller.retry_later()
                 return
             slot.posted = True
+            self._posted.append(slot)
             self._receives += 1
+
+    cdef void _pass_over_oldest(self) noexcept:
+        self._posted.pop().held = True
+        self._held += 1
+
+    cdef void _unpost(self, Slot slot) noexcept:
+        if slot.held:
+            self._held -= 1
+        else:
+            while self._posted.first is not slot:
+                self._pass_over_oldest()
+            self._posted.pop()
+        slot.posted = slot.held = False
 
     cdef _recycle(self, Slot slot):
         """One that has held a frame which came."""
@@ -320,7 +339,8 @@ cdef class Exchange(Polled):
         if wire is not None:
             wire._departed(slot, status)
         elif slot.posted:
-            slot.posted, slot.size = False, size
+            self._unpost(slot)
+            slot.size = size
             memcpy(&head, slot.memory.start, sizeof(Head))
             if not status and HEADS <= size <= LARGE_SLOT:
                 wire = self._wire_for(head.token)
@@ -349,6 +369,7 @@ cdef class Exchange(Polled):
     cdef bint arm(self) except -1:
         """An edge comes only for new events, so none may be left pending."""
         self._listen()
+        self._bulk_for = 0
         self._post_receives()
         fd = self.endpoint.wait_fd
         for _ in range(LOOKS_BEFORE_SLEEP):
@@ -421,6 +442,12 @@ cdef class FabricWire(Wire):
         if self.departed < self.sent:
             return False
         return bool(self._ask_sockets(self._exchange.endpoint.has_delivered))
+
+    def starved(self):
+        """Former peers may have taken every slot, with no later frame to show that."""
+        cdef Exchange exchange = self._exchange
+        if exchange._posted.first is not None and exchange._held < LARGE_FRAMES * exchange._formers:
+            exchange._pass_over_oldest()
 
     cdef _ask_sockets(self, question):
         return self._exchange._poller._guard.unless_interrupted(question, self._address)

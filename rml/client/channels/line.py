@@ -104,19 +104,19 @@ class Line:
         return self.after_step is None and self.inbox.is_idle() and not self._sends()
 
     def awaits_frame(self) -> bool:
-        """Whether `take` may get the next. Once a tick it may not, so that all channels move."""
-        if self._poller.tick_is_due() or not self._is_idle():
+        """Whether `take` may get the next."""
+        if not self._is_idle():
             return False
         self._poller.heat(self.wire)
         return True
 
     def has_frame(self) -> bool:
-        """True also if it has ended."""
+        """True also if it is idle no more. A frame may be shown only to be dealt with at once."""
         if self.closed:
             raise errors.Closed(CLOSED)
         try:
             self._refresh_endpoints()
-            return self._broke is None or self.wire.peek()
+            return not self._is_idle() or self.wire.peek()
         except Exception as error:
             self._break(error)
         return True

@@ -7,7 +7,7 @@ from rml.client.core.arguments cimport Buffer
 from rml.client.core.operation cimport Agenda, Operation
 
 cdef uint32_t MESSAGE, BEGIN, PIECE, VOID, SYNC
-cdef Py_ssize_t SMALL, UNASKED, WINDOW, OVERHEAD, _FRAMES_A_STEP
+cdef Py_ssize_t SMALL, UNASKED, WINDOW, OVERHEAD, _FRAMES_A_STEP, _LEAST_LAST_PIECE
 
 
 @cython.final
@@ -64,7 +64,7 @@ cdef class Outbox:
     @cython.locals(send=Send)
     cdef _end_flow(self)
     cdef _recall(self, Send send)
-    @cython.locals(size=Py_ssize_t)
+    @cython.locals(left=Py_ssize_t, size=Py_ssize_t)
     cdef bint _put_piece(self, uint32_t kind, uint64_t word, Send send) except -1
     cdef _handed_over(self, Send send)
     cpdef bint withdraw(self, Send send) except -1

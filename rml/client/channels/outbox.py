@@ -22,6 +22,8 @@ VOID, SYNC = frames.VOID, frames.SYNC
 SMALL, UNASKED, WINDOW = limits.CHANNEL_SMALL, limits.CHANNEL_UNASKED, limits.CHANNEL_WINDOW
 OVERHEAD = limits.CHANNEL_OVERHEAD
 _FRAMES_A_STEP = 64
+# A provider may copy a shorter one at once, and so read it before those that go ahead of it.
+_LEAST_LAST_PIECE = SMALL // 2
 
 
 class Fate:
@@ -197,7 +199,7 @@ class Outbox:
     def _flow(self, send: Send) -> bool:
         if send.transferred < send.size:
             return self._put_piece(PIECE, send.number, send)
-        if self._wire.lent:
+        if self._wire.lent or self._wire.problem is not None:
             return False
         self._end_flow()
         return True
@@ -209,11 +211,12 @@ class Outbox:
 
     def _recall(self, send: Send) -> None:
         """Keeps its last piece from counting, or finds that it is too late and hands it over."""
-        if send.transferred == send.size and not self._wire.recall():
+        if send.transferred == send.size and not self._wire.recall() and self._wire.problem is None:
             self._end_flow()
 
     def _put_piece(self, kind: int, word: int, send: Send) -> bool:
-        size = min(send.size - send.transferred, self._wire.piece)
+        left = send.size - send.transferred
+        size = left if left <= self._wire.piece else min(self._wire.piece, left - _LEAST_LAST_PIECE)
         if send.data is None or not self._wire.put_piece(kind, word, send.data, size):
             return False
         send.transferred += size

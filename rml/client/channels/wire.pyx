@@ -84,6 +84,9 @@ cdef class Wire(Polled):
         """Whether all frames are known to be on the other end's node."""
         return self.immediate
 
+    def starved(self):
+        """Something is awaited, and nothing has come for a while."""
+
     def release(self, bint cleanly):
         raise NotImplementedError
 

@@ -14,7 +14,7 @@ from rml.client.mail.sending cimport Outlet
 from rml.client.topics.publisher cimport Publisher
 from rml.client.topics.subscriptions cimport Feed
 
-cdef double _LONGEST_SLEEP, _SHARED_SLEEP, LONG_WAIT
+cdef double _LONGEST_SLEEP, _SHARED_SLEEP, _WINDOWS_A_TIMEOUT, LONG_WAIT
 cdef uint32_t _LARGE
 
 

@@ -28,6 +28,7 @@ from rml.formats.notes import Command
 
 _LONGEST_SLEEP = 86_400.0
 _SHARED_SLEEP = 0.002  # between looks at a client on whose socket we cannot sleep
+_WINDOWS_A_TIMEOUT = 50  # or lingering would add noticeably to it
 _LARGE, LONG_WAIT = records.LARGE, limits.LONG_WAIT
 
 Start = Callable[..., Operation]
@@ -244,7 +245,11 @@ class Waiter(BaseWaiter):
     def _may_linger(self, seconds: float) -> bool:
         """To take a message costs half of what it does to be matched with it. So a receive that has
         the client to itself polls before it is posted, which is as if it were called later."""
-        return seconds > self._hot_window and not (self._waiting or self.engine.agenda.unfinished)
+        poller = self.engine.channels.poller
+        if poller is not None and poller.tick_is_due():  # so that all channels move
+            return False
+        alone = not (self._waiting or self.engine.agenda.unfinished)
+        return alone and seconds > _WINDOWS_A_TIMEOUT * self._hot_window
 
     def _linger(self, receive: Receive) -> object:
         if self.engine.receiver.awaits_small_mail() and self._poll_before(receive, True):

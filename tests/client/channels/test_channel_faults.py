@@ -430,3 +430,45 @@ def test_openings_leak_nothing(nodes, place, count):
             fds, maps, objects = map(int, run.stdout.read().split())
             assert fds == 0 and maps < 5 and objects < 50, (fds, maps, objects)
     until(lambda: descriptors() <= before and not nodes[0].status()["channel_count"])
+
+
+@pytest.mark.parametrize("stuck", [2, pytest.param(9, marks=pytest.mark.slow)])
+def test_former_peers_that_stand_still_in_mid_frame_hold_up_no_other(stuck):
+    """Each keeps one of the endpoint's buffers, for as long as it computes."""
+    with rml.testing.cluster(2, peer_timeout=3) as nodes, contextlib.ExitStack() as stack:
+
+        def attach(node):
+            stack.callback((client := node.connect()).abort)
+            return client
+
+        one = attach(nodes[0])
+        ours, theirs = join(one, attach(nodes[1]))
+        formers = [join(one, attach(nodes[1])) for _ in range(stuck)]
+        for near, far in formers:
+            for _ in range(7):
+                far.isend(0, bytes(MIB))
+            with contextlib.suppress(rml.Timeout):
+                while near.recv(timeout=0.05):
+                    pass
+        for near, _ in formers:
+            near.close()
+        data = payload(500 * KIB)
+        for _ in range(5 * stuck + 20):
+            sent = in_background(theirs.send, 0, data, PATIENCE)
+            assert ours.recv(timeout=PATIENCE).data == data
+            sent.result(PATIENCE)
+
+
+def test_a_send_whose_last_piece_has_failed_does_not_succeed():
+    """Also when the news of the death comes later than the time-out."""
+    with rml.testing.cluster(2) as nodes, nodes[0].connect() as client:
+        with far_end(nodes[1], client, "import signal; signal.pause()") as (run, channel):
+            while (send := channel.isend(0, bytes(MIB))).test():
+                pass
+            nodes[1].pause()
+            run.kill()
+            run.wait()
+            with pytest.raises((rml.Timeout, rml.DeliveryError)):
+                send.wait(0.1)
+            assert send.cancel() or send.failed
+            nodes[1].resume()
