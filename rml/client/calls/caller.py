@@ -37,7 +37,8 @@ class Calling(Operation):
     def subject(self) -> Subject:
         return "call", None, self.address
 
-    def _answered(self) -> None:
+    def __call__(self) -> None:
+        """Its receive has finished. As the callback itself, it needs no bound method."""
         if self.receive.error is not None:
             self.fail(self.receive.error)
             return
@@ -47,7 +48,7 @@ class Calling(Operation):
             self.fail(unattached(error))
             return
         data: bytes = answer.data
-        if data.startswith(_FAILED):
+        if data[: len(_FAILED)] == _FAILED:
             self.fail(self.agenda.guard.shielded(failures.decode, data, answer.source))
         elif not self.finished:
             self.result = answer
@@ -85,7 +86,7 @@ class Caller:
         try:
             self._send(calling, send)
             receive = calling.receive = self._lane.prepare(True, self._serial, self._anyone, None)
-            receive.when_done(calling._answered)
+            receive.when_done(calling)
             self._receiver.post(receive)
             calling.enlist()
         except BaseException as error:

@@ -45,6 +45,8 @@ cdef class Waiter(BaseWaiter):
     @cython.final
     cdef _result(self, Operation operation, timeout)
     @cython.final
+    cdef _receive(self, Receive receive, double seconds)
+    @cython.final
     cdef bint _may_linger(self, double seconds) noexcept
     @cython.final
     cdef _linger(self, Receive receive)

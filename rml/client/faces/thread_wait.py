@@ -107,16 +107,18 @@ class Waiter(BaseWaiter):
         seconds = self.checks.seconds(timeout)
         self.engine.enter()
         try:
-            receive = self.engine.prepare(tag, source, into, not copy)
-            received = self.engine.receiver.take(receive)
-            if received is None and self._may_linger(seconds):
-                received = self._linger(receive)
-            if received is None:
-                received = self._see_through(self.engine.post(receive), seconds)
-            receive.lane.reuse(receive)
-            return received
+            return self._receive(self.engine.prepare(tag, source, into, not copy), seconds)
         finally:
             self.leave()
+
+    def _receive(self, receive: Receive, seconds: float) -> Any:
+        received = self.engine.receiver.take(receive)
+        if received is None and self._may_linger(seconds):
+            received = self._linger(receive)
+        if received is None:
+            received = self._see_through(self.engine.post(receive), seconds)
+        receive.lane.reuse(receive)
+        return received
 
     def publish(
         self, publisher: Publisher, topic: object, data: object, retain: object, timeout: Seconds
@@ -158,9 +160,7 @@ class Waiter(BaseWaiter):
         self.engine.enter()
         try:
             self.engine.admit()
-            receive = self.engine.receiver.next_call()
-            message = self._see_through(receive, seconds)
-            receive.lane.reuse(receive)
+            message = self._receive(self.engine.receiver.prepare_for_call(), seconds)
             return self._call_of(kind, client, message)
         finally:
             self.leave()
@@ -252,7 +252,9 @@ class Waiter(BaseWaiter):
         return alone and seconds > _WINDOWS_A_TIMEOUT * self._hot_window
 
     def _linger(self, receive: Receive) -> object:
-        if self.engine.receiver.awaits_small_mail() and self._poll_before(receive, True):
+        if self.engine.receiver.awaits_small_mail(receive.lane) and self._poll_before(
+            receive, True
+        ):
             return self.engine.receiver.take(receive)
         return None
 

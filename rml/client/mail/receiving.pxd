@@ -40,7 +40,9 @@ cdef class Receiver:
     cpdef take(self, Receive receive)
     @cython.locals(mail=Mail)
     cdef Mail _head(self)
-    cdef bint awaits_small_mail(self) except -1
+    cdef uint32_t _plain_kind(self, Lane lane) noexcept
+    cdef bint awaits_small_mail(self, Lane lane) except -1
+    cdef Receive prepare_for_call(self)
     cpdef post(self, Receive receive)
     cpdef Receive next_call(self)
     cdef bint waits(self) noexcept

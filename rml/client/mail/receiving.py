@@ -83,7 +83,7 @@ class Receiver:
 
     def take(self, receive: Receive) -> object:
         """Spares a call its wait if a small message is there for it. Otherwise None."""
-        lane = self.mail
+        lane, kind = receive.lane, self._plain_kind(receive.lane)
         if self._session.paused():
             return None
         mail = lane.backlog.oldest(receive.shape, receive.tag, receive.source)
@@ -92,7 +92,7 @@ class Receiver:
             if receipt is not None:
                 lane.forget(mail)
             return receipt
-        if lane.slow.count or self._hungry() or not self._port.peek() or self._port.kind:
+        if lane.slow.count or self._hungry() or not self._port.peek() or self._port.kind != kind:
             return None
         mail = self._head()
         receipt = lane.hand_over(receive, mail) if receive.matches(mail) else None
@@ -101,11 +101,15 @@ class Receiver:
         self._spare = mail
         return receipt
 
-    def awaits_small_mail(self) -> bool:
+    def _plain_kind(self, lane: Lane) -> int:
+        """Of a batch that has small messages for it, and nothing to tell beside."""
+        return _A_CALL if lane is self.calls else 0
+
+    def awaits_small_mail(self, lane: Lane) -> bool:
         """None waits here or in the daemon, and the latest was such as `take` takes."""
-        port, lane = self._port, self.mail
+        port = self._port
         waiting = lane.backlog.count or lane.slow.count or port.word(MORE) or port.word(STALLED)
-        return not (waiting or port.kind or self._session.paused())
+        return not (waiting or port.kind & _LARGE or self._session.paused())
 
     def post(self, receive: Receive) -> None:
         receive.enlist()
@@ -113,8 +117,11 @@ class Receiver:
             receive.lane.posted.add(receive)
             self.advance(False)
 
+    def prepare_for_call(self) -> Receive:
+        return self.calls.prepare(False, 0, self._anyone, None)
+
     def next_call(self) -> Receive:
-        receive = self.calls.prepare(False, 0, self._anyone, None)
+        receive = self.prepare_for_call()
         try:
             self.post(receive)
         except BaseException as error:
