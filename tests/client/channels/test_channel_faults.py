@@ -461,14 +461,17 @@ def test_former_peers_that_stand_still_in_mid_frame_hold_up_no_other(stuck):
 
 def test_a_send_whose_last_piece_has_failed_does_not_succeed():
     """Also when the news of the death comes later than the time-out."""
-    with rml.testing.cluster(2) as nodes, nodes[0].connect() as client:
-        with far_end(nodes[1], client, "import signal; signal.pause()") as (run, channel):
-            while (send := channel.isend(0, bytes(MIB))).test():
-                pass
-            nodes[1].pause()
-            run.kill()
-            run.wait()
-            with pytest.raises((rml.Timeout, rml.DeliveryError)):
-                send.wait(0.1)
-            assert send.cancel() or send.failed
-            nodes[1].resume()
+    with (
+        rml.testing.cluster(2) as nodes,
+        nodes[0].connect() as client,
+        far_end(nodes[1], client, "import signal; signal.pause()") as (run, channel),
+    ):
+        while (send := channel.isend(0, bytes(MIB))).test():
+            pass
+        nodes[1].pause()
+        run.kill()
+        run.wait()
+        with pytest.raises((rml.Timeout, rml.DeliveryError)):
+            send.wait(0.1)
+        assert send.cancel() or send.failed
+        nodes[1].resume()

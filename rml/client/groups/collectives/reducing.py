@@ -1,8 +1,8 @@
 """Reductions. Each element is combined in an order that only the layout and the size decide, and
 every member gets the same bits.
 
-A small array goes up a tree on each node, round the leaders by recursive doubling, and down. A large
-one takes a `Pipeline`.
+A small array goes up a tree on each node, round the leaders by recursive doubling, and down. A
+large one takes a `Pipeline`.
 """
 
 from typing import Any
