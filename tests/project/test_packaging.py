@@ -97,7 +97,8 @@ def run_main_job(folder):
 
 # The one wheel, which is built from the sdist, has to serve every Python.
 @pytest.mark.parametrize(
-    "version", ["3.11", pytest.param("3.12", marks=pytest.mark.lengthy), "3.13"]
+    "version",
+    [*(pytest.param(each, marks=pytest.mark.lengthy) for each in ("3.11", "3.12")), "3.13"],
 )
 def test_it_installs_and_runs(sources, tmp_path, version):
     python = find_python(version) or pytest.skip(f"no Python {version} on PATH or in pyenv")

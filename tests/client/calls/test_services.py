@@ -83,7 +83,9 @@ def test_services_outlive_the_root_and_reach_a_node_that_comes_later():
         watcher.watch(service="farm")
         root.kill()
         watcher.offer("farm", timeout=PATIENCE)
-        assert sorted(second.find("farm")) == ["b/second", watcher.address]
+        assert watcher.address in second.find("farm")
+        # Each node finds for itself that the root is lost.
+        until(lambda: sorted(second.find("farm")) == ["b/second", watcher.address])
         assert set(next_events(watcher, 4)[2:]) == {("a/first", "lost"), (watcher.address, "up")}
         c.restart()
         with c.connect() as newcomer:
