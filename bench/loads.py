@@ -83,6 +83,7 @@ def transfers(sockets: list[str], size: int, depth: int, get: bool, seconds: flo
             for request in pending:
                 request.wait()
 
+        batch(depth)  # or the batch that is timed may be the first to touch some targets
         rate = sustain(batch, seconds)
         if bytes(source.buffer[:size]) != bytes(target.buffer[:size]):
             raise RuntimeError("the regions differ")
