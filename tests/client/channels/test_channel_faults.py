@@ -17,6 +17,7 @@ from rml.limits import KIB, MIB
 from tests.support.channel_rig import far_end, join
 from tests.support.client_rig import PATIENCE, output_of, payload, program
 from tests.support.faces import in_background
+from tests.support.groups_rig import attached
 from tests.support.marks import lengthy, slow_after
 from tests.support.netns import apart
 from tests.support.traffic import BOTH, cluster, fabric_port
@@ -435,15 +436,11 @@ def test_openings_leak_nothing(nodes, place, count):
 @pytest.mark.parametrize("stuck", [2, pytest.param(9, marks=pytest.mark.slow)])
 def test_former_peers_that_stand_still_in_mid_frame_hold_up_no_other(stuck):
     """Each keeps one of the endpoint's buffers, for as long as it computes."""
-    with rml.testing.cluster(2, peer_timeout=3) as nodes, contextlib.ExitStack() as stack:
-
-        def attach(node):
-            stack.callback((client := node.connect()).abort)
-            return client
-
-        one = attach(nodes[0])
-        ours, theirs = join(one, attach(nodes[1]))
-        formers = [join(one, attach(nodes[1])) for _ in range(stuck)]
+    with (
+        rml.testing.cluster(2, peer_timeout=3) as nodes,
+        attached([nodes[0], *[nodes[1]] * (1 + stuck)]) as (one, *others),
+    ):
+        (ours, theirs), *formers = [join(one, other) for other in others]
         for near, far in formers:
             for _ in range(7):
                 far.isend(0, bytes(MIB))
