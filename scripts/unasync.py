@@ -24,6 +24,7 @@ RULES = {
     r"\bStopAsyncIteration\b": "StopIteration",
     r"\bAsyncIterator\b": "Iterator",
     r"\bRepeating\((.*)\)$": r"iter(\1, None)",
+    r"\btask_wait(?= import wait_for_any)": "thread_choice",
     r"\btask_wait\b": "thread_wait",
     r"\bfaces\.awaiting\b": "faces.blocking",
 }

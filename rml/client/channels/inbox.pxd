@@ -43,6 +43,14 @@ cdef class Receive(Asking):
     cpdef collect(self)
 
 
+cdef class Roamers:
+    cdef dict ranks
+    cdef Posted posted
+
+    cdef search(self, Receive receive)
+    cdef thin(self)
+
+
 @cython.final
 cdef class Inbox:
     cdef readonly Fate fate
@@ -57,7 +65,7 @@ cdef class Inbox:
     cdef Mail _spare_mail
     cdef dict _arrivals
     cdef Py_ssize_t _gathering
-    cdef Crowd _crowd
+    cdef Roamers _crowd
     cdef int64_t _charged, _taken, _reported
     cdef uint64_t _numbers
     cdef bint _ended
@@ -109,25 +117,3 @@ cdef class Inbox:
     cdef end(self)
     @cython.locals(arrival=Arrival)
     cdef list receives(self)
-
-
-@cython.final
-cdef class Crowd:
-    cdef dict ranks
-    cdef Posted posted
-    cdef Agenda _agenda
-    cdef Inbox _own
-    cdef list _inboxes
-    cdef object _error
-    cdef Py_ssize_t _next, _open
-
-    cpdef add(self, Inbox inbox)
-    @cython.locals(inbox=Inbox, mail=Mail)
-    cdef search(self, Receive receive)
-    cdef thin(self)
-    @cython.locals(inbox=Inbox)
-    cpdef end(self, error)
-
-
-cpdef _deliver(Inbox inbox, uint64_t tag, Buffer payload)
-cpdef _search(Inbox inbox, Receive receive)

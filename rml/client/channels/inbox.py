@@ -8,11 +8,11 @@
 
 from typing import Any
 
-from rml import errors, limits
+from rml import limits
 from rml.client.channels.outbox import Fate
 from rml.client.channels.wire import Wire
 from rml.client.core.arguments import Buffer, Sink
-from rml.client.core.operation import Agenda, Subject, unattached
+from rml.client.core.operation import Agenda, Subject
 from rml.client.mail import queues
 from rml.client.mail.mail import Mail
 from rml.client.mail.matching import Asking, Backlog, Posted
@@ -24,7 +24,6 @@ ASK, TAKEN, CREDIT, BY_TAG = frames.ASK, frames.TAKEN, frames.CREDIT, queues.BY_
 UNASKED, WINDOW = limits.CHANNEL_UNASKED, limits.CHANNEL_WINDOW
 _FULL = ", which is full of others that nobody has received"
 _TOO_SMALL = "the buffer holds {} bytes, and the message has {}; it stays in the channel"
-_NO_ROOM = "this member has sent itself more than it may leave unreceived; receive some first"
 
 _turns = 0
 
@@ -111,6 +110,20 @@ class Receive(Asking):
         return False
 
 
+class Roamers:
+    """What an inbox knows of its crowd: the receives that take a message from any of them."""
+
+    ranks: dict[str, int]
+    posted: Posted
+
+    def search(self, receive: Receive) -> None:
+        raise NotImplementedError
+
+    def thin(self) -> None:
+        """One of the inboxes has ended."""
+        raise NotImplementedError
+
+
 class Inbox:
     def __init__(self, agenda: Agenda, wire: Wire, fate: Fate, peer: Source) -> None:
         self.fate = fate
@@ -120,7 +133,7 @@ class Inbox:
         self._arrivals: dict[int, Arrival] = {}
         self._gathering = 0  # receives that have one of those
         self._numbers = 0
-        self._crowd: Crowd | None = None
+        self._crowd: Roamers | None = None
         self._charged = self._taken = self._reported = 0  # of the window
         self._spare: Receive | None = None
         self._spare_mail: Mail | None = None
@@ -448,75 +461,3 @@ class Inbox:
             if arrival.receive is not None:
                 receives.append(arrival.receive)
         return receives
-
-
-class Crowd:
-    """The inboxes of a group's channels, and the receives that take a message from any of them."""
-
-    def __init__(
-        self, agenda: Agenda, own: Source, ranks: dict[str, int], deserted: BaseException
-    ) -> None:
-        self.ranks, self.posted = ranks, Posted()
-        self._agenda, self._error = agenda, deserted
-        nowhere = Wire()
-        nowhere.mute = True
-        self._own = Inbox(agenda, nowhere, Fate(own.address), own)
-        self._inboxes: list[Inbox] = []
-        self._next = 0  # so that each sender gets its turn
-        self._open = 0 if len(ranks) == 1 else -1  # a member on its own is never deserted
-        self.add(self._own)
-
-    def add(self, inbox: Inbox) -> None:
-        inbox._crowd = self
-        self._inboxes.append(inbox)
-        self._open += not inbox._ended
-
-    def loop_back(self, tag: int, data: bytes) -> None:
-        """A message to this member itself."""
-        own, payload = self._own, Buffer()
-        payload.hold(data)
-        held = [mail.size for mail in own._backlog.all()] if payload.size > UNASKED else []
-        if own.is_full() or sum(held) > limits.GROUP_EARLY:
-            raise errors.Error(_NO_ROOM)
-        self._agenda.whole(_deliver, own, tag, payload)
-
-    def receive(self, tag: int | None, into: object, copy: bool, roams: bool) -> Receive:
-        """From anyone if it roams, or else from this member itself."""
-        receive = self._own.prepare(tag is not None, tag or 0, into, copy, False)
-        receive.roams = roams
-        receive.enlist()
-        self._agenda.whole(_search, self._own, receive)
-        return receive
-
-    def search(self, receive: Receive) -> None:
-        for _ in range(len(self._inboxes)):
-            inbox = self._inboxes[self._next]
-            self._next = (self._next + 1) % len(self._inboxes)
-            mail = inbox._backlog.oldest(receive.shape, receive.tag, inbox._peer)
-            if mail is not None and not (inbox._ended and mail.number in inbox._arrivals):
-                inbox._match(receive, mail)
-                return
-        if self._open:
-            self.posted.add(receive)
-        else:
-            receive.fail(unattached(self._error))
-
-    def thin(self) -> None:
-        self._open -= 1
-        for receive in () if self._open else self.posted.all():
-            receive.cancel(unattached(self._error))
-
-    def end(self, error: BaseException) -> None:
-        for inbox in self._inboxes:
-            for receive in inbox.receives():
-                receive.cancel(unattached(error))
-        for receive in self.posted.all():
-            receive.cancel(unattached(error))
-
-
-def _deliver(inbox: Inbox, tag: int, payload: Buffer) -> None:
-    inbox.on_message(tag, payload)
-
-
-def _search(inbox: Inbox, receive: Receive) -> None:
-    inbox.search(receive)

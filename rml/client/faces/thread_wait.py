@@ -5,7 +5,7 @@ Whichever thread is awake deals with the news for all. One at a time polls for i
 sleep, one is on the socket, and the others wake only when what they wait for has finished.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from rml import limits
@@ -18,7 +18,7 @@ from rml.client.core.hints import Seconds
 from rml.client.core.operation import Operation
 from rml.client.faces import queries, sleeping
 from rml.client.faces.sleeping import Sleeper
-from rml.client.faces.waiter import BaseWaiter, Choice, Shown, Uninterrupted, hide, show
+from rml.client.faces.waiter import BaseWaiter, Choice, Uninterrupted
 from rml.client.mail.lane import Receive
 from rml.client.mail.sending import Outlet
 from rml.client.topics.publisher import Publisher
@@ -382,7 +382,7 @@ class Waiter(BaseWaiter):
                     rung = sleeping.sleep_on(descriptors, seconds if armed else 0)
             finally:
                 self.guard.take()
-                self._get_up(waited_for, rung)
+                self.get_up(waited_for, rung)
         self.wakings += 1
         self.look_for_signals()
 
@@ -399,7 +399,7 @@ class Waiter(BaseWaiter):
             return [self.socket.fileno()]
         return [self.socket.fileno(), poller.fd]
 
-    def _get_up(self, waited_for: list[Operation], rung: bool) -> None:
+    def get_up(self, waited_for: list[Operation], rung: bool) -> None:
         self._on_socket = self._disarmed = self._rung = False
         self._forget(waited_for, self._ring)
         if rung:
@@ -470,51 +470,6 @@ class _Awaiting:
         return self._waiter._result(operation, timeout)
 
 
-def _wait_for_any(kind: Any, requests: Iterable[Any], timeout: Seconds) -> Any:
-    choice = Choice(kind, requests, timeout)
-    if len(choice.waiters) == 1:
-        choice.waiters[0].wait_alone(choice)
-        return choice.first_done()
-    began = sleeping.now()
-    if (
-        not _wait_on_all(choice, began + min(choice.seconds, LONG_WAIT))
-        and choice.seconds > LONG_WAIT
-    ):
-        shown: Shown = []
-        try:
-            show(choice.waiters, choice.operations, shown)
-            _wait_on_all(choice, began + choice.seconds)
-        finally:
-            hide(shown)
-    return choice.first_done()
-
-
-def _wait_on_all(choice: Choice, deadline: float) -> bool:
-    left = 1.0
-    while not any(operation.finished for operation in choice.operations):
-        if left <= 0:
-            return False
-        left = deadline - sleeping.now()
-        _sleep_on_all(choice, min(left, _LONGEST_SLEEP))
-    return True
-
-
-def _sleep_on_all(choice: Choice, seconds: float) -> None:
-    seen = {waiter: waiter.within(waiter.catch_up) for waiter in choice.waiters}
-    choice.waiters[0].engine.guard.look_for_signals()
-    lying: dict[Waiter, list[Operation]] = {}
-    try:
-        for waiter in choice.waiters:
-            safe = waiter.within(waiter.wait_beside_others, choice.operations, seen[waiter], lying)
-            seconds = min(seconds, safe)
-        if not any(operation.finished for operation in choice.operations):
-            descriptors = [fd for waiter in lying for fd in waiter.descriptors()]
-            sleeping.sleep_on(descriptors, max(seconds, 0))
-    finally:
-        for waiter, waited_for in lying.items():
-            waiter.within(waiter._get_up, waited_for, True)
-
-
 def _attach(
     kind: Any, name: str | None, path: Path, keep: bool, timeout: Seconds, wait: bool
 ) -> Any:
@@ -532,4 +487,4 @@ def _attach(
     return waiter.serve(kind)
 
 
-wait_for_any, attach = Uninterrupted(_wait_for_any), Uninterrupted(_attach)
+attach = Uninterrupted(_attach)

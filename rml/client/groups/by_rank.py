@@ -5,7 +5,7 @@ from typing import Any
 
 from rml import errors
 from rml.address import NOBODY
-from rml.client.channels.inbox import Crowd
+from rml.client.channels.crowd import Crowd
 from rml.client.core import arguments
 from rml.client.core.arguments import Checks
 from rml.client.core.operation import Operation

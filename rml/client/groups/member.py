@@ -1,8 +1,8 @@
 """One seat with the daemon: what a group and its part on this node share."""
 
 from rml import errors
+from rml.client.channels.crowd import Crowd
 from rml.client.channels.end import End
-from rml.client.channels.inbox import Crowd
 from rml.client.channels.table import Channels
 from rml.client.core.operation import Operation
 from rml.client.groups import links

@@ -12,7 +12,7 @@ from rml.client.faces import face
 from rml.client.faces.deadline import Deadline
 from rml.client.faces.request import Holder
 from rml.client.faces.tally import Tally
-from rml.client.faces.thread_wait import wait_for_any
+from rml.client.faces.thread_choice import wait_for_any
 
 T = TypeVar("T")
 
