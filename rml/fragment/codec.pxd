@@ -18,7 +18,7 @@ cdef class Span:
     cpdef part(self, Py_ssize_t start, Py_ssize_t end)
     cpdef view(self, Py_ssize_t start, Py_ssize_t end)
     cdef uint64_t word(self, Py_ssize_t start) except? 0
-    cpdef write(self, Py_ssize_t start, Chunk chunk)
+    cpdef write(self, Py_ssize_t start, Chunk chunk, size_t position)
 
 
 cdef class Sink:

@@ -16,8 +16,8 @@ class Span:
         """A view, or a copy where that is cheaper."""
     def view(self, start: int, end: int) -> memoryview: ...
     def word(self, start: int) -> int: ...
-    def write(self, start: int, chunk: Chunk) -> None:
-        """Its body."""
+    def write(self, start: int, chunk: Chunk, position: int) -> None:
+        """Its body, which lies so far into a message that is kept whole."""
 
 class Sink:
     """Where frames go. This one gives `function` a copy of each."""

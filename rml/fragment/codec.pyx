@@ -16,8 +16,9 @@ cdef extern from *:
     #endif
     """
 
-cdef extern from "message.h":
+cdef extern from "copy.h":
     void copy_long(char *target, const char *source, size_t size)
+    void copy_part(char *target, const char *source, size_t size, size_t position)
 
 cdef enum:
     TOKEN_SIZE = 24
@@ -98,10 +99,10 @@ cdef class Span:
         memcpy(&word, self._data + start, 8)
         return word
 
-    cpdef write(self, Py_ssize_t start, Chunk chunk):
+    cpdef write(self, Py_ssize_t start, Chunk chunk, size_t position):
         if self._buffer.readonly or not 0 <= start <= self.size - chunk.size:
             raise ValueError("that cannot be written there")
-        copy_long(<char *>self._data + start, chunk._data, chunk.size)
+        copy_part(<char *>self._data + start, chunk._data, chunk.size, position)
 
 
 cdef class Sink:

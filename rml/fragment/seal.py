@@ -129,7 +129,8 @@ class OrderedSeal:
 
     def _next_nonce(self, size: int) -> bytes:
         reading = self._odometer.advance(size)
-        if (number := reading // self._key_life) != self._key_number:
+        number = reading // self._key_life
+        if number != self._key_number:
             self._key = self._shielded(_cipher, self._secret, number, b"")
             self._key_number = number
         return _nonce(reading, _FOR_BODY)

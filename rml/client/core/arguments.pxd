@@ -4,10 +4,13 @@ from libc.stdint cimport uint32_t, uint64_t
 
 
 cdef extern from "message.h":
-    enum: BRIEF_COPY
     object message_of(kind, source, uint64_t tag, data, uint32_t missed)
+
+cdef extern from "copy.h":
+    enum: BRIEF_COPY
     void copy_long(char *target, const char *source, size_t size) noexcept nogil
-    void copy_bytes(char *target, const char *source, size_t size) noexcept
+    void copy_part(char *target, const char *source, size_t size, size_t position) noexcept nogil
+    void copy_bytes(char *target, const char *source, size_t size, size_t position) noexcept
     bytes fresh_bytes(uint64_t size)
 
 

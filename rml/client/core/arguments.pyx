@@ -166,7 +166,7 @@ cdef class Buffer:
     cdef int read(self, char *target, Py_ssize_t size) except -1:
         """Copies out its next bytes."""
         if self.start:
-            copy_bytes(target, self.start + self._offset, size)
+            copy_bytes(target, self.start + self._offset, size, 0)
             self._offset += size
         elif size > BRIEF_COPY:
             with nogil:
@@ -257,7 +257,7 @@ cdef class Buffer:
 
     cdef int store(self, Py_ssize_t offset, const char *source, Py_ssize_t size) except -1:
         if self.start:
-            copy_bytes(self.start + offset, source, size)
+            copy_bytes(self.start + offset, source, size, offset)
         elif size > BRIEF_COPY:
             with nogil:
                 self.scatter(offset, source, size)

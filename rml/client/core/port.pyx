@@ -5,7 +5,7 @@ cimport cython
 from cpython.bytes cimport PyBytes_AsString
 from libc.string cimport memcmp, memcpy
 
-from rml.client.core.arguments cimport copy_long, fresh_bytes
+from rml.client.core.arguments cimport copy_part, fresh_bytes
 from rml.ipc._native cimport (
     Record,
     bell_arm,
@@ -47,14 +47,13 @@ cdef bint has_news(void *port) noexcept nogil:
     return (<Port>port).has_news()
 
 
-cdef void copy_in_turns(char *target, const char *source, size_t size) noexcept nogil:
+cdef void copy_in_turns(char *message, size_t at, const char *source, size_t size) noexcept nogil:
     """A daemon that shares our core has the next message to bring meanwhile."""
     while size > COPIED_IN_A_TURN:
-        copy_long(target, source, COPIED_IN_A_TURN)
-        target, source = target + COPIED_IN_A_TURN, source + COPIED_IN_A_TURN
-        size -= COPIED_IN_A_TURN
+        copy_part(message + at, source, COPIED_IN_A_TURN, at)
+        at, source, size = at + COPIED_IN_A_TURN, source + COPIED_IN_A_TURN, size - COPIED_IN_A_TURN
         give_way()
-    copy_long(target, source, size)
+    copy_part(message + at, source, size, at)
 
 
 @cython.final
@@ -184,7 +183,7 @@ cdef class Port:
                 if extent[1] > size - filled:
                     break
                 if target:
-                    copy_in_turns(target + filled, self._arena.start + extent[0], extent[1])
+                    copy_in_turns(target, filled, self._arena.start + extent[0], extent[1])
                 else:
                     into.scatter(filled, self._arena.start + extent[0], extent[1])
                 filled += extent[1]

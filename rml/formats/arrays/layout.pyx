@@ -8,7 +8,7 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.stdlib cimport labs
 from libc.string cimport memcpy
 
-cdef extern from "message.h":
+cdef extern from "copy.h":
     enum: BRIEF_COPY
     void copy_long(char *target, const char *source, size_t size) noexcept nogil
 

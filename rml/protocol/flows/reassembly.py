@@ -76,7 +76,8 @@ class Reassembly:
         self._filled += fragment.size
         if self._filled > piece.size:
             raise MalformedFrame("a fragment is longer than its piece")
-        piece.write(start, fragment)
+        earlier = self.parcel.size - self.left - piece.size
+        piece.write(start, fragment, 0 if self.parcel.streamed else earlier + start)
         if self._filled < piece.size:
             return None
         self._piece = None

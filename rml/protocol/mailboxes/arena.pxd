@@ -15,7 +15,7 @@ cdef class Piece:
 
     cdef Piece _place(self, Span own, Arena arena, long offset, long size)
     cdef Span _memory(self)
-    cdef write(self, long start, Chunk chunk)
+    cdef write(self, long start, Chunk chunk, long position)
     cpdef Piece hold(self)
     cpdef release(self)
     cdef bint can_cut(self, long size) except -1

@@ -53,8 +53,8 @@ class Piece:
     def view(self) -> memoryview:
         return self._memory().view(self.offset, self.offset + self.size)
 
-    def write(self, start: int, chunk: Chunk) -> None:
-        self._memory().write(self.offset + start, chunk)
+    def write(self, start: int, chunk: Chunk, position: int) -> None:
+        self._memory().write(self.offset + start, chunk, position)
 
     def hold(self) -> "Piece":
         assert self._holds

@@ -15,7 +15,7 @@ from rml.formats.arrays.layout cimport Device, Layout
 
 from rml import limits
 
-cdef extern from "message.h":
+cdef extern from "copy.h":
     bytes fresh_bytes(unsigned long long size)
 
 cdef enum Step:

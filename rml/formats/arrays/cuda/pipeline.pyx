@@ -24,7 +24,7 @@ from rml.formats.arrays.cuda.driver cimport (
 
 from rml import limits
 
-cdef extern from "message.h":
+cdef extern from "copy.h":
     void copy_long(char *target, const char *source, size_t size) noexcept nogil
 
 cdef int SLOTS = limits.GPU_SLOTS

@@ -1,0 +1,84 @@
+/* Copying large messages, and the memory for them, for compiled modules to inline. */
+#ifndef RML_COPY_H
+#define RML_COPY_H
+
+#include "ring.h"
+
+#include <sys/mman.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#define HUGE_PAGE (UINT64_C(2) << 20)
+/* A copy that is longer lets other threads run. */
+#define BRIEF_COPY (120 << 10)
+/* So much of a message is worth having in the cache. The rest would only push that out. */
+#define CACHED_HEAD (UINT64_C(8) << 20)
+#define CACHE_LINE 64
+
+/* On AMD's Zen 3 a long memcpy is 15 times slower if the target lies a few bytes further into its
+ * page than the source. That is where malloc puts a large array, and our pieces begin on a page. */
+static inline void copy_long(char *target, const char *source, size_t size) {
+    size_t step = ((uintptr_t)target - (uintptr_t)source - 1) % 4096 < 31 ? 1024 : size;
+    for (size_t done = 0; done < size; done += step)
+        memcpy(target + done, source + done, size - done < step ? size - done : step);
+}
+
+/* Without fetching the lines that it overwrites. The C library does that only for a single huge
+ * copy, and ours come in pieces. Arm's cores find such a stream for themselves. */
+static inline void copy_past_cache(char *target, const char *source, size_t size) {
+#ifdef __SSE2__
+    size_t done = -(uintptr_t)target % CACHE_LINE;
+    if (size >= done + CACHE_LINE) {
+        memcpy(target, source, done);
+        for (size_t end = size - (size - done) % CACHE_LINE; done < end; done += CACHE_LINE) {
+            const __m128i *from = (const __m128i *)(source + done);
+            __m128i *to = (__m128i *)(target + done);
+            __m128i a = _mm_loadu_si128(from), b = _mm_loadu_si128(from + 1);
+            __m128i c = _mm_loadu_si128(from + 2), d = _mm_loadu_si128(from + 3);
+            _mm_stream_si128(to, a), _mm_stream_si128(to + 1, b);
+            _mm_stream_si128(to + 2, c), _mm_stream_si128(to + 3, d);
+        }
+        _mm_sfence(); /* no other fence or atomic orders these stores */
+        target += done, source += done, size -= done;
+    }
+#endif
+    copy_long(target, source, size);
+}
+
+/* For the part of a message that begins so many bytes into it. */
+static inline void copy_part(char *target, const char *source, size_t size, size_t position) {
+    size_t head = position < CACHED_HEAD ? CACHED_HEAD - position : 0;
+    copy_long(target, source, head < size ? head : size);
+    if (head < size)
+        copy_past_cache(target + head, source + head, size - head);
+}
+
+/* Likewise, for one that holds the GIL. */
+static inline void copy_bytes(char *target, const char *source, size_t size, size_t position) {
+    if (size <= 1024) {
+        if (size)
+            memcpy(target, source, size);
+        return;
+    }
+    PyThreadState *thread = size > BRIEF_COPY ? PyEval_SaveThread() : NULL;
+    copy_part(target, source, size, position);
+    if (thread)
+        PyEval_RestoreThread(thread);
+}
+
+/* Filling fresh memory is mostly page faults, and huge pages spare nearly all of them. */
+static inline void prefer_huge_pages(void *memory, size_t size) {
+    uintptr_t start = (uintptr_t)memory, skipped = -start % HUGE_PAGE;
+    if (size >= 2 * HUGE_PAGE)
+        madvise((void *)(start + skipped), (size - skipped) & -HUGE_PAGE, MADV_HUGEPAGE);
+}
+
+static inline PyObject *fresh_bytes(uint64_t size) {
+    PyObject *data = PyBytes_FromStringAndSize(NULL, size);
+    if (data)
+        prefer_huge_pages(PyBytes_AsString(data), size);
+    return data;
+}
+
+#endif
