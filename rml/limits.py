@@ -8,7 +8,7 @@ MIB = 1 << 20
 GIB = 1 << 30
 
 # Formats. A change to one that an older reader would misread needs a new number.
-WIRE_VERSION = 6  # frames and the control plane
+WIRE_VERSION = 7  # frames and the control plane
 RING_VERSION = 6  # the attach handshake and the shared segment
 KEY_VERSION = 1  # region keys
 
@@ -147,6 +147,9 @@ EAGER_LIMIT = 120 * KIB
 PIECE = 1 * MIB
 SPOOL_IN_MEMORY = 64 * MIB  # more than this of a pipe's message waits in a temporary file
 PAGE = 4 * KIB  # by which shared memory is handed out and charged; the system's may be larger
+# Bytes for a socket begin so far into their page. The kernel copies them to a new page, just behind
+# a header, and that is where AMD's Zen 3 copies slowly: see `copy_long` in ipc/native/copy.h.
+SKEW = PAGE // 2
 
 # Objects with arrays.
 ARRAY_AXES = 64

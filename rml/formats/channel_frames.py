@@ -11,6 +11,7 @@ MESSAGE = 4  # a small one. The word is its tag
 # piece comes with it, if that need not wait.
 BEGIN = 5
 PIECE = 6  # the last makes the message whole, unless its sender has recalled it
+GAP = 7  # between nodes, and at the start of a frame: its record follows this one
 VOID = 8  # its sender has given up
 ASK = 9  # from the receiver, for the pieces
 TAKEN = 10  # from the receiver, which has copied the message

@@ -6,6 +6,7 @@ import resource
 from os import urandom
 from typing import Self
 
+from rml.limits import PAGE, SKEW
 from rml.providers.pyfabric.info import MemoryMode
 from rml.providers.pyfabric.library import KEY_IN_USE, CData, FabricError, check, ffi, lib
 from rml.providers.pyfabric.objects import Access, Domain, RawEndpoint
@@ -150,8 +151,10 @@ class Buffer:
         self, registrar: Registrar, size: int, access: Access, shared: bool = False
     ) -> None:
         """After a fork, a write moves a page from under the card, unless it is `shared`."""
-        self._map = mmap.mmap(-1, size, flags=mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE)
-        self.view = memoryview(self._map)
+        skew = SKEW if access == Access.SEND and size > PAGE else 0
+        flags = mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE
+        self._map = mmap.mmap(-1, skew + size, flags=flags)
+        self.view = memoryview(self._map)[skew:]
         self.pointer = ffi.from_buffer(self.view)
         self._registration = None
         if registrar.registers_local:

@@ -42,6 +42,8 @@ cdef struct Head:
 
 cdef enum:
     SMALL_SLOT = 4096
+    PAGE = 4096
+    NEAR = 256  # more than all headers together
     BULK = 128 << 10
     LOOKS_BEFORE_SLEEP = 3
     STREAM = 32  # frames in a row
@@ -50,7 +52,7 @@ cdef enum:
     REST_AFTER_BULK_NS = 20000
     STEPS_BEFORE_MUTING = 32
 
-cdef uint32_t HELLO = channel_frames.HELLO, PING = channel_frames.PING
+cdef uint32_t HELLO = channel_frames.HELLO, PING = channel_frames.PING, GAP = channel_frames.GAP
 cdef long AGAIN = library.AGAIN
 cdef size_t SEAL = TAG_SIZE, HEADS = sizeof(Head) + sizeof(Record)
 cdef size_t LARGE_SLOT = limits.CHANNEL_PIECE + SMALL_SLOT
@@ -500,12 +502,16 @@ cdef class FabricWire(Wire):
             return False
         cdef Slot slot = self._writing
         cdef size_t fields = self._fields_of(kind)
-        cdef char *place = self._begin(Record(fields + size, kind, word))
+        cdef Record record = Record(fields + size, kind, word)
+        slot.lent, slot.tail, slot.tail_size = data, data.pass_over(size), size
+        # The headers must not end just beyond where the piece begins in its page: see `limits.SKEW`.
+        cdef size_t gap = 2 * NEAR if <uintptr_t>slot.tail % PAGE < NEAR else 0
+        cdef char *place = self._begin(Record(gap - sizeof(Record), GAP, 0) if gap else record) + gap
+        memcpy(place - sizeof(Record), &record, sizeof(Record))
         self._put_size(place, fields, data)
         place[fields] = True
-        slot.lent, slot.tail, slot.tail_size = data, data.pass_over(size), size
         self.lent, self._latest_lent = self.lent + 1, slot
-        self.commit(fields + 1)
+        self.commit(gap + fields + 1)
         return True
 
     cdef bint recall(self) except -1:
@@ -630,6 +636,10 @@ cdef class FabricWire(Wire):
             self._opener.open(sealed, view(start, size))
         memcpy(&record, start, sizeof(Record))
         cdef size_t end = sizeof(Record) + record.size
+        if record.channel == GAP and end + sizeof(Record) <= size:
+            start, size = start + end, size - end
+            memcpy(&record, start, sizeof(Record))
+            end = sizeof(Record) + record.size
         if not end <= size <= end + 1:
             raise ValueError("a frame is not as long as it says")
         self.recalled = end < size and not start[end]

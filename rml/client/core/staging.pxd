@@ -4,6 +4,8 @@ from rml.client.core.session cimport Session
 from rml.formats.extents cimport Extents
 from rml.ipc.area cimport Area
 
+cdef long SKEW
+
 
 @cython.final
 cdef class Turns:

@@ -7,6 +7,7 @@ from rml import limits
 from rml.client.core.session import Session
 from rml.formats.extents import Extents
 from rml.ipc.segment import PINNED
+from rml.limits import SKEW
 
 _KEPT_WARM = 2 * limits.TRANSFER_WINDOW
 
@@ -53,15 +54,17 @@ class Staging:
 
     def allocate(self, size: int) -> int | None:
         """None if it has to wait for pages; MemoryError if those cannot be mapped."""
+        size += SKEW
         offset = self._extents.allocate(size)
-        if offset is not None:
-            try:
-                self.area.reach(offset + size)
-            except MemoryError:
-                self._extents.release(offset, size)
-                raise
-            self._sizes[offset] = size
-        return offset
+        if offset is None:
+            return None
+        try:
+            self.area.reach(offset + size)
+        except MemoryError:
+            self._extents.release(offset, size)
+            raise
+        self._sizes[offset] = size
+        return offset + SKEW
 
     def allocate_for(self, node: str, size: int, again: Again) -> int | None:
         """For a transfer, within shares that keep a dead node from holding up anything else."""
@@ -95,6 +98,7 @@ class Staging:
                 del self._for_node[node]
 
     def release(self, offset: int) -> None:
+        offset -= SKEW
         self._extents.release(offset, self._sizes.pop(offset))
         if (
             not self._sizes
