@@ -8,11 +8,12 @@ import platform
 import statistics
 import sys
 import time
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from bench import report
+from bench import report, turns
 from bench.cases import CASES
 from bench.goals import Case
 from bench.rig import Failed, Figures, Rig, Unavailable
@@ -27,9 +28,15 @@ def run_case(case: Case, rounds: int, seconds: float, wanted: list[str]) -> repo
     start = time.monotonic()
     with Rig(seconds) as rig:
         for number in range(rounds):
-            for name in list(samples)[:: -1 if number % 2 else 1]:
+            order = list(samples)[:: -1 if number % 2 else 1]
+            measures = {name: partial(case.contenders[name], rig) for name in order}
+            if case.in_turns:
+                measures = {
+                    name: each.result for name, each in turns.side_by_side(measures).items()
+                }
+            for name, measure in measures.items():
                 try:
-                    samples[name].append(case.contenders[name](rig))
+                    samples[name].append(measure())
                 except (Unavailable, Failed) as error:
                     (failed if isinstance(error, Failed) else skipped)[name] = str(error)
                     del samples[name]

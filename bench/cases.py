@@ -66,6 +66,7 @@ def local_bandwidth(label: str, size: int) -> Case:
         f"{label} messages, one way within one node",
         within_a_node([RML, CHANNEL, TWO_COPIES, MPI, DRAGON], "bandwidth", size),
         [ratio("GB/s", RML, MPI, ">=", 0.6), ratio("GB/s", CHANNEL, MPI, ">=", 0.95)],
+        in_turns=True,
     )
 
 
@@ -106,6 +107,7 @@ CASES = {
             ratio("median us", RML, DIRECT, "<=", 0.8),
             ratio("p99 us", RML, RELAYED, "<=", 0.5),
         ],
+        in_turns=True,
     ),
     "rate": Case(
         "64 B messages, one way",
@@ -117,11 +119,13 @@ CASES = {
             ratio("M messages/s", RML, RELAYED, ">=", 1.5),
             ratio("M messages/s", SEALED, RML),
         ],
+        in_turns=True,
     ),
     "bandwidth-64k": Case(
         "64 KiB messages, one way",
         among([RML, SEALED, CHANNEL, SEALED_CHANNEL, MPI, BARE], "bandwidth", 64 * KIB),
         BANDWIDTH_GOALS,
+        in_turns=True,
     ),
     "bandwidth-1m": Case(
         "1 MiB messages, one way",
@@ -131,11 +135,13 @@ CASES = {
             ratio("GB/s", RML, DIRECT, ">=", 0.9),
             ratio("GB/s", RML, RELAYED, ">=", 2.5),
         ],
+        in_turns=True,
     ),
     "bandwidth-32m": Case(
         "32 MiB messages, one way",
         among([RML, SEALED, CHANNEL, SEALED_CHANNEL, MPI, BARE], "bandwidth", 32 * MIB),
         BANDWIDTH_GOALS,
+        in_turns=True,
     ),
     "bandwidth-64m": Case(
         "64 MiB messages, one way",
@@ -151,11 +157,13 @@ CASES = {
             ratio("median us", CHANNEL, MPI, "<=", 0.5),
             ratio("median us", RML, "pyzmq ipc", "<=", 0.5),
         ],
+        in_turns=True,
     ),
     "local-rate": Case(
         "64 B messages, one way within one node",
         within_a_node([RML, CHANNEL, MPI, DRAGON], "rate", 64),
         [ratio("M messages/s", name, MPI, ">=", 4) for name in (RML, CHANNEL)],
+        in_turns=True,
     ),
     "local-64k": local_bandwidth("64 KiB", 64 * KIB),
     "local-1m": local_bandwidth("1 MiB", MIB),
@@ -165,11 +173,13 @@ CASES = {
         " irecv, a watch and other threads, received out of order",
         {name: contenders.side_by_side(small_message_columns(name)) for name in (RML, MIXED)},
         [ratio("round trip us", MIXED, RML, "<=", 4), ratio("M messages/s", RML, MIXED, "<=", 4)],
+        in_turns=True,
     ),
     "threads": Case(
         "64 B round trip while 100 threads at each end wait for other tags",
         among([RML, THREADS], "latency", 64),
         [ratio("median us", THREADS, RML, "<=", 3)],
+        in_turns=True,
     ),
     "put": Case(
         "1 MiB puts between regions on two nodes",
@@ -179,6 +189,7 @@ CASES = {
             ratio("GB/s", "put, 8 in flight", DIRECT, ">=", 0.9),
             ratio("GB/s", "put, 1 in flight", DIRECT),
         ],
+        in_turns=True,
     ),
     "sealed-regions": Case(
         "1 MiB puts and gets, 8 in flight: sealed, as between hosts, and clear",
@@ -205,6 +216,7 @@ CASES = {
             ratio("median us", "rml trio", "zmq.asyncio relayed", "<=", 0.6),
             ratio("median us", "rml asyncio", "zmq.asyncio relayed", "<=", 0.6),
         ],
+        in_turns=True,
     ),
     "sparse": Case(
         "64 B round trip every 10 ms, so that everything sleeps in between",

@@ -1,18 +1,19 @@
 """What the two ends of a pair do, the same for every transport.
 
 The leader announces a count, both ends do a batch of that many messages, and the leader times it.
-Batches grow until one is long enough, so the earlier ones are the warm-up. A count of 0 ends it.
+A count of 0 ends it.
 """
 
 import importlib
-import time
-from collections.abc import Callable
 from typing import Any, Protocol
+
+from bench.timing import round_trips, summary, sustain
 
 Figures = dict[str, float]
 
 COUNT_SIZE = 8
 SPARSE_WARM_UP = 5
+SHORTEST_STREAM = 8  # messages in a turn, as the first and the last overlap with no other
 
 
 class Link(Protocol):
@@ -66,27 +67,14 @@ def follow(link: Link, kind: str, sizes: list[int], **_: float) -> None:
 
 
 def _latency(link: Link, payload: bytes, seconds: float, gap: float) -> Figures:
-    samples: list[float] = []
-
-    def batch(count: int) -> None:
+    def batch(count: int) -> list[float]:
         _tell(link, count)
-        samples[:] = sorted(link.ping(payload, count, gap))
+        return link.ping(payload, count, gap)
 
-    if gap:
-        batch(SPARSE_WARM_UP)
-        batch(max(int(seconds / gap), 1))
-    else:
-        sustain(batch, seconds)
-    return summary(samples)
-
-
-def summary(samples: list[float]) -> Figures:
-    """Of round trips in seconds, sorted."""
-    return {
-        "median us": samples[len(samples) // 2] * 1e6,
-        "p99 us": samples[len(samples) * 99 // 100] * 1e6,
-        "mean us": sum(samples) / len(samples) * 1e6,
-    }
+    if not gap:
+        return round_trips(batch, seconds)
+    batch(SPARSE_WARM_UP)
+    return summary(batch(max(int(seconds / gap), 1)))
 
 
 def _rate(link: Link, payload: bytes, seconds: float) -> float:
@@ -96,20 +84,7 @@ def _rate(link: Link, payload: bytes, seconds: float) -> float:
         if (size := _hear(link)) != len(payload):
             raise RuntimeError(f"sent {len(payload)} bytes, and {size} arrived")
 
-    return sustain(batch, seconds)
-
-
-def sustain(batch: Callable[[int], object], seconds: float) -> float:
-    """Operations a second, in the first batch that takes about `seconds`."""
-    batch(1)
-    count = 2
-    while True:
-        start = time.perf_counter()
-        batch(count)
-        elapsed = time.perf_counter() - start
-        if elapsed >= seconds * 0.7:
-            return count / elapsed
-        count = max(count + 1, int(count * min(seconds / elapsed, 10)))
+    return sustain(batch, seconds, SHORTEST_STREAM)
 
 
 def _tell(link: Link, number: int) -> None:

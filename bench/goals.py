@@ -39,6 +39,7 @@ class Case(NamedTuple):
     contenders: dict[str, Callable[[Rig], Figures]]
     goals: Sequence[Goal] = ()
     rounds: int = 5  # fewer where a round is long, or no goal rests on it
+    in_turns: bool = False  # the contenders of a round run side by side
 
 
 def ratio(

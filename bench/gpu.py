@@ -6,11 +6,11 @@ from typing import Any
 
 import rml
 from bench.contenders import Contender
-from bench.exchange import sustain
 from bench.goals import Case, ratio
 from bench.groups.ranks import load_torch
 from bench.loads import together
 from bench.rig import Figures, Rig, Unavailable, figures, need_module, worker
+from bench.timing import sustain
 from rml.limits import MIB
 
 SIZE = 64 * MIB

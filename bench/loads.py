@@ -13,7 +13,8 @@ from functools import partial
 from typing import Any
 
 import rml
-from bench.exchange import Figures, sustain
+from bench.exchange import Figures
+from bench.timing import sustain
 
 MIB = 1 << 20
 PATIENCE = 60

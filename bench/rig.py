@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from bench import turns
 from rml import testing
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -66,18 +67,22 @@ def running(
     command: Sequence[str], env: Mapping[str, str] | None = None
 ) -> Iterator[subprocess.Popen[str]]:
     """`command` and its children, for the length of the block."""
+    seat = turns.current.get()
+    groups, seating = (seat.groups, {turns.VARIABLE: seat.path}) if seat else (set(), {})
     with subprocess.Popen(
         command,
         cwd=ROOT,
-        env={**os.environ, **(env or {})},
+        env={**os.environ, **seating, **(env or {})},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         text=True,
         process_group=0,
     ) as process:
+        groups.add(process.pid)
         try:
             yield process
         finally:
+            groups.remove(process.pid)
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
 

@@ -7,10 +7,10 @@ from functools import partial
 from itertools import repeat
 
 import rml
-from bench.exchange import sustain
 from bench.goals import Case, ratio
 from bench.loads import together
 from bench.rig import LOOPBACK, Figures, Rig, figures, free_ports, need_module, worker
+from bench.timing import sustain
 
 RML, ZMQ, RATE = "rml", "pyzmq", "deliveries/s"
 SUBSCRIBERS, SIZE = 8, 64

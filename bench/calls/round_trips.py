@@ -9,7 +9,8 @@ from typing import Any
 import msgpack
 
 import rml
-from bench.exchange import Figures, summary, sustain
+from bench.exchange import Figures
+from bench.timing import round_trips
 
 OBJECT = {"method": "update", "step": 1234, "values": [0.25, 0.5, 0.75], "final": False}  # 65 B
 WARM_UP = 100
@@ -18,21 +19,18 @@ GRPC_OPTIONS = [("grpc.enable_http_proxy", 0)]
 
 
 def measure(call: Callable[[Any], Any], seconds: float) -> Figures:
-    samples: list[float] = []
-
-    def batch(count: int) -> None:
-        samples.clear()
-        clock = time.perf_counter
+    def batch(count: int) -> list[float]:
+        samples, clock = [], time.perf_counter
         for _ in range(count):
             start = clock()
             answer = call(OBJECT)
             samples.append(clock() - start)
         if answer != OBJECT:
             raise RuntimeError(f"the answer is {answer!r}")
+        return samples
 
     batch(WARM_UP)
-    sustain(batch, seconds)
-    return summary(sorted(samples))
+    return round_trips(batch, seconds)
 
 
 def call_server(socket: str, name: str) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import Executor, ProcessPoolExecutor
 from typing import Any
 
-from bench.exchange import Figures, sustain
+from bench.exchange import Figures
 from bench.rig import LOOPBACK
+from bench.timing import sustain
 
 WORKERS = 2
 STRETCH = 2.5  # so that the slowest too has a long queue

@@ -4,10 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from bench.exchange import Figures, sustain
+from bench.exchange import Figures
 from bench.groups import ranks
 from bench.groups.ranks import Rank
 from bench.loads import together
+from bench.timing import sustain
 
 Sizes = dict[str, int]  # in bytes, by the name of the figure
 

@@ -55,6 +55,7 @@ def allreduce(count: int, judged: bool = False) -> Case:
             for figure in SIZES
         ],
         rounds=5 if judged else 1,
+        in_turns=judged,
     )
 
 

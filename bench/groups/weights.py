@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any
 
 import rml
-from bench.exchange import Figures, sustain
+from bench.exchange import Figures
 from bench.groups.ranks import load_torch
 from bench.loads import together
+from bench.timing import sustain
 
 DATA, STORED, END = range(3)
 

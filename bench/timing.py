@@ -1,0 +1,62 @@
+"""Timing a batch, which is a function that does something so many times."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from bench import turns
+
+Batch = Callable[[int], Any]
+
+TURNS = 5  # of a measurement, where contenders take them
+
+
+class Timed(NamedTuple):
+    count: int
+    seconds: float
+    result: Any
+
+
+def sustain(batch: Batch, seconds: float, least: int = 1) -> float:
+    """Operations a second. A turn has at least so many."""
+    batches = _measure(batch, seconds, least)
+    return sum(each.count for each in batches) / sum(each.seconds for each in batches)
+
+
+def round_trips(batch: Batch, seconds: float) -> dict[str, float]:
+    """For a batch that gives the time of each."""
+    return summary([sample for each in _measure(batch, seconds, 1) for sample in each.result])
+
+
+def summary(samples: list[float]) -> dict[str, float]:
+    samples = sorted(samples)
+    return {
+        "median us": samples[len(samples) // 2] * 1e6,
+        "p99 us": samples[len(samples) * 99 // 100] * 1e6,
+        "mean us": sum(samples) / len(samples) * 1e6,
+    }
+
+
+def _measure(batch: Batch, seconds: float, least: int) -> list[Timed]:
+    if not turns.has_seat():
+        return [_long_enough(batch, seconds)]
+    count, batches = max(_long_enough(batch, seconds / TURNS).count, least), []
+    for _ in turns.take(TURNS):
+        batch(max(count // 3, 1))  # the others have had the caches and the cores
+        batches.append(_timed(batch, count))
+    return batches
+
+
+def _long_enough(batch: Batch, seconds: float) -> Timed:
+    """Batches grow until one takes about that long, so the earlier ones are the warm-up."""
+    batch(1)
+    count = 2
+    while (timed := _timed(batch, count)).seconds < seconds * 0.7:
+        count = max(count + 1, int(count * min(seconds / timed.seconds, 10)))
+    return timed
+
+
+def _timed(batch: Batch, count: int) -> Timed:
+    start = time.perf_counter()
+    result = batch(count)
+    return Timed(count, time.perf_counter() - start, result)
