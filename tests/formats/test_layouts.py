@@ -164,3 +164,14 @@ def test_a_tensor_that_is_more_or_less_than_its_bytes_is_refused(torch):
     ]:
         with pytest.raises(TypeError, match=advice):
             arguments.joined(tensor)
+
+
+@pytest.mark.parametrize("skew", [0, 1, 16, 63])
+def test_pieces_fill_a_buffer_beyond_the_part_that_is_kept_in_the_cache(skew):
+    sizes = [(8 << 20) - 2000, 5001, 1025, 1087, 64, 1, 200_000]
+    data = noise(sum(sizes), "B")
+    whole, buffer = np.zeros(skew + len(data) + 64, "B"), arguments.Buffer()
+    buffer.hold_writable(whole[skew:-64])
+    for end, size in reversed(list(zip(np.cumsum(sizes), sizes, strict=True))):
+        buffer.write_part(int(end) - size, data[end - size : end])
+    assert whole.tobytes() == bytes(skew) + data.tobytes() + bytes(64)

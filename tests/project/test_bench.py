@@ -7,9 +7,9 @@ import sys
 import pytest
 
 import rml.testing
-from bench import isolation, tenfold
+from bench import isolation, tenfold, turns
 from bench.cases import CASES
-from bench.rig import figures, worker
+from bench.rig import figures, output, worker
 from tests.support import ROOT, netns
 
 
@@ -101,3 +101,25 @@ def test_the_long_path_carries_traffic(tmp_path):
     netns.require()
     case = bench(tmp_path, "--only", "long-path", "--contender", "plain TCP")["long-path"]
     assert case["skipped"] or case["medians"]["plain TCP"]["200 kB, MB/s"] > 0
+
+
+TAKES_TURNS = """
+from bench import turns
+for _ in turns.take({count}):
+    with open({log!r}, "a") as log:
+        log.write({name!r})
+raise SystemExit({status})
+"""
+
+
+def test_contenders_take_turns_until_each_has_ended_or_failed(tmp_path):
+    log = tmp_path / "log"
+
+    def contender(name, count, status):
+        program = TAKES_TURNS.format(log=str(log), name=name, count=count, status=status)
+        return lambda: output([sys.executable, "-c", program])
+
+    plans = [("a", 3, 0), ("b", 1, 1), ("c", 0, 0), ("d", 2, 0)]
+    outcomes = turns.side_by_side({plan[0]: contender(*plan) for plan in plans})
+    assert log.read_text() == "abdada"
+    assert [name for name, each in outcomes.items() if each.exception()] == ["b"]

@@ -113,6 +113,17 @@ def test_sizes_on_either_side_of_every_seam_arrive_whole(ends):
             sent.result(PATIENCE)
 
 
+def test_a_piece_may_begin_anywhere_in_its_page(ends):
+    ours, theirs = ends
+    data = numpy.frombuffer(payload(MIB + 200 * KIB), "B")
+    page = -data.ctypes.data % limits.PAGE
+    for start in 0, 48, 255, 256, limits.PAGE - 1:
+        part = data[page + start :]
+        sent = in_background(ours.send, 1, part, PATIENCE)
+        assert theirs.recv(timeout=PATIENCE).data == part.tobytes()
+        sent.result(PATIENCE)
+
+
 def test_a_frame_that_was_not_for_one_receive_is_unsealed_only_once():
     with (
         rml.testing.cluster(2, encrypt=True) as nodes,

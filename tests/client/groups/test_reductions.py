@@ -305,3 +305,21 @@ def test_a_small_message_limit_only_makes_more_parts(unique):
                     yield (group.allreduce(given, timeout=PATIENCE) == 2 * given).all()
 
             assert together(lambda group: all(work(group)), groups) == [True, True]
+
+
+def zeros_of_either_sign(group):
+    """Which of two equal ones is the least depends on their order."""
+    ours = np.full(100_000, -0.0 if group.rank else 0.0, "f")
+    ours[::2] = np.arange(50_000) + group.rank
+    assert group.allreduce(ours, "max", out=ours, timeout=PATIENCE) is ours
+    assert (ours[::2] == np.arange(50_000) + 1).all() and not ours[1::2].any()
+    return ours.tobytes()
+
+
+@both_ways
+@pytest.mark.parametrize("places", ["00", "01"])
+def test_two_that_swap_their_arrays_get_the_same_bits(nodes, unique, places, direct):
+    with members([nodes[int(each)] for each in places], unique, direct) as groups:
+        for _ in range(10):
+            first, second = together(zeros_of_either_sign, groups)
+            assert first == second

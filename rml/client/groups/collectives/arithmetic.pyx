@@ -40,12 +40,6 @@ cdef class Arithmetic:
     def __init__(self, int element, int op):
         self._element, self._op = element, op
 
-    cdef int combine(self, out, left, right) except -1:
-        cdef Buffer result = held(out), first = held(left), second = held(right)
-        if not result.size == first.size == second.size:
-            raise ValueError(WRONG_SIZE)
-        return _combine(self._element, self._op, result.start, first.start, second.start, first.size)
-
     cpdef bytes combined(self, bytes left, bytes right):
         if len(left) != len(right):
             raise ValueError(WRONG_SIZE)
@@ -64,15 +58,21 @@ cdef class Arithmetic:
 
 
 cdef class Combiner(Sink):
-    cdef aim(self, Arithmetic arithmetic, out, right):
-        self._arithmetic, self._out, self._right, self.has_combined = arithmetic, out, right, False
+    cdef aim(self, Arithmetic arithmetic, out, ours):
+        self._arithmetic, self._out, self._ours, self.has_combined = arithmetic, out, ours, False
 
-    cdef take(self, Buffer left):
-        cdef Buffer out = held(self._out), right = held(self._right)
+    cdef combine(self, theirs):
+        self.take(held(theirs))
+
+    cdef take(self, Buffer theirs):
+        cdef Buffer out = held(self._out), ours = held(self._ours)
         cdef int element = self._arithmetic._element, op = self._arithmetic._op
-        if not left.size <= out.size == right.size:
+        if not theirs.size <= out.size == ours.size:
             raise ValueError(WRONG_SIZE)
-        _combine(element, op, out.start, left.start, right.start, left.size)
+        if self.ours_first:
+            _combine(element, op, out.start, ours.start, theirs.start, theirs.size)
+        else:
+            _combine(element, op, out.start, theirs.start, ours.start, theirs.size)
         self.has_combined = True
 
 

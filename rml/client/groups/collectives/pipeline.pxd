@@ -6,6 +6,7 @@ from rml.client.groups.collectives.layout cimport Layout
 from rml.client.groups.collectives.staged cimport Staged
 
 cdef Py_ssize_t _SEGMENT, _SEGMENTS_IN_FLIGHT
+cdef slice _WHOLE
 
 
 @cython.final
@@ -33,4 +34,6 @@ cdef class Pipeline:
                  bint divides)
     @cython.locals(place=Py_ssize_t, share=Py_ssize_t, start=Py_ssize_t)
     cdef _segment(self, Py_ssize_t behind, Py_ssize_t lap)
+    cdef reduce(self, Shares shares)
+    cdef _among_leaders(self)
     cdef _ours(self, segment)

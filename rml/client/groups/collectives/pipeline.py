@@ -1,5 +1,6 @@
 """A large reduction. It takes each node's tree in segments. Between up and down it goes twice round
-a ring of the leaders: once so that each has one chunk's result, and once to share those."""
+a ring of the leaders: once so that each has one chunk's result, and once to share those. Two
+leaders just swap an array that is one segment."""
 
 from rml import limits
 from rml.client.core.operation import Steps
@@ -9,6 +10,7 @@ from rml.client.groups.collectives.layout import Layout
 from rml.client.groups.collectives.staged import Staged
 
 _SEGMENT, _SEGMENTS_IN_FLIGHT = limits.GROUP_PART, 4
+_WHOLE = slice(0, _SEGMENT)  # of an array that is one segment
 
 
 class Shares:
@@ -37,25 +39,27 @@ class Pipeline:
         self._source, self._work, self._size, self._divides = source, work, len(work), divides
         self._combiner = Combiner.__new__(Combiner)
 
-    def reduce_scatter(self, shares: Shares) -> Steps[memoryview]:
+    def reduce_scatter(self, shares: Shares) -> Steps[None]:
         self._shares, self._scatters = shares, True
         self._members, self._place = self._layout.ring, self._layout.ring_place
-        yield from self._ring()
-        return self._work
+        return self._ring()
 
-    def reduce(self, shares: Shares) -> Steps[memoryview]:
+    def reduce(self, shares: Shares) -> Steps[None]:
         """Among the leaders, which have those shares."""
         layout = self._layout
         self._shares, self._members, self._place = shares, layout.leaders, layout.leader_place
         in_tree = len(layout.below) > 0 or layout.above is not None
-        if in_tree:
-            yield from self._up()
-            self._source, self._fetched = self._work, True
-        if layout.above is None:
-            yield from self._ring()
-        if in_tree:
-            yield from self._down()
-        return self._work
+        return self._through_tree() if in_tree else self._among_leaders()
+
+    def _through_tree(self) -> Steps[None]:
+        yield from self._up()
+        self._source, self._fetched = self._work, True
+        if self._layout.above is None:
+            yield from self._among_leaders()
+        yield from self._down()
+
+    def _among_leaders(self) -> Steps[None]:
+        return self._swap() if len(self._members) == 2 and self._size <= _SEGMENT else self._ring()
 
     def _up(self) -> Steps[None]:
         exchange, layout = self._exchange, self._layout
@@ -88,6 +92,27 @@ class Pipeline:
                 exchange.pour(rank, self._work[segment])
             if self._staged is not None and layout.above is not None:
                 self._staged.store(segment)
+
+    def _swap(self) -> Steps[None]:
+        """As many bytes cross as in a ring, in half the steps. Both combine in the same order."""
+        exchange, other = self._exchange, self._members[1 - self._place]
+        ours, result = self._ours(_WHOLE), self._work
+        self._combiner.ours_first = self._place == 0
+        exchange.send(other, b"")
+        exchange.pour(other, ours)
+        yield from exchange.receive(other)
+        if exchange.unsettled(0) is None:
+            yield from self._absorb(other, ours, result)
+        else:  # the result may overwrite what is being sent, and that may wait for this receive
+            theirs = exchange.scratch(self._size)
+            yield from exchange.take(other, theirs)
+            yield from exchange.settle()
+            self._combiner.aim(self._arithmetic, exchange.own(result), exchange.own(ours))
+            self._combiner.combine(theirs)
+        if self._divides:
+            self._arithmetic.divide(exchange.own(result), self._layout.size)
+        if self._staged is not None:
+            self._staged.store(_WHOLE)
 
     def _ring(self) -> Steps[None]:
         """A lap takes one segment of each chunk round. A few laps are under way at a time."""
@@ -141,9 +166,8 @@ class Pipeline:
             theirs = yield from exchange.part(rank, exchange.scratch(len(ours)), combiner)
             size = len(theirs)
             if not combiner.has_combined:
-                self._arithmetic.combine(
-                    exchange.own(result[:size]), theirs, exchange.own(ours[:size])
-                )
+                combiner.aim(self._arithmetic, exchange.own(result), exchange.own(ours))
+                combiner.combine(theirs)
             if size == len(ours):
                 return
             ours, result = ours[size:], result[size:]

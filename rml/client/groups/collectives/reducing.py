@@ -76,7 +76,7 @@ class Reduction(Work):
         else:
             self._source = arguments.flat(array)
             if out is given and held.address() and not plan.converts:
-                self._work, self._made = self._source, out
+                self._work, self._made, self.plain = self._source, out, True
             else:
                 self._make_room(self._source)
 
@@ -146,7 +146,8 @@ class Reduction(Work):
 
     def deliver(self, result: Any) -> Any:
         if self.plain:
-            self._target.write(0, result)
+            if result is not self._work:
+                self._target.write(0, result)
             return self._out
         if result is self._work and self._made is self._out is not None and self._staged is None:
             return self._out
@@ -202,7 +203,9 @@ class Reduction(Work):
                 self._put(move.kind, exchange.fetched())
             self._moved += 1
         if self._work is not None:
-            return Work.advance(self, exchange)
+            if self._steps is None:
+                self.result, self._steps = self._work, self._pipeline(exchange)
+            return next(self._steps, None)
         if self._op == _MEAN and self._library is not None:
             self.result = bytearray(self.result)
             self._plan.arithmetic.divide(self.result, self._layout.size)
@@ -221,10 +224,7 @@ class Reduction(Work):
             return operands.combined_numbers(self._op, left, right)
         return self._plan.arithmetic.combined(left, right)
 
-    def steps(self, exchange: Exchange) -> Steps[memoryview]:
-        return self._pipeline(exchange)
-
-    def _pipeline(self, exchange: Exchange) -> Steps[memoryview]:
+    def _pipeline(self, exchange: Exchange) -> Steps[None]:
         assert self._source is not None and self._work is not None
         divides = self._op == _MEAN
         pipeline = Pipeline.__new__(Pipeline)
