@@ -14,7 +14,7 @@ cdef uint64_t _PIECE, _WHOLE
 cdef class Send(Operation):
     cdef readonly uint64_t tag
     cdef readonly Py_ssize_t size
-    cdef readonly object destination
+    cdef readonly object destination, cause
     cdef readonly Route route
     cdef int64_t ordinal
     cdef Buffer data
@@ -39,7 +39,7 @@ cdef class Route:
     cdef readonly dict lent
     cdef dict calls
     cdef public bint retired
-    cdef bint busy
+    cdef bint busy, _lends
     cdef int64_t _asked_at, _loans
     cdef object _staged, _locate
     cdef Session _session

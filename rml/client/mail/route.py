@@ -34,6 +34,7 @@ class Send(Operation):
     ahead: bool  # it was written before the daemon had agreed to the route
     piece: int | None  # staged, but not yet announced
     loan: int | None  # its serial number, once the daemon reads it from a region
+    cause: BaseException | None  # for which it was asked back from there
 
     def awaited(self) -> str:
         return f"room to send to {self.destination.node}/{self.destination.name}"
@@ -65,6 +66,11 @@ class Send(Operation):
         if self.error is not None:
             self.told(self.error)
         return self.outcome()
+
+    def cancel(self, error: BaseException | None = None) -> bool:
+        if self.loan is not None and self.cause is None:
+            self.cause = error
+        return Operation.cancel(self, error)
 
     def withdraw(self) -> bool:
         return self.route is None or self.agenda.whole(self.route.withdraw, self)
@@ -110,6 +116,8 @@ class Route:
         self._staged: deque[tuple[int, int]] = deque()  # the position at its end, its offset
         self._asked_at = -1  # the position at which we last asked to hear of it being settled
         self._loans = 0
+        # A collective that times out has to know at once which of its parts to send again.
+        self._lends = destination.lane != records.GROUP or destination.group & records.BY_RANK != 0
         self._session, self._port = session, session.port
         self._staging = staging
         self._locate = locate
@@ -159,7 +167,7 @@ class Route:
         if not self.id or self._port.daemon_stops():
             return False
         large = send.size > EAGER_LIMIT
-        if large and self._lend(send):
+        if large and self._lends and self._lend(send):
             return True
         if self.lent or not (self._write_pieces(send) if large else self._write_whole(send)):
             return send.finished != 0
@@ -305,6 +313,8 @@ class Route:
         if whole:
             send.transferred = size
             send.finish(None)
+        elif isinstance(send, Send) and send.cause is not None:
+            send.fail(send.cause)
         elif send.held:
             send.fail(errors.Cancelled("the request was cancelled"))
         else:

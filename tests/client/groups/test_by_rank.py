@@ -203,3 +203,12 @@ def test_what_a_member_has_not_collected_never_becomes_mail(nodes, unique, direc
     with nodes[0].connect(unique, keep=False) as heir:
         assert heir.probe() is None
     assert unique not in nodes[0].log()
+
+
+def test_a_send_from_a_region_fails_with_its_receiver_s_leaving(groups):
+    sender, receiver, _ = groups
+    with sender._client.expose(limits.GROUP_LANE + MIB) as region:
+        request = sender.isend(region.buffer, rank=1)
+        receiver.leave()
+        with pytest.raises(rml.PeerLost):
+            request.wait(PATIENCE)

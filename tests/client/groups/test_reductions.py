@@ -1,6 +1,7 @@
 """Reductions, checked against NumPy."""
 
 import array
+import contextlib
 import ctypes
 import functools
 import math
@@ -14,6 +15,7 @@ from rml.client.groups.collectives import arithmetic, calls
 from tests.support.faces import in_background
 from tests.support.groups_rig import both_ways, members, together
 from tests.support.regions_rig import MIB, PATIENCE
+from tests.support.waiting import until
 
 pytestmark = [
     pytest.mark.xdist_group("reductions"),
@@ -323,3 +325,33 @@ def test_two_that_swap_their_arrays_get_the_same_bits(nodes, unique, places, dir
         for _ in range(10):
             first, second = together(zeros_of_either_sign, groups)
             assert first == second
+
+
+def test_one_in_a_region_goes_on_after_its_time_outs(pair):
+    def work(group):
+        with group._client.expose(2 * MIB) as region:
+            ours = np.frombuffer(region.buffer, "f")
+            for _ in range(100):
+                ours[:] = 1
+                until(functools.partial(finishes_at_once, group, ours))
+                assert (ours == 2).all()
+            del ours
+
+    together(work, pair)
+
+
+def finishes_at_once(group, array):
+    with contextlib.suppress(rml.Timeout):
+        return group.allreduce(array, out=array, timeout=0) is array
+    return False
+
+
+@pytest.mark.parametrize("count", [100, 20_000])
+def test_the_padding_of_long_doubles_is_the_same_too(pair, count):
+    def work(group):
+        ours = np.frombuffer(bytearray([group.rank + 1]) * (count * np.dtype("g").itemsize), "g")
+        np.copysign(1, ours, out=ours)
+        return [group.allreduce(ours.view(kind), out=ours.view(kind)).tobytes() for kind in "gG"]
+
+    first, second = together(work, pair)
+    assert first == second

@@ -2,9 +2,11 @@
 #ifndef RML_ARITHMETIC_H
 #define RML_ARITHMETIC_H
 
+#include <float.h>
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __clang__
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
@@ -85,6 +87,16 @@ enum { SUM, PROD, MIN, MAX, MEAN, AND, OR, XOR }; /* as OPS in calls.py */
         }                                                                                          \
     }
 
+/* x86's long double fills only 10 of its bytes. The rest would keep whatever lay there. */
+#define FILLED (LDBL_MANT_DIG == 64 ? 10 : sizeof(long double))
+#define PADDED(name, values)                                                                       \
+    static void name(PARAMETERS) {                                                                 \
+        values(op, out, left, right, size);                                                        \
+        for (size_t end = sizeof(long double); end <= size; end += sizeof(long double))            \
+            memset((char *)out + end - sizeof(long double) + FILLED, 0,                            \
+                   sizeof(long double) - FILLED);                                                  \
+    }
+
 #define DIVISION(name, type)                                                                       \
     KERNEL name(void *data, size_t size, long by) {                                                \
         typedef type __attribute__((aligned(1), may_alias)) item;                                  \
@@ -143,10 +155,12 @@ REALS(halves, uint16_t, float, from_half, to_half)
 REALS(bfloats, uint16_t, float, from_bfloat, to_bfloat)
 REALS(floats, float, float, , )
 REALS(doubles, double, double, , )
-REALS(long_doubles, long double, long double, , )
+REALS(long_values, long double, long double, , )
 COMPLEXES(float_pairs, float, floats)
 COMPLEXES(double_pairs, double, doubles)
-COMPLEXES(long_pairs, long double, long_doubles)
+COMPLEXES(long_value_pairs, long double, long_values)
+PADDED(long_doubles, long_values)
+PADDED(long_pairs, long_value_pairs)
 DIVISION(divide_floats, float)
 DIVISION(divide_doubles, double)
 DIVISION(divide_long_doubles, long double)
