@@ -15,6 +15,7 @@ from typing import Any
 import rml
 from bench.exchange import Figures
 from bench.timing import sustain
+from bench.turns import has_seat
 
 MIB = 1 << 20
 PATIENCE = 60
@@ -34,7 +35,8 @@ def together(parts: list[Callable[[Callable[[], Any]], Any]]) -> list[Any]:
 
     for index in range(len(parts)):
         context.Process(target=play, args=(index,), daemon=True).start()
-    return [result for _, result in sorted(results.get(timeout=PATIENCE) for _ in parts)]
+    patience = None if has_seat() else PATIENCE
+    return [result for _, result in sorted(results.get(timeout=patience) for _ in parts)]
 
 
 def spin() -> None:

@@ -68,6 +68,8 @@ def running(
 ) -> Iterator[subprocess.Popen[str]]:
     """`command` and its children, for the length of the block."""
     seat = turns.current.get()
+    if seat and seat.left:
+        raise Failed("its round is over")
     groups, seating = (seat.groups, {turns.VARIABLE: seat.path}) if seat else (set(), {})
     with subprocess.Popen(
         command,
@@ -90,7 +92,7 @@ def running(
 def output(command: Sequence[str], env: Mapping[str, str] | None = None) -> str:
     with running(command, env) as process:
         try:
-            text, _ = process.communicate(timeout=RUN_TIMEOUT)
+            text, _ = process.communicate(timeout=None if turns.current.get() else RUN_TIMEOUT)
         except subprocess.TimeoutExpired:
             raise Failed(f"no result in {RUN_TIMEOUT} s") from None
         if process.returncode:

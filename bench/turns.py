@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 VARIABLE = "RML_BENCH_SEAT"
+LONGEST_TURN = 120  # seconds. Other time-outs would count the turns of the others too
 _ASKS, _ENDS = b"a", b"e"
 
 
@@ -23,28 +24,40 @@ class Seat(contextlib.ExitStack):
         super().__init__()
         self.path = str(path)
         self.groups: set[int] = set()  # of its processes
+        self.left = False  # so it may start no more
         self._server = self.enter_context(socket.create_server(self.path, family=socket.AF_UNIX))
+        self._server.settimeout(LONGEST_TURN)
         self._asker: socket.socket | None = None
-        self.callback(self._go_on)
+        self.callback(self._end)
 
     def occupy(self, contender: Callable[[], Any]) -> Any:
         current.set(self)
         try:
             return contender()
         finally:
-            _say(self.path, _ENDS).close()
+            if not self.left:
+                _say(self.path, _ENDS).close()
 
     def play(self) -> bool:
         """Lets it run until it asks for its next turn. False if it has ended instead."""
-        self._go_on()
-        self._asker, _ = self._server.accept()
+        self._signal(signal.SIGCONT)
+        self._hang_up()
+        try:
+            self._asker, _ = self._server.accept()
+        except TimeoutError:
+            self.close()
+            return False
         if self._asker.recv(1) == _ENDS:
             return False
         self._signal(signal.SIGSTOP)
         return True
 
-    def _go_on(self) -> None:
-        self._signal(signal.SIGCONT)
+    def _end(self) -> None:
+        self.left = True
+        self._signal(signal.SIGKILL)
+        self._hang_up()
+
+    def _hang_up(self) -> None:
         if self._asker is not None:
             self._asker.close()
 

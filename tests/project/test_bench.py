@@ -123,3 +123,17 @@ def test_contenders_take_turns_until_each_has_ended_or_failed(tmp_path):
     outcomes = turns.side_by_side({plan[0]: contender(*plan) for plan in plans})
     assert log.read_text() == "abdada"
     assert [name for name, each in outcomes.items() if each.exception()] == ["b"]
+
+
+@pytest.mark.slow
+def test_a_contender_that_hangs_fails_alone(monkeypatch):
+    monkeypatch.setattr(turns, "LONGEST_TURN", 8)
+    takes_two = "from bench import turns; print(len(list(turns.take(2))))"
+    outcomes = turns.side_by_side(
+        {
+            "sound": lambda: output([sys.executable, "-c", takes_two]),
+            "hung": lambda: output(["sleep", "60"]),
+        }
+    )
+    assert outcomes["sound"].result() == "2\n"
+    assert "status -9" in str(outcomes["hung"].exception())
