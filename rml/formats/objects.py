@@ -145,8 +145,10 @@ def _unpack_into(packed: memoryview, contents: memoryview, into: object) -> Any:
     places = {place: each for place, each in _leaves(sketch) if type(each) is _Arrival}
     if len(places) != len(arrivals):
         raise ValueError("the message has an array as a key, which into= cannot take")
+    position = 0
     for layout, data in _pair(places, into):
-        layout.fill(data)
+        layout.fill(data, 0, position)
+        position += len(data)
     return _with_targets(sketch)
 
 

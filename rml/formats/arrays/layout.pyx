@@ -11,6 +11,7 @@ from libc.string cimport memcpy
 cdef extern from "copy.h":
     enum: BRIEF_COPY
     void copy_long(char *target, const char *source, size_t size) noexcept nogil
+    void copy_bytes(char *target, const char *source, size_t size, size_t position) noexcept
 
 cdef enum:
     AXES = 64  # each at least doubles the size, so there are never more
@@ -148,8 +149,9 @@ cdef class Layout:
 
     # Copying. The stretch has to lie within `size`.
 
-    def fill(self, data, Py_ssize_t offset=0):
-        """With contiguous bytes, which may lie in its own memory."""
+    def fill(self, data, Py_ssize_t offset=0, size_t position=0):
+        """With contiguous bytes, which may lie in its own memory. So many of their message's have
+        been copied before them."""
         cdef Py_buffer given
         self.check_writable()
         PyObject_GetBuffer(data, &given, 0)
@@ -163,7 +165,9 @@ cdef class Layout:
             if self.device is None and low < <size_t>source + given.len and <size_t>source < high:
                 apart = PyBytes_FromStringAndSize(source, given.len)
                 source = apart
-            if given.len > BRIEF_COPY:
+            if self.in_one_piece():
+                copy_bytes(self.first + offset, source, given.len, position)
+            elif given.len > BRIEF_COPY:
                 with nogil:
                     self.write(offset, source, given.len)
             else:
