@@ -9,6 +9,7 @@ from bench import turns
 Batch = Callable[[int], Any]
 
 TURNS = 5  # of a measurement, where contenders take them
+FEW = 16  # a batch of fewer is made twice, as the first may still be touching new memory
 
 
 class Timed(NamedTuple):
@@ -53,7 +54,7 @@ def _long_enough(batch: Batch, seconds: float) -> Timed:
     count = 2
     while (timed := _timed(batch, count)).seconds < seconds * 0.7:
         count = max(count + 1, int(count * min(seconds / timed.seconds, 10)))
-    return timed
+    return timed if count >= FEW else _timed(batch, count)
 
 
 def _timed(batch: Batch, count: int) -> Timed:

@@ -112,6 +112,7 @@ CASES = {
         {OBJECT: weights("view"), COPIED: weights("copy"), SEND: weights("bytes")},
         [ratio("ms", OBJECT, SEND, "<=", 1.2), ratio("ms", COPIED, SEND)],
         rounds=3,
+        in_turns=True,
     ),
     "recovery": Case(
         f"From the SIGKILL of one of {RECOVERING} ranks to the next allreduce",
