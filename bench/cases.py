@@ -173,7 +173,6 @@ CASES = {
         " irecv, a watch and other threads, received out of order",
         {name: contenders.side_by_side(small_message_columns(name)) for name in (RML, MIXED)},
         [ratio("round trip us", MIXED, RML, "<=", 4), ratio("M messages/s", RML, MIXED, "<=", 4)],
-        in_turns=True,
     ),
     "threads": Case(
         "64 B round trip while 100 threads at each end wait for other tags",
