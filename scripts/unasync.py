@@ -25,7 +25,6 @@ RULES = {
     r"\bAsyncIterator\b": "Iterator",
     r"\bRepeating\((.*)\)$": r"iter(\1, None)",
     r"\btask_wait(?= import wait_for_any)": "thread_choice",
-    r"\btask_wait\b": "thread_wait",
     r"\bfaces\.awaiting\b": "faces.blocking",
 }
 

@@ -42,7 +42,6 @@ cdef struct Head:
 
 cdef enum:
     SMALL_SLOT = 4096
-    PAGE = 4096
     NEAR = 256  # more than all headers together
     BULK = 128 << 10
     LOOKS_BEFORE_SLEEP = 3
@@ -55,7 +54,7 @@ cdef enum:
 cdef uint32_t HELLO = channel_frames.HELLO, PING = channel_frames.PING, GAP = channel_frames.GAP
 cdef long AGAIN = library.AGAIN
 cdef size_t SEAL = TAG_SIZE, HEADS = sizeof(Head) + sizeof(Record)
-cdef size_t LARGE_SLOT = limits.CHANNEL_PIECE + SMALL_SLOT
+cdef size_t LARGE_SLOT = limits.CHANNEL_PIECE + SMALL_SLOT, PAGE = limits.PAGE
 cdef long FRAMES = limits.CHANNEL_FRAMES, LARGE_FRAMES = limits.CHANNEL_LARGE_FRAMES
 cdef long ALL_FRAMES = FRAMES + limits.CHANNEL_SPARE_FRAMES, RECEIVES = limits.CHANNEL_RECEIVES
 cdef long MOST_EARLY = 2 * limits.CHANNEL_WINDOW, BULK_PIECES = limits.CHANNEL_BULK_PIECES

@@ -68,16 +68,12 @@ static inline void copy_bytes(char *target, const char *source, size_t size, siz
 }
 
 /* Filling fresh memory is mostly page faults, and huge pages spare nearly all of them. */
-static inline void prefer_huge_pages(void *memory, size_t size) {
-    uintptr_t start = (uintptr_t)memory, skipped = -start % HUGE_PAGE;
-    if (size >= 2 * HUGE_PAGE)
-        madvise((void *)(start + skipped), (size - skipped) & -HUGE_PAGE, MADV_HUGEPAGE);
-}
-
 static inline PyObject *fresh_bytes(uint64_t size) {
     PyObject *data = PyBytes_FromStringAndSize(NULL, size);
-    if (data)
-        prefer_huge_pages(PyBytes_AsString(data), size);
+    if (data && size >= 2 * HUGE_PAGE) {
+        uintptr_t start = (uintptr_t)PyBytes_AsString(data), skipped = -start % HUGE_PAGE;
+        madvise((void *)(start + skipped), (size - skipped) & -HUGE_PAGE, MADV_HUGEPAGE);
+    }
     return data;
 }
 

@@ -145,11 +145,10 @@ class Reduction(Work):
     # The result.
 
     def deliver(self, result: Any) -> Any:
-        if self.plain:
-            if result is not self._work:
-                self._target.write(0, result)
-            return self._out
         if result is self._work and self._made is self._out is not None and self._staged is None:
+            return self._out
+        if self.plain:
+            self._target.write(0, result)
             return self._out
         library, shape, made = self._library, self._shape, self._made
         if not self._keeps:
