@@ -8,7 +8,7 @@ MIB = 1 << 20
 GIB = 1 << 30
 
 # Formats. A change to one that an older reader would misread needs a new number.
-WIRE_VERSION = 7  # frames and the control plane
+WIRE_VERSION = 8  # frames and the control plane
 RING_VERSION = 6  # the attach handshake and the shared segment
 KEY_VERSION = 1  # region keys
 

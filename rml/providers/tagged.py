@@ -112,6 +112,9 @@ class TaggedEndpoint:
         """Megabytes that wait in the kernel leave the cache, which costs a quarter of the speed."""
         self._on_sockets(partial(sockets.limit_unsent, size=limits.CHANNEL_UNSENT), address)
 
+    def connections(self, address: bytes) -> list[tuple[int, int]] | None:
+        return self._on_sockets(sockets.candidates, address)
+
     def _on_sockets(self, action: Callable[..., T], address: bytes) -> T | None:
         """None if they cannot be reached, as for want of descriptors. Nothing depends on them."""
         if self.quirks.hardware or self.wait_fd is None:

@@ -30,3 +30,14 @@ def far_end(node, client, source, *arguments, single_copy=True, prefix=()):
             yield run, channel
         finally:
             channel.abort()
+
+
+@contextlib.contextmanager
+def across(lan, nodes, source):
+    """Two processes that run it, each on the host of its node."""
+    header = "    client = rml.connect('x')\n    channel = client.channel(sys.argv[1])\n"
+    with contextlib.ExitStack() as stack:
+        yield [
+            stack.enter_context(program(node, header + source, peer, prefix=lan[node.name].prefix))
+            for node, peer in zip(nodes, ("b/x", "a/x"), strict=True)
+        ]

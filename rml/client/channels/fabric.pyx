@@ -21,6 +21,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 from posix.time cimport CLOCK_MONOTONIC
 
+from rml.client.channels.gathering cimport Connections, Gatherer
 from rml.client.channels.poller cimport Poller
 from rml.client.channels.wire cimport Polled, Wire
 from rml.client.core.arguments cimport Buffer
@@ -52,6 +53,7 @@ cdef enum:
     STEPS_BEFORE_MUTING = 32
 
 cdef uint32_t HELLO = channel_frames.HELLO, PING = channel_frames.PING, GAP = channel_frames.GAP
+cdef uint64_t IN_BURST = 1 << 63  # the mark on a frame's number
 cdef long AGAIN = library.AGAIN
 cdef size_t SEAL = TAG_SIZE, HEADS = sizeof(Head) + sizeof(Record)
 cdef size_t LARGE_SLOT = limits.CHANNEL_PIECE + SMALL_SLOT, PAGE = limits.PAGE
@@ -124,6 +126,7 @@ cdef class Exchange(Polled):
     cdef readonly uint64_t tag
     cdef Poller _poller
     cdef Calls _calls
+    cdef Gatherer _gatherer
     cdef object _shielded
     cdef dict _wires  # by token
     cdef FabricWire _latest  # of those, to have had a frame
@@ -148,7 +151,7 @@ cdef class Exchange(Polled):
         self._poller, self._shielded = poller, shielded
         self._wires, self._slots = {}, []
         self._small, self._large, self._receiving = Slots(), Slots(), Slots()
-        self._posted = Slots()
+        self._posted, self._gatherer = Slots(), Gatherer()
         self.tag = random_word(6)  # the most that every provider has
         self.endpoint = tagged.TaggedEndpoint(*site)
         self._calls, self._lends = self.endpoint.port.calls, self.endpoint.lends
@@ -176,6 +179,7 @@ cdef class Exchange(Polled):
 
     cdef _remove(self, FabricWire wire, bint cleanly):
         del self._wires[wire._token]
+        self._gatherer.stop()
         self._latest = None
         self._formers += 1
         self._casualties += not cleanly
@@ -284,6 +288,7 @@ cdef class Exchange(Polled):
 
     cdef bint news(self) noexcept nogil:
         """A look at a socket holds up its writer, so a stream is left to gather between looks."""
+        self._gatherer.wait(False)
         if self._streak < STREAM:
             return self._look()
         cdef int64_t now = clock_ns(CLOCK_MONOTONIC)
@@ -350,7 +355,10 @@ cdef class Exchange(Polled):
             else:
                 self._earn_rest(size)
                 self._count_bulk(size > BULK)
-                wire._came(slot, head.number)
+                if head.number & IN_BURST and wire._knows_connections():
+                    self._gatherer.owe(wire._connections)
+                    self._rest = 0
+                wire._came(slot, head.number & ~IN_BURST)
 
     cdef void _count_bulk(self, bint bulk) noexcept:
         self._bulk_in_batch += bulk
@@ -370,6 +378,7 @@ cdef class Exchange(Polled):
     cdef bint arm(self) except -1:
         """An edge comes only for new events, so none may be left pending."""
         self._listen()
+        self._gatherer.wait(True)
         self._bulk_for = 0
         self._post_receives()
         fd = self.endpoint.wait_fd
@@ -392,6 +401,7 @@ cdef class FabricWire(Wire):
     cdef bint _held_back  # the end of those may be
     cdef uint64_t _token, _expected, _their_token, _their_tag, _handle
     cdef object _address, _secret, _sealer, _opener
+    cdef Connections _connections
     cdef Slots _inbound, _refused
     cdef dict _early  # frames that have overtaken others, by number
     cdef long _early_size, _small_out, _large_out
@@ -401,6 +411,7 @@ cdef class FabricWire(Wire):
         self._exchange, self._token = exchange, random_word(8)
         self._secret = urandom(32) if sealed else None
         self._inbound, self._refused, self._early = Slots(), Slots(), {}
+        self._connections = Connections()
         self.piece, self.mute = limits.CHANNEL_PIECE, True
 
     def card(self):
@@ -452,6 +463,11 @@ cdef class FabricWire(Wire):
 
     cdef _ask_sockets(self, question):
         return self._exchange._poller._guard.unless_interrupted(question, self._address)
+
+    cdef bint _knows_connections(self) except -1:
+        if not (self._connections.are_known() or self.mute):
+            self._connections.learn(self._ask_sockets(self._exchange.endpoint.connections))
+        return self._connections.are_known()
 
     cpdef greet(self):
         self.tell(HELLO, 0)
@@ -531,12 +547,25 @@ cdef class FabricWire(Wire):
             clear = view(self._exchange._to_seal.memory.start, size)
             self._sealer.seal(clear, view(slot.memory.start + sizeof(Head), size + SEAL))
             slot.size += SEAL
+        cdef bint in_burst = self._joins_burst(slot)
         self.sent += 1
         if self._refused.first is not None or not self._post(slot):
             self._refused.append(slot)
             self._exchange._poller.retry_soon()
         self._exchange.collect()
+        self._exchange._gatherer.sent(in_burst and self.departed == self.sent)
         return 0
+
+    cdef bint _joins_burst(self, Slot slot) except -1:
+        cdef Gatherer gatherer = self._exchange._gatherer
+        if self._exchange._on_sockets and slot.size + slot.tail_size <= SMALL_SLOT:
+            if not gatherer.joins(self._connections):
+                return False
+            if self._knows_connections():
+                (<Head *>slot.memory.start).number |= IN_BURST
+                return True
+        gatherer.stop()
+        return False
 
     cdef bint _post(self, Slot slot) except -1:
         """False means not now, as while the provider connects."""

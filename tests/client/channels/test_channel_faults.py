@@ -14,7 +14,7 @@ import pytest
 import rml
 import rml.testing
 from rml.limits import KIB, MIB
-from tests.support.channel_rig import far_end, join
+from tests.support.channel_rig import across, far_end, join
 from tests.support.client_rig import PATIENCE, output_of, payload, program
 from tests.support.faces import in_background
 from tests.support.groups_rig import attached
@@ -227,17 +227,6 @@ def test_a_daemon_s_fault_ends_both_ends(fault, place):
         assert errors[::2] == [rml.PeerLost if place else own] * 2
         one.abort()
         other.abort()
-
-
-@contextlib.contextmanager
-def across(lan, nodes, source):
-    """Two processes that run it, each on the host of its node."""
-    header = "    client = rml.connect('x')\n    channel = client.channel(sys.argv[1])\n"
-    with contextlib.ExitStack() as stack:
-        yield [
-            stack.enter_context(program(node, header + source, peer, prefix=lan[node.name].prefix))
-            for node, peer in zip(nodes, ("b/x", "a/x"), strict=True)
-        ]
 
 
 @contextlib.contextmanager
