@@ -6,12 +6,12 @@ import socket
 import psutil
 import pytest
 
-from tests.support.channel_rig import across, join
+from tests.support.channel_rig import across, far_end
 from tests.support.client_rig import PATIENCE
 from tests.support.traffic import cluster
+from tests.support.waiting import until
 
 BURSTS, LENGTH = 40, 1000
-on_nodes = pytest.mark.xdist_group("nodes")
 
 
 def counted(host, table, name):
@@ -60,33 +60,32 @@ def delaying(fds):
     return [fd for fd in fds if delays(fd)]
 
 
-def begin_a_burst(ours, theirs, fds):
-    """A busy machine, or a full socket, can break one up."""
-    for _ in range(100):
-        for _ in range(100):
-            ours.send(1, b"")
-        if delaying(fds):
-            return
-        for _ in range(100):
-            theirs.recv(1, PATIENCE)
-    pytest.fail("no burst began")
-
-
-@on_nodes
+@pytest.mark.xdist_group("nodes")
 @pytest.mark.parametrize("what", ["wait", "large", "other channel", "abort"])
 def test_a_burst_ends_with_whatever_else_its_sender_does(nodes, what):
+    source = """
+        second = client.channel(channel.peer)
+        while True:
+            channel.recv()
+    """
+
+    def gathers():
+        for _ in range(100):
+            first.send(1, b"", PATIENCE)
+        return delaying(fds)
+
     before = descriptors()
-    with nodes[0].connect() as one, nodes[1].connect() as other:
-        (ours, theirs), (second, _far) = join(one, other), join(one, other)
+    with nodes[0].connect() as client, far_end(nodes[1], client, source) as (_, first):
+        second = client.channel(first.peer, timeout=PATIENCE)
         fds = descriptors() - before
-        begin_a_burst(ours, theirs, fds)
+        until(gathers)
         if what == "wait":
-            ours.probe(5)
+            first.probe(5)
         elif what == "large":
-            ours.send(2, bytes(5000))
+            first.send(2, bytes(5000), PATIENCE)
         elif what == "other channel":
-            second.send(2, b"")
+            second.send(2, b"", PATIENCE)
         else:
-            ours.abort()
+            first.abort()
         assert not delaying(fds)
-        one.abort()
+        second.abort()
