@@ -7,11 +7,13 @@ A count of 0 ends it.
 import importlib
 from typing import Any, Protocol
 
+from bench.blocking_links import buffer
 from bench.timing import round_trips, summary, sustain
 
 Figures = dict[str, float]
 
 COUNT_SIZE = 8
+RENEW = (1 << 64) - 1  # in place of a count
 SPARSE_WARM_UP = 5
 SHORTEST_STREAM = 8  # messages in a turn, as the first and the last overlap with no other
 
@@ -56,10 +58,14 @@ def lead(link: Link, kind: str, sizes: list[int], seconds: float, gap: float = 0
 
 
 def follow(link: Link, kind: str, sizes: list[int], **_: float) -> None:
+    former = []
     for size in sizes:
         payload = b"\xa5" * size if kind == "latency" else b""
         while count := _hear(link):
-            if kind == "latency":
+            if count == RENEW:
+                former.append(buffer(size))
+                buffer.cache_clear()
+            elif kind == "latency":
                 link.pong(payload, count)
             else:
                 _tell(link, len(link.drain(size, count)))
@@ -78,13 +84,21 @@ def _latency(link: Link, payload: bytes, seconds: float, gap: float) -> Figures:
 
 
 def _rate(link: Link, payload: bytes, seconds: float) -> float:
+    """The speed of a copy varies by a fifth with the pages that its buffers happen to get. So each
+    turn has new ones, and the former are kept lest their pages come again."""
+    payloads = [payload]
+
+    def renew() -> None:
+        _tell(link, RENEW)
+        payloads.append(payload[:1] * len(payload))
+
     def batch(count: int) -> None:
         _tell(link, count)
-        link.pour(payload, count)
+        link.pour(payloads[-1], count)
         if (size := _hear(link)) != len(payload):
             raise RuntimeError(f"sent {len(payload)} bytes, and {size} arrived")
 
-    return sustain(batch, seconds, SHORTEST_STREAM)
+    return sustain(batch, seconds, SHORTEST_STREAM, renew)
 
 
 def _tell(link: Link, number: int) -> None:

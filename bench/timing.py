@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from bench import turns
 
 Batch = Callable[[int], Any]
+Step = Callable[[], None]
 
 TURNS = 5  # of a measurement, where contenders take them
 FEW = 16  # a batch of fewer is made twice, as the first may still be touching new memory
@@ -18,15 +19,16 @@ class Timed(NamedTuple):
     result: Any
 
 
-def sustain(batch: Batch, seconds: float, least: int = 1) -> float:
-    """Operations a second. A turn has at least so many."""
-    batches = _measure(batch, seconds, least)
+def sustain(batch: Batch, seconds: float, least: int = 1, renew: Step = lambda: None) -> float:
+    """Operations a second. A turn has at least so many, and begins with `renew`."""
+    batches = _measure(batch, seconds, least, renew)
     return sum(each.count for each in batches) / sum(each.seconds for each in batches)
 
 
 def round_trips(batch: Batch, seconds: float) -> dict[str, float]:
     """For a batch that gives the time of each."""
-    return summary([sample for each in _measure(batch, seconds, 1) for sample in each.result])
+    batches = _measure(batch, seconds, 1, lambda: None)
+    return summary([sample for each in batches for sample in each.result])
 
 
 def summary(samples: list[float]) -> dict[str, float]:
@@ -38,11 +40,12 @@ def summary(samples: list[float]) -> dict[str, float]:
     }
 
 
-def _measure(batch: Batch, seconds: float, least: int) -> list[Timed]:
+def _measure(batch: Batch, seconds: float, least: int, renew: Step) -> list[Timed]:
     if not turns.has_seat():
         return [_long_enough(batch, seconds)]
     count, batches = max(_long_enough(batch, seconds / TURNS).count, least), []
     for _ in turns.take(TURNS):
+        renew()
         batch(max(count // 3, 1))  # the others have had the caches and the cores
         batches.append(_timed(batch, count))
     return batches
