@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 from rml.client.core.arguments cimport Buffer
 from rml.client.mail.queues cimport Source
@@ -12,12 +12,12 @@ cdef class Mail:
     cdef readonly Source source
     cdef readonly Py_ssize_t size
     cdef readonly uint32_t missed
-    cdef public bint taken, slow
-    cdef readonly bint uncollected
     cdef readonly int place
     cdef readonly object data
     cdef readonly Buffer lent
     cdef readonly bytes description
+    cdef public uint8_t taken, slow  # a bint takes four bytes, and a million may wait
+    cdef readonly uint8_t uncollected
 
     cpdef bint streamed(self) except -1
     cpdef keep(self, data)

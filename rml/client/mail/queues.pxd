@@ -1,15 +1,15 @@
 cimport cython
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 cdef struct Place:
-    uint64_t tag, hash
+    uint64_t tag
     int64_t number
     void *source
-    int shape
+    uint32_t hash
     int earlier, later  # in its queue, which is a circle
     int next_queue  # in its bucket, if it is the first of its queue
     int sibling  # its item's previous place, or the next free one
-    bint first
+    uint8_t shape, first
 
 
 @cython.final
@@ -39,7 +39,7 @@ cdef class Queues:
     cpdef scan(self, int shape, uint64_t tag, Source source, int most)
     cpdef list all(self, int shape, uint64_t tag, Source source, Py_ssize_t most=*)
     cpdef list of_shapes(self, long shapes)
-    cdef int *_find(self, int shape, uint64_t tag, Source source, uint64_t hash) noexcept
+    cdef int *_find(self, int shape, uint64_t tag, Source source, uint32_t hash) noexcept
     cdef int _put(self, int place, item) except -1
     cdef void _unlink(self, int place) noexcept
     cdef int _grow(self) except -1

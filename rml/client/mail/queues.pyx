@@ -38,7 +38,7 @@ cdef class Source:
         return not shape & NAME or (self._name_hash == other._name_hash and self.name == other.name)
 
 
-cdef inline uint64_t hash_of(int shape, uint64_t tag, Source source) noexcept:
+cdef inline uint32_t hash_of(int shape, uint64_t tag, Source source) noexcept:
     cdef uint64_t mixed = tag if shape & TAG else 0
     if shape & NODE:
         mixed += 3 * source._node_hash
@@ -82,7 +82,7 @@ cdef class Queues:
                 places[place].next_queue, bucket[0] = bucket[0], place
         return 0
 
-    cdef int *_find(self, int shape, uint64_t tag, Source source, uint64_t hash) noexcept:
+    cdef int *_find(self, int shape, uint64_t tag, Source source, uint32_t hash) noexcept:
         """Where the number of that queue's first place is kept; or a zero, where it would be."""
         cdef int *link = self._buckets + (hash & (self._capacity - 1))
         cdef Place *first
@@ -107,10 +107,10 @@ cdef class Queues:
                 self._grow()
             self._items.append(item)
         cdef Place *places = self._places
-        cdef uint64_t hash = hash_of(shape, tag, source)
+        cdef uint32_t hash = hash_of(shape, tag, source)
         cdef int *link = self._find(shape, tag, source, hash)
         cdef int first = link[0], later = first
-        places[place] = Place(tag, hash, number, <void *>source, shape, place, place, 0, sibling, 0)
+        places[place] = Place(tag, number, <void *>source, hash, place, place, 0, sibling, shape, 0)
         if first:
             if number < places[places[first].earlier].number:
                 while places[later].number < number:  # what is put back belongs near the front
