@@ -18,6 +18,9 @@ TAKEN = 10  # from the receiver, which has copied the message
 CREDIT = 11  # the word is the cost of all that has been taken
 SYNC = 12  # asks for an ARRIVED
 ARRIVED = 13  # the word counts the messages that have
+# Between nodes. Its sender has found the TCP socket, which was dialled from the port in the word.
+# With zero it has not, and asks the other end to.
+SOCKET = 14
 
 # How an end has left, as it tells the other through the daemons.
 UNOPENED, ABORTED, CLOSED = range(3)

@@ -10,13 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 
 Place = tuple[str, int]
+Found = tuple[int, int, int]  # a descriptor, its inode, and the port from which it was dialled
 
 _COUNT = struct.Struct("i")
 _TCP_NOTSENT_LOWAT = 25  # a Python that was built on an old system lacks the name
 
 
 def behind(wait_fd: int) -> Iterator[tuple[int, socket.socket]]:
-    """Each is only lent."""
+    """Each is only lent, and comes with the provider's descriptor."""
     for fd in _members(wait_fd):
         if os.readlink(f"/proc/self/fd/{fd}").startswith("socket:"):
             with socket.socket(fileno=os.dup(fd)) as lent:
@@ -36,33 +37,48 @@ def hang_up(wait_fd: int) -> None:
             lent.shutdown(socket.SHUT_RDWR)
 
 
-def _towards(wait_fd: int, own: Place, peer: Place) -> Iterator[tuple[int, socket.socket]]:
+def _towards(wait_fd: int, own: Place, peer: Place) -> Iterator[socket.socket]:
     """A connection that we have accepted may be that of any endpoint on the peer's host."""
-    for fd, lent in behind(wait_fd):
+    for _, lent in behind(wait_fd):
         with suppress(OSError):  # it is not connected
             there = plain(lent.getpeername())
             if there == peer or (there[0] == peer[0] and plain(lent.getsockname()) == own):
-                yield fd, lent
-
-
-def candidates(wait_fd: int, own: Place, peer: Place) -> list[tuple[int, int]]:
-    """The descriptor and the inode of each that may lead to the peer."""
-    return [(fd, os.fstat(fd).st_ino) for fd, _ in _towards(wait_fd, own, peer)]
+                yield lent
 
 
 def all_acknowledged(wait_fd: int, own: Place, peer: Place) -> bool:
     """Whether the peer's kernel has all that was written for it."""
     unacknowledged = [
         _COUNT.unpack(fcntl.ioctl(lent, termios.TIOCOUTQ, bytes(_COUNT.size)))[0]
-        for _, lent in _towards(wait_fd, own, peer)
+        for lent in _towards(wait_fd, own, peer)
     ]
     return bool(unacknowledged) and not any(unacknowledged)
 
 
 def limit_unsent(wait_fd: int, own: Place, peer: Place, size: int) -> None:
     """What is in flight is not limited, so a long path stays full."""
-    for _, lent in _towards(wait_fd, own, peer):
+    for lent in _towards(wait_fd, own, peer):
         lent.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, size)
+
+
+class Directory:
+    """Remembers the sockets by their far ends, as each search opens all of them."""
+
+    def __init__(self) -> None:
+        self._known: dict[Place, Found] = {}
+
+    def find(self, wait_fd: int, own: Place, peer: Place, port: int) -> Found | None:
+        there = peer[0], port or peer[1]
+        with suppress(KeyError, OSError):
+            fd, inode, _ = self._known[there]
+            if os.fstat(fd).st_ino == inode:
+                return self._known[there]
+        self._known = {}
+        for fd, lent in behind(wait_fd):
+            with suppress(OSError):  # it is not connected
+                here, far = plain(lent.getsockname()), plain(lent.getpeername())
+                self._known[far] = fd, os.fstat(fd).st_ino, (far if here == own else here)[1]
+        return self._known.get(there)
 
 
 def plain(address: Place) -> Place:

@@ -44,6 +44,7 @@ class TaggedEndpoint:
         self.longest_sleep = self.quirks.longest_sleep
         self.port = Port(0, limits.CHANNEL_BUFFERS)
         self._handles: dict[bytes, int] = {}
+        self._directory = sockets.Directory()
         self._users: Counter[bytes] = Counter()
         self._unused: OrderedDict[bytes, None] = OrderedDict()
         with ExitStack() as undo:
@@ -112,8 +113,9 @@ class TaggedEndpoint:
         """Megabytes that wait in the kernel leave the cache, which costs a quarter of the speed."""
         self._on_sockets(partial(sockets.limit_unsent, size=limits.CHANNEL_UNSENT), address)
 
-    def connections(self, address: bytes) -> list[tuple[int, int]] | None:
-        return self._on_sockets(sockets.candidates, address)
+    def find_socket(self, address: bytes, port: int) -> sockets.Found | None:
+        """The one to that peer, which has dialled it from `port`; or with zero, which we have."""
+        return self._on_sockets(partial(self._directory.find, port=port), address)
 
     def _on_sockets(self, action: Callable[..., T], address: bytes) -> T | None:
         """None if they cannot be reached, as for want of descriptors. Nothing depends on them."""

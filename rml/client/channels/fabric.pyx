@@ -21,7 +21,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 from posix.time cimport CLOCK_MONOTONIC
 
-from rml.client.channels.gathering cimport Connections, Gatherer
+from rml.client.channels.gathering cimport Connection, Gatherer
 from rml.client.channels.poller cimport Poller
 from rml.client.channels.wire cimport Polled, Wire
 from rml.client.core.arguments cimport Buffer
@@ -53,6 +53,7 @@ cdef enum:
     STEPS_BEFORE_MUTING = 32
 
 cdef uint32_t HELLO = channel_frames.HELLO, PING = channel_frames.PING, GAP = channel_frames.GAP
+cdef uint32_t SOCKET = channel_frames.SOCKET
 cdef uint64_t IN_BURST = 1 << 63  # the mark on a frame's number
 cdef long AGAIN = library.AGAIN
 cdef size_t SEAL = TAG_SIZE, HEADS = sizeof(Head) + sizeof(Record)
@@ -355,8 +356,8 @@ cdef class Exchange(Polled):
             else:
                 self._earn_rest(size)
                 self._count_bulk(size > BULK)
-                if head.number & IN_BURST and wire._knows_connections():
-                    self._gatherer.owe(wire._connections)
+                if head.number & IN_BURST:
+                    self._gatherer.owe(wire._connection.socket)
                     self._rest = 0
                 wire._came(slot, head.number & ~IN_BURST)
 
@@ -401,7 +402,7 @@ cdef class FabricWire(Wire):
     cdef bint _held_back  # the end of those may be
     cdef uint64_t _token, _expected, _their_token, _their_tag, _handle
     cdef object _address, _secret, _sealer, _opener
-    cdef Connections _connections
+    cdef Connection _connection
     cdef Slots _inbound, _refused
     cdef dict _early  # frames that have overtaken others, by number
     cdef long _early_size, _small_out, _large_out
@@ -411,7 +412,7 @@ cdef class FabricWire(Wire):
         self._exchange, self._token = exchange, random_word(8)
         self._secret = urandom(32) if sealed else None
         self._inbound, self._refused, self._early = Slots(), Slots(), {}
-        self._connections = Connections()
+        self._connection = Connection()
         self.piece, self.mute = limits.CHANNEL_PIECE, True
 
     def card(self):
@@ -461,13 +462,22 @@ cdef class FabricWire(Wire):
         if exchange._posted.first is not None and exchange._held < LARGE_FRAMES * exchange._formers:
             exchange._pass_over_oldest()
 
-    cdef _ask_sockets(self, question):
-        return self._exchange._poller._guard.unless_interrupted(question, self._address)
+    def _ask_sockets(self, question, *more):
+        return self._exchange._poller._guard.unless_interrupted(question, self._address, *more)
 
-    cdef bint _knows_connections(self) except -1:
-        if not (self._connections.are_known() or self.mute):
-            self._connections.learn(self._ask_sockets(self._exchange.endpoint.connections))
-        return self._connections.are_known()
+    def on_socket(self, uint64_t port):
+        cdef Connection connection = self._connection
+        connection.found_by_peer |= port != 0
+        if not (port and connection.port) and self._find_socket(port):
+            self.tell(SOCKET, connection.port)
+
+    cdef bint _find_socket(self, uint64_t port) except -1:
+        cdef Connection connection = self._connection
+        if not (connection.port or self.mute):
+            found = self._ask_sockets(self._exchange.endpoint.find_socket, port)
+            if found is not None:
+                connection.socket.fd, connection.socket.inode, connection.port = found
+        return connection.port != 0
 
     cpdef greet(self):
         self.tell(HELLO, 0)
@@ -497,6 +507,9 @@ cdef class FabricWire(Wire):
         return start + sizeof(Record)
 
     cdef char *reserve(self, Record record, bint urgent) except? NULL:
+        if not urgent and self._connection.is_worth_asking_for():
+            self._find_socket(0)
+            self.tell(SOCKET, self._connection.port)
         if not self._take_slot(HEADS + record.size + SEAL > SMALL_SLOT, urgent):
             return NULL
         return self._begin(record)
@@ -547,24 +560,21 @@ cdef class FabricWire(Wire):
             clear = view(self._exchange._to_seal.memory.start, size)
             self._sealer.seal(clear, view(slot.memory.start + sizeof(Head), size + SEAL))
             slot.size += SEAL
-        cdef bint in_burst = self._joins_burst(slot)
+        cdef bint marked = self._mark_if_in_burst(slot)
         self.sent += 1
         if self._refused.first is not None or not self._post(slot):
             self._refused.append(slot)
             self._exchange._poller.retry_soon()
         self._exchange.collect()
-        self._exchange._gatherer.sent(in_burst and self.departed == self.sent)
+        self._exchange._gatherer.sent(marked and self.departed == self.sent)
         return 0
 
-    cdef bint _joins_burst(self, Slot slot) except -1:
-        cdef Gatherer gatherer = self._exchange._gatherer
-        if self._exchange._on_sockets and slot.size + slot.tail_size <= SMALL_SLOT:
-            if not gatherer.joins(self._connections):
-                return False
-            if self._knows_connections():
-                (<Head *>slot.memory.start).number |= IN_BURST
-                return True
-        gatherer.stop()
+    cdef bint _mark_if_in_burst(self, Slot slot) except -1:
+        if not self._exchange._on_sockets or slot.size + slot.tail_size > SMALL_SLOT:
+            self._exchange._gatherer.stop()
+        elif self._exchange._gatherer.joins(self._connection):
+            (<Head *>slot.memory.start).number |= IN_BURST
+            return True
         return False
 
     cdef bint _post(self, Slot slot) except -1:

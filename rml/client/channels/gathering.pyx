@@ -5,12 +5,12 @@ In a burst the sender has Nagle's rule on, so the kernel keeps frames until the 
 acknowledged. They need no later call of the sender's. The rule's usual price, a wait of 40 ms for
 that acknowledgement, is not paid:
 
-- The burst's frames are marked, and their receiver has them acknowledged when it wants more.
+- The burst's frames are marked, and their receiver has them acknowledged when it wants more. So
+  nothing is gathered until each end has told the other that it has found the provider's socket.
 - The rule goes off, which sends what is kept, before the sender waits or sends anything else.
 """
 
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from posix.ioctl cimport ioctl
 from posix.stat cimport fstat, struct_stat
 from posix.time cimport CLOCK_MONOTONIC
@@ -28,9 +28,10 @@ cdef extern from "<netinet/tcp.h>" nogil:
     int setsockopt(int fd, int level, int option, const void *value, unsigned size)
 
 cdef enum:
-    BURST = 32  # frames in a row, for each socket whose option has to be set
+    BURST = 32  # frames in a row
     LONGEST_GAP_NS = 30000  # from the end of one send to the next
-    GATHERING_NS = 80000  # for which an acknowledgement is kept back
+    GATHERING_NS = 80000  # for which each connection keeps the acknowledgements back
+    WORTH_A_SEARCH = 256  # frames that could have been gathered
 
 
 cdef bint is_open(Socket socket) noexcept nogil:
@@ -39,87 +40,81 @@ cdef bint is_open(Socket socket) noexcept nogil:
     return not fstat(socket.fd, &now) and now.st_ino == socket.inode
 
 
+cdef bint has_sent_all(Socket socket) noexcept:
+    cdef int unsent
+    return is_open(socket) and not ioctl(socket.fd, SIOCOUTQNSD, &unsent) and not unsent
+
+
+cdef void set_option(Socket socket, int option, int value) noexcept nogil:
+    setsockopt(socket.fd, IPPROTO_TCP, option, &value, sizeof(value))
+
+
 @cython.final
-cdef class Connections:
-    """The sockets of which one leads to a peer. They stay the provider's."""
+cdef class Connection:
+    """What a wire knows of the one that carries it."""
 
-    def __dealloc__(self):
-        PyMem_Free(self._sockets)
+    cdef bint is_agreed(self) noexcept:
+        return self.socket.inode and self.found_by_peer
 
-    cdef bint are_known(self) noexcept:
-        return self._sockets != NULL
-
-    cdef learn(self, list found):
-        """None if they could not be looked for."""
-        if found is None:
-            return
-        self._sockets = <Socket *>PyMem_Malloc(len(found) * sizeof(Socket))
-        if self._sockets == NULL:
-            raise MemoryError
-        for fd, inode in found:
-            self._sockets[self._count] = Socket(fd, inode)
-            self._count += 1
-
-    cdef bint _have_sent_all(self) noexcept:
-        cdef int unsent
-        for each in self._sockets[: self._count]:
-            if is_open(each) and (ioctl(each.fd, SIOCOUTQNSD, &unsent) or unsent):
-                return False
+    cdef bint is_worth_asking_for(self) noexcept:
+        """Ever more rarely, as an end may never find it: a router can change its address."""
+        if self._missed < self._patience + WORTH_A_SEARCH or self.is_agreed():
+            return False
+        self._patience = 4 * self._missed
         return True
-
-    cdef void _set(self, int option, int value) noexcept nogil:
-        for each in self._sockets[: self._count]:
-            if is_open(each):
-                setsockopt(each.fd, IPPROTO_TCP, option, &value, sizeof(value))
 
 
 @cython.final
 cdef class Gatherer:
     """For one endpoint, which sends one burst at a time."""
 
-    cdef bint joins(self, Connections target) noexcept:
-        """Whether a small frame that is about to be sent is in a burst."""
+    cdef bint joins(self, Connection target) noexcept:
+        """Whether a small frame that is about to be sent is to be marked."""
         if target is not self._target or (
             self._run and clock_ns(CLOCK_MONOTONIC) - self._sent_at > LONGEST_GAP_NS
         ):
             self.stop()
             self._target = target
         self._run += 1
-        return self._run > BURST * max(target._count, 1)
+        target._missed += self._run > BURST and not target.is_agreed()
+        return self._run > BURST and target.is_agreed()
 
     cdef void sent(self, bint mark_is_written) noexcept:
         """Until a mark has left, the receiver cannot know that an acknowledgement is awaited."""
         if mark_is_written and self._run and not self._gathers:
-            self._gathers = self._target._have_sent_all()
+            self._gathers = has_sent_all(self._target.socket)
             if self._gathers:
-                self._target._set(TCP_NODELAY, False)
+                set_option(self._target.socket, TCP_NODELAY, False)
             else:
                 self._run = 0
         self._sent_at = clock_ns(CLOCK_MONOTONIC)
 
     cdef void stop(self) noexcept nogil:
-        self._run = 0
-        if self._gathers:
-            self._gathers = False
-            self._target._set(TCP_NODELAY, True)
+        if self._gathers and is_open(self._target.socket):
+            set_option(self._target.socket, TCP_NODELAY, True)
+        self._run, self._gathers = 0, False
 
-    cdef void owe(self, Connections creditor) noexcept:
+    cdef void owe(self, Socket socket) noexcept:
         """A marked frame has come."""
-        if creditor is not self._creditor:
+        for owed in self._owed[: self._debts]:
+            if owed.inode == socket.inode:
+                return
+        if self._debts == MOST_OWED:
             self._acknowledge()
-            self._creditor = creditor
-        if not self._due:
-            self._due = clock_ns(CLOCK_MONOTONIC) + GATHERING_NS
+        self._due = (self._due if self._debts else clock_ns(CLOCK_MONOTONIC)) + GATHERING_NS
+        self._owed[self._debts] = socket
+        self._debts += 1
 
     cdef void wait(self, bint for_long) noexcept nogil:
         """The client looks for news, or is about to sleep."""
         self.stop()
-        if self._due and (for_long or clock_ns(CLOCK_MONOTONIC) >= self._due):
+        if self._debts and (for_long or clock_ns(CLOCK_MONOTONIC) >= self._due):
             self._acknowledge()
 
     cdef void _acknowledge(self) noexcept nogil:
-        """The next one is kept back again, or each read would have the sender send."""
-        if self._due:
-            self._due = 0
-            self._creditor._set(TCP_QUICKACK, True)
-            self._creditor._set(TCP_QUICKACK, False)
+        """The next is kept back again, or each read would have the sender send."""
+        for owed in self._owed[: self._debts]:
+            if is_open(owed):
+                set_option(owed, TCP_QUICKACK, True)
+                set_option(owed, TCP_QUICKACK, False)
+        self._debts = 0

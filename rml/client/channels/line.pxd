@@ -8,7 +8,7 @@ from rml.client.channels.wire cimport Polled, Wire
 from rml.client.core.arguments cimport Checks
 from rml.client.core.session cimport Session
 
-cdef uint32_t HELLO, READY, PING, MESSAGE, BEGIN, PIECE, VOID, ASK, TAKEN, CREDIT, SYNC, ARRIVED
+cdef uint32_t HELLO, READY, PING, MESSAGE, BEGIN, PIECE, VOID, ASK, TAKEN, CREDIT, SYNC, ARRIVED, SOCKET
 cdef int _FRAMES_A_STEP
 cdef uint64_t _LARGEST
 

@@ -16,7 +16,7 @@ from rml.formats import channel_frames as frames
 HELLO, READY, PING, MESSAGE = frames.HELLO, frames.READY, frames.PING, frames.MESSAGE
 BEGIN, PIECE, VOID = frames.BEGIN, frames.PIECE, frames.VOID
 ASK, TAKEN, CREDIT = frames.ASK, frames.TAKEN, frames.CREDIT
-SYNC, ARRIVED = frames.SYNC, frames.ARRIVED
+SYNC, ARRIVED, SOCKET = frames.SYNC, frames.ARRIVED, frames.SOCKET
 
 CLOSED = "the channel is closed"
 _FRAMES_A_STEP = 64
@@ -215,6 +215,8 @@ class Line:
             wire.tell(ARRIVED, self.inbox.whole)
         elif kind == ARRIVED:
             self.outbox.confirm(word)
+        elif kind == SOCKET:
+            wire.on_socket(word)
         elif kind == HELLO and not self.heard:
             wire.tell(READY, wire.greeted())
         elif kind == READY and not self.ready:

@@ -80,6 +80,9 @@ cdef class Wire(Polled):
     cpdef agreed(self, uint64_t answer):
         """Its answer to ours."""
 
+    def on_socket(self, uint64_t port):
+        raise ValueError("a frame makes no sense")
+
     def arrived(self):
         """Whether all frames are known to be on the other end's node."""
         return self.immediate

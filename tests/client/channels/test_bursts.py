@@ -2,16 +2,20 @@
 
 import os
 import socket
+from functools import partial
 
 import psutil
 import pytest
 
-from tests.support.channel_rig import across, far_end
+import rml.testing
+from tests.support.channel_rig import across, far_end, join
 from tests.support.client_rig import PATIENCE
+from tests.support.faces import in_background
 from tests.support.traffic import cluster
 from tests.support.waiting import until
 
 BURSTS, LENGTH = 40, 1000
+on_nodes = pytest.mark.xdist_group("nodes")
 
 
 def counted(host, table, name):
@@ -60,7 +64,14 @@ def delaying(fds):
     return [fd for fd in fds if delays(fd)]
 
 
-@pytest.mark.xdist_group("nodes")
+def gathers(channel, fds):
+    channel.probe(5)  # which hears what the peer has said
+    for _ in range(200):
+        channel.send(1, b"", PATIENCE)
+    return delaying(fds)
+
+
+@on_nodes
 @pytest.mark.parametrize("what", ["wait", "large", "other channel", "abort"])
 def test_a_burst_ends_with_whatever_else_its_sender_does(nodes, what):
     source = """
@@ -69,16 +80,11 @@ def test_a_burst_ends_with_whatever_else_its_sender_does(nodes, what):
             channel.recv()
     """
 
-    def gathers():
-        for _ in range(100):
-            first.send(1, b"", PATIENCE)
-        return delaying(fds)
-
     before = descriptors()
     with nodes[0].connect() as client, far_end(nodes[1], client, source) as (_, first):
         second = client.channel(first.peer, timeout=PATIENCE)
         fds = descriptors() - before
-        until(gathers)
+        until(partial(gathers, first, fds))
         if what == "wait":
             first.probe(5)
         elif what == "large":
@@ -89,3 +95,60 @@ def test_a_burst_ends_with_whatever_else_its_sender_does(nodes, what):
             first.abort()
         assert not delaying(fds)
         second.abort()
+
+
+@on_nodes
+def test_either_end_of_a_connection_can_begin_to_gather(nodes):
+    """Two channels share it, and only the end that has dialled can find its socket unaided."""
+    before = descriptors()
+    with nodes[0].connect() as one, nodes[1].connect() as other:
+        channels = join(one, other), join(other, one)
+        fds = descriptors() - before
+        for sender, receiver in channels:
+            drained = in_background(receiver.recv, 0, PATIENCE)
+            until(partial(gathers, sender, fds))
+            sender.send(0, b"", PATIENCE)
+            sender.flush(PATIENCE)
+            drained.result(PATIENCE)
+            sender.abort()
+
+
+@on_nodes
+def test_nothing_is_gathered_for_a_peer_that_cannot_find_its_socket(nodes):
+    """As without descriptors, or behind a router that changes addresses. It seldom looks again."""
+    source = """
+        from rml.providers import sockets
+        searches = []
+        sockets.Directory.find = lambda *_, port: searches.append(port)
+        while channel.recv().tag:
+            pass
+        print(len(searches))
+    """
+    before = descriptors()
+    with nodes[0].connect() as client, far_end(nodes[1], client, source) as (run, channel):
+        fds = descriptors() - before
+        assert not any(gathers(channel, fds) for _ in range(50))
+        channel.send(0, b"", PATIENCE)
+        assert 1 <= int(run.stdout.readline()) <= 3
+
+
+def test_a_flushed_burst_outlives_its_sender_although_the_receiver_answers_it():
+    """The answer resets the connection, as no daemon has told the receiver of the death yet."""
+    source = """
+        for tag in range(500):
+            channel.send(tag, b"")
+        channel.flush()
+        print()
+        input()
+    """
+    with rml.testing.cluster(2) as nodes, nodes[0].connect() as client:
+        with far_end(nodes[1], client, source) as (run, channel):
+            assert run.stdout.readline() == "\n"
+            nodes[1].pause()
+            try:
+                run.kill()
+                run.wait()
+                tags = [channel.recv(timeout=PATIENCE).tag for _ in range(500)]
+            finally:
+                nodes[1].resume()
+        assert tags == list(range(500))
