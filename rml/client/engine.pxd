@@ -13,6 +13,7 @@ from rml.client.mail.receiving cimport Receiver
 from rml.client.mail.route cimport Send
 from rml.client.mail.sending cimport Outlet, Sender
 from rml.client.mail.sources cimport Sources
+from rml.formats cimport notes
 from rml.ipc.notes cimport NoteReader
 
 cdef int UNSENT

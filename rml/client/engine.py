@@ -238,11 +238,10 @@ class Engine:
 
     def _read_notices(self, left: int) -> None:
         """Only those that are here now: each piece of a stream calls for another, to its end."""
-        read = self.session.segment.notices.read
-        while left > 0 and (record := read()):
-            left -= len(record[2]) + 16
-            if notice := self._notices.feed(record[2]):
-                self.handlers[notice[0]](*notes.unpack(*notice))
+        while left > 0 and (record := self.port.notice()) is not None:
+            left -= len(record) + 16
+            if (notice := self._notices.feed(record)) is not None:
+                self.handlers[notice[0]](*notes.unpack(notice[0], notice[1]))
 
     def _on_withdrawn(self, runs: list[list[int]]) -> None:
         if self.receiver.on_withdrawn(runs):

@@ -4,12 +4,13 @@ A note is its kind, and then its fields: 64-bit words for the kinds that every l
 and a MessagePack list for the rest. The method that handles a kind names its fields.
 """
 
-import struct
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
 import msgpack
+
+from rml.formats.fields import Fields
 
 
 class Command(IntEnum):
@@ -39,28 +40,29 @@ class Notice(IntEnum):
     PUBLISHED = 150
 
 
-LAYOUTS: dict[int, struct.Struct] = {
-    Command.BEGIN: struct.Struct("<3Q"),  # route, tag, size
-    Command.PIECE: struct.Struct("<3Q"),  # route, offset in the staging area, size
-    Command.WHOLE: struct.Struct("<4Q"),  # route, tag, offset, size
-    Command.WANT: struct.Struct("<2Q"),  # route, size
-    Command.FROM_REGION: struct.Struct("<6Q"),  # route, serial number, tag, region, offset, size
-    Command.TAKE_BACK: struct.Struct("<2Q"),  # route, serial number
-    Command.CONSUMED: struct.Struct("<Q"),  # the stream's number
-    Notice.WINDOW: struct.Struct("<5Q"),  # route, limit, bytes and messages stored, room is short
-    Notice.COPIED: struct.Struct("<4Q"),  # route, serial number, bytes, whether that is all of it
-    Notice.PIECE: struct.Struct("<3Q"),  # the stream's number, offset in the arena, size
+LAYOUTS: dict[int, Fields] = {
+    Command.BEGIN: Fields("QQQ"),  # route, tag, size
+    Command.PIECE: Fields("QQQ"),  # route, offset in the staging area, size
+    Command.WHOLE: Fields("QQQQ"),  # route, tag, offset, size
+    Command.WANT: Fields("QQ"),  # route, size
+    Command.FROM_REGION: Fields("QQQQQQ"),  # route, serial number, tag, region, offset, size
+    Command.TAKE_BACK: Fields("QQ"),  # route, serial number
+    Command.CONSUMED: Fields("Q"),  # the stream's number
+    Notice.WINDOW: Fields("QQQQQ"),  # route, limit, bytes and messages stored, room is short
+    Notice.COPIED: Fields("QQQQ"),  # route, serial number, bytes, whether that is all of it
+    Notice.PIECE: Fields("QQQ"),  # the stream's number, offset in the arena, size
 }
 
-_PACKERS = {kind: layout.pack for kind, layout in LAYOUTS.items()}
+_LAYOUTS = LAYOUTS  # as C sees it
 _pack = msgpack.Packer().pack  # packb makes a packer, and its buffer, for every call
 
 
 def pack(kind: int, fields: Sequence[Any]) -> bytes:
-    packer = _PACKERS.get(kind)
-    return _pack(fields) if packer is None else packer(*fields)
+    layout = _LAYOUTS.get(kind)
+    return _pack(fields) if layout is None else layout.pack(tuple(fields))
 
 
 def unpack(kind: int, body: bytes) -> Sequence[Any]:
     """Without a check of the fields' types, as a client trusts its daemon."""
-    return LAYOUTS[kind].unpack(body) if kind in LAYOUTS else msgpack.unpackb(body)
+    layout = _LAYOUTS.get(kind)
+    return msgpack.unpackb(body) if layout is None else layout.unpack(body, None)

@@ -36,6 +36,9 @@ cdef class Words:
         return <uint64_t *>self._memory.buf + index
 
     def __getitem__(self, Py_ssize_t index):
+        return self.load(index)
+
+    cdef uint64_t load(self, Py_ssize_t index) except? 0:
         cdef uint64_t *word = self._at(index)
         atomic_thread_fence(memory_order_acquire)  # after earlier loads; the load sees to later ones
         return load_word(word)

@@ -29,6 +29,9 @@ cdef extern from "ring.h" nogil:
     int ring_peek(Ring ring, Record *record, char **payload) except -1
     void ring_release(Ring ring)
 
+cdef extern from "ring.h":
+    bint ring_write(Ring ring, uint32_t channel, uint64_t tag, bytes head, bytes body) except -1
+
 cdef extern from "spin.h" nogil:
     ctypedef struct Habits:
         pass

@@ -3,14 +3,13 @@
 cimport cython
 from libc.string cimport memcpy
 
+from rml.formats.notes cimport pack
 from rml.ipc._native cimport Record, ring_commit, ring_reserve
 
 from collections import deque
 
-from rml.formats import notes
 from rml.limits import CONTROL_RECORD
 
-cdef object pack = notes.pack
 cdef Py_ssize_t step = CONTROL_RECORD
 
 cdef enum:

@@ -1,12 +1,13 @@
 cimport cython
 
+from rml.formats.fields cimport Fields
 from rml.fragment.codec cimport Chunk
 from rml.protocol.flows.inflow cimport Inflow
 from rml.protocol.links.conversation cimport Conversation
 
-cdef long FLOW_POSITION, FRAGMENT, RECORDS
+cdef long FRAGMENT, RECORDS
 cdef object _ANSWERS
-cdef dict _COUNTS, _TO_INFLOW, _TO_OUTFLOW
+cdef dict _LAYOUTS, _TO_INFLOW, _TO_OUTFLOW
 
 
 @cython.final
@@ -19,5 +20,6 @@ cdef class Dispatcher:
     cdef dispatch(self, Conversation conversation, list chunks)
     cdef _to_inflow(self, Inflow inflow, Chunk chunk)
     cdef _to_node(self, Conversation conversation, Chunk chunk)
-    @cython.locals(count=long)
+    @cython.locals(layout=Fields)
+    cdef tuple _arguments(self, flow, Chunk chunk)
     cdef _fields(self, call, body)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from struct import error as StructError
 from typing import Any
 
 from rml import errors
@@ -10,7 +9,6 @@ from rml.formats.records import Bytes
 from rml.fragment import frame
 from rml.fragment.codec import Chunk
 from rml.fragment.frame import FRAGMENT, RECORDS, MalformedFrame
-from rml.limits import FLOW_POSITION
 from rml.protocol.flows.inflow import Inflow
 from rml.protocol.flows.outflow import Outflow
 from rml.protocol.links.calls import LAYOUTS, RESULTS, Call
@@ -49,11 +47,7 @@ FIELDS: dict[int, tuple[Any, ...]] = {
     Call.MARK: (bytes, Natural, Numbers, list[Natural]),
     Call.REACHED: (bytes, Natural),
 }
-_COUNTS = {
-    call: [at for at, letter in enumerate(layout.format[1:]) if letter == "q"]
-    for call, layout in LAYOUTS.items()
-}
-_TO_INFLOW, _TO_OUTFLOW = TO_INFLOW, TO_OUTFLOW  # as C sees them
+_LAYOUTS, _TO_INFLOW, _TO_OUTFLOW = LAYOUTS, TO_INFLOW, TO_OUTFLOW  # as C sees them
 _ANSWERS = Call.ANSWER, Call.FAILURE
 
 
@@ -70,8 +64,7 @@ class Dispatcher:
             if call not in FIELDS
         }
         self._decoders: dict[int, Callable[[Bytes], Sequence[Any]]] = {
-            **{call: decoder(*types) for call, types in fields.items()},
-            **{call: layout.unpack for call, layout in LAYOUTS.items()},
+            call: decoder(*types) for call, types in fields.items()
         }
 
     def dispatch(self, conversation: Conversation, chunks: list[Chunk]) -> None:
@@ -82,7 +75,7 @@ class Dispatcher:
                     self._to_inflow(inflow, chunk)
             elif chunk.kind in _TO_OUTFLOW:
                 if (outflow := conversation.outflows.get(chunk.subject)) is not None:
-                    _TO_OUTFLOW[chunk.kind](outflow, *self._fields(chunk.kind, chunk.copy()))
+                    _TO_OUTFLOW[chunk.kind](*self._arguments(outflow, chunk))
             else:
                 self._to_node(conversation, chunk)
 
@@ -93,7 +86,7 @@ class Dispatcher:
             elif chunk.kind == FRAGMENT:
                 inflow.fragment(chunk)
             else:
-                _TO_INFLOW[chunk.kind](inflow, *self._fields(chunk.kind, chunk.copy()))
+                _TO_INFLOW[chunk.kind](*self._arguments(inflow, chunk))
         except MemoryError:
             inflow.refuse(errors.DeliveryError(f"node {self._node} is out of memory"))
 
@@ -121,14 +114,23 @@ class Dispatcher:
         except errors.Error as error:
             respond(error)
 
-    def _fields(self, call: int, body: Bytes) -> Sequence[Any]:
-        """Handlers change state that outlives the conversation, so a call is checked first."""
+    # Handlers change state that outlives the conversation, so a call is checked first.
+
+    def _arguments(self, flow: object, chunk: Chunk) -> tuple[Any, ...]:
+        layout = _LAYOUTS.get(chunk.kind)
+        if layout is None:
+            return (flow, *self._fields(chunk.kind, chunk.copy()))
         try:
-            fields = self._decoders[call](body)
-            for at in _COUNTS.get(call, ()):
-                count = fields[at]
-                if not 0 <= count <= FLOW_POSITION:
-                    raise ValueError(f"field {at} is out of range")
-            return fields
-        except (ValueError, StructError) as error:
-            raise MalformedFrame(f"the call {Call(call).name} is wrong: {error}") from None
+            return layout.unpack(chunk.copy(), flow)
+        except ValueError as error:
+            raise _wrong(chunk.kind, error) from None
+
+    def _fields(self, call: int, body: Bytes) -> Sequence[Any]:
+        try:
+            return self._decoders[call](body)
+        except ValueError as error:
+            raise _wrong(call, error) from None
+
+
+def _wrong(call: int, error: ValueError) -> MalformedFrame:
+    return MalformedFrame(f"the call {Call(call).name} is wrong: {error}")

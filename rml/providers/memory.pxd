@@ -1,8 +1,10 @@
 cimport cython
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport uint64_t, uintptr_t
 
-cdef long KEY_IN_USE
-cdef object ffi, urandom, _FID
+from rml.fragment.codec cimport Span
+from rml.providers.pyfabric.calls cimport RegionCalls
+
+cdef long KEY_IN_USE, _KEY_ATTEMPTS
 cdef dict _ACCESS
 
 
@@ -10,19 +12,25 @@ cdef class Registrar:
     cdef readonly bint registers_local, virtual_addresses, secret_keys
     cdef public bint per_endpoint
     cdef readonly set live
-    cdef object _domain, _key_size, _endpoint, _opened
+    cdef RegionCalls calls
+    cdef object _domain, _endpoint
+    cdef bint _closed
 
     cdef Registration register(self, view, str access)
-    cdef open_region(self, pointer, access, key)
-    cdef close_region(self, region)
+    @cython.locals(registration=Registration)
+    cdef Registration cover(self, Span memory, uint64_t access)
+    @cython.locals(wanted=uint64_t)
+    cdef uintptr_t open_region(self, Span memory, uint64_t access, key) except 0
+    cdef close_region(self, uintptr_t region)
 
 
 @cython.final
 cdef class Registration:
-    cdef readonly object key, base
-    cdef uintptr_t descriptor
+    cdef readonly uint64_t key, base
+    cdef uintptr_t descriptor, _region
     cdef Registrar _registrar
-    cdef object _access, _pointer, _region
+    cdef Span _memory
+    cdef uint64_t _access
 
     cpdef open(self, key)
     cpdef suspend(self)

@@ -3,14 +3,16 @@
 import errno
 import mmap
 import resource
-from os import urandom
 from typing import Self
 
+from rml.errors import Closed
+from rml.fragment.codec import Span
 from rml.limits import PAGE, SKEW
+from rml.providers.pyfabric.calls import RegionCalls
 from rml.providers.pyfabric.info import MemoryMode
-from rml.providers.pyfabric.library import KEY_IN_USE, CData, FabricError, check, ffi, lib
+from rml.providers.pyfabric.library import KEY_IN_USE, FabricError, check, ffi, lib
 from rml.providers.pyfabric.objects import Access, Domain, RawEndpoint
-from rml.providers.pyfabric.port import address_of
+from rml.providers.pyfabric.port import address_of, addresses_of
 
 # Nothing but the right asked for: rxm lets peers read whatever is registered for sending.
 _ACCESS = {
@@ -20,7 +22,6 @@ _ACCESS = {
 }
 _PINNING_ERRORS = (errno.ENOMEM, errno.EPERM, errno.EAGAIN)
 _KEY_ATTEMPTS = 4  # short random keys can collide
-_FID = ffi.typeof("struct fid *")
 
 
 class Registrar:
@@ -32,14 +33,16 @@ class Registrar:
         self.registers_local = MemoryMode.LOCAL in mode
         self.virtual_addresses = MemoryMode.VIRT_ADDR in mode
         self.per_endpoint = MemoryMode.ENDPOINT in mode
-        self._key_size = min(domain.info.key_size, 8)
-        self.secret_keys = self._key_size == 8 and MemoryMode.PROV_KEY not in mode
+        self.secret_keys = domain.info.key_size >= 8 and MemoryMode.PROV_KEY not in mode
         self._endpoint: RawEndpoint | None = None
-        self._opened = ffi.new("struct fid_mr **")
+        functions = addresses_of("fi_mr_reg", "fi_close", "fi_mr_key", "fi_mr_desc")
+        self.calls = RegionCalls(address_of(domain.raw), domain.info.key_size, functions)
+        self._closed = False
         self.live: set[Registration] = set()
         domain.close_regions = self.close_all
 
     def close_all(self) -> None:
+        self._closed = True
         for registration in list(self.live):
             registration.close()
 
@@ -56,40 +59,51 @@ class Registrar:
             registration.suspend()
 
     def register(self, view: memoryview, access: str) -> "Registration":
-        if access not in _ACCESS:
+        flags, memory = _ACCESS.get(access), Span(view)
+        if flags is None:
             raise ValueError(f"access is 'r', 'w' or 'rw', not {access!r}")
-        if view.readonly and "w" in access:
+        if access != "r" and view.readonly:
             raise ValueError("read-only memory cannot be registered for writing")
-        return Registration(self, view, _ACCESS[access])
+        return self.cover(memory, flags)
 
-    def open_region(self, pointer: CData, access: int, key: int | None) -> CData:
-        """A `struct fid_mr`. Without `key` it asks for a random one."""
-        domain, size, opened = self._domain.raw, len(pointer), self._opened
+    def cover(self, memory: Span, access: int) -> "Registration":
+        registration = Registration.__new__(Registration)
+        registration._registrar, registration._memory, registration._access = self, memory, access
+        registration.open(None)
+        registration.base = self.calls.address(memory) if self.virtual_addresses else 0
+        self.live.add(registration)
+        return registration
+
+    def open_region(self, memory: Span, access: int, key: int | None) -> int:
+        """Without `key` it asks for a random one."""
+        if self._closed:
+            raise Closed(f"the {self._domain.provider} domain is closed")
+        result = 0
         for _ in range(_KEY_ATTEMPTS):
-            wanted = int.from_bytes(urandom(self._key_size)) if key is None else key
-            result = lib.fi_mr_reg(domain, pointer, size, access, 0, wanted, 0, opened, ffi.NULL)
+            wanted = self.calls.random_key() if key is None else key
+            result = self.calls.register(memory, access, wanted)
             if result != -KEY_IN_USE:
                 break
         if result:
-            call = f"fi_mr_reg of {size} bytes"
+            call = f"fi_mr_reg of {memory.size} bytes"
             raise FabricError(call, self._domain.provider, result, memlock_advice(-result))
-        region = opened[0]
         if self._endpoint is not None:
-            self._attach(region, self._endpoint)
-        return region
+            self._attach(self.calls.opened, self._endpoint)
+        return self.calls.opened
 
-    def _attach(self, region: CData, endpoint: RawEndpoint) -> None:
+    def _attach(self, region: int, endpoint: RawEndpoint) -> None:
+        raw = ffi.cast("struct fid_mr *", region)
         try:
-            check(lib.fi_mr_bind(region, endpoint.fid, 0), "fi_mr_bind", endpoint.provider)
-            check(lib.fi_mr_enable(region), "fi_mr_enable", endpoint.provider)
+            check(lib.fi_mr_bind(raw, endpoint.fid, 0), "fi_mr_bind", endpoint.provider)
+            check(lib.fi_mr_enable(raw), "fi_mr_enable", endpoint.provider)
         except FabricError as error:
             self.close_region(region)
             raise FabricError(
                 error.call, endpoint.provider, error.code, memlock_advice(error.code)
             ) from None
 
-    def close_region(self, region: CData) -> None:
-        if result := lib.fi_close(ffi.cast(_FID, region)):
+    def close_region(self, region: int) -> None:
+        if result := self.calls.close(region):
             check(result, "fi_close of a memory region", self._domain.provider)
 
 
@@ -111,31 +125,32 @@ class Registration:
     memory mapped until its initiator is done, or the endpoint has been reopened.
     """
 
-    def __init__(self, registrar: Registrar, view: memoryview, access: Access) -> None:
-        self._access = access
-        self._registrar = registrar
-        self._pointer = ffi.from_buffer(view)
-        self._region = None
-        self.open(None)
-        self.base = address_of(self._pointer) if registrar.virtual_addresses else 0
-        registrar.live.add(self)
+    key: int
+    base: int
+    descriptor: int
+    _registrar: Registrar
+    _memory: Span | None
+    _access: int
+    _region: int  # 0 while there is none
 
     def open(self, key: int | None) -> None:
         self.suspend()  # one made while there was no endpoint is bound to none
-        self._region = self._registrar.open_region(self._pointer, self._access, key)
-        self.key: int = lib.fi_mr_key(self._region)
-        if self._registrar.registers_local:
-            self.descriptor: int = address_of(lib.fi_mr_desc(self._region))
+        registrar = self._registrar
+        assert self._memory is not None
+        self._region = registrar.open_region(self._memory, self._access, key)
+        self.key = registrar.calls.key(self._region)
+        if registrar.registers_local:
+            self.descriptor = registrar.calls.descriptor(self._region)
 
     def suspend(self) -> None:
-        region, self._region = self._region, None
-        if region is not None:
+        region, self._region = self._region, 0
+        if region:
             self._registrar.close_region(region)
 
     def close(self) -> None:
         self._registrar.live.discard(self)
         self.suspend()
-        self._pointer = None  # lets the owner unmap the memory
+        self._memory = None  # lets the owner unmap the memory
 
     def __enter__(self) -> Self:
         return self
@@ -158,7 +173,7 @@ class Buffer:
         self.pointer = ffi.from_buffer(self.view)
         self._registration = None
         if registrar.registers_local:
-            self._registration = Registration(registrar, self.view, access)
+            self._registration = registrar.cover(Span(self.view), access)
 
     def descriptor(self) -> int:
         return self._descriptor()

@@ -8,7 +8,7 @@ from rml.providers.operations cimport Operations
 from rml.providers.pyfabric.calls cimport Calls
 
 cdef long AGAIN, CANCELLED, TRANSFERS_IN_FLIGHT
-cdef object _READ, _WRITE
+cdef uint64_t _READ, _WRITE
 
 
 @cython.final

@@ -55,7 +55,7 @@ class Transfers:
         if self._registrar.registers_local and memory.size and not transfer.problem:
             try:
                 access = _WRITE if writing else _READ
-                transfer.registration = Registration(self._registrar, local, access)
+                transfer.registration = self._registrar.cover(memory, access)
             except FabricError as error:
                 transfer.problem = str(error)
 

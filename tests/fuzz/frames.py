@@ -6,7 +6,6 @@ arrive, and once the member has gone the node must keep nothing of it.
 
 import contextlib
 import logging
-import struct
 import zlib
 from types import UnionType
 from typing import Annotated, Literal, Union, get_args, get_origin
@@ -75,7 +74,7 @@ class _Forger:
             return self.next_in_a_flow()
         call = choose.of([*self.handlers, Call.FORMED, Call.JOIN, *[Call.ANSWER] * 3, Call.FAILURE])
         if call in calls.LAYOUTS:
-            shapes = [int] * (calls.LAYOUTS[call].size // 8)
+            shapes = [int] * calls.LAYOUTS[call].count
         elif call in FIELDS:
             shapes = FIELDS[call]
         elif call in self.handlers:
@@ -83,7 +82,7 @@ class _Forger:
         else:
             shapes = [Failure if call is Call.FAILURE else choose.of([*calls.RESULTS.values()])]
         fields = [self.value(shape) for shape in shapes]
-        with contextlib.suppress(struct.error):
+        with contextlib.suppress(OverflowError, TypeError):
             return call, choose.of(_SMALL), choose.of(_SMALL), pack(call, fields)
         return call, choose.of(_SMALL), 0, msgspec.msgpack.encode(fields)
 

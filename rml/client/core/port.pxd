@@ -53,6 +53,7 @@ cdef class Port:
     cdef void count_take_back(self) noexcept
     cdef bint owes_notes(self) except -1
     cdef uint64_t notices_waiting(self) noexcept
+    cdef bytes notice(self)
     cdef bint is_quiet(self) except -1
 
     cpdef bint put(self, uint32_t route, uint64_t tag, Buffer data) except -1
@@ -64,6 +65,7 @@ cdef class Port:
     cdef int _open_batch(self) except -1
     cpdef void skip(self) noexcept
     cpdef uint64_t described_size(self, bytes description) except? 0
+    cdef in_place(self, bytes description)
     cpdef bytes gather(self, bytes description, Buffer into)
     cpdef bint take(self, uint64_t number) noexcept
     cdef bint mark(self, uint32_t channel, uint64_t number) noexcept

@@ -87,6 +87,17 @@ cdef class Port:
     cdef uint64_t notices_waiting(self) noexcept:
         return ring_pending(self._notices)
 
+    cdef bytes notice(self):
+        """The next record of them, or None."""
+        cdef Record record
+        cdef char *payload
+        if not ring_peek(self._notices, &record, &payload):
+            return None
+        cdef bytes copy = payload[: record.size]
+        self._notices.position += footprint(record.size)
+        ring_release(self._notices)
+        return copy
+
     cdef bint is_quiet(self) except -1:
         """The daemon is there, has said nothing, and has all of our notes."""
         return not (ring_has_data(self._notices) or self.hung_up() or len(self._owed_notes))
@@ -161,6 +172,14 @@ cdef class Port:
             raise ValueError("corrupt ring: a large message has no description")
         memcpy(&size, <const char *>description, 8)
         return size
+
+    cdef in_place(self, bytes description):
+        """A view of a large message in the arena, or None unless it is in one piece."""
+        cdef uint64_t[3] words
+        if len(description) != sizeof(words):
+            return None
+        memcpy(words, <const char *>description, sizeof(words))
+        return self._arena.part(words[1], words[0]) if words[0] == words[2] else None
 
     cpdef bytes gather(self, bytes description, Buffer into):
         """Copies a large message out of the arena: to `into`, or else to the bytes it returns."""

@@ -4,7 +4,7 @@ from rml.client.core.session cimport Session
 from rml.formats.extents cimport Extents
 from rml.ipc.area cimport Area
 
-cdef long SKEW
+cdef long PINNED, SKEW, _KEPT_WARM
 
 
 @cython.final

@@ -102,8 +102,9 @@ class Staging:
         self._extents.release(offset, self._sizes.pop(offset))
         if (
             not self._sizes
+            and self._extents.touched > _KEPT_WARM
             and self._session.life.state.attached
-            and not self._session.words[PINNED]
+            and not self._session.port.word(PINNED)
         ):
             for start, size in self._extents.trim(_KEPT_WARM):  # one stretch at most
                 self.area.discard(start, size)

@@ -11,3 +11,4 @@ cdef class Sleeper:
 
 
 cpdef double now() noexcept
+cpdef bint sleep_on(list sockets, double seconds) except -1

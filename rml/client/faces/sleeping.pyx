@@ -54,7 +54,7 @@ cdef class Sleeper:
             PyThread_acquire_lock_timed(self._lock, <long long>ceil(seconds * 1e6), True)
 
 
-def sleep_on(list sockets, double seconds):
+cpdef bint sleep_on(list sockets, double seconds) except -1:
     """True if one of them is readable."""
     cdef Py_ssize_t index, count = len(sockets)
     cdef pollfd *polled = <pollfd *>PyMem_Calloc(count, sizeof(pollfd))

@@ -23,6 +23,7 @@ cdef class Waiter(BaseWaiter):
     cdef bint _on_socket, _on_channels, _spinning, _disarmed, _rung, _socket_closed
     cdef int _waiting
     cdef dict _followers
+    cdef object _wake
     cdef readonly long long wakings
 
     cdef leave(self)
@@ -79,6 +80,8 @@ cdef class Waiter(BaseWaiter):
     cdef _forget(self, list operations, wake)
     @cython.final
     cdef list _lie_down(self, list operations)
+    cpdef list descriptors(self)
+    cpdef get_up(self, list waited_for, bint rung)
 
 
 @cython.final

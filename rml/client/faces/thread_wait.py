@@ -42,6 +42,7 @@ class Waiter(BaseWaiter):
         self._hot_window = self.engine.session.hot_window
         self._bulk_window = self._hot_window * limits.BULK_PATIENCE
         self._socket_closed = False
+        self._wake = self._ring  # one object, which a list finds at once
         self._reset()
 
     def _reset(self) -> None:
@@ -390,7 +391,7 @@ class Waiter(BaseWaiter):
         """Takes the place on the socket."""
         self._on_socket, self._disarmed = True, False
         self._on_channels = self.engine.has_channels()
-        return self._wake_on(operations, self._ring)
+        return self._wake_on(operations, self._wake)
 
     def descriptors(self) -> list[int]:
         """For the thread that has lain down."""
@@ -401,7 +402,7 @@ class Waiter(BaseWaiter):
 
     def get_up(self, waited_for: list[Operation], rung: bool) -> None:
         self._on_socket = self._disarmed = self._rung = False
-        self._forget(waited_for, self._ring)
+        self._forget(waited_for, self._wake)
         if rung:
             self.engine.woken()
 

@@ -9,6 +9,7 @@ from rml.client.core.staging cimport Staging
 
 cdef Py_ssize_t EAGER_LIMIT, PIECE, _RECORD_HEAD
 cdef uint64_t _PIECE, _WHOLE
+cdef object _BEGIN, _WANT
 
 
 cdef class Send(Operation):

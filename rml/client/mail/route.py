@@ -17,6 +17,7 @@ from rml.formats.notes import Command
 
 EAGER_LIMIT, PIECE, _RECORD_HEAD = limits.EAGER_LIMIT, limits.PIECE, records.RECORD.size
 _PIECE, _WHOLE = int(Command.PIECE), int(Command.WHOLE)
+_BEGIN, _WANT = Command.BEGIN, Command.WANT  # an enum's members are slow to look up
 
 Locate = Callable[[int, int], tuple[int, int] | None]  # an address and size, as region and offset
 
@@ -188,7 +189,7 @@ class Route:
     def _want(self, size: int) -> bool:
         if self.wanted != self.written + size:
             self.wanted = self.written + size
-            self._session.tell(Command.WANT, self.id, size)
+            self._session.tell(_WANT, self.id, size)
         return False
 
     def _write_whole(self, send: Send) -> bool:
@@ -214,7 +215,7 @@ class Route:
             flowing = room or self.limit >= self.stored + limits.ROUTE_WINDOW
             if not (send.begun or (size == send.size and flowing)):
                 send.begun = True
-                self._session.tell(Command.BEGIN, self.id, send.tag, send.size)
+                self._session.tell(_BEGIN, self.id, send.tag, send.size)
             if not self._has_window(size):
                 return False
             if send.piece is None:

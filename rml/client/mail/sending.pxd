@@ -39,6 +39,7 @@ cdef class Sender:
     cdef void reuse(self, Send send) noexcept
     @cython.locals(route=Route)
     cpdef start(self, Send send)
+    cpdef Send post(self, destination, uint64_t tag, data)
     @cython.locals(route=Route)
     cdef Route _route_to(self, destination)
     @cython.locals(route=Route)

@@ -103,10 +103,9 @@ class Takings:
 
         If the session is paused afterwards, the daemon may have withdrawn it first."""
         assert mail.description is not None
-        _, offset, *sizes = memoryview(mail.description).cast("Q")
-        if sizes != [mail.size]:
+        memory = self._port.in_place(mail.description)
+        if memory is None:
             return False
-        memory = self._session.segment.arena.part(offset, mail.size)
         view = memoryview(Loan(memory, mail.number, self._end_loan))
         if len(view) != mail.size or not self._port.mark(KEEP, mail.number):
             return False

@@ -1,9 +1,10 @@
 cimport cython
 
 from rml.daemon.sessions.staging cimport Staging
+from rml.formats.fields cimport Fields
 from rml.protocol.flows.route cimport Route
 
-cdef dict _HANDLERS, _UNPACKERS
+cdef dict _HANDLERS, _LAYOUTS
 
 
 @cython.final
@@ -12,5 +13,6 @@ cdef class LargeMessages:
     cdef Staging _staging
     cdef object _mailbox, _locate, _copies
 
+    @cython.locals(layout=Fields)
     cdef handle(self, command, bytes body)
     cdef Route _route(self, number)

@@ -21,7 +21,8 @@ class LargeMessages:
         self._copies = Copies(timers, reader.take_backs)
 
     def handle(self, command: int, body: bytes) -> None:
-        _HANDLERS[command](self, *_UNPACKERS[command](body))
+        layout = _LAYOUTS[command]
+        _HANDLERS[command](*layout.unpack(body, self))
 
     def close(self) -> None:
         self._copies.close()
@@ -63,5 +64,4 @@ HANDLERS: dict[int, Callable[..., None]] = {
     Command.TAKE_BACK: LargeMessages.do_take_back,
     Command.CONSUMED: LargeMessages.do_consumed,
 }
-_HANDLERS = HANDLERS  # as C sees it
-_UNPACKERS = {command: LAYOUTS[command].unpack for command in HANDLERS}
+_HANDLERS, _LAYOUTS = HANDLERS, LAYOUTS  # as C sees them

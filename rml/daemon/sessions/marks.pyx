@@ -2,18 +2,12 @@
 """Reads which messages a client has taken, kept or let go of."""
 
 cimport cython
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport uint32_t
 
-from rml.ipc._native cimport Record, Ring, footprint, ring_peek, ring_release
+from rml.ipc._native cimport Record, footprint, ring_peek, ring_release
 
 from rml import limits
 from rml.formats import records
-
-cdef struct Run:
-    int64_t start, end
-
-cdef enum:
-    OPEN_RUNS = 32  # that a later one may yet join
 
 cdef uint32_t TAKEN = records.TAKEN
 cdef long A_RINGFUL = limits.TAKEN_RING // 16
@@ -22,17 +16,10 @@ cdef uint64_t LOW_BITS = (1 << 48) - 1  # all that a run holds of a message's nu
 
 @cython.final
 cdef class Marks:
-    cdef Ring _ring
-    cdef object _misbehaved
-    cdef uint64_t _open_run
-    cdef Run _known  # of that
-    cdef Run[OPEN_RUNS] _runs
-    cdef int _count
-
     def __init__(self, Ring ring not None, misbehaved):
         self._ring, self._misbehaved = ring, misbehaved
 
-    def read(self, uint64_t open_run, int64_t shown):
+    cpdef list read(self, uint64_t open_run, int64_t shown):
         cdef list marks = []
         try:
             self._read_ring(marks, shown)

@@ -6,7 +6,7 @@ from typing import Any
 from rml.daemon.sessions.marks import Marks
 from rml.formats.notes import Notice
 from rml.formats.words import Words
-from rml.ipc import segment
+from rml.ipc import _native, segment
 from rml.ipc._native import Bell
 from rml.ipc.notes import NoteWriter
 from rml.ipc.segment import HUNGRY, RUN
@@ -14,13 +14,14 @@ from rml.limits import NOTICES
 from rml.protocol.flows.route import Route
 from rml.protocol.mailboxes.arena import Arena
 from rml.protocol.mailboxes.mailbox import Mailbox
+from rml.protocol.mailboxes.sides import Reader as MailboxReader
 
 
-class Reader:
+class Reader(MailboxReader):
     def __init__(
         self, shared: segment.Segment, mailbox: Mailbox, misbehaved: Callable[[Exception], None]
     ) -> None:
-        self.show = shared.mail.write
+        self._mail = shared.mail
         self.arena = Arena(shared.arena)
         self.notices = NoteWriter(shared.notices)
         self.more = False  # mail waits for room in the ring
@@ -30,7 +31,7 @@ class Reader:
         self._words = shared.words
         self.mailbox = mailbox
         self._misbehaved = misbehaved
-        self._read_marks = Marks(shared.taken, misbehaved).read
+        self._marks = Marks(shared.taken, misbehaved)
         self._deferred = 0  # notices that wait behind mail
         self._closed = False
 
@@ -50,7 +51,7 @@ class Reader:
         return self._words[segment.TAKE_BACKS]
 
     def waits_for(self, lane: int) -> bool:
-        lanes = self._words[HUNGRY]
+        lanes = self._words.load(HUNGRY)
         return bool(lanes >> lane & 1)
 
     def waits_to_send(self) -> bool:
@@ -60,9 +61,12 @@ class Reader:
         """That it has taken, or will. One that is dropped may yet be taking more."""
         return self.ended and not self._words[segment.OWED_MARKS]
 
+    def show(self, channel: int, number: int, label: bytes, batch: bytes) -> bool:
+        return _native.ring_write(self._mail, channel, number, label, batch)
+
     def marks(self, shown: int) -> list[tuple[int, int, int]]:
         # The open run is read first: if the client closes it meanwhile, it is in the ring.
-        return self._read_marks(self._words[RUN], shown)
+        return self._marks.read(self._words.load(RUN), shown)
 
     def notify(self, notice: Notice, *fields: Any) -> None:
         if not self._closed:
@@ -113,7 +117,5 @@ class Reader:
         """Once detached. The mapping goes with its last reference, not with the collector."""
         self.arena.retire()
         gone: Any = None
-        self._segment = self._words = self._read_marks = self.notices = self.show = self.arena = (
-            gone
-        )
+        self._segment = self._words = self._marks = self.notices = self._mail = self.arena = gone
         self._misbehaved = gone

@@ -3,6 +3,8 @@ cimport cython
 from rml.daemon.sessions.large cimport LargeMessages
 from rml.daemon.sessions.reader cimport Reader
 from rml.daemon.spinner cimport Source
+from rml.ipc cimport _native
+from rml.ipc._native cimport Bell, Ring
 from rml.ipc.notes cimport NoteReader
 from rml.protocol.flows.route cimport Route
 from rml.protocol.mailboxes.mailbox cimport Mailbox
@@ -22,7 +24,9 @@ cdef class Session:
     cdef readonly Reader reader
     cdef object _node, _progress, _sessions, _connection, _segment
     cdef Source _source
-    cdef object _take_batches, _pending
+    cdef object _take_batches
+    cdef Ring _outbound
+    cdef Bell _bell
     cdef NoteReader _notes
     cdef LargeMessages _large
     cdef dict _routes, _unshown

@@ -19,7 +19,7 @@ from rml.daemon.sessions.requests import Requests
 from rml.daemon.sessions.staging import Staging
 from rml.daemon.spinner import Source
 from rml.formats.topics import PUBLISHING
-from rml.ipc import segment, shortage
+from rml.ipc import _native, segment, shortage
 from rml.ipc.notes import NoteReader
 from rml.limits import FRAME_PAYLOAD, NOTE_SIZE
 from rml.protocol.node import Node
@@ -61,7 +61,7 @@ class Session:
         self._segment = shared
         shared.words[segment.PINNED] = registrations_cached()
         self._take_batches = shared.outbound.drain
-        self._pending = shared.outbound.pending
+        self._outbound, self._bell = shared.outbound, shared.own_bell
         self._notes = NoteReader(2 * NOTE_SIZE)
         self._source = Source(shared.own_bell, self._work, self._arm)
         self.mailbox = node.mailboxes.open(name)
@@ -80,8 +80,7 @@ class Session:
     # From the client.
 
     def _arm(self) -> bool:
-        bell = self._segment.own_bell
-        return bell.arm(bell.seen)
+        return _native.bell_arm(self._bell, self._bell.seen)
 
     def _work(self) -> None:
         if self.closed:
@@ -91,7 +90,7 @@ class Session:
             if self._leaving:
                 self._close()
                 return
-            if self._pending():
+            if _native.ring_pending(self._outbound):
                 self._source.come_again()
             if self.reader.more:
                 self.mailbox.show_waiting()
@@ -114,7 +113,7 @@ class Session:
                     route = self._routes[number]
                     route.send(count, data)
                 if count > _STREAMING and len(data) < FRAME_PAYLOAD // 2:
-                    self._progress.expect_more(self._pending)
+                    self._progress.expect_more(self._outbound.pending)
             elif (note := self._notes.feed(data)) is not None:
                 command, body = note
                 if command in _LARGE:
@@ -131,7 +130,7 @@ class Session:
             return
         if still_there:
             self._progress.heat(self._source)
-            self._segment.own_bell.seen = self._segment.own_bell.count()
+            self._bell.seen = _native.bell_count(self._bell)
             self._work()
         else:
             self.finish()
@@ -146,7 +145,7 @@ class Session:
         """Takes what the client had written, and detaches it."""
         try:
             for _ in range(_DRAINS_OF_A_RING):
-                if not self.closed and self._pending():
+                if not self.closed and _native.ring_pending(self._outbound):
                     self._drain()
         except Exception as error:
             self._drop(error)
@@ -189,7 +188,7 @@ class Session:
         self._connection.close()  # last: the client takes it to mean that all this is done
         # The mapping goes with its last reference, which must not wait for the collector.
         gone: Any = None
-        self._segment = self._take_batches = self._pending = gone
+        self._segment = self._take_batches = self._outbound = self._bell = gone
         self._source.let_go()
         self._source = self._requests = self._large = gone
 

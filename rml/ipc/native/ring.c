@@ -32,26 +32,13 @@ static void ring_dealloc(Ring *self) {
     free_instance((PyObject *)self);
 }
 
-static PyObject *ring_write(Ring *self, PyObject *const *args, Py_ssize_t count) {
-    char *head, *body;
-    Py_ssize_t head_size, body_size;
-    if (!check_arity("write", count, 4) ||
-        PyBytes_AsStringAndSize(args[2], &head, &head_size) < 0 ||
-        PyBytes_AsStringAndSize(args[3], &body, &body_size) < 0)
+static PyObject *ring_write_method(Ring *self, PyObject *const *args, Py_ssize_t count) {
+    if (!check_arity("write", count, 4))
         return NULL;
-    Record record = {head_size + body_size, PyLong_AsUnsignedLongMask(args[0]),
-                     PyLong_AsUnsignedLongLongMask(args[1])};
-    if (PyErr_Occurred())
-        return NULL;
-    if (footprint(head_size + body_size) > self->capacity / 2)
-        return PyErr_Format(PyExc_ValueError, "a record may take half of a ring at most");
-    char *place = ring_reserve(self, record);
-    if (!place)
-        Py_RETURN_FALSE;
-    memcpy(place, head, head_size);
-    memcpy(place + head_size, body, body_size);
-    ring_commit(self, record.size);
-    Py_RETURN_TRUE;
+    uint32_t channel = PyLong_AsUnsignedLongMask(args[0]);
+    uint64_t tag = PyLong_AsUnsignedLongLongMask(args[1]);
+    int written = PyErr_Occurred() ? -1 : ring_write(self, channel, tag, args[2], args[3]);
+    return written < 0 ? NULL : PyBool_FromLong(written);
 }
 
 static PyObject *ring_read(Ring *self, PyObject *Py_UNUSED(unused)) {
@@ -171,7 +158,7 @@ static PyObject *ring_pending_method(Ring *self, PyObject *Py_UNUSED(unused)) {
     return PyLong_FromUnsignedLongLong(ring_pending(self));
 }
 
-static PyMethodDef methods[] = {{"write", METHOD(ring_write), METH_FASTCALL, NULL},
+static PyMethodDef methods[] = {{"write", METHOD(ring_write_method), METH_FASTCALL, NULL},
                                 {"read", METHOD(ring_read), METH_NOARGS, NULL},
                                 {"drain", METHOD(ring_drain), METH_O, NULL},
                                 {"pending", METHOD(ring_pending_method), METH_NOARGS, NULL},

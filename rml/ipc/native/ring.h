@@ -143,6 +143,27 @@ static inline void ring_commit(Ring *ring, uint64_t size) {
         bell_ring(ring->peer);
 }
 
+/* A record of two `bytes`. 1 once it is written, 0 when there is no room, -1 and an exception. */
+static inline int ring_write(Ring *ring, uint32_t channel, uint64_t tag, PyObject *first,
+                             PyObject *second) {
+    char *head, *body;
+    Py_ssize_t head_size, body_size;
+    if (PyBytes_AsStringAndSize(first, &head, &head_size) < 0 ||
+        PyBytes_AsStringAndSize(second, &body, &body_size) < 0)
+        return -1;
+    if (footprint(head_size + body_size) > ring->capacity / 2) {
+        PyErr_SetString(PyExc_ValueError, "a record may take half of a ring at most");
+        return -1;
+    }
+    char *place = ring_reserve(ring, (Record){head_size + body_size, channel, tag});
+    if (!place)
+        return 0;
+    memcpy(place, head, head_size);
+    memcpy(place + head_size, body, body_size);
+    ring_commit(ring, head_size + body_size);
+    return 1;
+}
+
 static inline int corrupt(const char *how) {
     PyErr_Format(PyExc_ValueError, "corrupt ring: %s", how);
     return -1;

@@ -15,7 +15,7 @@ from rml.protocol.timers cimport Alarm
 
 cdef long BATCH_OVERHEAD, FLOW_POSITION, FRAME_PAYLOAD, MAIL, PARCEL_OVERHEAD, PIECE
 cdef long _REPORT_BYTES, _REPORT_WHILE_BUSY
-cdef object _STORED
+cdef object _STORED, partial
 
 
 @cython.final

@@ -1,6 +1,7 @@
 cimport cython
 
 from rml.fragment.codec cimport Span
+from rml.fragment.fifo cimport Fifo
 from rml.protocol.links.conversation cimport Conversation, Traffic
 from rml.protocol.links.paths cimport Path
 from rml.protocol.links.rma cimport Rma
@@ -31,7 +32,7 @@ cdef class Staged:
 @cython.final
 cdef class Offers:
     cdef Rma _rma
-    cdef object _pieces
+    cdef Fifo _pieces
     cdef bint _prompt
 
     @cython.locals(path=Path, rail=Rail, ticket=long)
@@ -42,3 +43,5 @@ cdef class Offers:
     @cython.locals(piece=Staged)
     cpdef reclaim(self, position)
     cdef _withdraw(self, Staged piece)
+    @cython.locals(piece=Staged)
+    cpdef pin(self)

@@ -1,11 +1,10 @@
 """The pieces of large messages that are on their way. They stay in the sender's memory, where
 the receiver may read them for itself, until it has stored them."""
 
-from collections import deque
-
 from rml import limits
 from rml.formats.records import Bytes
 from rml.fragment.codec import Span
+from rml.fragment.fifo import Fifo
 from rml.fragment.frame import MalformedFrame
 from rml.protocol.links.carrier import Registration
 from rml.protocol.links.conversation import Conversation, Traffic
@@ -57,7 +56,7 @@ class Staged:
 class Offers:
     def __init__(self, rma: Rma) -> None:
         self._rma = rma
-        self._pieces: deque[Staged] = deque()
+        self._pieces: Fifo[Staged] = Fifo()
         self._prompt = False  # the latest piece was
 
     def offer(
@@ -69,7 +68,7 @@ class Offers:
             return None
         # Beside frames that are sent in place, a read spares only a copy, and costs a round trip.
         # That pays behind other pieces, on a path that is short and fast.
-        if path.in_place and not (self._prompt and self._pieces):
+        if path.in_place and not (self._prompt and self._pieces.length):
             return None
         piece.registration = offer = self._rma.lend(path, piece.view)
         if offer is None:
@@ -81,14 +80,14 @@ class Offers:
 
     def keep(self, position: int, piece: Staged) -> None:
         piece.position, piece.sent_at = position, self._rma.timers.now
-        self._pieces.append(piece)
+        self._pieces.push(piece)
 
     def settle(self, stored: int, traffic: Traffic) -> None:
-        while self._pieces:
-            piece = self._pieces[0]
+        while self._pieces.length:
+            piece = self._pieces.at(0)
             if piece.position >= stored:
                 return
-            self._pieces.popleft()
+            self._pieces.pop()
             self._prompt = self._rma.timers.now - piece.sent_at < _PROMPT
             if piece.registration is None:
                 traffic.message_bytes += piece.size
@@ -99,7 +98,8 @@ class Offers:
 
     def reclaim(self, position: int) -> memoryview:
         """The piece that the receiver could not read for itself."""
-        for piece in self._pieces:
+        for at in range(self._pieces.length):
+            piece = self._pieces.at(at)
             if piece.position == position:
                 self._withdraw(piece)
                 return piece.view
@@ -112,11 +112,12 @@ class Offers:
 
     def pin(self) -> None:
         """Their pages are never released."""
-        for piece in self._pieces:
+        for at in range(self._pieces.length):
+            piece = self._pieces.at(at)
             piece.pages.hold()
 
     def cancel(self) -> None:
-        while self._pieces:
-            piece = self._pieces.popleft()
+        while self._pieces.length:
+            piece = self._pieces.pop()
             self._withdraw(piece)
             piece.pages.release()

@@ -211,9 +211,10 @@ class Route:
         if self._wanted is not None and self._limit >= self._wanted:
             self._wanted, flow.wanted = None, 0
         self._tell_when_settled = self._tell_when_settled and not flow.settled
-        position = max(flow.stored - self._start, 0), max(flow.stored_count - self.start_count, 0)
+        stored = max(flow.stored - self._start, 0)
+        count = max(flow.stored_count - self.start_count, 0)
         tight = not self._totals.allowance()  # so new routes should wait for their first window
-        self._notify(_WINDOW, self._number, self._limit - self._start, *position, tight)
+        self._notify(_WINDOW, self._number, self._limit - self._start, stored, count, tight)
 
     def fail(self, error: errors.DeliveryError, untaken: list[int] | None = None) -> None:
         flow, self._flow, self._failure = self._flow, None, error

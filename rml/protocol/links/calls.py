@@ -5,10 +5,10 @@ needs all the time, and a MessagePack list for the rest. The method that handles
 fields; `rml.protocol.dispatch` has the table.
 """
 
-import struct
 from enum import IntEnum
 from typing import Any
 
+from rml.formats.fields import Fields
 from rml.protocol.links.listings import Copy
 from rml.protocol.links.votes import Joiner, Standing, Vote
 from rml.protocol.shapes import Natural
@@ -29,20 +29,20 @@ class Call(IntEnum):
 
 
 # A "q" is a count of something, from 0 to FLOW_POSITION. A "Q" may be any word.
-LAYOUTS: dict[int, struct.Struct] = {
-    Call.ASK: struct.Struct("<qq"),  # the room needed, the credit returned
-    Call.GIVE_BACK: struct.Struct("<q"),  # credit
-    Call.SYNC: struct.Struct("<"),
-    Call.FOUND: struct.Struct("<qqq"),  # round, the room needed before the message, and at once
-    Call.CLOSE: struct.Struct("<"),
-    Call.BEGIN: struct.Struct("<qQqqq"),  # serial number, tag, size, paid, the credit returned
-    Call.OFFER: struct.Struct("<qQQQ"),  # size, card and ticket, key, address
-    Call.WHOLE: struct.Struct("<qQQQQ"),  # size, tag, card and ticket, key, address
-    Call.ABORT: struct.Struct("<q"),  # bytes that never left
-    Call.GRANT: struct.Struct("<q"),  # credit
-    Call.RECALL: struct.Struct("<"),
-    Call.STORED: struct.Struct("<qqq"),  # bytes, messages, more credit
-    Call.ALLOW: struct.Struct("<qq"),  # the message's serial number, bytes
+LAYOUTS: dict[int, Fields] = {
+    Call.ASK: Fields("qq"),  # the room needed, the credit returned
+    Call.GIVE_BACK: Fields("q"),  # credit
+    Call.SYNC: Fields(""),
+    Call.FOUND: Fields("qqq"),  # round, the room needed before the message, and at once
+    Call.CLOSE: Fields(""),
+    Call.BEGIN: Fields("qQqqq"),  # serial number, tag, size, paid, the credit returned
+    Call.OFFER: Fields("qQQQ"),  # size, card and ticket, key, address
+    Call.WHOLE: Fields("qQQQQ"),  # size, tag, card and ticket, key, address
+    Call.ABORT: Fields("q"),  # bytes that never left
+    Call.GRANT: Fields("q"),  # credit
+    Call.RECALL: Fields(""),
+    Call.STORED: Fields("qqq"),  # bytes, messages, more credit
+    Call.ALLOW: Fields("qq"),  # the message's serial number, bytes
 }
 
 Keys = dict[str, tuple[Natural, Natural]]  # by card: its key, and the address of a region

@@ -1,5 +1,6 @@
 cimport cython
 
+from rml.formats.fields cimport Fields
 from rml.fragment.codec cimport Chunk
 from rml.fragment.multiplexer cimport Multiplexer
 from rml.protocol.links.paths cimport Path
@@ -7,7 +8,8 @@ from rml.protocol.links.spread cimport Rail, Spread
 
 cdef long CALL_SIZE, FRAME_PAYLOAD, PARTIAL_CALLS
 cdef object _DECODE_FAILURE
-cdef dict _DECODE_RESULT, _PACKERS
+cdef dict _DECODE_RESULT, _LAYOUTS
+@cython.locals(layout=Fields)
 cpdef bytes pack(call, fields)
 
 

@@ -19,7 +19,7 @@ from rml.fragment.frame import MalformedFrame
 from rml.fragment.multiplexer import Multiplexer, Outbox
 from rml.limits import CALL_SIZE, FRAME_PAYLOAD, PARTIAL_CALLS
 from rml.protocol.links import calls
-from rml.protocol.links.calls import LAYOUTS, Call
+from rml.protocol.links.calls import Call
 from rml.protocol.links.paths import Path
 from rml.protocol.links.spread import Rail, Spread
 from rml.protocol.shapes import Failure, decoder
@@ -28,14 +28,14 @@ log = logging.getLogger(__name__)
 
 Respond = Callable[[Any], None]  # takes the result, or an exception in its place
 
-_PACKERS = {call: layout.pack for call, layout in LAYOUTS.items()}
+_LAYOUTS = calls.LAYOUTS  # as C sees it
 _DECODE_RESULT = {request: decoder(result) for request, result in calls.RESULTS.items()}
 _DECODE_FAILURE = decoder(Failure)
 
 
 def pack(call: Call, fields: Sequence[Any]) -> bytes:
-    packer = _PACKERS.get(call)
-    return msgspec.msgpack.encode(fields) if packer is None else packer(*fields)
+    layout = _LAYOUTS.get(call)
+    return msgspec.msgpack.encode(fields) if layout is None else layout.pack(tuple(fields))
 
 
 class Traffic:

@@ -22,7 +22,10 @@ cdef class Operation:
     cdef long _size, _ticket
     cdef object _local, _key, _address
 
+    cpdef start(self, Path path, local, key, address, bint write)
+    @cython.final
     cdef bint attempt(self) except -1
+    @cython.final
     cdef _leave(self)
 
 

@@ -12,8 +12,9 @@ cdef object bisect_right
 
 @cython.final
 cdef class Origin:
-    cdef readonly object address, channel, label, group
-    cdef readonly long lane
+    cdef readonly object address, group
+    cdef readonly bytes label
+    cdef readonly long channel, lane
     cdef readonly Account account
 
     cpdef Origin variant(self, Account account, long kind)
@@ -64,7 +65,7 @@ cdef class Ledger:
 
     cpdef list entries(self)
     cpdef add(self, Entry entry)
-    @cython.locals(entry=Entry)
+    @cython.locals(entry=Entry, at=Py_ssize_t)
     cdef long _index(self, long number) except -2
     cpdef Entry find(self, number)
     @cython.locals(entry=Entry, first=long, at=Py_ssize_t)

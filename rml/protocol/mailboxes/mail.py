@@ -162,7 +162,7 @@ class Ledger:
         self._numbers: list[int] = []
         self._entries: list[Entry | None] = []
         self._dead = 0
-        self._recent = 0  # the index that was looked for last
+        self._recent = 0  # the index near which the next is expected
 
     def entries(self) -> list[Entry]:
         return [entry for entry in self._entries if entry is not None]
@@ -175,9 +175,11 @@ class Ledger:
 
     def _index(self, number: int) -> int:
         """Of the last entry that begins no later, or -1."""
-        entry = self._entries[self._recent] if 0 <= self._recent < len(self._entries) else None
-        if entry is None or not entry.number <= number < entry.number + entry.count:
-            self._recent = bisect_right(self._numbers, number) - 1
+        for at in range(max(self._recent, 0), min(self._recent + 2, len(self._entries))):
+            entry = self._entries[at]
+            if entry is not None and entry.number <= number < entry.number + entry.count:
+                return at
+        self._recent = bisect_right(self._numbers, number) - 1
         return self._recent
 
     def find(self, number: int) -> Entry | None:
@@ -198,7 +200,7 @@ class Ledger:
             if entry.left:
                 self.partial[entry] = None
                 continue
-            self._entries[at] = None
+            self._entries[at], self._recent = None, at + 1
             self._dead += 1
             emptied.append(entry)
             if self.partial:

@@ -1,9 +1,10 @@
 cimport cython
 
 from rml.formats.batches cimport Batches
-from rml.protocol.mailboxes.arena cimport Arena, Piece
+from rml.protocol.mailboxes.arena cimport Piece
 from rml.protocol.mailboxes.credit cimport Account
 from rml.protocol.mailboxes.mail cimport Entry, Ledger, Origin, Parcel
+from rml.protocol.mailboxes.sides cimport Reader
 from rml.protocol.timers cimport Timers
 
 cdef long BATCH_OVERHEAD, KEEP, LARGE, TAKEN, _COMPACTED_AT_ONCE, _REAP_AFTER
@@ -15,14 +16,14 @@ cdef bint _is_emptied(item) except -1
 
 @cython.final
 cdef class Mailbox:
-    cdef readonly object name, reader, streams
+    cdef readonly object name, streams
+    cdef readonly Reader reader
     cdef readonly dict senders, accounts
     cdef readonly long detachments
     cdef public bint keep
     cdef public long clearings, landed
-    cdef object _store, _waiting, _write
+    cdef object _store, _waiting
     cdef Timers _timers
-    cdef Arena _arena
     cdef Ledger _shown
     cdef dict _kept, _streamed, _announced
     cdef long _emptied, _held, _unreaped, _count
@@ -37,7 +38,7 @@ cdef class Mailbox:
     cdef Piece in_arena(self, long size)
     cpdef Piece allocate(self, long size)
     cdef reap_in_time(self)
-    @cython.locals(kind=long)
+    @cython.locals(kind=long, start=long, end=long)
     cpdef reap(self)
     @cython.locals(entry=Entry)
     cdef _forget(self, list received)

@@ -14,7 +14,7 @@ from rml.formats.records import FLEETING, KEEP, LARGE, TAKEN
 from rml.formats.returns import Return
 from rml.limits import BATCH_OVERHEAD, STALL
 from rml.protocol.mailboxes import returns
-from rml.protocol.mailboxes.arena import Arena, Piece, release
+from rml.protocol.mailboxes.arena import Piece, release
 from rml.protocol.mailboxes.credit import Account
 from rml.protocol.mailboxes.mail import Entry, Ledger, Origin, Parcel
 from rml.protocol.mailboxes.sides import Reader, Sender
@@ -43,8 +43,6 @@ class Mailbox:
         self.clearings = 0  # purges under way whose mail no client may see
         self._store, self._timers = store, store.timers
         # The reader's.
-        self._write: Callable[[int, int, bytes, bytes], bool] | None = None
-        self._arena: Arena | None = None
         self._shown = Ledger()
         self._waiting: deque[Entry | Callable[[], None]] = deque()
         self._emptied = 0  # entries that wait only to be passed over
@@ -64,7 +62,6 @@ class Mailbox:
 
     def attach(self, reader: Reader, keep: bool) -> None:
         self.reader, self.keep = reader, keep
-        self._write, self._arena = reader.show, reader.arena
         self.streams = Streams(reader, self._timers)
         for account in list(self.accounts.values()):
             account.attend(True)
@@ -77,7 +74,7 @@ class Mailbox:
             self.strike(back.number, back.number + 1)
         assert self.streams is not None
         self.streams.abandon()
-        self.streams = self.reader = self._write = self._arena = None
+        self.streams = self.reader = None
         self.detachments += 1
         shown = self._shown.entries()
         broken = self._rewind_streams({back.number: back for back in handed_back})
@@ -232,27 +229,27 @@ class Mailbox:
             Alarm(self._timers, show_more).within(_NEXT_TURN)
 
     def _show(self, entry: Entry) -> bool:
-        arena, origin, parcel = self._arena, entry.origin, entry.parcel
-        if arena is None or self._write is None or self.clearings:
+        reader, origin, parcel = self.reader, entry.origin, entry.parcel
+        if reader is None or self.clearings:
             return False
         channel, data = origin.channel, entry.data
         if parcel is not None:
             if parcel.feed is None:
-                pieces = arena.adopt(parcel.pieces)
+                pieces = reader.arena.adopt(parcel.pieces)
                 if pieces is None:
                     return False
                 parcel.pieces = pieces
             extents = parcel.extents() if parcel.feed is None else []
             data = Batches.describe(parcel.tag, parcel.size, extents, parcel.missed)
             channel, parcel.number = channel | LARGE, self._shown.next_number
-        if not self._write(channel, self._shown.next_number, origin.label, data):
+        if not reader.show(channel, self._shown.next_number, origin.label, data):
             return False
         self._shown.add(entry)
         return True
 
     def in_arena(self, size: int) -> Piece | None:
         self.reap()
-        return None if self._arena is None else self._arena.allocate(size)
+        return None if self.reader is None else self.reader.arena.allocate(size)
 
     def allocate(self, size: int) -> Piece:
         piece = self.in_arena(size)

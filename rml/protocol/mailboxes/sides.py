@@ -9,20 +9,37 @@ from rml.protocol.mailboxes.arena import Arena
 from rml.protocol.mailboxes.mail import Origin
 
 
-class Reader(Protocol):
+class Reader:
     """The attached client."""
 
     arena: Arena
 
-    def waits_for(self, lane: int) -> bool: ...
-    def waits_to_send(self) -> bool: ...
-    def has_marked_all(self) -> bool: ...
-    def show(self, channel: int, number: int, label: bytes, batch: bytes, /) -> bool: ...
-    def marks(self, shown: int) -> list[tuple[int, int, int]]: ...
-    def begin_withdrawal(self) -> None: ...
-    def notify(self, notice: Notice, *fields: Any) -> None: ...
-    def set_more(self, more: bool) -> None: ...
-    def set_stalled(self, stalled: bool) -> None: ...
+    def show(self, channel: int, number: int, label: bytes, batch: bytes) -> bool:
+        raise NotImplementedError
+
+    def marks(self, shown: int) -> list[tuple[int, int, int]]:
+        raise NotImplementedError
+
+    def waits_for(self, lane: int) -> bool:
+        raise NotImplementedError
+
+    def waits_to_send(self) -> bool:
+        raise NotImplementedError
+
+    def has_marked_all(self) -> bool:
+        raise NotImplementedError
+
+    def begin_withdrawal(self) -> None:
+        raise NotImplementedError
+
+    def notify(self, notice: Notice, *fields: Any) -> None:
+        raise NotImplementedError
+
+    def set_more(self, more: bool) -> None:
+        raise NotImplementedError
+
+    def set_stalled(self, stalled: bool) -> None:
+        raise NotImplementedError
 
 
 class Sender(Protocol):

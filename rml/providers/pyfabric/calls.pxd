@@ -29,3 +29,18 @@ cdef class Calls:
                              uintptr_t descriptor) noexcept
     cdef bint read(self, long index) noexcept
     cdef void clear(self) noexcept
+
+
+@cython.final
+cdef class RegionCalls:
+    cdef uintptr_t opened
+    cdef void *_domain
+    cdef size_t _key_size
+    cdef uintptr_t _register, _close, _key, _descriptor
+
+    cdef uint64_t random_key(self) except? 0
+    cdef int register(self, Span memory, uint64_t access, uint64_t key) noexcept
+    cdef int close(self, uintptr_t region) noexcept
+    cdef uint64_t key(self, uintptr_t region) noexcept
+    cdef uintptr_t descriptor(self, uintptr_t region) noexcept
+    cdef uintptr_t address(self, Span memory) noexcept

@@ -1,6 +1,10 @@
-"""The shim's calls for every frame. They come by address, so only `_fabric` needs the headers."""
+"""The calls for every frame or piece. They come by address, so only `_fabric` needs the headers."""
 
 cimport cython
+from cpython.exc cimport PyErr_SetFromErrno
+
+cdef extern from "<sys/random.h>":
+    ssize_t getrandom(void *buffer, size_t length, unsigned flags)
 
 ctypedef int (*Look)(void *port) noexcept nogil
 ctypedef long (*SendSmall)(void *port, void *peer, const char *frame, size_t length) noexcept
@@ -15,6 +19,12 @@ ctypedef long (*SendTagged)(void *port, int operation, uint64_t peer, uint64_t t
                             size_t tail_at) noexcept
 ctypedef long (*ReceiveTagged)(void *port, int operation, uint64_t tag, void *buffer, size_t length,
                                void *descriptor) noexcept
+ctypedef int (*Register)(void *domain, const void *buffer, size_t length, uint64_t access,
+                         uint64_t offset, uint64_t key, uint64_t flags, void **region,
+                         void *context) noexcept
+ctypedef int (*Close)(void *region) noexcept
+ctypedef uint64_t (*Key)(void *region) noexcept
+ctypedef void *(*Descriptor)(void *region) noexcept
 
 
 @cython.final
@@ -79,3 +89,34 @@ cdef class Calls:
 
     cdef void clear(self) noexcept:
         self._stash[0] = 0
+
+
+@cython.final
+cdef class RegionCalls:
+    def __cinit__(self, uintptr_t domain, size_t key_size, functions):
+        self._domain, self._key_size = <void *>domain, min(key_size, sizeof(uint64_t))
+        self._register, self._close, self._key, self._descriptor = functions
+
+    cdef uint64_t random_key(self) except? 0:
+        cdef uint64_t key = 0
+        if getrandom(&key, self._key_size, 0) < 0:  # so few bytes come whole, or not at all
+            PyErr_SetFromErrno(OSError)
+        return key
+
+    cdef int register(self, Span memory, uint64_t access, uint64_t key) noexcept:
+        return (<Register>self._register)(
+            self._domain, memory._buffer.buf, memory._buffer.len, access, 0, key, 0,
+            <void **>&self.opened, NULL,
+        )
+
+    cdef int close(self, uintptr_t region) noexcept:
+        return (<Close>self._close)(<void *>region)
+
+    cdef uint64_t key(self, uintptr_t region) noexcept:
+        return (<Key>self._key)(<void *>region)
+
+    cdef uintptr_t descriptor(self, uintptr_t region) noexcept:
+        return <uintptr_t>(<Descriptor>self._descriptor)(<void *>region)
+
+    cdef uintptr_t address(self, Span memory) noexcept:
+        return <uintptr_t>memory._buffer.buf

@@ -21,6 +21,10 @@ def address_of(pointer: CData) -> int:
     return int(ffi.cast("uintptr_t", pointer))
 
 
+def addresses_of(*functions: str) -> list[int]:
+    return [address_of(ffi.addressof(lib, name)) for name in functions]
+
+
 def new_peer(handle: int, limit: int) -> CData:
     """A `struct rml_peer`. It must outlive the small sends that it holds."""
     return ffi.new("struct rml_peer *", {"address": handle, "limit": limit})
@@ -51,7 +55,7 @@ class Port:
 
         names: tuple[str, ...] = "poll", "send_small", "may_sleep", "send", "receive", "transfer"
         names += "send_tagged", "receive_tagged"
-        functions = [address_of(ffi.addressof(lib, f"rml_{name}")) for name in names]
+        functions = addresses_of(*(f"rml_{name}" for name in names))
         self.hook = functions[0], address_of(self.raw)
         memory = self.raw, self._stash, self._operations
         self.calls = Calls(memory, address_of(self.raw), address_of(self._stash), functions)
