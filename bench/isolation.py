@@ -93,10 +93,14 @@ CASES = {
     ),
     "backlog": Case(
         "recv(tag=...) behind other mail",
-        {f"{n:,} waiting": contenders.load("loads:backlog", waiting=n) for n in (1_000_000, 10)},
+        {
+            "1,000,000 waiting": contenders.load("loads:backlog", waiting=1_000_000),
+            "with 1,000 tags in turn": contenders.load("loads:backlog", waiting=10**6, tags=1000),
+            "10 waiting": contenders.load("loads:backlog", waiting=10),
+        },
         [
             ratio("median us", "1,000,000 waiting", "10 waiting", "<=", 1.2),
-            at_most("first s", "1,000,000 waiting", LONGEST_PAUSE),
+            at_most("first two s", "1,000,000 waiting", LONGEST_PAUSE),
         ],
         rounds=3,
     ),

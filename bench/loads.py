@@ -124,18 +124,20 @@ def crowd(sockets: list[str], node: str, senders: int, sinks: int, total: int) -
     return {"M messages/s": turns * senders * sinks / elapsed / 1e6}
 
 
-def backlog(sockets: list[str], waiting: int) -> Figures:
+def backlog(sockets: list[str], waiting: int, tags: int = 1) -> Figures:
+    """The other mail has so many tags, in turn."""
     with rml.connect(socket=sockets[0]) as sender, rml.connect(socket=sockets[1]) as receiver:
-        for tag, count in ((1, waiting), (2, PROBES)):
-            for _ in range(count):
-                sender.send(receiver.address, tag, bytes(8), timeout=PATIENCE)
+        for index in range(waiting + PROBES):
+            tag = 1 + index % tags if index < waiting else 0
+            sender.send(receiver.address, tag, bytes(8), timeout=PATIENCE)
         sender.flush()
         samples = []
         for _ in range(PROBES):
             start = time.perf_counter()
-            receiver.recv(tag=2)
+            receiver.recv(tag=0)
             samples.append(time.perf_counter() - start)
-    return {"median us": statistics.median(samples) * 1e6, "first s": samples[0]}
+    # The first reads the other mail, and the second indexes it.
+    return {"median us": statistics.median(samples) * 1e6, "first two s": sum(samples[:2])}
 
 
 def collectives(sockets: list[str]) -> Figures:

@@ -268,7 +268,7 @@ WAIT_TEXT = 1 * KIB
 LISTED_WAITS = 16384  # of one node
 LISTED_MAIL = 1000  # the oldest messages of a mailbox, that `peek` and `waits` look at
 LISTED_KINDS = 8  # pairs of tag and source, of the mail that a wait has not matched
-NAMED_MAIL = 64  # the oldest messages, of which a time-out tells
+NAMED_MAIL = 64  # the oldest messages, or runs of alike ones, of which a time-out tells
 
 # Channels.
 CHANNELS = 1024  # that one client has

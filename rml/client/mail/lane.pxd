@@ -55,7 +55,6 @@ cdef class Lane:
     cpdef Receive prepare(self, bint by_tag, uint64_t tag, Source source, into)
     cdef int hunger(self) noexcept
     cdef void reuse(self, Receive receive) noexcept
-    cdef _keep(self, Mail mail)
     cpdef forget(self, Mail mail)
     cdef _unpost(self, Receive receive)
     cpdef bint search(self, Receive receive) except -1

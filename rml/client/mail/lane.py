@@ -180,10 +180,6 @@ class Lane:
         receive.result = None
         self._spare = receive
 
-    def _keep(self, mail: Mail) -> None:
-        mail.own()
-        (self.slow if mail.slow else self.backlog).add(mail)
-
     def forget(self, mail: Mail) -> None:
         if mail.place:
             (self.slow if mail.slow else self.backlog).remove(mail)
@@ -215,7 +211,7 @@ class Lane:
                 break
             if self._match(receive, mail):
                 return
-        self._keep(mail)
+        (self.slow if mail.slow else self.backlog).take_in(mail)
 
     def _taker(self, mail: Mail) -> Receive | None:
         receive = self.posted.earliest(mail)
@@ -227,7 +223,8 @@ class Lane:
 
     def _offer_soon(self, mail: Mail) -> None:
         """Not in the middle of another match."""
-        self._keep(mail)
+        mail.own()
+        (self.slow if mail.slow else self.backlog).add(mail)
         self._agenda.callbacks.append(partial(self._offer_again, mail))
 
     def _offer_again(self, mail: Mail) -> None:

@@ -21,3 +21,11 @@ class Mail:
     def keep(self, data: bytes | memoryview) -> None: ...
     def own(self) -> None:
         """Its bytes no longer depend on memory that was lent."""
+    # In a backlog, one can stand for a run: the next few with its tag and source follow it.
+    def is_plain(self) -> bool:
+        """It is tiny, still lies in the ring, and has nothing to tell beside its bytes."""
+    def length(self) -> int: ...
+    def absorb(self, mail: Mail) -> bool:
+        """Copies a plain one, if that can follow."""
+    def split(self) -> Mail:
+        """Gives the rest of a run, and stands only for itself from now on."""

@@ -27,7 +27,14 @@ cdef class Backlog:
     cdef readonly Py_ssize_t count
     cdef Queues _queues
     cdef long _indexed
+    cdef Mail _run
 
+    @cython.locals(plain=bint)
+    cdef take_in(self, Mail mail)
+    @cython.locals(rest=Mail)
+    cdef Mail _split(self, Mail mail)
+    @cython.locals(mail=Mail)
+    cdef list _singly(self, list runs)
     @cython.locals(shape=int)
     cpdef add(self, Mail mail)
     cdef _index(self, Mail mail, int shape)
@@ -35,11 +42,13 @@ cdef class Backlog:
     cdef _index_all(self, int shape)
     cpdef list matching(self, int shape, uint64_t tag, Source source)
     cdef Mail _first(self, int shape, uint64_t tag, Source source)
-    @cython.locals(near=Mail)
+    @cython.locals(mail=Mail, indexed=bint)
     cpdef Mail oldest(self, int shape, uint64_t tag, Source source)
     cpdef Mail numbered(self, uint64_t number)
     cpdef remove(self, Mail mail)
     cpdef list all(self)
+    @cython.locals(mail=Mail)
+    cpdef str summary(self, context=*)
 
 
 @cython.final

@@ -49,12 +49,43 @@ def _spell(source: Source) -> str | None:
 
 
 class Backlog:
-    """Mail that no receive has matched. It is indexed for each shape that receives have needed."""
+    """Mail that no receive has matched. It is indexed for each shape that receives have needed.
+
+    A run of tiny messages with one tag and source waits as one. Whatever is given out is single."""
 
     def __init__(self) -> None:
         self.count = 0
         self._queues = Queues()
         self._indexed = 1  # a bit for each shape
+        self._run: Mail | None = None  # the latest, while more may follow it
+
+    def take_in(self, mail: Mail) -> None:
+        """As `add`, for one whose bytes may be lent, and to which the caller keeps no reference."""
+        plain = self.count >= _NEAR and not self._indexed >> _BY_NUMBER and mail.is_plain()
+        if plain and self._run is not None and self._run.absorb(mail):
+            self.count += 1
+            return
+        mail.own()
+        self.add(mail)
+        self._run = mail if plain else None
+
+    def _split(self, mail: Mail) -> Mail | None:
+        """Gives the rest of its run, which waits behind it."""
+        rest = mail.split() if mail.length() > 1 else None
+        if rest is not None:
+            rest.place = self._queues.follow(rest, rest.number, mail.place)
+        if mail is self._run:
+            self._run = rest
+        return rest
+
+    def _singly(self, runs: list[Mail]) -> list[Mail]:
+        single = []
+        for run in runs:
+            mail: Mail | None = run
+            while mail is not None:
+                single.append(mail)
+                mail = self._split(mail)
+        return single
 
     def add(self, mail: Mail) -> None:
         shape = 0
@@ -70,13 +101,14 @@ class Backlog:
 
     def _index_all(self, shape: int) -> None:
         if not self._indexed >> shape & 1:
+            runs = self.all() if shape == _BY_NUMBER else self._queues.all(0, 0, ANYONE)
             self._indexed |= 1 << shape
-            for mail in self.all():
+            for mail in runs:
                 self._index(mail, shape)
 
     def matching(self, shape: int, tag: int, source: Source) -> list[Mail]:
         self._index_all(shape)
-        return self._queues.all(shape, tag, source)
+        return self._singly(self._queues.all(shape, tag, source))
 
     def _first(self, shape: int, tag: int, source: Source) -> Mail | None:
         self._index_all(shape)
@@ -85,11 +117,13 @@ class Backlog:
     def oldest(self, shape: int, tag: int, source: Source) -> Mail | None:
         if not self.count:
             return None
-        if not self._indexed >> shape & 1:
-            near: Mail | None = self._queues.scan(shape, tag, source, _NEAR)
-            if near is not None or self.count <= _NEAR:
-                return near
-        return self._first(shape, tag, source)
+        indexed = self._indexed >> shape & 1
+        mail: Mail | None = None if indexed else self._queues.scan(shape, tag, source, _NEAR)
+        if mail is None and (indexed or self.count > _NEAR):
+            mail = self._first(shape, tag, source)
+        if mail is not None:
+            self._split(mail)
+        return mail
 
     def numbered(self, number: int) -> Mail | None:
         return self._first(_BY_NUMBER, number, ANYONE) if self.count else None
@@ -102,18 +136,20 @@ class Backlog:
             self._indexed = 1
 
     def all(self) -> list[Mail]:
-        return self._queues.all(0, 0, ANYONE)
+        return self._singly(self._queues.all(0, 0, ANYONE))
 
     def summary(self, context: str | None = None) -> str:
         """For a time-out: the tags and sources of the oldest, within a group's `context` if any."""
         oldest = self._queues.all(0, 0, ANYONE, limits.NAMED_MAIL)
         counts: dict[str, int] = {}
+        seen = 0
         for mail in oldest:
+            seen += mail.length()
             if context in (None, mail.source.node):
                 text = f"tag {mail.tag} from {_spell(mail.source)}"
-                counts[text] = counts.get(text, 0) + 1
+                counts[text] = counts.get(text, 0) + mail.length()
         texts = [text + f" ({n} times)" * (n > 1) for text, n in counts.items()]
-        more = len(texts) > limits.LISTED_KINDS or self.count > len(oldest)
+        more = len(texts) > limits.LISTED_KINDS or self.count > seen
         listed = ", ".join(texts[: limits.LISTED_KINDS]) + ", and more" * more
         return f"; waiting instead: {listed}" if texts else ""
 

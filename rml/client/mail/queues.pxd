@@ -34,12 +34,14 @@ cdef class Queues:
 
     cpdef int add(self, item, int shape, uint64_t tag, Source source, int64_t number,
                   int sibling) except 0
+    cpdef int follow(self, item, int64_t number, int leader) except 0
     cpdef int remove(self, int place) except -1
     cpdef first(self, int shape, uint64_t tag, Source source)
     cpdef scan(self, int shape, uint64_t tag, Source source, int most)
     cpdef list all(self, int shape, uint64_t tag, Source source, Py_ssize_t most=*)
     cpdef list of_shapes(self, long shapes)
     cdef int *_find(self, int shape, uint64_t tag, Source source, uint32_t hash) noexcept
+    cdef int _claim(self, item) except 0
     cdef int _put(self, int place, item) except -1
     cdef void _unlink(self, int place) noexcept
     cdef int _grow(self) except -1

@@ -94,9 +94,7 @@ cdef class Queues:
             link = &first.next_queue
         return link
 
-    cpdef int add(self, item, int shape, uint64_t tag, Source source, int64_t number,
-                  int sibling) except 0:
-        """Each queue is in the order of its numbers. `sibling` is a place that the item has."""
+    cdef int _claim(self, item) except 0:
         cdef int place = self._free
         if place:
             self._free = self._places[place].sibling
@@ -106,6 +104,12 @@ cdef class Queues:
             if place == self._capacity:
                 self._grow()
             self._items.append(item)
+        return place
+
+    cpdef int add(self, item, int shape, uint64_t tag, Source source, int64_t number,
+                  int sibling) except 0:
+        """Each queue is in the order of its numbers. `sibling` is a place that the item has."""
+        cdef int place = self._claim(item)
         cdef Place *places = self._places
         cdef uint32_t hash = hash_of(shape, tag, source)
         cdef int *link = self._find(shape, tag, source, hash)
@@ -125,6 +129,21 @@ cdef class Queues:
         self._used += 1
         self._counts[shape] += 1
         self.shapes |= 1 << shape
+        return place
+
+    cpdef int follow(self, item, int64_t number, int leader) except 0:
+        """Adds it right behind that place, and behind each of its siblings."""
+        cdef int place = 0, sibling
+        cdef Place *made
+        while leader:
+            sibling, place = place, self._claim(item)
+            made = self._places + place
+            made[0] = self._places[leader]
+            made.number, made.earlier, made.sibling, made.first = number, leader, sibling, False
+            self._places[made.later].earlier = self._places[leader].later = place
+            self._used += 1
+            self._counts[made.shape] += 1
+            leader = self._places[leader].sibling
         return place
 
     cpdef int remove(self, int place) except -1:

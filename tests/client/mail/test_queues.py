@@ -33,3 +33,21 @@ def test_each_queue_stays_in_the_order_of_its_numbers(tags, steps):
                 assert queues.first(shape, tag, source) == min(expected, default=None)
                 assert step % 50 or queues.all(shape, tag, source) == sorted(expected)
     assert not queues.shapes and not queues.of_shapes(-1)
+
+
+def test_an_item_follows_another_in_each_of_its_queues():
+    queues, source = Queues(), SOURCES[0]
+    places = {}
+    for number, tag in (0, 7), (5, 8), (9, 7):
+        plain = queues.add(number, 0, tag, source, number, 0)
+        places[number] = queues.add(number, BY_TAG, tag, source, number, plain)
+    for number in 1, 6, 10, 2:
+        places[number] = queues.follow(number, number, places[number - 1])
+    assert queues.all(0, 0, source) == [0, 1, 2, 5, 6, 9, 10]
+    assert queues.all(BY_TAG, 7, source) == [0, 1, 2, 9, 10]
+    for number in 0, 5, 2, 10:
+        queues.remove(places.pop(number))
+    assert [queues.all(BY_TAG, tag, source) for tag in (7, 8)] == [[1, 9], [6]]
+    for place in places.values():
+        queues.remove(place)
+    assert not queues.shapes
