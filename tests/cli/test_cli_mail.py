@@ -283,6 +283,7 @@ def test_a_send_that_times_out_says_if_its_message_still_travels(nodes, name):
     assert take(nodes[1], name).data == b"late"
 
 
+@pytest.mark.slow
 def test_recv_tells_of_lost_mail_with_the_next_message(name):
     with testing.cluster(2, peer_timeout=1, mailbox_limit=MIB) as pair:
         a, b = pair

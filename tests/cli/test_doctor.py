@@ -73,6 +73,7 @@ def test_it_takes_the_daemon_s_flags_over_its_variables(tmp_path):
     assert "no Unix group" in findings["settings"]["text"]
 
 
+@pytest.mark.slow
 def test_a_wrong_setting_leaves_the_other_flags_in_force(tmp_path):
     flags = ["--peer-timeout", "soon", "--socket", str(tmp_path / "chosen")]
     findings = by_subject(doctor(tmp_path, "--json", *flags))
@@ -185,6 +186,7 @@ def test_a_socket_path_that_cannot_be_made_is_a_problem(tmp_path):
     assert machine.check_socket(Settings(socket=str(tmp_path / "file/s"))).level == "problem"
 
 
+@pytest.mark.slow
 def test_ports_that_rmld_would_find_taken(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

@@ -74,6 +74,7 @@ def test_local_daemons_form_one_world_on_loopback(env):
     assert os.listdir(env["TMPDIR"]) == []
 
 
+@pytest.mark.slow
 def test_one_copy_is_a_plain_filter(env):
     done = finish([*RUN, "cat", "-"], env=env, input="no line end")
     assert (done.returncode, done.stdout, done.stderr) == (0, "no line end", "")
@@ -122,6 +123,7 @@ def test_a_job_that_cannot_start_says_why(env, arguments, status, cause):
     assert os.listdir(env["TMPDIR"]) == []
 
 
+@pytest.mark.slow
 def test_signals_reach_copies_that_still_have_their_daemon(env):
     listener = """
 import rml, signal
@@ -284,6 +286,7 @@ kill $!; wait $!
     assert (done.returncode, done.stdout) == (0, "up\nup\n"), done.stderr
 
 
+@pytest.mark.slow
 def test_a_copy_that_ends_without_joining_the_world_leaves_nobody_waiting(env):
     source = "import os, rml\nif os.environ['RML_RANK'] == '0': rml.connect().world()"
     done = finish([*RUN, "--local-daemons=2", "--", *python(source)], env=env)

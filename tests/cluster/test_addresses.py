@@ -84,6 +84,7 @@ def test_settings_override_the_choice(lan):
             assert peer(a, "b")["via"] is None
 
 
+@pytest.mark.slow
 def test_a_daemon_that_only_names_whom_to_join_listens_on_the_way_there(lan):
     with cluster() as nodes:
         a = nodes.add("a", prefix=lan["a"].prefix, listen=lan["a"].address)

@@ -85,7 +85,8 @@ def test_a_short_pause_costs_no_message():
         b.resume()
 
 
-@pytest.mark.parametrize("same_port", [True, pytest.param(False, marks=slow)])
+@slow
+@pytest.mark.parametrize("same_port", [True, False])
 def test_a_restart_is_noticed_at_once_and_brings_nothing_of_the_former_life(same_port):
     with cluster(2, peer_timeout=10 * PATIENCE) as (a, b):
         before = b.status()["incarnation"]
@@ -104,6 +105,7 @@ def test_a_restart_is_noticed_at_once_and_brings_nothing_of_the_former_life(same
         assert b.status()["incarnation"] > before
 
 
+@pytest.mark.slow
 def test_nodes_start_in_any_order_differ_in_buffers_and_all_speak_first():
     small = {"receive_buffers": 4, "transmit_slots": 1, "mailbox_limit": "4MiB"}
     large = {"receive_buffer_size": "4MiB", "transmit_quota": "8MiB"}

@@ -180,6 +180,7 @@ def test_a_stuck_log_holds_nothing_up_and_counts_what_it_leaves_out(start, kind)
         assert accounted_for(stream.read_until(b"the end\n")) == 3000
 
 
+@pytest.mark.slow
 def test_stuck_streams_hold_up_neither_the_start_nor_the_exit(start):
     with contextlib.closing(Stuck("pipe")) as stream:
         daemon = start("--address-file", "/dev/stdout", stdout=stream.far, stderr=stream.far)

@@ -197,7 +197,7 @@ PLANTED = {
 
 def marks(index):
     """Each takes a build of its own, so CI samples them."""
-    return lengthy if index % 5 else [pytest.mark.slow] * bool(index)
+    return lengthy if index % 5 else pytest.mark.slow
 
 
 @pytest.mark.parametrize(

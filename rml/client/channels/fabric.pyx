@@ -470,6 +470,7 @@ cdef class FabricWire(Wire):
         connection.found_by_peer |= port != 0
         if not (port and connection.port) and self._find_socket(port):
             self.tell(SOCKET, connection.port)
+        return True
 
     cdef bint _find_socket(self, uint64_t port) except -1:
         cdef Connection connection = self._connection

@@ -215,14 +215,12 @@ class Line:
             wire.tell(ARRIVED, self.inbox.whole)
         elif kind == ARRIVED:
             self.outbox.confirm(word)
-        elif kind == SOCKET:
-            wire.on_socket(word)
         elif kind == HELLO and not self.heard:
             wire.tell(READY, wire.greeted())
         elif kind == READY and not self.ready:
             self.ready = True
             wire.agreed(word)
-        elif kind != PING:
+        elif not (kind == PING or (kind == SOCKET and wire.on_socket(word))):
             raise ValueError("a frame makes no sense")
 
     def _begin(self, wire: Wire, size: int, address: int) -> None:

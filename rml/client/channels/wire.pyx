@@ -81,7 +81,8 @@ cdef class Wire(Polled):
         """Its answer to ours."""
 
     def on_socket(self, uint64_t port):
-        raise ValueError("a frame makes no sense")
+        """False if it has no sockets."""
+        return False
 
     def arrived(self):
         """Whether all frames are known to be on the other end's node."""

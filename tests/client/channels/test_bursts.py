@@ -132,6 +132,7 @@ def test_nothing_is_gathered_for_a_peer_that_cannot_find_its_socket(nodes):
         assert 1 <= int(run.stdout.readline()) <= 3
 
 
+@pytest.mark.slow
 def test_a_flushed_burst_outlives_its_sender_although_the_receiver_answers_it():
     """The answer resets the connection, as no daemon has told the receiver of the death yet."""
     source = """

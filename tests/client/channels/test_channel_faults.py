@@ -150,12 +150,13 @@ def test_what_was_flushed_outlives_its_sender_however_slowly_it_is_taken(nodes, 
 @pytest.mark.parametrize("place", [0, 1])
 def test_the_peer_is_killed_while_opening(nodes, unique, place, stage):
     source = """
+        from unittest import mock
         client = rml.connect(sys.argv[1], keep=False)
         die = lambda *_: os.kill(os.getpid(), 9)
         print()
-        rml.Channel._connect = die
+        mock.patch("rml.client.faces.blocking.client.connect", die).start()
         if sys.argv[3] == "before it calls":
-            die(input())
+            die(sys.stdin.read())
         client.channel(sys.argv[2])
     """
     with (
@@ -168,6 +169,7 @@ def test_the_peer_is_killed_while_opening(nodes, unique, place, stage):
         run.stdin.close()
         with pytest.raises(rml.PeerLost, match=unique):
             opening.result(PATIENCE).recv(timeout=PATIENCE)
+        assert run.wait(PATIENCE) == -signal.SIGKILL
 
 
 @on_nodes
@@ -242,7 +244,7 @@ def only_the_daemons_pass(lan, nodes, provider):
 CUTS = [("channel", "tcp"), ("all", "tcp"), ("reset", "tcp"), ("channel", BOTH[1])]
 
 
-@pytest.mark.parametrize(("cut", "only"), slow_after(1, CUTS))
+@pytest.mark.parametrize(("cut", "only"), slow_after(0, CUTS, 2))
 def test_the_path_is_cut(lan, cut, only):
     with cluster(providers=[only], peer_timeout=3) as started:
         nodes = lan.start(started, "ab")
@@ -461,3 +463,25 @@ def test_a_send_whose_last_piece_has_failed_does_not_succeed():
             send.wait(0.1)
         assert send.cancel() or send.failed
         nodes[1].resume()
+
+
+@pytest.mark.parametrize("cut", [pytest.param(cut, marks=lengthy) for cut in ("channel", "all")])
+def test_the_path_is_cut_while_closing(lan, cut):
+    source = """
+    try:
+        if client.node == "b":
+            channel.probe(1, None)
+            print("announced")
+            channel.recv(2)
+        channel.isend(1, bytes(20 << 20))
+        channel.close()
+    except rml.Error as error:
+        print(type(error).__name__)
+    """
+    with cluster(providers=["tcp"], peer_timeout=3) as started:
+        nodes = lan.start(started, "ab")
+        with across(lan, nodes, source) as (closing, waiting):
+            assert waiting.stdout.readline() == "announced\n"
+            with apart(lan, "a", "b") if cut == "all" else only_the_daemons_pass(lan, nodes, "tcp"):
+                kind = closing.stdout.readline().strip()
+    assert kind in ("DeliveryError", "PeerLost" if cut == "all" else "DeliveryError")

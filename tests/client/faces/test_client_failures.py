@@ -33,6 +33,7 @@ def clients_of(faces, node):
             client.abort()
 
 
+@pytest.mark.slow
 def test_a_lost_node_is_told_once_with_the_count_of_what_is_unconfirmed(faces):
     with rml.testing.cluster(2, peer_timeout=3) as (a, b), clients_of(faces, a) as clients:
         for client in clients:

@@ -88,6 +88,7 @@ def test_a_send_that_timed_out_leaves_no_gap(cramped, unique):
         assert receiver.recv(1, timeout=PATIENCE).missed == 0
 
 
+@pytest.mark.slow
 def test_mail_that_ended_with_the_senders_daemon_leaves_a_gap_too():
     with rml.testing.cluster(2, mailbox_limit="1MiB") as nodes, nodes[1].connect() as receiver:
         with contextlib.suppress(rml.DaemonUnavailable), nodes[0].connect("source") as sender:

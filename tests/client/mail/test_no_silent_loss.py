@@ -66,6 +66,7 @@ def test_the_log_names_open_isends_of_a_client_that_cannot(end):
         until(lambda: re.search("client hasty .* 3 sends or puts unfinished", node.log()))
 
 
+@pytest.mark.slow
 def test_an_exit_after_the_peer_was_lost_says_so():
     source = """
         client = rml.connect()

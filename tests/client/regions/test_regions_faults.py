@@ -84,7 +84,8 @@ def test_transfers_to_a_paused_node():
         assert bytes(region.buffer[: limits.TRANSFERS]) == b"\2" * limits.TRANSFERS
 
 
-@pytest.mark.parametrize("way", ["tcp", pytest.param("tcp;ofi_rxm", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["tcp", "tcp;ofi_rxm"])
 def test_a_daemon_dies_in_mid_transfer(way):
     with own_cluster(3, way, peer_timeout=3) as (a, b, c), a.connect() as x, c.connect() as z:
         y = b.connect()
