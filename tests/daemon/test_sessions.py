@@ -18,6 +18,7 @@ import rml
 import rml.testing
 from rml import limits
 from rml.formats.notes import Command
+from rml.formats.records import KEEP, LET_GO
 from rml.ipc import handshake, segment
 from rml.limits import KIB
 from tests.support.client_rig import PATIENCE, STREAM, drain, output_of, payload, program
@@ -193,7 +194,12 @@ def test_garbage_drops_that_client_alone(pair):
     def requests(notes):
         return lambda raw: [raw.notes.write(kind, fields) for kind, *fields in notes]
 
+    def mark(kind, number):
+        return lambda raw: raw.shared.taken.write(kind, number, b"", b"") and reap(raw)
+
+    reap = requests([[Command.REAP]])
     misdeeds = [
+        *[mark(kind, number) for kind in (KEEP, LET_GO) for number in (0, 2**63)],
         *map(requests, BAD_REQUESTS),
         lambda raw: raw.connection.sendall(b"garbage"),
         lambda raw: socket.send_fds(raw.connection, [handshake.DOORBELL], [0]),

@@ -40,6 +40,8 @@ cdef class Marks:
             left -= 1
             if record.channel == TAKEN:
                 self._add(marks, record.tag, shown)
+            elif record.tag >= <uint64_t>shown:
+                raise ValueError("it marked a message that it has not been shown")
             else:
                 self._close_runs(marks)
                 marks.append((record.channel, record.tag, 0))

@@ -21,8 +21,8 @@ ctypedef long (*ReceiveTagged)(void *port, int operation, uint64_t tag, void *bu
                                void *descriptor) noexcept
 ctypedef int (*Register)(void *domain, const void *buffer, size_t length, uint64_t access,
                          uint64_t offset, uint64_t key, uint64_t flags, void **region,
-                         void *context) noexcept
-ctypedef int (*Close)(void *region) noexcept
+                         void *context) noexcept nogil
+ctypedef int (*Close)(void *region) noexcept nogil
 ctypedef uint64_t (*Key)(void *region) noexcept
 ctypedef void *(*Descriptor)(void *region) noexcept
 
@@ -104,13 +104,15 @@ cdef class RegionCalls:
         return key
 
     cdef int register(self, Span memory, uint64_t access, uint64_t key) noexcept:
-        return (<Register>self._register)(
-            self._domain, memory._buffer.buf, memory._buffer.len, access, 0, key, 0,
-            <void **>&self.opened, NULL,
-        )
+        with nogil:  # pinning a large region takes long
+            return (<Register>self._register)(
+                self._domain, memory._buffer.buf, memory._buffer.len, access, 0, key, 0,
+                <void **>&self.opened, NULL,
+            )
 
     cdef int close(self, uintptr_t region) noexcept:
-        return (<Close>self._close)(<void *>region)
+        with nogil:
+            return (<Close>self._close)(<void *>region)
 
     cdef uint64_t key(self, uintptr_t region) noexcept:
         return (<Key>self._key)(<void *>region)
