@@ -9,8 +9,8 @@ cdef dict _ACCESS
 
 
 cdef class Registrar:
-    cdef readonly bint registers_local, virtual_addresses, secret_keys
-    cdef public bint per_endpoint
+    cdef readonly bint virtual_addresses, secret_keys
+    cdef public bint registers_local, per_endpoint
     cdef readonly set live
     cdef RegionCalls calls
     cdef object _domain, _endpoint
@@ -42,5 +42,6 @@ cdef class Buffer:
     cdef object _map
     cdef Registration _registration
 
+    cdef _register(self, Registrar registrar, uint64_t access)
     @cython.final
     cdef uintptr_t _descriptor(self) noexcept

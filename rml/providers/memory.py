@@ -171,9 +171,11 @@ class Buffer:
         self._map = mmap.mmap(-1, skew + size, flags=flags)
         self.view = memoryview(self._map)[skew:]
         self.pointer = ffi.from_buffer(self.view)
-        self._registration = None
-        if registrar.registers_local:
-            self._registration = registrar.cover(Span(self.view), access)
+        self._register(registrar, access)
+
+    def _register(self, registrar: Registrar, access: int) -> None:
+        needed = registrar.registers_local
+        self._registration = registrar.cover(Span(self.view), access) if needed else None
 
     def descriptor(self) -> int:
         return self._descriptor()
