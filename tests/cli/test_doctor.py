@@ -58,6 +58,7 @@ def test_a_healthy_machine_passes_and_is_left_unchanged(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_setting_that_rmld_would_refuse_is_a_problem(tmp_path):
     result = doctor(tmp_path, "--json", RML_SOCKET_GROUP="no-such-group", RML_PROVIDER="tcp")
     assert result.returncode == 1

@@ -67,6 +67,7 @@ def here(*arguments):
     commands.main(arguments, standalone_mode=False)
 
 
+@pytest.mark.slow
 def test_a_job_is_listed_and_looked_at_until_it_is_killed(env, only, capfd):
     command = ["sh", "-c", "echo ready; read _", "\x1b[2J\n\udcff"]
     with started([*RUN, "--node", "n", "--", *command], env) as run:

@@ -214,6 +214,7 @@ def test_a_world_under_a_launcher_needs_only_loopback(env, name):
     assert files_left(env) == []
 
 
+@pytest.mark.slow
 def test_a_failure_on_one_rank_is_every_rank_s(env):
     # The shell hides each status, so that it is not the launcher that stops the other ranks.
     hide = ["sh", "-c", '"$@"; echo "status $?"', "-"]

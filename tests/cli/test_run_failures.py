@@ -58,6 +58,7 @@ except rml.PeerLost as error:
     )
 
 
+@pytest.mark.slow
 def test_a_restart_makes_a_failure_good_once_its_leftovers_have_gone(env):
     script = """cd
 [ "$RML_RESTART" ] && kill -0 $(cat left) 2>/dev/null && echo "still there"
@@ -122,6 +123,7 @@ def test_the_survivors_of_a_kill_regroup(env):
 
 
 @pytest.mark.parametrize("way", ["mail", pytest.param("direct", marks=lengthy)])
+@pytest.mark.slow
 def test_a_restarted_copy_joins_at_the_next_regroup(env, way):
     assert job(env, "-n4 --local-daemons=2 --restart=1", *python(ELASTIC), "4", way) == (
         0,

@@ -52,7 +52,7 @@ def test_a_card_goes_down_under_traffic_and_is_used_again(hosts, provider, encry
                 until_each_carries_more(b, "a")
 
 
-@pytest.mark.parametrize("encrypt", slow_after(1, [None, True], in_ci=0))
+@pytest.mark.parametrize("encrypt", slow_after(0, [None, True]))
 def test_puts_and_gets_use_both_cards(encrypt):
     data, addresses = random.Random(0).randbytes(8 * MIB), ["127.0.0.1", "127.0.0.2"]
     with cluster(2, providers=["tcp"], fabric_interface=addresses, encrypt=encrypt) as nodes:

@@ -16,7 +16,9 @@ slow = pytest.mark.slow
 each_provider = pytest.mark.parametrize("only", ["tcp", pytest.param(BOTH[1], marks=slow)])
 
 
-@pytest.mark.parametrize(("only", "encrypt"), slow_after(1, itertools.product(BOTH, [None, False])))
+@pytest.mark.parametrize(
+    ("only", "encrypt"), slow_after(0, itertools.product(BOTH, [None, False]), 2)
+)
 def test_resets_loss_and_a_short_partition_cost_no_message(lan, only, encrypt):
     with cluster(providers=[only], peer_timeout=30, encrypt=encrypt) as nodes:
         a, b = lan.start(nodes, "ab")

@@ -74,6 +74,7 @@ def test_frames_without_the_secret_are_counted_and_dropped(pair, provider):
         send_frames(b, provider, frames)
 
 
+@pytest.mark.slow
 def test_oversized_messages_harm_no_provider_that_opens_by_default(monkeypatch):
     """From libfabric 2.0 on, rxm writes them past the end of its buffer."""
     size = 8 * limits.MIB

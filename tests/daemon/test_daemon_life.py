@@ -87,7 +87,7 @@ def test_signals_during_start_up_end_it_cleanly(delay):
         assert not os.path.exists(node.socket)
 
 
-@pytest.mark.parametrize("gap", slow_after(1, GAPS))
+@pytest.mark.parametrize("gap", slow_after(0, GAPS, 2))
 def test_a_flood_of_signals_ends_it_cleanly(gap):
     with cluster(3) as nodes:
         for node in nodes:

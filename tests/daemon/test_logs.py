@@ -109,6 +109,7 @@ def test_json_is_one_object_a_line(logged):
 
 
 @pytest.mark.parametrize("ending", ["silence", "exit"])
+@pytest.mark.slow
 def test_a_flood_is_counted_and_hides_no_other_line(logged, ending):
     daemon, lines = logged()
     daemon.obey(

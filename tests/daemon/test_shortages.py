@@ -55,6 +55,7 @@ def test_a_descriptor_whose_request_never_came_does_not_become_a_region(nodes):
         assert region.buffer == b"12345678"
 
 
+@pytest.mark.slow
 def test_a_former_client_s_lost_mail_is_logged_although_its_name_is_in_use_again():
     with rml.testing.cluster(2, mailbox_limit="1MiB") as (a, b):
         first = a.connect("writer")

@@ -23,6 +23,7 @@ def test_the_halo_exchange_matches_one_process():
     assert "50 steps on 4 ranks match" in run("halo.py")
 
 
+@pytest.mark.slow
 def test_the_work_queue_does_each_task_once():
     output = run("work_queue.py")
     assert "9592 primes below 100000" in output

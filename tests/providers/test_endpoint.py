@@ -277,7 +277,7 @@ def test_reopening_keeps_the_port_destinations_and_registrations(rig):
 
 @on_defaults
 def test_regions_that_belong_to_an_endpoint_are_bound_again_on_reopening(rig, monkeypatch):
-    """No provider at hand has FI_MR_ENDPOINT or FI_MR_LOCAL, so those and two calls are stood in for."""
+    """No provider at hand has FI_MR_ENDPOINT or FI_MR_LOCAL, so both are stood in for."""
     calls = []
 
     class Library:

@@ -23,7 +23,8 @@ def counted(host, table, name):
     return next(int(rows[at + 1][row.index(name)]) for at, row in enumerate(rows) if name in row)
 
 
-@pytest.mark.parametrize("encrypt", [False, pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("encrypt", [False, None])
+@pytest.mark.slow
 def test_the_end_of_a_burst_waits_neither_for_its_sender_nor_for_a_timer(lan, encrypt):
     """The answers make the kernel delay its acknowledgements, as it does in any dialogue."""
     source = f"""

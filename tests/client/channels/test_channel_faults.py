@@ -424,7 +424,8 @@ def test_openings_leak_nothing(nodes, place, count):
     until(lambda: descriptors() <= before and not nodes[0].status()["channel_count"])
 
 
-@pytest.mark.parametrize("stuck", [2, pytest.param(9, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stuck", [2, 9])
+@pytest.mark.slow
 def test_former_peers_that_stand_still_in_mid_frame_hold_up_no_other(stuck):
     """Each keeps one of the endpoint's buffers, for as long as it computes."""
     with (
@@ -447,6 +448,7 @@ def test_former_peers_that_stand_still_in_mid_frame_hold_up_no_other(stuck):
             sent.result(PATIENCE)
 
 
+@pytest.mark.slow
 def test_a_send_whose_last_piece_has_failed_does_not_succeed():
     """Also when the news of the death comes later than the time-out."""
     with (

@@ -124,6 +124,7 @@ def test_a_piece_may_begin_anywhere_in_its_page(ends):
         sent.result(PATIENCE)
 
 
+@pytest.mark.slow
 def test_a_frame_that_was_not_for_one_receive_is_unsealed_only_once():
     with (
         rml.testing.cluster(2, encrypt=True) as nodes,

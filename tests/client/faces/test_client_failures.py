@@ -161,6 +161,7 @@ def test_two_flushes_that_wait_together_tell_a_failure_once(faces):
             assert sum(flush.exception(PATIENCE) is not None for flush in pair) == 1
 
 
+@pytest.mark.slow
 def test_calls_in_flight_name_the_node_that_is_lost():
     with rml.testing.cluster(2, peer_timeout=2) as (a, b), a.connect() as client:
         client.ping("b")

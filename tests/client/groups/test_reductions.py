@@ -296,6 +296,7 @@ def test_requests_run_in_the_order_of_their_calls(nodes, unique, direct):
         together(work, groups)
 
 
+@pytest.mark.slow
 def test_a_small_message_limit_only_makes_more_parts(unique):
     with rml.testing.cluster(1) as cluster:
         tight = cluster.add(message_limit=1100)

@@ -45,6 +45,7 @@ def play(group):
 
 
 @both_ways
+@pytest.mark.slow
 def test_each_gives_what_it_would_have_at_once(nodes, unique, direct):
     a, b, _ = nodes
     with members([a, b, a, b], unique, direct) as groups:

@@ -92,6 +92,7 @@ def swap(one, other, size):
 
 
 @pytest.mark.parametrize("dead", [4, 8])
+@pytest.mark.slow
 def test_mail_for_the_dead_is_kept_and_holds_up_no_swap(dead):
     data = payload(31 * MIB)
     with rml.testing.cluster(1, **LIMITS) as (node,), node.connect() as one:

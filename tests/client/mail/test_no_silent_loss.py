@@ -55,6 +55,7 @@ def test_a_dropped_client_with_an_open_isend_says_so(cramped, unique, capsys):
 
 
 @pytest.mark.parametrize("end", ["os._exit(0)", "client.abort()", "with client: 1 / 0"])
+@pytest.mark.slow
 def test_the_log_names_open_isends_of_a_client_that_cannot(end):
     source = f"""
         client = rml.connect("hasty")

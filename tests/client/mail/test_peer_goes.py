@@ -133,6 +133,7 @@ def kinds(client, count):
 
 
 @pytest.mark.parametrize("target", ["{}", "{}/watcher"])
+@pytest.mark.slow
 def test_a_node_that_stood_still_hears_that_it_was_given_up(target):
     with (
         rml.testing.cluster(2, peer_timeout=1) as (a, b),

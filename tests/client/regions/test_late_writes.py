@@ -185,6 +185,7 @@ def drain(lan, client, node):
     until(answers)
 
 
+@pytest.mark.slow
 def test_a_sealed_writer_gets_no_mapping_of_its_own(lan):
     """It would pin the region once more, and its loss would reset everybody's connections."""
     with cluster(providers=["tcp"]) as nodes:
