@@ -48,7 +48,7 @@ def test_the_end_of_a_burst_waits_neither_for_its_sender_nor_for_a_timer(lan, en
                     timers = counted(lan["b"], "netstat", "DelayedACKs")
                 print(file=sender.stdin, flush=True)
             assert counted(lan["b"], "netstat", "DelayedACKs") - timers < BURSTS / 2
-    assert counted(lan["a"], "snmp", "OutSegs") < BURSTS * LENGTH / 2
+    assert counted(lan["a"], "snmp", "OutSegs") < BURSTS * LENGTH / 3
 
 
 def descriptors():

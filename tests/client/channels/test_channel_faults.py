@@ -486,4 +486,4 @@ def test_the_path_is_cut_while_closing(lan, cut):
             assert waiting.stdout.readline() == "announced\n"
             with apart(lan, "a", "b") if cut == "all" else only_the_daemons_pass(lan, nodes, "tcp"):
                 kind = closing.stdout.readline().strip()
-    assert kind in ("DeliveryError", "PeerLost" if cut == "all" else "DeliveryError")
+    assert kind == "DeliveryError" or (cut, kind) == ("all", "PeerLost")

@@ -7,6 +7,7 @@ import tracemalloc
 import pytest
 
 import rml
+from tests.support.client_rig import PATIENCE
 
 LAST = 99
 
@@ -14,7 +15,7 @@ LAST = 99
 def wait_behind_all(sender, receiver):
     """The receiver reads all that was sent, and keeps it."""
     sender.send(receiver.address, LAST, b"")
-    receiver.recv(tag=LAST, timeout=30)
+    receiver.recv(tag=LAST, timeout=PATIENCE)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -53,11 +54,11 @@ def receive_one(chance, receiver, waiting):
         if asked["source"] in (None, each[0]) and asked["tag"] in (None, each[1])
     )
     if chance.random() < 0.2:
-        assert receiver.probe(**asked, timeout=30)[:3] == (*expected[:2], len(expected[2]))
+        assert receiver.probe(**asked, timeout=PATIENCE)[:3] == (*expected[:2], len(expected[2]))
     if chance.random() < 0.5:
-        message = receiver.recv(**asked, timeout=30)
+        message = receiver.recv(**asked, timeout=PATIENCE)
     else:
-        message = receiver.irecv(**asked).wait(30)
+        message = receiver.irecv(**asked).wait(PATIENCE)
     assert (message.source, message.tag, message.data) == expected
     waiting.remove(expected)
 
@@ -79,5 +80,5 @@ def test_a_run_takes_little_more_than_its_bytes_and_stays_in_the_mailbox(nodes, 
                 receiver.recv(tag=2, timeout=0)
             got = [receiver.recv().data for _ in range(count // 2)]
         with nodes[0].connect(unique) as successor:
-            got += [successor.recv(timeout=30).data for _ in range(count // 2)]
+            got += [successor.recv(timeout=PATIENCE).data for _ in range(count // 2)]
     assert got == [serial.to_bytes(8) for serial in range(count)]
