@@ -31,6 +31,7 @@ cdef extern from "ring.h" nogil:
 
 cdef extern from "ring.h":
     bint ring_write(Ring ring, uint32_t channel, uint64_t tag, bytes head, bytes body) except -1
+    object ring_read(Ring ring, Record *record)
 
 cdef extern from "spin.h" nogil:
     ctypedef struct Habits:

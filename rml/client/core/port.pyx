@@ -17,6 +17,7 @@ from rml.ipc._native cimport (
     ring_has_data,
     ring_peek,
     ring_pending,
+    ring_read,
     ring_release,
     ring_reserve,
     spin_until,
@@ -90,13 +91,7 @@ cdef class Port:
     cdef bytes notice(self):
         """The next record of them, or None."""
         cdef Record record
-        cdef char *payload
-        if not ring_peek(self._notices, &record, &payload):
-            return None
-        cdef bytes copy = payload[: record.size]
-        self._notices.position += footprint(record.size)
-        ring_release(self._notices)
-        return copy
+        return ring_read(self._notices, &record)
 
     cdef bint is_quiet(self) except -1:
         """The daemon is there, has said nothing, and has all of our notes."""

@@ -80,6 +80,7 @@ cdef class Lane:
     cdef _look_elsewhere(self, Receive receive)
     cpdef _look(self, Receive receive)
     cpdef show_piece(self, Stream stream, offset, size)
+    cdef Backlog _backlog_of(self, Mail mail)
     cpdef set_slow(self, Stream stream, bint slow)
     @cython.locals(receive=Receive)
     cpdef _gather(self, Stream stream)

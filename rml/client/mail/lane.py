@@ -180,9 +180,12 @@ class Lane:
         receive.result = None
         self._spare = receive
 
+    def _backlog_of(self, mail: Mail) -> Backlog:
+        return self.slow if mail.slow else self.backlog
+
     def forget(self, mail: Mail) -> None:
         if mail.place:
-            (self.slow if mail.slow else self.backlog).remove(mail)
+            self._backlog_of(mail).remove(mail)
 
     def _unpost(self, receive: Receive) -> None:
         if receive.stream is None:
@@ -211,7 +214,7 @@ class Lane:
                 break
             if self._match(receive, mail):
                 return
-        (self.slow if mail.slow else self.backlog).take_in(mail)
+        self._backlog_of(mail).take_in(mail)
 
     def _taker(self, mail: Mail) -> Receive | None:
         receive = self.posted.earliest(mail)
@@ -224,7 +227,7 @@ class Lane:
     def _offer_soon(self, mail: Mail) -> None:
         """Not in the middle of another match."""
         mail.own()
-        (self.slow if mail.slow else self.backlog).add(mail)
+        self._backlog_of(mail).add(mail)
         self._agenda.callbacks.append(partial(self._offer_again, mail))
 
     def _offer_again(self, mail: Mail) -> None:

@@ -41,19 +41,12 @@ static PyObject *ring_write_method(Ring *self, PyObject *const *args, Py_ssize_t
     return written < 0 ? NULL : PyBool_FromLong(written);
 }
 
-static PyObject *ring_read(Ring *self, PyObject *Py_UNUSED(unused)) {
+static PyObject *ring_read_method(Ring *self, PyObject *Py_UNUSED(unused)) {
     Record record;
-    char *payload;
-    int found = ring_peek(self, &record, &payload);
-    if (found <= 0)
-        return found ? NULL : Py_NewRef(Py_None);
-    PyObject *result = Py_BuildValue("IKy#", record.channel, (unsigned long long)record.tag,
-                                     payload, (Py_ssize_t)record.size);
-    if (result) {
-        self->position += footprint(record.size);
-        ring_release(self);
-    }
-    return result;
+    PyObject *payload = ring_read(self, &record);
+    if (!payload || payload == Py_None)
+        return payload;
+    return Py_BuildValue("IKN", record.channel, (unsigned long long)record.tag, payload);
 }
 
 /* Records that were read and checked, sorted by channel, but not yet copied out. */
@@ -159,7 +152,7 @@ static PyObject *ring_pending_method(Ring *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyMethodDef methods[] = {{"write", METHOD(ring_write_method), METH_FASTCALL, NULL},
-                                {"read", METHOD(ring_read), METH_NOARGS, NULL},
+                                {"read", METHOD(ring_read_method), METH_NOARGS, NULL},
                                 {"drain", METHOD(ring_drain), METH_O, NULL},
                                 {"pending", METHOD(ring_pending_method), METH_NOARGS, NULL},
                                 {0}};

@@ -211,6 +211,20 @@ static inline void ring_release(Ring *ring) {
     }
 }
 
+/* Takes the next record. Its payload as `bytes`, None when empty, or NULL and an exception. */
+static inline PyObject *ring_read(Ring *ring, Record *record) {
+    char *payload;
+    int found = ring_peek(ring, record, &payload);
+    if (found <= 0)
+        return found ? NULL : Py_NewRef(Py_None);
+    PyObject *copy = PyBytes_FromStringAndSize(payload, record->size);
+    if (copy) {
+        ring->position += footprint(record->size);
+        ring_release(ring);
+    }
+    return copy;
+}
+
 /* The bytes that wait to be read. */
 static inline uint64_t ring_pending(Ring *ring) {
     return atomic_load(&ring->cursors->written) - ring->position;
