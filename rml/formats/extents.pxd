@@ -8,7 +8,8 @@ cpdef long whole_pages(long size) except? -1
 
 @cython.final
 cdef class Extents:
-    cdef long _size, _touched, _recent
+    cdef readonly long touched
+    cdef long _size, _recent
     cdef Stretch *_free
     cdef Py_ssize_t _count, _capacity
 

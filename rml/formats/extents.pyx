@@ -18,7 +18,7 @@ cdef class Extents:
     def __cinit__(self, long size):
         self._size = size
         self._insert(0, 0, size)  # the free stretches are sorted, and never adjacent
-        self._touched = 0  # no page above this has been handed out since it was trimmed
+        self.touched = 0  # no page above this has been handed out since it was trimmed
         self._recent = 0  # nor above this since the last call of trim
 
     def __dealloc__(self):
@@ -39,10 +39,6 @@ cdef class Extents:
         self._count -= 1
         memmove(self._free + index, self._free + index + 1, (self._count - index) * sizeof(Stretch))
 
-    @property
-    def touched(self):
-        return self._touched
-
     cpdef allocate(self, long size):
         size = whole_pages(size)
         for index in range(self._count):
@@ -52,7 +48,7 @@ cdef class Extents:
                 if start + size == self._free[index].end:
                     self._remove(index)
                 self._recent = max(self._recent, start + size)
-                self._touched = max(self._touched, start + size)
+                self.touched = max(self.touched, start + size)
                 return start
         return None
 
@@ -79,10 +75,10 @@ cdef class Extents:
 
     def trim(self, keep=None):
         cdef long kept = self._recent if keep is None else keep
-        cdef long touched = self._touched, top = self._size
+        cdef long touched = self.touched, top = self._size
         if self._count and self._free[self._count - 1].end == self._size:
             top = self._free[self._count - 1].start
-        self._touched, self._recent = min(touched, max(top, kept)), 0
+        self.touched, self._recent = min(touched, max(top, kept)), 0
         unneeded = []
         for index in range(self._count):
             start, end = max(self._free[index].start, kept), min(self._free[index].end, touched)

@@ -339,11 +339,11 @@ class World(Network):
             for one, other in itertools.permutations(hosts, 2)
         )
 
-    def run_until(self, condition, seconds, failure):
+    def run_until(self, condition, seconds, failure, step=0.02):
         deadline = self.now + seconds
         while not condition():
             assert self.now < deadline, failure
-            self.run_for(0.02)
+            self.run_for(step)
 
     def passes(self, sender, receiver, carrier):
         way = sender, receiver, carrier.domain

@@ -2,6 +2,7 @@ cimport cython
 
 from rml.formats.batches cimport Batches
 from rml.fragment.codec cimport Chunk
+from rml.protocol.flows.brake cimport Brake
 from rml.protocol.flows.fetch cimport Fetch
 from rml.protocol.flows.reassembly cimport Reassembly
 from rml.protocol.flows.room cimport Room
@@ -14,7 +15,7 @@ from rml.protocol.mailboxes.store cimport Store
 from rml.protocol.timers cimport Alarm
 
 cdef long BATCH_OVERHEAD, FLOW_POSITION, FRAME_PAYLOAD, MAIL, PARCEL_OVERHEAD, PIECE
-cdef long _REPORT_BYTES, _REPORT_WHILE_BUSY
+cdef long ROUTE_WINDOW, _REPORT_BYTES, _REPORT_WHILE_BUSY
 cdef object _STORED, partial
 
 
@@ -36,13 +37,15 @@ cdef class Inflow:
     cdef Room _room
     cdef Alarm _report_alarm
     cdef dict _streams
-    cdef long _stored, _stored_count, _announced, _reported
+    cdef long _stored, _stored_count, _announced, _reported, _prepaid
+    cdef Brake _brake
     cdef bint _after_gap, _report_due, _overdrawn, _closed
 
     @cython.locals(batch=bytes, count=long, entry=Entry)
     cdef records(self, Chunk chunk)
     cdef _store(self, Entry entry, long size)
-    cdef _report_in_time(self)
+    cpdef _report_in_time(self)
+    cdef bint _braked(self) except -1
     cpdef _store_reserved(self, Entry entry, long size)
     cdef _Step _then(self, _Step step)
     cpdef _ready(self, _Step step)

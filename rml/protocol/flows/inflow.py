@@ -13,7 +13,15 @@ from rml.formats.batches import Batches
 from rml.formats.records import CALL, MAIL
 from rml.fragment.codec import Chunk
 from rml.fragment.frame import MalformedFrame
-from rml.limits import BATCH_OVERHEAD, FLOW_POSITION, FRAME_PAYLOAD, PARCEL_OVERHEAD, PIECE
+from rml.limits import (
+    BATCH_OVERHEAD,
+    FLOW_POSITION,
+    FRAME_PAYLOAD,
+    PARCEL_OVERHEAD,
+    PIECE,
+    ROUTE_WINDOW,
+)
+from rml.protocol.flows.brake import Brake
 from rml.protocol.flows.fetch import Fetch
 from rml.protocol.flows.gaps import Gap
 from rml.protocol.flows.reassembly import Reassembly
@@ -76,7 +84,9 @@ class Inflow:
         self._reported = self._stored
         self._report_due = False
         self._report_alarm = Alarm(rma.timers, self.report)
-        self._room = Room(origin.account, conversation, flow)
+        self._brake = Brake(rma.timers, mailbox, self._report_in_time)
+        self._prepaid = 0  # the size of the latest large message, if it did not ask for room
+        self._room = Room(mailbox, origin.account, conversation, flow)
         self._steps: deque[_Step] = deque()
         self._streams: dict[Parcel, _Step | None] = {}  # with the step that waits for the client
         self._overdrawn = self._closed = False
@@ -125,13 +135,17 @@ class Inflow:
 
     def _report_in_time(self) -> None:
         unreported = self._stored - self._reported
-        if unreported >= (_REPORT_WHILE_BUSY if self._steps else _REPORT_BYTES) or (
-            self._room.credit < self._room.appetite >> 2
-        ):
+        ripe = unreported >= (_REPORT_WHILE_BUSY if self._steps else _REPORT_BYTES)
+        if (ripe or self._room.credit < self._room.appetite >> 2) and not self._braked():
             self.report()
         elif not self._report_due:
             self._report_due = True
             self._report_alarm.within(REPORT_DELAY)
+
+    def _braked(self) -> bool:
+        """A report opens the sender's window, and so lets the next messages begin unasked."""
+        size = self._prepaid
+        return size > 0 and self._brake.holds(max(size, ROUTE_WINDOW), 3 * size)
 
     def _store_reserved(self, entry: Entry, size: int) -> None:
         self._room.reserved -= entry.cost
@@ -230,6 +244,7 @@ class Inflow:
     def begin(self, serial: int, tag: int, size: int, paid: bool, returned: int) -> None:
         if self._room.arriving is not None or not size:
             raise MalformedFrame("a message began out of turn")
+        self._prepaid = size if paid else 0
         streamed = not paid and size > self._account.limit
         parcel = Parcel(tag, size, self if streamed else None)
         self._room.begin(Reassembly(serial, parcel, self._mailbox), paid, returned)
@@ -279,6 +294,7 @@ class Inflow:
         cost = size + PARCEL_OVERHEAD
         self._room.spend(cost)
         self._room.reserved += cost
+        self._prepaid = size
         fetch = self._fetch(self._mailbox.allocate(size))
         self._announced += size
         step = _Step(partial(self._store_whole, fetch, tag, size, cost), False, fetch)
@@ -398,6 +414,7 @@ class Inflow:
             return
         self._closed = True
         self._report_alarm.cancel()
+        self._brake.cancel()
         while self._steps:
             step = self._steps.pop()
             for holder in step.piece, step.message:

@@ -1,5 +1,6 @@
 cimport cython
 
+from rml.protocol.flows.brake cimport Brake
 from rml.protocol.flows.reassembly cimport Reassembly
 from rml.protocol.links.conversation cimport Conversation
 from rml.protocol.mailboxes.credit cimport Account, Pool
@@ -17,6 +18,8 @@ cdef class Room:
     cdef Pool _pool
     cdef Conversation _conversation
     cdef object _flow
+    cdef Brake _brake
+    cdef Reassembly _unbegun
 
     cdef spend(self, long cost)
     cdef long advance(self, long need) except -1
@@ -26,6 +29,7 @@ cdef class Room:
     cdef long _cost(self, Parcel parcel) except -1
     cdef _reserve(self, Reassembly arriving, long cost)
     cdef allow(self, Parcel parcel, long size)
+    cpdef _let_begin(self)
     cdef _allow_ahead(self, Reassembly arriving)
     cdef bint make_way(self, Reassembly arriving) except -1
     cdef release(self, Reassembly arriving)

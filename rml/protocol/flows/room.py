@@ -4,18 +4,22 @@ on its way. A large message is allowed in steps, so that a slow one can give its
 from rml import limits
 from rml.fragment.frame import MalformedFrame
 from rml.limits import MOST_CREDIT, PARCEL_OVERHEAD, ROUTE_WINDOW
+from rml.protocol.flows.brake import Brake
 from rml.protocol.flows.reassembly import Reassembly
 from rml.protocol.links.calls import Call
 from rml.protocol.links.conversation import Conversation
 from rml.protocol.mailboxes.credit import Account
 from rml.protocol.mailboxes.mail import Parcel
+from rml.protocol.mailboxes.mailbox import Mailbox
 
 _FIRST_ADVANCE = 4 * limits.KIB
 _GRANT, _RECALL, _ALLOW = Call.GRANT, Call.RECALL, Call.ALLOW  # slow to look up in their enum
 
 
 class Room:
-    def __init__(self, account: Account, conversation: Conversation, flow: int) -> None:
+    def __init__(
+        self, mailbox: Mailbox, account: Account, conversation: Conversation, flow: int
+    ) -> None:
         self.credit = 0  # the sender's, as far as we know
         self.appetite = 0  # how much it should hold
         self.reserved = 0  # for mail that is on its way, or is not in its turn yet
@@ -24,6 +28,8 @@ class Room:
         self._pool = account.pool
         self._conversation = conversation
         self._flow = flow
+        self._brake = Brake(account.pool.timers, mailbox, self._let_begin)
+        self._unbegun: Reassembly | None = None  # it has its room, and is braked
 
     def spend(self, cost: int) -> None:
         if cost > self.credit:
@@ -50,7 +56,11 @@ class Room:
         arriving = self.arriving
         if arriving is not None and not arriving.cost and not arriving.parcel.streamed:
             self._reserve(arriving, amount)
-            self._allow_ahead(arriving)
+            if arriving.left == arriving.parcel.size and not arriving.allowed:
+                self._unbegun = arriving
+                self._let_begin()
+            else:
+                self._allow_ahead(arriving)
             spendable = 0
         else:
             self.credit += amount
@@ -65,6 +75,7 @@ class Room:
             self._conversation.tell(_RECALL, self._flow, (), None)
 
     def close(self) -> None:
+        self._brake.cancel()
         if arriving := self.end_arrival():
             arriving.release()
         self._account.forget(self)
@@ -98,6 +109,13 @@ class Room:
             self.arriving.allowed += size
             self._conversation.tell(_ALLOW, self._flow, (self.arriving.serial, size), None)
 
+    def _let_begin(self) -> None:
+        """The client may be copying one message out while the next comes in."""
+        arriving = self._unbegun
+        if arriving is not None and not self._brake.holds(arriving.left, 2 * arriving.left):
+            self._unbegun = None
+            self._allow_ahead(arriving)
+
     def _allow_ahead(self, arriving: Reassembly) -> None:
         lead = ROUTE_WINDOW * (1 if arriving.left == arriving.parcel.size else 2)
         more = min(lead, arriving.left) - arriving.allowed
@@ -122,7 +140,9 @@ class Room:
     def hurry(self) -> None:
         """Others wait for room."""
         arriving, pool = self.arriving, self._pool
-        if arriving is None or not arriving.cost or not arriving.slow(pool.timers.now):
+        if arriving is None or arriving is self._unbegun:
+            return
+        if not arriving.cost or not arriving.slow(pool.timers.now):
             return
         aside = arriving.parcel.size - arriving.left + arriving.allowed
         try:
@@ -150,7 +170,7 @@ class Room:
         arriving.aside = arriving.stuck = 0
 
     def end_arrival(self) -> Reassembly | None:
-        arriving, self.arriving = self.arriving, None
+        arriving, self.arriving, self._unbegun = self.arriving, None, None
         self._pool.unfinished.pop(self, None)
         if arriving is not None:
             self._end_aside(arriving)

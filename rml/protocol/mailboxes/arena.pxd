@@ -27,11 +27,13 @@ cdef class Piece:
 @cython.final
 cdef class Arena:
     cdef readonly long held
+    cdef long overdue
     cdef Span memory
     cdef object _shared
     cdef Extents _extents
     cdef bint _retired
 
+    cdef long warm(self) except? -1
     cdef give_back(self, long offset, long size)
     @cython.locals(piece=Piece, start=long)
     cpdef Piece allocate(self, long size)

@@ -96,6 +96,7 @@ class Piece:
 class Arena:
     def __init__(self, shared: Shared) -> None:
         self.held = 0  # bytes
+        self.overdue = 0  # of those, what a flow has waited for in vain
         self.memory = Span(shared.view)
         self._shared = shared
         self._extents = Extents(shared.size)
@@ -105,8 +106,13 @@ class Arena:
     def touched(self) -> bool:
         return self._extents.touched > 0
 
+    def warm(self) -> int:
+        """About so many bytes are free, and need no fresh pages."""
+        return self._extents.touched - self.held
+
     def give_back(self, offset: int, size: int) -> None:
         self.held -= size
+        self.overdue = max(self.overdue - size, 0)
         if self._retired:
             self._shared.discard(offset, whole_pages(size))
         else:
