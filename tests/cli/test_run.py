@@ -120,7 +120,8 @@ def test_a_job_that_cannot_start_says_why(env, arguments, status, cause):
     assert done.returncode == status
     assert cause in done.stderr
     assert "Traceback" not in done.stderr
-    assert os.listdir(env["TMPDIR"]) == []
+    joins = arguments[0].startswith("--join")  # which makes the user's key, to stay
+    assert os.listdir(env["TMPDIR"]) == [".config"] * joins
 
 
 @pytest.mark.slow
