@@ -121,17 +121,26 @@ def process_group(
                 _adopted.remove(earlier)
         elif _succeeds(group, earlier.group):
             dist.destroy_process_group(earlier)
-    store, name = dist.HashStore(), f"rml-{next(_serials)}"
-    made = ProcessGroup(group, store, timeout)
-    made.setGroupName(name)
+    made = ProcessGroup(group, dist.HashStore(), timeout)
+    made.setGroupName(f"rml-{next(_serials)}")
     made.setGroupDesc(group.name)
     # torch turns `src`, `dst` and its own rank into the group's by this table. If its own differs
     # we know only that one row, and a missing row raises where a guessed one would mislead.
     own = dist.get_rank() if dist.is_initialized() else group.rank
     ranks = {rank: rank for rank in range(group.size)} if own == group.rank else {own: group.rank}
-    c10d._register_pg_in_world(made, "rml", store, name, "cpu:rml", rank_mapping=ranks)
+    _register(made, ranks)
     _adopted.append(made)
     return made
+
+
+def _register(made: ProcessGroup, ranks: dict[int, int]) -> None:
+    """In the tables from which `destroy_process_group` removes it. torch has no call for that."""
+    world, name = c10d._world, made.getGroupName()
+    world.pg_map[made] = "rml", made.get_group_store()
+    world.pg_names[made], world.pg_group_ranks[made] = name, ranks
+    world.pg_backend_config[made], world.pg_to_tag[made] = "cpu:rml", f"ptd:{name}"
+    world.tags_to_pg[f"ptd:{name}"] = [made]
+    c10d._register_process_group(name, made)
 
 
 def _succeeds(group: rml.Group, earlier: rml.Group) -> bool:

@@ -101,13 +101,20 @@ def test_a_target_may_be_filled_from_its_own_memory():
 def test_dlpack_alone_will_do_and_is_let_go(foreign):
     base = np.arange(24.0).reshape(4, 6).copy()
     assert arguments.joined(foreign(base[::-1, 1::2])) == base[::-1, 1::2].tobytes()
-    arguments.fill(foreign(base.T), np.arange(24.0))
-    assert base.T.ravel().tolist() == [*range(24)]
-    memory, alive = arguments.span(foreign(base)), weakref.ref(base)
+    memory, alive = arguments.flat(foreign(base)), weakref.ref(base)
     del base
     assert alive() is not None
     del memory
     assert alive() is None
+
+
+def test_dlpack_is_filled_only_if_it_can_say_that_it_may_be():
+    base = np.zeros((4, 6))
+    with pytest.raises(TypeError, match="read-only"):
+        arguments.fill(OldDLPack(base), np.arange(24.0))
+    assert not base.any()
+    arguments.fill(OnlyDLPack(base.T), np.arange(24.0))
+    assert base.T.ravel().tolist() == [*range(24)]
 
 
 def test_what_dlpack_cannot_give_is_refused():

@@ -114,6 +114,13 @@ class Array:
         tensor = _pointer_in(capsule, b"dltensor_versioned") + 32
         ctypes.c_uint64.from_address(tensor).value += FAR
         (ctypes.c_int32 * 2).from_address(tensor + 8)[:] = self.__dlpack_device__()
+        strides = ctypes.c_void_p.from_address(tensor + 32).value
+        for axis, stride in enumerate(
+            self.behind.strides if strides else ()
+        ):  # unsigned, as CuPy's
+            ctypes.c_uint64.from_address(strides + 8 * axis).value = (
+                stride % 2**64 // self.behind.itemsize
+            )
         return capsule
 
 

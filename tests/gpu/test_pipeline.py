@@ -66,7 +66,8 @@ def test_a_transposed_array_crosses_in_one_piece(driver, stand_in):
 
 @pytest.mark.parametrize("index", [np.s_[::-1], np.s_[::-2, ::-3], np.s_[1:, ::-1]], ids=str)
 def test_negative_strides(stand_in, index):
-    values, into, expected = noise((9, 7)), stand_in.put(np.zeros((9, 7), "u1")), np.zeros((9, 7))
+    values, expected = noise((9, 7), "i4"), np.zeros((9, 7), "i4")
+    into = stand_in.put(expected)
     arguments.fill(into[index], stand_in.put(values)[index])
     expected[index] = values[index]
     assert np.array_equal(stand_in.get(into), expected)

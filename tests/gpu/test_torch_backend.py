@@ -54,8 +54,8 @@ def test_collectives_follow_the_callers_stream(torch_gpu, on_two_ranks, async_op
         assert np.array_equal(result(dist.all_reduce, own(), dist.ReduceOp.AVG), full(1.5))
         assert np.array_equal(result(dist.broadcast, own(), group_src=1), full(2))
         assert np.array_equal(result(dist.reduce, own(), group_dst=0), full(2 if rank else 3))
-        assert np.array_equal(result(dist.all_gather_single, own(2 * COUNT), own()), both)
-        assert np.array_equal(result(dist.reduce_scatter_single, own(), own(2 * COUNT)), full(3))
+        assert np.array_equal(result(dist.all_gather_into_tensor, own(2 * COUNT), own()), both)
+        assert np.array_equal(result(dist.reduce_scatter_tensor, own(), own(2 * COUNT)), full(3))
         assert np.array_equal(result(dist.all_to_all_single, own(2 * COUNT), own(2 * COUNT)), both)
         outputs = [own(), own()] if rank == 0 else None
         result(dist.gather, own(), outputs, group_dst=0)

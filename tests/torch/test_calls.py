@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.gpu.libraries import need_gpu
 from tests.support.launching import finish, python
 from tests.support.marks import lengthy
 
@@ -23,7 +24,7 @@ CHECKS = [
 ]
 WAYS = [
     pytest.param(way, marks=[pytest.mark.xdist_group(f"torch-{way}"), *marks])
-    for way, marks in (("daemons", [pytest.mark.slow]), ("direct", lengthy))
+    for way, marks in (("daemons", [pytest.mark.slow]), ("direct", lengthy), ("cuda", lengthy))
 ]
 
 
@@ -31,6 +32,11 @@ WAYS = [
 def jobs(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("torch")
     env = {**os.environ, "TMPDIR": str(folder), "GLOO_SOCKET_IFNAME": "lo"}
+    if request.param == "cuda":
+        need_gpu("torch")
+        env["PYTORCH_KERNEL_CACHE_PATH"] = str(folder)
+    else:
+        env["CUDA_VISIBLE_DEVICES"] = ""  # or torch's PowerSGD takes the CPU for a GPU
     # This also waits for the daemons, which have the same standard error.
     ended = finish([sys.executable, RANKS / "jobs.py", request.param, *STATUSES], env=env)
     return [json.loads(line) for line in ended.stdout.splitlines()], ended.stderr

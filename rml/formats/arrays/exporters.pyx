@@ -5,6 +5,7 @@ It refuses what is more than its bytes. It loads no library: whoever has an arra
 For one in CUDA memory, it waits for the work that is queued on it.
 """
 
+cimport cython
 from cpython.buffer cimport (
     PyBUF_RECORDS_RO,
     PyBUF_STRIDED_RO,
@@ -244,6 +245,12 @@ cdef DLTensor *tensor_in(capsule, given) except NULL:
     raise refusal("this {} gives no capsule of DLPack 1 or older; convert it to an array", given)
 
 
+@cython.overflowcheck(False)
+cdef Py_ssize_t in_bytes(uint64_t stride, uint64_t item) noexcept:
+    """It wraps: CuPy 14.2 divides a negative stride by the item's size as if it had no sign."""
+    return <Py_ssize_t>(stride * item)
+
+
 cdef Layout of_capsule(capsule, given, tuple devices):
     """The capsule is left unconsumed, so it frees the tensor when it goes."""
     cdef Layout layout = Layout.__new__(Layout)
@@ -251,7 +258,8 @@ cdef Layout of_capsule(capsule, given, tuple devices):
     cdef DLManagedTensorVersioned *managed = versioned(capsule)
     cdef int axis
     layout.owner = capsule, given
-    layout.readonly = managed != NULL and managed.flags & (DLPACK_READ_ONLY | DLPACK_COPIED) != 0
+    # An older capsule cannot say that its array must not change, as those of JAX must not.
+    layout.readonly = managed == NULL or managed.flags & (DLPACK_READ_ONLY | DLPACK_COPIED) != 0
     if tensor.device_type not in devices:
         raise on_a_device(given)
     if tensor.code == DLPACK_HANDLE:
@@ -261,7 +269,7 @@ cdef Layout of_capsule(capsule, given, tuple devices):
         raise refusal("the items of this {} are not whole bytes; view it as uint8", given)
     layout.begin(tensor.data + tensor.byte_offset, item)
     for axis in reversed(range(tensor.ndim)):
-        stride = item * tensor.strides[axis] if tensor.strides else layout.size
+        stride = in_bytes(tensor.strides[axis], item) if tensor.strides else layout.size
         layout.repeat(tensor.shape[axis], stride)
     if layout.size and tensor.data == NULL:
         raise refusal("this {} has no memory of its own; use a copy of it", given)

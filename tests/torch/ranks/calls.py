@@ -32,7 +32,10 @@ BITWISE = {
 def of(rank, *shape, dtype=torch.float32):
     """Small whole numbers, so that every order of a sum gives the same bits."""
     generator = torch.Generator().manual_seed(rank)
-    return torch.randint(0, 2 if dtype == torch.bool else 5, shape, generator=generator).to(dtype)
+    values = torch.randint(
+        2 if dtype == torch.bool else 5, shape, generator=generator, device="cpu"
+    )
+    return values.to(torch.get_default_device(), dtype)
 
 
 def total(size, *shape):

@@ -35,8 +35,10 @@ def check_a_collective_times_out_and_then_fails_on_all(rank, size):
 def check_a_barrier_has_its_own_timeout(rank, size):
     group = dist.new_group()
     if rank == 1:
+        options = dist.BarrierOptions()
+        options.timeout = SHORT
         with pytest.raises(rml.Timeout):
-            dist.barrier(group, timeout=SHORT)
+            group.barrier(options).wait()
     dist.barrier()
 
 

@@ -12,6 +12,7 @@ import traceback
 from datetime import timedelta
 
 import rig
+import torch
 import torch.distributed as dist
 
 import rml.torch
@@ -23,6 +24,8 @@ def report(**fields):
 
 def be_rank(rank, size, module, way):
     store = f"file://{tempfile.gettempdir()}/{module.__name__}"
+    if way == "cuda":
+        torch.set_default_device("cuda:0")
     options = rml.torch.Options(direct=way == "direct")
     dist.init_process_group("rml", store, timedelta(seconds=60), size, rank, pg_options=options)
     for name, check in list(vars(module).items()):

@@ -17,6 +17,7 @@ from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
 SIZE = 4
+device = torch.get_default_device
 
 
 @functools.cache
@@ -59,21 +60,21 @@ def check_ddp_with_its_options(rank, size):
         as_on_gloo(lambda group: weights_on(group, **{option: True}))  # noqa: B023
 
 
+def check_ddp_with_sparse_gradients(rank, size):
+    def weights_on(group):
+        model = network().insert(0, nn.Embedding(20, 8, sparse=True))
+        ddp = DistributedDataParallel(model, process_group=group)
+        return train(ddp, batch=lambda: torch.randint(20, (5,)))
+
+    as_on_gloo(weights_on)
+
+
 def check_ddp_with_uneven_inputs(rank, size):
     def weights_on(group):
         ddp = DistributedDataParallel(network(), process_group=group)
         with ddp.join():
             train(ddp, steps=2 + dist.get_rank())
         return list(ddp.parameters())
-
-    as_on_gloo(weights_on)
-
-
-def check_ddp_with_sparse_gradients(rank, size):
-    def weights_on(group):
-        model = network().insert(0, nn.Embedding(20, 8, sparse=True))
-        ddp = DistributedDataParallel(model, process_group=group)
-        return train(ddp, batch=lambda: torch.randint(20, (5,)))
 
     as_on_gloo(weights_on)
 
@@ -106,7 +107,7 @@ def check_zero_redundancy(rank, size):
 
 def check_fully_shard_on_one_axis_and_two(rank, size):
     for shape, names in (((4,), ("shard",)), ((2, 2), ("replicate", "shard"))):
-        mesh, model = init_device_mesh("cpu", shape, mesh_dim_names=names), network()
+        mesh, model = init_device_mesh(device().type, shape, mesh_dim_names=names), network()
         for module in (model[0], model):
             fully_shard(module, mesh=mesh)
         weights = [each.full_tensor() for each in train(model)]
@@ -114,7 +115,7 @@ def check_fully_shard_on_one_axis_and_two(rank, size):
 
 
 def check_the_fsdp_class(rank, size):
-    model = FullyShardedDataParallel(network(), device_id=torch.device("cpu"))
+    model = FullyShardedDataParallel(network(), device_id=device())
     train(model)
     with FullyShardedDataParallel.summon_full_params(model):
         weights = [each.detach().clone() for each in model.parameters()]
@@ -122,7 +123,7 @@ def check_the_fsdp_class(rank, size):
 
 
 def check_dtensors_and_their_checkpoints(rank, size):
-    mesh, whole = DeviceMesh("cpu", [[0, 1], [2, 3]]), torch.arange(35.0).view(5, 7)
+    mesh, whole = DeviceMesh(device().type, [[0, 1], [2, 3]]), torch.arange(35.0).view(5, 7)
     spread = distribute_tensor(whole, mesh, [Shard(0), Shard(1)])
     moved = spread.redistribute(mesh, [Replicate(), Shard(0)])
     torch.testing.assert_close((moved @ spread.T).full_tensor(), whole @ whole.T)
