@@ -6,6 +6,7 @@
 
 #include <sys/mman.h>
 #ifdef __SSE2__
+#include <cpuid.h>
 #include <emmintrin.h>
 #endif
 
@@ -16,10 +17,25 @@
 #define CACHED_HEAD (UINT64_C(8) << 20)
 #define CACHE_LINE 64
 
+/* They are the family 0x19, which is 0xf and 0xa more. Asking is slow in a virtual machine. */
+static inline int on_zen_3_or_4(void) {
+#ifdef __SSE2__
+    static _Atomic unsigned version;
+    unsigned asked, unused;
+    if (!version && __get_cpuid(1, &asked, &unused, &unused, &unused))
+        version = asked;
+    return (version & 0x0ff00f00) == 0x00a00f00;
+#else
+    return 0;
+#endif
+}
+
 /* On AMD's Zen 3 a long memcpy is 15 times slower if the target lies a few bytes further into its
- * page than the source. That is where malloc puts a large array, and our pieces begin on a page. */
+ * page than the source. That is where malloc puts a large array, and our pieces begin on a page.
+ * Short copies avoid that, but on a Zen 5 or a Xeon they have as little as half the speed. */
 static inline void copy_long(char *target, const char *source, size_t size) {
-    size_t step = ((uintptr_t)target - (uintptr_t)source - 1) % 4096 < 31 ? 1024 : size;
+    int just_ahead = ((uintptr_t)target - (uintptr_t)source - 1) % 4096 < 31;
+    size_t step = just_ahead && on_zen_3_or_4() ? 1024 : size;
     for (size_t done = 0; done < size; done += step)
         memcpy(target + done, source + done, size - done < step ? size - done : step);
 }
