@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NoReturn, Self
 
 import torch
@@ -19,6 +20,13 @@ from rml.torch.transfers import Transfers
 from rml.torch.work import Work
 
 Tensors = list[Tensor]
+
+_NO_EXTRAS = SimpleNamespace(
+    supports_splitting=False,
+    supports_shrinking=False,
+    supports_time_estimate=False,
+    supports_tensor_alloc=lambda device: False,
+)
 
 
 class ProcessGroup(dist.ProcessGroup):
@@ -68,6 +76,10 @@ class ProcessGroup(dist.ProcessGroup):
     def _device_types(self) -> list[torch.device]:
         """Where torch puts objects. If CUDA were here, it would look for NCCL's parts in us."""
         return [torch.device("cpu")]
+
+    def _get_backend(self, device: torch.device) -> object:
+        """torch asks, as when it is given a `device_id`, what else it could do with this."""
+        return _NO_EXTRAS
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout.total_seconds()

@@ -260,6 +260,14 @@ def check_subgroups(rank, size):
         dist.destroy_process_group(group)
 
 
+def check_a_device_id_changes_nothing(rank, size):
+    """Lightning, and many a script, gives one."""
+    group = dist.new_group(device_id=torch.device("cuda", 0))
+    dist.all_reduce(tensor := of(rank, 3), group=group)
+    same(tensor, total(size, 3))
+    dist.destroy_process_group(group)
+
+
 def check_functional_collectives(rank, size):
     world, tensor = dist.group.WORLD, of(rank, size, 2)
     everyone = [of(r, size, 2) for r in range(size)]
@@ -294,6 +302,7 @@ def check_refusals_name_the_cause_and_harm_nothing(rank, size):
         (ValueError, "no rank 3", lambda: dist.broadcast(torch.ones(1), 3)),
         (ValueError, "rank", lambda: dist.send(torch.ones(1), 3)),
         (NotImplementedError, "monitored_barrier", world.monitored_barrier),
+        (TypeError, "does not support shrinking", lambda: dist.shrink_group([0])),
         (NotImplementedError, "new_group", lambda: world.split_group([0])),
     ]:
         with pytest.raises(kind, match=text):

@@ -24,10 +24,11 @@ def report(**fields):
 
 def be_rank(rank, size, module, way):
     store = f"file://{tempfile.gettempdir()}/{module.__name__}"
+    options = {"pg_options": rml.torch.Options(direct=way == "direct")}
     if way == "cuda":
-        torch.set_default_device("cuda:0")
-    options = rml.torch.Options(direct=way == "direct")
-    dist.init_process_group("rml", store, timedelta(seconds=60), size, rank, pg_options=options)
+        options["device_id"] = torch.device("cuda", 0)
+        torch.set_default_device(options["device_id"])
+    dist.init_process_group("rml", store, timedelta(seconds=60), size, rank, **options)
     for name, check in list(vars(module).items()):
         if name.startswith("check_"):
             try:
