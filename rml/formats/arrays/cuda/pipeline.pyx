@@ -26,6 +26,7 @@ from rml import limits
 
 cdef extern from "copy.h":
     void copy_long(char *target, const char *source, size_t size) noexcept nogil
+    void copy_past_cache(char *target, const char *source, size_t size) noexcept nogil
 
 cdef int SLOTS = limits.GPU_SLOTS
 cdef Py_ssize_t SLOT = limits.GPU_SLOT
@@ -114,7 +115,7 @@ cdef class Pipeline:
                 self._count += 1
             slot = self._slot(self._count - 1)
             step = min(end - self._position, SLOT - slot.size)
-            copy_long(slot.memory + slot.size, source, step)
+            copy_past_cache(slot.memory + slot.size, source, step)  # only the GPU reads it
             source += step
             slot.size += step
             self._position += step
