@@ -29,11 +29,11 @@ def stand_in(driver, monkeypatch):
 
 
 @pytest.fixture
-def torch_stand_in(driver, monkeypatch):
-    pytest.importorskip("torch")
+def torch_stand_in(request, monkeypatch):
+    pytest.importorskip("torch")  # first, as one for CUDA loads the real bindings
     from tests.gpu.torch_stand_in import TorchStandIn
 
-    return TorchStandIn(driver, monkeypatch)
+    return TorchStandIn(request.getfixturevalue("driver"), monkeypatch)
 
 
 @pytest.fixture

@@ -36,6 +36,7 @@ def full(value, count=COUNT):
     return np.full(count, value, "f4")
 
 
+@pytest.mark.filterwarnings("ignore:.*_tensor` is deprecated")  # torch 2.11 has only those names
 @pytest.mark.parametrize("async_op", [False, True])
 def test_collectives_follow_the_callers_stream(torch_gpu, on_two_ranks, async_op):
     gpu, dist = torch_gpu, torch_gpu.torch.distributed

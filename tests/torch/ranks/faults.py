@@ -95,7 +95,9 @@ def check_a_with_block_gives_a_future_s_error_its_kind(rank, size):
 def check_a_rank_that_never_comes_is_named(rank, size):
     if rank == 0:
         with pytest.raises(RuntimeError, match="waiting for rank 2 in torch's store"):
-            dist.new_group([0, 2], SHORT, use_local_synchronization=True)
+            dist.new_group([0, 2], SHORT)
+    else:
+        dist.new_group([0])  # torch names a group by how many each rank has asked for
     dist.barrier()
 
 
@@ -113,11 +115,11 @@ def check_ctrl_c_ends_a_wait(rank, size):
 
 
 def check_a_regroup_leaves_out_a_rank_that_hangs(rank, size):
-    group = dist.group.WORLD.group.split(0)
+    group, awake = dist.group.WORLD.group.split(0), dist.new_group([0, 1])
     if rank != 2:
         with pytest.raises(rml.Timeout), rml.torch.process_group(group) as adopted:
             adopted.barrier().wait(SHORT)
-        dist.barrier(dist.new_group([0, 1], use_local_synchronization=True))
+        dist.barrier(awake)
         with rml.torch.process_group(group.regroup(patience=0.5)) as adopted:
             adopted.allreduce(tensor := torch.ones(1)).wait()
         assert tensor.item() == 2
