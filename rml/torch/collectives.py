@@ -34,6 +34,7 @@ class Reduction:
         refused |= {"AVG"} if dtype == torch.bool else {"MIN", "MAX"} if dtype.is_complex else set()
         if name in refused or str(dtype).removeprefix("torch.") not in ELEMENTS:
             raise TypeError(f"ReduceOp.{name} is not defined for {dtype}: convert the tensor")
+        # torch 2.11 has no `op.factor`.
         self._factor = op.__getstate__()[1] if name == "PREMUL_SUM" else None
         self._divides = name == "AVG" and whole  # towards zero, as NCCL does
         self.op = "sum" if self._divides else _OPS[name]

@@ -32,9 +32,8 @@ BITWISE = {
 def of(rank, *shape, dtype=torch.float32):
     """Small whole numbers, so that every order of a sum gives the same bits."""
     generator = torch.Generator().manual_seed(rank)
-    values = torch.randint(
-        2 if dtype == torch.bool else 5, shape, generator=generator, device="cpu"
-    )
+    bound = 2 if dtype == torch.bool else 5
+    values = torch.randint(bound, shape, generator=generator, device="cpu")
     return values.to(torch.get_default_device(), dtype)
 
 

@@ -70,6 +70,8 @@ def check_ddp_with_sparse_gradients(rank, size):
 
 
 def check_ddp_with_uneven_inputs(rank, size):
+    """After the sparse ones, as `join` overrides the rig's filter of their warning."""
+
     def weights_on(group):
         ddp = DistributedDataParallel(network(), process_group=group)
         with ddp.join():
