@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Any
 
 from rml import address, errors, limits, stdio
+from rml.client.core.descriptors import Descriptors
 from rml.client.core.session import Session
 from rml.ipc import handshake, segment, shortage
 
@@ -16,7 +17,7 @@ Path = str | os.PathLike[str] | None
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.1  # between knocks at a daemon that is not up yet
 
 
-class Attachment:
+class Attachment(Descriptors):
     def __init__(self, name: str | None, path: Path, keep: bool) -> None:
         if name is not None and address.is_generated(name := address.check_name(name)):
             raise ValueError(f"bad name {name!r}: only the daemon gives out names of that form")
@@ -24,23 +25,12 @@ class Attachment:
         self.keep = bool(keep) and name is not None
         try:
             stdio.hold_closed_descriptors()
-            self.connection = socket.socket(socket.AF_UNIX)
+            super().__init__(socket.socket(socket.AF_UNIX))
         except OSError as error:
             raise _short_of(error) from None
         self.welcome: dict[str, Any] = {}
         self._received = b""
-        self._descriptors: list[int] = []
         self._greeting = handshake.encode({"name": name, "keep": bool(keep)})
-
-    def abandon(self) -> None:
-        try:
-            self._close_files()
-        finally:
-            os.close(self.connection.detach())
-
-    def _close_files(self) -> None:
-        while self._descriptors:
-            os.close(self._descriptors.pop())
 
     def waits(self, seconds: float, at_least: float, patient: bool) -> Iterator[tuple[bool, float]]:
         """Until the welcome has come: whether to wait on the socket, and for how long at most."""
@@ -96,14 +86,11 @@ class Attachment:
         """True once the daemon has welcomed the client."""
         try:
             # The welcome comes with descriptors, so the read ends before any doorbell.
-            data, descriptors, flags, _ = socket.recv_fds(
-                self.connection, limits.GREETING, limits.SEGMENT_FILES
-            )
+            data, flags = self.receive()
         except BlockingIOError:
             return False
         except ConnectionError:
-            data, descriptors, flags = b"", [], 0
-        self._descriptors += descriptors
+            data, flags = b"", 0
         if flags & socket.MSG_CTRUNC:
             raise _short_of(shortage.of(errno.EMFILE))
         if not data:
@@ -125,10 +112,10 @@ class Attachment:
     def session(self) -> Session:
         arena, fd = self.welcome["arena"], self.connection.fileno()
         try:
-            shared = segment.Segment(self._descriptors, arena, fd, daemon=False)
+            shared = segment.Segment(self.files, arena, fd, daemon=False)
         except OSError as error:
             raise _short_of(error) from None
-        self._close_files()
+        self.close_files()
         return Session(self.connection, shared, self.welcome, self.path, self.keep)
 
 

@@ -1,14 +1,18 @@
 """An interrupted call leaves its client usable, and has taken no message and no error."""
 
 import gc
+import itertools
+import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import rml
 from rml.limits import KIB, MIB
+from tests.client.faces.storms import Interrupt
 from tests.support import ROOT
 from tests.support.client_rig import PATIENCE, drain, payload
 from tests.support.faces import FACES
@@ -65,6 +69,43 @@ def test_steady_traffic_runs_no_bytecode_but_the_call_s_own_line(nodes, size):
         finally:
             sys.setprofile(None)
     assert entered == {"exchange", "isend", "wait", "wait_any", "recv", "recv_into"}
+
+
+@on_nodes
+def test_an_interrupted_connect_leaves_no_file_open_and_its_name_free(nodes, unique, request):
+    """At each step that could see a signal, and then again as it tidies up."""
+
+    def strike(frame, event, _):
+        if event in ("call", "c_return") and frame.f_code is not here and next(steps) == spared:
+            sys.settrace(strike_again)
+            raise Interrupt
+
+    def strike_again(frame, event, _):
+        if frame.f_code.co_name in ("abandon", "close_files"):
+            raise Interrupt
+
+    def segments():
+        gc.collect()
+        return sum("memfd" in os.path.realpath(fd) for fd in Path("/proc/self/fd").iterdir())
+
+    before, here = segments(), sys._getframe().f_code
+    gc.disable()  # as a finalizer would drop the interrupt
+    request.addfinalizer(gc.enable)
+    for spared in itertools.count():  # noqa: B007
+        steps = itertools.count()
+        try:
+            sys.setprofile(strike)
+            client = rml.connect(unique, nodes[0].socket)
+            break
+        except Interrupt:
+            sys.settrace(None)
+            rml.connect(unique, nodes[0].socket).abort()  # while the traceback lives
+        finally:
+            sys.setprofile(None)
+            sys.settrace(None)
+    client.abort()
+    del client
+    assert spared > 50 and segments() <= before
 
 
 @on_nodes
