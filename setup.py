@@ -10,7 +10,7 @@ from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 BINDING = "rml.providers.pyfabric._fabric"
-IN_CALLS = ("rml.client.", "rml.formats.arrays.")  # see RML_CLIENT in prelude.h
+IN_CALLS = ("rml.client.", "rml.formats.", "rml.ipc.")  # see RML_CLIENT in prelude.h
 JOBS = min(len(os.sched_getaffinity(0)), 8)
 FLAGS = ["-std=gnu11", "-fvisibility=hidden", "-fno-plt", "-Wno-unused-const-variable"]
 FLAGS += [] if "-O" in os.environ.get("CFLAGS", "") else ["-O2", "-g0"]

@@ -134,7 +134,7 @@ def process_group(
 
 
 def _register(made: ProcessGroup, ranks: dict[int, int]) -> None:
-    """In the tables from which `destroy_process_group` removes it. torch has no call for that."""
+    """As torch's `_register_pg_in_world`, which 2.11 lacks: where `destroy_process_group` looks."""
     world, name = c10d._world, made.getGroupName()
     world.pg_map[made] = "rml", made.get_group_store()
     world.pg_names[made], world.pg_group_ranks[made] = name, ranks

@@ -101,11 +101,13 @@ def test_a_target_may_be_filled_from_its_own_memory():
 def test_dlpack_alone_will_do_and_is_let_go(foreign):
     base = np.arange(24.0).reshape(4, 6).copy()
     assert arguments.joined(foreign(base[::-1, 1::2])) == base[::-1, 1::2].tobytes()
-    memory, alive = arguments.flat(foreign(base)), weakref.ref(base)
-    del base
-    assert alive() is not None
-    del memory
-    assert alive() is None
+    for view in [arguments.flat, *[arguments.span] * (foreign is OnlyDLPack)]:
+        base = np.arange(24.0)
+        memory, alive = view(foreign(base)), weakref.ref(base)
+        del base
+        assert alive() is not None
+        del memory
+        assert alive() is None
 
 
 def test_dlpack_is_filled_only_if_it_can_say_that_it_may_be():

@@ -8,16 +8,16 @@ from time import monotonic
 from typing import Any
 
 from rml import address, errors, limits, stdio
-from rml.client.core.descriptors import Descriptors
 from rml.client.core.session import Session
 from rml.ipc import handshake, segment, shortage
+from rml.ipc.descriptors import Inlet
 
 Path = str | os.PathLike[str] | None
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.1  # between knocks at a daemon that is not up yet
 
 
-class Attachment(Descriptors):
+class Attachment(Inlet):
     def __init__(self, name: str | None, path: Path, keep: bool) -> None:
         if name is not None and address.is_generated(name := address.check_name(name)):
             raise ValueError(f"bad name {name!r}: only the daemon gives out names of that form")
@@ -25,9 +25,10 @@ class Attachment(Descriptors):
         self.keep = bool(keep) and name is not None
         try:
             stdio.hold_closed_descriptors()
-            super().__init__(socket.socket(socket.AF_UNIX))
+            self.connection = socket.socket(socket.AF_UNIX)
         except OSError as error:
             raise _short_of(error) from None
+        super().__init__(self.connection)
         self.welcome: dict[str, Any] = {}
         self._received = b""
         self._greeting = handshake.encode({"name": name, "keep": bool(keep)})
@@ -86,12 +87,12 @@ class Attachment(Descriptors):
         """True once the daemon has welcomed the client."""
         try:
             # The welcome comes with descriptors, so the read ends before any doorbell.
-            data, flags = self.receive()
+            data, dropped = self.receive(limits.GREETING, limits.SEGMENT_FILES)
         except BlockingIOError:
             return False
         except ConnectionError:
-            data, flags = b"", 0
-        if flags & socket.MSG_CTRUNC:
+            data, dropped = b"", False
+        if dropped:
             raise _short_of(shortage.of(errno.EMFILE))
         if not data:
             raise self._unavailable("closed the connection; its log may say why")
@@ -112,10 +113,10 @@ class Attachment(Descriptors):
     def session(self) -> Session:
         arena, fd = self.welcome["arena"], self.connection.fileno()
         try:
-            shared = segment.Segment(self.files, arena, fd, daemon=False)
+            shared = segment.Segment(self.arrived, arena, fd, daemon=False)
         except OSError as error:
             raise _short_of(error) from None
-        self.close_files()
+        self.close_arrived()
         return Session(self.connection, shared, self.welcome, self.path, self.keep)
 
 

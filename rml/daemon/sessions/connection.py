@@ -6,8 +6,8 @@ import socket
 
 from rml import errors, limits
 from rml.ipc import handshake, segment, shortage
+from rml.ipc.descriptors import Inlet
 
-_ONE_DESCRIPTOR = socket.CMSG_LEN(4)
 _MOST_DESCRIPTORS = limits.REGIONS + limits.CHANNELS
 _OUT_OF_DESCRIPTORS = "the daemon is out of descriptors; raise its limit with ulimit -n"
 
@@ -16,19 +16,21 @@ class Connection:
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
         self.pid = handshake.credentials(connected)[0]
+        self._inlet = Inlet(connected)
         self._descriptors: list[int | None] = []
 
     def receive(self) -> bool:
         """False once the client has hung up."""
         try:
-            data, attached, _, _ = self.socket.recvmsg(256, _ONE_DESCRIPTOR)
+            data, _ = self._inlet.receive(256, 1)
         except BlockingIOError:
             return True
         except OSError:
             return False
-        if data == handshake.DOORBELL and not attached:
+        arrived = self._inlet.arrived
+        if data == handshake.DOORBELL and not arrived:
             return True
-        descriptors = [each for _, _, packed in attached for each in memoryview(packed).cast("i")]
+        descriptors = [arrived.pop()] if arrived else []
         # With no descriptor to spare the kernel drops the one that came, and the request fails.
         announced = data.count(handshake.DESCRIPTOR)
         self._descriptors += descriptors or [None] * announced

@@ -70,6 +70,22 @@ def test_a_forked_child_drops_the_client_and_the_parent_s_is_unharmed(nodes, uni
     assert output_of(nodes[0], source, unique) == [*["closed"] * 3, "child", *"012", "None"]
 
 
+def test_at_no_step_of_a_connect_would_a_spawned_child_inherit_a_descriptor(nodes):
+    source = """
+        def look(*_):
+            for fd in map(int, os.listdir("/proc/self/fd")):
+                if os.path.exists(f"/proc/self/fd/{fd}"):
+                    inheritable[fd] = inheritable.get(fd) or os.get_inheritable(fd)
+        rml.connect().close()
+        inheritable = {}
+        sys.setprofile(look)
+        rml.connect().close()
+        sys.setprofile(None)
+        print(len(inheritable) > 4, *[fd for fd in inheritable if inheritable[fd]])
+    """
+    assert output_of(nodes[0], source) == ["True", *"012"]
+
+
 def test_a_child_forked_during_another_thread_s_send_can_connect(nodes):
     source = """
         import contextlib, threading

@@ -4,6 +4,7 @@ import gc
 import itertools
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import rml
+from rml.ipc import descriptors
 from rml.limits import KIB, MIB
 from tests.client.faces.storms import Interrupt
 from tests.support import ROOT
@@ -72,6 +74,20 @@ def test_steady_traffic_runs_no_bytecode_but_the_call_s_own_line(nodes, size):
 
 
 @on_nodes
+def test_a_refusal_leaves_no_compiled_line_whose_making_would_drop_an_interrupt(nodes):
+    with nodes[0].connect() as client, socket.socket(socket.AF_UNIX) as lone:
+        for call in (
+            lambda: client.send(client.address, -1, b""),
+            lambda: client.send(client.address, 1, object()),
+            lambda: descriptors.receive(lone),
+        ):
+            with pytest.raises((ValueError, TypeError, OSError)) as caught:
+                call()
+            # Cython gives such a frame the code of the expression `_getframe()`.
+            assert not [at for at in caught.traceback if "_getframe" in at.frame.code.raw.co_names]
+
+
+@on_nodes
 def test_an_interrupted_connect_leaves_no_file_open_and_its_name_free(nodes, unique, request):
     """At each step that could see a signal, and then again as it tidies up."""
 
@@ -81,7 +97,7 @@ def test_an_interrupted_connect_leaves_no_file_open_and_its_name_free(nodes, uni
             raise Interrupt
 
     def strike_again(frame, event, _):
-        if frame.f_code.co_name in ("abandon", "close_files"):
+        if frame.f_code.co_name in ("abandon", "close_arrived"):
             raise Interrupt
 
     def segments():

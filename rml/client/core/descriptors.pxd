@@ -1,1 +1,0 @@
-# Compiled, so that no signal handler runs in the middle of it.
