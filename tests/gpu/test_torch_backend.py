@@ -11,6 +11,7 @@ from tests.gpu.test_calls import pending
 from tests.support.client_rig import PATIENCE
 from tests.support.groups_rig import members, together
 from tests.support.launching import finish
+from tests.torch.ranks.names import add_new_names
 
 COUNT = 300_000
 
@@ -36,10 +37,10 @@ def full(value, count=COUNT):
     return np.full(count, value, "f4")
 
 
-@pytest.mark.filterwarnings("ignore:.*_tensor` is deprecated")  # torch 2.11 has only those names
 @pytest.mark.parametrize("async_op", [False, True])
 def test_collectives_follow_the_callers_stream(torch_gpu, on_two_ranks, async_op):
     gpu, dist = torch_gpu, torch_gpu.torch.distributed
+    add_new_names()
 
     def check(group, rank):
         def result(call, output, *given, **keywords):
@@ -55,8 +56,8 @@ def test_collectives_follow_the_callers_stream(torch_gpu, on_two_ranks, async_op
         assert np.array_equal(result(dist.all_reduce, own(), dist.ReduceOp.AVG), full(1.5))
         assert np.array_equal(result(dist.broadcast, own(), group_src=1), full(2))
         assert np.array_equal(result(dist.reduce, own(), group_dst=0), full(2 if rank else 3))
-        assert np.array_equal(result(dist.all_gather_into_tensor, own(2 * COUNT), own()), both)
-        assert np.array_equal(result(dist.reduce_scatter_tensor, own(), own(2 * COUNT)), full(3))
+        assert np.array_equal(result(dist.all_gather_single, own(2 * COUNT), own()), both)
+        assert np.array_equal(result(dist.reduce_scatter_single, own(), own(2 * COUNT)), full(3))
         assert np.array_equal(result(dist.all_to_all_single, own(2 * COUNT), own(2 * COUNT)), both)
         outputs = [own(), own()] if rank == 0 else None
         result(dist.gather, own(), outputs, group_dst=0)

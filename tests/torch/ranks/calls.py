@@ -259,6 +259,15 @@ def check_subgroups(rank, size):
         dist.destroy_process_group(group)
 
 
+def check_a_subgroup_that_only_its_members_ask_for(rank, size):
+    """Each asks for one, as torch names a group by how many a rank has asked for."""
+    members = [1] if rank == 1 else [0, 2]
+    group = dist.new_group(members, use_local_synchronization=True)
+    dist.all_reduce(tensor := of(rank, 3), group=group)
+    same(tensor, sum(of(member, 3) for member in members))
+    dist.destroy_process_group(group)
+
+
 def check_a_device_id_changes_nothing(rank, size):
     """Lightning, and many a script, gives one."""
     group = dist.new_group(device_id=torch.device("cuda", 0))
@@ -285,7 +294,7 @@ def check_functional_collectives(rank, size):
 
 
 def check_refusals_name_the_cause_and_harm_nothing(rank, size):
-    world, freed = dist.group.WORLD, torch.ones(4)
+    world, freed, cpu = dist.group.WORLD, torch.ones(4), torch.device("cpu")
     freed.untyped_storage().resize_(0)
     for kind, text, call in [
         (TypeError, "CPU and CUDA", lambda: dist.all_reduce(torch.ones(1, device="meta"))),
@@ -302,6 +311,7 @@ def check_refusals_name_the_cause_and_harm_nothing(rank, size):
         (ValueError, "rank", lambda: dist.send(torch.ones(1), 3)),
         (NotImplementedError, "monitored_barrier", world.monitored_barrier),
         (TypeError, "does not support shrinking", lambda: dist.shrink_group([0])),
+        (NotImplementedError, "time estimator", dist._time_estimator(world, cpu).__enter__),
         (NotImplementedError, "new_group", lambda: world.split_group([0])),
     ]:
         with pytest.raises(kind, match=text):

@@ -39,6 +39,10 @@ def check_a_barrier_has_its_own_timeout(rank, size):
         options.timeout = SHORT
         with pytest.raises(rml.Timeout):
             group.barrier(options).wait()
+    group = dist.new_group()
+    if rank == 1 and torch.__version__ >= "2.13":
+        with pytest.raises(rml.Timeout):
+            dist.barrier(group, timeout=SHORT)
     dist.barrier()
 
 

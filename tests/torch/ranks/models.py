@@ -70,11 +70,9 @@ def check_ddp_with_sparse_gradients(rank, size):
 
 
 def check_ddp_with_uneven_inputs(rank, size):
-    """After the sparse ones, as `join` overrides the rig's filter of their warning."""
-
     def weights_on(group):
         ddp = DistributedDataParallel(network(), process_group=group)
-        with ddp.join():
+        with warnings.catch_warnings(), ddp.join():  # which would change the filters for good
             train(ddp, steps=2 + dist.get_rank())
         return list(ddp.parameters())
 
@@ -112,6 +110,7 @@ def check_fully_shard_on_one_axis_and_two(rank, size):
         mesh, model = init_device_mesh(device().type, shape, mesh_dim_names=names), network()
         for module in (model[0], model):
             fully_shard(module, mesh=mesh)
+        model.set_allocate_memory_from_process_group_for_comm(len(shape) == 2)  # we have none
         weights = [each.full_tensor() for each in train(model)]
         torch.testing.assert_close(weights, reference())
 

@@ -12,17 +12,14 @@ from rml.launch.keeper import die_with
 gc.disable()  # which halves the cost of these imports
 import torch  # noqa: E402
 import torch._dynamo  # noqa: E402  # DDP and the optimizers import it
-import torch.distributed._functional_collectives as functional  # noqa: E402
+from names import add_new_names  # noqa: E402
 
+add_new_names()
 gc.freeze()
 gc.enable()
 torch.set_num_threads(1)
 
-# torch 2.11 lacks these names, and warns even of a sparse tensor that is checked.
-warnings.filterwarnings("ignore", "Sparse invariant checks")
-for module, suffix in (torch.distributed, "into_tensor"), (functional, "tensor"):
-    vars(module).setdefault("all_gather_single", getattr(module, f"all_gather_{suffix}"))
-    vars(module).setdefault("reduce_scatter_single", module.reduce_scatter_tensor)
+warnings.filterwarnings("ignore", "Sparse invariant checks")  # 2.11 warns even of a checked one
 
 
 def fork_ranks(size, function, *arguments):
