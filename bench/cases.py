@@ -255,9 +255,9 @@ CASES = {
     ),
     "sweep": Case(
         "Messages of 0 B to 256 MiB, one way",
-        among([RML, RECV, DIRECT], "sweep", *SWEEP, stretch=0.2),
+        among([RML, RECV, DIRECT], "sweep", *SWEEP, stretch=0.1),
         [no_cliff(RML, 0.7), no_cliff(RECV, 0.7)],
-        rounds=3,
+        rounds=9,  # the worst of so many steps would find a size that met slow moments
     ),
     "idle": Case(
         "At rest, after traffic",

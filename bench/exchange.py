@@ -15,7 +15,7 @@ Figures = dict[str, float]
 COUNT_SIZE = 8
 RENEW = (1 << 64) - 1  # in place of a count
 SPARSE_WARM_UP = 5
-SHORTEST_STREAM = 8  # messages in a turn, as the first and the last overlap with no other
+SHORTEST_STREAM = 8  # messages in a batch, as the first and the last overlap with no other
 
 
 class Link(Protocol):

@@ -20,7 +20,7 @@ class Timed(NamedTuple):
 
 
 def sustain(batch: Batch, seconds: float, least: int = 1, renew: Step = lambda: None) -> float:
-    """Operations a second. A turn has at least so many, and begins with `renew`."""
+    """Operations a second. A batch has at least so many, and a turn begins with `renew`."""
     batches = _measure(batch, seconds, least, renew)
     return sum(each.count for each in batches) / sum(each.seconds for each in batches)
 
@@ -42,8 +42,8 @@ def summary(samples: list[float]) -> dict[str, float]:
 
 def _measure(batch: Batch, seconds: float, least: int, renew: Step) -> list[Timed]:
     if not turns.has_seat():
-        return [_long_enough(batch, seconds)]
-    count, batches = max(_long_enough(batch, seconds / TURNS).count, least), []
+        return [_long_enough(batch, seconds, least)]
+    count, batches = _long_enough(batch, seconds / TURNS, least).count, []
     for _ in turns.take(TURNS):
         renew()
         batch(max(count // 3, 1))  # the others have had the caches and the cores
@@ -51,10 +51,10 @@ def _measure(batch: Batch, seconds: float, least: int, renew: Step) -> list[Time
     return batches
 
 
-def _long_enough(batch: Batch, seconds: float) -> Timed:
+def _long_enough(batch: Batch, seconds: float, least: int) -> Timed:
     """Batches grow until one takes about that long, so the earlier ones are the warm-up."""
     batch(1)
-    count = 2
+    count = max(least, 2)
     while (timed := _timed(batch, count)).seconds < seconds * 0.7:
         count = max(count + 1, int(count * min(seconds / timed.seconds, 10)))
     return timed if count >= FEW else _timed(batch, count)
