@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from bench import hosts, pairs
@@ -22,7 +23,9 @@ from rml.limits import MIB
 
 RML, DIRECT, GLOO, MPI, TORCHRUN = "rml", "rml direct", "gloo", "mpi4py", "torchrun"
 SEND, OBJECT, COPIED = "send", "send_obj", "send_obj, plain recv"
-SIZES = {"4 B, us": 4, "1 MiB, us": MIB, "32 MiB, us": 32 * MIB}
+SIZES = {"4 B": 4, "1 MiB": MIB, "32 MiB": 32 * MIB}
+SUMS = {f"{label}, us": ("allreduce", size) for label, size in SIZES.items()}
+OTHERS = {f"{call}, us": (call, 32 * MIB) for call in ("allgather", "reduce_scatter", "alltoall")}
 RECOVERING = 4  # ranks, before one is killed
 
 
@@ -30,9 +33,11 @@ def _meeting(rig: Rig) -> dict[str, object]:
     return {"sockets": list(rig.sealed_or_clear(2, False).sockets), "name": os.urandom(4).hex()}
 
 
-def allreduce(count: int, judged: bool = False) -> Case:
+def collectives(
+    title: str, job: dict[str, tuple[str, int]], count: int, judged: bool = False
+) -> Case:
     def command(rig: Rig, library: str, **more: object) -> list[str]:
-        return worker(f"groups.allreduce:{library}", sizes=SIZES, seconds=rig.seconds, **more)
+        return worker(f"groups.collectives:{library}", job=job, seconds=rig.seconds, **more)
 
     def rml(direct: bool) -> Contender:
         return lambda rig: figures(command(rig, "rml", count=count, direct=direct, **_meeting(rig)))
@@ -47,15 +52,15 @@ def allreduce(count: int, judged: bool = False) -> Case:
 
     bound = ("<=", 1) if judged else ()
     return Case(
-        f"float32 allreduce in place, {count} ranks on two nodes",
+        f"{title}, {count} ranks on two nodes",
         {RML: rml(False), GLOO: gloo, DIRECT: rml(True), MPI: mpi},
         [
             ratio(figure, ours, theirs, *bound)
             for ours, theirs in ((RML, GLOO), (DIRECT, MPI))
-            for figure in SIZES
+            for figure in job
         ],
-        rounds=5 if judged else 1,
-        in_turns=judged,
+        rounds=5 if judged else 3 if count == 2 else 1,
+        in_turns=count == 2,
     )
 
 
@@ -103,10 +108,13 @@ def _recovery(folder: Path, expected: int) -> Figures:
     return {"ms": (max(resumed) - float((folder / "killed").read_text())) * 1e3}
 
 
+allreduce = partial(collectives, "float32 allreduce in place", SUMS)
+
 CASES = {
     "allreduce": allreduce(2, judged=True),
     "allreduce-4": allreduce(4),
     "allreduce-8": allreduce(8),
+    "sharding": collectives("The calls of sharded training on 32 MiB of float32", OTHERS, 2),
     "state-dict": Case(
         "A 100 MB state_dict to another node, into the receiver's own tensors",
         {OBJECT: weights("view"), COPIED: weights("copy"), SEND: weights("bytes")},

@@ -10,7 +10,7 @@ from torch.distributed import ReduceOp
 import rml
 from rml.client.groups.collectives.calls import ELEMENTS
 from rml.torch.sequence import TimeLeft
-from rml.torch.tensors import assign, fill, fill_all
+from rml.torch.tensors import assign
 
 _OPS = {
     "SUM": "sum",
@@ -56,10 +56,8 @@ class Collectives:
         self._group.barrier(timeout=left())
 
     def broadcast(self, tensor: Tensor, root: int, left: TimeLeft) -> None:
-        if root == self._group.rank:
-            self._group.broadcast(tensor, root, timeout=left())
-        else:
-            self._group.broadcast(None, root, into=tensor, timeout=left())
+        into = None if root == self._group.rank else tensor  # the root's need not be writable
+        self._group.broadcast(tensor, root, left(), into=into)
 
     def allreduce(self, tensor: Tensor, how: Reduction, left: TimeLeft) -> None:
         values = how.before(tensor)
@@ -95,15 +93,19 @@ class Collectives:
     def reduce(
         self, tensor: Tensor, into: Tensor, how: Reduction, root: int, left: TimeLeft
     ) -> None:
-        result = self._group.reduce(how.before(tensor), how.op, root=root, timeout=left())
+        values = how.before(tensor)
+        out = into if (into.shape, into.dtype) == (values.shape, values.dtype) else None
+        result = self._group.reduce(values, how.op, root=root, out=out, timeout=left())
         if root == self._group.rank:
             how.after(into, result, self._group.size)
 
     def reduce_scatter_single(
         self, output: Tensor, tensor: Tensor, how: Reduction, left: TimeLeft
     ) -> None:
-        result = self._group.reduce_scatter(how.before(tensor).reshape(-1), how.op, timeout=left())
-        how.after(output, result, self._group.size)
+        rows, own = how.before(tensor).reshape(self._group.size, *output.shape), output[None]
+        out = own if own.dtype == rows.dtype else None
+        result = self._group.reduce_scatter(rows, how.op, out=out, timeout=left())
+        how.after(own, result, self._group.size)
 
     def reduce_scatter(
         self, output: Tensor, parts: Sequence[Tensor], how: Reduction, left: TimeLeft
@@ -115,7 +117,7 @@ class Collectives:
             self.reduce(part, output, how, root, left)
 
     def allgather(self, outputs: Sequence[Tensor], tensor: Tensor, left: TimeLeft) -> None:
-        fill_all(outputs, self._group.allgather(tensor, timeout=left()))
+        self._group.allgather(tensor, left(), into=outputs)
 
     def allgather_single(self, output: Tensor, tensor: Tensor, left: TimeLeft) -> None:
         whole = output.contiguous()
@@ -123,13 +125,10 @@ class Collectives:
         assign(output, whole)
 
     def gather(self, outputs: Sequence[Tensor], tensor: Tensor, root: int, left: TimeLeft) -> None:
-        parts = self._group.gather(tensor, root, timeout=left())
-        if parts is not None:
-            fill_all(outputs, parts)
+        self._group.gather(tensor, root, left(), into=outputs)
 
     def scatter(self, output: Tensor, parts: Sequence[Tensor], root: int, left: TimeLeft) -> None:
-        given = parts if root == self._group.rank else None
-        fill(output, self._group.scatter(given, root, timeout=left()), root)
+        self._group.scatter(parts, root, left(), into=output)
 
     def alltoall(self, outputs: Sequence[Tensor], parts: Sequence[Tensor], left: TimeLeft) -> None:
-        fill_all(outputs, self._group.alltoall(parts, timeout=left()))
+        self._group.alltoall(parts, left(), into=outputs)

@@ -1,12 +1,9 @@
 """Tensors as memory. Nothing here counts as a change to autograd, just as in gloo."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
-from rml import errors
-from rml.formats.arrays.exporters import check_tensor, layout_of
+from rml.formats.arrays.exporters import check_tensor
 
 
 def plain(tensor: Tensor) -> Tensor:
@@ -26,18 +23,3 @@ def assign(tensor: Tensor, values: Tensor) -> None:
     if values is not tensor:
         with torch.inference_mode(tensor.is_inference()):  # a mode belongs to one thread
             tensor.data.copy_(values.reshape(tensor.shape))
-
-
-def fill(tensor: Tensor, part: bytes, rank: int) -> None:
-    """With what that rank gave."""
-    if len(part) != tensor.nbytes:
-        raise errors.Mismatch(
-            f"rank {rank} gave {len(part)} bytes for a tensor of {tensor.nbytes}: "
-            "the ranks disagree about its shape or dtype"
-        )
-    layout_of(tensor).fill(part)
-
-
-def fill_all(tensors: Sequence[Tensor], parts: Sequence[bytes]) -> None:
-    for rank, (tensor, part) in enumerate(zip(tensors, parts, strict=True)):
-        fill(tensor, part, rank)

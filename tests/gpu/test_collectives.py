@@ -45,6 +45,9 @@ def test_reductions(gpu, nodes, unique, shape, direct):
         assert np.array_equal(gpu.get(out), expected)
         share = group.reduce_scatter(given, timeout=PATIENCE)
         assert np.array_equal(gpu.get(share), group.reduce_scatter(values, timeout=PATIENCE))
+        rows = gpu.put(np.zeros(share.shape, "f4"))
+        assert group.reduce_scatter(given, out=rows, timeout=PATIENCE) is rows
+        assert np.array_equal(gpu.get(rows), gpu.get(share))
         at_root = group.reduce(given, root=1, timeout=PATIENCE)
         assert np.array_equal(gpu.get(at_root), expected) if group.rank == 1 else at_root is None
         assert np.array_equal(gpu.get(given), values)
@@ -76,6 +79,17 @@ def test_each_member_and_each_out_may_be_on_either_side(gpu, groups):
         assert np.array_equal(gpu.get(out) if gpu.holds(out) else out, expected)
 
     on_each(gpu, groups, reduce)
+
+
+def test_parts_fill_places_on_either_side(gpu, groups):
+    def gather(group):
+        ours = gpu.put(numbers(group.rank, LARGE)) if group.rank else numbers(0, LARGE)
+        into = [np.zeros(LARGE, "f4"), *[gpu.put(np.zeros(LARGE, "f4")) for _ in range(2)]]
+        group.allgather(ours, PATIENCE, into=into)
+        for rank, got in enumerate([into[0], *map(gpu.get, into[1:])]):
+            assert np.array_equal(got, numbers(rank, LARGE))
+
+    on_each(gpu, groups, gather)
 
 
 def test_an_out_that_overlaps_the_input(gpu, nodes, unique):

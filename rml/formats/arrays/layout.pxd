@@ -30,7 +30,7 @@ cdef class Layout:
     cdef void begin(self, char *first, Py_ssize_t item_size) noexcept
     cdef int repeat(self, Py_ssize_t count, Py_ssize_t stride) except -1
     cdef void invert_signs(self, Py_ssize_t position, Py_ssize_t period) noexcept
-    cdef bint in_one_piece(self) noexcept
+    cpdef bint in_one_piece(self) noexcept
     cdef (size_t, size_t) bounds(self) noexcept
     cpdef int check_writable(self) except -1
     cdef int read(self, Py_ssize_t offset, char *target, Py_ssize_t size) except -1 nogil

@@ -109,7 +109,7 @@ cdef class Layout:
 
     # What follows from that.
 
-    cdef bint in_one_piece(self) noexcept:
+    cpdef bint in_one_piece(self) noexcept:
         return not (self.size and (self._depth or self._sign_period or self.device is not None))
 
     @property

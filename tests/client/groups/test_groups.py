@@ -412,10 +412,11 @@ def test_a_collective_s_mail_that_is_refused_after_its_send_breaks_the_group():
         cluster.add(prefix=[sys.executable, "-P", "-c", without_memory])
         with attached(cluster) as clients:
             root, other = form(clients, "refused")
-            root.broadcast(b"accepted, and then lost", timeout=PATIENCE)
-            for call in root.barrier, other.broadcast:
-                with pytest.raises(rml.PeerLost, match="node b is out of memory"):
-                    call(timeout=PATIENCE)
+            with pytest.raises(rml.PeerLost, match="node b is out of memory"):
+                root.broadcast(b"accepted, and then lost", timeout=PATIENCE)  # or just now refused
+                root.barrier(PATIENCE)
+            with pytest.raises(rml.PeerLost, match="node b is out of memory"):
+                other.broadcast(timeout=PATIENCE)
 
 
 def test_groups_that_run_ahead_together_do_not_keep_out_the_one_that_is_awaited(six, unique):

@@ -37,6 +37,11 @@ def play(group):
         assert (repeated(group.allreduce, ours, "mean") == total / size).all()
         assert (repeated(group.reduce_scatter, ours) == np.array_split(total, size)[rank]).all()
         assert repeated(group.alltoall, [ours] * size)[root] == (base * (root + 1)).tobytes()
+        all_ = np.zeros((size, count), "i8")
+        for call, given in (group.allgather, ours), (group.alltoall, [ours] * size):
+            all_[:] = 0
+            assert (repeated(call, given, into=all_)[root] == base * (root + 1)).all()
+        assert (repeated(group.scatter, all_, root, into=into) == ours).all()
         in_place[:] = ours
         requests = [group.iallreduce(ours), group.ibroadcast(None, root, into=in_place)]
         assert repeated(group.allgather, ours)[root] == in_place.tobytes()

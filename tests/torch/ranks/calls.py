@@ -114,6 +114,20 @@ def check_gathers_and_scatters_of_uneven_parts(rank, size):
     same(whole, torch.stack([of(r, 4) for r in range(size)]))
 
 
+def check_large_tensors_that_lie_in_each_other(rank, size):
+    """As FSDP gives them."""
+    everyone = torch.stack([of(r, size, 100_001) for r in range(size)])
+    whole = everyone[rank].clone()
+    dist.all_gather_single(whole.view(-1), whole[rank])
+    same(whole, everyone[range(size), range(size)])
+    dist.all_to_all_single(whole, whole.copy_(everyone[rank]))
+    same(whole, everyone[:, rank])
+    dist.reduce_scatter_single(whole[rank], whole.copy_(everyone[rank]).view(-1))
+    same(whole[rank], everyone.sum(0)[rank])
+    dist.reduce(whole.copy_(everyone[rank]), 1)
+    same(whole, everyone.sum(0) if rank == 1 else everyone[rank])
+
+
 def check_all_to_all(rank, size):
     def part(source, target):
         return of(10 * source + target, (source + 2 * target) % 4, 2)

@@ -22,6 +22,8 @@ from rml.ipc._native import Message
 if TYPE_CHECKING:
     from rml.client.groups.member import Member
 
+Targets = Iterable[Writable] | None
+
 
 class Group(BaseGroup):
     """All make the same collectives in the same order. One that times out can be repeated."""
@@ -105,22 +107,32 @@ class Group(BaseGroup):
     ) -> Request[Any]:
         return self._hold[Request, self, self._team.broadcast, False, data, root, into]
 
-    async def allgather(self, data: Data, timeout: Seconds = None) -> list[bytes]:
-        return await self._run[timeout, self._team.allgather, data]
+    async def allgather(self, data: Data, timeout: Seconds = None, *, into: Targets = None) -> Any:
+        """Gives a list of bytes; or `into`, which has a buffer for each rank."""
+        return await self._run[timeout, self._team.allgather, data, into]
 
     async def gather(
-        self, data: Data, root: int = 0, timeout: Seconds = None
-    ) -> list[bytes] | None:
-        return await self._run[timeout, self._team.gather, data, root]
+        self, data: Data, root: int = 0, timeout: Seconds = None, *, into: Targets = None
+    ) -> Any:
+        """Likewise at the root, and None elsewhere."""
+        return await self._run[timeout, self._team.gather, data, root, into]
 
     async def scatter(
-        self, parts: Iterable[Data] | None = None, root: int = 0, timeout: Seconds = None
-    ) -> bytes:
-        return await self._run[timeout, self._team.scatter, parts, root]
+        self,
+        parts: Iterable[Data] | None = None,
+        root: int = 0,
+        timeout: Seconds = None,
+        *,
+        into: Writable | None = None,
+    ) -> Any:
+        """Gives this rank's part as bytes; or `into`."""
+        return await self._run[timeout, self._team.scatter, parts, root, into]
 
-    async def alltoall(self, parts: Iterable[Data], timeout: Seconds = None) -> list[bytes]:
-        """Sends a part to each rank, and gives the part from each."""
-        return await self._run[timeout, self._team.alltoall, parts]
+    async def alltoall(
+        self, parts: Iterable[Data], timeout: Seconds = None, *, into: Targets = None
+    ) -> Any:
+        """Sends a part to each rank, and gives the part from each, as `allgather` does."""
+        return await self._run[timeout, self._team.alltoall, parts, into]
 
     # The same for objects.
 
@@ -162,14 +174,22 @@ class Group(BaseGroup):
         return self._hold[Request, self, self._team.allreduce, False, array, op, out]
 
     async def reduce(
-        self, array: Any, op: str = "sum", *, root: int = 0, timeout: Seconds = None
+        self,
+        array: Any,
+        op: str = "sum",
+        *,
+        root: int = 0,
+        out: Any = None,
+        timeout: Seconds = None,
     ) -> Any:
         """Gives None away from the root."""
-        return await self._run[timeout, self._team.reduce, array, op, root]
+        return await self._run[timeout, self._team.reduce, array, op, out, root]
 
-    async def reduce_scatter(self, array: Any, op: str = "sum", *, timeout: Seconds = None) -> Any:
+    async def reduce_scatter(
+        self, array: Any, op: str = "sum", *, out: Any = None, timeout: Seconds = None
+    ) -> Any:
         """Gives this rank's rows of the result, as `numpy.array_split` shares them out."""
-        return await self._run[timeout, self._team.reduce_scatter, array, op]
+        return await self._run[timeout, self._team.reduce_scatter, array, op, out]
 
     # Other groups.
 

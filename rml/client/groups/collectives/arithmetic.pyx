@@ -6,6 +6,8 @@ from cpython.bytes cimport PyBytes_AsString
 
 from rml.client.core.arguments cimport fresh_bytes
 
+from bisect import bisect
+
 cdef extern from "arithmetic.h" nogil:
     ctypedef struct Kernels:
         void (*combine)(int op, void *out, const void *left, const void *right, size_t size) noexcept nogil
@@ -99,18 +101,20 @@ cdef class Blank:
 cdef class Copies:
     """What stands in for the arrays of a caller that has gone, and may change them."""
 
-    def __init__(self):
-        self._pairs = []
-
-    def add(self, original):
-        if self.of(original) is original:
-            self._pairs.append((held(original), memoryview(bytearray(original))))
+    def __init__(self, originals):
+        """Any two are apart, or the same."""
+        self._starts, self._pairs = [], []
+        for original in sorted(originals, key=address):
+            if original and self.of(original) is original:
+                self._starts.append(address(original))
+                self._pairs.append((held(original), memoryview(bytearray(original))))
 
     cpdef of(self, view):
         """The same part of its copy, if it has one."""
         cdef Buffer original, part = held(view)
-        for original, copy in self._pairs:
-            if original.start <= part.start <= original.start + original.size - part.size:
+        if place := bisect(self._starts, part.address()):
+            original, copy = self._pairs[place - 1]
+            if part.start + part.size <= original.start + original.size:
                 offset = part.address() - original.address()
                 return copy[offset : offset + part.size]
         return view

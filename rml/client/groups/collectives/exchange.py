@@ -140,7 +140,7 @@ class Exchange:
 
     # Sending. None of these waits.
 
-    def send(self, rank: int, payload: bytes) -> None:
+    def send(self, rank: int, payload: Bytes) -> None:
         edge = self.edge(rank)
         edge.outward, edge.turned = True, False
         self._send(edge, _DATA, payload)
@@ -196,7 +196,7 @@ class Exchange:
         while (send := self.unsettled(spared)) is not None:
             yield send
 
-    def spread(self, ranks: list[int], payload: bytes) -> Steps[None]:
+    def spread(self, ranks: list[int], payload: Bytes) -> Steps[None]:
         """Sends a broadcast on."""
         self.review(ranks)
         words = [self._offer(self.edge(rank), payload) for rank in ranks]
@@ -212,7 +212,7 @@ class Exchange:
             except errors.Cancelled:
                 continue  # it is late, and will find our message first
 
-    def _offer(self, edge: Edge, payload: bytes) -> int:
+    def _offer(self, edge: Edge, payload: Bytes) -> int:
         word = self._word_for(edge, len(payload))
         if word == _KNOCK:
             self._keep(edge.link, self._send_head(edge, word, len(payload), b""))

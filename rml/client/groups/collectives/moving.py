@@ -8,10 +8,12 @@ import msgpack
 from rml import errors, limits
 from rml.client.core import arguments
 from rml.client.core.operation import Operation, Steps
-from rml.client.groups.collectives import arithmetic, calls
+from rml.client.groups.collectives import calls
 from rml.client.groups.collectives.arithmetic import Blank, Copies
+from rml.client.groups.collectives.cargo import Cargo
 from rml.client.groups.collectives.exchange import Exchange
 from rml.client.groups.collectives.layout import Layout
+from rml.formats.records import Bytes
 
 
 class Work:
@@ -50,6 +52,8 @@ class Work:
     def outcome(self) -> Any:
         if self.copies is not None and isinstance(self.result, memoryview):
             return self.copies.of(self.result)
+        if self.copies is not None and isinstance(self.result, list):
+            return [self.copies.of(part) for part in self.result]
         return self.result
 
     def is_repeated_by(self, other: Any) -> bool:
@@ -63,10 +67,6 @@ class Work:
 
 def _root(layout: Layout, root: object) -> int:
     return arguments.integer(root, "root", 0, layout.size - 1)
-
-
-def _parts(layout: Layout, parts: object) -> list[bytes]:
-    return [arguments.joined(part) for part in arguments.one_for_each(parts, layout.size)]
 
 
 def _barrier(exchange: Exchange) -> Steps[None]:
@@ -88,49 +88,86 @@ class Barrier(Work):
         return _barrier(exchange)
 
 
-class Broadcast(Work):
-    def __init__(self, layout: Layout, data: object, root: object, into: Any) -> None:
-        self._root, self._into, self.one_way = _root(layout, root), into, True
-        self.call = calls.sign(calls.BROADCAST, 0, 0, self._root, 0)
-        self._span = None if into is None else arguments.span(into)
-        self._size = None if into is None else arguments.size(into, True)
-        if self._root == layout.rank:
-            self.data = arguments.joined(into if data is None and into is not None else data)
-            if self._size not in (None, len(self.data)):
-                raise ValueError(f"the data has {len(self.data)} bytes, and `into` {self._size}")
+class Moving(Work):
+    """Its result is a list of the parts that this member gets, or None."""
+
+    cargo: Cargo
+    into: Any
 
     def set_aside(self) -> list[memoryview]:
-        return [] if self._span is None or self.data is not None else [self._span]
+        return self.cargo.set_aside()
 
     def is_repeated_by(self, other: Any) -> bool:
-        return bool(self.data == other.data and self._size == other._size)
+        return self.cargo.is_repeated_by(other.cargo)
 
-    def steps(self, exchange: Exchange) -> Steps[Any]:
-        layout, payload, source = exchange.layout, self.data, None
-        if self._root != layout.rank:
+    def deliver(self, result: Any) -> Any:
+        if result is None:
+            return None
+        if self.into is None:
+            return self.as_bytes([arguments.joined(part) for part in result])
+        self.cargo.unload(result)
+        return self.into
+
+    def as_bytes(self, parts: list[bytes]) -> Any:
+        return parts
+
+
+class MovingOne(Moving):
+    """Each member gets a single part."""
+
+    def load(self, parts: list[Any], kept: int, into: Any) -> None:
+        self.into = into
+        self.cargo = Cargo(parts, [] if into is None else [into], (kept, 0) if parts else None)
+
+    def as_bytes(self, parts: list[bytes]) -> bytes:
+        return parts[0]
+
+
+class MovingAll(Moving):
+    """A member gets a part from each."""
+
+    def load(self, layout: Layout, parts: list[Any], kept: int, into: Any) -> None:
+        targets = [] if into is None else arguments.one_for_each(into, layout.size)
+        self.into, self.cargo = into, Cargo(parts, targets, (kept, layout.rank))
+
+
+def _check_size(exchange: Exchange, cargo: Cargo, rank: int, place: int, size: int) -> None:
+    if cargo.sizes and cargo.sizes[place] != size:
+        raise exchange.wrong_size(rank, cargo.sizes[place], size)
+
+
+def _receive(exchange: Exchange, cargo: Cargo, rank: int, place: int) -> Steps[Bytes]:
+    part: Bytes = yield from exchange.receive(rank, cargo.span(place))
+    _check_size(exchange, cargo, rank, place, len(part))
+    return part
+
+
+class Broadcast(MovingOne):
+    def __init__(self, layout: Layout, data: object, root: object, into: Any) -> None:
+        self._root, self.one_way = _root(layout, root), True
+        self.call = calls.sign(calls.BROADCAST, 0, 0, self._root, 0)
+        data = into if data is None and into is not None else data
+        self.load([data] if self._root == layout.rank else [], 0, into)
+
+    def steps(self, exchange: Exchange) -> Steps[list[Bytes]]:
+        layout, source = exchange.layout, None
+        if self._root == layout.rank:
+            payload = self.cargo.parts[0]
+        else:
             source = self._root
             while (parent := layout.parents[source]) is not None and parent != layout.rank:
                 source = parent
             source = layout.parent if parent is None else source
             assert source is not None
-            payload = yield from exchange.receive(source, self._span)
-            if self._size is not None and self._size != len(payload):
-                raise exchange.wrong_size(source, self._size, len(payload))
+            payload = yield from _receive(exchange, self.cargo, source, 0)
         exchange.after_broadcast = True
         yield from exchange.spread([each for each in layout.neighbours if each != source], payload)
-        return payload
-
-    def deliver(self, result: Any) -> Any:
-        if self._into is None:
-            return result
-        if self._span is None or arithmetic.address(self._span) != arithmetic.address(result):
-            arguments.fill(self._into, result)
-        return self._into
+        return [payload]
 
 
-def _allgather(exchange: Exchange, payload: bytes) -> Steps[list[bytes]]:
+def _allgather(exchange: Exchange, cargo: Cargo) -> Steps[list[Bytes]]:
     """Small parts, and the sizes of the others, go up and down the tree. Those go round a ring."""
-    layout = exchange.layout
+    layout, payload = exchange.layout, cargo.parts[0]
     small = len(payload) <= limits.GROUP_SMALL
     known: dict[int, Any] = {layout.rank: payload if small else len(payload)}
     has: dict[int, dict[int, Any]] = {}
@@ -146,84 +183,97 @@ def _allgather(exchange: Exchange, payload: bytes) -> Steps[list[bytes]]:
     following = ring[(place + 1) % layout.size]
     for step in range(layout.size):
         rank = ring[place - step]
-        if type(known[rank]) is not int:
+        large = type(known[rank]) is int
+        _check_size(exchange, cargo, rank, rank, known[rank] if large else len(known[rank]))
+        if not large:
             continue
         if step:
-            blank = Blank(known[rank])
-            yield from exchange.take(ring[place - 1], memoryview(blank))
-        known[rank] = blank.data if step else payload
+            known[rank] = yield from _take(exchange, ring[place - 1], known[rank], cargo.span(rank))
+        else:
+            known[rank] = payload
         if rank != following:
             exchange.pour(following, memoryview(known[rank]))
     return [known[rank] for rank in range(layout.size)]
+
+
+def _take(exchange: Exchange, rank: int, size: int, into: memoryview | None) -> Steps[Bytes]:
+    if into is not None:
+        yield from exchange.take(rank, into)
+        return into
+    blank = Blank(size)
+    yield from exchange.take(rank, memoryview(blank))
+    return blank.data
 
 
 def _pack(value: object) -> bytes:
     return bytes(msgpack.Packer().pack(value))
 
 
-def _unpack(data: bytes) -> Any:
+def _unpack(data: Bytes) -> Any:
     return msgpack.unpackb(data, strict_map_key=False)
 
 
-class Allgather(Work):
-    def __init__(self, layout: Layout, data: object) -> None:
+class Allgather(MovingAll):
+    def __init__(self, layout: Layout, data: object, into: object) -> None:
         self.call = calls.sign(calls.ALLGATHER, 0, 0, 0, 0)
-        self.data = arguments.joined(data)
+        self.load(layout, [data], 0, into)
 
-    def steps(self, exchange: Exchange) -> Steps[list[bytes]]:
-        return _allgather(exchange, self.data)
+    def steps(self, exchange: Exchange) -> Steps[list[Bytes]]:
+        return _allgather(exchange, self.cargo)
 
 
-class Gather(Work):
+class Gather(MovingAll):
     """As a scatter, it ends with a barrier, so that nobody goes on past a disagreement."""
 
-    def __init__(self, layout: Layout, data: object, root: object) -> None:
-        self._root, self.data = _root(layout, root), arguments.joined(data)
+    def __init__(self, layout: Layout, data: object, root: object, into: object) -> None:
+        self._root = _root(layout, root)
         self.call = calls.sign(calls.GATHER, 0, 0, self._root, 0)
+        self.load(layout, [data], 0, into if self._root == layout.rank else None)
 
-    def steps(self, exchange: Exchange) -> Steps[list[bytes] | None]:
-        layout, parts = exchange.layout, []
+    def steps(self, exchange: Exchange) -> Steps[list[Bytes] | None]:
+        layout, ours, parts = exchange.layout, self.cargo.parts[0], None
         if self._root != layout.rank:
-            exchange.send(self._root, self.data)
+            exchange.send(self._root, ours)
         else:
+            parts = [ours] * layout.size
             for rank in range(layout.size):
-                parts.append(
-                    self.data if rank == self._root else (yield from exchange.receive(rank))
-                )
+                if rank != self._root:
+                    parts[rank] = yield from _receive(exchange, self.cargo, rank, rank)
         yield from _barrier(exchange)
-        return parts or None
+        return parts
 
 
-class Scatter(Work):
-    def __init__(self, layout: Layout, parts: object, root: object) -> None:
+class Scatter(MovingOne):
+    def __init__(self, layout: Layout, parts: object, root: object, into: object) -> None:
         self._root = _root(layout, root)
         self.call = calls.sign(calls.SCATTER, 0, 0, self._root, 0)
-        if self._root == layout.rank:
-            self.data = _parts(layout, parts)
+        given = arguments.one_for_each(parts, layout.size) if self._root == layout.rank else []
+        self.load(given, layout.rank, into)
 
-    def steps(self, exchange: Exchange) -> Steps[Any]:
-        if self.data is None:
-            part = yield from exchange.receive(self._root)
+    def steps(self, exchange: Exchange) -> Steps[list[Bytes]]:
+        if self._root != exchange.layout.rank:
+            part = yield from _receive(exchange, self.cargo, self._root, 0)
         else:
-            part = self.data[self._root]
-            for rank, theirs in enumerate(self.data):
+            part = self.cargo.parts[self._root]
+            for rank, theirs in enumerate(self.cargo.parts):
                 if rank != self._root:
                     exchange.send(rank, theirs)
         yield from _barrier(exchange)
-        return part
+        return [part]
 
 
-class Alltoall(Work):
-    def __init__(self, layout: Layout, parts: object) -> None:
+class Alltoall(MovingAll):
+    def __init__(self, layout: Layout, parts: object, into: object) -> None:
         self.call = calls.sign(calls.ALLTOALL, 0, 0, 0, 0)
-        self.data = _parts(layout, parts)
+        self.load(layout, arguments.one_for_each(parts, layout.size), layout.rank, into)
 
-    def steps(self, exchange: Exchange) -> Steps[list[bytes]]:
-        rank, size, parts = exchange.layout.rank, exchange.layout.size, list(self.data)
+    def steps(self, exchange: Exchange) -> Steps[list[Bytes]]:
+        rank, size, parts = exchange.layout.rank, exchange.layout.size, list(self.cargo.parts)
         for step in range(1, size):
-            exchange.send((rank + step) % size, self.data[(rank + step) % size])
+            exchange.send((rank + step) % size, parts[(rank + step) % size])
         for step in range(1, size):
-            parts[rank - step] = yield from exchange.receive((rank - step) % size)
+            source = (rank - step) % size
+            parts[source] = yield from _receive(exchange, self.cargo, source, source)
         return parts
 
 
@@ -241,7 +291,8 @@ class Split(Work):
         self._join = join
 
     def steps(self, exchange: Exchange) -> Steps[Operation | None]:
-        choices = [_unpack(each) for each in (yield from _allgather(exchange, self.data))]
+        parts = yield from _allgather(exchange, Cargo([self.data], [], None))
+        choices = [_unpack(each) for each in parts]
         color, key = choices[exchange.layout.rank]
         if color is None:
             return None

@@ -4,7 +4,7 @@ leaders just swap an array that is one segment."""
 
 from rml import limits
 from rml.client.core.operation import Steps
-from rml.client.groups.collectives.arithmetic import Arithmetic, Combiner
+from rml.client.groups.collectives.arithmetic import Arithmetic, Blank, Combiner
 from rml.client.groups.collectives.exchange import Exchange
 from rml.client.groups.collectives.layout import Layout
 from rml.client.groups.collectives.staged import Staged
@@ -40,6 +40,7 @@ class Pipeline:
         self._combiner = Combiner.__new__(Combiner)
 
     def reduce_scatter(self, shares: Shares) -> Steps[None]:
+        """Here `work` is only for our share."""
         self._shares, self._scatters = shares, True
         self._members, self._place = self._layout.ring, self._layout.ring_place
         return self._ring()
@@ -132,7 +133,12 @@ class Pipeline:
             for step in range(steps):
                 for lap in range(first, min(first + _SEGMENTS_IN_FLIGHT, laps)):
                     segment = self._segment(2 + step, lap)
-                    result = self._work[segment]
+                    if not self._scatters:
+                        result = self._work[segment]
+                    elif step + 1 < steps:  # it lives until it has been sent on
+                        result = memoryview(Blank(segment.stop - segment.start))
+                    else:
+                        result = self._work[lap * _SEGMENT : (lap + 1) * _SEGMENT]
                     if step < size - 1:
                         yield from self._absorb(before, self._ours(segment), result)
                     else:

@@ -24,7 +24,7 @@ cdef class Reduction(Work):
     cdef Library _library
     cdef Plan _plan
     cdef Buffer _target
-    cdef tuple _shape
+    cdef tuple _shape, _result_shape
     cdef list _moves
     cdef int _kind, _op
     cdef bint _keeps
@@ -33,6 +33,7 @@ cdef class Reduction(Work):
     @cython.locals(held=Buffer)
     cdef prepare(self, Layout layout, int kind, given, op, out, root)
     cdef bint _is_large(self) except -1
+    cdef bint _fills_out(self) except -1
     cdef _check_out(self, out)
     cdef _make_room(self, source)
     @cython.locals(pipeline=Pipeline, shares=Shares)
@@ -40,6 +41,7 @@ cdef class Reduction(Work):
     @cython.locals(shares=Shares)
     cdef Shares _shares(self)
     @cython.locals(shares=Shares)
+    cdef _own_rows(self, whole)
     cpdef deliver(self, result)
     @cython.locals(move=Move)
     cdef Operation advance(self, Exchange exchange)

@@ -33,23 +33,26 @@ class Reduction(Work):
         self, layout: Layout, kind: int, given: Any, op: object, out: Any, root: object
     ) -> None:
         """In place of a constructor, whose arguments would have to be packed and parsed."""
-        self._layout, self._kind, self._op, self._out = layout, kind, operands.check_op(op), out
+        self._layout, self._kind, self._op = layout, kind, operands.check_op(op)
         place = arguments.integer(root, "root", 0, layout.size - 1) if kind == _REDUCE else 0
         self._keeps = kind != _REDUCE or place == layout.rank
+        self._out = out = out if self._keeps else None
         self._given = given = operands.known(given)
         self._library = library = operands.library_of(given)
         self._source: memoryview | None = None  # of a large one, which is not copied
-        self._work: memoryview | None = None
-        self._staged: Staged | None = None  # of a large one on a GPU; its memory is both of those
+        self._work: memoryview | None = None  # for its result
+        self._staged: Staged | None = None  # of a large one on a GPU; its memory holds both
         self._made: Any = None  # the array that `_work` is of, or is stored in
         self._moves: list[Move] | None = None
         self._moved = 0
-        self._shape = () if library is None else library.shape(given)
+        self._shape = self._result_shape = () if library is None else library.shape(given)
         self._count = operands.count_of(self._shape)
         if kind == _REDUCE_SCATTER:
             if not self._shape:
                 raise ValueError("reduce_scatter splits along the first axis, and this has none")
             place = self._shape[0]
+            rows = place // layout.size + (layout.rank < place % layout.size)
+            self._result_shape = (rows, *self._shape[1:])
         if library is None:
             if out is not None:
                 raise TypeError("a number gives a number; `out` is for arrays")
@@ -70,12 +73,12 @@ class Reduction(Work):
         self._size = held.size
         if self._size < _SMALL or not self._is_large():
             self.data = held.copy(held.size)
-            self.plain = out is not None and not plan.converts_back
+            self.plain = self._fills_out() and kind != _REDUCE_SCATTER
         elif (array := layout_of(given)).device is not None:
             self._stage(Staged(array))
         else:
             self._source = arguments.flat(array)
-            if out is given and held.address() and not plan.converts:
+            if out is given and held.address() and not plan.converts and kind != _REDUCE_SCATTER:
                 self._work, self._made, self.plain = self._source, out, True
             else:
                 self._make_room(self._source)
@@ -85,10 +88,14 @@ class Reduction(Work):
         sharers = layout.size if self._kind == _REDUCE_SCATTER else len(layout.leaders)
         return layout.size > 1 and self._size >= sharers * _LEAST_CHUNK
 
+    def _fills_out(self) -> bool:
+        """With the very bytes that it works out."""
+        return self._out is not None and not self._plan.converts_back
+
     def _check_out(self, out: Any) -> None:
         self._target = Buffer.__new__(Buffer)
         self._target.hold_writable(out)
-        if out is self._given and not self._plan.converts:
+        if out is self._given and not self._plan.converts and self._kind != _REDUCE_SCATTER:
             return
         library = operands.library_of(out := operands.known(out))
         assert library is not None
@@ -98,34 +105,34 @@ class Reduction(Work):
             and (library.name(dtype), library.is_native(dtype)) != plan.final_name
         ):
             raise TypeError(f"`out` holds {dtype}, and the result {plan.final}")
-        if shape != self._shape:
-            raise ValueError(f"`out` has the shape {shape}, and the result {self._shape}")
+        if shape != self._result_shape:
+            raise ValueError(f"`out` has the shape {shape}, and the result {self._result_shape}")
 
     def _stage(self, staged: Staged) -> None:
         self._staged, self._source, self._work = staged, staged.memory, staged.memory
-        if self._kind != _REDUCE_SCATTER and self._keeps:
-            direct = self._out is not None and not self._plan.converts_back
-            self._made = self._out if direct else self._empty(self._shape)
+        if self._kind == _REDUCE_SCATTER:
+            self._work = self._own_rows(staged.memory)
+        elif self._keeps:
+            self._made = self._out if self._fills_out() else self._empty()
             staged.store_in(self._made)
 
     def _make_room(self, source: memoryview) -> None:
         """For the result of a large one: in `out` if that can be."""
-        if self._out is not None and not self._plan.converts_back:
-            self._work = arguments.span(self._out)
-        if self._work is not None:
-            apart = abs(arithmetic.address(self._work) - arithmetic.address(source))
-            if not 0 < apart < self._size:
-                self._made = self._out
+        if self._fills_out() and (span := arguments.span(self._out)) is not None:
+            offset = arithmetic.address(span) - arithmetic.address(source)
+            same = not offset and self._kind != _REDUCE_SCATTER
+            if same or not -len(span) < offset < self._size:
+                self._work, self._made = span, self._out
                 return
-        if self._kind == _REDUCE_SCATTER or not self._keeps:
-            self._work = memoryview(Blank(self._size))
-        else:
-            self._made = self._empty(self._shape)
+        if self._keeps:
+            self._made = self._empty()
             self._work = arguments.span(self._made)
+        else:
+            self._work = memoryview(Blank(self._size))
 
-    def _empty(self, shape: tuple[int, ...]) -> Any:
+    def _empty(self) -> Any:
         assert self._library is not None
-        return self._library.empty(self._given, self._plan.working, shape)
+        return self._library.empty(self._given, self._plan.working, self._result_shape)
 
     # A call that is repeated.
 
@@ -150,20 +157,16 @@ class Reduction(Work):
         if self.plain:
             self._target.write(0, result)
             return self._out
-        library, shape, made = self._library, self._shape, self._made
+        library, made = self._library, self._made
         if not self._keeps:
             return None
         if library is None:
             number = operands.unpack_number(result)
             return number / self._layout.size if self._op == _MEAN else number
-        if self._kind == _REDUCE_SCATTER:
-            rank = self._layout.rank
-            shares = self._shares()
-            rows = shape[0] // self._layout.size + (rank < shape[0] % self._layout.size)
-            result = memoryview(result)[shares.start(rank) : shares.start(rank + 1)]
-            shape = (rows, *shape[1:])
+        if self._kind == _REDUCE_SCATTER and self._work is None:
+            result = self._own_rows(memoryview(result))
         if made is None:
-            made = self._empty(shape)
+            made = self._out if self._fills_out() else self._empty()
         stored = self._staged is not None and self._staged.all_stored()
         if not stored and arithmetic.address(result) != arithmetic.address(made):
             arguments.fill(made, result)
@@ -180,6 +183,10 @@ class Reduction(Work):
         shares = Shares.__new__(Shares)
         shares.divide(self._shape[0], self._layout.size, self._size // max(self._shape[0], 1))
         return shares
+
+    def _own_rows(self, whole: memoryview) -> memoryview:
+        shares, rank = self._shares(), self._layout.rank
+        return whole[shares.start(rank) : shares.start(rank + 1)]
 
     # The algorithms.
 

@@ -133,11 +133,8 @@ class Collective(Operation):
 
     def _set_aside(self) -> None:
         """From now on it works on copies, so the caller may do as it likes with its arrays."""
-        copies = Copies()
         try:
-            for view in self.work.set_aside():
-                copies.add(view)
-            self.work.copies = copies
+            self.work.copies = copies = Copies(self.work.set_aside())
             if self.begun and not self.finished:
                 self.team.exchange.go_on_with(copies)
         except (errors.Error, MemoryError) as error:
@@ -203,17 +200,17 @@ class Team:
     def broadcast(self, blocking: bool, data: object, root: object, into: object) -> Collective:
         return self._begin(moving.Broadcast(self._layout, data, root, into), blocking)
 
-    def allgather(self, data: object) -> Collective:
-        return self._begin(moving.Allgather(self._layout, data), True)
+    def allgather(self, data: object, into: object) -> Collective:
+        return self._begin(moving.Allgather(self._layout, data, into), True)
 
-    def gather(self, data: object, root: object) -> Collective:
-        return self._begin(moving.Gather(self._layout, data, root), True)
+    def gather(self, data: object, root: object, into: object) -> Collective:
+        return self._begin(moving.Gather(self._layout, data, root, into), True)
 
-    def scatter(self, parts: object, root: object) -> Collective:
-        return self._begin(moving.Scatter(self._layout, parts, root), True)
+    def scatter(self, parts: object, root: object, into: object) -> Collective:
+        return self._begin(moving.Scatter(self._layout, parts, root, into), True)
 
-    def alltoall(self, parts: object) -> Collective:
-        return self._begin(moving.Alltoall(self._layout, parts), True)
+    def alltoall(self, parts: object, into: object) -> Collective:
+        return self._begin(moving.Alltoall(self._layout, parts, into), True)
 
     def split(self, color: object, key: object, join: Callable[..., Any]) -> Collective:
         self._split = self._begin(moving.Split(self._layout, color, key, join), True)
@@ -234,11 +231,11 @@ class Team:
     def allreduce(self, blocking: bool, array: object, op: object, out: object) -> Collective:
         return self._begin(self._reduction(_ALLREDUCE, array, op, out, 0), blocking)
 
-    def reduce(self, array: object, op: object, root: object) -> Collective:
-        return self._begin(self._reduction(calls.REDUCE, array, op, None, root), True)
+    def reduce(self, array: object, op: object, out: object, root: object) -> Collective:
+        return self._begin(self._reduction(calls.REDUCE, array, op, out, root), True)
 
-    def reduce_scatter(self, array: object, op: object) -> Collective:
-        return self._begin(self._reduction(calls.REDUCE_SCATTER, array, op, None, 0), True)
+    def reduce_scatter(self, array: object, op: object, out: object) -> Collective:
+        return self._begin(self._reduction(calls.REDUCE_SCATTER, array, op, out, 0), True)
 
     def _reduction(self, kind: int, array: object, op: object, out: object, root: object) -> Work:
         reduction: Reduction = Reduction.__new__(Reduction)
