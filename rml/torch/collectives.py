@@ -56,8 +56,8 @@ class Collectives:
         self._group.barrier(timeout=left())
 
     def broadcast(self, tensor: Tensor, root: int, left: TimeLeft) -> None:
-        into = None if root == self._group.rank else tensor  # the root's need not be writable
-        self._group.broadcast(tensor, root, left(), into=into)
+        fills = root != self._group.rank or tensor.is_contiguous()  # which spares the root a copy
+        self._group.broadcast(tensor, root, left(), into=tensor if fills else None)
 
     def allreduce(self, tensor: Tensor, how: Reduction, left: TimeLeft) -> None:
         values = how.before(tensor)
@@ -121,7 +121,7 @@ class Collectives:
 
     def allgather_single(self, output: Tensor, tensor: Tensor, left: TimeLeft) -> None:
         whole = output.contiguous()
-        self.allgather(whole.view(self._group.size, tensor.numel()).unbind(), tensor, left)
+        self._group.allgather(tensor, left(), into=whole.view(-1))
         assign(output, whole)
 
     def gather(self, outputs: Sequence[Tensor], tensor: Tensor, root: int, left: TimeLeft) -> None:

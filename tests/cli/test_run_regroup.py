@@ -49,10 +49,13 @@ DOOMED = """
 import os, random, signal, sys, rml
 life = int(os.environ.get("RML_RESTART", 0))
 with rml.connect() as client:
-    if life < 6:  # the default action kills it, wherever it is
-        chance = random.Random(f"{life} {os.environ['RANK']}")
-        signal.setitimer(signal.ITIMER_REAL, chance.uniform(0, 2))
+    span = random.Random(f"{life} {os.environ['RANK']}").uniform(0, 2)
+    if life in (0, 2, 4):  # the default action kills it, wherever it is
+        signal.setitimer(signal.ITIMER_REAL, span)
     group = client.world(60, direct=sys.argv[1] == "True")
+    if life in (1, 3, 5):  # so these are members, however slow the machine is
+        print(group.epoch, group._team.number, group.joined, *group.members, flush=True)
+        signal.setitimer(signal.ITIMER_REAL, span)
     while True:
         try:
             print(group.epoch, group._team.number, group.joined, *group.members, flush=True)
@@ -76,7 +79,8 @@ def test_copies_that_are_killed_at_any_moment_agree_and_come_together(env, direc
     done = finish([*RUN, *options.split(), "--", *python(DOOMED), str(direct)], env=env)
     assert done.returncode == 0, done.stderr
     views = {tuple(line.split(maxsplit=2)) for line in done.stdout.splitlines()}
-    assert len(views) == len({number for _, number, _ in views}) > 10
+    assert len(views) == len({number for _, number, _ in views})
+    assert len({word for *_, rest in views for word in rest.split() if "/" in word}) >= 6 * 4
 
 
 LATE = """

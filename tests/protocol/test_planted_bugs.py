@@ -27,7 +27,7 @@ LATE_WRITES = seeds("Regions"), rf"{FAILED}.*(late|after it had failed|touched)"
 MEMBERSHIP = "from tests.simulation.membership import simulate; [*map(simulate, range(50))]", FAILED
 FUZZER = (
     "import random; from tests.fuzz.frames import fuzz; "
-    "[fuzz(random.Random(seed).randbytes(1500)) for seed in range(100)]",
+    "[fuzz(random.Random(seed).randbytes(1500)) for seed in range(1000)]",
     "the node keeps",
 )
 REUSED_PAGES = (

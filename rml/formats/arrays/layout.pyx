@@ -127,6 +127,12 @@ cdef class Layout:
             high += max(reach, 0)
         return low, high
 
+    def extent(self):
+        """Those bounds; or zeros if none of it is in the host's memory."""
+        if self.size and self.device is None:
+            return self.bounds()
+        return 0, 0
+
     cpdef int check_writable(self) except -1:
         """Each axis has to step over all that the finer ones span."""
         cdef Py_ssize_t spanned, stride

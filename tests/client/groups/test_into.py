@@ -1,6 +1,9 @@
 """Collectives that send arrays from where they lie, and fill those of their caller."""
 
+import contextlib
+import mmap
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ import rml
 from tests.support.faces import in_background
 from tests.support.groups_rig import both_ways, members, together
 from tests.support.regions_rig import MIB, PATIENCE
+from tests.support.waiting import until
 
 pytestmark = [pytest.mark.xdist_group("collectives"), both_ways]
 
@@ -53,6 +57,15 @@ def test_parts_of_any_sizes_fill_their_places(groups, step):
             into = np.zeros(step * len(inward[root]), int)[::step]
             assert group.scatter(outward, root, PATIENCE, into=into) is into
             assert np.array_equal(into, inward[root])
+
+    together(work, groups)
+
+
+def test_one_buffer_is_shared_evenly(groups):
+    def work(group):
+        for into in np.zeros(3, "i2"), bytearray(6), memoryview(bytearray(6)).cast("B", (3, 2)):
+            assert group.allgather(np.int16(257 * group.rank), PATIENCE, into=into) is into
+            assert bytes(into) == bytes([0, 0, 1, 1, 2, 2])
 
     together(work, groups)
 
@@ -127,12 +140,13 @@ def test_a_place_of_another_size_is_a_mismatch(groups, call, step, count):
 def test_refusals_change_nothing(groups):
     group, three = groups[0], np.zeros((3, 2))
     for error, text, call in [
-        (ValueError, "2 parts for 3", lambda: group.allgather(three[0], into=three[:2])),
+        (ValueError, r"`into`, of \(2, 2\)", lambda: group.allgather(three[0], into=three[:2])),
+        (ValueError, "2 buffers for 3", lambda: group.allgather(three[0], into=[*three[:2]])),
         (ValueError, "has 48 bytes.* 16", lambda: group.gather(three, into=three)),
         (
             TypeError,
-            "each rank, not bytearray",
-            lambda: group.alltoall(three, into=bytearray()),
+            "not generator",
+            lambda: group.alltoall(three, into=(it for it in three)),
         ),
         (TypeError, "read-only", lambda: group.scatter(three, 1, into=bytes(16))),
         (ValueError, r"the result \(1, 2\)", lambda: group.reduce_scatter(three, out=three)),
@@ -189,9 +203,46 @@ def test_one_that_has_timed_out_leaves_its_arrays_alone(groups, call):
     assert all(map(np.array_equal, results, wanted))
 
 
-def test_a_bytearray_that_was_given_can_be_resized_after_a_time_out(groups):
-    with pytest.raises(rml.Timeout):
-        groups[0].allgather(given := bytearray(MIB), 0)
-    given.clear()
+@pytest.mark.parametrize(
+    ("call", "given"),
+    [
+        ("alltoall", lambda whole: [memoryview(row) for row in whole]),
+        ("alltoall", lambda whole: [[row[:1], row[1:]] for row in whole]),
+        ("alltoall", lambda whole: whole[:, ::-1]),
+        ("reduce_scatter", lambda whole: whole[:, ::-1]),
+        ("allreduce", lambda whole: whole[:, ::-1]),
+    ],
+)
+def test_one_that_fills_its_input_can_be_repeated(groups, call, given):
+    def work(group):
+        whole = rows(group.rank, MIB)
+        wanted = getattr(group, call)(given(whole), timeout=PATIENCE)
+        into = whole[:1] if call == "reduce_scatter" else whole
+        named = {"into" if call == "alltoall" else "out": into}
+        for timeout in [0.002] * 20 + [PATIENCE]:
+            with contextlib.suppress(rml.Timeout):
+                getattr(group, call)(given(whole), timeout=timeout, **named)
+                break
+        assert into.tobytes() == b"".join(wanted)
+
+    together(work, groups)
+
+
+@pytest.mark.parametrize("over", [lambda it: it, lambda it: np.frombuffer(it, "u1")[:]])
+def test_an_mmap_that_was_given_can_be_closed_after_a_time_out(groups, over):
+    with mmap.mmap(-1, MIB) as memory, contextlib.suppress(rml.Timeout):
+        groups[0].allgather(over(memory), 0)
     gathered = together(lambda group: group.allgather(bytes(MIB), PATIENCE), groups)
     assert gathered == [[bytes(MIB)] * 3] * 3
+
+
+@pytest.mark.parametrize("who_leaves", [0, 1])
+def test_one_that_has_failed_lets_go_of_its_arrays(groups, who_leaves):
+    arrays = [np.zeros((3, MIB)) for _ in range(2)]
+    alive = [weakref.ref(each) for each in arrays]
+    with contextlib.suppress(rml.Timeout):
+        groups[0].alltoall(arrays.pop(), 0, into=arrays.pop())
+    assert all(each() is not None for each in alive)
+    groups[who_leaves].leave()
+    # A provider holds what it is sending until the peer reads, so all make calls.
+    until(lambda: [it._client.nodes() for it in groups] and all(each() is None for each in alive))

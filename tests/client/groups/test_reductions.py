@@ -11,6 +11,7 @@ import pytest
 
 import rml
 import rml.testing
+from rml.client.core import arguments
 from rml.client.groups.collectives import arithmetic, calls
 from tests.support.faces import in_background
 from tests.support.groups_rig import both_ways, members, together
@@ -253,6 +254,15 @@ def test_one_that_has_timed_out_leaves_its_arrays_alone(nodes, unique, other_has
         with pytest.raises(ValueError, match="with other data"):
             early.allreduce(ours, out=ours)
         assert (early.allreduce(as_left, out=as_left, timeout=PATIENCE) == 2 * values).all()
+
+
+def test_a_copy_stands_in_for_its_original_and_not_for_what_gets_that_address_next():
+    """torch frees a tensor's memory when it is resized, whoever holds it."""
+    memory = bytearray(b"abcd")
+    original, successor = arguments.flat(memory), arguments.flat(memory)
+    copies = arithmetic.Copies([original])
+    memory[:] = b"wxyz"
+    assert copies.of(original[1:3]) == b"bc" and copies.of(successor) is successor
 
 
 def test_ctypes_arrays_and_an_overflow_that_all_hear_of(nodes, unique):

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import tracemalloc
 import warnings
 from datetime import timedelta
 
@@ -126,6 +127,16 @@ def check_large_tensors_that_lie_in_each_other(rank, size):
     same(whole[rank], everyone.sum(0)[rank])
     dist.reduce(whole.copy_(everyone[rank]), 1)
     same(whole, everyone.sum(0) if rank == 1 else everyone[rank])
+
+
+def check_a_broadcast_copies_nothing_and_takes_an_expanded_root(rank, size):
+    tensor = of(rank, 4 << 20).cpu()
+    tracemalloc.start()
+    dist.broadcast(tensor, 0)
+    assert tracemalloc.get_traced_memory()[1] < tensor.nbytes / 2
+    tracemalloc.stop()
+    dist.broadcast(tensor := of(1, 1).expand(3) if rank == 1 else torch.zeros(3), 1)
+    same(tensor, of(1, 1).expand(3))
 
 
 def check_all_to_all(rank, size):

@@ -3,7 +3,7 @@
 # mypy: warn-return-any=False
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rml import errors
@@ -22,7 +22,7 @@ from rml.ipc._native import Message
 if TYPE_CHECKING:
     from rml.client.groups.member import Member
 
-Targets = Iterable[Writable] | None
+Targets = Writable | Sequence[Writable] | None
 
 
 class Group(BaseGroup):
@@ -108,7 +108,7 @@ class Group(BaseGroup):
         return self._hold[Request, self, self._team.broadcast, False, data, root, into]
 
     async def allgather(self, data: Data, timeout: Seconds = None, *, into: Targets = None) -> Any:
-        """Gives a list of bytes; or `into`, which has a buffer for each rank."""
+        """Gives a list of bytes; or `into`: a list of buffers, or one that is split evenly."""
         return await self._run[timeout, self._team.allgather, data, into]
 
     async def gather(

@@ -24,6 +24,6 @@ cdef class Combiner(Sink):
 
 @cython.final
 cdef class Copies:
-    cdef list _starts, _pairs
+    cdef dict _pairs
 
     cpdef of(self, view)

@@ -6,8 +6,6 @@ from cpython.bytes cimport PyBytes_AsString
 
 from rml.client.core.arguments cimport fresh_bytes
 
-from bisect import bisect
-
 cdef extern from "arithmetic.h" nogil:
     ctypedef struct Kernels:
         void (*combine)(int op, void *out, const void *left, const void *right, size_t size) noexcept nogil
@@ -17,6 +15,7 @@ cdef extern from "arithmetic.h" nogil:
 cdef enum:
     BRIEF = 4096  # bytes, for which handing over the GIL would cost more than the work
 
+cdef object view_type = memoryview
 cdef str WRONG_SIZE = "a member sent a part of the wrong size"
 
 
@@ -102,19 +101,14 @@ cdef class Copies:
     """What stands in for the arrays of a caller that has gone, and may change them."""
 
     def __init__(self, originals):
-        """Any two are apart, or the same."""
-        self._starts, self._pairs = [], []
-        for original in sorted(originals, key=address):
-            if original and self.of(original) is original:
-                self._starts.append(address(original))
-                self._pairs.append((held(original), memoryview(bytearray(original))))
+        """They are known by their exporters, as torch may free the memory, and we get it next."""
+        distinct = {id(each.obj): each for each in originals}
+        self._pairs = {key: (each, memoryview(bytearray(each))) for key, each in distinct.items()}
 
     cpdef of(self, view):
         """The same part of its copy, if it has one."""
-        cdef Buffer original, part = held(view)
-        if place := bisect(self._starts, part.address()):
-            original, copy = self._pairs[place - 1]
-            if part.start + part.size <= original.start + original.size:
-                offset = part.address() - original.address()
-                return copy[offset : offset + part.size]
-        return view
+        if type(view) is not view_type or id(view.obj) not in self._pairs:
+            return view
+        original, copy = self._pairs[id(view.obj)]
+        offset = address(view) - address(original)
+        return copy[offset : offset + len(view)]

@@ -1,7 +1,7 @@
 """What a member gives to a collective that moves bytes, and where it wants what it gets.
 
-Large arrays are sent from where they lie, and parts land in their targets, if no byte of all those
-is in two of them. Otherwise both are copied, so that each part is what it was at the call.
+Large arrays are sent from where they lie, and parts land in their targets, unless a target overlaps
+another, or what is given. Then both are copied, so that each part stays what it was at the call.
 """
 
 from typing import Any
@@ -16,23 +16,21 @@ from rml.formats.records import Bytes
 class Cargo:
     def __init__(self, parts: list[Any], targets: list[Any], kept: tuple[int, int] | None) -> None:
         """`kept` has the places of the part that stays with this member, and of its target."""
-        self.parts = [_where_it_lies(part) for part in parts]
-        self.sizes = [arguments.size(target, True) for target in targets]
-        self._targets, self._as_given = targets, self.parts
-        self._spans = [arguments.span(target) for target in targets]
-        spans = list(self._spans)
-        if kept is not None and targets:
-            part, span, size = self.parts[kept[0]], spans[kept[1]], self.sizes[kept[1]]
-            if len(part) != size:
-                raise ValueError(f"the data has {len(part)} bytes, and its place in `into` {size}")
-            if span is not None and address(span) == address(part):
-                del spans[kept[1]]
-        if not _apart([*self._lent(), *spans]):
+        self.parts = self._as_given = [_where_it_lies(part) for part in parts]
+        self._targets = [layout_of(target) for target in targets]
+        self._spans = [arguments.span(target) for target in self._targets]
+        self.sizes = [target.size for target in self._targets]
+        if not targets:
+            return
+        if kept is not None:
+            own, span, size = self.parts[kept[0]], self._spans[kept[1]], self.sizes[kept[1]]
+            if len(own) != size:
+                raise ValueError(f"this rank's own part has {len(own)} bytes, and its place {size}")
+            if span is not None and address(span) == address(own):
+                parts = parts[: kept[0]] + parts[kept[0] + 1 :]
+        if any_overlaps(self._targets, parts):
             self.parts = self._as_given = self._copied()
             self._spans = [None] * len(targets)
-
-    def _lent(self) -> list[memoryview]:
-        return [part for part in self.parts if type(part) is memoryview]
 
     def _copied(self) -> list[Bytes]:
         return [arguments.joined(part) for part in self.parts]
@@ -44,32 +42,56 @@ class Cargo:
     def set_aside(self) -> list[memoryview]:
         """Gives the memory of the caller's that it uses."""
         self._as_given = self._copied()
-        return [*self._lent(), *[span for span in self._spans if span is not None]]
+        return [each for each in [*self.parts, *self._spans] if type(each) is memoryview]
 
     def is_repeated_by(self, other: "Cargo") -> bool:
         return self.sizes == other.sizes and self._as_given == other._copied()
 
     def unload(self, parts: list[Bytes]) -> None:
         for place, target in enumerate(self._targets):
-            layout_of(target).fill(parts[place])  # which sees if it lies there already
+            target.fill(parts[place])  # which sees if it lies there already
+
+
+def targets_in(into: Any, members: int) -> list[Any]:
+    """One for each."""
+    if isinstance(into, (list, tuple)):
+        if len(into) != members:
+            raise ValueError(f"`into` has {len(into)} buffers for {members} members")
+        return list(into)
+    layout_of(into).check_writable()
+    whole: Any = into if hasattr(into, "__dlpack__") else memoryview(into)
+    if not whole.shape or whole.shape[0] % members:
+        shape = tuple(whole.shape)
+        raise ValueError(f"{members} members cannot share the first axis of `into`, of {shape}")
+    rows = whole.shape[0] // members
+    return [whole[rank * rows : (rank + 1) * rows] for rank in range(members)]
+
+
+def any_overlaps(targets: list[Any], sources: list[Any]) -> bool:
+    """Whether a target might, with another or with a source, in the host's memory."""
+    extents = [(*layout_of(target).extent(), True) for target in targets]
+    for source in sources:
+        for piece in source if isinstance(source, (list, tuple)) else [source]:
+            extents.append((*layout_of(piece).extent(), False))
+    end_of_all = end_of_targets = 0
+    for start, end, is_target in sorted(extents):
+        if start < (end_of_all if is_target else end_of_targets):
+            return True
+        end_of_all, end_of_targets = max(end_of_all, end), end if is_target else end_of_targets
+    return False
 
 
 def _where_it_lies(part: object) -> Bytes:
-    """Only an array's, as a bytearray or an mmap could not be resized or closed after a failure."""
-    if hasattr(part, "__dlpack__"):
+    if _may_be_held(part):
         layout = layout_of(part)
         if layout.size > limits.GROUP_SMALL and layout.in_one_piece():
             return arguments.flat(layout)
     return arguments.joined(part)
 
 
-def _apart(views: list[memoryview | None]) -> bool:
-    """None is for memory that is not in one piece, and might lie among the others."""
-    if any(view is None for view in views):
-        return False
-    end = 0
-    for start, size in sorted([(address(view), len(view)) for view in views if view]):
-        if start < end:
-            return False
-        end = start + size
-    return True
+def _may_be_held(part: object) -> bool:
+    """Beyond a time-out. A bytearray or an mmap, even below an array, could then not be closed."""
+    while hasattr(part, "__dlpack__"):
+        if (part := getattr(part, "base", None)) is None:
+            return True
+    return False

@@ -10,7 +10,7 @@ from rml.client.core import arguments
 from rml.client.core.operation import Operation, Steps
 from rml.client.groups.collectives import calls
 from rml.client.groups.collectives.arithmetic import Blank, Copies
-from rml.client.groups.collectives.cargo import Cargo
+from rml.client.groups.collectives.cargo import Cargo, targets_in
 from rml.client.groups.collectives.exchange import Exchange
 from rml.client.groups.collectives.layout import Layout
 from rml.formats.records import Bytes
@@ -127,7 +127,7 @@ class MovingAll(Moving):
     """A member gets a part from each."""
 
     def load(self, layout: Layout, parts: list[Any], kept: int, into: Any) -> None:
-        targets = [] if into is None else arguments.one_for_each(into, layout.size)
+        targets = [] if into is None else targets_in(into, layout.size)
         self.into, self.cargo = into, Cargo(parts, targets, (kept, layout.rank))
 
 

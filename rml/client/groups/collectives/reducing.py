@@ -14,6 +14,7 @@ from rml.client.core.operation import Operation, Steps
 from rml.client.groups.collectives import arithmetic, calls, operands
 from rml.client.groups.collectives import layout as moves
 from rml.client.groups.collectives.arithmetic import Blank
+from rml.client.groups.collectives.cargo import any_overlaps
 from rml.client.groups.collectives.exchange import Exchange
 from rml.client.groups.collectives.layout import Layout, Move
 from rml.client.groups.collectives.moving import Work
@@ -119,9 +120,8 @@ class Reduction(Work):
     def _make_room(self, source: memoryview) -> None:
         """For the result of a large one: in `out` if that can be."""
         if self._fills_out() and (span := arguments.span(self._out)) is not None:
-            offset = arithmetic.address(span) - arithmetic.address(source)
-            same = not offset and self._kind != _REDUCE_SCATTER
-            if same or not -len(span) < offset < self._size:
+            same = arithmetic.address(span) == arithmetic.address(source)
+            if (same and self._kind != _REDUCE_SCATTER) or not any_overlaps([span], [self._given]):
                 self._work, self._made = span, self._out
                 return
         if self._keeps:

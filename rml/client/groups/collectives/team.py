@@ -22,6 +22,7 @@ from rml.formats.words import Words
 
 _BEGUN, _FINISHED, _ALLREDUCE = tallies.BEGUN, tallies.FINISHED, calls.ALLREDUCE
 _SHOWN_RANKS = 8
+_NO_WORK = Work()
 
 
 class Departure(NamedTuple):
@@ -79,8 +80,8 @@ class Collective(Operation):
 
     def _conclude(self) -> None:
         self.after = None
-        if not self.blocking:  # it lets go of the caller's arrays
-            self.work = self.callers_work = None  # type: ignore[assignment]
+        if not self.blocking or self.error is not None:  # it lets go of the caller's arrays
+            self.work = self.callers_work = _NO_WORK
         self.settle()
 
     def _deliver(self, work: Work, result: Any) -> Any:
