@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.simulation.groups import Groups
-from tests.simulation.mail import Mail
+from tests.simulation.mail import BulkMail, Mail
 from tests.simulation.regions import Regions
 from tests.simulation.watches import Watches
 from tests.support.marks import slow_after
@@ -17,6 +17,10 @@ OTHERS = ALL * 2 // 5  # seeds for each of the scenarios that ride on the same l
 @pytest.mark.parametrize("seed", slow_after(QUICK, range(ALL), in_ci=None))
 def test_mail(seed):
     assert any(letter.fate == "taken" for letter in Mail(seed).play().letters)
+
+
+def test_bulk_mail():
+    assert sum(BulkMail(seed).play().braked for seed in range(QUICK)), "no seed met the brake"
 
 
 @pytest.mark.parametrize("seed", slow_after(1, range(OTHERS), in_ci=None))

@@ -10,7 +10,7 @@ from . import membership, services
 from .calls import Calls
 from .cards import MailOnCards, RegionsOnCards
 from .groups import Groups
-from .mail import Mail
+from .mail import BulkMail, Mail
 from .regions import Regions
 from .regrouping import Regroups, storm
 from .topics import Topics
@@ -19,7 +19,7 @@ from .watches import Watches
 logging.getLogger("rml").addHandler(logging.NullHandler())
 chosen = [int(seed) for seed in sys.argv[1:]] or membership.seeds()
 scenarios = Mail, Regions, Watches, Groups, Regroups, Calls, services.Offers, Topics
-for scenario in (*scenarios, MailOnCards, RegionsOnCards):
+for scenario in (*scenarios, BulkMail, MailOnCards, RegionsOnCards):
     for seed in chosen:
         scenario(seed).play()
     print(f"{scenario.__name__}: {len(chosen)} seeds passed")

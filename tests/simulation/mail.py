@@ -18,8 +18,10 @@ SEAMS = [0, 1, 8, limits.EAGER_LIMIT, limits.EAGER_LIMIT + 1, limits.FRAME_PAYLO
 
 
 class Mail(Scenario):
+    mailboxes = MIB, 3 * MIB
+
     def __init__(self, seed):
-        mailbox = (MIB, 3 * MIB)[seed % 2]
+        mailbox = self.mailboxes[seed % 2]
         super().__init__(seed, bounds=Bounds(mailbox=mailbox, daemon=2 * mailbox))
         self.letters = []
         self.clients = {}
@@ -45,7 +47,12 @@ class Mail(Scenario):
         node, name = random.choice(list(self.layout)), random.choice(NAMES)
         shared = [each for each in self.layout[node] if each in client.host.providers]
         conduit = (random.choice(shared),) if shared and random.random() < 0.15 else None
-        sizes = random.choices(
+        letters = [client.send(node, name, size, conduit) for size in self.sizes(random)]
+        if random.random() < 0.2:
+            self.world.after(random.expovariate(300), self.cancel_send, client, letters[0])
+
+    def sizes(self, random):
+        return random.choices(
             [
                 [random.randrange(200) for _ in range(random.randrange(1, 30))],
                 [random.randrange(limits.EAGER_LIMIT) for _ in range(random.randrange(1, 6))],
@@ -55,9 +62,6 @@ class Mail(Scenario):
             ],
             [10, 4, 3, 1.5, 0.7],
         )[0]
-        letters = [client.send(node, name, size, conduit) for size in sizes]
-        if random.random() < 0.2:
-            self.world.after(random.expovariate(300), self.cancel_send, client, letters[0])
 
     def cancel_send(self, client, letter):
         if letter.send and client.host.running and not client.closed:
@@ -181,3 +185,21 @@ class Mail(Scenario):
             "mailboxes": host.mailboxes,
             **host.sessions.holdings(),
         }
+
+
+class BulkMail(Mail):
+    """Mailboxes and bursts that are large enough for the brake."""
+
+    mailboxes = 24 * MIB, 48 * MIB
+    braked = False
+
+    def sizes(self, random):
+        if random.random() > 0.05:
+            return super().sizes(random)
+        size = random.choice([MIB, 2 * MIB + 1, 5 * MIB])  # the last has to ask for room
+        return [size] * (18 * MIB // size)
+
+    def check_bounds(self, host):
+        super().check_bounds(host)
+        readers = [each.reader for each in host.mailboxes.values() if each.reader]
+        self.braked |= any(reader.arena.overdue for reader in readers)

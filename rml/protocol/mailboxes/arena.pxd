@@ -27,7 +27,7 @@ cdef class Piece:
 @cython.final
 cdef class Arena:
     cdef readonly long held
-    cdef long overdue
+    cdef readonly long overdue
     cdef Span memory
     cdef object _shared
     cdef Extents _extents
