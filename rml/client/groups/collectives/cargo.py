@@ -12,25 +12,34 @@ from rml.client.groups.collectives.arithmetic import address
 from rml.formats.arrays.exporters import layout_of
 from rml.formats.records import Bytes
 
+_SMALL = limits.GROUP_SMALL
+
 
 class Cargo:
     def __init__(self, parts: list[Any], targets: list[Any], kept: tuple[int, int] | None) -> None:
         """`kept` has the places of the part that stays with this member, and of its target."""
         self.parts = self._as_given = [_where_it_lies(part) for part in parts]
         self._targets = [layout_of(target) for target in targets]
-        self._spans = [arguments.span(target) for target in self._targets]
+        self._spans: list[memoryview | None] = []
         self.sizes = [target.size for target in self._targets]
         if not targets:
             return
-        if kept is not None:
-            own, span, size = self.parts[kept[0]], self._spans[kept[1]], self.sizes[kept[1]]
-            if len(own) != size:
-                raise ValueError(f"this rank's own part has {len(own)} bytes, and its place {size}")
-            if span is not None and address(span) == address(own):
-                parts = parts[: kept[0]] + parts[kept[0] + 1 :]
+        for target in self._targets:
+            target.check_writable()
+        if kept is not None and (own := len(self.parts[kept[0]])) != self.sizes[kept[1]]:
+            place = self.sizes[kept[1]]
+            raise ValueError(f"this rank's own part has {own} bytes, and its place {place}")
+        if max(self.sizes) > _SMALL or memoryview in [type(part) for part in self.parts]:
+            self._use_in_place(parts, kept)
+
+    def _use_in_place(self, parts: list[Any], kept: tuple[int, int] | None) -> None:
+        self._spans = [arguments.span(target) for target in self._targets]
+        if kept is not None and (span := self._spans[kept[1]]) is not None:
+            is_its_target = address(span) == address(self.parts[kept[0]])
+            parts = parts[: kept[0]] + parts[kept[0] + is_its_target :]
         if any_overlaps(self._targets, parts):
             self.parts = self._as_given = self._copied()
-            self._spans = [None] * len(targets)
+            self._spans = []
 
     def _copied(self) -> list[Bytes]:
         return [arguments.joined(part) for part in self.parts]
@@ -82,11 +91,13 @@ def any_overlaps(targets: list[Any], sources: list[Any]) -> bool:
 
 
 def _where_it_lies(part: object) -> Bytes:
-    if _may_be_held(part):
-        layout = layout_of(part)
-        if layout.size > limits.GROUP_SMALL and layout.in_one_piece():
-            return arguments.flat(layout)
-    return arguments.joined(part)
+    if type(part) is bytes:
+        return part
+    if not _may_be_held(part):
+        return arguments.joined(part)
+    layout = layout_of(part)
+    lent = layout.size > _SMALL and layout.in_one_piece()
+    return arguments.flat(layout) if lent else arguments.joined(layout)
 
 
 def _may_be_held(part: object) -> bool:
