@@ -68,7 +68,7 @@ format: ## Let ruff lay out the Python, and generate the blocking client
 	$(BIN)/ruff format .
 	$(BIN)/python scripts/unasync.py
 
-bench: ## Beside ZeroMQ, NATS, MPI, gloo, gRPC, Ray and others; about twenty minutes
+bench: ## Beside ZeroMQ, NATS, MPI, gloo, gRPC, Ray and others; about 25 minutes
 	@scripts/setup bench
 	$(BIN)/python -m bench $(ARGS)
 
