@@ -9,6 +9,7 @@ from pathlib import Path
 from bench import hosts, pairs
 from bench.contenders import Contender
 from bench.goals import Case, ratio
+from bench.groups.collectives import Job
 from bench.rig import (
     LOOPBACK,
     Failed,
@@ -34,7 +35,7 @@ def _meeting(rig: Rig) -> dict[str, object]:
 
 
 def collectives(
-    title: str, job: dict[str, tuple[str, int]], count: int, judged: bool = False
+    title: str, job: Job, count: int, rounds: int, in_turns: bool = False, judged: bool = False
 ) -> Case:
     def command(rig: Rig, library: str, **more: object) -> list[str]:
         return worker(f"groups.collectives:{library}", job=job, seconds=rig.seconds, **more)
@@ -59,8 +60,8 @@ def collectives(
             for ours, theirs in ((RML, GLOO), (DIRECT, MPI))
             for figure in job
         ],
-        rounds=5 if judged else 3 if count == 2 else 1,
-        in_turns=count == 2,
+        rounds=rounds,
+        in_turns=in_turns,
     )
 
 
@@ -111,10 +112,12 @@ def _recovery(folder: Path, expected: int) -> Figures:
 allreduce = partial(collectives, "float32 allreduce in place", SUMS)
 
 CASES = {
-    "allreduce": allreduce(2, judged=True),
-    "allreduce-4": allreduce(4),
-    "allreduce-8": allreduce(8),
-    "sharding": collectives("The calls of sharded training on 32 MiB of float32", OTHERS, 2),
+    "allreduce": allreduce(2, rounds=5, in_turns=True, judged=True),
+    "allreduce-4": allreduce(4, rounds=1),
+    "allreduce-8": allreduce(8, rounds=1),
+    "sharding": collectives(
+        "The calls of sharded training on 32 MiB of float32", OTHERS, 2, rounds=3, in_turns=True
+    ),
     "state-dict": Case(
         "A 100 MB state_dict to another node, into the receiver's own tensors",
         {OBJECT: weights("view"), COPIED: weights("copy"), SEND: weights("bytes")},

@@ -16,13 +16,13 @@ class Inlet:
     """A socket, and the descriptors that have come over it. No interrupt may lose one."""
 
     def __init__(self, connection: _socket.socket) -> None:
-        self._connection = connection
+        self.connection = connection
         self.arrived = array("i")
 
     def receive(self, size: int, most: int) -> tuple[bytes, bool]:
         """What has been sent already, and whether the kernel has dropped a descriptor of it."""
         room = _socket.CMSG_LEN(most * _SIZE)
-        data, attached, flags, _ = self._connection.recvmsg(size, room, _FLAGS)
+        data, attached, flags, _ = self.connection.recvmsg(size, room, _FLAGS)
         for level, kind, numbers in attached:
             if (level, kind) == _RIGHTS:
                 self.arrived.frombytes(numbers)
@@ -33,7 +33,7 @@ class Inlet:
             os.close(self.arrived.pop())
 
     def abandon(self) -> None:
-        _socket.socket.close(self._connection)
+        _socket.socket.close(self.connection)
         self.close_arrived()
 
 

@@ -323,16 +323,6 @@ def span(target):
     return view_type(layout) if layout.in_one_piece() else None
 
 
-def size(buffer, writable=False):
-    """In bytes, of one that can be sent, or else filled."""
-    cdef Buffer held = Buffer.__new__(Buffer)
-    if writable:
-        held.hold_writable(buffer)
-    else:
-        held._hold_next(buffer)
-    return held.size
-
-
 def fill(target, data):
     """Copies the bytes of one buffer to the start of another, both in C order."""
     layout_of(target).fill(flat(data))

@@ -18,6 +18,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.1  # between knocks at a daemon that is 
 
 
 class Attachment(Inlet):
+    connection: socket.socket
+
     def __init__(self, name: str | None, path: Path, keep: bool) -> None:
         if name is not None and address.is_generated(name := address.check_name(name)):
             raise ValueError(f"bad name {name!r}: only the daemon gives out names of that form")
@@ -25,10 +27,9 @@ class Attachment(Inlet):
         self.keep = bool(keep) and name is not None
         try:
             stdio.hold_closed_descriptors()
-            self.connection = socket.socket(socket.AF_UNIX)
+            super().__init__(socket.socket(socket.AF_UNIX))
         except OSError as error:
             raise _short_of(error) from None
-        super().__init__(self.connection)
         self.welcome: dict[str, Any] = {}
         self._received = b""
         self._greeting = handshake.encode({"name": name, "keep": bool(keep)})

@@ -260,7 +260,8 @@ def test_a_copy_stands_in_for_its_original_and_not_for_what_gets_that_address_ne
     """torch frees a tensor's memory when it is resized, whoever holds it."""
     memory = bytearray(b"abcd")
     original, successor = arguments.flat(memory), arguments.flat(memory)
-    copies = arithmetic.Copies([original])
+    copies = arithmetic.Copies()
+    copies.add(original)
     memory[:] = b"wxyz"
     assert copies.of(original[1:3]) == b"bc" and copies.of(successor) is successor
 

@@ -100,10 +100,14 @@ cdef class Blank:
 cdef class Copies:
     """What stands in for the arrays of a caller that has gone, and may change them."""
 
-    def __init__(self, originals):
-        """They are known by their exporters, as torch may free the memory, and we get it next."""
-        distinct = {id(each.obj): each for each in originals}
-        self._pairs = {key: (each, memoryview(bytearray(each))) for key, each in distinct.items()}
+    def __init__(self):
+        self._pairs = {}
+
+    def add(self, original):
+        """It is known by its exporter, as torch may free the memory, and we get it next."""
+        if id(original.obj) not in self._pairs:
+            self._pairs[id(original.obj)] = original, memoryview(bytearray(original))
+        return self._pairs[id(original.obj)][1].obj
 
     cpdef of(self, view):
         """The same part of its copy, if it has one."""

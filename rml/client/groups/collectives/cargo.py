@@ -8,7 +8,7 @@ from typing import Any
 
 from rml import limits
 from rml.client.core import arguments
-from rml.client.groups.collectives.arithmetic import address
+from rml.client.groups.collectives.arithmetic import Copies, address
 from rml.formats.arrays.exporters import layout_of
 from rml.formats.records import Bytes
 
@@ -18,7 +18,8 @@ _SMALL = limits.GROUP_SMALL
 class Cargo:
     def __init__(self, parts: list[Any], targets: list[Any], kept: tuple[int, int] | None) -> None:
         """`kept` has the places of the part that stays with this member, and of its target."""
-        self.parts = self._as_given = [_where_it_lies(part) for part in parts]
+        self.parts: list[Bytes] = [_where_it_lies(part) for part in parts]
+        self._as_given: list[Any] = self.parts
         self._targets = [layout_of(target) for target in targets]
         self._spans: list[memoryview | None] = []
         self.sizes = [target.size for target in self._targets]
@@ -48,10 +49,13 @@ class Cargo:
         """Where that part may land."""
         return self._spans[place] if self._spans else None
 
-    def set_aside(self) -> list[memoryview]:
-        """Gives the memory of the caller's that it uses."""
-        self._as_given = self._copied()
-        return [each for each in [*self.parts, *self._spans] if type(each) is memoryview]
+    def set_aside(self, copies: Copies) -> None:
+        self._as_given = [
+            copies.add(part) if isinstance(part, memoryview) else part for part in self.parts
+        ]
+        for span in self._spans:
+            if span is not None:
+                copies.add(span)
 
     def is_repeated_by(self, other: "Cargo") -> bool:
         return self.sizes == other.sizes and self._as_given == other._copied()

@@ -42,6 +42,14 @@ class Disagreement(Exception):
     """Its arguments are the collective's serial number, and the text."""
 
 
+def room_for(size: int, into: memoryview | None) -> tuple[Bytes, memoryview]:
+    """What is to hold a payload, and a way to fill it."""
+    if into is not None:
+        return into, into
+    blank = Blank(size)
+    return blank.data, memoryview(blank)
+
+
 class Edge:
     def __init__(self, rank: int, link: Link, below: bool) -> None:
         self.rank, self.link = rank, link
@@ -254,11 +262,8 @@ class Exchange:
                 self._remark(edge, _ANSWER)
             if self._payload is not None:
                 return None
-            self._payload = into
-            if into is None:
-                blank = Blank(size)
-                self._payload, into = blank.data, memoryview(blank)
-            self._rest = self.take(rank, into)
+            self._payload, room = room_for(size, into)
+            self._rest = self.take(rank, room)
         awaited = next(self._rest, None)
         if awaited is None:
             self._rest = None

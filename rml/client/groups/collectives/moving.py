@@ -9,9 +9,9 @@ from rml import errors, limits
 from rml.client.core import arguments
 from rml.client.core.operation import Operation, Steps
 from rml.client.groups.collectives import calls
-from rml.client.groups.collectives.arithmetic import Blank, Copies
+from rml.client.groups.collectives.arithmetic import Copies
 from rml.client.groups.collectives.cargo import Cargo, targets_in
-from rml.client.groups.collectives.exchange import Exchange
+from rml.client.groups.collectives.exchange import Exchange, room_for
 from rml.client.groups.collectives.layout import Layout
 from rml.formats.records import Bytes
 
@@ -45,9 +45,8 @@ class Work:
         if steps is not None:
             steps.close()
 
-    def set_aside(self) -> list[memoryview]:
-        """Its caller has gone, and may come back. Gives the memory of the caller's that it uses."""
-        return []
+    def set_aside(self, copies: Copies) -> None:
+        """Its caller has gone, and may come back. Adds the memory of the caller's that it uses."""
 
     def outcome(self) -> Any:
         if self.copies is not None and isinstance(self.result, memoryview):
@@ -94,8 +93,8 @@ class Moving(Work):
     cargo: Cargo
     into: Any
 
-    def set_aside(self) -> list[memoryview]:
-        return self.cargo.set_aside()
+    def set_aside(self, copies: Copies) -> None:
+        self.cargo.set_aside(copies)
 
     def is_repeated_by(self, other: Any) -> bool:
         return self.cargo.is_repeated_by(other.cargo)
@@ -188,21 +187,13 @@ def _allgather(exchange: Exchange, cargo: Cargo) -> Steps[list[Bytes]]:
         if not large:
             continue
         if step:
-            known[rank] = yield from _take(exchange, ring[place - 1], known[rank], cargo.span(rank))
+            known[rank], room = room_for(known[rank], cargo.span(rank))
+            yield from exchange.take(ring[place - 1], room)
         else:
             known[rank] = payload
         if rank != following:
             exchange.pour(following, memoryview(known[rank]))
     return [known[rank] for rank in range(layout.size)]
-
-
-def _take(exchange: Exchange, rank: int, size: int, into: memoryview | None) -> Steps[Bytes]:
-    if into is not None:
-        yield from exchange.take(rank, into)
-        return into
-    blank = Blank(size)
-    yield from exchange.take(rank, memoryview(blank))
-    return blank.data
 
 
 def _pack(value: object) -> bytes:

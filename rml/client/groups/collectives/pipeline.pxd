@@ -15,6 +15,7 @@ cdef class Shares:
 
     cdef divide(self, Py_ssize_t count, Py_ssize_t shares, Py_ssize_t unit)
     cdef Py_ssize_t start(self, Py_ssize_t share) except -1
+    cdef Py_ssize_t length(self, Py_ssize_t share) except -1
 
 
 @cython.final

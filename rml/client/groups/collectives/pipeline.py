@@ -22,6 +22,9 @@ class Shares:
     def start(self, share: int) -> int:
         return (share * self._short + min(share, self._longer)) * self._unit
 
+    def length(self, share: int) -> int:
+        return self.start(share + 1) - self.start(share)
+
 
 class Pipeline:
     def prepare(
@@ -121,7 +124,7 @@ class Pipeline:
         size = len(self._members)
         before, following = self._members[self._place - 1], self._members[(self._place + 1) % size]
         steps = size - 1 if self._scatters else 2 * size - 2
-        laps = (self._shares.start(1) + _SEGMENT - 1) // _SEGMENT
+        laps = (self._shares.length(0) + _SEGMENT - 1) // _SEGMENT
         if following != before:
             exchange.review([following])  # which may have said that it waits
         exchange.send(following, b"")

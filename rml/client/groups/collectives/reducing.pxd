@@ -26,11 +26,11 @@ cdef class Reduction(Work):
     cdef Buffer _target
     cdef tuple _shape, _result_shape
     cdef list _moves
-    cdef int _kind, _op
-    cdef bint _keeps
+    cdef int _op
+    cdef bint _keeps, _scatters
     cdef Py_ssize_t _count, _size, _moved
 
-    @cython.locals(held=Buffer)
+    @cython.locals(held=Buffer, in_place=bint)
     cdef prepare(self, Layout layout, int kind, given, op, out, root)
     cdef bint _is_large(self) except -1
     cdef bint _fills_out(self) except -1
@@ -39,7 +39,8 @@ cdef class Reduction(Work):
     @cython.locals(pipeline=Pipeline, shares=Shares)
     cdef _pipeline(self, Exchange exchange)
     @cython.locals(shares=Shares)
-    cdef Shares _shares(self)
+    cdef Shares _shares(self, Py_ssize_t row)
+    cdef Py_ssize_t _row_size(self) except -1
     @cython.locals(shares=Shares)
     cdef _own_rows(self, whole)
     cpdef deliver(self, result)

@@ -13,7 +13,7 @@ from rml.client.core.arguments import Buffer
 from rml.client.core.operation import Operation, Steps
 from rml.client.groups.collectives import arithmetic, calls, operands
 from rml.client.groups.collectives import layout as moves
-from rml.client.groups.collectives.arithmetic import Blank
+from rml.client.groups.collectives.arithmetic import Blank, Copies
 from rml.client.groups.collectives.cargo import any_overlaps
 from rml.client.groups.collectives.exchange import Exchange
 from rml.client.groups.collectives.layout import Layout, Move
@@ -34,7 +34,8 @@ class Reduction(Work):
         self, layout: Layout, kind: int, given: Any, op: object, out: Any, root: object
     ) -> None:
         """In place of a constructor, whose arguments would have to be packed and parsed."""
-        self._layout, self._kind, self._op = layout, kind, operands.check_op(op)
+        self._layout, self._op = layout, operands.check_op(op)
+        self._scatters = kind == _REDUCE_SCATTER
         place = arguments.integer(root, "root", 0, layout.size - 1) if kind == _REDUCE else 0
         self._keeps = kind != _REDUCE or place == layout.rank
         self._out = out = out if self._keeps else None
@@ -48,12 +49,11 @@ class Reduction(Work):
         self._moved = 0
         self._shape = self._result_shape = () if library is None else library.shape(given)
         self._count = operands.count_of(self._shape)
-        if kind == _REDUCE_SCATTER:
+        if self._scatters:
             if not self._shape:
                 raise ValueError("reduce_scatter splits along the first axis, and this has none")
             place = self._shape[0]
-            rows = place // layout.size + (layout.rank < place % layout.size)
-            self._result_shape = (rows, *self._shape[1:])
+            self._result_shape = (self._shares(1).length(layout.rank), *self._shape[1:])
         if library is None:
             if out is not None:
                 raise TypeError("a number gives a number; `out` is for arrays")
@@ -62,8 +62,12 @@ class Reduction(Work):
             return
         self._plan = plan = operands.plan_for(library, library.dtype(given), self._op)
         self.call = plan.call(kind, place, self._count)
+        in_place = out is given and not plan.converts and not self._scatters
         if out is not None:
-            self._check_out(out)
+            self._target = Buffer.__new__(Buffer)
+            self._target.hold_writable(out)
+            if not in_place:
+                self._check_out(out)
         held = self._target
         if out is not given:
             held = Buffer.__new__(Buffer)
@@ -74,19 +78,19 @@ class Reduction(Work):
         self._size = held.size
         if self._size < _SMALL or not self._is_large():
             self.data = held.copy(held.size)
-            self.plain = self._fills_out() and kind != _REDUCE_SCATTER
+            self.plain = self._fills_out() and not self._scatters
         elif (array := layout_of(given)).device is not None:
             self._stage(Staged(array))
         else:
             self._source = arguments.flat(array)
-            if out is given and held.address() and not plan.converts and kind != _REDUCE_SCATTER:
+            if in_place and held.address():
                 self._work, self._made, self.plain = self._source, out, True
             else:
                 self._make_room(self._source)
 
     def _is_large(self) -> bool:
         layout = self._layout
-        sharers = layout.size if self._kind == _REDUCE_SCATTER else len(layout.leaders)
+        sharers = layout.size if self._scatters else len(layout.leaders)
         return layout.size > 1 and self._size >= sharers * _LEAST_CHUNK
 
     def _fills_out(self) -> bool:
@@ -94,10 +98,6 @@ class Reduction(Work):
         return self._out is not None and not self._plan.converts_back
 
     def _check_out(self, out: Any) -> None:
-        self._target = Buffer.__new__(Buffer)
-        self._target.hold_writable(out)
-        if out is self._given and not self._plan.converts and self._kind != _REDUCE_SCATTER:
-            return
         library = operands.library_of(out := operands.known(out))
         assert library is not None
         dtype, plan, shape = library.dtype(out), self._plan, library.shape(out)
@@ -111,7 +111,7 @@ class Reduction(Work):
 
     def _stage(self, staged: Staged) -> None:
         self._staged, self._source, self._work = staged, staged.memory, staged.memory
-        if self._kind == _REDUCE_SCATTER:
+        if self._scatters:
             self._work = self._own_rows(staged.memory)
         elif self._keeps:
             self._made = self._out if self._fills_out() else self._empty()
@@ -121,7 +121,7 @@ class Reduction(Work):
         """For the result of a large one: in `out` if that can be."""
         if self._fills_out() and (span := arguments.span(self._out)) is not None:
             same = arithmetic.address(span) == arithmetic.address(source)
-            if (same and self._kind != _REDUCE_SCATTER) or not any_overlaps([span], [self._given]):
+            if (same and not self._scatters) or not any_overlaps([span], [self._given]):
                 self._work, self._made = span, self._out
                 return
         if self._keeps:
@@ -136,14 +136,13 @@ class Reduction(Work):
 
     # A call that is repeated.
 
-    def set_aside(self) -> list[memoryview]:
-        if self._source is None or self._work is None:
-            return []
+    def set_aside(self, copies: Copies) -> None:
         if self._staged is not None:
             self.data = self._staged.set_aside()
-            return []
-        self.data = arguments.joined(self._source)
-        return [self._source, self._work] if self._made is self._out is not None else [self._source]
+        elif self._source is not None and self._work is not None:
+            self.data = copies.add(self._source)
+            if self._made is self._out is not None and copies.add(self._work) is self.data:
+                self.data = bytes(self.data)  # as it goes on to change that copy
 
     def is_repeated_by(self, other: Any) -> bool:
         source = other._source if other._staged is None else other._staged.source
@@ -163,7 +162,7 @@ class Reduction(Work):
         if library is None:
             number = operands.unpack_number(result)
             return number / self._layout.size if self._op == _MEAN else number
-        if self._kind == _REDUCE_SCATTER and self._work is None:
+        if self._scatters and self._work is None:
             result = self._own_rows(memoryview(result))
         if made is None:
             made = self._out if self._fills_out() else self._empty()
@@ -179,13 +178,16 @@ class Reduction(Work):
             arguments.fill(self._out, made)
         return self._out
 
-    def _shares(self) -> Shares:
+    def _shares(self, row: int) -> Shares:
         shares = Shares.__new__(Shares)
-        shares.divide(self._shape[0], self._layout.size, self._size // max(self._shape[0], 1))
+        shares.divide(self._shape[0], self._layout.size, row)
         return shares
 
+    def _row_size(self) -> int:
+        return self._size // max(self._shape[0], 1)
+
     def _own_rows(self, whole: memoryview) -> memoryview:
-        shares, rank = self._shares(), self._layout.rank
+        shares, rank = self._shares(self._row_size()), self._layout.rank
         return whole[shares.start(rank) : shares.start(rank + 1)]
 
     # The algorithms.
@@ -237,8 +239,8 @@ class Reduction(Work):
         pipeline.prepare(
             exchange, self._plan.arithmetic, self._source, self._work, self._staged, divides
         )
-        if self._kind == _REDUCE_SCATTER:
-            return pipeline.reduce_scatter(self._shares())
+        if self._scatters:
+            return pipeline.reduce_scatter(self._shares(self._row_size()))
         shares = Shares.__new__(Shares)
         shares.divide(self._count, len(self._layout.leaders), self._size // self._count)
         return pipeline.reduce(shares)

@@ -135,7 +135,8 @@ class Collective(Operation):
     def _set_aside(self) -> None:
         """From now on it works on copies, so the caller may do as it likes with its arrays."""
         try:
-            self.work.copies = copies = Copies(self.work.set_aside())
+            self.work.set_aside(copies := Copies())
+            self.work.copies = copies
             if self.begun and not self.finished:
                 self.team.exchange.go_on_with(copies)
         except (errors.Error, MemoryError) as error:
