@@ -8,8 +8,8 @@ MIB = 1 << 20
 GIB = 1 << 30
 
 # Formats. A change to one that an older reader would misread needs a new number.
-WIRE_VERSION = 8  # frames and the control plane
-RING_VERSION = 6  # the attach handshake and the shared segment
+WIRE_VERSION = 9  # frames and the control plane
+RING_VERSION = 7  # the attach handshake and the shared segment
 KEY_VERSION = 1  # region keys
 
 NAME_LENGTH = 255
@@ -282,6 +282,8 @@ CHANNEL_OFFERS = 512  # messages that a neighbour may copy for itself; further o
 CHANNEL_PIECE = 1 * MIB  # between nodes
 CHANNEL_BULK_PIECES = 8  # after so many, TCP holds no more unsent bytes than the next
 CHANNEL_UNSENT = 1 * MIB
+CHANNEL_PACED_PIECE = 255 * KIB  # likewise under BBR. With its headers it fills four segments
+CHANNEL_PACED_UNSENT = 127 * KIB
 CHANNEL_LARGE_FRAMES = 4  # that a provider holds for one channel
 CHANNEL_FRAMES = 32  # likewise, of any size
 CHANNEL_SPARE_FRAMES = 8  # beyond those, that carry no data
@@ -302,6 +304,9 @@ GROUP_LANE = 64 * MIB  # a mailbox's room for collectives
 NOTE_LANE = 16 * MIB  # and for the notes of puts
 GROUP_LEAD = GROUP_LANE // 8  # by which all of a member's neighbours may be ahead of it
 GROUP_PART = 1 * MIB  # of a collective's payload, in one message
+# A larger reduction moves in segments. With more under way, they leave the cache between copies.
+GROUP_SEGMENT = 2 * CHANNEL_PACED_PIECE
+GROUP_SEGMENTS = 3
 GROUP_SMALL = 64 * KIB  # a smaller array, or part of an allgather, travels whole
 GROUP_EARLY = 256 * MIB  # of unreceived messages by rank, that a client takes out of that room
 SIDE_POOL = 256 * MIB  # a daemon's room for collectives and notes

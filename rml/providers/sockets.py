@@ -14,6 +14,7 @@ Found = tuple[int, int, int]  # a descriptor, its inode, and the port from which
 
 _COUNT = struct.Struct("i")
 _TCP_NOTSENT_LOWAT = 25  # a Python that was built on an old system lacks the name
+_LONGEST_CONTROL = 16  # bytes of its name
 
 
 def behind(wait_fd: int) -> Iterator[tuple[int, socket.socket]]:
@@ -53,6 +54,15 @@ def all_acknowledged(wait_fd: int, own: Place, peer: Place) -> bool:
         for lent in _towards(wait_fd, own, peer)
     ]
     return bool(unacknowledged) and not any(unacknowledged)
+
+
+def are_paced(wait_fd: int, own: Place, peer: Place) -> bool:
+    """BBR spreads a backlog out in time, where others send what the window allows."""
+    controls = [
+        lent.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, _LONGEST_CONTROL)
+        for lent in _towards(wait_fd, own, peer)
+    ]
+    return any(name.startswith(b"bbr") for name in controls)
 
 
 def limit_unsent(wait_fd: int, own: Place, peer: Place, size: int) -> None:

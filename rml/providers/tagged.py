@@ -109,9 +109,16 @@ class TaggedEndpoint:
         """Whether the sends that have completed are on that peer's node."""
         return self.quirks.hardware or bool(self._on_sockets(sockets.all_acknowledged, address))
 
-    def prepare_for_bulk(self, address: bytes) -> None:
-        """Megabytes that wait in the kernel leave the cache, which costs a quarter of the speed."""
-        self._on_sockets(partial(sockets.limit_unsent, size=limits.CHANNEL_UNSENT), address)
+    def prepare_for_bulk(self, address: bytes) -> int:
+        """Gives the size of the pieces for that peer.
+
+        Megabytes that wait in the kernel leave the cache, which costs a quarter of the speed. On a
+        paced socket each waiting segment also takes a timer, which costs a third."""
+        piece, unsent = limits.CHANNEL_PIECE, limits.CHANNEL_UNSENT
+        if self._on_sockets(sockets.are_paced, address):
+            piece, unsent = limits.CHANNEL_PACED_PIECE, limits.CHANNEL_PACED_UNSENT
+        self._on_sockets(partial(sockets.limit_unsent, size=unsent), address)
+        return piece
 
     def find_socket(self, address: bytes, port: int) -> sockets.Found | None:
         """The one to that peer, which has dialled it from `port`; or with zero, which we have."""

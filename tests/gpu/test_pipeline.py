@@ -1,5 +1,6 @@
 """What only the stand-in can show: overlap, the limit on pinned memory, and failures."""
 
+import math
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -55,7 +56,8 @@ def test_a_reduction_sends_before_it_has_fetched_everything(driver, stand_in, no
         requests = [request, late.iallreduce(np.ones(16 * MIB, "u1"))]
         together(lambda each: each.wait(PATIENCE), requests)
     assert (stand_in.get(array) == 2).all()
-    assert driver.calls["cuMemcpyHtoDAsync"] * GPU_SLOT == 16 * MIB
+    segments = 2 * math.ceil(8 * MIB / limits.GROUP_SEGMENT)
+    assert driver.calls["cuMemcpyHtoDAsync"] == segments  # so nothing was stored twice
 
 
 def test_a_transposed_array_crosses_in_one_piece(driver, stand_in):

@@ -1,13 +1,26 @@
 """What the tests of channels share."""
 
 import contextlib
+import os
+import socket
 import textwrap
+
+import psutil
 
 from tests.support.client_rig import PATIENCE, program
 from tests.support.faces import in_background
 
 # The peer's node in a cluster of two or more, and whether a single copy is allowed.
 WAYS = {"one copy": (0, True), "two copies": (0, False), "fabric": (1, True)}
+
+
+def descriptors():
+    """Of this process's TCP connections."""
+    return {each.fd for each in psutil.Process().net_connections("tcp") if each.raddr}
+
+
+def borrowed(fd):
+    return socket.socket(fileno=os.dup(fd))
 
 
 def join(one, other, **keywords):

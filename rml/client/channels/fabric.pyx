@@ -523,7 +523,7 @@ cdef class FabricWire(Wire):
             self._latest_lent = None
         self._pieces += 1
         if self._pieces == BULK_PIECES:
-            self._ask_sockets(self._exchange.endpoint.prepare_for_bulk)
+            self.piece = self._ask_sockets(self._exchange.endpoint.prepare_for_bulk) or self.piece
         return True
 
     cdef bint _lend(self, uint32_t kind, uint64_t word, Buffer data, Py_ssize_t size) except -1:

@@ -1,14 +1,12 @@
 """Small messages that follow each other closely share TCP's segments, and none waits for that."""
 
-import os
 import socket
 from functools import partial
 
-import psutil
 import pytest
 
 import rml.testing
-from tests.support.channel_rig import across, far_end, join
+from tests.support.channel_rig import across, borrowed, descriptors, far_end, join
 from tests.support.client_rig import PATIENCE
 from tests.support.faces import in_background
 from tests.support.traffic import cluster
@@ -51,15 +49,11 @@ def test_the_end_of_a_burst_waits_neither_for_its_sender_nor_for_a_timer(lan, en
     assert counted(lan["a"], "snmp", "OutSegs") < BURSTS * LENGTH / 3
 
 
-def descriptors():
-    return {each.fd for each in psutil.Process().net_connections("tcp") if each.raddr}
-
-
 def delaying(fds):
     """Those under Nagle's rule."""
 
     def delays(fd):
-        with socket.socket(fileno=os.dup(fd)) as lent:
+        with borrowed(fd) as lent:
             return not lent.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
     return [fd for fd in fds if delays(fd)]

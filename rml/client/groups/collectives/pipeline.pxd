@@ -5,7 +5,7 @@ from rml.client.groups.collectives.exchange cimport Exchange
 from rml.client.groups.collectives.layout cimport Layout
 from rml.client.groups.collectives.staged cimport Staged
 
-cdef Py_ssize_t _SEGMENT, _SEGMENTS_IN_FLIGHT
+cdef Py_ssize_t _SEGMENT, _SEGMENTS_IN_FLIGHT, _PART
 cdef slice _WHOLE
 
 

@@ -1,6 +1,6 @@
 """A large reduction. It takes each node's tree in segments. Between up and down it goes twice round
 a ring of the leaders: once so that each has one chunk's result, and once to share those. Two
-leaders just swap an array that is one segment."""
+leaders just swap an array that is one part."""
 
 from rml import limits
 from rml.client.core.operation import Steps
@@ -9,8 +9,9 @@ from rml.client.groups.collectives.exchange import Exchange
 from rml.client.groups.collectives.layout import Layout
 from rml.client.groups.collectives.staged import Staged
 
-_SEGMENT, _SEGMENTS_IN_FLIGHT = limits.GROUP_PART, 4
-_WHOLE = slice(0, _SEGMENT)  # of an array that is one segment
+_SEGMENT, _SEGMENTS_IN_FLIGHT = limits.GROUP_SEGMENT, limits.GROUP_SEGMENTS
+_PART = limits.GROUP_PART
+_WHOLE = slice(0, _PART)  # of an array that is one part
 
 
 class Shares:
@@ -63,7 +64,7 @@ class Pipeline:
         yield from self._down()
 
     def _among_leaders(self) -> Steps[None]:
-        return self._swap() if len(self._members) == 2 and self._size <= _SEGMENT else self._ring()
+        return self._swap() if len(self._members) == 2 and self._size <= _PART else self._ring()
 
     def _up(self) -> Steps[None]:
         exchange, layout = self._exchange, self._layout
