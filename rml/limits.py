@@ -144,7 +144,7 @@ DASK_SHARD = 64 * MIB  # Dask cuts larger buffers up, so that each fits into a m
 # Messages. Up to EAGER_LIMIT a message is a record in the rings; a larger one is announced and
 # then moved in pieces.
 EAGER_LIMIT = 120 * KIB
-PIECE = 1 * MIB
+PIECE = 508 * KIB  # whole pages, which with their headers fit into eight of TCP's largest segments
 SPOOL_IN_MEMORY = 64 * MIB  # more than this of a pipe's message waits in a temporary file
 PAGE = 4 * KIB  # by which shared memory is handed out and charged; the system's may be larger
 # Bytes for a socket begin so far into their page. The kernel copies them to a new page, just behind
@@ -282,7 +282,7 @@ CHANNEL_OFFERS = 512  # messages that a neighbour may copy for itself; further o
 CHANNEL_PIECE = 1 * MIB  # between nodes
 CHANNEL_BULK_PIECES = 8  # after so many, TCP holds no more unsent bytes than the next
 CHANNEL_UNSENT = 1 * MIB
-CHANNEL_PACED_PIECE = 255 * KIB  # likewise under BBR. With its headers it fills four segments
+CHANNEL_PACED_PIECE = 252 * KIB  # likewise under BBR: four segments, as PIECE is eight
 CHANNEL_PACED_UNSENT = 127 * KIB
 CHANNEL_LARGE_FRAMES = 4  # that a provider holds for one channel
 CHANNEL_FRAMES = 32  # likewise, of any size
@@ -343,6 +343,7 @@ RELAY_QUEUE = 4 * MIB  # for one destination
 RELAY_POOL = 32 * MIB
 RELAY_CANDIDATES = 64  # looked at for one round of probes
 RELAY_HOPS = 4
+TRANSFER_PIECE = 1 * MIB
 TRANSFER_WINDOW = 8 * MIB  # of puts and gets, to one node
 TRANSFER_STEPS = 64
 LEASE_IDLE = 5.0  # seconds before an unused lease on a region is given back

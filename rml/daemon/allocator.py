@@ -26,7 +26,7 @@ class Allocator:
         gc.set_threshold(10_000, 10, 100)
         # By default glibc hands a freed batch back to the kernel, and faults it in again at once.
         if hasattr(self._libc, "mallopt"):
-            self._libc.mallopt(_M_MMAP_THRESHOLD, 2 * limits.PIECE)
+            self._libc.mallopt(_M_MMAP_THRESHOLD, 2 * limits.MIB)
             self._libc.mallopt(_M_TRIM_THRESHOLD, 32 * limits.MIB)
 
     def give_back(self) -> None:

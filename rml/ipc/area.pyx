@@ -24,7 +24,7 @@ cdef class Area:
         if end > self.size:
             raise ValueError("it names memory outside the shared area")
         try:
-            self._map(min(max(end, 2 * self.mapped, limits.PIECE), self.size))
+            self._map(min(max(end, 2 * self.mapped, limits.MIB), self.size))
         except OSError as error:
             text = f"cannot map the memory for a large message: {shortage.reason(error)}"
             raise MemoryError(text) from None

@@ -13,6 +13,7 @@ from rml import limits
 from rml.formats import batches, records
 from rml.formats.arrays.exporters import layout_of
 from rml.formats.extents import Extents, whole_pages
+from rml.formats.pieces import next_piece
 from rml.fragment import codec, frame
 from rml.fragment.fifo import Fifo
 from rml.fragment.multiplexer import Multiplexer, Sleeper
@@ -265,3 +266,15 @@ def test_a_piece_is_copied_exactly_however_it_lies_in_its_page(shift, size):
     assert bytes(target) == (bytes(shift) + data[:size]).ljust(8192, b"\0")
     with pytest.raises(ValueError, match="holds"):
         layout_of(target[:size]).fill(source)
+
+
+@given(st.integers(1, 40), st.integers(-2 * limits.PAGE, 2 * limits.PAGE))
+def test_a_message_is_cut_into_the_fewest_pieces_and_they_are_alike(count, odd):
+    size = left = count * limits.PIECE + odd
+    sizes = []
+    while left:
+        sizes.append(next_piece(left))
+        left -= sizes[-1]
+    assert len(sizes) == -(-size // limits.PIECE) and max(sizes) <= limits.PIECE
+    assert max(sizes) - min(sizes) < 2 * limits.PAGE
+    assert not any(each % limits.PAGE for each in sizes[:-1])

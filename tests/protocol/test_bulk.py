@@ -1,9 +1,11 @@
 """Large messages and long backlogs, scripted on simulated nodes."""
 
+import math
+
 import pytest
 
 from rml import limits
-from rml.limits import KIB, MIB
+from rml.limits import KIB, MIB, PIECE
 from rml.protocol.flows.copier import Copies
 from rml.protocol.mailboxes.purge import Purge
 from rml.protocol.mailboxes.store import Bounds
@@ -62,21 +64,21 @@ def test_tcp_reads_only_a_stream_on_a_short_fast_path(monkeypatch, delay, send_t
     rig.send_time = rig.transfer_time = send_time
     sender, _ = rig.client("a"), rig.client("b", reading=True)
     for count in [20] if streams else [1] * 20:
-        rig.until_taken(*[sender.send("b", "x", MIB) for _ in range(count)], seconds=10)
+        rig.until_taken(*[sender.send("b", "x", PIECE) for _ in range(count)], seconds=10)
         rig.run_for(0.01)
     traffic = link_to(rig, "b", "a").traffic
-    assert traffic.rma_bytes + traffic.message_bytes == 20 * MIB
-    assert traffic.rma_bytes >= 10 * MIB if read else not traffic.rma_bytes
+    assert traffic.rma_bytes + traffic.message_bytes == 20 * PIECE
+    assert traffic.rma_bytes >= 10 * PIECE if read else not traffic.rma_bytes
 
 
 def test_the_reads_of_many_flows_share_one_window():
     rig = Rig(providers=["rma"], bounds=ROOMY)
     rig.transfer_time = 0.03
     rig.client("b", reading=True)
-    letters = [rig.client("a", f"s{n}").send("b", "x", 2 * MIB) for n in range(12)]
+    letters = [rig.client("a", f"s{n}").send("b", "x", 4 * PIECE) for n in range(12)]
     carrier, reads = rig.hosts["b"].carriers[0], []
     rig.until(lambda: reads.append(len(carrier.transfers)) or all(each.fate for each in letters))
-    assert max(reads) * limits.PIECE == limits.READ_WINDOW
+    assert max(reads) == math.ceil(limits.READ_WINDOW / PIECE)
     assert not link_to(rig, "b", "a").conversation.reading
 
 

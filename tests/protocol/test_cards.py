@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from rml.limits import MIB
+from rml.limits import KIB, MIB, PIECE
 from rml.protocol.links.pairing import pair_cards
 from rml.protocol.mailboxes.store import Bounds
 from rml.protocol.membership.member import Advert, Member
@@ -73,14 +73,14 @@ class Cards(Rig):
     def rails(self):
         return self.link.conversation.spread.rails
 
-    def begin(self, count):
-        return [self.sender.send("b", "x", MIB) for _ in range(count)]
+    def begin(self, count, size=MIB):
+        return [self.sender.send("b", "x", size) for _ in range(count)]
 
-    def transfer(self, count):
+    def transfer(self, count, size=MIB):
         """Bytes a simulated second."""
         began = self.now
-        self.until_taken(*self.begin(count))
-        return count * MIB / (self.now - began)
+        self.until_taken(*self.begin(count, size))
+        return count * size / (self.now - began)
 
     def block(self, rail):
         self.blocked |= {("a", "b", rail.path.card), ("b", "a", rail.path.card)}
@@ -92,6 +92,11 @@ def test_each_card_carries_what_it_can(provider, shares):
     rig = Cards(provider, *(RATE * share for share in shares))
     assert rig.transfer(120) > 0.75 * RATE * sum(shares)
     assert not rig.link.traffic.replays
+
+
+def test_the_end_of_a_message_does_not_wait_for_a_slow_card():
+    rig = Cards("rma", RATE, RATE / 100)
+    assert rig.transfer(60, 2 * PIECE + 8 * KIB) > 0.9 * RATE
 
 
 @by_frames_and_by_rma
@@ -106,7 +111,8 @@ def test_a_card_fails_in_mid_transfer_and_returns(provider, main):
     assert rail.failed and rig.link.path is not rail.path
     assert rig.transfer(20) > 0.8 * RATE
     rig.blocked.clear()
-    rig.until(lambda: rig.transfer(1) and rail.up)
+    far_rails = rig.hosts["b"].node.network.link("a").conversation.spread.rails
+    rig.until(lambda: rig.transfer(1) and all(each.up for each in [rail, *far_rails]))
     assert rig.transfer(40) > 1.6 * RATE
 
 

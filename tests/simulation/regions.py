@@ -19,7 +19,7 @@ from rml.protocol.timers import nothing
 from .clients import NOISE
 from .scenario import Scenario
 
-SIZES = [1, 1000, limits.FRAME_PAYLOAD + 1, limits.PIECE + 1]
+SIZES = [1, 1000, limits.FRAME_PAYLOAD + 1, limits.TRANSFER_PIECE + 1]
 
 
 def shared(data):

@@ -6,8 +6,9 @@ from rml.client.core.operation cimport Operation
 from rml.client.core.port cimport Port
 from rml.client.core.session cimport Session
 from rml.client.core.staging cimport Staging
+from rml.formats.pieces cimport next_piece
 
-cdef Py_ssize_t EAGER_LIMIT, PIECE, _RECORD_HEAD
+cdef Py_ssize_t EAGER_LIMIT, _RECORD_HEAD
 cdef uint64_t _PIECE, _WHOLE
 cdef object _BEGIN, _WANT
 

@@ -14,8 +14,9 @@ from rml.client.core.staging import Staging
 from rml.client.mail.destination import Destination
 from rml.formats import records
 from rml.formats.notes import Command
+from rml.formats.pieces import next_piece
 
-EAGER_LIMIT, PIECE, _RECORD_HEAD = limits.EAGER_LIMIT, limits.PIECE, records.RECORD.size
+EAGER_LIMIT, _RECORD_HEAD = limits.EAGER_LIMIT, records.RECORD.size
 _PIECE, _WHOLE = int(Command.PIECE), int(Command.WHOLE)
 _BEGIN, _WANT = Command.BEGIN, Command.WANT  # an enum's members are slow to look up
 
@@ -209,7 +210,7 @@ class Route:
     def _write_pieces(self, send: Send) -> bool:
         port, staging = self._port, self._staging
         while send.transferred < send.size:
-            size = min(send.size - send.transferred, PIECE)
+            size = next_piece(send.size - send.transferred)
             room = self.written + size <= self.limit
             # One piece is announced together with its bytes, unless the mailbox has to make room.
             flowing = room or self.limit >= self.stored + limits.ROUTE_WINDOW

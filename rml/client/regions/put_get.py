@@ -107,7 +107,7 @@ class Transfer(Operation):
     def _stage_parts(self) -> None:
         staging = self._transfers.staging
         while not self.finished and self._parts < _STAGED_PARTS and self._started < self._size:
-            size = min(self._size - self._started, limits.PIECE)
+            size = min(self._size - self._started, limits.TRANSFER_PIECE)
             try:
                 start = staging.allocate_for(self.node, size, self._stage_parts)
             except MemoryError as error:

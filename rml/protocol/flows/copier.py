@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from rml import limits
 from rml.formats.notes import Notice
+from rml.formats.pieces import next_piece
 from rml.protocol.flows.offers import Pages, Staged
 from rml.protocol.flows.outflow import Outflow
 from rml.protocol.timers import Alarm, Timers
@@ -112,7 +113,7 @@ class Copier:
         flow = self._flow
         while self.sends:
             serial, send = next(iter(self.sends.items()))
-            size = min(len(send.memory) - send.copied, limits.PIECE)
+            size = next_piece(len(send.memory) - send.copied)
             if not send.begun:
                 send.begun = True
                 flow.begin(send.tag, len(send.memory))

@@ -37,7 +37,7 @@ from rml.protocol.mailboxes.search import Search
 from rml.protocol.timers import Alarm
 
 REPORT_DELAY = 0.05  # seconds until the sender hears what has been stored
-_REPORT_BYTES = 512 * limits.KIB
+_REPORT_BYTES = PIECE
 _REPORT_WHILE_BUSY = limits.ROUTE_WINDOW // 2  # more pieces are being read
 _STORED = Call.STORED  # an enum's members are slow to look up
 

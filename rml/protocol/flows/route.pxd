@@ -1,5 +1,6 @@
 cimport cython
 
+from rml.formats.pieces cimport next_piece
 from rml.protocol.flows.offers cimport Staged
 from rml.protocol.flows.outflow cimport Outflow
 from rml.protocol.flows.queue cimport Totals

@@ -9,6 +9,7 @@ from functools import partial
 
 from rml import errors, limits
 from rml.formats.notes import Notice
+from rml.formats.pieces import next_piece
 from rml.limits import FLOW_POSITION, FRAME_PAYLOAD, PIECE, ROUTE_WINDOW
 from rml.protocol.flows.copier import Copier, Copies
 from rml.protocol.flows.gaps import Debt
@@ -89,7 +90,7 @@ class Route:
     def piece(self, piece: Staged) -> None:
         flow = self._flow
         if flow is not None:
-            if self._copying or not 0 < piece.size == min(flow.unwritten, PIECE):
+            if self._copying or not 0 < piece.size == next_piece(flow.unwritten):
                 raise ValueError("a piece has the wrong size")
             self._stage(flow.accepted + piece.size)
             flow.piece(piece)

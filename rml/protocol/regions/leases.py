@@ -35,7 +35,7 @@ class Leases:
         self._by_number: dict[int, Lease] = {}
         self._turns: deque[tuple[Transfer, Lease]] = deque()
         self._bytes = self._steps = 0
-        self._window = limits.PIECE
+        self._window = limits.TRANSFER_PIECE
         self._pumping = False
         self._chores = Chores(network.timers)
         self._idle = Alarm(network.timers, self._release_idle)
@@ -82,9 +82,9 @@ class Leases:
         self._pumping = False
 
     def _step(self, transfer: Transfer, lease: Lease) -> None:
-        path = self._conversation.quickest(min(transfer.size - transfer.started, limits.PIECE))
-        longest = min(path.carrier.max_transfer, limits.PIECE) if path else limits.PIECE
-        size = min(transfer.size - transfer.started, longest)
+        size = min(transfer.size - transfer.started, limits.TRANSFER_PIECE)
+        if path := self._conversation.quickest(size):
+            size = min(size, path.carrier.max_transfer)
         step = Step(self._network, self._conversation, transfer, lease, size, self._stepped)
         transfer.started += size
         transfer.steps[step] = None
@@ -102,7 +102,7 @@ class Leases:
         # waiting until the peer was given up.
         network = self._network
         if network.timers.now - step.began > network.peer_timeout * SLOW_STEP:
-            self._window = max(self._window // 2, limits.PIECE)
+            self._window = max(self._window // 2, limits.TRANSFER_PIECE)
         else:
             self._window = min(self._window + size, limits.TRANSFER_WINDOW)
         del transfer.steps[step]
