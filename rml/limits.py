@@ -145,6 +145,7 @@ DASK_SHARD = 64 * MIB  # Dask cuts larger buffers up, so that each fits into a m
 # then moved in pieces.
 EAGER_LIMIT = 120 * KIB
 PIECE = 508 * KIB  # whole pages, which with their headers fit into eight of TCP's largest segments
+LEAST_LAST_PIECE = 160 * KIB  # a short one would miss RMA, and might wait for a slow card
 SPOOL_IN_MEMORY = 64 * MIB  # more than this of a pipe's message waits in a temporary file
 PAGE = 4 * KIB  # by which shared memory is handed out and charged; the system's may be larger
 # Bytes for a socket begin so far into their page. The kernel copies them to a new page, just behind

@@ -1,11 +1,8 @@
-"""How a large message is cut. Its pieces are alike, as a short last one would go by another way."""
+"""How a large message is cut."""
 
-from rml.limits import PAGE, PIECE
+from rml.limits import LEAST_LAST_PIECE, PAGE, PIECE
 
 
 def next_piece(left: int) -> int:
     """Its size, with so many bytes to go. All but the last are whole pages."""
-    if left <= PIECE:
-        return left
-    pages, pieces = (left + PAGE - 1) // PAGE, (left + PIECE - 1) // PIECE
-    return (pages + pieces - 1) // pieces * PAGE
+    return left if left <= PIECE else min(PIECE, (left - LEAST_LAST_PIECE) // PAGE * PAGE)

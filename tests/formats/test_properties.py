@@ -269,12 +269,12 @@ def test_a_piece_is_copied_exactly_however_it_lies_in_its_page(shift, size):
 
 
 @given(st.integers(1, 40), st.integers(-2 * limits.PAGE, 2 * limits.PAGE))
-def test_a_message_is_cut_into_the_fewest_pieces_and_they_are_alike(count, odd):
+def test_a_message_is_cut_into_the_fewest_pieces_and_none_is_short(count, odd):
     size = left = count * limits.PIECE + odd
     sizes = []
     while left:
         sizes.append(next_piece(left))
         left -= sizes[-1]
     assert len(sizes) == -(-size // limits.PIECE) and max(sizes) <= limits.PIECE
-    assert max(sizes) - min(sizes) < 2 * limits.PAGE
+    assert min(sizes) >= limits.LEAST_LAST_PIECE
     assert not any(each % limits.PAGE for each in sizes[:-1])
