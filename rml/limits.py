@@ -306,7 +306,7 @@ NOTE_LANE = 16 * MIB  # and for the notes of puts
 GROUP_LEAD = GROUP_LANE // 8  # by which all of a member's neighbours may be ahead of it
 GROUP_PART = 1 * MIB  # of a collective's payload, in one message
 # A larger reduction moves in segments. With more under way, they leave the cache between copies.
-GROUP_SEGMENT = 2 * CHANNEL_PACED_PIECE
+GROUP_SEGMENT = 504 * KIB  # one piece of mail, and whole pieces of a paced channel
 GROUP_SEGMENTS = 3
 GROUP_SMALL = 64 * KIB  # a smaller array, or part of an allgather, travels whole
 GROUP_EARLY = 256 * MIB  # of unreceived messages by rank, that a client takes out of that room

@@ -3,6 +3,11 @@
 from rml.limits import LEAST_LAST_PIECE, PAGE, PIECE
 
 
+def cut(left: int, most: int, least_last: int) -> int:
+    """The next piece's size, with so many bytes to go. All but the last are whole pages."""
+    return left if left <= most else min(most, (left - least_last) // PAGE * PAGE)
+
+
 def next_piece(left: int) -> int:
-    """Its size, with so many bytes to go. All but the last are whole pages."""
-    return left if left <= PIECE else min(PIECE, (left - LEAST_LAST_PIECE) // PAGE * PAGE)
+    """Of mail."""
+    return cut(left, PIECE, LEAST_LAST_PIECE)

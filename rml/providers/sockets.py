@@ -9,11 +9,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from rml import limits
+
 Place = tuple[str, int]
 Found = tuple[int, int, int]  # a descriptor, its inode, and the port from which it was dialled
 
 _COUNT = struct.Struct("i")
-_TCP_NOTSENT_LOWAT = 25  # a Python that was built on an old system lacks the name
+TCP_NOTSENT_LOWAT = 25  # a Python that was built on an old system lacks the name
 _LONGEST_CONTROL = 16  # bytes of its name
 
 
@@ -56,19 +58,23 @@ def all_acknowledged(wait_fd: int, own: Place, peer: Place) -> bool:
     return bool(unacknowledged) and not any(unacknowledged)
 
 
-def are_paced(wait_fd: int, own: Place, peer: Place) -> bool:
-    """BBR spreads a backlog out in time, where others send what the window allows."""
-    controls = [
-        lent.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, _LONGEST_CONTROL)
-        for lent in _towards(wait_fd, own, peer)
-    ]
-    return any(name.startswith(b"bbr") for name in controls)
+def congestion_control(lent: socket.socket) -> str:
+    name = lent.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, _LONGEST_CONTROL)
+    return name.rstrip(b"\0").decode()
 
 
-def limit_unsent(wait_fd: int, own: Place, peer: Place, size: int) -> None:
-    """What is in flight is not limited, so a long path stays full."""
+def prepare_for_bulk(wait_fd: int, own: Place, peer: Place) -> bool:
+    """Limits what waits unsent, but not what is in flight. True if the way there is paced.
+
+    Megabytes that wait in the kernel leave the cache, which costs a quarter of the speed. BBR paces
+    a backlog, so each waiting segment also takes a timer, which costs a third."""
+    any_paced = False
     for lent in _towards(wait_fd, own, peer):
-        lent.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, size)
+        paced = congestion_control(lent).startswith("bbr")
+        unsent = limits.CHANNEL_PACED_UNSENT if paced else limits.CHANNEL_UNSENT
+        lent.setsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT, unsent)
+        any_paced |= paced
+    return any_paced
 
 
 class Directory:

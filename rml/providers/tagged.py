@@ -110,15 +110,9 @@ class TaggedEndpoint:
         return self.quirks.hardware or bool(self._on_sockets(sockets.all_acknowledged, address))
 
     def prepare_for_bulk(self, address: bytes) -> int:
-        """Gives the size of the pieces for that peer.
-
-        Megabytes that wait in the kernel leave the cache, which costs a quarter of the speed. On a
-        paced socket each waiting segment also takes a timer, which costs a third."""
-        piece, unsent = limits.CHANNEL_PIECE, limits.CHANNEL_UNSENT
-        if self._on_sockets(sockets.are_paced, address):
-            piece, unsent = limits.CHANNEL_PACED_PIECE, limits.CHANNEL_PACED_UNSENT
-        self._on_sockets(partial(sockets.limit_unsent, size=unsent), address)
-        return piece
+        """Gives the size of the pieces for that peer."""
+        paced = self._on_sockets(sockets.prepare_for_bulk, address)
+        return limits.CHANNEL_PACED_PIECE if paced else limits.CHANNEL_PIECE
 
     def find_socket(self, address: bytes, port: int) -> sockets.Found | None:
         """The one to that peer, which has dialled it from `port`; or with zero, which we have."""

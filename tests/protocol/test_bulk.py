@@ -1,7 +1,5 @@
 """Large messages and long backlogs, scripted on simulated nodes."""
 
-import math
-
 import pytest
 
 from rml import limits
@@ -78,7 +76,7 @@ def test_the_reads_of_many_flows_share_one_window():
     letters = [rig.client("a", f"s{n}").send("b", "x", 4 * PIECE) for n in range(12)]
     carrier, reads = rig.hosts["b"].carriers[0], []
     rig.until(lambda: reads.append(len(carrier.transfers)) or all(each.fate for each in letters))
-    assert max(reads) == math.ceil(limits.READ_WINDOW / PIECE)
+    assert max(reads) == limits.READ_WINDOW // PIECE
     assert not link_to(rig, "b", "a").conversation.reading
 
 

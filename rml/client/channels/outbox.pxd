@@ -5,6 +5,7 @@ from rml.client.channels.poller cimport Poller
 from rml.client.channels.wire cimport Wire
 from rml.client.core.arguments cimport Buffer
 from rml.client.core.operation cimport Agenda, Operation
+from rml.formats.pieces cimport cut
 
 cdef uint32_t MESSAGE, BEGIN, PIECE, VOID, SYNC
 cdef Py_ssize_t SMALL, UNASKED, WINDOW, OVERHEAD, _FRAMES_A_STEP, _LEAST_LAST_PIECE

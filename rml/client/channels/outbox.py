@@ -16,6 +16,7 @@ from rml.client.channels.wire import Wire
 from rml.client.core.arguments import Buffer
 from rml.client.core.operation import Agenda, Operation, Steps, Subject, outcome, unattached
 from rml.formats import channel_frames as frames
+from rml.formats.pieces import cut
 
 MESSAGE, BEGIN, PIECE = frames.MESSAGE, frames.BEGIN, frames.PIECE
 VOID, SYNC = frames.VOID, frames.SYNC
@@ -215,8 +216,7 @@ class Outbox:
             self._end_flow()
 
     def _put_piece(self, kind: int, word: int, send: Send) -> bool:
-        left = send.size - send.transferred
-        size = left if left <= self._wire.piece else min(self._wire.piece, left - _LEAST_LAST_PIECE)
+        size = cut(send.size - send.transferred, self._wire.piece, _LEAST_LAST_PIECE)
         if send.data is None or not self._wire.put_piece(kind, word, send.data, size):
             return False
         send.transferred += size

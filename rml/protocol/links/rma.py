@@ -30,7 +30,7 @@ class Operation:
         self.rma = rma
         self.conversation = conversation
         self.stranded = self._started = self._finished = False
-        self.rationed = False  # it waits while its conversation has READ_WINDOW of such under way
+        self.rationed = False  # such reads of one conversation share READ_WINDOW
         self.patience = 0.0  # seconds in which it may still finish on a path that its link has left
         self.first_since: float | None = None  # among those of its conversation
 
@@ -57,7 +57,8 @@ class Operation:
 
     def attempt(self) -> bool:
         """False if the provider cannot take it now."""
-        if self.rationed and self.conversation.reading >= READ_WINDOW * self.conversation.cards():
+        conversation = self.conversation
+        if self.rationed and conversation.reading + self._size > READ_WINDOW * conversation.cards():
             return self._finished
         if not self._finished:
             carrier, to = self.path.carrier, self.path.destination
@@ -67,7 +68,7 @@ class Operation:
             except (errors.Error, OverflowError) as error:  # the peer has named the address
                 self._end(str(error))
             if self.rationed and self._started and not self._finished:
-                self.conversation.reading += self._size
+                conversation.reading += self._size
         return self._started or self._finished
 
     def _leave(self) -> None:

@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from rml import limits
+from rml.providers.sockets import TCP_NOTSENT_LOWAT, congestion_control
 from tests.support.channel_rig import borrowed, descriptors, join
 from tests.support.client_rig import PATIENCE, payload
 from tests.support.faces import in_background
@@ -15,7 +16,6 @@ CONTROLS = {
     "reno": (limits.CHANNEL_PIECE, limits.CHANNEL_UNSENT),
     "bbr": (limits.CHANNEL_PACED_PIECE, limits.CHANNEL_PACED_UNSENT),
 }
-TCP_NOTSENT_LOWAT = 25
 
 
 def choose(control, fds):
@@ -30,8 +30,7 @@ def choose(control, fds):
 def options(fds):
     for fd in fds:
         with borrowed(fd) as lent:
-            control = lent.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).rstrip(b"\0")
-            yield control.decode(), lent.getsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT)
+            yield congestion_control(lent), lent.getsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT)
 
 
 @pytest.mark.parametrize("control", CONTROLS)
