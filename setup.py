@@ -81,7 +81,7 @@ if __name__ == "__main__":
         sys.exit("rml does not run on free-threaded Python: use a Python that has the GIL")
     setup(
         packages=[*find_packages(include=["rml", "rml.*"]), *find_packages("cli")],
-        package_dir={"rml": "rml", "rml_cli": "cli/rml_cli"},
+        package_dir={"rml": "rml", "rml_cli": "cli/rml_cli", "rmld": "cli/rmld"},
         package_data={"": ["py.typed", "*.pyi", "bundled/*"]},  # scripts/wheel fills that folder
         include_package_data=False,
         ext_modules=[rings(), *compiled(cython_sources())],

@@ -5,14 +5,13 @@
 
 import importlib
 import os
-import sys
 from collections.abc import Coroutine, Generator, Iterable
 from typing import TYPE_CHECKING, Any, overload
 
-if "t" in sys.abiflags:  # before any extension: such a Python would try them, and misread them
-    raise ImportError("rml does not run on free-threaded Python: use a Python that has the GIL")
+from rml import limits, release
 
-from rml import limits
+release.check_python()
+
 from rml.address import NOBODY
 from rml.client.core.results import Envelope, Event, NodeInfo, ProviderInfo, RoundTrip
 from rml.client.faces import blocking, thread_wait
@@ -47,7 +46,7 @@ from rml.ipc._native import Message
 if TYPE_CHECKING:
     from rml.client.faces import awaiting
 
-__version__ = "0.1.0"
+__version__ = release.VERSION
 
 __all__ = [
     "NOBODY",

@@ -10,8 +10,7 @@ from typing import Any
 
 import trio
 
-import rml
-from rml import stdio
+from rml import release, stdio
 from rml.daemon import signals, systemd
 from rml.daemon.allocator import Allocator
 from rml.daemon.clock import PatientClock
@@ -143,7 +142,7 @@ class Daemon:
         return {
             **status.report(self._node, self._clients.sessions),
             "pid": os.getpid(),
-            "version": rml.__version__,
+            "version": release.VERSION,
             "uptime": time.monotonic() - self._started_at,
             "socket": stdio.encodable(self._settings.socket),
             "libfabric": library.version(),

@@ -163,7 +163,7 @@ def test_nothing_is_left_after_sigkill(env, victim):
         if victim == "keeper":
             psutil.Process(job.pid).children()[0].kill()
         elif victim == "daemon":
-            next(each for each in family if "rml.daemon" in each.cmdline()).kill()
+            next(each for each in family if "rmld" in each.cmdline()).kill()
         else:
             os.killpg(job.pid, signal.SIGKILL)
         assert job.wait(60) != 0
@@ -278,7 +278,7 @@ def test_ranks_on_different_hosts_find_the_interface_between_them(env):
 
 def test_rmld_bootstraps_by_itself(env):
     script = """
-"$0" -m rml.daemon --bootstrap auto --node n --socket "$HOME/$PMI_RANK.sock" &
+"$0" -m rmld --bootstrap auto --node n --socket "$HOME/$PMI_RANK.sock" &
 "$0" -m rml_cli --socket "$HOME/$PMI_RANK.sock" wait --nodes 2 --timeout 60 >&2 && echo up
 touch "$HOME/done$PMI_RANK"
 until [ -e "$HOME/done0" ] && [ -e "$HOME/done1" ]; do sleep 0.05; done

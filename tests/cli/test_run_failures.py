@@ -96,7 +96,7 @@ def test_a_failed_daemon_still_stops_the_job(env):
     with started([*RUN, "--keep-going", "sh", "-c", "echo ready; exec sleep 200"], env) as run:
         assert run.stdout.readline() == "ready\n"
         family = psutil.Process(run.pid).children(recursive=True)
-        next(each for each in family if "rml.daemon" in each.cmdline()).kill()
+        next(each for each in family if "rmld" in each.cmdline()).kill()
         assert run.wait(60) == 1
     assert os.listdir(env["TMPDIR"]) == []
 

@@ -191,3 +191,8 @@ def test_the_address_file_may_be_a_link_or_a_pipe(tmp_path):
         assert pipe.readline().decode() == f"{b.address}\n"
         assert until((tmp_path / "target").exists)
         assert (tmp_path / "target").read_text() == f"{a.address}\n"
+
+
+def test_a_daemon_loads_none_of_the_client(nodes):
+    mapped = Path(f"/proc/{nodes[0].pid}/maps").read_text()
+    assert "/rml/protocol/" in mapped and "/rml/client/" not in mapped

@@ -261,7 +261,7 @@ def test_strange_greetings_are_refused(pair):
 def test_a_live_socket_is_never_taken_over_and_a_stale_one_is():
     with rml.testing.cluster(1) as cluster:
         a = cluster[0]
-        command = [sys.executable, "-m", "rml.daemon", "--socket", a.socket]
+        command = [sys.executable, "-m", "rmld", "--socket", a.socket]
         second = subprocess.run(
             [*command, "--key-file", cluster.key_file], capture_output=True, text=True, check=False
         )

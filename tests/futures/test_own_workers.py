@@ -50,7 +50,7 @@ def family_once_it_says(process, word):
 
 
 def daemon_of(family):
-    (daemon,) = [each for each in family if "rml.daemon" in each.cmdline()]
+    (daemon,) = [each for each in family if "rmld" in each.cmdline()]
     return daemon
 
 

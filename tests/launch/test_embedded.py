@@ -65,7 +65,7 @@ class Job(contextlib.ExitStack):
 
     def await_nothing_left(self):
         until(lambda: not self.processes("rml.launch.warden"), "the wardens to end")
-        assert self.processes("rml.daemon") == []
+        assert self.processes("rmld") == []
         assert list(self.folder.iterdir()) == []
 
 
@@ -85,7 +85,7 @@ HERE = [], {}
 def test_one_daemon_on_loopback_outlives_its_starter_and_ends_with_the_last_rank(job):
     outcomes = job.start(HERE, HERE, HERE)
     assert len({(each["job"], each["socket"]) for each in outcomes}) == 1
-    [daemon] = job.processes("rml.daemon")
+    [daemon] = job.processes("rmld")
     assert listening(daemon) == {"127.0.0.1"}
     job.kill(0)
     [listed] = [each for each in listing.running() if each.sockets == [outcomes[0]["socket"]]]

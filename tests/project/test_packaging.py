@@ -112,7 +112,8 @@ def test_it_installs_and_runs(sources, tmp_path, version):
 def test_the_wheel_is_typed_and_holds_only_our_two_packages(sources):
     assert "-cp311-abi3-" in sources["wheel"].name
     names = zipfile.ZipFile(sources["wheel"]).namelist()
-    assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"rml", "rml_cli"}
+    packages = {name.split("/")[0] for name in names if ".dist-info" not in name}
+    assert packages == {"rml", "rml_cli", "rmld"}
     assert "rml/py.typed" in names
     extensions = [name for name in names if name.endswith(".abi3.so")]
     declared = {path.relative_to(ROOT).with_suffix("") for path in ROOT.glob("rml/**/*.pxd")}

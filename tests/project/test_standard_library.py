@@ -7,6 +7,7 @@ from pathlib import Path
 
 import rml
 import rml_cli
+import rmld
 from tests.support import ROOT
 
 
@@ -30,7 +31,7 @@ def has(module, name):
 
 
 def test_this_python_has_all_that_rml_and_its_tests_use():
-    folders = [*(Path(package.__file__).parent for package in (rml, rml_cli)), ROOT / "tests"]
+    folders = [*(Path(each.__file__).parent for each in (rml, rml_cli, rmld)), ROOT / "tests"]
     lacking = [
         f"{path}: {module}.{name}"
         for folder in folders

@@ -224,7 +224,7 @@ def check_relations(settings: Settings, origins: dict[str, str]) -> None:
 
 def daemon_command(chosen: dict[str, Any]) -> list[str]:
     # -P: a file such as random.py in the user's folder must not be taken for a module.
-    return [sys.executable, "-P", "-m", "rml.daemon", *to_flags(chosen)]
+    return [sys.executable, "-P", "-m", "rmld", *to_flags(chosen)]
 
 
 def to_flags(chosen: dict[str, Any]) -> list[str]:

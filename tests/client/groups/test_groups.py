@@ -405,8 +405,8 @@ def test_a_collective_s_mail_that_is_refused_after_its_send_breaks_the_group():
         from rml.protocol.flows.gaps import Gap  # which is then asked before any mail is stored
         Gap.untold = property(lambda self: True, lambda self, value: None)
         Gap.size = lambda self: bytearray(2**60)
-        del sys.argv[: sys.argv.index("rml.daemon")]
-        runpy.run_module("rml.daemon")
+        del sys.argv[: sys.argv.index("rmld")]
+        runpy.run_module("rmld")
     """
     with rml.testing.cluster(1) as cluster:
         cluster.add(prefix=[sys.executable, "-P", "-c", without_memory])

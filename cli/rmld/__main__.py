@@ -1,0 +1,3 @@
+from rmld import main
+
+main()

@@ -1,3 +1,0 @@
-from rml.daemon.main import main
-
-main()
