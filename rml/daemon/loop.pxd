@@ -22,9 +22,9 @@ cdef class Loop:
     cdef object _more_came
     cdef bint _hot_changed
 
-    @cython.locals(now=double, source=Source, ready=bint, polling=bint, seconds=double)
+    @cython.locals(now=double, source=Source, ready=bint, polling=bint, limit=double)
     cpdef bint _take_turn(self, tend, in_bulk) except -1
-    cdef bint _poll(self, double seconds) noexcept
+    cdef bint _poll(self, double window, double limit) noexcept
     cdef bint _handle_descriptors(self, double timeout) except -1
     @cython.locals(source=Source)
     cdef bint _may_sleep(self, double now) except -1

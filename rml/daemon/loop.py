@@ -100,8 +100,8 @@ class Loop:
                 self._listen(False)
             # Arming looks at every source too, so while resting there is no need to look first.
             if more or not (pacing.slept and self._spinner.resting() and self._may_sleep(now)):
-                seconds = min(pacing.poll_time(now), timers.deadline - now)
-                ready = self._poll(0.0 if more else seconds)
+                limit = 0.0 if more else pacing.poll_limit(now, timers.deadline)
+                ready = self._poll(pacing.poll_time(now), limit)
                 now = timers.now = self._clock.now()
                 if ready or more:
                     pacing.worked_at = now
@@ -119,9 +119,9 @@ class Loop:
                 pacing.woken(timers.now)
             now = timers.now
 
-    def _poll(self, seconds: float) -> bool:
+    def _poll(self, window: float, limit: float) -> bool:
         """In a stream of large frames, yielding before each would cost two switches for nothing."""
-        return (self._plane.in_bulk and self._spinner.look()) or self._spinner.wait(seconds)
+        return (self._plane.in_bulk and self._spinner.look()) or self._spinner.wait(window, limit)
 
     def look_at_descriptors(self) -> None:
         self._handle_descriptors(0)

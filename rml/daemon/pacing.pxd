@@ -11,8 +11,8 @@ cdef class Pacing:
 
     cpdef bint begin_turn(self, double now) except -1
     cpdef bint review(self, double now, bint in_bulk) except -1
-    @cython.locals(left=double)
     cpdef double poll_time(self, double now) except? -1
+    cpdef double poll_limit(self, double now, double deadline) except? -1
     cpdef nap_time(self, double now, double deadline, double poll_interval)
     cpdef woken(self, double now)
     cpdef gathered(self, double now, bint more_came)

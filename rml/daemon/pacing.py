@@ -45,7 +45,11 @@ class Pacing:
 
     def poll_time(self, now: float) -> float:
         """Not above zero once the loop is no longer hot."""
-        return min(self.worked_at + self._window - now, _TURN)
+        return self.worked_at + self._window - now
+
+    def poll_limit(self, now: float, deadline: float) -> float:
+        """Of one poll, with its overtime."""
+        return min(deadline - now, _TURN)
 
     def nap_time(self, now: float, deadline: float, poll_interval: float) -> float | None:
         """None once the loop is cold."""

@@ -29,6 +29,6 @@ cdef class Spinner:
     cdef int64_t _descriptors_due
 
     cdef bint look(self) noexcept nogil
-    cdef bint wait(self, double seconds) noexcept
+    cdef bint wait(self, double window, double limit) noexcept
     cdef Source next_ready(self)
     cdef bint resting(self) noexcept

@@ -22,7 +22,7 @@ class Source:
 class Spinner:
     def __init__(self, fd: int, readable: Callable[[], object]) -> None: ...
     def watch(self, sources: Iterable[Source]) -> None: ...
-    def wait(self, seconds: float) -> bool:
+    def wait(self, window: float, limit: float) -> bool:
         """Whether any is ready."""
     def look(self) -> bool:
         """Once, and with no yield before it."""

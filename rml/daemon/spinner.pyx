@@ -95,9 +95,9 @@ cdef class Spinner:
         self._next = 0 if found else self._count
         return found
 
-    cdef bint wait(self, double seconds) noexcept:
+    cdef bint wait(self, double window, double limit) noexcept:
         """Who acts next, and so whether that needs our core, depends on whom we have served last."""
-        return spin_with(&self._latest._habits, any_ready, <void *>self, <int64_t>(seconds * 1e9))
+        return spin_with(&self._latest._habits, any_ready, <void *>self, window, limit)
 
     cdef Source next_ready(self):
         while self._next < self._count:

@@ -41,5 +41,5 @@ cdef extern from "spin.h" nogil:
     int64_t clock_ns(int clock)
     bint spin_is_resting()
     void give_way()
-    bint spin_with(Habits *habits, Ready ready, void *argument, int64_t nanoseconds)
-    bint spin_until(Ready ready, void *argument, int64_t nanoseconds)
+    bint spin_with(Habits *habits, Ready ready, void *argument, double window, double limit)
+    bint spin_until(Ready ready, void *argument, double window, double limit)

@@ -28,11 +28,15 @@ def test_after_work_it_polls_then_naps_then_sleeps(pacing):
     assert pacing.sleep_time(WARM * 1.01, inf, inf) == 1.0
 
 
-@pytest.mark.parametrize(("hot_window", "seconds"), [(0, 0), (1.0, TURN)])
-def test_polling_can_be_off_and_never_outlasts_a_turn(hot_window, seconds):
-    pacing = Pacing(hot_window, longest_sleep=1.0)
+def test_polling_can_be_off():
+    pacing = Pacing(0, longest_sleep=1.0)
     pacing.worked_at = 7
-    assert pacing.poll_time(7) == seconds
+    assert pacing.poll_time(7) == 0
+
+
+def test_no_poll_outlasts_a_turn_or_a_timer(pacing):
+    assert pacing.poll_limit(7, inf) == TURN
+    assert pacing.poll_limit(7, 7.001) == approx(0.001)
 
 
 def test_it_polls_longer_only_while_bulk_moves(pacing):

@@ -39,6 +39,6 @@ cdef class Poller:
     cdef void retry_later(self) noexcept
     cdef void wake_by(self, double deadline) noexcept
     cdef bint arm(self, double deadline) except -1
-    cdef bint spin(self, uint64_t seen, bint for_mail, double seconds) except -1
+    cdef bint spin(self, uint64_t seen, bint for_mail, double window, double limit) except -1
     cdef int _list_watched(self) except -1
     cdef bint _has_news(self) noexcept nogil

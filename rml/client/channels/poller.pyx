@@ -160,7 +160,7 @@ cdef class Poller:
         self.wake_by(min(deadline, self._retry_at))
         return True
 
-    cdef bint spin(self, uint64_t seen, bint for_mail, double seconds) except -1:
+    cdef bint spin(self, uint64_t seen, bint for_mail, double window, double limit) except -1:
         """As the port's, but within the engine, as a look at an endpoint changes it.
 
         So it gives up when another thread wants in. What is `unread` is no news to it."""
@@ -169,7 +169,7 @@ cdef class Poller:
             self._list_watched()
         self._port.expect(seen, for_mail)
         with nogil:
-            news = spin_until(has_news, <void *>self, <int64_t>(seconds * 1e9))
+            news = spin_until(has_news, <void *>self, window, limit)
         return news and not self._guard._queued
 
     cdef int _list_watched(self) except -1:

@@ -77,4 +77,4 @@ cdef class Port:
     cdef void disarm(self) noexcept
     cdef void expect(self, uint64_t seen, bint for_mail) noexcept
     cdef bint has_news(self) noexcept nogil
-    cdef bint spin(self, uint64_t seen, bint for_mail, double seconds) noexcept
+    cdef bint spin(self, uint64_t seen, bint for_mail, double window, double limit) noexcept

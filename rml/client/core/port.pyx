@@ -265,10 +265,10 @@ cdef class Port:
             return True
         return bell_count(self._bell) != self._seen
 
-    cdef bint spin(self, uint64_t seen, bint for_mail, double seconds) noexcept:
+    cdef bint spin(self, uint64_t seen, bint for_mail, double window, double limit) noexcept:
         """Polls until the bell rings."""
         cdef bint news
         self.expect(seen, for_mail)
         with nogil:
-            news = spin_until(has_news, <void *>self, <int64_t>(seconds * 1e9))
+            news = spin_until(has_news, <void *>self, window, limit)
         return news

@@ -247,10 +247,11 @@ class Waiter(BaseWaiter):
                 return
 
     def _spin(self, seen: int, for_mail: bool, seconds: float) -> bool:
+        """Without overtime, which would hold up the loop."""
         poller = self.engine.channels.poller
         if poller is not None and self.engine.channels.ends:
-            return poller.unread or poller.spin(seen, for_mail, seconds)
-        return self.port.spin(seen, for_mail, seconds)
+            return poller.unread or poller.spin(seen, for_mail, seconds, seconds)
+        return self.port.spin(seen, for_mail, seconds, seconds)
 
     async def _wait(self, operation: Operation, seconds: float) -> None:
         await _sleep([self], [operation], seconds)

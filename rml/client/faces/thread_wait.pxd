@@ -60,15 +60,15 @@ cdef class Waiter(BaseWaiter):
     @cython.final
     cdef _wait(self, Operation operation, double seconds)
     @cython.locals(deadline=double, now=double, hot_until=double, seen=uint64_t, moved=Py_ssize_t,
-                   first=Operation, wake_at=double)
+                   first=Operation, wake_at=double, window=double)
     @cython.final
     cdef bint _until(self, list operations, double seconds) except -1
     @cython.final
     cdef double _window(self, Operation operation) except -1
     @cython.final
-    cdef bint _poll(self, uint64_t seen, double seconds) except -1
+    cdef bint _poll(self, uint64_t seen, double window, double limit) except -1
     @cython.final
-    cdef bint _spin(self, uint64_t seen, bint for_mail, double seconds) except -1
+    cdef bint _spin(self, uint64_t seen, bint for_mail, double window, double limit) except -1
     @cython.locals(sleeper=Sleeper)
     @cython.final
     cdef _sleep(self, list operations, uint64_t seen, double deadline)

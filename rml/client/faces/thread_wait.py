@@ -274,7 +274,9 @@ class Waiter(BaseWaiter):
             return False
         self._waiting += 1
         try:
-            operation.polled_in_vain = not self._spin(seen, for_mail, self._hot_window)
+            operation.polled_in_vain = not self._spin(
+                seen, for_mail, self._hot_window, self._hot_window
+            )
         finally:
             self._waiting -= 1
         self.engine.admit()
@@ -312,9 +314,10 @@ class Waiter(BaseWaiter):
                     wake_at, shown = deadline, self.engine.board.show(operations)
                 elif self._waiting == 1 or moved != first.transferred:  # the news was not another's
                     moved, hot_until = first.transferred, now + self._window(first)
-                hot = now < hot_until and not (self._spinning or first.polled_in_vain)
+                hot = now < hot_until and not self._spinning
+                window = 0.0 if first.polled_in_vain else hot_until - now
                 first.polled_in_vain = False
-                if not (hot and self._poll(seen, min(hot_until, deadline) - now)):
+                if not (hot and self._poll(seen, window, deadline - now)):
                     self._sleep(operations, seen, wake_at)
                 self.engine.advance()
                 if self.any_finished(operations):
@@ -329,15 +332,15 @@ class Waiter(BaseWaiter):
         bulk = operation.transferred or self.port.kind & _LARGE
         return self._bulk_window if bulk else self._hot_window
 
-    def _poll(self, seen: int, seconds: float) -> bool:
+    def _poll(self, seen: int, window: float, limit: float) -> bool:
         """True if there is news."""
         poller = self.engine.channels.poller
         if poller is not None and poller.unread and self.engine.channels.ends:
             self.look_for_signals()
             return True
-        return self._spin(seen, self.engine.receiver.waits(), seconds)
+        return self._spin(seen, self.engine.receiver.waits(), window, limit)
 
-    def _spin(self, seen: int, for_mail: bool, seconds: float) -> bool:
+    def _spin(self, seen: int, for_mail: bool, window: float, limit: float) -> bool:
         if self._on_socket and not self._rung:
             self._disarmed = True
             self.port.disarm()
@@ -345,10 +348,10 @@ class Waiter(BaseWaiter):
         poller = self.engine.channels.poller
         try:
             if poller is not None and self.engine.channels.ends:
-                news = poller.spin(seen, for_mail, seconds)
+                news = poller.spin(seen, for_mail, window, limit)
             else:
                 self.engine.leave()
-                news = self.port.spin(seen, for_mail, seconds)
+                news = self.port.spin(seen, for_mail, window, limit)
         finally:
             self._spinning = False
             self.guard.take()

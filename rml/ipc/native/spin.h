@@ -15,7 +15,24 @@ static inline int64_t clock_ns(clockid_t clock) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-/* A yield that takes this long gave a whole time slice to a process that only computes.
+/* Within 0 and an hour, which is as good as for ever. */
+static inline int64_t nanoseconds_of(double seconds) {
+    return seconds <= 0 ? 0 : (int64_t)((seconds < 3600 ? seconds : 3600) * 1e9);
+}
+
+/* A core can take a millisecond to wake, as on a virtual machine whose host is busy. Meanwhile the
+ * peer's window runs out too, and the two go on waking each other. So polling that brings news
+ * within its window earns as much *overtime*, which later waits may spend beyond theirs. */
+#define MOST_OVERTIME_NS 4000000
+
+static _Thread_local int64_t overtime;
+
+static inline void add_overtime(int64_t nanoseconds) {
+    int64_t sum = overtime + nanoseconds;
+    overtime = sum < 0 ? 0 : sum > MOST_OVERTIME_NS ? MOST_OVERTIME_NS : sum;
+}
+
+/* A yield that takes this long, and the overtime, gave a time slice to a process that only computes.
  * Sleeping is then faster, as the scheduler lets a waking process run first. */
 #define LOST_SLICE_NS 1000000
 #define SHORTEST_REST_NS INT64_C(2000000)
@@ -40,7 +57,7 @@ static _Thread_local int64_t back_at; /* from the latest yield */
 static inline bool yield_at(int64_t now) {
     sched_yield();
     back_at = clock_ns(CLOCK_MONOTONIC);
-    bool quick = back_at - now <= LOST_SLICE_NS;
+    bool quick = back_at - now <= LOST_SLICE_NS + overtime;
     if (!quick)
         back_off(back_at);
     else if (quick_yields < QUICK_YIELDS)
@@ -50,8 +67,11 @@ static inline bool yield_at(int64_t now) {
 
 static inline void give_way(void) {
     int64_t now = clock_ns(CLOCK_MONOTONIC);
-    if (now >= resting_until)
-        yield_at(now);
+    if (now < resting_until)
+        return;
+    yield_at(now);
+    if (back_at - now > LOST_SLICE_NS)
+        add_overtime(now - back_at);
 }
 
 /* News that comes from another core needs no yield, and would only wait for us to be back. Whether
@@ -89,28 +109,40 @@ static inline bool hold(Habit *habit, int (*ready)(void *), void *argument, int6
     return false;
 }
 
-/* Polls until ready(argument) or the time is up. Runs without the GIL. */
-static inline bool spin_with(Habits *habits, int (*ready)(void *), void *argument,
-                             int64_t nanoseconds) {
-    int64_t now = clock_ns(CLOCK_MONOTONIC), end = now + nanoseconds;
-    if (now < resting_until || nanoseconds <= 0)
-        return ready(argument);
-    if (now - back_at < HOLD_NS && hold(&habits->at_once, ready, argument, &now, end))
+static inline bool poll_until(Habits *habits, int (*ready)(void *), void *argument, int64_t *now,
+                              int64_t end) {
+    if (*now - back_at < HOLD_NS && hold(&habits->at_once, ready, argument, now, end))
         return true;
     for (bool first = true;; first = false) {
-        if (!yield_at(now))
+        bool quick = yield_at(*now);
+        *now = back_at;
+        if (!quick)
             return ready(argument);
-        now = back_at;
-        if (ready(argument) || (first && hold(&habits->once_back, ready, argument, &now, end)))
+        if (ready(argument) || (first && hold(&habits->once_back, ready, argument, now, end)))
             return true;
-        if (now >= end)
+        if (*now >= end)
             return false;
     }
 }
 
-static inline bool spin_until(int (*ready)(void *), void *argument, int64_t nanoseconds) {
+/* Polls until ready(argument), or the window and the overtime are up, or `limit` is. Both are in
+ * seconds from now. Runs without the GIL. */
+static inline bool spin_with(Habits *habits, int (*ready)(void *), void *argument,
+                             double window_seconds, double limit_seconds) {
+    int64_t window = nanoseconds_of(window_seconds), limit = nanoseconds_of(limit_seconds);
+    int64_t began = clock_ns(CLOCK_MONOTONIC), now = began;
+    int64_t allowed = window + overtime < limit ? window + overtime : limit;
+    if (now < resting_until || !allowed)
+        return ready(argument);
+    bool news = poll_until(habits, ready, argument, &now, began + allowed);
+    int64_t took = now - began;
+    add_overtime(took > window ? window - took : news ? took : 0);
+    return news;
+}
+
+static inline bool spin_until(int (*ready)(void *), void *argument, double window, double limit) {
     static _Thread_local Habits habits;
-    return spin_with(&habits, ready, argument, nanoseconds);
+    return spin_with(&habits, ready, argument, window, limit);
 }
 
 #endif

@@ -1,0 +1,36 @@
+/* spin.h on a clock that only it moves: a microsecond for each reading. */
+#include <sched.h>
+#include <time.h>
+
+static long long time_ns = 1000000000, news_at, next_yield_ns;
+
+static int read_clock(clockid_t clock, struct timespec *now) {
+    time_ns += 1000;
+    *now = (struct timespec){time_ns / 1000000000, time_ns % 1000000000};
+    return 0;
+}
+
+static void lose_core(void) {
+    time_ns += next_yield_ns;
+    next_yield_ns = 0;
+}
+
+#define clock_gettime read_clock
+#define sched_yield lose_core
+#include "spin.h"
+
+static int has_come(void *unused) { return time_ns >= news_at; }
+
+/* How long it polls for news that takes so long to come. */
+double polls_for(double delay, double window, double limit) {
+    long long began = time_ns;
+    news_at = began + delay * 1e9;
+    spin_until(has_come, NULL, window, limit);
+    return (time_ns - began) / 1e9;
+}
+
+bool rests_after_yield(double seconds) {
+    next_yield_ns = seconds * 1e9;
+    give_way();
+    return spin_is_resting();
+}
