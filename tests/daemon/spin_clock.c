@@ -29,8 +29,12 @@ double polls_for(double delay, double window, double limit) {
     return (time_ns - began) / 1e9;
 }
 
-bool rests_after_yield(double seconds) {
+/* In a poll with that window, or with none in the middle of work. */
+bool rests_after_yield(double seconds, double window) {
     next_yield_ns = seconds * 1e9;
-    give_way();
+    if (window)
+        polls_for(seconds, window, window);
+    else
+        give_way();
     return spin_is_resting();
 }

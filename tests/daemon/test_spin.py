@@ -10,7 +10,7 @@ from pytest import approx
 
 from tests.support import ROOT
 
-WINDOW, MOST_OVERTIME, NEVER = 0.0002, 0.004, 10
+WINDOW, MOST_OVERTIME, SLICE, NEVER = 0.0002, 0.004, 0.0035, 10
 READINGS = 5e-6  # of the clock, around a poll
 
 
@@ -18,7 +18,7 @@ class Spin:
     def __init__(self, library):
         self._polls_for, self.rests_after_yield = library.polls_for, library.rests_after_yield
         self._polls_for.restype, self._polls_for.argtypes = c_double, [c_double] * 3
-        self.rests_after_yield.restype, self.rests_after_yield.argtypes = c_bool, [c_double]
+        self.rests_after_yield.restype, self.rests_after_yield.argtypes = c_bool, [c_double] * 2
 
     def poll(self, delay, window=WINDOW, limit=inf):
         return self._polls_for(delay, window, limit)
@@ -63,9 +63,10 @@ def test_without_a_window_there_is_no_polling(spin):
     assert max(spin.poll(delay, window=0) for delay in [0] * 100 + [NEVER]) == about(0)
 
 
+@pytest.mark.parametrize("window", [0, WINDOW, 1])
 @pytest.mark.parametrize(("busy", "let_off"), [(0, 0), (0.1, 1)])
-def test_slow_yields_begin_a_rest_once_the_overtime_is_gone(spin, busy, let_off):
+def test_slow_yields_begin_a_rest_once_the_overtime_is_gone(spin, busy, let_off, window):
     spin.stay_busy(busy)
-    rests = [spin.rests_after_yield(0.003) for _ in range(let_off + 1)]
+    rests = [spin.rests_after_yield(SLICE, window) for _ in range(let_off + 1)]
     assert rests == [False] * let_off + [True]
     assert spin.poll(NEVER) == about(0)

@@ -167,6 +167,8 @@ cdef class Poller:
         cdef bint news
         if self._changed:
             self._list_watched()
+        if self._retry_at != INFINITY:  # its time is no news, so overtime must not pass it
+            limit = min(limit, max(window, self._retry_at - self.now()))
         self._port.expect(seen, for_mail)
         with nogil:
             news = spin_until(has_news, <void *>self, window, limit)

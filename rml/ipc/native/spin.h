@@ -32,8 +32,8 @@ static inline void add_overtime(int64_t nanoseconds) {
     overtime = sum < 0 ? 0 : sum > MOST_OVERTIME_NS ? MOST_OVERTIME_NS : sum;
 }
 
-/* A yield that takes this long, and the overtime, gave a time slice to a process that only computes.
- * Sleeping is then faster, as the scheduler lets a waking process run first. */
+/* A yield that outlasts the overtime by this much gave a time slice to a process that only
+ * computes. Sleeping is then faster, as the scheduler lets a waking process run first. */
 #define LOST_SLICE_NS 1000000
 #define SHORTEST_REST_NS INT64_C(2000000)
 #define LONGEST_REST_NS INT64_C(2000000000)
@@ -135,8 +135,9 @@ static inline bool spin_with(Habits *habits, int (*ready)(void *), void *argumen
     if (now < resting_until || !allowed)
         return ready(argument);
     bool news = poll_until(habits, ready, argument, &now, began + allowed);
-    int64_t took = now - began;
-    add_overtime(took > window ? window - took : news ? took : 0);
+    /* However long the window is, a lost slice has to cost. */
+    int64_t took = now - began, prompt = window < LOST_SLICE_NS ? window : LOST_SLICE_NS;
+    add_overtime(took > prompt ? prompt - took : news ? took : 0);
     return news;
 }
 
