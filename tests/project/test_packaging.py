@@ -109,7 +109,7 @@ def test_it_installs_and_runs(sources, tmp_path, version):
     assert "peer_timeout" in run("env/bin/rmld", "--check", cwd=tmp_path)
 
 
-def test_the_wheel_is_typed_and_holds_only_our_two_packages(sources):
+def test_the_wheel_is_typed_and_holds_only_our_packages(sources):
     assert "-cp311-abi3-" in sources["wheel"].name
     names = zipfile.ZipFile(sources["wheel"]).namelist()
     packages = {name.split("/")[0] for name in names if ".dist-info" not in name}
