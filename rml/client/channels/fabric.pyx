@@ -11,6 +11,10 @@ that gives up clears it, so what is read of the buffer from then on does not cou
 When its socket is full, `tcp` may *hold back* the last few kilobytes, report them as sent, and write
 them only in a later call, which a client that computes never makes. Only `errno` shows that. Such a
 frame has departed once a longer one has completed behind it, so the wire sends one of padding.
+
+Of two endpoints, only the one with the higher address *dials*; the other's frames wait for its first.
+If both did, `tcp` could take the loser's request for a restarted peer's, and drop the good connection
+with frames that it has reported as sent.
 """
 
 cimport cython
@@ -400,6 +404,7 @@ cdef class FabricWire(Wire):
     cdef long _pieces  # that it has sent
     cdef uint64_t _completed, _padding  # counts of frames: those that have, and up to the latest such
     cdef bint _held_back  # the end of those may be
+    cdef bint _dials
     cdef uint64_t _token, _expected, _their_token, _their_tag, _handle
     cdef object _address, _secret, _sealer, _opener
     cdef Connection _connection
@@ -432,6 +437,7 @@ cdef class FabricWire(Wire):
         exchange.collect()  # a former peer at that address is seen to have gone
         self._handle = exchange._attempt(exchange.endpoint.insert, (address,))
         self._address, self._their_tag, self._their_token, self.mute = address, tag, token, False
+        self._dials = exchange.endpoint.address >= address
 
     def release(self, bint cleanly):
         cdef Exchange exchange = self._exchange
@@ -580,6 +586,8 @@ cdef class FabricWire(Wire):
 
     cdef bint _post(self, Slot slot) except -1:
         """False means not now, as while the provider connects."""
+        if not (self._dials or self._expected):
+            return False
         cdef long result = self._exchange._send(slot, self._handle, self._their_tag)
         if result and result != AGAIN:
             self._departed(slot, result)

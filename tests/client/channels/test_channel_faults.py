@@ -235,7 +235,7 @@ def test_a_daemon_s_fault_ends_both_ends(fault, place):
 def only_the_daemons_pass(lan, nodes, provider):
     with contextlib.ExitStack() as stack:
         ports = ", ".join(["7437", *(str(fabric_port(node, provider)[1]) for node in nodes)])
-        rule = f"tcp dport != {{ {ports} }} tcp sport != {{ {ports} }} drop"
+        rule = f"tcp dport != {{ {ports} }} tcp sport != {{ {ports} }} counter drop"
         for node in nodes:
             stack.enter_context(lan[node.name].filtering(rule))
         yield
@@ -305,6 +305,26 @@ def test_a_firewall_and_a_relay_are_named_at_the_opening(lan):
                 assert client.trace("b", timeout=PATIENCE).via == "c"
             said = refusals(nodes, "y")
             assert all("only through c" in text for text in said), said
+
+
+@pytest.mark.slow
+def test_only_one_end_dials(lan):
+    """Requests that cross can cost `tcp` its first frames. Here none gets through, so all show."""
+    source = """
+        try:
+            rml.connect("x").channel(sys.argv[1])
+        except rml.DeliveryError:
+            print("refused")
+    """
+    with cluster(providers=["tcp"], peer_timeout=3) as started:
+        nodes = lan.start(started, "ab")
+        with only_the_daemons_pass(lan, nodes, "tcp"), contextlib.ExitStack() as stack:
+            runs = [
+                stack.enter_context(program(node, source, peer, prefix=lan[node.name].prefix))
+                for node, peer in zip(nodes, ("b/x", "a/x"), strict=True)
+            ]
+            assert [run.communicate(timeout=PATIENCE)[0] for run in runs] == ["refused\n"] * 2
+            assert sorted(lan[name].caught() > 0 for name in "ab") == [False, True]
 
 
 def test_a_provider_that_may_harm_a_process_never_opens_in_a_client():
