@@ -1,7 +1,7 @@
-"""The extensions and the package list. All other metadata is in pyproject.toml."""
+"""The extensions, the package list and the version. All other metadata is in pyproject.toml."""
 
 import os
-import sys
+import runpy
 from glob import glob
 from pathlib import Path
 
@@ -77,9 +77,10 @@ def build_in_place(modules: list[Extension]) -> None:
 
 
 if __name__ == "__main__":
-    if "t" in sys.abiflags:
-        sys.exit("rml does not run on free-threaded Python: use a Python that has the GIL")
+    release = runpy.run_path("rml/release.py")
+    release["check_python"]()
     setup(
+        version=release["VERSION"],
         packages=[*find_packages(include=["rml", "rml.*"]), *find_packages("cli")],
         package_dir={"rml": "rml", "rml_cli": "cli/rml_cli", "rmld": "cli/rmld"},
         package_data={"": ["py.typed", "*.pyi", "bundled/*"]},  # scripts/wheel fills that folder

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import click
 
+from rml import release
 from rml.errors import Error
 from rml.ipc import shortage
 from rml.stdio import drop_unwritable_output, plug_closed_streams
@@ -53,7 +54,7 @@ class LazyGroup(click.Group):
     context_settings=_FOR_EVERY_COMMAND,
 )
 @options.socket
-@click.version_option(package_name="rml-ofi", message="rml-cli %(version)s")
+@click.version_option(release.VERSION, message="rml-cli %(version)s")
 @click.pass_context
 def cli(context: click.Context) -> None:
     """Look at, talk through and launch rml daemons."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from rml import release
 from rml.bootstrap.hostlist import read_hostfile
 from rml.daemon.config import interface, sources
 from rml.daemon.config.flags import add_flags, given
@@ -23,7 +24,7 @@ from rml.stdio import drop_unwritable_output, is_stream, printable
     epilog="A setting such as --peer-timeout is also the variable RML_PEER_TIMEOUT and the key "
     "peer_timeout. A flag overrides a variable, and a variable overrides the file.",
 )
-@click.version_option(package_name="rml-ofi", message="rmld %(version)s")
+@click.version_option(release.VERSION, message="rmld %(version)s")
 @click.option("--config", metavar="FILE", help="A TOML file of settings (RML_CONFIG).")
 @click.option("--check", is_flag=True, help="Print each setting with its origin, and exit.")
 def rmld(config: str | None, check: bool, **flags: Any) -> Settings:
