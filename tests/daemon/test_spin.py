@@ -1,6 +1,5 @@
 """How long a daemon or a client polls, on a simulated clock."""
 
-import subprocess
 from ctypes import CDLL, c_bool, c_double
 from math import inf
 from pathlib import Path
@@ -9,6 +8,7 @@ import pytest
 from pytest import approx
 
 from tests.support import ROOT
+from tests.support.compiling import build_library
 
 WINDOW, MOST_OVERTIME, SLICE, NEVER = 0.0002, 0.004, 0.0035, 10
 READINGS = 5e-6  # of the clock, around a poll
@@ -31,8 +31,7 @@ class Spin:
 @pytest.fixture
 def spin(tmp_path):
     source, library = Path(__file__).with_name("spin_clock.c"), tmp_path / "spin.so"
-    build = ["cc", "-shared", "-fPIC", "-I", ROOT / "rml/ipc/native", "-o", library, source]
-    subprocess.run(build, check=True)
+    build_library(library, "-I", ROOT / "rml/ipc/native", source)
     return Spin(CDLL(library))
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from tests.gpu import driver as stand_in
 from tests.support import ROOT
+from tests.support.compiling import build_library
 
 # The bindings ask the driver for each of its functions by name.
 LIBCUDA = """
@@ -50,8 +51,7 @@ def test_and_their_constants_and_structure():
 
 def test_copies_and_errors_pass_through_them(tmp_path):
     library = tmp_path / "libcuda.so.1"
-    build = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", library, "-xc", "-"]
-    subprocess.run(build, input=LIBCUDA, text=True, check=True)
+    build_library(library, "-Wl,-soname,libcuda.so.1", source=LIBCUDA)
     script = f"import {__name__} as test; test.copy_through({str(library)!r})"
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -10,6 +9,7 @@ import sys
 import pytest
 
 from rml.providers.pyfabric import library
+from tests.support.compiling import build_library
 
 # This machine has a libfabric, so the site's goes by another name here. Each case gets a process.
 SITE = "libsite.so.1"
@@ -37,9 +37,8 @@ def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("libraries")
 
     def build(name, major, minor, *flags, source=STAND_IN):
-        compiler = [*shlex.split(os.environ.get("CC", "cc")), "-shared", "-fPIC", "-o", name]
-        command = [*compiler, f"-DMAJOR={major}", f"-DMINOR={minor}", *flags, "-xc", "-"]
-        subprocess.run(command, input=source, text=True, cwd=folder, check=True)
+        version = f"-DMAJOR={major}", f"-DMINOR={minor}"
+        build_library(name, *version, *flags, source=source, cwd=folder)
 
     build("oldest", 1, 17, f"-Wl,-soname,{SITE}")
     build("old", 1, 9)

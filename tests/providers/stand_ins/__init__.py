@@ -4,20 +4,20 @@
 """
 
 import os
-import subprocess
 from pathlib import Path
+
+from tests.support.compiling import build_library
 
 NAMES = ["opx", "cxi", "efa"]
 _SOURCES = sorted(Path(__file__).parent.glob("*.c"))
-_FLAGS = ["-std=gnu11", "-shared", "-fPIC", "-fvisibility=hidden", "-Wall", "-Werror"]
+_FLAGS = ["-std=gnu11", "-fvisibility=hidden", "-Wall", "-Werror"]
 
 
 def build(folder):
     """Returns the environment of a process that has them. All such processes share one card."""
     for name in NAMES:
         plug_in = Path(folder, f"lib{name}-fi.so")
-        command = ["cc", *_FLAGS, f"-DROW={name}", *_SOURCES, "-lfabric", "-o", plug_in]
-        subprocess.run(command, check=True)
+        build_library(plug_in, *_FLAGS, f"-DROW={name}", *_SOURCES, "-lfabric")
     return os.environ | {
         "FI_PROVIDER_PATH": str(folder),
         "STAND_IN_FABRIC": f"rml-{os.urandom(8).hex()}",
