@@ -42,4 +42,3 @@ cdef extern from "spin.h" nogil:
     bint spin_is_resting()
     void give_way()
     bint spin_with(Habits *habits, Ready ready, void *argument, double window, double limit)
-    bint spin_until(Ready ready, void *argument, double window, double limit)

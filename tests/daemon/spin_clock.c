@@ -19,13 +19,15 @@ static void lose_core(void) {
 #define sched_yield lose_core
 #include "spin.h"
 
+static Habits habits;
+
 static int has_come(void *unused) { return time_ns >= news_at; }
 
 /* How long it polls for news that takes so long to come. */
 double polls_for(double delay, double window, double limit) {
     long long began = time_ns;
     news_at = began + delay * 1e9;
-    spin_until(has_come, NULL, window, limit);
+    spin_with(&habits, has_come, NULL, window, limit);
     return (time_ns - began) / 1e9;
 }
 

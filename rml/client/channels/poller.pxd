@@ -4,6 +4,7 @@ from libc.stdint cimport uint64_t, int64_t
 from rml.client.channels.wire cimport Polled, Wire
 from rml.client.core.guard cimport Guard
 from rml.client.core.port cimport Port
+from rml.ipc._native cimport Habits
 
 
 @cython.final
@@ -21,6 +22,7 @@ cdef class Poller:
     cdef void **_watched
     cdef Py_ssize_t _count
     cdef bint _changed
+    cdef Habits _habits
     cdef Port _port
     cdef Guard _guard
 
@@ -37,6 +39,7 @@ cdef class Poller:
     cdef cool(self)
     cdef void retry_soon(self) noexcept
     cdef void retry_later(self) noexcept
+    cdef bint _retry_is_due(self) noexcept nogil
     cdef void wake_by(self, double deadline) noexcept
     cdef bint arm(self, double deadline) except -1
     cdef bint spin(self, uint64_t seen, bint for_mail, double window, double limit) except -1

@@ -13,7 +13,7 @@ from posix.time cimport CLOCK_MONOTONIC, TIMER_ABSTIME, itimerspec
 from posix.unistd cimport close
 
 from rml.client.core.port cimport kernel_tick
-from rml.ipc._native cimport clock_ns, spin_until
+from rml.ipc._native cimport clock_ns
 
 from select import EPOLLET, EPOLLIN, epoll
 
@@ -122,6 +122,9 @@ cdef class Poller:
             self._pause = min(2 * self._pause, LONGEST_PAUSE)
             self._retry_at = self.now() + self._pause
 
+    cdef bint _retry_is_due(self) noexcept nogil:
+        return self._retry_at != INFINITY and clock_ns(CLOCK_MONOTONIC) * 1e-9 >= self._retry_at
+
     cdef void wake_by(self, double deadline) noexcept:
         cdef itimerspec value = [[0, 0], [0, 0]]
         if deadline < self._timer_due:
@@ -140,7 +143,7 @@ cdef class Poller:
                 self._timer_due = INFINITY
             elif not polled.woken():
                 self.forget(fd)
-        if self._retry_at != INFINITY and self.now() >= self._retry_at:
+        if self._retry_is_due():
             self._retry_at = INFINITY
             self.retries += 1
 
@@ -164,14 +167,12 @@ cdef class Poller:
         """As the port's, but within the engine, as a look at an endpoint changes it.
 
         So it gives up when another thread wants in. What is `unread` is no news to it."""
-        cdef bint news
         if self._changed:
             self._list_watched()
-        if self._retry_at != INFINITY:  # its time is no news, so overtime must not pass it
-            limit = min(limit, max(window, self._retry_at - self.now()))
         self._port.expect(seen, for_mail)
-        with nogil:
-            news = spin_until(has_news, <void *>self, window, limit)
+        cdef bint news = self._port.spin_until(&self._habits, has_news, <void *>self, window, limit)
+        if self._retry_is_due():
+            self.tick_again()
         return news and not self._guard._queued
 
     cdef int _list_watched(self) except -1:
@@ -189,4 +190,4 @@ cdef class Poller:
         for index in range(self._count):
             if (<Polled>self._watched[index]).news():
                 return True
-        return self._port.has_news() or self._guard._queued
+        return self._port.has_news() or self._guard._queued or self._retry_is_due()

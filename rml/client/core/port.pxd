@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from rml.client.core.arguments cimport Buffer
-from rml.ipc._native cimport Bell, Ring
+from rml.ipc._native cimport Bell, Habits, Ready, Ring
 from rml.ipc.area cimport Area
 from rml.ipc.notes cimport NoteWriter
 
@@ -21,6 +21,7 @@ cdef extern from "words.h" nogil:
 cdef class Port:
     cdef Ring _outbound, _mail, _notices, _taken
     cdef Bell _bell
+    cdef Habits _habits
     cdef NoteWriter _notes
     cdef object _owed_notes
     cdef Buffer _word_memory
@@ -78,3 +79,5 @@ cdef class Port:
     cdef void expect(self, uint64_t seen, bint for_mail) noexcept
     cdef bint has_news(self) noexcept nogil
     cdef bint spin(self, uint64_t seen, bint for_mail, double window, double limit) noexcept
+    cdef bint spin_until(self, Habits *habits, Ready ready, void *argument, double window,
+                         double limit) noexcept

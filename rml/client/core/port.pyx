@@ -20,7 +20,7 @@ from rml.ipc._native cimport (
     ring_read,
     ring_release,
     ring_reserve,
-    spin_until,
+    spin_with,
 )
 
 from rml.formats import records
@@ -267,8 +267,13 @@ cdef class Port:
 
     cdef bint spin(self, uint64_t seen, bint for_mail, double window, double limit) noexcept:
         """Polls until the bell rings."""
-        cdef bint news
         self.expect(seen, for_mail)
+        return self.spin_until(&self._habits, has_news, <void *>self, window, limit)
+
+    cdef bint spin_until(self, Habits *habits, Ready ready, void *argument, double window,
+                         double limit) noexcept:
+        """All of a client's polling, which so has one account of overtime and rests."""
+        cdef bint news
         with nogil:
-            news = spin_until(has_news, <void *>self, window, limit)
+            news = spin_with(habits, ready, argument, window, limit)
         return news

@@ -1,5 +1,5 @@
 /* The hot window: polling for a short while, and yielding the core between looks.
- * Each file that spins keeps its own account of whether that pays. */
+ * Its accounts of whether that pays are static, so a daemon or a client spins in one file only. */
 #ifndef RML_SPIN_H
 #define RML_SPIN_H
 
@@ -27,11 +27,6 @@ static inline int64_t nanoseconds_of(double seconds) {
 
 static _Thread_local int64_t overtime;
 
-static inline void add_overtime(int64_t nanoseconds) {
-    int64_t sum = overtime + nanoseconds;
-    overtime = sum < 0 ? 0 : sum > MOST_OVERTIME_NS ? MOST_OVERTIME_NS : sum;
-}
-
 /* A yield that outlasts the overtime by this much gave a time slice to a process that only
  * computes. Sleeping is then faster, as the scheduler lets a waking process run first. */
 #define LOST_SLICE_NS 1000000
@@ -47,6 +42,13 @@ static inline void back_off(int64_t now) {
     rest = next < SHORTEST_REST_NS ? SHORTEST_REST_NS : next > LONGEST_REST_NS ? LONGEST_REST_NS : next;
     resting_until = now + rest;
     quick_yields = 0;
+}
+
+/* However long the window is, a lost slice has to cost. */
+static inline void settle_overtime(int64_t took, int64_t window, bool news) {
+    int64_t prompt = window < LOST_SLICE_NS ? window : LOST_SLICE_NS;
+    int64_t sum = overtime + (took > prompt ? prompt - took : news ? took : 0);
+    overtime = sum < 0 ? 0 : sum > MOST_OVERTIME_NS ? MOST_OVERTIME_NS : sum;
 }
 
 static inline bool spin_is_resting(void) { return clock_ns(CLOCK_MONOTONIC) < resting_until; }
@@ -70,8 +72,7 @@ static inline void give_way(void) {
     if (now < resting_until)
         return;
     yield_at(now);
-    if (back_at - now > LOST_SLICE_NS)
-        add_overtime(now - back_at);
+    settle_overtime(back_at - now, LOST_SLICE_NS, false);
 }
 
 /* News that comes from another core needs no yield, and would only wait for us to be back. Whether
@@ -80,6 +81,8 @@ static inline void give_way(void) {
 #define HOLD_NS 100000
 #define LEAST_ABSTENTION 8
 #define MOST_ABSTENTION 2048
+
+typedef int (*Ready)(void *argument);
 
 typedef struct {
     int abstention, left; /* in waits */
@@ -90,8 +93,7 @@ typedef struct {
     Habit at_once, once_back;
 } Habits;
 
-static inline bool hold(Habit *habit, int (*ready)(void *), void *argument, int64_t *now,
-                        int64_t end) {
+static inline bool hold(Habit *habit, Ready ready, void *argument, int64_t *now, int64_t end) {
     if (habit->left) {
         habit->left--;
         return false;
@@ -109,7 +111,7 @@ static inline bool hold(Habit *habit, int (*ready)(void *), void *argument, int6
     return false;
 }
 
-static inline bool poll_until(Habits *habits, int (*ready)(void *), void *argument, int64_t *now,
+static inline bool poll_until(Habits *habits, Ready ready, void *argument, int64_t *now,
                               int64_t end) {
     if (*now - back_at < HOLD_NS && hold(&habits->at_once, ready, argument, now, end))
         return true;
@@ -127,23 +129,16 @@ static inline bool poll_until(Habits *habits, int (*ready)(void *), void *argume
 
 /* Polls until ready(argument), or the window and the overtime are up, or `limit` is. Both are in
  * seconds from now. Runs without the GIL. */
-static inline bool spin_with(Habits *habits, int (*ready)(void *), void *argument,
-                             double window_seconds, double limit_seconds) {
+static inline bool spin_with(Habits *habits, Ready ready, void *argument, double window_seconds,
+                             double limit_seconds) {
     int64_t window = nanoseconds_of(window_seconds), limit = nanoseconds_of(limit_seconds);
     int64_t began = clock_ns(CLOCK_MONOTONIC), now = began;
     int64_t allowed = window + overtime < limit ? window + overtime : limit;
     if (now < resting_until || !allowed)
         return ready(argument);
     bool news = poll_until(habits, ready, argument, &now, began + allowed);
-    /* However long the window is, a lost slice has to cost. */
-    int64_t took = now - began, prompt = window < LOST_SLICE_NS ? window : LOST_SLICE_NS;
-    add_overtime(took > prompt ? prompt - took : news ? took : 0);
+    settle_overtime(now - began, window, news);
     return news;
-}
-
-static inline bool spin_until(int (*ready)(void *), void *argument, double window, double limit) {
-    static _Thread_local Habits habits;
-    return spin_with(&habits, ready, argument, window, limit);
 }
 
 #endif

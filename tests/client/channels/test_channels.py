@@ -467,6 +467,21 @@ def test_a_waiting_receive_sleeps(clients, ends):
     assert 0 < clients[0]._waiter.wakings - wakings < 10
 
 
+@pytest.mark.slow
+def test_a_flush_looks_at_the_sockets_without_waiting_for_its_polling_to_end():
+    with (
+        rml.testing.cluster(2, hot_window="1s") as cluster,
+        cluster[0].connect() as one,
+        cluster[1].connect() as other,
+    ):
+        ours, theirs = join(one, other)
+        deadline, count = time.monotonic() + PATIENCE, 3 * PATIENCE
+        for tag in range(count):
+            ours.send(tag, b"")
+            ours.flush(max(deadline - time.monotonic(), 0))
+        assert [theirs.recv(timeout=PATIENCE).tag for _ in range(count)] == list(range(count))
+
+
 def test_a_flush_whose_every_look_at_the_sockets_is_interrupted_harms_nothing(nodes, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
