@@ -84,6 +84,10 @@ def main() -> NoReturn:
         _fail(f"{error.filename}: {cause}" if error.filename else cause, FAILED)
     except ValueError as error:
         _fail(str(error), WRONG_USAGE)
+    except (RuntimeError, ImportError) as error:  # an import may wrap the Ctrl-C that lands in it
+        if not isinstance(error.__cause__, KeyboardInterrupt):
+            raise
+        sys.exit(128 + signal.SIGINT)
     sys.exit(status if isinstance(status, int) else 0)
 
 

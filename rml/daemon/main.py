@@ -12,7 +12,8 @@ def main() -> None:
     try:
         signals.exit_at_once()
         stdio.plug_closed_streams()
-        sys.exit(_run())
+        with signals.exit_upheld():
+            sys.exit(_run())
     finally:
         signals.ignore()
 

@@ -15,6 +15,8 @@ STOPPING = (signal.SIGINT, signal.SIGTERM)
 _libc_signal = ctypes.CDLL(None).signal
 _libc_signal.argtypes = (ctypes.c_int, ctypes.c_void_p)
 
+_exits: list[SystemExit] = []  # the one that a signal has raised, if any has
+
 
 def exit_at_once(
     numbers: Sequence[int] = STOPPING, status: Callable[[int], int] = lambda number: 0
@@ -22,7 +24,8 @@ def exit_at_once(
     """While it starts there is nothing to drain, so a signal unwinds whatever is waiting."""
 
     def unwind(number: int) -> NoReturn:
-        raise SystemExit(status(number))
+        _exits.append(SystemExit(status(number)))
+        raise _exits[0]
 
     def on_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
         # The signal landed in a finalizer, from which no exception gets out.
@@ -35,6 +38,15 @@ def exit_at_once(
     on_first(unwind, numbers)
 
 
+@contextlib.contextmanager
+def exit_upheld() -> Iterator[None]:
+    """The code that a signal interrupts, an import above all, may wrap its exit or swallow it."""
+    try:
+        yield
+    finally:
+        _resume_exit()
+
+
 def hold(numbers: Sequence[int] = STOPPING) -> list[int]:
     """While trio starts and ends, no exception may come out of nowhere. A list gets the signal."""
     held: list[int] = []
@@ -44,6 +56,7 @@ def hold(numbers: Sequence[int] = STOPPING) -> list[int]:
 
 def on_first(action: Callable[[int], object], numbers: Sequence[int] = STOPPING) -> None:
     """Acts on one signal and drops the rest: handlers nest, so a flood would fill the stack."""
+    _resume_exit()
     arrivals = itertools.count()
 
     def handler(number: int, frame: FrameType | None) -> None:
@@ -72,6 +85,11 @@ def ignored_afterwards(numbers: Sequence[int] = STOPPING) -> Iterator[None]:
         yield
     finally:
         ignore(numbers)
+
+
+def _resume_exit() -> None:
+    if _exits:
+        raise _exits[0]
 
 
 def _drop(numbers: Sequence[int]) -> None:

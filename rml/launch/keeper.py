@@ -149,7 +149,7 @@ def _be_keeper(
         die_with(front, FRONT_DIED)
         suspension.follow_front()
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        with shortage.explained():
+        with shortage.explained(), signals.exit_upheld():
             status = job(folder, suspension)
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else 1

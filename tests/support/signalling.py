@@ -18,3 +18,42 @@ def flood(process, gap, patience=100):
         if gap:
             time.sleep(gap)
     return process.returncode
+
+
+_MISHANDLING = """
+import signal, sys
+
+def interrupted(*ignored):
+    signal.raise_signal({number})
+
+def wrapped():  # as a dataclass does, on Python 3.11, and a compiled module that is loading
+    try:
+        interrupted()
+    except BaseException as error:
+        raise RuntimeError from error
+
+def swallowed():
+    try:
+        interrupted()
+    except BaseException:
+        pass
+
+def finalized():
+    type("Garbage", (), dict(__del__=interrupted))()
+
+def on_event(event, arguments):
+    if event == {event!r} and str(arguments[0]).endswith({subject!r}) and waiting:
+        waiting.pop()()
+
+waiting = [{fate}]
+sys.addaudithook(on_event)
+"""
+FATES = ["wrapped", "swallowed", "finalized"]
+
+
+def mishandled(number, fate, folder, event, subject=""):
+    """The environment of a Python that gets a signal at an audit event, in code that mistreats
+    the exception which its handler raises."""
+    source = _MISHANDLING.format(number=int(number), fate=fate, event=event, subject=subject)
+    (folder / "sitecustomize.py").write_text(source)
+    return {"PYTHONPATH": str(folder)}
