@@ -70,42 +70,87 @@ cdef class Spinner:
         PyMem_Free(self._watched)
 
     def watch(self, sources):
-        cdef list listed = [*sources, self._descriptors]
-        cdef void **array = <void **>PyMem_Realloc(self._watched, len(listed) * sizeof(void *))
+        cdef list listed = [], hooked = []
+        cdef Source source
+        for source in (*sources, self._descriptors):
+            (hooked if source._hook else listed).append(source)
+        listed += hooked
+        cdef Py_ssize_t count = len(listed)
+        # A recent source can be found twice.
+        cdef void **array = <void **>PyMem_Realloc(self._watched, (2 * count + RECENT) * sizeof(void *))
         if array == NULL:
             raise MemoryError
         self._sources, self._watched, self._latest = listed, array, self._descriptors
-        self._count = self._next = len(listed)
-        for index in range(self._count):
-            array[index] = <void *><Source?>listed[index]
+        self._count, self._bells, self._ready = count, count - len(hooked), array + count
+        self._found = self._next = self._remembered = 0
+        for index in range(count):
+            array[index] = <void *>listed[index]
 
     cdef bint look(self) noexcept nogil:
-        """Hooks make system calls, so what is ready does not wait for them, unless they would starve."""
-        cdef bint found = False, may_cut = self._cut_short < SHORT_LOOKS
+        """A crowd is taken a slice at a time, so that its busy few do not wait for the idle rest."""
+        cdef Py_ssize_t left = self._bells
         cdef void *source
-        for source in self._watched[: self._count]:
-            (<Source>source)._ready = has_rung(source)
-            found |= (<Source>source)._ready
-        for source in self._watched[: self._count]:
-            if found and may_cut:
+        self._found = self._next = 0
+        while True:
+            for source in self._recent[: self._remembered]:
+                if has_rung(source):
+                    self._note(source)
+            self._look_at_a_slice()
+            self._ask_hooks()
+            left -= SLICE
+            if self._found or left <= 0:
+                return self._found != 0
+
+    cdef void _look_at_a_slice(self) noexcept nogil:
+        """Each find lengthens it. So a busy crowd is served whole, and its mail shares frames."""
+        cdef Py_ssize_t looked = 0, length = SLICE
+        while looked < min(length, self._bells):
+            if self._cursor >= self._bells:
+                self._cursor = 0
+            if has_rung(self._watched[self._cursor]):
+                self._note(self._watched[self._cursor])
+                length += SLICE
+            self._cursor += 1
+            looked += 1
+
+    cdef void _ask_hooks(self) noexcept nogil:
+        """They make system calls, so what is ready does not wait for them, unless they would starve."""
+        cdef bint may_cut = self._cut_short < SHORT_LOOKS
+        cdef void *source
+        for source in self._watched[self._bells : self._count]:
+            if self._found and may_cut:
                 break
-            if (<Source>source)._hook and (<Source>source)._hook((<Source>source)._argument):
-                found = (<Source>source)._ready = True
-        self._cut_short = self._cut_short + 1 if found and may_cut else 0
-        self._next = 0 if found else self._count
-        return found
+            if (<Source>source)._hook((<Source>source)._argument):
+                self._note(source)
+        self._cut_short = self._cut_short + 1 if self._found and may_cut else 0
+
+    cdef void _note(self, void *source) noexcept nogil:
+        self._ready[self._found] = source
+        self._found += 1
+
+    cdef void _remember(self, void *source) noexcept:
+        """Moves it to the front."""
+        cdef void *carried = source
+        for index in range(self._remembered):
+            carried, self._recent[index] = self._recent[index], carried
+            if carried == source:
+                return
+        if self._remembered < RECENT:
+            self._recent[self._remembered] = carried
+            self._remembered += 1
 
     cdef bint wait(self, double window, double limit) noexcept:
         """Who acts next, and so whether that needs our core, depends on whom we have served last."""
         return spin_with(&self._latest._habits, any_ready, <void *>self, window, limit)
 
     cdef Source next_ready(self):
-        while self._next < self._count:
-            self._next += 1
-            if (<Source>self._watched[self._next - 1])._ready:
-                self._latest = <Source>self._watched[self._next - 1]
-                return self._latest
-        return None
+        if self._next == self._found:
+            return None
+        self._latest = <Source>self._ready[self._next]
+        self._next += 1
+        if self._bells > SLICE and not self._latest._hook:
+            self._remember(<void *>self._latest)
+        return self._latest
 
     cdef bint resting(self) noexcept:
         return spin_is_resting()

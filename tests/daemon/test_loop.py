@@ -1,12 +1,17 @@
 """The progress loop itself, on real time and descriptors."""
 
+import functools
+import itertools
+import mmap
 import os
+import random
 
 import pytest
 
 from rml.daemon.clock import PatientClock
 from rml.daemon.loop import Loop
 from rml.daemon.spinner import Source
+from rml.ipc._native import Bell
 from rml.protocol.timers import Alarm
 from tests.simulation.fabric import World
 
@@ -66,3 +71,55 @@ def test_an_idle_endpoint_whose_descriptor_stays_readable_is_left_alone(node):
     os.close(read)
     os.close(write)
     assert loop.is_hot(endpoint) and done == ["a frame"]
+
+
+class Crowd:
+    """Clients that stay hot."""
+
+    def __init__(self, node, size, hot_window):
+        self.loop = Loop(node, PatientClock(1), hot_window)
+        self.bells = [Bell(mmap.mmap(-1, 128), -1) for _ in range(size)]
+        self.served, self.on_service = [], lambda number: None
+        for number, bell in enumerate(self.bells):
+            source = Source(bell, functools.partial(self._serve, number), lambda: True)
+            source.always_hot = True
+            self.loop.heat(source)
+
+    def _serve(self, number):
+        self.served.append(number)
+        self.on_service(number)
+
+    def serve(self, numbers):
+        """Who is served, in order, from when those ring until they all have been."""
+        self.served = []
+        for number in numbers:
+            self.bells[number].ring()
+        for _ in range(1000):
+            take_turn(self.loop)
+            if set(numbers) <= set(self.served):
+                return self.served
+        raise AssertionError(f"never served: {set(numbers) - set(self.served)}")
+
+
+@pytest.mark.parametrize("hot_window", [0, 0.0002])
+@pytest.mark.parametrize("size", [1, 64, 65, 129, 1000])
+def test_whoever_rings_is_served_once(node, size, hot_window):
+    crowd, chance = Crowd(node, size, hot_window), random.Random(size)
+    for count in (1, size, 1, 9, 1, size // 2 + 1, 1):
+        numbers = chance.sample(range(size), min(count, size))
+        assert sorted(crowd.serve(numbers)) == sorted(numbers)
+
+
+def test_a_busy_client_and_a_quiet_crowd_take_turns(node):
+    crowd, scattered = Crowd(node, 2000, 0.0002), range(200, 2000, 200)
+    crowd.on_service = lambda number: crowd.bells[0].ring()
+    crowd.serve([0])
+    served = crowd.serve(scattered)
+    assert all(0 in pair for pair in itertools.pairwise(served))
+
+
+def test_a_busy_crowd_is_found_by_one_look(node):
+    crowd, unseen = Crowd(node, 1000, 0.0002), []
+    crowd.on_service = lambda number: unseen.extend(b for b in crowd.bells if b.seen != b.count())
+    crowd.serve(range(1000))
+    assert not unseen
