@@ -29,7 +29,8 @@ def _run() -> int:
         with shortage.explained():
             ulimits.fit()
             logs.start(settings)
-            from rml.daemon.startup import serve
+            with signals.exit_upheld():  # before any wait for a launcher
+                from rml.daemon.startup import serve
 
             serve(settings)
     except* (Error, OSError) as group:
