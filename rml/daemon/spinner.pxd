@@ -19,7 +19,7 @@ cdef class Source:
     cdef void *_argument
     cdef Habits _habits
 
-    cdef void come_again(self) noexcept
+    cpdef void come_again(self) noexcept
 
 
 @cython.final

@@ -31,8 +31,9 @@ cdef class Source:
             hook, argument = polled
             self._hook, self._argument = <Hook>hook, <void *>argument
 
-    cdef void come_again(self) noexcept:
-        self.bell.seen ^= <uint64_t>1 << 63
+    cpdef void come_again(self) noexcept:
+        if self.bell is not None:
+            self.bell.seen = bell_count(self.bell) ^ <uint64_t>1 << 63
 
     def let_go(self):
         self.bell = None

@@ -80,8 +80,11 @@ class Crowd:
         self.loop = Loop(node, PatientClock(1), hot_window)
         self.bells = [Bell(mmap.mmap(-1, 128), -1) for _ in range(size)]
         self.served, self.on_service = [], lambda number: None
-        for number, bell in enumerate(self.bells):
-            source = Source(bell, functools.partial(self._serve, number), lambda: True)
+        self.sources = [
+            Source(bell, functools.partial(self._serve, number), lambda: True)
+            for number, bell in enumerate(self.bells)
+        ]
+        for source in self.sources:
             source.always_hot = True
             self.loop.heat(source)
 
@@ -123,3 +126,13 @@ def test_a_busy_crowd_is_found_by_one_look(node):
     crowd.on_service = lambda number: unseen.extend(b for b in crowd.bells if b.seen != b.count())
     crowd.serve(range(1000))
     assert not unseen
+
+
+@pytest.mark.parametrize("times", [1, 2])  # a look can find a source twice
+def test_a_client_with_work_left_has_another_turn(node, times):
+    crowd = Crowd(node, 1, 0.0002)
+    for _ in range(times):
+        crowd.sources[0].come_again()
+    while take_turn(crowd.loop):
+        pass
+    assert crowd.served == [0]
