@@ -234,8 +234,14 @@ def test_a_daemon_s_fault_ends_both_ends(fault, place):
 @contextlib.contextmanager
 def only_the_daemons_pass(lan, nodes, provider):
     with contextlib.ExitStack() as stack:
-        ports = ", ".join(["7437", *(str(fabric_port(node, provider)[1]) for node in nodes)])
-        rule = f"tcp dport != {{ {ports} }} tcp sport != {{ {ports} }} counter drop"
+        # With its address, as another host may have given the same port to something else.
+        ends = ", ".join(
+            f"{lan[node.name].address} . {port}"
+            for node in nodes
+            for port in (7437, fabric_port(node, provider)[1])
+        )
+        to, of = f"ip daddr . tcp dport != {{ {ends} }}", f"ip saddr . tcp sport != {{ {ends} }}"
+        rule = f"{to} {of} counter drop"
         for node in nodes:
             stack.enter_context(lan[node.name].filtering(rule))
         yield
