@@ -81,7 +81,7 @@ def test_a_file_that_changes_is_an_error_and_delivers_nothing(nodes, unique, tmp
 def test_a_file_that_changes_as_it_is_first_read_is_not_sent(nodes, unique, tmp_path, change, size):
     source = f"""
         import mmap
-        from rml_cli import main
+        from rml_cli.__main__ import main
         path, sys.stderr = sys.argv[-1], sys.stdout
         mapped = mmap.mmap(os.open(path, os.O_RDWR), 0)
         mapped[-1] = 2  # later stores to this page leave no time stamp
@@ -96,7 +96,7 @@ def test_a_file_that_changes_as_it_is_first_read_is_not_sent(nodes, unique, tmp_
 
         known = os.open(path, os.O_RDONLY)
         os.read, os.pread = then_change(os.read), then_change(os.pread)
-        main.main()
+        main()
     """
     (tmp_path / "file").write_bytes(b"x" * size)
     with program(nodes[0], source, "send", unique, "--file", tmp_path / "file") as sending:

@@ -232,9 +232,9 @@ def test_a_collector_goes_on_when_a_sender_dies_in_mid_stream(nodes, name, tmp_p
 
 def test_a_signal_stops_recv_although_the_message_in_hand_breaks_off(nodes, name):
     source = """
-        from rml_cli import main
+        from rml_cli.__main__ import main
         rml.limits.MESSAGE_GRACE, sys.stderr = 3600, sys.stdout  # so the break always comes in it
-        main.main()
+        main()
     """
     with program(nodes[1], source, "recv", name, "--follow") as process:
         with nodes[0].connect() as doomed:

@@ -11,7 +11,7 @@ import pytest
 import rml
 from rml.launch import listing
 from rml_cli import looking
-from rml_cli.main import cli as commands
+from rml_cli.commands import cli as commands
 from tests.support.command_line import PATIENCE, cli
 from tests.support.launching import RUN, started
 from tests.support.waiting import until

@@ -26,8 +26,10 @@ def test_the_keeper_of_a_job(fate, tmp_path, env):
     assert process.returncode == 128 + signal.SIGTERM
 
 
-def test_rml_cli(tmp_path):
-    env = mishandled(signal.SIGINT, "wrapped", tmp_path, "import", "rml_cli.looking")
+@pytest.mark.parametrize("fate", ["interrupted", "wrapped"])
+@pytest.mark.parametrize("module", ["rml.limits", "click", "rml_cli.looking"])
+def test_rml_cli(fate, module, tmp_path):
+    env = mishandled(signal.SIGINT, fate, tmp_path, "import", module)
     with started(None, "status", env=env) as process:
-        assert process.communicate(timeout=PATIENCE) == (b"", b"")
+        assert b"".join(process.communicate(timeout=PATIENCE)).strip() == b""  # click ends the line
     assert process.returncode == 128 + signal.SIGINT

@@ -56,7 +56,7 @@ def test_with_no_daemon_it_says_so_once():
 
 
 def test_without_cloudpickle_the_error_names_the_extra(tmp_path):
-    source = "import sys; sys.modules['cloudpickle'] = None; import rml_cli.main as m; m.main()"
+    source = "import sys; sys.modules['cloudpickle'] = None; import rml_cli.__main__ as m; m.main()"
     command = [sys.executable, "-c", source, "worker", "farm"]
     ended = subprocess.run(command, capture_output=True, text=True, env=environment(None))
     (line,) = ended.stderr.splitlines()

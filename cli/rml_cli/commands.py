@@ -1,7 +1,6 @@
-"""The entry point: finds the subcommand, and turns errors into one line and an exit status."""
+"""Finds the subcommand, and turns errors into one line and an exit status."""
 
 import importlib
-import signal
 import sys
 from typing import NoReturn
 
@@ -63,7 +62,7 @@ def cli(context: click.Context) -> None:
         context.exit(WRONG_USAGE)
 
 
-def main() -> NoReturn:
+def run() -> NoReturn:
     plug_closed_streams()
     try:
         with shortage.explained():
@@ -74,8 +73,6 @@ def main() -> NoReturn:
         _fail(f"{error.format_message()} See '{command} --help'.", WRONG_USAGE)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
-    except (click.Abort, KeyboardInterrupt):
-        sys.exit(128 + signal.SIGINT)
     except Error as error:
         _fail(str(error), FAILED)
     except OSError as error:
@@ -84,10 +81,6 @@ def main() -> NoReturn:
         _fail(f"{error.filename}: {cause}" if error.filename else cause, FAILED)
     except ValueError as error:
         _fail(str(error), WRONG_USAGE)
-    except (RuntimeError, ImportError) as error:  # an import may wrap the Ctrl-C that lands in it
-        if not isinstance(error.__cause__, KeyboardInterrupt):
-            raise
-        sys.exit(128 + signal.SIGINT)
     sys.exit(status if isinstance(status, int) else 0)
 
 
