@@ -19,10 +19,10 @@ cdef class Loop:
     cdef dict _handlers, _edges, _hot
     cdef set _muted
     cdef Spinner _spinner
-    cdef object _more_came
+    cdef object _more_came, _core_choice
     cdef bint _hot_changed
 
-    @cython.locals(now=double, source=Source, ready=bint, polling=bint, limit=double)
+    @cython.locals(now=double, source=Source, ready=bint, polling=bint, awake=bint, limit=double)
     cpdef bint _take_turn(self, tend, in_bulk) except -1
     cdef bint _poll(self, double window, double limit) noexcept
     cdef bint _handle_descriptors(self, double timeout) except -1

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from math import inf
 
 from rml.daemon.clock import PatientClock
+from rml.daemon.cores import CoreChoice
 from rml.daemon.pacing import FEW_SOURCES, GATHERING, Pacing
 from rml.daemon.spinner import Source, Spinner
 from rml.limits import DESCRIPTORS_A_STEP
@@ -22,6 +23,7 @@ class Loop:
         self._timers = node.timers
         self._clock = clock
         self._pacing = Pacing(hot_window, clock.longest_sleep)
+        self._core_choice = CoreChoice()
         self._epoll = select.epoll()
         self._handlers: dict[int, Callable[[], None]] = {}
         self._edges: dict[int, Source] = {}  # the endpoints' descriptors
@@ -96,8 +98,11 @@ class Loop:
                 self._watch_hot()
             if now >= pacing.turn_ends:
                 return True
-            if now >= pacing.review_at and pacing.review(now, in_bulk()):
-                self._listen(False)
+            if now >= pacing.review_at:
+                awake = pacing.review(now, in_bulk())
+                if awake:
+                    self._listen(False)
+                self._core_choice.review(now, awake, self._hot)
             # Arming looks at every source too, so while resting there is no need to look first.
             if more or not (pacing.slept and self._spinner.resting() and self._may_sleep(now)):
                 limit = 0.0 if more else pacing.poll_limit(now, timers.deadline)

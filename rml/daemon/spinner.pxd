@@ -13,11 +13,13 @@ cdef enum:
 @cython.final
 cdef class Source:
     cdef readonly object work, arm
+    cdef public object polls_on
     cdef public bint always_hot, active, just_cooled
     cdef readonly Bell bell
     cdef Hook _hook
     cdef void *_argument
     cdef Habits _habits
+    cdef int64_t _noted_in  # the look that found it last
 
     cpdef void come_again(self) noexcept
 
@@ -31,7 +33,7 @@ cdef class Spinner:
     cdef Py_ssize_t _count, _bells, _cursor, _found, _next, _remembered
     cdef Source _descriptors, _latest
     cdef int _fd, _cut_short
-    cdef int64_t _descriptors_due
+    cdef int64_t _descriptors_due, _looks
 
     cdef bint look(self) noexcept nogil
     cdef void _look_at_a_slice(self) noexcept nogil

@@ -8,6 +8,7 @@ class Source:
     bell: Bell | None
     work: Callable[[], object]
     arm: Callable[[], bool]  # asks to be woken; False if there is work already
+    polls_on: Callable[[], int | None] | None  # gives the core on which a client waits for us
     always_hot: bool  # it has no descriptor by which to wake us
     active: bool  # since the sources were last cooled
     just_cooled: bool  # and not heard from since
@@ -17,7 +18,7 @@ class Source:
     def come_again(self) -> None:
         """Makes its bell look rung, so that it has another turn after the others."""
     def let_go(self) -> None:
-        """Of its bell. The loop may hold the source for the rest of its turn."""
+        """Of its client's memory. The loop may hold the source for the rest of its turn."""
 
 class Spinner:
     def __init__(self, fd: int, readable: Callable[[], object]) -> None: ...

@@ -36,7 +36,7 @@ cdef class Source:
             self.bell.seen = bell_count(self.bell) ^ <uint64_t>1 << 63
 
     def let_go(self):
-        self.bell = None
+        self.bell = self.polls_on = None
 
 
 cdef int is_readable(void *spinner) noexcept nogil:
@@ -77,8 +77,7 @@ cdef class Spinner:
             (hooked if source._hook else listed).append(source)
         listed += hooked
         cdef Py_ssize_t count = len(listed)
-        # A recent source can be found twice.
-        cdef void **array = <void **>PyMem_Realloc(self._watched, (2 * count + RECENT) * sizeof(void *))
+        cdef void **array = <void **>PyMem_Realloc(self._watched, 2 * count * sizeof(void *))
         if array == NULL:
             raise MemoryError
         self._sources, self._watched, self._latest = listed, array, self._descriptors
@@ -92,6 +91,7 @@ cdef class Spinner:
         cdef Py_ssize_t left = self._bells
         cdef void *source
         self._found = self._next = 0
+        self._looks += 1
         while True:
             for source in self._recent[: self._remembered]:
                 if has_rung(source):
@@ -126,8 +126,10 @@ cdef class Spinner:
         self._cut_short = self._cut_short + 1 if self._found and may_cut else 0
 
     cdef void _note(self, void *source) noexcept nogil:
-        self._ready[self._found] = source
-        self._found += 1
+        if (<Source>source)._noted_in != self._looks:
+            (<Source>source)._noted_in = self._looks
+            self._ready[self._found] = source
+            self._found += 1
 
     cdef void _remember(self, void *source) noexcept:
         """Moves it to the front."""

@@ -128,7 +128,7 @@ def test_a_busy_crowd_is_found_by_one_look(node):
     assert not unseen
 
 
-@pytest.mark.parametrize("times", [1, 2])  # a look can find a source twice
+@pytest.mark.parametrize("times", [1, 2])
 def test_a_client_with_work_left_has_another_turn(node, times):
     crowd = Crowd(node, 1, 0.0002)
     for _ in range(times):

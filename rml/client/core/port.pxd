@@ -79,5 +79,6 @@ cdef class Port:
     cdef void expect(self, uint64_t seen, bint for_mail) noexcept
     cdef bint has_news(self) noexcept nogil
     cdef bint spin(self, uint64_t seen, bint for_mail, double window, double limit) noexcept
+    cdef bint offer_core(self, uint64_t seen, bint for_mail, double window, double limit) noexcept
     cdef bint spin_until(self, Habits *habits, Ready ready, void *argument, double window,
                          double limit) noexcept

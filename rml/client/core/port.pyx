@@ -29,12 +29,15 @@ from rml.ipc import segment
 cdef extern from "Python.h":
     const char *PyUnicode_AsUTF8AndSize(text, Py_ssize_t *size) except NULL
 
+cdef extern from "<sched.h>":
+    int sched_getcpu()
+
 cdef enum:
     LONGEST_RUN = 0xFFFF
     COPIED_IN_A_TURN = 1 << 20
 
 cdef int RUN = segment.RUN, HUNGRY = segment.HUNGRY, STOPPING = segment.STOPPING
-cdef int TAKE_BACKS = segment.TAKE_BACKS
+cdef int TAKE_BACKS = segment.TAKE_BACKS, POLLS_ON = segment.POLLS_ON
 cdef uint32_t AFTER_GAP = records.AFTER_GAP, TAKEN = records.TAKEN
 
 
@@ -269,6 +272,13 @@ cdef class Port:
         """Polls until the bell rings."""
         self.expect(seen, for_mail)
         return self.spin_until(&self._habits, has_news, <void *>self, window, limit)
+
+    cdef bint offer_core(self, uint64_t seen, bint for_mail, double window, double limit) noexcept:
+        """Likewise, and shows the daemon which core has nothing better to do."""
+        store_word(self._words + POLLS_ON, sched_getcpu() + 1)
+        cdef bint news = self.spin(seen, for_mail, window, limit)
+        store_word(self._words + POLLS_ON, 0)
+        return news
 
     cdef bint spin_until(self, Habits *habits, Ready ready, void *argument, double window,
                          double limit) noexcept:

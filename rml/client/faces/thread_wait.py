@@ -349,9 +349,12 @@ class Waiter(BaseWaiter):
         try:
             if poller is not None and self.engine.channels.ends:
                 news = poller.spin(seen, for_mail, window, limit)
-            else:
+            elif for_mail and not self.port.kind & _LARGE:  # small mail is no faster on one core
                 self.engine.leave()
                 news = self.port.spin(seen, for_mail, window, limit)
+            else:
+                self.engine.leave()
+                news = self.port.offer_core(seen, for_mail, window, limit)
         finally:
             self._spinning = False
             self.guard.take()

@@ -54,6 +54,10 @@ class Reader(MailboxReader):
         lanes = self._words.load(HUNGRY)
         return bool(lanes >> lane & 1)
 
+    def polls_on(self) -> int | None:
+        word = self._words[segment.POLLS_ON]
+        return word - 1 if word else None
+
     def waits_to_send(self) -> bool:
         return any(route.waits for route in self.routes.values())
 

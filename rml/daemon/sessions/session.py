@@ -66,6 +66,7 @@ class Session:
         self._source = Source(shared.own_bell, self._work, self._arm)
         self.mailbox = node.mailboxes.open(name)
         self.reader = Reader(shared, self.mailbox, self._drop_soon)
+        self._source.polls_on = self.reader.polls_on
         staging = Staging(shared.staging, node.timers)
         self._requests = Requests(node, self.reader, self._connection, staging, clock)
         self._large = LargeMessages(self.reader, staging, self._requests.locate, node.timers)

@@ -1,0 +1,81 @@
+"""Which core the daemon runs on, where they are too few.
+
+To the scheduler, polling looks like work. So it may leave the daemon to share a core with a
+stranger, while a client spends another on waiting for it. The daemon then moves to that one, where
+it also finds the client's bytes in the cache.
+"""
+
+import ctypes
+import logging
+import os
+import resource
+import time
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from rml.daemon.spinner import Source
+
+log = logging.getLogger(__name__)
+
+ENOUGH = 0.75  # of a core
+PATIENCE = 2  # reviews, in which the scheduler can find an idle core
+MOST_SOURCES = 64  # a crowd is on every core, and slow to ask
+_EVERY_CORE = range(os.sysconf("SC_NPROCESSORS_CONF"))
+
+_own_core = ctypes.CDLL(None).sched_getcpu
+
+
+class Usage(NamedTuple):
+    core: int
+    seconds: float
+    displaced: int  # times, by another process. What a hypervisor takes is no reason to move
+
+
+def own_usage() -> Usage:
+    displaced = resource.getrusage(resource.RUSAGE_THREAD).ru_nivcsw
+    return Usage(_own_core(), time.thread_time(), displaced)
+
+
+def move_to(cores: set[int]) -> None:
+    """Only to one that this thread may use, and without being bound to it."""
+    allowed = os.sched_getaffinity(0)
+    if not cores & allowed:
+        return
+    os.sched_setaffinity(0, cores & allowed)
+    # The kernel keeps to the mask that was asked for, even once a cpuset has grown.
+    os.sched_setaffinity(0, _EVERY_CORE)
+    if os.sched_getaffinity(0) != allowed:
+        os.sched_setaffinity(0, allowed)
+
+
+class CoreChoice:
+    def __init__(
+        self, usage: Callable[[], Usage] = own_usage, move: Callable[[set[int]], None] = move_to
+    ) -> None:
+        self._usage, self._move = usage, move
+        self._then, self._used = 0.0, usage()
+        self._crowded = 0  # reviews in a row
+        self._refused = False
+
+    def review(self, now: float, awake: bool, sources: Collection[Source]) -> None:
+        """`awake` if the daemon has wanted a core ever since the last time."""
+        then, before = self._then, self._used
+        self._then, self._used = now, (used := self._usage())
+        crowded, self._crowded = self._crowded + 1, 0
+        short = used.seconds - before.seconds < ENOUGH * (now - then)
+        if not (awake and short and used.displaced > before.displaced):
+            return
+        if self._refused or len(sources) > MOST_SOURCES:
+            return
+        polled = (source.polls_on() for source in sources if source.polls_on)
+        waiting = {core for core in polled if core is not None}
+        if used.core in waiting:
+            return
+        if crowded < PATIENCE or not waiting:
+            self._crowded = crowded
+            return
+        try:
+            self._move(waiting)
+        except OSError as error:
+            log.info("the daemon may not change its core, and stays where it is put: %s", error)
+            self._refused = True

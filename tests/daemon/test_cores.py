@@ -1,0 +1,150 @@
+"""A daemon that is short of time moves to the core of a client that waits for it."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from rml.daemon.cores import MOST_SOURCES, CoreChoice, Usage, move_to, own_usage
+from rml.daemon.spinner import Source
+from rml.testing import cluster
+from tests.support.client_rig import program
+from tests.support.waiting import until
+
+OWN, OTHER, REVIEW = 0, 1, 0.005
+ALLOWED = os.sched_getaffinity(0)
+several_cores = pytest.mark.skipif(len(ALLOWED) < 2, reason="there is only one core")
+
+
+def client_on(core):
+    source = Source((0, 0), None, None)
+    source.polls_on = lambda: core
+    return source
+
+
+class Daemon:
+    def __init__(self, refusal=None):
+        self.now, self.used, self.moves, self._refusal = 0, Usage(OWN, 0, 0), [], refusal
+        self.choice = CoreChoice(lambda: self.used, self._move)
+
+    def _move(self, cores):
+        self.moves.append(cores)
+        if self._refusal:
+            raise self._refusal
+
+    def run(self, reviews, waiting=(OTHER,), share=0.5, displaced=1, awake=True):
+        endpoint = Source((0, 0), None, None)
+        for _ in range(reviews):
+            self.now += REVIEW
+            seconds = self.used.seconds + share * REVIEW
+            self.used = Usage(OWN, seconds, self.used.displaced + displaced)
+            self.choice.review(self.now, awake, [endpoint, *map(client_on, waiting)])
+        return self.moves
+
+
+def test_it_gives_the_scheduler_time_before_each_move():
+    daemon = Daemon()
+    assert [len(daemon.run(1)) for _ in range(4)] == [0, 1, 1, 2]
+    assert daemon.moves == [{OTHER}] * 2
+
+
+def test_it_moves_as_soon_as_a_busy_client_waits():
+    daemon = Daemon()
+    assert daemon.run(5, waiting=[None]) == []
+    assert daemon.run(1, waiting=[None, OTHER]) == [{OTHER}]
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [
+        {"share": 0.9},
+        {"displaced": 0},
+        {"awake": False},
+        {"waiting": [OWN, OTHER]},
+        {"waiting": [OTHER] * MOST_SOURCES},
+    ],
+    ids=["it has enough", "the host takes the time", "it sleeps", "beside a client", "a crowd"],
+)
+def test_a_reason_to_stay_also_begins_the_count_again(reason):
+    daemon = Daemon()
+    for _ in range(3):
+        daemon.run(1)
+        daemon.run(3, **reason)
+    assert daemon.moves == []
+
+
+def test_a_refusal_ends_the_moves_and_not_the_daemon(caplog):
+    caplog.set_level("INFO")
+    assert Daemon(PermissionError("a filter")).run(10) == [{OTHER}]
+    assert caplog.text.count("a filter") == 1
+
+
+def in_a_thread(action):
+    """Whose affinity is its own."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(action).result()
+
+
+@pytest.fixture
+def visited(monkeypatch):
+    """The core that the caller is on after each change of its affinity."""
+    cores, set_affinity = [], os.sched_setaffinity
+
+    def watched(thread, mask):
+        set_affinity(thread, mask)
+        cores.append(own_usage().core)
+
+    monkeypatch.setattr(os, "sched_setaffinity", watched)
+    return cores
+
+
+@several_cores
+@pytest.mark.parametrize("core", [min(ALLOWED), max(ALLOWED)], ids=["first", "last"])
+def test_a_move_binds_nothing(core, visited):
+    assert in_a_thread(lambda: move_to({core, 2**63}) or os.sched_getaffinity(0)) == ALLOWED
+    assert visited[0] == core
+
+
+@several_cores
+@pytest.mark.parametrize("wanted", [{max(ALLOWED)}, ALLOWED], ids=["another", "any"])
+def test_a_bound_daemon_stays_bound(wanted):
+    def move():
+        os.sched_setaffinity(0, {min(ALLOWED)})
+        move_to(wanted)
+        return os.sched_getaffinity(0), own_usage().core
+
+    assert in_a_thread(move) == ({min(ALLOWED)}, min(ALLOWED))
+
+
+ALWAYS_CROWDED = """
+import itertools, sys
+from rml.daemon import cores
+
+class Crowded(cores.CoreChoice):
+    def __init__(self):
+        times = itertools.count()
+        move = lambda to: print(f"moves to {to}", file=sys.stderr, flush=True)
+        super().__init__(lambda: cores.Usage(-1, 0, next(times)), move)
+
+    def review(self, now, awake, sources):
+        super().review(now, True, sources)
+
+cores.CoreChoice = Crowded
+"""
+
+WAITS_FOR_ROOM = """
+import contextlib, os
+os.sched_setaffinity(0, {int(sys.argv[1])})
+client, full = rml.connect(), rml.connect("full")
+for _ in range(5000):
+    with contextlib.suppress(rml.Timeout):
+        client.send("a/full", 0, bytes(100_000), timeout=0.02)
+"""
+
+
+def test_a_daemon_learns_where_its_client_waits(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(ALWAYS_CROWDED)
+    settings = {"env": {"PYTHONPATH": str(tmp_path)}, "mailbox_limit": "1MiB", "hot_window": "10ms"}
+    with cluster(1, **settings) as (node,), program(node, WAITS_FOR_ROOM, max(ALLOWED)):
+        until(lambda: "moves to" in node.log())
+        assert f"moves to {{{max(ALLOWED)}}}" in node.log()
