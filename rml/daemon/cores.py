@@ -11,6 +11,7 @@ import os
 import resource
 import time
 from collections.abc import Callable, Collection
+from math import inf
 from typing import NamedTuple
 
 from rml.daemon.spinner import Source
@@ -18,7 +19,7 @@ from rml.daemon.spinner import Source
 log = logging.getLogger(__name__)
 
 ENOUGH = 0.75  # of a core
-PATIENCE = 2  # reviews, in which the scheduler can find an idle core
+AGAIN = 0.025  # seconds within which it must be short twice. Once, the scheduler may mend itself
 MOST_SOURCES = 64  # a crowd is on every core, and slow to ask
 _EVERY_CORE = range(os.sysconf("SC_NPROCESSORS_CONF"))
 
@@ -54,14 +55,13 @@ class CoreChoice:
     ) -> None:
         self._usage, self._move = usage, move
         self._then, self._used = 0.0, usage()
-        self._crowded = 0  # reviews in a row
+        self._short_at = -inf
         self._refused = False
 
     def review(self, now: float, awake: bool, sources: Collection[Source]) -> None:
         """`awake` if the daemon has wanted a core ever since the last time."""
         then, before = self._then, self._used
         self._then, self._used = now, (used := self._usage())
-        crowded, self._crowded = self._crowded + 1, 0
         short = used.seconds - before.seconds < ENOUGH * (now - then)
         if not (awake and short and used.displaced > before.displaced):
             return
@@ -69,10 +69,11 @@ class CoreChoice:
             return
         polled = (source.polls_on() for source in sources if source.polls_on)
         waiting = {core for core in polled if core is not None}
+        earlier, self._short_at = self._short_at, -inf
         if used.core in waiting:
             return
-        if crowded < PATIENCE or not waiting:
-            self._crowded = crowded
+        if not waiting or now - earlier > AGAIN:
+            self._short_at = now
             return
         try:
             self._move(waiting)

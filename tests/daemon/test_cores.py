@@ -48,6 +48,14 @@ def test_it_gives_the_scheduler_time_before_each_move():
     assert daemon.moves == [{OTHER}] * 2
 
 
+@pytest.mark.parametrize(("calm", "moves"), [(3, 1), (5, 0)])
+def test_only_a_shortage_that_soon_comes_again_counts(calm, moves):
+    daemon = Daemon()
+    daemon.run(1)
+    daemon.run(calm, share=1)
+    assert len(daemon.run(1)) == moves
+
+
 def test_it_moves_as_soon_as_a_busy_client_waits():
     daemon = Daemon()
     assert daemon.run(5, waiting=[None]) == []
@@ -65,12 +73,8 @@ def test_it_moves_as_soon_as_a_busy_client_waits():
     ],
     ids=["it has enough", "the host takes the time", "it sleeps", "beside a client", "a crowd"],
 )
-def test_a_reason_to_stay_also_begins_the_count_again(reason):
-    daemon = Daemon()
-    for _ in range(3):
-        daemon.run(1)
-        daemon.run(3, **reason)
-    assert daemon.moves == []
+def test_reasons_to_stay(reason):
+    assert Daemon().run(10, **reason) == []
 
 
 def test_a_refusal_ends_the_moves_and_not_the_daemon(caplog):
