@@ -12,7 +12,7 @@ def main() -> NoReturn:
         run()
     except BaseException as error:
         # click wraps the interrupt, and so may an import.
-        if not any(isinstance(each, KeyboardInterrupt) for each in (error, error.__cause__)):
+        if not any(isinstance(each, KeyboardInterrupt) for each in (error, error.__context__)):
             raise
         sys.exit(128 + signal.SIGINT)
 

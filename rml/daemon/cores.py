@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 ENOUGH = 0.75  # of a core
 AGAIN = 0.025  # seconds within which it must be short twice. Once, the scheduler may mend itself
 MOST_SOURCES = 64  # a crowd is on every core, and slow to ask
-_EVERY_CORE = range(os.sysconf("SC_NPROCESSORS_CONF"))
+_EVERY_CORE = range(8192)  # that Linux can have
 
 _own_core = ctypes.CDLL(None).sched_getcpu
 
@@ -43,7 +43,7 @@ def move_to(cores: set[int]) -> None:
     if not cores & allowed:
         return
     os.sched_setaffinity(0, cores & allowed)
-    # The kernel keeps to the mask that was asked for, even once a cpuset has grown.
+    # The kernel keeps to a mask even once the cpuset has grown, so ask for one only if need be.
     os.sched_setaffinity(0, _EVERY_CORE)
     if os.sched_getaffinity(0) != allowed:
         os.sched_setaffinity(0, allowed)

@@ -1,14 +1,19 @@
 """A daemon that is short of time moves to the core of a client that waits for it."""
 
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import rml
 from rml.daemon.cores import MOST_SOURCES, CoreChoice, Usage, move_to, own_usage
 from rml.daemon.spinner import Source
+from rml.ipc.segment import POLLS_ON
+from rml.limits import MIB
 from rml.testing import cluster
 from tests.support.client_rig import program
+from tests.support.faces import in_background
 from tests.support.waiting import until
 
 OWN, OTHER, REVIEW = 0, 1, 0.005
@@ -149,6 +154,26 @@ for _ in range(5000):
 def test_a_daemon_learns_where_its_client_waits(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(ALWAYS_CROWDED)
     settings = {"env": {"PYTHONPATH": str(tmp_path)}, "mailbox_limit": "1MiB", "hot_window": "10ms"}
-    with cluster(1, **settings) as (node,), program(node, WAITS_FOR_ROOM, max(ALLOWED)):
-        until(lambda: "moves to" in node.log())
-        assert f"moves to {{{max(ALLOWED)}}}" in node.log()
+    with cluster(1, **settings) as (node,):
+        earlier = len(node.log())  # the cluster's own clients have waited too
+        with program(node, WAITS_FOR_ROOM, max(ALLOWED)):
+            moves = until(lambda: re.findall(r"moves to (.*)\n", node.log()[earlier:]))
+    assert set(moves) == {str({max(ALLOWED)})}
+
+
+@pytest.mark.parametrize(("latest", "offered"), [(64, False), (MIB, True)], ids=["small", "large"])
+def test_a_receive_offers_its_core_only_among_large_mail(latest, offered):
+    with cluster(1, hot_window="10ms") as (node,), node.connect("me") as client:
+        words, seen = client._session.segment.words, set()
+        client.send("a/me", 0, bytes(latest))
+        client.recv()
+
+        def wait_and_watch():
+            waiting = in_background(client.recv, timeout=0.05)
+            while not waiting.done():
+                seen.add(words[POLLS_ON])
+            assert isinstance(waiting.exception(), rml.Timeout) and not words[POLLS_ON]
+            return any(seen) or not offered
+
+        until(wait_and_watch)
+        assert any(seen) == offered
