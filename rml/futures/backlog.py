@@ -3,6 +3,7 @@
 import copy
 import itertools
 import logging
+import math
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
@@ -115,15 +116,13 @@ class Backlog:
 
     # For the dispatcher.
 
-    def __len__(self) -> int:
-        return len(self._queue)
-
-    def take(self, count: int, size: int, worker: str) -> list[Task]:
-        """The oldest, and up to `count` in all within `size` bytes."""
+    def take(self, most: int, size: int, sharers: int, worker: str) -> list[Task]:
+        """The oldest, and up to `most` in all within `size` bytes and the worker's share."""
         tasks: list[Task] = []
         with self._lock:
+            count = min(most, math.ceil(len(self._queue) / sharers))
             for task in self._queue:
-                if tasks and (len(tasks) == count or task._size > size):
+                if tasks and (len(tasks) >= count or task._size > size):
                     break
                 size -= task._size
                 tasks.append(task)

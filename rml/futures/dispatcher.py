@@ -94,9 +94,8 @@ class Dispatcher:
     # Handing out.
 
     def _feed(self, seat: Seat) -> bool:
-        share = math.ceil(len(self.backlog) / len(self._roster.seats))
-        count = max(min(self._batch_size, share, BATCHED_TASKS - self._batched), 1)
-        if not (tasks := self.backlog.take(count, BATCH_BYTES, seat.address)):
+        most, seats = min(self._batch_size, BATCHED_TASKS - self._batched), len(self._roster.seats)
+        if not (tasks := self.backlog.take(most, BATCH_BYTES, seats, seat.address)):
             return False
         del self._roster.free[seat]
         batch = self._batches[seat.address] = Batch(self._client, seat, tasks)

@@ -1,6 +1,7 @@
 """Starting workers, and bringing an executor into a known state."""
 
 import contextlib
+from unittest import mock
 
 import psutil
 
@@ -35,6 +36,10 @@ def await_end(processes):
 def as_one_batch(pool, *tasks):
     """Queues them at one stroke, once the executor has learnt that tasks are short."""
     dispatcher = pool._backlog._wake.__self__
-    until(lambda: list(pool.map(abs, range(300))) and dispatcher._batch_size >= len(tasks))
-    with pool._backlog._lock:
-        return [pool.submit(*task) for task in tasks]
+    # Or a last slow batch, which it closes after giving the results, could teach it otherwise.
+    with mock.patch("rml.futures.dispatcher._BATCH_TIME", PATIENCE):
+        until(lambda: list(pool.map(abs, range(300))) and dispatcher._batch_size >= len(tasks))
+        with pool._backlog._lock:
+            futures = [pool.submit(*task) for task in tasks]
+        until(lambda: futures[0]._worker)
+    return futures
