@@ -30,6 +30,7 @@ def test_the_keeper_of_a_job(fate, tmp_path, env):
 @pytest.mark.parametrize("module", ["rml.limits", "click", "rml_cli.looking"])
 def test_rml_cli(fate, module, tmp_path):
     env = mishandled(signal.SIGINT, fate, tmp_path, "import", module)
+    click_ends_the_line = (fate, module) == ("interrupted", "rml_cli.looking")
     with started(None, "status", env=env) as process:
-        assert b"".join(process.communicate(timeout=PATIENCE)).strip() == b""  # click ends the line
+        assert process.communicate(timeout=PATIENCE) == (b"", b"\n" if click_ends_the_line else b"")
     assert process.returncode == 128 + signal.SIGINT
