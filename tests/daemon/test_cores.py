@@ -2,7 +2,6 @@
 
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -88,12 +87,6 @@ def test_a_refusal_ends_the_moves_and_not_the_daemon(caplog):
     assert caplog.text.count("a filter") == 1
 
 
-def in_a_thread(action):
-    """Whose affinity is its own."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(action).result()
-
-
 @pytest.fixture
 def visited(monkeypatch):
     """The core that the caller is on after each change of its affinity."""
@@ -110,7 +103,9 @@ def visited(monkeypatch):
 @several_cores
 @pytest.mark.parametrize("core", [min(ALLOWED), max(ALLOWED)], ids=["first", "last"])
 def test_a_move_binds_nothing(core, visited):
-    assert in_a_thread(lambda: move_to({core, 2**63}) or os.sched_getaffinity(0)) == ALLOWED
+    # A thread's affinity is its own.
+    moved = in_background(lambda: move_to({core, 2**63}) or os.sched_getaffinity(0))
+    assert moved.result() == ALLOWED
     assert visited[0] == core
 
 
@@ -122,7 +117,7 @@ def test_a_bound_daemon_stays_bound(wanted):
         move_to(wanted)
         return os.sched_getaffinity(0), own_usage().core
 
-    assert in_a_thread(move) == ({min(ALLOWED)}, min(ALLOWED))
+    assert in_background(move).result() == ({min(ALLOWED)}, min(ALLOWED))
 
 
 ALWAYS_CROWDED = """
