@@ -1,6 +1,8 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
+from rml.formats.copying cimport Crossing
+
 
 # The collector would clear a memoryview from under whoever holds its buffer.
 @cython.final
@@ -11,6 +13,7 @@ cdef class Span:
     cdef Py_ssize_t _start
     cdef object _memory
     cdef Py_buffer _buffer
+    cdef Crossing _crossing
 
     cpdef Span select(self, Py_ssize_t start, Py_ssize_t size)
     cpdef narrow(self, Py_ssize_t front, Py_ssize_t back)

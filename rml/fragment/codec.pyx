@@ -5,6 +5,8 @@ from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE, PyBuffer_Release, PyOb
 from libc.stdint cimport uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy, memset
 
+from rml.formats.copying cimport copy_long, copy_part
+
 from rml import limits
 from rml.fragment import frame as _frame
 from rml.fragment.frame import MalformedFrame
@@ -15,10 +17,6 @@ cdef extern from *:
     #error "rml needs a little-endian processor"
     #endif
     """
-
-cdef extern from "copy.h":
-    void copy_long(char *target, const char *source, size_t size)
-    void copy_part(char *target, const char *source, size_t size, size_t position)
 
 cdef enum:
     TOKEN_SIZE = 24
@@ -102,7 +100,7 @@ cdef class Span:
     cpdef write(self, Py_ssize_t start, Chunk chunk, size_t position):
         if self._buffer.readonly or not 0 <= start <= self.size - chunk.size:
             raise ValueError("that cannot be written there")
-        copy_part(<char *>self._data + start, chunk._data, chunk.size, position)
+        copy_part(<char *>self._data + start, chunk._data, chunk.size, position, &self._crossing)
 
 
 cdef class Sink:

@@ -2,6 +2,8 @@
 
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
+from rml.formats.copying cimport Crossing
+
 
 cdef extern from "ring.h" nogil:
     ctypedef struct Record:
@@ -15,6 +17,7 @@ cdef extern from "ring.h" nogil:
 
     ctypedef class rml.ipc._native.Ring [object Ring]:
         cdef uint64_t capacity, position
+        cdef Crossing crossing
 
     uint64_t padded(uint64_t size)
     uint64_t footprint(uint64_t size)

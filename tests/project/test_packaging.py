@@ -117,6 +117,7 @@ def test_the_wheel_is_typed_and_holds_only_our_packages(sources):
     assert "rml/py.typed" in names
     extensions = [name for name in names if name.endswith(".abi3.so")]
     declared = {path.relative_to(ROOT).with_suffix("") for path in ROOT.glob("rml/**/*.pxd")}
+    declared.remove(Path("rml/formats/copying"))  # it declares headers alone
     assert {f"{module}.abi3.so" for module in declared} < set(extensions)
     modules = [name.removesuffix(".abi3.so") for name in extensions]
     assert all(f"{module}.py" in names or f"{module}.pyi" in names for module in modules)

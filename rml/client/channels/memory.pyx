@@ -73,6 +73,7 @@ cdef class MemoryWire(Wire):
         self._bell, their_bell = _native.Bell(theirs[:BELL], fd), _native.Bell(own[:BELL], fd)
         self._outbound = _native.Ring(own[BELL + 8 * CELLS :], their_bell)
         self._inbound = _native.Ring(theirs[BELL + 8 * CELLS :], their_bell)
+        self._crossing = &self._outbound.crossing
         self._memory = Buffer()
         self._memory.hold_writable(memory)
         self._own_cells = <uint64_t *>(self._memory.start + <size_t>(BELL if hosts else HALF + BELL))
@@ -89,7 +90,7 @@ cdef class MemoryWire(Wire):
 
     def forked(self):
         """Lets go of everything, and writes nothing that the other end could see."""
-        self.mute, self._mark = True, 0
+        self.mute, self._mark, self._crossing = True, 0, NULL
         self._outbound = self._inbound = self._bell = self._memory = self.owner = None
         self._socket.close()
 

@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from rml.client.core.arguments cimport Buffer
+from rml.formats.copying cimport Crossing
 from rml.ipc._native cimport Record
 
 
@@ -24,6 +25,7 @@ cdef class Wire(Polled):
     cdef public object owner
     cdef bint hot, active
     cdef list _debts
+    cdef Crossing *_crossing  # NULL unless another process reads the frames where they lie
 
     cdef char *reserve(self, Record record, bint urgent) except? NULL
     cdef int commit(self, size_t size) except -1

@@ -127,7 +127,7 @@ cdef class Wire(Polled):
         if fields:
             self._put_size(place, fields, data)
         if size:
-            data.read(place + fields, size)
+            data.read(place + fields, size, self._crossing)
         self.commit(fields + size)
         return True
 

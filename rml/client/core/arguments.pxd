@@ -2,16 +2,11 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t, uint64_t
 
+from rml.formats.copying cimport Crossing
+
 
 cdef extern from "message.h":
     object message_of(kind, source, uint64_t tag, data, uint32_t missed)
-
-cdef extern from "copy.h":
-    enum: BRIEF_COPY
-    void copy_long(char *target, const char *source, size_t size) noexcept nogil
-    void copy_part(char *target, const char *source, size_t size, size_t position) noexcept nogil
-    void copy_bytes(char *target, const char *source, size_t size, size_t position) noexcept
-    bytes fresh_bytes(uint64_t size)
 
 
 @cython.final
@@ -30,8 +25,8 @@ cdef class Buffer:
     cdef int _hold_next(self, part) except -1
     cpdef void release(self) noexcept
     cpdef size_t address(self) noexcept
-    cdef int read(self, char *target, Py_ssize_t size) except -1
-    cdef int _read(self, char *target, Py_ssize_t size) except -1 nogil
+    cdef int read(self, char *target, Py_ssize_t size, Crossing *crossing) except -1
+    cdef int _read(self, char *target, Py_ssize_t size, Crossing *crossing) except -1 nogil
     cdef char *pass_over(self, Py_ssize_t size) noexcept
     cdef bytes allocate(self, Py_ssize_t size)
     cdef int fill_at(self, Py_ssize_t offset, Buffer source) except -1

@@ -20,6 +20,7 @@ from cpython.sequence cimport PySequence_GetItem
 
 from rml.formats.arrays.exporters cimport holds_pointers, layout_of
 from rml.formats.arrays.layout cimport Layout
+from rml.formats.copying cimport BRIEF_COPY, copy_bytes, copy_part, fresh_bytes
 
 import operator
 import sys
@@ -163,28 +164,28 @@ cdef class Buffer:
     cpdef size_t address(self) noexcept:
         return <size_t>self.start
 
-    cdef int read(self, char *target, Py_ssize_t size) except -1:
-        """Copies out its next bytes."""
+    cdef int read(self, char *target, Py_ssize_t size, Crossing *crossing) except -1:
+        """Copies out its next bytes. `crossing` is NULL unless they are for another process."""
         if self.start:
-            copy_bytes(target, self.start + self._offset, size, 0)
+            copy_bytes(target, self.start + self._offset, size, 0, crossing)
             self._offset += size
         elif size > BRIEF_COPY:
             with nogil:
-                self._read(target, size)
+                self._read(target, size, crossing)
         else:
-            self._read(target, size)
+            self._read(target, size, crossing)
         return 0
 
     @cython.nonecheck(False)
     @cython.overflowcheck(False)
-    cdef int _read(self, char *target, Py_ssize_t size) except -1 nogil:
+    cdef int _read(self, char *target, Py_ssize_t size, Crossing *crossing) except -1 nogil:
         cdef Py_buffer *part
         cdef Py_ssize_t step, index = self._part, offset = self._offset
         while size:
             part = self._parts + index if self._parts else &self._only
             step = min(size, part.len - offset)
             if part.buf:
-                copy_long(target, <char *>part.buf + offset, step)
+                copy_part(target, <char *>part.buf + offset, step, 0, crossing)
             elif step:
                 (<Layout>part.obj).read(offset, target, step)
             target += step
@@ -200,7 +201,7 @@ cdef class Buffer:
         cdef Py_buffer view
         PyObject_GetBuffer(target, &view, PyBUF_WRITABLE)
         try:
-            self.read(<char *>view.buf, view.len)
+            self.read(<char *>view.buf, view.len, NULL)
         finally:
             PyBuffer_Release(&view)
 
@@ -229,7 +230,7 @@ cdef class Buffer:
             self.settle()
         elif self.start:
             source._part = source._offset = 0
-            source.read(self.start, size)
+            source.read(self.start, size, NULL)
         else:
             self.write(0, source.copy(size))
         return 0
@@ -257,7 +258,7 @@ cdef class Buffer:
 
     cdef int store(self, Py_ssize_t offset, const char *source, Py_ssize_t size) except -1:
         if self.start:
-            copy_bytes(self.start + offset, source, size, offset)
+            copy_bytes(self.start + offset, source, size, offset, NULL)
         elif size > BRIEF_COPY:
             with nogil:
                 self.scatter(offset, source, size)
@@ -273,7 +274,7 @@ cdef class Buffer:
         """Of its first bytes."""
         cdef bytes data = fresh_bytes(min(size, self.size))
         self._part = self._offset = 0
-        self.read(PyBytes_AsString(data), min(size, self.size))
+        self.read(PyBytes_AsString(data), min(size, self.size), NULL)
         return data
 
     cpdef bytes detach(self):

@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from rml.client.core.arguments cimport Buffer
+from rml.formats.copying cimport Crossing
 from rml.ipc._native cimport Bell, Habits, Ready, Ring
 from rml.ipc.area cimport Area
 from rml.ipc.notes cimport NoteWriter
@@ -26,6 +27,7 @@ cdef class Port:
     cdef object _owed_notes
     cdef Buffer _word_memory
     cdef Area _staging, _arena
+    cdef Crossing _to_staging
     cdef uint64_t *_words
     cdef uint64_t *_stopping
     cdef uint64_t _run, _seen

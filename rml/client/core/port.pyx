@@ -5,7 +5,7 @@ cimport cython
 from cpython.bytes cimport PyBytes_AsString
 from libc.string cimport memcmp, memcpy
 
-from rml.client.core.arguments cimport copy_part, fresh_bytes
+from rml.formats.copying cimport copy_part, fresh_bytes
 from rml.ipc._native cimport (
     Record,
     bell_arm,
@@ -54,10 +54,10 @@ cdef bint has_news(void *port) noexcept nogil:
 cdef void copy_in_turns(char *message, size_t at, const char *source, size_t size) noexcept nogil:
     """A daemon that shares our core has the next message to bring meanwhile."""
     while size > COPIED_IN_A_TURN:
-        copy_part(message + at, source, COPIED_IN_A_TURN, at)
+        copy_part(message + at, source, COPIED_IN_A_TURN, at, NULL)
         at, source, size = at + COPIED_IN_A_TURN, source + COPIED_IN_A_TURN, size - COPIED_IN_A_TURN
         give_way()
-    copy_part(message + at, source, size, at)
+    copy_part(message + at, source, size, at, NULL)
 
 
 @cython.final
@@ -77,11 +77,11 @@ cdef class Port:
     cdef uint64_t word_after_writing(self, int index) noexcept:
         """Either this sees the daemon's change, or the daemon then sees what we have written."""
         fence()
-        return load_word(self._words + index)
+        return self.word(index)
 
     cdef void count_take_back(self) noexcept:
         """From here on the daemon trusts no copy that it makes from our regions, until it knows."""
-        store_word(self._words + TAKE_BACKS, load_word(self._words + TAKE_BACKS) + 1)
+        self.set_word(TAKE_BACKS, self.word(TAKE_BACKS) + 1)
         fence()
 
     cdef bint owes_notes(self) except -1:
@@ -106,13 +106,13 @@ cdef class Port:
         cdef char *place = ring_reserve(self._outbound, Record(data.size, route, tag))
         if place == NULL:
             return False
-        data.read(place, data.size)
+        data.read(place, data.size, &self._outbound.crossing)
         ring_commit(self._outbound, data.size)
         self.bytes_sent += footprint(data.size)
         return True
 
     cdef int stage(self, Py_ssize_t offset, Buffer data, Py_ssize_t size) except -1:
-        data.read(self._staging.start + offset, size)
+        data.read(self._staging.start + offset, size, &self._to_staging)
         self.bytes_sent += size
         return 0
 
@@ -222,8 +222,8 @@ cdef class Port:
             return False
         else:
             self._run = number << 16 | 1
-        store_word(self._words + RUN, self._run)
-        store_word(self._words + HUNGRY, 0)
+        self.set_word(RUN, self._run)
+        self.set_word(HUNGRY, 0)
         return True
 
     cdef bint mark(self, uint32_t channel, uint64_t number) noexcept:
@@ -275,9 +275,9 @@ cdef class Port:
 
     cdef bint offer_core(self, uint64_t seen, bint for_mail, double window, double limit) noexcept:
         """Likewise, and shows the daemon which core has nothing better to do."""
-        store_word(self._words + POLLS_ON, sched_getcpu() + 1)
+        self.set_word(POLLS_ON, sched_getcpu() + 1)
         cdef bint news = self.spin(seen, for_mail, window, limit)
-        store_word(self._words + POLLS_ON, 0)
+        self.set_word(POLLS_ON, 0)
         return news
 
     cdef bint spin_until(self, Habits *habits, Ready ready, void *argument, double window,

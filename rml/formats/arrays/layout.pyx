@@ -8,10 +8,7 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.stdlib cimport labs
 from libc.string cimport memcpy
 
-cdef extern from "copy.h":
-    enum: BRIEF_COPY
-    void copy_long(char *target, const char *source, size_t size) noexcept nogil
-    void copy_bytes(char *target, const char *source, size_t size, size_t position) noexcept
+from rml.formats.copying cimport BRIEF_COPY, copy_bytes, copy_long
 
 cdef enum:
     AXES = 64  # each at least doubles the size, so there are never more
@@ -172,7 +169,7 @@ cdef class Layout:
                 apart = PyBytes_FromStringAndSize(source, given.len)
                 source = apart
             if self.in_one_piece():
-                copy_bytes(self.first + offset, source, given.len, position)
+                copy_bytes(self.first + offset, source, given.len, position, NULL)
             elif given.len > BRIEF_COPY:
                 with nogil:
                     self.write(offset, source, given.len)

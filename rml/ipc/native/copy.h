@@ -1,18 +1,15 @@
-/* Copying large messages, and the memory for them, for compiled modules to inline. */
+/* Copying large messages, for compiled modules to inline. */
 #ifndef RML_COPY_H
 #define RML_COPY_H
 
-#include "ring.h"
+#include "spin.h"
 
-#include <sys/mman.h>
+#include <string.h>
 #ifdef __SSE2__
 #include <cpuid.h>
 #include <emmintrin.h>
 #endif
 
-#define HUGE_PAGE (UINT64_C(2) << 20)
-/* A copy that is longer lets other threads run. */
-#define BRIEF_COPY (120 << 10)
 /* So much of a message is worth having in the cache. The rest would only push that out. */
 #define CACHED_HEAD (UINT64_C(8) << 20)
 #define CACHE_LINE 64
@@ -62,35 +59,51 @@ static inline void copy_past_cache(char *target, const char *source, size_t size
     copy_long(target, source, size);
 }
 
-/* For the part of a message that begins so many bytes into it. */
-static inline void copy_part(char *target, const char *source, size_t size, size_t position) {
-    size_t head = position < CACHED_HEAD ? CACHED_HEAD - position : 0;
-    copy_long(target, source, head < size ? head : size);
-    if (head < size)
-        copy_past_cache(target + head, source + head, size - head);
+/* To overwrite what a distant core has read, as on another die or socket, can take three times as
+ * long as to write past the cache. Beside the reader, the cache is faster. The scheduler and the
+ * hypervisor decide which it is, so now and then the start of a copy tries both. */
+typedef struct {
+    uint8_t until_trial; /* in copies */
+    bool past_cache;
+} Crossing;
+
+#define TRIAL_SIZE (8 << 10)
+#define COPIES_A_TRIAL 16
+
+/* It has to win by half, as the reader then waits for memory. */
+static inline bool is_quicker_past_cache(char *target, const char *source) {
+    int64_t began = clock_ns(CLOCK_MONOTONIC);
+    copy_long(target, source, TRIAL_SIZE);
+    int64_t between = clock_ns(CLOCK_MONOTONIC);
+    copy_past_cache(target + TRIAL_SIZE, source + TRIAL_SIZE, TRIAL_SIZE);
+    return 2 * (between - began) > 3 * (clock_ns(CLOCK_MONOTONIC) - between);
 }
 
-/* Likewise, for one that holds the GIL. */
-static inline void copy_bytes(char *target, const char *source, size_t size, size_t position) {
-    if (size <= 1024) {
-        if (size)
-            memcpy(target, source, size);
+/* Into memory that another process reads. Each ring or area has a crossing of its own. */
+static inline void copy_across(char *target, const char *source, size_t size, Crossing *crossing) {
+    if (size < 2 * TRIAL_SIZE) {
+        copy_long(target, source, size);
         return;
     }
-    PyThreadState *thread = size > BRIEF_COPY ? PyEval_SaveThread() : NULL;
-    copy_part(target, source, size, position);
-    if (thread)
-        PyEval_RestoreThread(thread);
+    if (!crossing->until_trial--) {
+        *crossing = (Crossing){COPIES_A_TRIAL - 1, is_quicker_past_cache(target, source)};
+        target += 2 * TRIAL_SIZE, source += 2 * TRIAL_SIZE, size -= 2 * TRIAL_SIZE;
+    }
+    (crossing->past_cache ? copy_past_cache : copy_long)(target, source, size);
 }
 
-/* Filling fresh memory is mostly page faults, and huge pages spare nearly all of them. */
-static inline PyObject *fresh_bytes(uint64_t size) {
-    PyObject *data = PyBytes_FromStringAndSize(NULL, size);
-    if (data && size >= 2 * HUGE_PAGE) {
-        uintptr_t start = (uintptr_t)PyBytes_AsString(data), skipped = -start % HUGE_PAGE;
-        madvise((void *)(start + skipped), (size - skipped) & -HUGE_PAGE, MADV_HUGEPAGE);
-    }
-    return data;
+/* For the part of a message that begins so many bytes into it. `crossing` is NULL if this process
+ * will read it. */
+static inline void copy_part(char *target, const char *source, size_t size, size_t position,
+                             Crossing *crossing) {
+    size_t head = position < CACHED_HEAD ? CACHED_HEAD - position : 0;
+    head = head < size ? head : size;
+    if (crossing)
+        copy_across(target, source, head, crossing);
+    else
+        copy_long(target, source, head);
+    if (head < size)
+        copy_past_cache(target + head, source + head, size - head);
 }
 
 #endif

@@ -16,13 +16,14 @@
 #endif
 #include <Python.h>
 
+#include "copy.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/socket.h>
 
-#define CACHE_LINE 64
 #define FILLER UINT32_MAX
 #define PREFETCH 512
 
@@ -64,6 +65,7 @@ typedef struct {
     uint64_t position; /* this end's cursor */
     uint64_t other;    /* the other end's, as last read */
     Bell *peer;        /* may be NULL */
+    Crossing crossing;
 } Ring;
 
 static inline uint64_t padded(uint64_t size) { return (size + 7) & ~(uint64_t)7; }
@@ -159,7 +161,7 @@ static inline int ring_write(Ring *ring, uint32_t channel, uint64_t tag, PyObjec
     if (!place)
         return 0;
     memcpy(place, head, head_size);
-    memcpy(place + head_size, body, body_size);
+    copy_across(place + head_size, body, body_size, &ring->crossing);
     ring_commit(ring, head_size + body_size);
     return 1;
 }

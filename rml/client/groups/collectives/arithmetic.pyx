@@ -4,7 +4,7 @@ cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.bytes cimport PyBytes_AsString
 
-from rml.client.core.arguments cimport fresh_bytes
+from rml.formats.copying cimport fresh_bytes
 
 cdef extern from "arithmetic.h" nogil:
     ctypedef struct Kernels:

@@ -12,11 +12,9 @@ from cpython.pythread cimport WAIT_LOCK, PyThread_acquire_lock, PyThread_release
 from rml.formats.arrays.cuda.driver cimport Gpu
 from rml.formats.arrays.cuda.pipeline cimport Pipeline
 from rml.formats.arrays.layout cimport Device, Layout
+from rml.formats.copying cimport fresh_bytes
 
 from rml import limits
-
-cdef extern from "copy.h":
-    bytes fresh_bytes(unsigned long long size)
 
 cdef enum Step:
     READ, WRITE, FINISH, DROP

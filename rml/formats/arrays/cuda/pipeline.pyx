@@ -21,12 +21,9 @@ from rml.formats.arrays.cuda.driver cimport (
     Rows,
     Side,
 )
+from rml.formats.copying cimport copy_long, copy_past_cache
 
 from rml import limits
-
-cdef extern from "copy.h":
-    void copy_long(char *target, const char *source, size_t size) noexcept nogil
-    void copy_past_cache(char *target, const char *source, size_t size) noexcept nogil
 
 cdef int SLOTS = limits.GPU_SLOTS
 cdef Py_ssize_t SLOT = limits.GPU_SLOT
