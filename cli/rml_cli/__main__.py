@@ -2,14 +2,13 @@
 
 import signal
 import sys
-from typing import NoReturn
+
+from rml_cli.loading import load
 
 
-def main() -> NoReturn:
+def main() -> None:
     try:
-        from rml_cli.commands import run
-
-        run()
+        load("rml_cli.commands").run()
     except BaseException as error:
         # click wraps the interrupt, and so may an import.
         if not any(isinstance(each, KeyboardInterrupt) for each in (error, error.__context__)):

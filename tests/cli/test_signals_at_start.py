@@ -26,11 +26,10 @@ def test_the_keeper_of_a_job(fate, tmp_path, env):
     assert process.returncode == 128 + signal.SIGTERM
 
 
-@pytest.mark.parametrize("fate", ["interrupted", "wrapped"])
+@pytest.mark.parametrize("fate", ["interrupted", *FATES])
 @pytest.mark.parametrize("module", ["rml.limits", "click", "rml_cli.looking"])
 def test_rml_cli(fate, module, tmp_path):
     env = mishandled(signal.SIGINT, fate, tmp_path, "import", module)
-    click_ends_the_line = (fate, module) == ("interrupted", "rml_cli.looking")
     with started(None, "status", env=env) as process:
-        assert process.communicate(timeout=PATIENCE) == (b"", b"\n" if click_ends_the_line else b"")
+        assert process.communicate(timeout=PATIENCE) == (b"", b"")
     assert process.returncode == 128 + signal.SIGINT
