@@ -54,16 +54,19 @@ class CoreChoice:
         self, usage: Callable[[], Usage] = own_usage, move: Callable[[set[int]], None] = move_to
     ) -> None:
         self._usage, self._move = usage, move
-        self._then, self._used = 0.0, usage()
+        self._then = 0.0
+        self._used: Usage | None = None  # it is not asked between sleeps, which it would slow down
         self._short_at = -inf
         self._refused = False
 
     def review(self, now: float, awake: bool, sources: Collection[Source]) -> None:
         """`awake` if the daemon has wanted a core ever since the last time."""
         then, before = self._then, self._used
-        self._then, self._used = now, (used := self._usage())
+        self._then, self._used = now, (used := self._usage() if awake else None)
+        if used is None or before is None:
+            return
         short = used.seconds - before.seconds < ENOUGH * (now - then)
-        if not (awake and short and used.displaced > before.displaced):
+        if not (short and used.displaced > before.displaced):
             return
         if self._refused or len(sources) > MOST_SOURCES:
             return

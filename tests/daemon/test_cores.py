@@ -29,7 +29,13 @@ def client_on(core):
 class Daemon:
     def __init__(self, refusal=None):
         self.now, self.used, self.moves, self._refusal = 0, Usage(OWN, 0, 0), [], refusal
-        self.choice = CoreChoice(lambda: self.used, self._move)
+        self.readings = 0
+        self.choice = CoreChoice(self._usage, self._move)
+        self.run(1)  # from which it measures
+
+    def _usage(self):
+        self.readings += 1
+        return self.used
 
     def _move(self, cores):
         self.moves.append(cores)
@@ -79,6 +85,13 @@ def test_it_moves_as_soon_as_a_busy_client_waits():
 )
 def test_reasons_to_stay(reason):
     assert Daemon().run(10, **reason) == []
+
+
+def test_it_measures_nothing_between_sleeps_nor_across_one():
+    daemon = Daemon()
+    daemon.run(10, awake=False)
+    assert daemon.readings == 1
+    assert [len(daemon.run(1)) for _ in range(3)] == [0, 0, 1]
 
 
 def test_a_refusal_ends_the_moves_and_not_the_daemon(caplog):

@@ -64,6 +64,8 @@ cdef class Waiter(BaseWaiter):
     @cython.final
     cdef bint _until(self, list operations, double seconds) except -1
     @cython.final
+    cdef bint _after_large_mail(self) noexcept
+    @cython.final
     cdef double _window(self, Operation operation) except -1
     @cython.final
     cdef bint _poll(self, uint64_t seen, double window, double limit) except -1

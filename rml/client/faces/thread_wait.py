@@ -328,8 +328,11 @@ class Waiter(BaseWaiter):
             if shown:
                 self.engine.board.hide(shown)
 
+    def _after_large_mail(self) -> bool:
+        return self.port.kind & _LARGE != 0
+
     def _window(self, operation: Operation) -> float:
-        bulk = operation.transferred or self.port.kind & _LARGE
+        bulk = operation.transferred or self._after_large_mail()
         return self._bulk_window if bulk else self._hot_window
 
     def _poll(self, seen: int, window: float, limit: float) -> bool:
@@ -349,7 +352,7 @@ class Waiter(BaseWaiter):
         try:
             if poller is not None and self.engine.channels.ends:
                 news = poller.spin(seen, for_mail, window, limit)
-            elif for_mail and not self.port.kind & _LARGE:  # small mail is no faster on one core
+            elif for_mail and not self._after_large_mail():  # small mail is no faster on one core
                 self.engine.leave()
                 news = self.port.spin(seen, for_mail, window, limit)
             else:
