@@ -63,14 +63,15 @@ def congestion_control(lent: socket.socket) -> str:
     return name.rstrip(b"\0").decode()
 
 
-def prepare_for_bulk(wait_fd: int, own: Place, peer: Place) -> bool:
+def prepare_for_bulk(wait_fd: int, own: Place, peer: Place, one_way: bool) -> bool:
     """Limits what waits unsent, but not what is in flight. True if the way there is paced.
 
     Megabytes that wait in the kernel leave the cache, which costs a quarter of the speed. BBR paces
-    a backlog, so each waiting segment also takes a timer, which costs a third."""
+    a backlog, so each waiting segment also takes a timer, which costs a third. But a sender
+    that has as much to receive is faster if the kernel takes each message at once."""
     any_paced = False
     for lent in _towards(wait_fd, own, peer):
-        paced = congestion_control(lent).startswith("bbr")
+        paced = one_way and congestion_control(lent).startswith("bbr")
         unsent = limits.CHANNEL_PACED_UNSENT if paced else limits.CHANNEL_UNSENT
         lent.setsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT, unsent)
         any_paced |= paced

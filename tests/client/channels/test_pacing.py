@@ -54,3 +54,26 @@ def test_a_stream_suits_the_congestion_control_and_leaves_it_as_it_is(nodes, con
         for size in piece - 1, piece, piece + 1, 2 * piece + 1:
             frames_for(size)
         assert 20 <= frames_for(20 * piece) < 50  # with those that announce and pad
+
+
+def test_under_bbr_pieces_are_whole_for_as_long_as_traffic_goes_both_ways(nodes):
+    before = descriptors()
+    with nodes[0].connect() as one, nodes[1].connect() as other:
+        ours, theirs = join(one, other)
+        fds = descriptors() - before
+        choose("bbr", fds)
+        data = payload(limits.CHANNEL_PIECE, 0)
+
+        def carry(sender, receiver):
+            sent = in_background(sender.send, 1, data, PATIENCE)
+            assert receiver.recv(timeout=PATIENCE).data == data
+            sent.result(PATIENCE)
+
+        for _ in range(limits.CHANNEL_BULK_PIECES):
+            carry(ours, theirs)
+            carry(theirs, ours)
+        assert set(options(fds)) == {("bbr", limits.CHANNEL_UNSENT)}
+        for _ in range(3 * limits.CHANNEL_BULK_PIECES):
+            carry(ours, theirs)
+        unsent = {limit for _, limit in options(fds)}
+        assert unsent == {limits.CHANNEL_PACED_UNSENT, limits.CHANNEL_UNSENT}
