@@ -2,13 +2,16 @@
 
 import signal
 import sys
+from typing import NoReturn
 
-from rml_cli.loading import load
+from rml_cli.loading import loading
 
 
-def main() -> None:
+def main() -> NoReturn:
     try:
-        load("rml_cli.commands").run()
+        with loading():
+            from rml_cli.commands import run
+        run()
     except BaseException as error:
         # click wraps the interrupt, and so may an import.
         if not any(isinstance(each, KeyboardInterrupt) for each in (error, error.__context__)):

@@ -1,5 +1,6 @@
 """Finds the subcommand, and turns errors into one line and an exit status."""
 
+import importlib
 import sys
 from typing import NoReturn
 
@@ -10,7 +11,7 @@ from rml.errors import Error
 from rml.ipc import shortage
 from rml.stdio import drop_unwritable_output, plug_closed_streams
 from rml_cli import options
-from rml_cli.loading import load
+from rml_cli.loading import loading
 from rml_cli.output import complain
 
 # Each command has the name of its module, in one of these packages.
@@ -41,7 +42,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = load(f"rml_cli.{COMMANDS[cmd_name]}.{cmd_name}")
+        with loading():
+            module = importlib.import_module(f"rml_cli.{COMMANDS[cmd_name]}.{cmd_name}")
         command: click.Command = getattr(module, cmd_name)
         return command
 

@@ -1,16 +1,19 @@
-"""Imports that Ctrl-C ends at once. They might swallow an exception, and leave nothing to tidy."""
+"""Ctrl-C during the imports before a command's work."""
 
-import importlib
+import contextlib
 import os
 import signal
-from types import ModuleType
+from collections.abc import Iterator
 
 
-def load(name: str) -> ModuleType:
+@contextlib.contextmanager
+def loading() -> Iterator[None]:
+    """Ends the process at once: an import may swallow an exception, and nothing needs tidying."""
     if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        return importlib.import_module(name)
+        yield
+        return
     signal.signal(signal.SIGINT, lambda number, _: os._exit(128 + number))
     try:
-        return importlib.import_module(name)
+        yield
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -109,9 +109,11 @@ class TaggedEndpoint:
         """Whether the sends that have completed are on that peer's node."""
         return self.quirks.hardware or bool(self._on_sockets(sockets.all_acknowledged, address))
 
-    def prepare_for_bulk(self, address: bytes, one_way: bool) -> int:
-        """Gives the size of the pieces for that peer."""
+    def prepare_for_bulk(self, address: bytes, one_way: bool) -> int | None:
+        """Gives the size of the pieces for that peer, unless its sockets cannot be reached."""
         paced = self._on_sockets(partial(sockets.prepare_for_bulk, one_way=one_way), address)
+        if paced is None:
+            return None
         return limits.CHANNEL_PACED_PIECE if paced else limits.CHANNEL_PIECE
 
     def find_socket(self, address: bytes, port: int) -> sockets.Found | None:

@@ -27,9 +27,21 @@ def test_the_keeper_of_a_job(fate, tmp_path, env):
 
 
 @pytest.mark.parametrize("fate", ["interrupted", *FATES])
-@pytest.mark.parametrize("module", ["rml.limits", "click", "rml_cli.looking"])
-def test_rml_cli(fate, module, tmp_path):
-    env = mishandled(signal.SIGINT, fate, tmp_path, "import", module)
-    with started(None, "status", env=env) as process:
+@pytest.mark.parametrize(
+    ("command", "module"),
+    [
+        ("status", "rml.limits"),
+        ("status", "click"),
+        ("status", "rml_cli.looking"),
+        ("run -- echo ran", "rml.launch.copies"),
+        ("selftest", "rml.selftest"),
+        ("worker tasks", "rml.futures"),
+        ("doctor", "rml.doctor"),
+        ("providers", "rml.providers.inventory"),
+    ],
+)
+def test_rml_cli(fate, command, module, tmp_path, env):
+    env |= mishandled(signal.SIGINT, fate, tmp_path, "import", module)
+    with started(None, *command.split(), env=env) as process:
         assert process.communicate(timeout=PATIENCE) == (b"", b"")
     assert process.returncode == 128 + signal.SIGINT

@@ -7,6 +7,7 @@ from rml.daemon.config.settings import OPTIONS
 from rml.errors import SetupError
 from rml.limits import SELFTEST_TIMEOUT
 from rml_cli import options
+from rml_cli.loading import loading
 
 _OF_OTHER_CLUSTERS = ("join", "hostfile", "address_file")
 
@@ -22,9 +23,10 @@ def selftest(timeout: float, as_json: bool, config: str | None, **flags: Any) ->
     The exit status is 0 if something has passed and nothing has failed. The options after
     --config are rmld's: --provider, --fabric-interface and --fabric-domain choose what is tested.
     """
-    from rml.launch.plan import job_settings  # slow to import, and `rml-cli --help` loads this
-    from rml.selftest import session
-    from rml_cli.cluster.selftest_view import Json, Text
+    with loading():  # slow to import, and `rml-cli --help` loads this
+        from rml.launch.plan import job_settings
+        from rml.selftest import session
+        from rml_cli.cluster.selftest_view import Json, Text
 
     try:
         settings = job_settings(given(dict.fromkeys(OPTIONS) | flags), config)

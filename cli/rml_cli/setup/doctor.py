@@ -6,6 +6,7 @@ import click
 from rml.daemon.config.flags import add_flags, given
 from rml.stdio import printable
 from rml_cli import options
+from rml_cli.loading import loading
 from rml_cli.output import console, print_json
 
 _STYLES = {"ok": "green", "note": "dim", "warning": "yellow", "problem": "bold red"}
@@ -20,9 +21,10 @@ def doctor(config: str | None, as_json: bool, **flags: Any) -> int:
     It reads settings as rmld does, and changes nothing. The exit status is 1 if there is a
     problem; warnings and notes leave it 0. The options after --json are rmld's.
     """
-    from rich.text import Text
+    with loading():
+        from rich.text import Text
 
-    from rml.doctor import examine
+        from rml.doctor import examine
 
     findings = []
     for finding in examine(config, given(flags)):

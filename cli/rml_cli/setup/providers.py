@@ -4,6 +4,7 @@ import click
 
 from rml.stdio import printable
 from rml_cli import options
+from rml_cli.loading import loading
 from rml_cli.output import console, print_json, print_table
 
 
@@ -15,8 +16,9 @@ def providers(verbose: bool, as_json: bool) -> None:
 
     The line below the table says which libfabric was loaded.
     """
-    from rml.providers.inventory import survey  # loads libfabric, which `--help` should not
-    from rml.providers.pyfabric.library import LOADED
+    with loading():  # loads libfabric, which `--help` should not
+        from rml.providers.inventory import survey
+        from rml.providers.pyfabric.library import LOADED
 
     entries = survey()
     if as_json:

@@ -6,6 +6,7 @@ from rml.daemon.config.flags import add_flags, given
 from rml.errors import SetupError
 from rml.limits import COPIES_PER_NODE, GROUP_SIZE, LOCAL_DAEMONS, RESTARTS, STOP_GRACE
 from rml_cli import options
+from rml_cli.loading import loading
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -52,9 +53,10 @@ def run(
     its status is returned, unless --restart or --keep-going says otherwise. The options after
     --config are rmld's.
     """
-    from rml.launch import job, plan  # slow to import, and `rml-cli --help` loads this module
-    from rml.launch.copies import Program
-    from rml.launch.layout import Layout
+    with loading():  # slow to import, and `rml-cli --help` loads this module
+        from rml.launch import job, plan
+        from rml.launch.copies import Program
+        from rml.launch.layout import Layout
 
     if n and per_node:
         raise click.UsageError("-n and --per-node both set the number of copies: give only one.")

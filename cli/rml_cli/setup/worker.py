@@ -3,6 +3,7 @@ import click
 from rml import limits
 from rml.address import check_name
 from rml_cli import options
+from rml_cli.loading import loading
 from rml_cli.output import complain
 
 
@@ -24,7 +25,8 @@ def worker(service: str, count: int, grace: float) -> int:
     """
     check_name(service, "service name")
     try:
-        from rml.futures import supervisor
+        with loading():
+            from rml.futures import supervisor
     except ModuleNotFoundError as error:
         raise click.ClickException(str(error)) from None
     return supervisor.serve(service, count, grace, complain)

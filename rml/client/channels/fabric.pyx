@@ -141,7 +141,7 @@ cdef class Exchange(Polled):
     cdef Slots _posted  # in the order in which they are filled, but for those that are held
     cdef long _held  # slots that seem to have a frame whose sender stands still
     cdef long _formers, _casualties  # wires that have ended; and those whose peers may have died
-    cdef uint64_t _bulk_sent, _bulk_received  # bytes
+    cdef uint64_t _bytes_sent, _bytes_received
     cdef long _bulk_in_batch  # large frames, among the completions of one look
     cdef long _bulk_for, _backlog_for  # so many more frames, once there was one of those, or several
     cdef long _steps  # since it was last armed
@@ -360,15 +360,14 @@ cdef class Exchange(Polled):
                 self._recycle(slot)
             else:
                 self._earn_rest(size)
-                self._count_bulk(size)
+                self._bytes_received += size
+                self._count_bulk(size > BULK)
                 if head.number & IN_BURST:
                     self._gatherer.owe(wire._connection.socket)
                     self._rest = 0
                 wire._came(slot, head.number & ~IN_BURST)
 
-    cdef void _count_bulk(self, size_t size) noexcept:
-        cdef bint bulk = size > BULK
-        self._bulk_received += size if bulk else 0
+    cdef void _count_bulk(self, bint bulk) noexcept:
         self._bulk_in_batch += bulk
         self._bulk_for = STREAM if bulk else max(self._bulk_for - 1, 0)
         self._backlog_for = STREAM if self._bulk_in_batch > 1 else max(self._backlog_for - 1, 0)
@@ -405,6 +404,7 @@ cdef class Exchange(Polled):
 cdef class FabricWire(Wire):
     cdef Exchange _exchange
     cdef long _pieces, _review_at  # that it has sent; and at which it next looks at their size
+    cdef object _one_way  # whether that size is for a stream; None until it is chosen
     cdef uint64_t _completed, _padding  # counts of frames: those that have, and up to the latest such
     cdef bint _held_back  # the end of those may be
     cdef bint _dials
@@ -531,17 +531,18 @@ cdef class FabricWire(Wire):
         if not lends:
             self._latest_lent = None
         self._pieces += 1
-        self._exchange._bulk_sent += size
         if self._pieces == self._review_at:
             self._fit_to_traffic()
         return True
 
     cdef _fit_to_traffic(self):
-        """Ever more rarely, as the sockets take long to find."""
+        """Ever more rarely, as the sockets take long to find, and mixed traffic might often tip."""
         cdef Exchange exchange = self._exchange
-        cdef bint one_way = exchange._bulk_received < exchange._bulk_sent // 2
+        one_way = exchange._bytes_received < exchange._bytes_sent // 2
         self._review_at *= 4
-        self.piece = self._ask_sockets(exchange.endpoint.prepare_for_bulk, one_way) or self.piece
+        if one_way is not self._one_way:
+            self._one_way = one_way
+            self.piece = self._ask_sockets(exchange.endpoint.prepare_for_bulk, one_way) or self.piece
 
     cdef bint _lend(self, uint32_t kind, uint64_t word, Buffer data, Py_ssize_t size) except -1:
         if not self._is_clear() or self.lent >= LARGE_FRAMES or not self._take_slot(False, False):
@@ -580,6 +581,7 @@ cdef class FabricWire(Wire):
             slot.size += SEAL
         cdef bint marked = self._mark_if_in_burst(slot)
         self.sent += 1
+        self._exchange._bytes_sent += slot.size + slot.tail_size
         if self._refused.first is not None or not self._post(slot):
             self._refused.append(slot)
             self._exchange._poller.retry_soon()

@@ -165,7 +165,7 @@ cdef class Buffer:
         return <size_t>self.start
 
     cdef int read(self, char *target, Py_ssize_t size, Crossing *crossing) except -1:
-        """Copies out its next bytes. `crossing` is NULL unless they are for another process."""
+        """Copies out its next bytes. A `crossing` speeds them to another process, and may be NULL."""
         if self.start:
             copy_bytes(target, self.start + self._offset, size, 0, crossing)
             self._offset += size

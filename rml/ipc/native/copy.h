@@ -92,8 +92,8 @@ static inline void copy_across(char *target, const char *source, size_t size, Cr
     (crossing->past_cache ? copy_past_cache : copy_long)(target, source, size);
 }
 
-/* For the part of a message that begins so many bytes into it. `crossing` is NULL if this process
- * will read it. */
+/* For the part of a message that begins so many bytes into it. `crossing` may be NULL, as for
+ * what this process will read. */
 static inline void copy_part(char *target, const char *source, size_t size, size_t position,
                              Crossing *crossing) {
     size_t head = position < CACHED_HEAD ? CACHED_HEAD - position : 0;

@@ -33,6 +33,14 @@ def options(fds):
             yield congestion_control(lent), lent.getsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT)
 
 
+def frames_for(size, sender, receiver):
+    data, heard = payload(size, size), receiver._end.line.heard
+    sent = in_background(sender.send, 1, data, PATIENCE)
+    assert receiver.recv(timeout=PATIENCE).data == data
+    sent.result(PATIENCE)
+    return receiver._end.line.heard - heard
+
+
 @pytest.mark.parametrize("control", CONTROLS)
 def test_a_stream_suits_the_congestion_control_and_leaves_it_as_it_is(nodes, control):
     piece, unsent = CONTROLS[control]
@@ -42,38 +50,31 @@ def test_a_stream_suits_the_congestion_control_and_leaves_it_as_it_is(nodes, con
         fds = descriptors() - before
         choose(control, fds)
 
-        def frames_for(size):
-            data, heard = payload(size, size), theirs._end.line.heard
-            sent = in_background(ours.send, 1, data, PATIENCE)
-            assert theirs.recv(timeout=PATIENCE).data == data
-            sent.result(PATIENCE)
-            return theirs._end.line.heard - heard
-
-        frames_for((limits.CHANNEL_BULK_PIECES + 2) * limits.CHANNEL_PIECE)  # it changes midway
+        midway = (limits.CHANNEL_BULK_PIECES + 2) * limits.CHANNEL_PIECE  # it changes
+        frames_for(midway, ours, theirs)
         assert set(options(fds)) == {(control, unsent), (control, 0)}
         for size in piece - 1, piece, piece + 1, 2 * piece + 1:
-            frames_for(size)
-        assert 20 <= frames_for(20 * piece) < 50  # with those that announce and pad
+            frames_for(size, ours, theirs)
+        assert 20 <= frames_for(20 * piece, ours, theirs) < 50  # with those that announce and pad
 
 
-def test_under_bbr_pieces_are_whole_for_as_long_as_traffic_goes_both_ways(nodes):
+@pytest.mark.parametrize("size", [96 * limits.KIB, 200 * limits.KIB])
+def test_under_bbr_a_sender_is_held_short_only_while_its_traffic_goes_one_way(nodes, size):
     before = descriptors()
     with nodes[0].connect() as one, nodes[1].connect() as other:
         ours, theirs = join(one, other)
         fds = descriptors() - before
         choose("bbr", fds)
-        data = payload(limits.CHANNEL_PIECE, 0)
 
-        def carry(sender, receiver):
-            sent = in_background(sender.send, 1, data, PATIENCE)
-            assert receiver.recv(timeout=PATIENCE).data == data
-            sent.result(PATIENCE)
+        def after(times, answered):
+            """The limits on what is unsent, at both ends."""
+            for _ in range(times * limits.CHANNEL_BULK_PIECES):
+                frames_for(size, ours, theirs)
+                if answered:
+                    frames_for(size, theirs, ours)
+            return {unsent for _, unsent in options(fds)}
 
-        for _ in range(limits.CHANNEL_BULK_PIECES):
-            carry(ours, theirs)
-            carry(theirs, ours)
-        assert set(options(fds)) == {("bbr", limits.CHANNEL_UNSENT)}
-        for _ in range(3 * limits.CHANNEL_BULK_PIECES):
-            carry(ours, theirs)
-        unsent = {limit for _, limit in options(fds)}
-        assert unsent == {limits.CHANNEL_PACED_UNSENT, limits.CHANNEL_UNSENT}
+        assert after(1, answered=True) == {limits.CHANNEL_UNSENT}
+        assert after(3, answered=False) == {limits.CHANNEL_UNSENT, limits.CHANNEL_PACED_UNSENT}
+        assert after(12, answered=True) == {limits.CHANNEL_UNSENT}
+        assert frames_for(limits.CHANNEL_PIECE, ours, theirs) < 5  # whole again, beside any padding
