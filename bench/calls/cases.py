@@ -3,7 +3,7 @@
 import os
 import tempfile
 
-from bench import contenders, hosts, pairs
+from bench import contenders, hosts, pairs, turns
 from bench.contenders import Contender
 from bench.goals import Case, ratio, ratio_to_best
 from bench.rig import (
@@ -54,7 +54,8 @@ def ray(function: str) -> Contender:
         folder = tempfile.mkdtemp(prefix="", dir=rig.folder)
         command = worker(f"calls.on_ray:{function}", folder=folder, seconds=rig.seconds)
         env = {"RAY_USAGE_STATS_ENABLED": "0", "HOME": folder}  # where it leaves files
-        return figures([*prefix, *command], env)
+        # Nor can they be stopped between turns, so it does all in its first.
+        return figures(["env", "-u", turns.VARIABLE, *prefix, *command], env)
 
     return measure
 
@@ -83,7 +84,7 @@ CASES = {
             ratio("median us", RML, MAIL, "<=", 1.5),
             ratio("median us", RML, OBJECTS),
         ],
-        rounds=3,
+        in_turns=True,
     ),
     "tasks": Case(
         "Empty tasks, submitted one by one to two workers",
