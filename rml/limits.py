@@ -165,6 +165,7 @@ GPU_SLOT = 512 * KIB
 
 # While large messages or transfers move, polling goes on for this many hot windows.
 BULK_PATIENCE = 5
+OWN_CORE = 0.75  # of its time, with which a process counts as having one to itself
 
 # A client's segment.
 OUTBOUND_RING = 512 * KIB

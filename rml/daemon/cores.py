@@ -15,10 +15,10 @@ from math import inf
 from typing import NamedTuple
 
 from rml.daemon.spinner import Source
+from rml.limits import OWN_CORE
 
 log = logging.getLogger(__name__)
 
-ENOUGH = 0.75  # of a core
 AGAIN = 0.025  # seconds within which it must be short twice. Once, the scheduler may mend itself
 MOST_SOURCES = 64  # a crowd is on every core, and slow to ask
 _EVERY_CORE = range(8192)  # that Linux can have
@@ -65,7 +65,7 @@ class CoreChoice:
         self._then, self._used = now, (used := self._usage() if awake else None)
         if used is None or before is None:
             return
-        short = used.seconds - before.seconds < ENOUGH * (now - then)
+        short = used.seconds - before.seconds < OWN_CORE * (now - then)
         if not (short and used.displaced > before.displaced):
             return
         if self._refused or len(sources) > MOST_SOURCES:

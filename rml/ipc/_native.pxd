@@ -44,4 +44,5 @@ cdef extern from "spin.h" nogil:
     int64_t clock_ns(int clock)
     bint spin_is_resting()
     void give_way()
+    bint has_had_share(double share)
     bint spin_with(Habits *habits, Ready ready, void *argument, double window, double limit)

@@ -2,11 +2,12 @@
 #include <sched.h>
 #include <time.h>
 
-static long long time_ns = 1000000000, news_at, next_yield_ns;
+static long long time_ns = 1000000000, news_at, next_yield_ns, lost_ns;
 
 static int read_clock(clockid_t clock, struct timespec *now) {
     time_ns += 1000;
-    *now = (struct timespec){time_ns / 1000000000, time_ns % 1000000000};
+    long long reading = time_ns - (clock == CLOCK_THREAD_CPUTIME_ID ? lost_ns : 0);
+    *now = (struct timespec){reading / 1000000000, reading % 1000000000};
     return 0;
 }
 
@@ -39,4 +40,10 @@ bool rests_after_yield(double seconds, double window) {
     else
         give_way();
     return spin_is_resting();
+}
+
+/* After a wait of a millisecond, for so much of which it ran. */
+bool has_three_quarters(double share) {
+    time_ns += 1000000, lost_ns += (1 - share) * 1000000;
+    return has_had_share(0.75);
 }

@@ -1,7 +1,9 @@
 """A daemon that is short of time moves to the core of a client that waits for it."""
 
+import contextlib
 import os
 import re
+from math import inf
 
 import pytest
 
@@ -169,15 +171,26 @@ def test_a_daemon_learns_where_its_client_waits(tmp_path):
     assert set(moves) == {str({max(ALLOWED)})}
 
 
-@pytest.mark.parametrize(("latest", "offered"), [(64, False), (MIB, True)], ids=["small", "large"])
-def test_a_receive_offers_its_core_only_among_large_mail(latest, offered):
+@pytest.mark.parametrize(
+    ("latest", "own_core", "offered"),
+    [(64, inf, False), (64, -inf, True), (MIB, inf, True)],
+    ids=["small, on a shared core", "small, on its own", "large"],
+)
+def test_when_a_receive_offers_its_core(latest, own_core, offered):
     with cluster(1, hot_window="10ms") as (node,), node.connect("me") as client:
         words, seen = client._session.segment.words, set()
         client.send("a/me", 0, bytes(latest))
         client.recv()
+        client._session.port.own_core = own_core
+
+        def wait_often():
+            for _ in range(100):
+                with contextlib.suppress(rml.Timeout):
+                    client.recv(timeout=0.0005)
+            client.recv(timeout=0.05)
 
         def wait_and_watch():
-            waiting = in_background(client.recv, timeout=0.05)
+            waiting = in_background(wait_often)
             while not waiting.done():
                 seen.add(words[POLLS_ON])
             assert isinstance(waiting.exception(), rml.Timeout) and not words[POLLS_ON]

@@ -19,6 +19,8 @@ class Spin:
         self._polls_for, self.rests_after_yield = library.polls_for, library.rests_after_yield
         self._polls_for.restype, self._polls_for.argtypes = c_double, [c_double] * 3
         self.rests_after_yield.restype, self.rests_after_yield.argtypes = c_bool, [c_double] * 2
+        self.has_three_quarters = library.has_three_quarters
+        self.has_three_quarters.restype, self.has_three_quarters.argtypes = c_bool, [c_double]
 
     def poll(self, delay, window=WINDOW, limit=inf):
         return self._polls_for(delay, window, limit)
@@ -69,3 +71,11 @@ def test_slow_yields_begin_a_rest_once_the_overtime_is_gone(spin, busy, let_off,
     rests = [spin.rests_after_yield(SLICE, window) for _ in range(let_off + 1)]
     assert rests == [False] * let_off + [True]
     assert spin.poll(NEVER) == about(0)
+
+
+def test_a_thread_knows_its_share_of_a_core_over_the_last_64_waits(spin):
+    known = False
+    for share in 1, 0.7, 0.8, 0.3, 0.3, 1:
+        answers = [spin.has_three_quarters(share) for _ in range(64)]
+        assert answers == [known] * 63 + [share > 0.75]
+        known = answers[-1]

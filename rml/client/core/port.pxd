@@ -37,6 +37,7 @@ cdef class Port:
     cdef const char *_end
     cdef const char *_label
     cdef uint32_t _batch_size, _label_size
+    cdef public double own_core
     cdef readonly str source
     cdef readonly Buffer payload
     cdef readonly uint64_t number, tag, runs, bytes_sent
@@ -81,6 +82,7 @@ cdef class Port:
     cdef void expect(self, uint64_t seen, bint for_mail) noexcept
     cdef bint has_news(self) noexcept nogil
     cdef bint spin(self, uint64_t seen, bint for_mail, double window, double limit) noexcept
+    cdef bint has_own_core(self) noexcept
     cdef bint offer_core(self, uint64_t seen, bint for_mail, double window, double limit) noexcept
     cdef bint spin_until(self, Habits *habits, Ready ready, void *argument, double window,
                          double limit) noexcept

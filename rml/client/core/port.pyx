@@ -12,6 +12,7 @@ from rml.ipc._native cimport (
     bell_count,
     footprint,
     give_way,
+    has_had_share,
     padded,
     ring_commit,
     ring_has_data,
@@ -23,6 +24,7 @@ from rml.ipc._native cimport (
     spin_with,
 )
 
+from rml import limits
 from rml.formats import records
 from rml.ipc import segment
 
@@ -72,7 +74,7 @@ cdef class Port:
         self._stopping = self._words + STOPPING
         self._staging, self._arena = shared.staging, shared.arena
         self.payload = Buffer()
-        self.source = ""
+        self.source, self.own_core = "", limits.OWN_CORE
 
     cdef uint64_t word_after_writing(self, int index) noexcept:
         """Either this sees the daemon's change, or the daemon then sees what we have written."""
@@ -272,6 +274,9 @@ cdef class Port:
         """Polls until the bell rings."""
         self.expect(seen, for_mail)
         return self.spin_until(&self._habits, has_news, <void *>self, window, limit)
+
+    cdef bint has_own_core(self) noexcept:
+        return has_had_share(self.own_core)
 
     cdef bint offer_core(self, uint64_t seen, bint for_mail, double window, double limit) noexcept:
         """Likewise, and shows the daemon which core has nothing better to do."""

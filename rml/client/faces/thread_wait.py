@@ -352,8 +352,8 @@ class Waiter(BaseWaiter):
         try:
             if poller is not None and self.engine.channels.ends:
                 news = poller.spin(seen, for_mail, window, limit)
-            elif for_mail and not self._after_large_mail():  # small mail is no faster on one core
-                self.engine.leave()
+            elif for_mail and not (self._after_large_mail() or self.port.has_own_core()):
+                self.engine.leave()  # small mail gains from a move only if that evens out the cores
                 news = self.port.spin(seen, for_mail, window, limit)
             else:
                 self.engine.leave()

@@ -75,6 +75,21 @@ static inline void give_way(void) {
     settle_overtime(back_at - now, LOST_SLICE_NS, false);
 }
 
+#define WAITS_A_READING 64 /* of the thread's time, which takes a system call */
+
+/* Whether this thread has lately had over that share of a core. */
+static inline bool has_had_share(double share) {
+    static _Thread_local int64_t read_at, had_run;
+    static _Thread_local unsigned waits;
+    static _Thread_local bool has_had;
+    if (++waits % WAITS_A_READING == 0) {
+        int64_t now = clock_ns(CLOCK_MONOTONIC), has_run = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+        has_had = has_run - had_run > share * (now - read_at);
+        read_at = now, had_run = has_run;
+    }
+    return has_had;
+}
+
 /* News that comes from another core needs no yield, and would only wait for us to be back. Whether
  * it does depends on where the scheduler has put everyone. So a wait tries *holding* the core, and
  * after each failure goes without for longer. */
