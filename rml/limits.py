@@ -9,7 +9,7 @@ GIB = 1 << 30
 
 # Formats. A change to one that an older reader would misread needs a new number.
 WIRE_VERSION = 9  # frames and the control plane
-RING_VERSION = 7  # the attach handshake and the shared segment
+RING_VERSION = 8  # the attach handshake and the shared segment
 KEY_VERSION = 1  # region keys
 
 NAME_LENGTH = 255

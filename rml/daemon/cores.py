@@ -70,16 +70,16 @@ class CoreChoice:
             return
         if self._refused or len(sources) > MOST_SOURCES:
             return
-        polled = (source.polls_on() for source in sources if source.polls_on)
-        waiting = {core for core in polled if core is not None}
+        polls = [poll for source in sources if source.polls_on and (poll := source.polls_on())]
+        offered = {core for core, offers in polls if offers}
         earlier, self._short_at = self._short_at, -inf
-        if used.core in waiting:
+        if any(core == used.core for core, _ in polls):
             return
-        if not waiting or now - earlier > AGAIN:
+        if not offered or now - earlier > AGAIN:
             self._short_at = now
             return
         try:
-            self._move(waiting)
+            self._move(offered)
         except OSError as error:
             log.info("the daemon may not change its core, and stays where it is put: %s", error)
             self._refused = True

@@ -8,7 +8,7 @@ class Source:
     bell: Bell | None
     work: Callable[[], object]
     arm: Callable[[], bool]  # asks to be woken; False if there is work already
-    polls_on: Callable[[], int | None] | None  # gives the core on which a client waits for us
+    polls_on: Callable[[], tuple[int, int] | None] | None  # as a client's `Reader` has it
     always_hot: bool  # it has no descriptor by which to wake us
     active: bool  # since the sources were last cooled
     just_cooled: bool  # and not heard from since

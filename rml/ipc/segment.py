@@ -30,7 +30,7 @@ ONLY_COPIES = 3  # messages that it has taken, and given to no caller yet
 ABANDONS = 4  # transfers given up, counted before it says which: a request may have failed already
 TAKE_BACKS = 5  # likewise, of sends from a region; and one more at its end, for all of them
 OWED_MARKS = 6  # it has taken messages that the taken ring had no room to tell of
-POLLS_ON = 7  # one more than the core that it offers its daemon while it polls, or 0
+POLLS_ON = 7  # 0, or while it polls: twice its core + 1, and 1 more if it offers its daemon that
 # Words that the daemon writes, a cache line further on.
 MORE = 8  # mail waits that the ring has no room for
 STALLED = 9  # senders wait for room, so the daemon wants to hear of what was taken

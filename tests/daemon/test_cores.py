@@ -22,9 +22,9 @@ ALLOWED = os.sched_getaffinity(0)
 several_cores = pytest.mark.skipif(len(ALLOWED) < 2, reason="there is only one core")
 
 
-def client_on(core):
+def client_on(core, offers):
     source = Source((0, 0), None, None)
-    source.polls_on = lambda: core
+    source.polls_on = lambda: None if core is None else (core, offers)
     return source
 
 
@@ -44,13 +44,15 @@ class Daemon:
         if self._refusal:
             raise self._refusal
 
-    def run(self, reviews, waiting=(OTHER,), share=0.5, displaced=1, awake=True):
-        endpoint = Source((0, 0), None, None)
+    def run(self, reviews, waiting=(OTHER,), keeping=(), share=0.5, displaced=1, awake=True):
+        sources = [Source((0, 0), None, None)]  # an endpoint
+        sources += [client_on(core, offers=True) for core in waiting]
+        sources += [client_on(core, offers=False) for core in keeping]
         for _ in range(reviews):
             self.now += REVIEW
             seconds = self.used.seconds + share * REVIEW
             self.used = Usage(OWN, seconds, self.used.displaced + displaced)
-            self.choice.review(self.now, awake, [endpoint, *map(client_on, waiting)])
+            self.choice.review(self.now, awake, sources)
         return self.moves
 
 
@@ -81,9 +83,19 @@ def test_it_moves_as_soon_as_a_busy_client_waits():
         {"displaced": 0},
         {"awake": False},
         {"waiting": [OWN, OTHER]},
+        {"keeping": [OWN]},
+        {"waiting": [], "keeping": [OTHER]},
         {"waiting": [OTHER] * MOST_SOURCES},
     ],
-    ids=["it has enough", "the host takes the time", "it sleeps", "beside a client", "a crowd"],
+    ids=[
+        "it has enough",
+        "the host takes the time",
+        "it sleeps",
+        "beside a client",
+        "beside one that offers nothing",
+        "no offer",
+        "a crowd",
+    ],
 )
 def test_reasons_to_stay(reason):
     assert Daemon().run(10, **reason) == []
@@ -194,7 +206,10 @@ def test_when_a_receive_offers_its_core(latest, own_core, offered):
             while not waiting.done():
                 seen.add(words[POLLS_ON])
             assert isinstance(waiting.exception(), rml.Timeout) and not words[POLLS_ON]
-            return any(seen) or not offered
+            return offered in offers()
+
+        def offers():
+            return {(word - 1) % 2 == 1 for word in seen if word}
 
         until(wait_and_watch)
-        assert any(seen) == offered
+        assert (True in offers()) == offered

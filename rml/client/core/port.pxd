@@ -83,6 +83,7 @@ cdef class Port:
     cdef bint has_news(self) noexcept nogil
     cdef bint spin(self, uint64_t seen, bint for_mail, double window, double limit) noexcept
     cdef bint has_own_core(self) noexcept
-    cdef bint offer_core(self, uint64_t seen, bint for_mail, double window, double limit) noexcept
+    cdef bint spin_openly(self, uint64_t seen, bint for_mail, double window, double limit,
+                          bint offers) noexcept
     cdef bint spin_until(self, Habits *habits, Ready ready, void *argument, double window,
                          double limit) noexcept

@@ -278,9 +278,10 @@ cdef class Port:
     cdef bint has_own_core(self) noexcept:
         return has_had_share(self.own_core)
 
-    cdef bint offer_core(self, uint64_t seen, bint for_mail, double window, double limit) noexcept:
-        """Likewise, and shows the daemon which core has nothing better to do."""
-        self.set_word(POLLS_ON, sched_getcpu() + 1)
+    cdef bint spin_openly(self, uint64_t seen, bint for_mail, double window, double limit,
+                          bint offers) noexcept:
+        """Likewise, and shows the daemon on which core. It `offers` one that has nothing better to do."""
+        self.set_word(POLLS_ON, 2 * sched_getcpu() + 1 + offers)
         cdef bint news = self.spin(seen, for_mail, window, limit)
         self.set_word(POLLS_ON, 0)
         return news

@@ -69,6 +69,7 @@ cdef class Waiter(BaseWaiter):
     cdef double _window(self, Operation operation) except -1
     @cython.final
     cdef bint _poll(self, uint64_t seen, double window, double limit) except -1
+    @cython.locals(offers=bint)
     @cython.final
     cdef bint _spin(self, uint64_t seen, bint for_mail, double window, double limit) except -1
     @cython.locals(sleeper=Sleeper)

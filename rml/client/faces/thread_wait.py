@@ -352,12 +352,10 @@ class Waiter(BaseWaiter):
         try:
             if poller is not None and self.engine.channels.ends:
                 news = poller.spin(seen, for_mail, window, limit)
-            elif for_mail and not (self._after_large_mail() or self.port.has_own_core()):
-                self.engine.leave()  # small mail gains from a move only if that evens out the cores
-                news = self.port.spin(seen, for_mail, window, limit)
-            else:
+            else:  # small mail gains from a daemon's move only if that evens out the cores
+                offers = not for_mail or self._after_large_mail() or self.port.has_own_core()
                 self.engine.leave()
-                news = self.port.offer_core(seen, for_mail, window, limit)
+                news = self.port.spin_openly(seen, for_mail, window, limit, offers)
         finally:
             self._spinning = False
             self.guard.take()

@@ -54,9 +54,10 @@ class Reader(MailboxReader):
         lanes = self._words.load(HUNGRY)
         return bool(lanes >> lane & 1)
 
-    def polls_on(self) -> int | None:
+    def polls_on(self) -> tuple[int, int] | None:
+        """The core, and whether the client offers it."""
         word = self._words[segment.POLLS_ON]
-        return word - 1 if word else None
+        return divmod(word - 1, 2) if word else None
 
     def waits_to_send(self) -> bool:
         return any(route.waits for route in self.routes.values())
