@@ -3,12 +3,13 @@
 import mmap
 import platform
 import random
-from ctypes import CDLL, addressof, c_bool, c_char, c_long, c_size_t, c_void_p
+from ctypes import CDLL, c_bool, c_long, c_size_t, c_void_p
 from itertools import product
 from pathlib import Path
 
 import pytest
 
+from rml.ipc._native import address_of
 from rml.limits import KIB, MIB
 from tests.support import ROOT
 from tests.support.compiling import build_library
@@ -31,17 +32,13 @@ class Copier:
         self._word("cost_through").value, self._word("cost_past").value = costs
         self._target[:] = expected = bytearray(2 * SIZE)
         expected[target_at : target_at + size] = self._source[source_at : source_at + size]
-        target, source = address(self._target) + target_at, address(self._source) + source_at
+        target, source = address_of(self._target) + target_at, address_of(self._source) + source_at
         self._library.copy(target, source, size, position, across)
         assert self._target[:] == expected
         return self._word("bytes_past").value
 
     def _word(self, name):
         return c_long.in_dll(self._library, name)
-
-
-def address(memory):
-    return addressof(c_char.from_buffer(memory))
 
 
 @pytest.fixture
